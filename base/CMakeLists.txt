@@ -1,0 +1,1 @@
+sluice_library(sluice_base check.cpp format.cpp)

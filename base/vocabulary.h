@@ -1,0 +1,77 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "sluice/types.h"
+
+// Values that the parts of Sluice pass to each other, but that are no part of its API.
+namespace sluice {
+
+using TimePoint = std::chrono::time_point<std::chrono::steady_clock, Duration>;
+
+// One incarnation of a worker: picked at random by each process, and never 0.
+using WorkerId = std::uint64_t;
+using CommandId = std::uint64_t;
+using DrainId = std::uint64_t;
+
+// Longer durations are refused as input, so that sums of times cannot overflow.
+inline constexpr Duration kLongestDuration = std::chrono::hours{24 * 365 * 10};
+
+struct ObjectRef {
+  std::string key;
+  std::uint64_t version = 0;
+
+  bool operator==(const ObjectRef&) const = default;
+};
+
+// Word that a worker must leave.
+struct Notice {
+  // Who says so, such as "aws" or "signal". Only the same source can withdraw it.
+  std::string source;
+  // Empty if there is no deadline.
+  std::optional<Duration> time_left;
+  // A platform's notice covers every worker on the machine.
+  bool whole_machine = false;
+
+  bool operator==(const Notice&) const = default;
+};
+
+// What went over a path, and how long it took without the round trip.
+struct Sample {
+  std::uint64_t bytes = 0;
+  std::uint64_t objects = 0;
+  Duration elapsed{};
+};
+
+struct ProbeResult {
+  Duration round_trip{};
+  Sample bulk;   // shows the rate
+  Sample small;  // many tiny objects, which show the cost of each
+};
+
+// The new tasks that a worker may start. By default, any.
+struct Admission {
+  bool open = true;
+  // If set, only tasks that should end within this time,
+  std::optional<Duration> within;
+  // and whose outputs, all together, are no larger than this.
+  std::optional<std::uint64_t> output_bytes;
+
+  bool operator==(const Admission&) const = default;
+};
+
+[[nodiscard]] constexpr double to_seconds(Duration duration) {
+  return std::chrono::duration<double>(duration).count();
+}
+
+// Saturates, so that an estimate from a tiny rate stays a valid duration.
+[[nodiscard]] constexpr Duration from_seconds(double seconds) {
+  if (seconds >= to_seconds(kLongestDuration)) return kLongestDuration;
+  if (seconds <= -to_seconds(kLongestDuration)) return -kLongestDuration;
+  return std::chrono::round<Duration>(std::chrono::duration<double>(seconds));
+}
+
+}  // namespace sluice

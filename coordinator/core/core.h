@@ -1,0 +1,57 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "coordinator/core/commands.h"
+#include "coordinator/core/events.h"
+#include "sluice/policy.h"
+#include "sluice/status.h"
+
+namespace sluice::core {
+
+struct Options {
+  Policy policy;
+  // The machine that the host itself runs on, if known.
+  std::string own_machine;
+  // The Unix time of TimePoint{}, for the times in reports.
+  double unix_epoch = 0;
+};
+
+struct Step {
+  std::vector<Command> commands;
+  // When to send Tick. It replaces the previous time, and may be `now`.
+  std::optional<TimePoint> wake_at;
+};
+
+// Every decision about drains, as a state machine with no socket, thread, clock or lock. The same
+// events at the same times always give the same commands.
+class Core {
+ public:
+  // Throws Errc::invalid_argument if the policy is not valid.
+  explicit Core(Options options);
+  ~Core();
+
+  // `now` never goes back.
+  [[nodiscard]] Step step(const Event& event, TimePoint now);
+
+  [[nodiscard]] Status status() const;
+  // With all of its lost keys.
+  [[nodiscard]] std::optional<DrainReport> report(DrainId drain) const;
+  [[nodiscard]] std::optional<DrainId> open_drain(WorkerId worker) const;
+  // The sources whose notices stand for this worker.
+  [[nodiscard]] std::vector<std::string> notice_sources(WorkerId worker) const;
+
+  // Where a write of `size` bytes should go: the least loaded worker that stays and has the room,
+  // or `only` if that one does.
+  [[nodiscard]] std::optional<WorkerId> place(std::uint64_t size,
+                                              std::optional<WorkerId> only = {}) const;
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace sluice::core

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstddef>
+
+namespace sluice {
+
+// Where a worker's objects live. Called from several threads at once.
+class Allocator {
+ public:
+  virtual ~Allocator() = default;
+
+  // Returns `size` bytes, aligned for any type, or null if there are none. `size` is never 0.
+  [[nodiscard]] virtual std::byte* allocate(std::size_t size) noexcept = 0;
+
+  virtual void deallocate(std::byte* bytes, std::size_t size) noexcept = 0;
+};
+
+}  // namespace sluice

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "sluice/log.h"
+#include "sluice/policy.h"
+#include "sluice/status.h"
+#include "sluice/types.h"
+
+namespace sluice {
+
+struct CoordinatorOptions {
+  Endpoint listen;
+  Security security;
+  Policy policy;
+  // The machine that the coordinator runs on. A notice for that machine ends all holds.
+  std::string machine_id;
+  LogSink log;
+  // Called when a drain's outcome changes, on the coordinator's thread. It must not block.
+  std::function<void(const DrainReport&)> on_report;
+};
+
+// Keeps the list of workers and the directory of keys, and runs every drain, on a thread of its
+// own. Use a Client on `endpoint()` to store objects, start drains and read the status.
+class Coordinator {
+ public:
+  // Listens before it returns. Throws Error if it cannot, or if an option is invalid.
+  explicit Coordinator(CoordinatorOptions options);
+  ~Coordinator();
+
+  Coordinator(const Coordinator&) = delete;
+  Coordinator& operator=(const Coordinator&) = delete;
+
+  [[nodiscard]] Endpoint endpoint() const;
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace sluice

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+
+#include "sluice/types.h"
+
+namespace sluice {
+
+// What ends the hold of a worker that has had its notice.
+enum class Hold {
+  replacement,  // a new worker with room, or else the latest safe moment
+  latest,       // only the latest safe moment
+  none,         // the notice itself
+};
+
+enum class WhileHolding {
+  work,   // take tasks that should end in time, and whose output has room
+  pause,  // take none
+};
+
+struct Policy {
+  Hold hold = Hold::replacement;
+  WhileHolding while_holding = WhileHolding::work;
+  // A drain is planned to end this long before its deadline. If empty, a tenth of the notice's
+  // length, but at least 2 s and at most 15 s.
+  std::optional<Duration> margin;
+  // Multiplies the estimate. At least 1.
+  double safety_factor = 1.25;
+};
+
+}  // namespace sluice

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+// A snapshot of the fleet. Sizes are payload bytes, and times are Unix seconds.
+namespace sluice {
+
+enum class WorkerState { running, holding, draining };
+
+struct WorkerStatus {
+  std::string name;
+  std::string machine;
+  WorkerState state = WorkerState::running;
+  std::uint64_t bytes = 0;
+  std::uint64_t objects = 0;
+  std::uint64_t memory = 0;
+  // Room kept free for the data of workers that are leaving.
+  std::uint64_t reserved = 0;
+  std::optional<double> deadline;
+  // When the hold ends, or ended.
+  std::optional<double> starts_at;
+};
+
+struct MachineCounts {
+  std::uint64_t pending = 0;
+  std::uint64_t running = 0;
+  std::uint64_t terminating = 0;
+};
+
+// `partial` turns into `complete` if the worker outlives its deadline and saves the rest.
+enum class DrainOutcome { running, complete, partial, cancelled };
+
+struct DrainReport {
+  std::uint64_t id = 0;
+  std::string worker;
+  // Who gave the notice, such as "aws", "signal" or "operator".
+  std::string source;
+  DrainOutcome outcome = DrainOutcome::running;
+  double noticed_at = 0;
+  std::optional<double> deadline;
+  std::optional<double> first_byte_at;
+  std::optional<double> finished_at;
+  // The estimate at the first byte, before safety factor and margin. Until then, the latest one.
+  std::optional<double> estimated_seconds;
+  std::uint64_t saved_bytes = 0;
+  // Still to be saved, while the outcome is `running`.
+  std::uint64_t remaining_bytes = 0;
+  std::uint64_t lost_bytes = 0;
+  std::uint64_t lost_objects = 0;
+  // The first 100, unless the report was asked for in full.
+  std::vector<std::string> lost_keys;
+  // Why they were lost; empty if none was.
+  std::string lost_because;
+  // Tasks that were still running at the margin.
+  std::uint64_t abandoned_tasks = 0;
+  // Saved bytes, by the name of the receiver.
+  std::map<std::string, std::uint64_t> sent_to;
+};
+
+struct Status {
+  // Live workers, by name.
+  std::vector<WorkerStatus> workers;
+  MachineCounts machines;
+  // Oldest first: every open drain, and the latest 1,000 that have ended.
+  std::vector<DrainReport> drains;
+};
+
+// One JSON object, as `sluice status --json` prints it.
+[[nodiscard]] std::string to_json(const Status& status);
+
+}  // namespace sluice

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "sluice/allocator.h"
+#include "sluice/log.h"
+#include "sluice/notice.h"
+#include "sluice/types.h"
+
+namespace sluice {
+
+struct WorkerOptions {
+  // Unique among the live workers of a fleet.
+  std::string name;
+  // The hard limit on the bytes of all its objects.
+  std::uint64_t memory = 0;
+  Endpoint coordinator{.port = kDefaultCoordinatorPort};
+  Endpoint listen;
+  // Where peers reach `listen`, if not at that address.
+  std::optional<Endpoint> advertise;
+  Security security;
+  // If empty, the platform's id, or else the worker is a machine of its own.
+  std::string machine_id;
+  // If set, the worker watches for notices, and takes over the process's SIGTERM.
+  std::optional<NoticeOptions> spot_aware;
+  // If null, the C++ heap.
+  std::shared_ptr<Allocator> allocator;
+  LogSink log;
+};
+
+// What the host expects of a task. A leaving worker takes it only if there is time and room.
+struct TaskEstimate {
+  Duration duration{};
+  std::uint64_t output_bytes = 0;
+};
+
+// A running task's pass through the work gate. While it exists its worker is not released, until
+// the margin before the deadline. Not thread-safe. It may outlive the worker.
+class Task {
+ public:
+  ~Task();
+  Task(Task&&) noexcept;
+  Task& operator=(Task&&) noexcept;
+
+  // Stores a result on the task's worker, and returns once the fleet can read it. Throws
+  // Errc::no_room if it does not fit, and Errc::cancelled if the task has been abandoned.
+  void put(const std::string& key, std::span<const std::byte> bytes,
+           std::optional<Duration> recompute = {});
+
+ private:
+  friend class Worker;
+  class Impl;
+  explicit Task(std::unique_ptr<Impl> impl);
+  std::unique_ptr<Impl> impl_;
+};
+
+enum class WorkerExit {
+  released,      // drained: it holds nothing that the fleet needs
+  disconnected,  // the coordinator is gone, or has given it up
+};
+
+// Holds objects for a fleet, and hands them on when it has to leave. Thread-safe.
+class Worker {
+ public:
+  // Joins the fleet before it returns. Throws Error if it cannot, or is refused.
+  explicit Worker(WorkerOptions options);
+  // Leaves at once, without draining.
+  ~Worker();
+
+  Worker(const Worker&) = delete;
+  Worker& operator=(const Worker&) = delete;
+
+  // The work gate. Returns nothing if the task should run elsewhere.
+  [[nodiscard]] std::optional<Task> try_start(const TaskEstimate& estimate = {});
+
+  // Gives notice for this worker. Without `within`, the drain starts at once.
+  void drain(std::optional<Duration> within = {});
+
+  // Waits for the worker to leave the fleet. Returns nothing if it is still there at `timeout`.
+  std::optional<WorkerExit> wait_for(Duration timeout);
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace sluice

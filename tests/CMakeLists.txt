@@ -1,0 +1,12 @@
+find_package(GTest CONFIG REQUIRED)
+include(GoogleTest)
+
+add_subdirectory(base)
+add_subdirectory(core)
+add_subdirectory(transfer)
+add_subdirectory(worker)
+add_subdirectory(notices)
+add_subdirectory(server)
+if(SLUICE_BUILD_CLI)
+  add_subdirectory(cli)
+endif()

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/vocabulary.h"
+
+// The two ends of a transfer. The engine calls both from several threads at once.
+namespace sluice::transfer {
+
+// An object's bytes, in the memory where they live.
+struct Payload {
+  ObjectInfo info;
+  // Concatenated, they are `info.size` bytes long.
+  std::vector<std::span<const std::byte>> parts;
+  // Keeps `parts` valid and unchanged, even if the object is removed meanwhile.
+  std::shared_ptr<const void> owner;
+};
+
+class ObjectSource {
+ public:
+  virtual ~ObjectSource() = default;
+
+  // Returns nothing if that version is not here.
+  [[nodiscard]] virtual std::optional<Payload> open(const ObjectRef& object) = 0;
+};
+
+// Room for one incoming object. The room is given back when the last copy of `owner` goes.
+struct Slot {
+  ObjectInfo info;
+  std::span<std::byte> bytes;
+  std::shared_ptr<void> owner;
+};
+
+// Why objects arrive. A drain may use room that is reserved for leavers; a write may not.
+struct Origin {
+  enum class Kind { write, drain };
+  Kind kind = Kind::write;
+  // The coordinator's id of the write or the Send.
+  CommandId id = 0;
+};
+
+class ObjectSink {
+ public:
+  virtual ~ObjectSink() = default;
+
+  // Sets aside room for the whole object. Returns nothing if it does not fit.
+  [[nodiscard]] virtual std::optional<Slot> reserve(const ObjectInfo& object, Origin origin) = 0;
+
+  // Takes slots that are full, and whose checksums have matched. A version may arrive twice.
+  virtual void commit(std::vector<Slot> slots, Origin origin) = 0;
+};
+
+}  // namespace sluice::transfer
