@@ -1,1 +1,3 @@
+sluice_library(sluice_json json.cpp)
+
 sluice_library(sluice_base check.cpp format.cpp)
