@@ -34,6 +34,8 @@ struct Slot {
   ObjectInfo info;
   std::span<std::byte> bytes;
   std::shared_ptr<void> owner;
+  // The sink has this version already. `bytes` is empty, and nothing need be sent.
+  bool complete = false;
 };
 
 // Why objects arrive. A drain may use room that is reserved for leavers; a write may not.
