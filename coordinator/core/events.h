@@ -22,6 +22,8 @@ struct WorkerJoined {
   std::uint64_t memory = 0;
   // Whether the host makes the worker's own writes respect Reserve.
   bool honours_reservations = true;
+  // It keeps objects on disk, takes no work, and gets only what would be lost otherwise.
+  bool parking = false;
 };
 
 // The worker is dead. Objects that this leaves unique on leavers are listed after this event.
@@ -50,6 +52,12 @@ struct Noticed {
 struct NoticeWithdrawn {
   WorkerId worker = 0;
   std::string source;
+};
+
+// The platform thinks that the worker's machine may get a notice soon. It retires nobody.
+struct RiskHinted {
+  WorkerId worker = 0;
+  bool at_risk = true;
 };
 
 // Something else is launching this many workers. Replaces the previous expectation.
@@ -97,8 +105,8 @@ struct Probed {
   std::optional<ProbeResult> result;
 };
 
-using Event =
-    std::variant<Tick, WorkerJoined, WorkerLost, Usage, Noticed, NoticeWithdrawn, Expected,
-                 ObjectsListed, ObjectsDropped, ObjectsSaved, SendFailed, StockTaken, Probed>;
+using Event = std::variant<Tick, WorkerJoined, WorkerLost, Usage, Noticed, NoticeWithdrawn,
+                           RiskHinted, Expected, ObjectsListed, ObjectsDropped, ObjectsSaved,
+                           SendFailed, StockTaken, Probed>;
 
 }  // namespace sluice::core

@@ -1,0 +1,174 @@
+#include "coordinator/core/core.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/check.h"
+#include "base/format.h"
+#include "coordinator/core/dispatcher.h"
+#include "coordinator/core/drains.h"
+#include "coordinator/core/pilot.h"
+#include "coordinator/core/prober.h"
+#include "coordinator/core/reports.h"
+#include "coordinator/core/state.h"
+#include "sluice/error.h"
+
+namespace sluice::core {
+namespace {
+
+Options validated(Options options) {
+  const Policy& policy = options.policy;
+  if (!std::isfinite(policy.safety_factor) || policy.safety_factor < 1) {
+    throw Error(Errc::invalid_argument,
+                fmt::format("safety_factor must be at least 1, not {}", policy.safety_factor));
+  }
+  if (policy.margin && (*policy.margin < Duration{} || *policy.margin > kLongestDuration)) {
+    throw Error(Errc::invalid_argument, "margin must be between 0 s and 10 years");
+  }
+  return options;
+}
+
+}  // namespace
+
+// Routes each event to the part that it concerns.
+class Core::Impl {
+ public:
+  explicit Impl(Options options) : state{.options = validated(std::move(options))} {}
+
+  Step step(const Event& event, TimePoint now) {
+    SLUICE_CHECK(now >= state.now);
+    state.now = now;
+    std::visit([this](const auto& alternative) { on(alternative); }, event);
+    for (const WorkerId worker : state.inventory.take_emptied()) {
+      if (Drain* drain = state.drain_of(worker)) drains_.advance(*drain);
+    }
+    dispatcher_.pump();
+    return {state.out.take(), wake_at()};
+  }
+
+  State state;
+  Reports reports{state};
+
+ private:
+  [[nodiscard]] std::optional<TimePoint> wake_at() const {
+    if (dispatcher_.has_work()) return state.now;
+    const auto plan = pilot_.wake_at();
+    const auto probe = prober_.wake_at();
+    if (!plan && !probe) return {};
+    return std::max(state.now,
+                    std::min(plan.value_or(TimePoint::max()), probe.value_or(TimePoint::max())));
+  }
+
+  void on(const Tick& /*event*/) {
+    const auto due = [&](std::optional<TimePoint> time) { return time && *time <= state.now; };
+    const bool plan_due = due(pilot_.wake_at());
+    if (plan_due) {
+      pilot_.replan();
+      dispatcher_.pump();
+    }
+    if (plan_due || due(prober_.wake_at())) prober_.run();
+  }
+
+  void on(const WorkerJoined& event) {
+    if (state.fleet.find(event.worker) != nullptr) return;
+    if (auto reason = state.fleet.admit(event, state.now)) {
+      state.out.note(LogLevel::warning, 0, "{} may not join: {}", event.name, *reason);
+      state.out.push(Refuse{event.worker, std::move(*reason)});
+      return;
+    }
+    state.out.note(LogLevel::info, 0, "{} has joined, with {}{}", event.name,
+                   format_size(event.memory), event.parking ? " for parking" : "");
+    prober_.welcome(event.worker);
+    pilot_.welcome(event.worker);
+  }
+
+  void on(const WorkerLost& event) {
+    if (const Member* member = state.fleet.find(event.worker)) drains_.lose(*member);
+  }
+
+  void on(const Usage& event) {
+    Member* member = state.fleet.find(event.worker);
+    if (member == nullptr)
+      return state.out.push(Refuse{event.worker, "it is not a member of the fleet"});
+    state.plan_is_stale |= event.bytes != member->usage.bytes ||
+                           event.task_output_bytes != member->usage.task_output_bytes;
+    member->usage = event;
+    if (Drain* drain = state.drain_of(event.worker)) drains_.advance(*drain);
+  }
+
+  void on(const Noticed& event) {
+    if (Member* member = state.fleet.find(event.worker)) drains_.notice(*member, event.notice);
+  }
+
+  void on(const NoticeWithdrawn& event) {
+    if (const Member* member = state.fleet.find(event.worker))
+      drains_.withdraw(*member, event.source);
+  }
+
+  void on(const RiskHinted& event) {
+    const Member* hinted = state.fleet.find(event.worker);
+    if (hinted == nullptr) return;
+    for (const WorkerId id : state.fleet.housemates(*hinted)) {
+      Member& member = state.fleet.at(id);
+      if (std::exchange(member.at_risk, event.at_risk) == event.at_risk) continue;
+      state.plan_is_stale = true;
+      state.out.note(
+          LogLevel::info, 0, "{} is {}", member.name,
+          event.at_risk ? "at risk, and gets data only when others lack room" : "at risk no more");
+    }
+  }
+
+  void on(const Expected& event) {
+    state.fleet.expect(event, state.now);
+    state.plan_is_stale = true;
+  }
+
+  void on(const ObjectsDropped& event) {
+    for (const ObjectRef& object : event.objects) {
+      if (const auto settled = state.inventory.settle(object)) {
+        dispatcher_.settle(*settled, false);
+        state.plan_is_stale = true;
+      }
+    }
+  }
+
+  void on(const ObjectsListed& event) { drains_.list(event); }
+  void on(const ObjectsSaved& event) { drains_.save(event); }
+  void on(const SendFailed& event) { dispatcher_.fail(event); }
+  void on(const StockTaken& event) { drains_.stock_taken(event.id); }
+  void on(const Probed& event) { prober_.finish(event); }
+
+  Dispatcher dispatcher_{state};
+  Prober prober_{state};
+  Drains drains_{state, dispatcher_, reports};
+  Pilot pilot_{state, drains_, dispatcher_, prober_};
+};
+
+Core::Core(Options options) : impl_(std::make_unique<Impl>(std::move(options))) {}
+
+Core::~Core() = default;
+
+Step Core::step(const Event& event, TimePoint now) { return impl_->step(event, now); }
+
+Status Core::status() const { return impl_->reports.status(); }
+
+std::optional<DrainReport> Core::report(DrainId drain) const {
+  return impl_->reports.report(drain);
+}
+
+std::optional<DrainId> Core::open_drain(WorkerId worker) const {
+  const Drain* drain = impl_->state.drain_of(worker);
+  if (drain == nullptr) return {};
+  return drain->id;
+}
+
+std::vector<std::string> Core::notice_sources(WorkerId worker) const {
+  const Drain* drain = impl_->state.drain_of(worker);
+  return drain == nullptr ? std::vector<std::string>{} : drain->notices.sources();
+}
+
+std::optional<WorkerId> Core::place(std::uint64_t size, std::optional<WorkerId> only) const {
+  return impl_->state.fleet.place(size, only);
+}
+
+}  // namespace sluice::core

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/vocabulary.h"
+
+namespace sluice::core {
+
+inline constexpr TimePoint kLongAgo{-kLongestDuration};
+
+// What is known of one direction of a worker's link. A path shows only the slower of its two ends,
+// so the rate is what this end has proved that it can do, and the truth may be more.
+class Gauge {
+ public:
+  // Bytes a second, or 0 before any measurement.
+  [[nodiscard]] double rate() const { return rate_; }
+  [[nodiscard]] TimePoint measured_at() const { return measured_at_; }
+  // The last sample was far too slow, and is believed only if the next one agrees.
+  [[nodiscard]] bool doubted() const { return doubted_; }
+  [[nodiscard]] bool carries_data() const { return paths_ > 0; }
+  // Whether it has lately been offered more than `rate`, and did not carry it.
+  [[nodiscard]] bool proved_full(TimePoint now) const;
+  // Whether its paths, at any time since `since`, asked for more than `rate` together.
+  [[nodiscard]] bool contended_since(TimePoint since) const;
+
+  // A path that should carry `expected` bytes a second starts or stops.
+  void open_path(double expected, TimePoint now);
+  void close_path(double expected, TimePoint now);
+  // Counts bytes that crossed between `began` and `now`, toward the sum over all its paths.
+  void carried(std::uint64_t bytes, TimePoint began, TimePoint now);
+
+  // Learns from a path that had both of its ends to itself.
+  friend void observe(Gauge& out, Gauge& in, double rate, TimePoint now);
+  // Learns from a path that may have shared them, and so only shows a least rate.
+  void raise(double rate, TimePoint now);
+  // Whether a probe from `out` to `in` could show something that no earlier sample could.
+  friend bool untested(const Gauge& out, const Gauge& in);
+
+ private:
+  [[nodiscard]] bool oversubscribed() const;
+
+  double rate_ = 0;
+  double fastest_peer_ = 0;
+  bool doubted_ = false;
+  TimePoint measured_at_ = kLongAgo;
+  TimePoint full_at_ = kLongAgo;
+  TimePoint contended_at_ = kLongAgo;
+  std::uint32_t paths_ = 0;
+  double offered_ = 0;
+  TimePoint window_start_;
+  double window_bytes_ = 0;
+};
+
+struct Link {
+  Gauge out;
+  Gauge in;
+  // What each object costs the worker when it sends, beyond its bytes.
+  double object_seconds = 0;
+  double round_trip_seconds = 0;
+};
+
+// `alone` says that nothing else used either end during the measurement.
+void learn_from_probe(Link& from, Link& to, const ProbeResult& result, bool alone, TimePoint now);
+void learn_from_transfer(Link& from, Link& to, const Sample& sample, bool alone, TimePoint now);
+
+}  // namespace sluice::core

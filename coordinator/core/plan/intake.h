@@ -1,0 +1,78 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <vector>
+
+#include "coordinator/core/plan/plan.h"
+
+namespace sluice::core::plan {
+
+// How much of the time to its deadline a sender is willing to count on, least first.
+enum class Pace { safe, tight, flat_out };
+inline constexpr std::array kPaces{Pace::safe, Pace::tight, Pace::flat_out};
+
+// The seconds that a sender has at each pace.
+class Window {
+ public:
+  Window(const Sender& sender, double safety_factor) {
+    const double left = std::max(0.0, sender.time_left - sender.latency);
+    // Inside the margin nothing is safe, but the load should still be spread.
+    const double safe = std::max((left - sender.margin) / safety_factor, left / 4 / safety_factor);
+    seconds_ = {safe, left / safety_factor, left};
+  }
+
+  [[nodiscard]] double at(Pace pace) const { return seconds_[static_cast<std::size_t>(pace)]; }
+
+ private:
+  std::array<double, kPaces.size()> seconds_{};
+};
+
+// The bookings on one receiver's link. They can all be kept if, for each deadline, the link can
+// carry everything that is due by then.
+class Intake {
+ public:
+  explicit Intake(const Receiver& receiver)
+      : rate_(receiver.rate), in_flight_(static_cast<double>(receiver.bytes_in_flight)) {}
+
+  // The bytes that can be added within `window` without making any booking late.
+  [[nodiscard]] double available(const Window& window, Pace pace) const {
+    const double deadline = window.at(Pace::flat_out);
+    double due = in_flight_;
+    auto it = bookings_.begin();
+    for (; it != bookings_.end() && it->deadline() <= deadline; ++it) due += it->bytes;
+    double least = rate_ * window.at(pace) - due;
+    for (; it != bookings_.end(); ++it) {
+      due += it->bytes;
+      least = std::min(least, rate_ * it->window.at(pace) - due);
+    }
+    return std::max(0.0, least);
+  }
+
+  void book(const Window& window, double bytes) {
+    const double deadline = window.at(Pace::flat_out);
+    if (deadline == kForever) return;
+    const auto it = std::ranges::lower_bound(bookings_, deadline, {}, &Booking::deadline);
+    if (it != bookings_.end() && it->deadline() == deadline) {
+      it->bytes += bytes;
+    } else {
+      bookings_.insert(it, {window, bytes});
+    }
+  }
+
+ private:
+  struct Booking {
+    Window window;
+    double bytes = 0;
+
+    [[nodiscard]] double deadline() const { return window.at(Pace::flat_out); }
+  };
+
+  double rate_;
+  double in_flight_;
+  // Earliest deadline first.
+  std::vector<Booking> bookings_;
+};
+
+}  // namespace sluice::core::plan

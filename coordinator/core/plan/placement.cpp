@@ -1,0 +1,292 @@
+// Where each byte goes. Parcels claim room and link in order of worth, and each is poured, a piece
+// at a time, into the least loaded receiver of the best tier that can take it in time.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <functional>
+#include <queue>
+#include <tuple>
+
+#include "coordinator/core/plan/intake.h"
+#include "coordinator/core/plan/plan.h"
+
+namespace sluice::core::plan {
+namespace {
+
+// These bound the cost of one plan. Only in a very large wave do they make it coarser.
+constexpr std::size_t kPiecesInAll = 8'000;
+constexpr std::size_t kMostPiecesPerSender = 32;
+constexpr std::size_t kRefusalsInAll = 60'000;
+
+constexpr std::size_t kTiers = static_cast<std::size_t>(Tier::relay) + 1;
+
+struct Claim {
+  std::size_t sender = 0;
+  std::size_t parcel = 0;
+  double worth = 0;
+  // The mean size of its objects. Pieces are multiples of it, so that room is not cut to slivers.
+  double grain = 0;
+  std::uint64_t objects_left = 0;
+};
+
+// Recompute time per byte of room, or per second of link where that is what is short. It is
+// rounded, so that slack decides between parcels of about the same worth.
+double worth_of(const Sender& sender, const Parcel& parcel, bool link_is_short) {
+  if (!parcel.recompute_seconds) return kForever;
+  const double price = link_is_short
+                           ? sender.seconds_for(parcel.bytes, parcel.objects) * sender.rate
+                           : static_cast<double>(parcel.bytes);
+  return std::floor(16 * std::log2(std::max(*parcel.recompute_seconds, 1e-12) / (price + 1)));
+}
+
+class Placement {
+ public:
+  Placement(const Problem& problem, Plan& plan) : problem_(problem), plan_(plan) {
+    pieces_ = std::clamp<std::size_t>(kPiecesInAll / (problem.senders.size() + 1), 2,
+                                      kMostPiecesPerSender);
+    sources_.reserve(problem.senders.size());
+    for (const Sender& sender : problem.senders) {
+      const Window window(sender, problem.safety_factor);
+      const double busy = sender.seconds_for(sender.bytes_in_flight, sender.objects_in_flight);
+      sources_.push_back({window, window.at(Pace::flat_out) - busy,
+                          static_cast<double>(sender.bytes()) / static_cast<double>(pieces_)});
+    }
+    sinks_.reserve(problem.receivers.size());
+    for (const Receiver& receiver : problem.receivers)
+      sinks_.push_back({Intake(receiver), receiver.room});
+  }
+
+  void run() {
+    std::vector<Claim> claims = claims_by_worth();
+    line_up();
+    for (Claim& claim : claims) place_on_stayers(claim);
+    if (std::ranges::all_of(claims, [](const Claim& claim) { return claim.objects_left == 0; })) {
+      return;
+    }
+
+    for (const Claim& claim : claims) plan_.routes[claim.sender].short_bytes += bytes_left(claim);
+    limit_relays();
+    for (Claim& claim : claims) place_on_relays(claim);
+
+    // Rates are taken pessimistically and deadlines are approximate, so the rest is tried anyway.
+    line_up();
+    for (Claim& claim : claims) {
+      for (const Tier tier : {Tier::fresh, Tier::staying, Tier::at_risk}) pour(claim, tier, {});
+      if (would_be_lost(claim)) pour(claim, Tier::parking, {});
+      plan_.routes[claim.sender].homeless_bytes += bytes_left(claim);
+    }
+  }
+
+ private:
+  struct Source {
+    Window window;
+    double seconds_left = 0;
+    double piece_bytes = 0;
+  };
+
+  struct Sink {
+    Intake intake;
+    std::uint64_t room = 0;
+    std::size_t refusals = 0;
+    // What is known about it within one pour.
+    std::size_t pour = 0;
+    double link_bytes = 0;
+    std::optional<std::size_t> leg;
+  };
+
+  using Entry = std::pair<double, std::size_t>;
+  using Queue = std::priority_queue<Entry, std::vector<Entry>, std::greater<>>;
+
+  [[nodiscard]] std::vector<Claim> claims_by_worth() const {
+    double room = 0;
+    for (const Receiver& receiver : problem_.receivers) {
+      if (receiver.tier != Tier::relay) room += static_cast<double>(receiver.room);
+    }
+    for (const Sender& sender : problem_.senders) {
+      if (sender.need != Need::forced) continue;
+      const double share_in_time = std::min(1.0, sender.time_left / (sender.own_seconds() + 1e-9));
+      room -= static_cast<double>(sender.bytes()) * share_in_time;
+    }
+
+    std::vector<Claim> claims;
+    for (std::size_t s = 0; s < problem_.senders.size(); ++s) {
+      const Sender& sender = problem_.senders[s];
+      for (std::size_t p = 0; p < sender.parcels.size(); ++p) {
+        const Parcel& parcel = sender.parcels[p];
+        claims.push_back({s, p, worth_of(sender, parcel, room >= 0),
+                          static_cast<double>(parcel.bytes) / static_cast<double>(parcel.objects),
+                          parcel.objects});
+      }
+    }
+    // Large objects go before small ones, which can fill the gaps.
+    std::ranges::sort(claims, {}, [&](const Claim& claim) {
+      return std::tuple{problem_.senders[claim.sender].need,
+                        -claim.worth,
+                        plan_.routes[claim.sender].slack,
+                        claim.sender,
+                        -claim.grain,
+                        claim.parcel};
+    });
+    return claims;
+  }
+
+  [[nodiscard]] bool would_be_lost(const Claim& claim) const {
+    return problem_.senders[claim.sender].need != Need::voluntary;
+  }
+
+  [[nodiscard]] static std::uint64_t bytes_of(const Claim& claim, std::uint64_t objects) {
+    return static_cast<std::uint64_t>(std::ceil(claim.grain * static_cast<double>(objects)));
+  }
+  [[nodiscard]] static std::uint64_t bytes_left(const Claim& claim) {
+    return bytes_of(claim, claim.objects_left);
+  }
+
+  // The lowest goes first: the latest deadline among relays, and else the least share of memory.
+  [[nodiscard]] Entry entry_for(std::size_t index) const {
+    const Receiver& receiver = problem_.receivers[index];
+    if (receiver.tier == Tier::relay)
+      return {-problem_.senders[receiver.as_sender].time_left, index};
+    const auto used = static_cast<double>(receiver.memory - sinks_[index].room);
+    return {used / (static_cast<double>(receiver.memory) + 1), index};
+  }
+
+  void line_up() {
+    std::array<std::vector<Entry>, kTiers> entries;
+    for (std::size_t r = 0; r < sinks_.size(); ++r) {
+      sinks_[r].refusals = 0;
+      entries[static_cast<std::size_t>(problem_.receivers[r].tier)].push_back(entry_for(r));
+    }
+    for (std::size_t t = 0; t < kTiers; ++t) queues_[t] = Queue({}, std::move(entries[t]));
+  }
+
+  void place_on_stayers(Claim& claim) {
+    for (const Pace pace : kPaces) {
+      pour(claim, Tier::fresh, pace);
+      pour(claim, Tier::staying, pace);
+    }
+    for (const Pace pace : kPaces) pour(claim, Tier::at_risk, pace);
+    if (would_be_lost(claim)) pour(claim, Tier::parking, Pace::flat_out);
+  }
+
+  // A relay takes only what it can pass on, after its own data, to room that is there or expected.
+  void limit_relays() {
+    for (std::size_t r = 0; r < sinks_.size(); ++r) {
+      const Receiver& receiver = problem_.receivers[r];
+      if (receiver.tier != Tier::relay) {
+        onward_room_ += static_cast<double>(sinks_[r].room);
+        continue;
+      }
+      const Sender& relay = problem_.senders[receiver.as_sender];
+      const Route& route = plan_.routes[receiver.as_sender];
+      const double once_replaced = relay.time_left - problem_.replacement_in.value_or(0);
+      const double bytes =
+          std::min(relay.rate * route.slack,
+                   relay.rate * once_replaced - static_cast<double>(route.short_bytes));
+      sinks_[r].room =
+          static_cast<std::uint64_t>(std::clamp(bytes, 0.0, static_cast<double>(sinks_[r].room)));
+    }
+    if (problem_.replacement_in) onward_room_ = kForever;
+  }
+
+  void place_on_relays(Claim& claim) {
+    if (!would_be_lost(claim) || onward_room_ < claim.grain) return;
+    const std::uint64_t before = bytes_left(claim);
+    for (const Pace pace : kPaces) pour(claim, Tier::relay, pace);
+    const std::uint64_t relayed = before - bytes_left(claim);
+    plan_.routes[claim.sender].short_bytes -= relayed;
+    onward_room_ -= static_cast<double>(relayed);
+  }
+
+  [[nodiscard]] bool may_use(const Sender& sender, const Receiver& receiver, bool in_time) const {
+    const auto among = [&](const std::vector<WorkerId>& ids) {
+      return std::ranges::find(ids, receiver.id) != ids.end();
+    };
+    if (among(sender.resting) || (in_time && among(sender.suspect))) return false;
+    if (receiver.tier != Tier::relay) return true;
+    // Data only ever moves to a clearly later deadline, so it cannot go round in circles.
+    const Sender& relay = problem_.senders[receiver.as_sender];
+    return relay.time_left > (sender.need == Need::forced ? sender.time_left : 0) + kRelayLead;
+  }
+
+  // How many of the claim's objects the receiver can take as its next piece.
+  [[nodiscard]] std::uint64_t piece_for(const Claim& claim, const Sink& sink, double most) const {
+    if (claim.grain == 0) return static_cast<std::uint64_t>(most);
+    const Parcel& parcel = problem_.senders[claim.sender].parcels[claim.parcel];
+    const double by_room = std::max(static_cast<double>(sink.room) / claim.grain,
+                                    sink.room >= parcel.smallest ? 1.0 : 0.0);
+    const double by_level = std::max(1.0, sources_[claim.sender].piece_bytes / claim.grain);
+    return static_cast<std::uint64_t>(
+        std::min({most, by_room, by_level, sink.link_bytes / claim.grain}));
+  }
+
+  // Without a pace, neither link's time is counted.
+  void pour(Claim& claim, Tier tier, std::optional<Pace> pace) {
+    const Sender& sender = problem_.senders[claim.sender];
+    Source& source = sources_[claim.sender];
+    Queue& queue = queues_[static_cast<std::size_t>(tier)];
+    const double each = claim.grain / sender.rate + sender.object_seconds + 1e-12;
+    const std::size_t patience = kRefusalsInAll / (sinks_.size() + 1) + 2;
+    ++pours_;
+
+    std::vector<Entry> passed;
+    while (!queue.empty()) {
+      const double most = std::min(static_cast<double>(claim.objects_left),
+                                   pace ? source.seconds_left / each : kForever);
+      if (most < 1) break;
+      const Entry entry = queue.top();
+      queue.pop();
+      Sink& sink = sinks_[entry.second];
+      if (sink.pour != pours_) {
+        sink.pour = pours_;
+        sink.leg.reset();
+        sink.link_bytes = pace ? sink.intake.available(source.window, *pace) : kForever;
+      }
+      const bool usable = may_use(sender, problem_.receivers[entry.second], pace.has_value());
+      const std::uint64_t objects = usable ? piece_for(claim, sink, most) : 0;
+      if (objects == 0) {
+        if (++sink.refusals < patience) passed.push_back(entry);
+        continue;
+      }
+      source.seconds_left -= each * static_cast<double>(objects);
+      grant(claim, entry.second, objects, pace.has_value());
+      queue.push(entry_for(entry.second));
+    }
+    for (const Entry& entry : passed) queue.push(entry);
+  }
+
+  void grant(Claim& claim, std::size_t receiver, std::uint64_t objects, bool in_time) {
+    Sink& sink = sinks_[receiver];
+    const std::uint64_t bytes = std::min(bytes_of(claim, objects), sink.room);
+    claim.objects_left -= objects;
+    sink.room -= bytes;
+    sink.link_bytes -= static_cast<double>(bytes);
+    if (in_time) {
+      sink.intake.book(sources_[claim.sender].window, static_cast<double>(bytes));
+      plan_.reserved[receiver] += bytes;
+    }
+    std::vector<Leg>& legs = plan_.routes[claim.sender].legs;
+    if (!sink.leg) {
+      sink.leg = legs.size();
+      legs.push_back({claim.parcel, receiver, 0, in_time});
+    }
+    legs[*sink.leg].bytes += bytes;
+  }
+
+  static constexpr double kRelayLead = 1;
+
+  const Problem& problem_;
+  Plan& plan_;
+  std::size_t pieces_ = 0;
+  std::size_t pours_ = 0;
+  double onward_room_ = 0;
+  std::vector<Source> sources_;
+  std::vector<Sink> sinks_;
+  std::array<Queue, kTiers> queues_;
+};
+
+}  // namespace
+
+void place(const Problem& problem, Plan& plan) { Placement(problem, plan).run(); }
+
+}  // namespace sluice::core::plan

@@ -1,0 +1,135 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <vector>
+
+#include "base/vocabulary.h"
+
+// One plan for the whole fleet: what goes where, when each leaver must start, and who sends now.
+// It is a function of the present state alone, and is made again whenever that changes.
+// Times are seconds from now, and rates are bytes a second.
+namespace sluice::core::plan {
+
+inline constexpr double kForever = std::numeric_limits<double>::infinity();
+
+// Similar objects on one sender.
+struct Parcel {
+  // Empty for bytes that are expected, but not listed yet.
+  std::optional<std::int32_t> lot;
+  std::uint64_t bytes = 0;
+  std::uint64_t objects = 0;
+  std::uint64_t smallest = 0;
+  // Of all its objects together. Empty if they are irreplaceable.
+  std::optional<double> recompute_seconds;
+};
+
+// An earlier kind gets link and room before a later one.
+enum class Need {
+  forced,     // it dies at its deadline
+  overdue,    // it has outlived its deadline, and may die at any moment
+  voluntary,  // it can wait
+};
+
+struct Sender {
+  WorkerId id = 0;
+  Need need = Need::forced;
+  bool started = false;
+  // Whether it may use the destinations of last resort before its latest safe moment.
+  bool desperate = false;
+  double time_left = kForever;
+  double margin = 0;
+  double rate = 0;
+  // The link may be faster than `rate`, and is to be offered more to find out.
+  bool may_be_faster = false;
+  double object_seconds = 0;
+  double latency = 0;
+  std::uint64_t bytes_in_flight = 0;
+  std::uint64_t objects_in_flight = 0;
+  std::vector<Parcel> parcels;
+  // Receivers that it must leave alone for now, and ones that it may try but not count on.
+  std::vector<WorkerId> resting;
+  std::vector<WorkerId> suspect;
+
+  [[nodiscard]] double seconds_for(std::uint64_t bytes, std::uint64_t objects) const {
+    return static_cast<double>(bytes) / rate + static_cast<double>(objects) * object_seconds;
+  }
+  [[nodiscard]] std::uint64_t bytes() const;
+  // The time that its own link needs for everything, whether or not that has room yet.
+  [[nodiscard]] double own_seconds() const;
+};
+
+// In order of preference.
+enum class Tier { fresh, staying, at_risk, parking, relay };
+
+struct Receiver {
+  WorkerId id = 0;
+  Tier tier = Tier::staying;
+  std::uint64_t memory = 0;
+  // The limit, less what is held and in flight.
+  std::uint64_t room = 0;
+  std::uint64_t bytes_in_flight = 0;
+  double rate = 0;
+  bool may_be_faster = false;
+  // For a relay, its own index among the senders.
+  std::size_t as_sender = 0;
+};
+
+struct Problem {
+  std::vector<Sender> senders;
+  std::vector<Receiver> receivers;
+  double safety_factor = 1;
+  // When a replacement is due, if one is expected.
+  std::optional<double> replacement_in;
+};
+
+// Part of a parcel, bound for one receiver.
+struct Leg {
+  std::size_t parcel = 0;
+  std::size_t receiver = 0;
+  std::uint64_t bytes = 0;
+  // If not, it is tried only with link that nobody else wants, and no room is reserved for it.
+  bool in_time = true;
+};
+
+// A path to use now, with its legs in the order to send them.
+struct Lane {
+  std::size_t receiver = 0;
+  double rate = 0;
+  std::vector<Leg> legs;
+};
+
+struct Route {
+  // The most valuable first.
+  std::vector<Leg> legs;
+  // Bytes that no leg saves in time.
+  std::uint64_t short_bytes = 0;
+  // Those of them for which no room is left at all.
+  std::uint64_t homeless_bytes = 0;
+  // The time left, less the time that its own link needs.
+  double slack = 0;
+  // Before safety factor and margin.
+  double estimate = 0;
+  // The latest safe moment. It is negative if that has passed.
+  double start_in = 0;
+  std::vector<Lane> lanes;
+};
+
+struct Plan {
+  // One for each sender.
+  std::vector<Route> routes;
+  // For each receiver, the bytes of the legs that arrive in time.
+  std::vector<std::uint64_t> reserved;
+};
+
+// Decides where and when. Holds end by the result, and then `open_lanes` decides who sends now.
+[[nodiscard]] Plan make_plan(const Problem& problem);
+void open_lanes(const Problem& problem, Plan& plan);
+
+// The two stages of `make_plan`.
+void place(const Problem& problem, Plan& plan);
+void time_starts(const Problem& problem, Plan& plan);
+
+}  // namespace sluice::core::plan

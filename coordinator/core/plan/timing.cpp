@@ -1,0 +1,77 @@
+// When each leaver must start. Each receiver's link is booked backward from the deadlines, so that
+// leavers who share it queue up before their deadlines and not after.
+
+#include <algorithm>
+#include <numeric>
+#include <tuple>
+
+#include "coordinator/core/plan/plan.h"
+
+namespace sluice::core::plan {
+namespace {
+
+double seconds_on(const Receiver& receiver, std::uint64_t bytes) {
+  return static_cast<double>(bytes) / receiver.rate;
+}
+
+void find_latest_starts(const Problem& problem, Plan& plan) {
+  const auto due = [&](std::size_t s) {
+    return problem.senders[s].time_left - problem.senders[s].margin;
+  };
+  std::vector<std::size_t> latest_first(problem.senders.size());
+  std::iota(latest_first.begin(), latest_first.end(), 0);
+  std::ranges::sort(latest_first, std::greater{},
+                    [&](std::size_t s) { return std::tuple{due(s), plan.routes[s].slack, s}; });
+
+  std::vector<double> booked_from(problem.receivers.size(), kForever);
+  for (const std::size_t s : latest_first) {
+    const Sender& sender = problem.senders[s];
+    Route& route = plan.routes[s];
+    if (sender.need != Need::forced) continue;
+    route.start_in = due(s) - sender.own_seconds() * problem.safety_factor;
+    for (const Leg& leg : route.legs) {
+      if (!leg.in_time) continue;
+      double& from = booked_from[leg.receiver];
+      from = std::min(from, due(s)) -
+             seconds_on(problem.receivers[leg.receiver], leg.bytes) * problem.safety_factor;
+      route.start_in = std::min(route.start_in, from - sender.latency * problem.safety_factor);
+    }
+  }
+}
+
+// A drain takes as long as its own link needs, or its busiest receiver with all who send to it now.
+void estimate(const Problem& problem, Plan& plan) {
+  const auto sends_now = [&](std::size_t s) {
+    return problem.senders[s].started || plan.routes[s].start_in <= 0;
+  };
+  std::vector<std::uint64_t> load(problem.receivers.size());
+  for (std::size_t s = 0; s < plan.routes.size(); ++s) {
+    if (!sends_now(s)) continue;
+    for (const Leg& leg : plan.routes[s].legs) load[leg.receiver] += leg.bytes;
+  }
+
+  for (std::size_t s = 0; s < plan.routes.size(); ++s) {
+    const Sender& sender = problem.senders[s];
+    Route& route = plan.routes[s];
+    if (!sends_now(s)) {
+      for (const Leg& leg : route.legs) load[leg.receiver] += leg.bytes;
+    }
+    route.estimate = sender.own_seconds();
+    for (const Leg& leg : route.legs) {
+      const double intake = seconds_on(problem.receivers[leg.receiver], load[leg.receiver]);
+      route.estimate = std::max(route.estimate, intake + sender.latency);
+    }
+    if (!sends_now(s)) {
+      for (const Leg& leg : route.legs) load[leg.receiver] -= leg.bytes;
+    }
+  }
+}
+
+}  // namespace
+
+void time_starts(const Problem& problem, Plan& plan) {
+  find_latest_starts(problem, plan);
+  estimate(problem, plan);
+}
+
+}  // namespace sluice::core::plan

@@ -1,0 +1,142 @@
+#include "coordinator/core/prober.h"
+
+#include <algorithm>
+
+namespace sluice::core {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Together, about 1% of the link.
+constexpr Duration kProbeLength = 40ms;
+constexpr Duration kProbeEvery = 4s;
+
+constexpr Duration kProbeTimeout = 3s;
+constexpr std::size_t kPartnersConsidered = 32;
+constexpr std::size_t kWelcomesPerRun = 256;
+
+}  // namespace
+
+void Prober::welcome(WorkerId worker) {
+  welcomes_.push_back({worker, Direction::in});
+  welcomes_.push_back({worker, Direction::out});
+  may_start_more_ = true;
+}
+
+void Prober::finish(const Probed& probed) {
+  const auto node = pending_.extract(probed.id);
+  if (!node) return;
+  const Pending& probe = node.mapped();
+  senders_.erase(probe.from);
+  receivers_.erase(probe.to);
+  may_start_more_ = !welcomes_.empty();
+  state_.plan_is_stale = true;
+
+  Member* from = state_.fleet.find(probe.from);
+  Member* to = state_.fleet.find(probe.to);
+  if (from == nullptr || to == nullptr) return;
+  if (!probed.result) {
+    from->failed_to_reach(to->id, false, state_.now);
+    state_.out.note(LogLevel::debug, 0, "a probe from {} to {} failed", from->name, to->name);
+    return;
+  }
+  from->troubles.erase(to->id);
+  const bool alone = !from->link.out.carries_data() && !to->link.in.carries_data();
+  learn_from_probe(from->link, to->link, *probed.result, alone, state_.now);
+}
+
+void Prober::run() {
+  while (!pending_.empty() && pending_.begin()->second.give_up_at <= state_.now) {
+    const Pending probe = pending_.begin()->second;
+    finish({pending_.begin()->first, {}});
+    if (Member* from = state_.fleet.find(probe.from))
+      from->failed_to_reach(probe.to, true, state_.now);
+  }
+  for (const auto& [worker, drain] : state_.drains) {
+    if (drain.state == WorkerState::holding) probe_for_hold(drain);
+  }
+  for (std::size_t n = std::min(welcomes_.size(), kWelcomesPerRun); n > 0; --n) {
+    const Welcome next = welcomes_.front();
+    welcomes_.pop_front();
+    if (!probe_newcomer(next)) welcomes_.push_back(next);
+  }
+  may_start_more_ = false;
+}
+
+std::optional<TimePoint> Prober::wake_at() const {
+  // While drains are open, every plan is followed by a run.
+  if (may_start_more_ && state_.drains.empty()) return state_.now;
+  if (pending_.empty()) return {};
+  return pending_.begin()->second.give_up_at;
+}
+
+bool Prober::idle(const Member& member, Direction direction) const {
+  return direction == Direction::out
+             ? !senders_.contains(member.id) && !member.link.out.carries_data()
+             : !receivers_.contains(member.id) && !member.link.in.carries_data();
+}
+
+// The fastest idle peer among a few, since a path shows no more than its slower end can do.
+Member* Prober::partner_for(const Member& member, Direction direction) {
+  const bool sends = direction == Direction::out;
+  const auto preference = [&](const Member& peer) {
+    // A peer on the same machine says nothing about the network.
+    const bool remote = peer.machine.empty() || peer.machine != member.machine;
+    return std::pair{remote, (sends ? peer.link.in : peer.link.out).rate()};
+  };
+  auto& members = state_.fleet.members();
+  auto it = members.find(member.id);
+  Member* best = nullptr;
+  for (std::size_t n = std::min(members.size() - 1, kPartnersConsidered); n > 0; --n) {
+    if (++it == members.end()) it = members.begin();
+    Member& peer = it->second;
+    const bool trusted =
+        sends ? member.trusts(peer.id, state_.now) : peer.trusts(member.id, state_.now);
+    if (!trusted || !idle(peer, sends ? Direction::in : Direction::out)) continue;
+    if (best == nullptr || preference(peer) > preference(*best)) best = &peer;
+  }
+  return best;
+}
+
+void Prober::probe_for_hold(const Drain& drain) {
+  const Member& leaver = state_.fleet.at(drain.worker);
+  if (!idle(leaver, Direction::out)) return;
+  const Gauge& out = leaver.link.out;
+
+  const Member* stalest = nullptr;
+  for (const WorkerId id : drain.receivers) {
+    const Member* receiver = state_.fleet.find(id);
+    if (receiver == nullptr || !idle(*receiver, Direction::in) || !leaver.trusts(id, state_.now))
+      continue;
+    if (untested(out, receiver->link.in)) return start(leaver.id, id);
+    if (stalest == nullptr || receiver->link.in.measured_at() < stalest->link.in.measured_at()) {
+      stalest = receiver;
+    }
+  }
+
+  const bool fresh = out.measured_at() > std::max(drain.noticed_at, state_.now - kProbeEvery);
+  if (fresh && !out.doubted()) return;
+  if (stalest == nullptr) stalest = partner_for(leaver, Direction::out);
+  if (stalest != nullptr) start(leaver.id, stalest->id);
+}
+
+bool Prober::probe_newcomer(const Welcome& welcome) {
+  const Member* member = state_.fleet.find(welcome.worker);
+  const bool sends = welcome.direction == Direction::out;
+  if (member == nullptr || (sends ? member->link.out : member->link.in).rate() > 0) return true;
+  const Member* partner =
+      idle(*member, welcome.direction) ? partner_for(*member, welcome.direction) : nullptr;
+  if (partner == nullptr) return false;
+  start(sends ? member->id : partner->id, sends ? partner->id : member->id);
+  return true;
+}
+
+void Prober::start(WorkerId from, WorkerId to) {
+  const CommandId id = state_.out.next_id();
+  pending_[id] = {from, to, state_.now + kProbeTimeout};
+  senders_.insert(from);
+  receivers_.insert(to);
+  state_.out.push(Probe{id, from, to, kProbeLength});
+}
+
+}  // namespace sluice::core

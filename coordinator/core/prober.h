@@ -1,0 +1,57 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <optional>
+#include <unordered_set>
+
+#include "coordinator/core/state.h"
+
+namespace sluice::core {
+
+// Chooses which paths to measure. Each end of a link serves one probe at a time, and none while
+// it carries a drain, so that a probe neither slows a drain nor is misled by one.
+class Prober {
+ public:
+  explicit Prober(State& state) : state_(state) {}
+
+  // Has both directions of a new worker's link measured once.
+  void welcome(WorkerId worker);
+  void finish(const Probed& probed);
+  // Gives up probes that take too long, and starts those that are due.
+  void run();
+
+  [[nodiscard]] bool probing_from(WorkerId worker) const { return senders_.contains(worker); }
+  [[nodiscard]] std::optional<TimePoint> wake_at() const;
+
+ private:
+  struct Pending {
+    WorkerId from = 0;
+    WorkerId to = 0;
+    TimePoint give_up_at;
+  };
+
+  enum class Direction { out, in };
+
+  struct Welcome {
+    WorkerId worker = 0;
+    Direction direction = Direction::out;
+  };
+
+  [[nodiscard]] bool idle(const Member& member, Direction direction) const;
+  [[nodiscard]] Member* partner_for(const Member& member, Direction direction);
+  void probe_for_hold(const Drain& drain);
+  // Returns false if it has to be tried again later.
+  bool probe_newcomer(const Welcome& welcome);
+  void start(WorkerId from, WorkerId to);
+
+  State& state_;
+  std::map<CommandId, Pending> pending_;
+  std::unordered_set<WorkerId> senders_;
+  std::unordered_set<WorkerId> receivers_;
+  std::deque<Welcome> welcomes_;
+  // An end has come free, or a worker has joined.
+  bool may_start_more_ = false;
+};
+
+}  // namespace sluice::core

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <map>
+
+#include "coordinator/core/core.h"
+#include "coordinator/core/drain.h"
+#include "coordinator/core/fleet.h"
+#include "coordinator/core/inventory.h"
+#include "coordinator/core/outbox.h"
+
+namespace sluice::core {
+
+// What the parts of the core share.
+struct State {
+  Options options;
+  TimePoint now;
+  Fleet fleet;
+  Inventory inventory;
+  std::map<WorkerId, Drain> drains;
+  Outbox out;
+  // Something that the plan rests on has changed.
+  bool plan_is_stale = false;
+
+  [[nodiscard]] Drain* drain_of(WorkerId worker) {
+    const auto it = drains.find(worker);
+    return it == drains.end() ? nullptr : &it->second;
+  }
+};
+
+}  // namespace sluice::core

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "coordinator/core/plan/plan.h"
+#include "coordinator/core/state.h"
+
+namespace sluice::core {
+
+// The state as the planner sees it. The senders are in the order of `state.drains`.
+[[nodiscard]] plan::Problem survey(const State& state);
+
+}  // namespace sluice::core
