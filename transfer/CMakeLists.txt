@@ -1,7 +1,30 @@
 include(${PROJECT_SOURCE_DIR}/cmake/capnp.cmake)
+include(CheckCXXSymbolExists)
+find_package(OpenSSL 3 REQUIRED)
+pkg_check_modules(SLUICE_XXHASH REQUIRED IMPORTED_TARGET GLOBAL libxxhash>=0.8)
 
-sluice_library(sluice_transfer frame.cpp)
+sluice_library(
+  sluice_transfer
+  channel.cpp
+  frame.cpp
+  net/async.cpp
+  net/buffers.cpp
+  net/connection.cpp
+  net/hello.cpp
+  net/network.cpp
+  net/tls.cpp)
 sluice_capnp(sluice_transfer wire.capnp)
-target_link_libraries(sluice_transfer PUBLIC sluice_base)
+target_link_libraries(
+  sluice_transfer
+  PUBLIC sluice_base
+  PRIVATE OpenSSL::SSL PkgConfig::SLUICE_XXHASH)
+
+block()
+  set(CMAKE_REQUIRED_LIBRARIES PkgConfig::SLUICE_XXHASH)
+  check_cxx_symbol_exists(XXH3_64bits_dispatch xxh_x86dispatch.h SLUICE_XXH_DISPATCH)
+endblock()
+if(SLUICE_XXH_DISPATCH)
+  set_source_files_properties(net/buffers.cpp PROPERTIES COMPILE_DEFINITIONS SLUICE_XXH_DISPATCH)
+endif()
 
 add_subdirectory(control)

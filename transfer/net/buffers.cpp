@@ -1,0 +1,36 @@
+#include "transfer/net/buffers.h"
+
+#include <memory>
+#include <new>
+
+#ifdef SLUICE_XXH_DISPATCH
+// Redirects the calls below to versions that pick their vector instructions at run time.
+#include <xxh_x86dispatch.h>
+#else
+#include <xxhash.h>
+#endif
+
+namespace sluice::transfer {
+
+void consume(std::span<iovec>& buffers, std::size_t bytes) {
+  while (!buffers.empty() && buffers.front().iov_len <= bytes) {
+    bytes -= buffers.front().iov_len;
+    buffers = buffers.subspan(1);
+  }
+  if (buffers.empty()) return;
+  iovec& front = buffers.front();
+  front = {static_cast<std::byte*>(front.iov_base) + bytes, front.iov_len - bytes};
+}
+
+std::uint64_t checksum(std::span<const iovec> buffers) {
+  if (buffers.size() == 1) return XXH3_64bits(buffers.front().iov_base, buffers.front().iov_len);
+
+  const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state(XXH3_createState(),
+                                                                       XXH3_freeState);
+  if (!state) throw std::bad_alloc();
+  XXH3_64bits_reset(state.get());
+  for (const iovec& part : buffers) XXH3_64bits_update(state.get(), part.iov_base, part.iov_len);
+  return XXH3_64bits_digest(state.get());
+}
+
+}  // namespace sluice::transfer

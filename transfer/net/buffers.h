@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include <sys/uio.h>
+
+namespace sluice::transfer {
+
+// Scattered memory, in the form that the kernel takes.
+using Buffers = std::vector<iovec>;
+
+// An iovec cannot say const. Only reads from a socket write through one.
+template <typename Element, std::size_t Extent>
+[[nodiscard]] iovec to_buffer(std::span<Element, Extent> memory) {
+  return {const_cast<void*>(static_cast<const void*>(memory.data())), memory.size_bytes()};
+}
+
+// Drops the first `bytes`, and any empty buffers that would then lead.
+void consume(std::span<iovec>& buffers, std::size_t bytes);
+
+// XXH3 of the concatenation.
+[[nodiscard]] std::uint64_t checksum(std::span<const iovec> buffers);
+
+}  // namespace sluice::transfer

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "transfer/channel.h"
+
+namespace sluice::transfer {
+
+enum class Service : std::uint16_t { control, data };
+
+// What each side says first, in the clear.
+struct Hello {
+  std::uint16_t oldest_version = 1;
+  std::uint16_t newest_version = 1;
+  Service service = Service::control;
+  bool has_secret = false;
+};
+
+[[nodiscard]] Frame encode(const Hello& hello);
+
+// Throws Errc::protocol, naming the cause, unless the two sides can talk.
+void check_hello(const Hello& ours, std::span<const std::uint64_t> theirs);
+
+}  // namespace sluice::transfer

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "base/logger.h"
+#include "transfer/net/connection.h"
+#include "transfer/net/hello.h"
+
+namespace sluice::transfer {
+
+// Makes and accepts connections whose peers have passed the handshake. Thread-safe. It must outlive
+// the running of the executors that it is given.
+class Network {
+ public:
+  using OnAccept = std::function<void(std::shared_ptr<Connection>)>;
+
+  Network(Service service, const Security& security, Logger log);
+
+  // Throws Error, within a bounded time.
+  [[nodiscard]] Async<std::shared_ptr<Connection>> dial(Endpoint peer) const;
+
+  struct Listening {
+    Endpoint address;
+    // Closes the port. Call it on the executor's thread.
+    std::function<void()> stop;
+  };
+
+  // Calls `on_accept` on `executor`. Throws Error if it cannot listen, or may not.
+  [[nodiscard]] Listening listen(const Executor& executor, const Endpoint& address,
+                                 OnAccept on_accept) const;
+
+ private:
+  class Listener;
+
+  [[nodiscard]] Async<> handshake(std::shared_ptr<Connection> connection, Side side) const;
+
+  Hello hello_;
+  std::optional<TlsContext> tls_;
+  bool insecure_;
+  Logger log_;
+};
+
+// Both are empty if the socket is no longer connected.
+[[nodiscard]] Endpoint local_endpoint(int socket);
+[[nodiscard]] Endpoint remote_endpoint(int socket);
+
+}  // namespace sluice::transfer

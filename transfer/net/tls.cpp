@@ -1,0 +1,160 @@
+#include "transfer/net/tls.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include <fmt/core.h>
+#include <openssl/err.h>
+#include <openssl/hmac.h>
+#include <openssl/ssl.h>
+
+#include "sluice/error.h"
+
+namespace sluice::transfer {
+namespace {
+
+// Eight records for each system call.
+constexpr std::size_t kCiphertextBytes = std::size_t{132} << 10U;
+
+constexpr std::array<unsigned char, 6> kIdentity{'s', 'l', 'u', 'i', 'c', 'e'};
+constexpr const char* kCipherName = "TLS_AES_128_GCM_SHA256";
+constexpr std::array<unsigned char, 2> kCipherId{0x13, 0x01};
+
+[[noreturn]] void fail(Errc code, std::string_view what) {
+  const char* reason = ERR_reason_error_string(ERR_get_error());
+  ERR_clear_error();
+  throw Error(code, fmt::format("{} ({})", what, reason != nullptr ? reason : "no reason given"));
+}
+
+void require(bool succeeded) {
+  if (!succeeded) fail(Errc::io, "OpenSSL cannot set up TLS 1.3");
+}
+
+SSL_SESSION* share_key(SSL* ssl) {
+  auto* key = static_cast<SSL_SESSION*>(SSL_get_app_data(ssl));
+  SSL_SESSION_up_ref(key);
+  return key;
+}
+
+int offer_key(SSL* ssl, const EVP_MD* /*digest*/, const unsigned char** identity, std::size_t* size,
+              SSL_SESSION** key) {
+  *identity = kIdentity.data();
+  *size = kIdentity.size();
+  *key = share_key(ssl);
+  return 1;
+}
+
+int find_key(SSL* ssl, const unsigned char* identity, std::size_t size, SSL_SESSION** key) {
+  *key = std::ranges::equal(std::span(identity, size), kIdentity) ? share_key(ssl) : nullptr;
+  return 1;
+}
+
+void derive_key(SSL_SESSION* session, std::string_view secret, std::string_view transcript) {
+  const std::string input = fmt::format("sluice tls psk 1\n{}", transcript);
+  std::array<unsigned char, 32> key{};
+  const bool derived = HMAC(EVP_sha256(), secret.data(), static_cast<int>(secret.size()),
+                            reinterpret_cast<const unsigned char*>(input.data()), input.size(),
+                            key.data(), nullptr) != nullptr &&
+                       SSL_SESSION_set1_master_key(session, key.data(), key.size()) == 1;
+  OPENSSL_cleanse(key.data(), key.size());
+  require(derived);
+}
+
+iovec as_buffer(char* data, int size) {
+  return {data, static_cast<std::size_t>(std::max(size, 0))};
+}
+
+}  // namespace
+
+TlsContext::TlsContext(std::string secret)
+    : secret_(std::move(secret)), context_(SSL_CTX_new(TLS_method()), SSL_CTX_free) {
+  SSL_CTX* context = context_.get();
+  require(context != nullptr && SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) == 1 &&
+          SSL_CTX_set_ciphersuites(context, kCipherName) == 1 &&
+          SSL_CTX_set_num_tickets(context, 0) == 1);
+  SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
+  SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE);
+  SSL_CTX_set_psk_use_session_callback(context, offer_key);
+  SSL_CTX_set_psk_find_session_callback(context, find_key);
+}
+
+TlsSession::TlsSession(const TlsContext& context, Side side, std::string_view transcript)
+    : key_(SSL_SESSION_new(), SSL_SESSION_free), ssl_(SSL_new(context.context_.get()), SSL_free) {
+  require(key_ && ssl_);
+  SSL* ssl = ssl_.get();
+  derive_key(key_.get(), context.secret_, transcript);
+  require(SSL_SESSION_set_cipher(key_.get(), SSL_CIPHER_find(ssl, kCipherId.data())) == 1 &&
+          SSL_SESSION_set_protocol_version(key_.get(), TLS1_3_VERSION) == 1 &&
+          SSL_set_app_data(ssl, key_.get()) == 1);
+
+  BIO* inner = nullptr;
+  BIO* outer = nullptr;
+  require(BIO_new_bio_pair(&inner, kCiphertextBytes, &outer, kCiphertextBytes) == 1);
+  SSL_set_bio(ssl, inner, inner);
+  network_.reset(outer, BIO_free);
+
+  if (side == Side::server) {
+    SSL_set_accept_state(ssl);
+  } else {
+    // No authority is trusted, so a server cannot offer a certificate in place of the key.
+    SSL_set_verify(ssl, SSL_VERIFY_PEER, nullptr);
+    SSL_set_connect_state(ssl);
+  }
+}
+
+bool TlsSession::handshake() {
+  ERR_clear_error();
+  const int result = SSL_do_handshake(ssl_.get());
+  if (result != 1 && blocked(result)) return false;
+  // OpenSSL counts a handshake on a pre-shared key as a reused session.
+  if (result != 1 || SSL_session_reused(ssl_.get()) != 1) {
+    fail(Errc::protocol, "the two sides have different secrets; check --secret-file");
+  }
+  return true;
+}
+
+std::size_t TlsSession::encrypt(iovec plain) {
+  std::size_t bytes = 0;
+  const int result = SSL_write_ex(ssl_.get(), plain.iov_base, plain.iov_len, &bytes);
+  if (result == 1) return bytes;
+  if (!blocked(result)) fail(Errc::unreachable, "TLS cannot send");
+  return 0;
+}
+
+std::size_t TlsSession::decrypt(iovec plain) {
+  std::size_t bytes = 0;
+  const int result = SSL_read_ex(ssl_.get(), plain.iov_base, plain.iov_len, &bytes);
+  if (result == 1) return bytes;
+  if (!blocked(result)) fail(Errc::corrupt, "a TLS record was damaged on its way");
+  return 0;
+}
+
+bool TlsSession::blocked(int result) const {
+  const int error = SSL_get_error(ssl_.get(), result);
+  return error == SSL_ERROR_WANT_READ || error == SSL_ERROR_WANT_WRITE;
+}
+
+iovec TlsSession::outgoing() {
+  char* data = nullptr;
+  const int size = BIO_nread0(network_.get(), &data);
+  return as_buffer(data, size);
+}
+
+void TlsSession::sent(std::size_t bytes) {
+  char* data = nullptr;
+  BIO_nread(network_.get(), &data, static_cast<int>(bytes));
+}
+
+iovec TlsSession::incoming() {
+  char* data = nullptr;
+  const int size = BIO_nwrite0(network_.get(), &data);
+  return as_buffer(data, size);
+}
+
+void TlsSession::received(std::size_t bytes) {
+  char* data = nullptr;
+  BIO_nwrite(network_.get(), &data, static_cast<int>(bytes));
+}
+
+}  // namespace sluice::transfer

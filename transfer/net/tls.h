@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include <openssl/types.h>
+#include <sys/uio.h>
+
+struct ssl_session_st;
+
+namespace sluice::transfer {
+
+enum class Side { client, server };
+
+// What all of a process's TLS connections share. Thread-safe.
+class TlsContext {
+ public:
+  explicit TlsContext(std::string secret);
+
+ private:
+  friend class TlsSession;
+
+  std::string secret_;
+  std::shared_ptr<SSL_CTX> context_;
+};
+
+// TLS 1.3 with a pre-shared key, and no I/O: its owner moves the ciphertext to and from a socket,
+// many records at a time. Its calls throw Error.
+class TlsSession {
+ public:
+  // `transcript` is what the two sides have said in the clear. It goes into the key, so that the
+  // handshake fails if anybody has changed it.
+  TlsSession(const TlsContext& context, Side side, std::string_view transcript);
+
+  // Returns false if ciphertext must move first.
+  [[nodiscard]] bool handshake();
+
+  // Both return how many bytes of `plain` they have dealt with: 0 if ciphertext must move first.
+  [[nodiscard]] std::size_t encrypt(iovec plain);
+  [[nodiscard]] std::size_t decrypt(iovec plain);
+
+  // Ciphertext to send, of which `sent` drops the beginning.
+  [[nodiscard]] iovec outgoing();
+  void sent(std::size_t bytes);
+
+  // Space for ciphertext, of which `received` fills the beginning.
+  [[nodiscard]] iovec incoming();
+  void received(std::size_t bytes);
+
+ private:
+  [[nodiscard]] bool blocked(int result) const;
+
+  std::shared_ptr<ssl_session_st> key_;
+  std::shared_ptr<BIO> network_;
+  std::shared_ptr<SSL> ssl_;
+};
+
+}  // namespace sluice::transfer
