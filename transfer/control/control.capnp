@@ -1,0 +1,170 @@
+@0xc4b1f0a97d3e5682;
+# What workers and clients say to the coordinator, and what it says back. messages.h explains each
+# message. This schema only grows: a new field or message takes the next ordinal.
+
+using Cxx = import "/capnp/c++.capnp";
+$Cxx.namespace("sluice::control::schema");
+
+# Durations are nanoseconds. In an optional number, -1 stands for none.
+
+struct Address {
+  host @0 :Text;
+  port @1 :UInt16;
+}
+
+struct Ref {
+  key @0 :Data;
+  version @1 :UInt64;
+}
+
+struct Listed {
+  key @0 :Data;
+  version @1 :UInt64;
+  size @2 :UInt64;
+  recompute @3 :Int64 = -1;
+  workers @4 :List(Text);
+}
+
+struct Sample {
+  bytes @0 :UInt64;
+  objects @1 :UInt64;
+  elapsed @2 :Int64;
+}
+
+struct ProbeResult {
+  roundTrip @0 :Int64;
+  bulk @1 :Sample;
+  small @2 :Sample;
+}
+
+struct Envelope {
+  request @0 :UInt64;
+
+  union {
+    unknown @1 :Void;
+    done @2 :Void;
+    failure :group {
+      code @3 :UInt16;  # a sluice::Errc
+      text @4 :Text;
+    }
+
+    join :group {
+      worker @5 :UInt64;
+      name @6 :Text;
+      machine @7 :Text;
+      memory @8 :UInt64;
+      address @9 :Address;
+    }
+    load :group {
+      tasks @10 :UInt32;
+      taskOutputBytes @11 :UInt64;
+      readers @12 :UInt32;
+    }
+    stored :group {
+      byDrain @13 :Bool;
+      id @14 :UInt64;
+      objects @15 :List(Ref);
+    }
+    notice :group {
+      source @16 :Text;
+      timeLeft @17 :Int64 = -1;
+      wholeMachine @18 :Bool;
+    }
+    withdraw :group {
+      source @19 :Text;
+    }
+    sendFailed :group {
+      send @20 :UInt64;
+      cause @21 :Text;
+    }
+    probed :group {
+      id @22 :UInt64;
+      result @23 :ProbeResult;
+    }
+    synced @24 :Void;
+
+    sync @25 :Void;
+    setState :group {
+      state @26 :UInt16;  # a sluice::WorkerState
+    }
+    admission :group {
+      open @27 :Bool;
+      within @28 :Int64 = -1;
+      outputBytes @29 :Int64 = -1;
+    }
+    reserve :group {
+      bytes @30 :UInt64;
+    }
+    probe :group {
+      id @31 :UInt64;
+      peer @32 :Address;
+      duration @33 :Int64;
+    }
+    send :group {
+      id @34 :UInt64;
+      peer @35 :Address;
+      objects @36 :List(Ref);
+    }
+    abort :group {
+      send @37 :UInt64;
+    }
+    erase :group {
+      objects @38 :List(Ref);
+    }
+    release @39 :Void;
+
+    beginPut :group {
+      key @40 :Data;
+      size @41 :UInt64;
+      recompute @42 :Int64 = -1;
+      worker @43 :Text;
+    }
+    placement :group {
+      version @44 :UInt64;
+      address @45 :Address;
+    }
+    endPut :group {
+      version @46 :UInt64;
+      sent @47 :Bool;
+    }
+    locate :group {
+      key @48 :Data;
+    }
+    location :group {
+      version @49 :UInt64;
+      holders @50 :List(Address);
+    }
+    remove :group {
+      key @51 :Data;
+    }
+    list :group {
+      after @52 :Data;
+    }
+    listing :group {
+      objects @53 :List(Listed);
+    }
+    drain :group {
+      workers @54 :List(Text);
+      within @55 :Int64 = -1;
+    }
+    drains :group {
+      ids @56 :List(UInt64);
+    }
+    cancel :group {
+      worker @57 :Text;
+    }
+    expect :group {
+      count @58 :UInt32;
+      in @59 :Int64;
+    }
+    readStatus @60 :Void;
+    readReport :group {
+      drain @61 :UInt64;
+    }
+    readMore @62 :Void;
+    document :group {
+      part @63 :Data;
+      more @64 :Bool;
+    }
+  }
+}
