@@ -1,0 +1,10 @@
+sluice_library(
+  sluice_server
+  connections.cpp
+  coordinator.cpp
+  core_host.cpp
+  directory.cpp
+  members.cpp
+  requests.cpp
+  writes.cpp)
+target_link_libraries(sluice_server PUBLIC sluice_control sluice_core)

@@ -27,7 +27,7 @@ struct CoordinatorOptions {
 class Coordinator {
  public:
   // Listens before it returns. Throws Error if it cannot, or if an option is invalid.
-  explicit Coordinator(CoordinatorOptions options);
+  explicit Coordinator(const CoordinatorOptions& options);
   ~Coordinator();
 
   Coordinator(const Coordinator&) = delete;

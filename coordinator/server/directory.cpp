@@ -1,0 +1,202 @@
+#include "coordinator/server/directory.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace sluice::server {
+namespace {
+
+std::size_t hash_of(const std::string& key) { return std::hash<std::string>{}(key); }
+
+}  // namespace
+
+Directory::Record Directory::Entry::record() const {
+  Record result{info(), {}};
+  for (const Holding& holding : holdings) {
+    const auto place = holding.shelf->leaving ? result.holders.end() : result.holders.begin();
+    result.holders.insert(place, holding.shelf->worker);
+  }
+  return result;
+}
+
+bool Directory::Entry::is_on(const Shelf& shelf) const {
+  return std::ranges::find(holdings, &shelf, &Holding::shelf) != holdings.end();
+}
+
+Directory::Shelf* Directory::Entry::staying_holder() const {
+  for (const Holding& holding : holdings) {
+    if (!holding.shelf->leaving) return holding.shelf;
+  }
+  return nullptr;
+}
+
+void Directory::add_worker(WorkerId worker) { shelves_[worker].worker = worker; }
+
+std::uint64_t Directory::remove_worker(WorkerId worker, Changes& changes) {
+  Shelf& shelf = shelves_.at(worker);
+  std::uint64_t lost = 0;
+  for (Entry* entry : shelf.entries) {
+    std::erase_if(entry->holdings, [&](const Holding& held) { return held.shelf == &shelf; });
+    list_if_unique(*entry, changes);
+    if (!entry->holdings.empty()) continue;
+    ++lost;
+    remember_lost(*entry->key);
+    by_version_.erase(entry->version);
+    entries_.erase(entries_.find(*entry->key));
+  }
+  shelves_.erase(worker);
+  return lost;
+}
+
+void Directory::set_leaving(WorkerId worker, bool leaving, Changes& changes) {
+  Shelf& shelf = shelves_.at(worker);
+  if (shelf.leaving == leaving) return;
+
+  if (leaving) {
+    shelf.leaving = true;
+    for (const Entry* entry : shelf.entries) list_if_unique(*entry, changes, &shelf);
+    return;
+  }
+
+  // The worker keeps what it had before its drain, and the receivers get their room back.
+  for (Entry* entry : shelf.entries) {
+    if (Shelf* receiver = entry->staying_holder()) {
+      take_off(*receiver, *entry, changes);
+      erase_spare(*receiver, *entry, changes);
+    } else if (entry->holdings.size() > 1) {
+      changes.dropped.push_back(entry->ref());
+    }
+  }
+  shelf.leaving = false;
+}
+
+void Directory::write(ObjectInfo object, WorkerId worker, Changes& changes) {
+  const auto [position, is_new] = entries_.try_emplace(std::move(object.key));
+  auto& [key, entry] = *position;
+  if (is_new) {
+    lost_.erase(hash_of(key));
+  } else if (entry.version > object.version) {
+    changes.obsolete[worker].push_back({key, object.version});
+    return;
+  } else {
+    retire_version(entry, changes);
+  }
+
+  entry = {&key, object.version, object.size, object.recompute};
+  by_version_[entry.version] = &entry;
+  put_on(shelves_.at(worker), entry, changes);
+  list_if_unique(entry, changes);
+}
+
+Directory::Copy Directory::add_copy(const ObjectRef& object, WorkerId worker, Changes& changes) {
+  const auto found = by_version_.find(object.version);
+  if (found == by_version_.end() || *found->second->key != object.key) {
+    changes.obsolete[worker].push_back(object);
+    return Copy::needless;
+  }
+
+  Entry& entry = *found->second;
+  Shelf& shelf = shelves_.at(worker);
+  if (!entry.is_on(shelf)) {
+    const bool safe = entry.staying_holder() != nullptr;
+    if (safe || shelf.erasing.contains(entry.version)) {
+      erase_spare(shelf, entry, changes);
+      return safe ? Copy::needless : Copy::erased;
+    }
+    put_on(shelf, entry, changes);
+  }
+  list_if_unique(entry, changes);
+  return Copy::saved;
+}
+
+void Directory::spare_erased(WorkerId worker, const std::vector<ObjectRef>& objects) {
+  auto& erasing = shelves_.at(worker).erasing;
+  for (const ObjectRef& object : objects) erasing.extract(object.version);
+}
+
+bool Directory::remove(const std::string& key, Changes& changes) {
+  lost_.erase(hash_of(key));
+  const auto found = entries_.find(key);
+  if (found == entries_.end()) return false;
+  retire_version(found->second, changes);
+  entries_.erase(found);
+  return true;
+}
+
+std::optional<Directory::Record> Directory::find(const std::string& key) const {
+  const auto found = entries_.find(key);
+  if (found == entries_.end()) return std::nullopt;
+  return found->second.record();
+}
+
+bool Directory::was_lost(const std::string& key) const { return lost_.contains(hash_of(key)); }
+
+std::vector<Directory::Record> Directory::list(const std::string& after, std::size_t limit) const {
+  std::vector<Record> page;
+  for (auto it = entries_.upper_bound(after); it != entries_.end() && page.size() < limit; ++it) {
+    page.push_back(it->second.record());
+  }
+  return page;
+}
+
+std::vector<ObjectInfo> Directory::unique_on(WorkerId worker) const {
+  std::vector<ObjectInfo> objects;
+  for (const Entry* entry : shelves_.at(worker).entries) {
+    if (entry->staying_holder() == nullptr) objects.push_back(entry->info());
+  }
+  return objects;
+}
+
+Directory::Totals Directory::totals(WorkerId worker) const {
+  const Shelf& shelf = shelves_.at(worker);
+  return {shelf.bytes, shelf.entries.size()};
+}
+
+void Directory::put_on(Shelf& shelf, Entry& entry, Changes& changes) {
+  entry.holdings.push_back({&shelf, shelf.entries.size()});
+  shelf.entries.push_back(&entry);
+  shelf.bytes += entry.size;
+  changes.resized.insert(shelf.worker);
+}
+
+void Directory::take_off(Shelf& shelf, Entry& entry, Changes& changes) {
+  const auto holding = std::ranges::find(entry.holdings, &shelf, &Holding::shelf);
+  Entry* const last = shelf.entries.back();
+  std::ranges::find(last->holdings, &shelf, &Holding::shelf)->position = holding->position;
+  shelf.entries[holding->position] = last;
+  shelf.entries.pop_back();
+  entry.holdings.erase(holding);
+  shelf.bytes -= entry.size;
+  changes.resized.insert(shelf.worker);
+}
+
+void Directory::erase_spare(Shelf& shelf, const Entry& entry, Changes& changes) {
+  shelf.erasing.insert(entry.version);
+  changes.spare[shelf.worker].push_back(entry.ref());
+}
+
+void Directory::list_if_unique(const Entry& entry, Changes& changes, const Shelf* except) {
+  if (entry.staying_holder() != nullptr) return;
+  for (const Holding& holding : entry.holdings) {
+    if (holding.shelf != except) changes.unique[holding.shelf->worker].push_back(entry.info());
+  }
+}
+
+void Directory::retire_version(Entry& entry, Changes& changes) {
+  if (entry.staying_holder() == nullptr) changes.dropped.push_back(entry.ref());
+  while (!entry.holdings.empty()) {
+    Shelf& shelf = *entry.holdings.back().shelf;
+    changes.obsolete[shelf.worker].push_back(entry.ref());
+    take_off(shelf, entry, changes);
+  }
+  by_version_.erase(entry.version);
+}
+
+void Directory::remember_lost(const std::string& key) {
+  lost_.insert(lost_order_.emplace_back(hash_of(key)));
+  if (lost_order_.size() <= kLostKeys) return;
+  lost_.erase(lost_order_.front());
+  lost_order_.pop_front();
+}
+
+}  // namespace sluice::server

@@ -1,0 +1,301 @@
+#include "coordinator/server/members.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include "base/format.h"
+#include "base/overloaded.h"
+
+namespace sluice::server {
+namespace {
+
+// Sweeps are counted instead of seconds, so that a pause of the coordinator itself condemns nobody.
+constexpr int kMaxSilentSweeps = 10;
+
+template <typename T, typename Consume>
+void for_each_page(std::vector<T> items, std::size_t page_size, Consume consume) {
+  for (auto first = items.begin(); first != items.end();) {
+    const auto last = std::ranges::next(first, static_cast<std::ptrdiff_t>(page_size), items.end());
+    consume(std::vector<T>(std::make_move_iterator(first), std::make_move_iterator(last)));
+    first = last;
+  }
+}
+
+}  // namespace
+
+Members::Members(const CoordinatorOptions& options, Connections& connections, CoreHost& host,
+                 Directory& directory, Writes& writes)
+    : log_(options.log),
+      on_report_(options.on_report),
+      connections_(connections),
+      host_(host),
+      directory_(directory),
+      writes_(writes) {}
+
+void Members::join(Caller caller, const control::Join& join) {
+  if (members_.contains(join.worker) || by_connection_.contains(caller.connection)) {
+    throw Error(Errc::refused, "this worker has joined already");
+  }
+  members_[join.worker] = {join.worker, join.name, join.address, caller.connection};
+  by_connection_[caller.connection] = &members_[join.worker];
+  directory_.add_worker(join.worker);
+
+  host_.post(core::WorkerJoined{join.worker, join.name, join.machine, join.memory});
+  host_.run();
+  // If the core has refused the worker, its connection is closed by now.
+  connections_.answer(caller, control::Done{});
+}
+
+void Members::receive(Member& member, control::Message message) {
+  const WorkerId id = member.id;
+  member.silent_sweeps = 0;
+  std::visit(
+      Overloaded{
+          [&](const control::Load& load) {
+            if (std::exchange(member.load, load) != load) report_usage(id);
+          },
+          [&](control::Stored& stored) {
+            if (stored.origin.kind == transfer::Origin::Kind::drain) {
+              return commit_copies(id, stored.origin.id, std::move(stored.objects));
+            }
+            for (const ObjectRef& object : stored.objects) commit_write(id, object);
+          },
+          [&](const Notice& notice) { host_.post(core::Noticed{id, notice}); },
+          [&](const control::Withdraw& in) { host_.post(core::NoticeWithdrawn{id, in.source}); },
+          [&](const control::SendFailed& in) {
+            host_.post(core::SendFailed{in.send, printable(in.cause)});
+          },
+          [&](const control::Probed& in) { host_.post(core::Probed{in.id, in.result}); },
+          [&](const control::Synced&) {
+            if (member.after_sync.empty()) throw Error(Errc::protocol, "a Synced without a Sync");
+            const auto then = std::move(member.after_sync.front());
+            member.after_sync.pop_front();
+            then();
+          },
+          [](const control::Unknown&) {},
+          [](const auto&) { throw Error(Errc::protocol, "a message that no worker sends"); },
+      },
+      message);
+}
+
+void Members::execute(core::Command command) {
+  std::visit(Overloaded{
+                 [&](const core::Refuse& in) {
+                   dismiss(in.worker, control::Failure{Errc::refused, in.reason});
+                 },
+                 [&](const core::SetState& in) { set_state(in); },
+                 [&](const core::Admit& in) { tell(in.worker, in.admission); },
+                 [&](const core::TakeStock& in) { take_stock(in); },
+                 [&](const core::Reserve& in) { tell(in.worker, control::Reserve{in.bytes}); },
+                 [&](const core::Probe& in) {
+                   if (!members_.contains(in.to)) return;
+                   tell(in.from, control::Probe{in.id, at(in.to).address, in.duration});
+                 },
+                 [&](core::Send& in) {
+                   if (!members_.contains(in.to)) return;
+                   tell(in.from, control::Send{in.id, at(in.to).address, std::move(in.objects)});
+                 },
+                 [&](const core::Abort& in) { tell(in.from, control::Abort{in.send}); },
+                 [&](const core::Release& in) { dismiss(in.worker, control::Release{}); },
+                 [&](const core::Publish& in) { publish_report(in.drain); },
+                 [&](const core::Note& in) {
+                   if (in.drain == 0) return log_(in.level, "{}", in.text);
+                   log_(in.level, "drain {}: {}", in.drain, in.text);
+                 },
+             },
+             command);
+}
+
+void Members::lose(const Member& member, const std::string& cause) {
+  log_(LogLevel::warning, "lost worker {}: {}", member.name, cause);
+  host_.post(core::WorkerLost{member.id});
+  dismiss(member.id, control::Failure{Errc::refused, "the coordinator gave it up: " + cause});
+}
+
+void Members::sweep() {
+  std::vector<const Member*> silent;
+  for (auto& [id, member] : members_) {
+    if (++member.silent_sweeps > kMaxSilentSweeps) silent.push_back(&member);
+  }
+  for (const Member* member : silent) {
+    lose(*member, "no heartbeat for " + format_duration(kMaxSilentSweeps * kSweepInterval));
+  }
+}
+
+void Members::publish(Directory::Changes changes) {
+  for_each_page(std::move(changes.dropped), core::kPageObjects,
+                [&](auto page) { host_.post(core::ObjectsDropped{std::move(page)}); });
+  for (auto& [worker, objects] : changes.unique) list(worker, std::move(objects));
+  for (auto& [worker, objects] : changes.obsolete) erase(worker, std::move(objects));
+  for (auto& [worker, objects] : changes.spare) {
+    erase(worker, objects);
+    sync(worker,
+         [this, id = worker, erased = std::move(objects)] { directory_.spare_erased(id, erased); });
+  }
+  for (const WorkerId worker : changes.resized) report_usage(worker);
+}
+
+void Members::report_usage(WorkerId worker) {
+  const auto found = members_.find(worker);
+  if (found == members_.end()) return;
+  const control::Load& load = found->second.load;
+  const auto held = directory_.totals(worker);
+  const auto promised = writes_.promised(worker);
+  host_.post(core::Usage{.worker = worker,
+                         .bytes = held.bytes + promised.bytes,
+                         .objects = held.objects,
+                         .tasks = load.tasks + promised.count,
+                         .task_output_bytes = load.task_output_bytes,
+                         .readers = load.readers});
+}
+
+void Members::settle(const Write& write) {
+  if (!write.waiting || write.state == Write::State::under_way) return;
+  const Caller caller{write.writer, *write.waiting};
+  if (write.state == Write::State::stored) {
+    connections_.answer(caller, control::Done{});
+  } else {
+    connections_.answer(caller, control::Failure{Errc::unreachable, "its worker left the fleet"});
+  }
+  writes_.end(write.object.version);
+}
+
+Member* Members::on(ConnectionId connection) {
+  const auto found = by_connection_.find(connection);
+  return found == by_connection_.end() ? nullptr : found->second;
+}
+
+const Member& Members::named(const std::string& name) const {
+  for (const auto& [id, member] : members_) {
+    if (member.name == name) return member;
+  }
+  throw Error(Errc::not_found, fmt::format("no worker is named \"{}\"", name));
+}
+
+void Members::commit_write(WorkerId worker, const ObjectRef& object) {
+  Directory::Changes changes;
+  Write* const write = writes_.find(object.version);
+  if (write == nullptr || write->state != Write::State::under_way || write->worker != worker ||
+      write->object.key != object.key) {
+    // Its writer gave up, or it has arrived twice. The directory knows which.
+    directory_.add_copy(object, worker, changes);
+    return publish(std::move(changes));
+  }
+
+  if (write->overtaken) {
+    changes.obsolete[worker].push_back(object);
+  } else {
+    writes_.overtake(object.key, object.version);
+    directory_.write(write->object, worker, changes);
+  }
+  write->state = Write::State::stored;
+  settle(*write);
+  changes.resized.insert(worker);
+  publish(std::move(changes));
+}
+
+void Members::commit_copies(WorkerId worker, CommandId send, std::vector<ObjectRef> objects) {
+  Directory::Changes changes;
+  core::ObjectsSaved saved{send, worker};
+  saved.objects.reserve(objects.size());
+  bool erased = false;
+  for (ObjectRef& object : objects) {
+    switch (directory_.add_copy(object, worker, changes)) {
+      case Directory::Copy::saved:
+        saved.objects.push_back(std::move(object));
+        break;
+      case Directory::Copy::needless:
+        changes.dropped.push_back(std::move(object));
+        break;
+      case Directory::Copy::erased:
+        erased = true;
+        break;
+    }
+  }
+  if (!saved.objects.empty()) host_.post(std::move(saved));
+  if (erased) host_.post(core::SendFailed{send, "the receiver was still erasing an earlier copy"});
+  // The core has added to the totals by itself, even for a copy that was there already.
+  changes.resized.insert(worker);
+  publish(std::move(changes));
+}
+
+void Members::set_state(const core::SetState& command) {
+  if (!members_.contains(command.worker)) return;
+  tell(command.worker, control::SetState{command.state});
+  Directory::Changes changes;
+  directory_.set_leaving(command.worker, command.state != WorkerState::running, changes);
+  publish(std::move(changes));
+}
+
+void Members::take_stock(const core::TakeStock& command) {
+  sync(command.worker, [this, command] {
+    list(command.worker, directory_.unique_on(command.worker));
+    report_usage(command.worker);
+    host_.post(core::StockTaken{command.id});
+  });
+}
+
+void Members::list(WorkerId worker, std::vector<ObjectInfo> objects) {
+  for_each_page(std::move(objects), core::kPageObjects,
+                [&](auto page) { host_.post(core::ObjectsListed{worker, std::move(page)}); });
+}
+
+void Members::erase(WorkerId worker, std::vector<ObjectRef> objects) {
+  for_each_page(std::move(objects), control::kPageObjects,
+                [&](auto page) { tell(worker, control::Erase{std::move(page)}); });
+}
+
+void Members::publish_report(DrainId drain) {
+  if (!on_report_) return;
+  const auto report = host_.core().report(drain);
+  if (!report) return;
+  try {
+    on_report_(*report);
+  } catch (const std::exception& error) {
+    log_(LogLevel::error, "drain {}: on_report threw: {}", drain, error.what());
+  }
+}
+
+void Members::dismiss(WorkerId worker, const control::Message& last_message) {
+  const auto found = members_.find(worker);
+  if (found == members_.end()) return;
+  const ConnectionId connection = found->second.connection;
+  connections_.close(connection, last_message);
+  for (const Write* write : writes_.by_writer(connection)) writes_.end(write->object.version);
+  forget(worker);
+}
+
+void Members::forget(WorkerId worker) {
+  const auto gone = members_.extract(worker);
+  by_connection_.erase(gone.mapped().connection);
+
+  Directory::Changes changes;
+  if (const std::uint64_t lost = directory_.remove_worker(worker, changes); lost > 0) {
+    log_(LogLevel::error, "{} objects are lost with worker {}", lost, gone.mapped().name);
+  }
+  publish(std::move(changes));
+
+  // A writer that has not heard yet still has the bytes, and can store them elsewhere.
+  for (Write* write : writes_.to_worker(worker)) {
+    if (write->state == Write::State::under_way || directory_.was_lost(write->object.key)) {
+      write->state = Write::State::failed;
+    }
+    settle(*write);
+  }
+}
+
+void Members::sync(WorkerId worker, std::function<void()> then) {
+  const auto found = members_.find(worker);
+  if (found == members_.end()) return;
+  found->second.after_sync.push_back(std::move(then));
+  tell(worker, control::Sync{});
+}
+
+// The core may still command a worker whose loss is waiting in its queue of events.
+void Members::tell(WorkerId worker, const control::Message& message) {
+  const auto found = members_.find(worker);
+  if (found != members_.end()) connections_.send(found->second.connection, message);
+}
+
+}  // namespace sluice::server

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <string>
+#include <unordered_map>
+
+#include "base/logger.h"
+#include "coordinator/server/connections.h"
+#include "coordinator/server/core_host.h"
+#include "coordinator/server/directory.h"
+#include "coordinator/server/writes.h"
+
+namespace sluice::server {
+
+struct Member {
+  WorkerId id = 0;
+  std::string name;
+  Endpoint address;
+  ConnectionId connection = 0;
+  control::Load load;
+  int silent_sweeps = 0;
+  // What to do at each Synced that is due, in order.
+  std::deque<std::function<void()>> after_sync;
+};
+
+// The coordinator's side of its workers: it turns their messages into the core's events, and the
+// core's commands into messages, and keeps the directory in step with both.
+class Members {
+ public:
+  static constexpr std::chrono::seconds kSweepInterval{1};
+
+  Members(const CoordinatorOptions& options, Connections& connections, CoreHost& host,
+          Directory& directory, Writes& writes);
+
+  // Throws Error if the worker cannot even be put to the core.
+  void join(Caller caller, const control::Join& join);
+  // Takes a message that is no request.
+  void receive(Member& member, control::Message message);
+  void execute(core::Command command);
+  void lose(const Member& member, const std::string& cause);
+  // Gives up workers that have been silent for too long. Call it every kSweepInterval.
+  void sweep();
+
+  // Passes changes of the directory on to the core and the workers.
+  void publish(Directory::Changes changes);
+  void report_usage(WorkerId worker);
+  // Answers the EndPut that waits for this write, if one does and the write has ended.
+  void settle(const Write& write);
+
+  [[nodiscard]] Member* on(ConnectionId connection);
+  [[nodiscard]] const Member& at(WorkerId worker) const { return members_.at(worker); }
+  // Throws Errc::not_found.
+  [[nodiscard]] const Member& named(const std::string& name) const;
+  [[nodiscard]] bool empty() const { return members_.empty(); }
+
+ private:
+  void commit_write(WorkerId worker, const ObjectRef& object);
+  void commit_copies(WorkerId worker, CommandId send, std::vector<ObjectRef> objects);
+  void set_state(const core::SetState& command);
+  void take_stock(const core::TakeStock& command);
+  void list(WorkerId worker, std::vector<ObjectInfo> objects);
+  void erase(WorkerId worker, std::vector<ObjectRef> objects);
+  void publish_report(DrainId drain);
+  void dismiss(WorkerId worker, const control::Message& last_message);
+  void forget(WorkerId worker);
+  void sync(WorkerId worker, std::function<void()> then);
+  void tell(WorkerId worker, const control::Message& message);
+
+  Logger log_;
+  std::function<void(const DrainReport&)> on_report_;
+  Connections& connections_;
+  CoreHost& host_;
+  Directory& directory_;
+  Writes& writes_;
+  std::map<WorkerId, Member> members_;
+  std::unordered_map<ConnectionId, Member*> by_connection_;
+};
+
+}  // namespace sluice::server

@@ -1,0 +1,205 @@
+#include "coordinator/server/requests.h"
+
+#include <optional>
+#include <utility>
+
+#include "base/format.h"
+#include "base/overloaded.h"
+#include "transfer/control/status_json.h"
+
+namespace sluice::server {
+namespace {
+
+constexpr const char* kOperator = "operator";
+constexpr std::size_t kDocumentPartBytes = std::size_t{1} << 20U;
+
+Error no_such_key(const std::string& key) {
+  return {Errc::not_found, fmt::format("no object has the key \"{}\"", printable(key))};
+}
+
+}  // namespace
+
+Requests::Requests(Connections& connections, CoreHost& host, Directory& directory, Writes& writes,
+                   Members& members)
+    : connections_(connections),
+      host_(host),
+      directory_(directory),
+      writes_(writes),
+      members_(members) {}
+
+void Requests::serve(Caller caller, const control::Message& request) {
+  const ConnectionId from = caller.connection;
+  const auto answer = [&](const control::Message& message) {
+    connections_.answer(caller, message);
+  };
+  std::visit(
+      Overloaded{
+          [&](const control::Join& in) { members_.join(caller, in); },
+          [&](const control::BeginPut& in) { answer(begin_put(from, in)); },
+          [&](const control::EndPut& in) { end_put(caller, in); },
+          [&](const control::Locate& in) { answer(locate(in.key)); },
+          [&](const control::Remove& in) {
+            remove(in.key);
+            answer(control::Done{});
+          },
+          [&](const control::List& in) { answer(list(in.after)); },
+          [&](const control::Drain& in) { answer(drain(in)); },
+          [&](const control::Cancel& in) {
+            cancel(in.worker);
+            answer(control::Done{});
+          },
+          [&](const control::Expect& in) {
+            host_.post(core::Expected{in.count, in.in});
+            answer(control::Done{});
+          },
+          [&](const control::ReadStatus&) {
+            answer(begin_document(from, to_json(host_.core().status())));
+          },
+          [&](const control::ReadReport& in) { answer(begin_document(from, report(in.drain))); },
+          [&](const control::ReadMore&) { answer(continue_document(from)); },
+          [](const auto&) {
+            throw Error(Errc::protocol,
+                        "the coordinator does not know this request; it may be too old");
+          },
+      },
+      request);
+}
+
+void Requests::forget(ConnectionId connection) {
+  documents_.erase(connection);
+  for (const Write* write : writes_.by_writer(connection)) abandon(*write);
+}
+
+WorkerId Requests::place(const control::BeginPut& put) const {
+  std::optional<WorkerId> only;
+  if (!put.worker.empty()) only = members_.named(put.worker).id;
+  if (const auto worker = host_.core().place(put.size, only)) return *worker;
+
+  const auto failure = [&](Errc code, const std::string& cause) {
+    return Error(code, fmt::format("cannot store \"{}\" ({}): {}", printable(put.key),
+                                   format_size(put.size), cause));
+  };
+  if (members_.empty()) throw failure(Errc::no_room, "no worker has joined the fleet");
+  if (!only) throw failure(Errc::no_room, "no worker that stays has room for it");
+  if (host_.core().open_drain(*only)) {
+    throw failure(Errc::refused, fmt::format("worker {} is leaving", put.worker));
+  }
+  throw failure(Errc::no_room, fmt::format("worker {} has no room for it", put.worker));
+}
+
+control::Placement Requests::begin_put(ConnectionId writer, const control::BeginPut& put) {
+  // A task's result stays where it was made, even on a leaver. The store there guards the room.
+  const Member* const own = members_.on(writer);
+  const Member& worker = own != nullptr ? *own : members_.at(place(put));
+  const Write& write = writes_.begin({put.key, 0, put.size, put.recompute}, worker.id, writer);
+  members_.report_usage(worker.id);
+  return {write.object.version, worker.address};
+}
+
+void Requests::end_put(Caller caller, const control::EndPut& end) {
+  Write* const write = writes_.find(end.version);
+  if (write == nullptr || write->writer != caller.connection) {
+    throw Error(Errc::protocol, "this connection has begun no such put");
+  }
+  if (end.sent) {
+    write->waiting = caller.request;
+    members_.settle(*write);
+  } else {
+    abandon(*write);
+    connections_.answer(caller, control::Done{});
+  }
+}
+
+void Requests::abandon(const Write& write) {
+  const WorkerId worker = write.worker;
+  writes_.end(write.object.version);
+  members_.report_usage(worker);
+}
+
+control::Location Requests::locate(const std::string& key) const {
+  const auto record = directory_.find(key);
+  if (!record && directory_.was_lost(key)) {
+    throw Error(Errc::not_found,
+                fmt::format("\"{}\" was lost with the last worker that held it", printable(key)));
+  }
+  if (!record) throw no_such_key(key);
+
+  control::Location location{record->object.version};
+  for (const WorkerId holder : record->holders) {
+    location.holders.push_back(members_.at(holder).address);
+  }
+  return location;
+}
+
+void Requests::remove(const std::string& key) {
+  Directory::Changes changes;
+  if (!directory_.remove(key, changes)) throw no_such_key(key);
+  writes_.overtake(key);
+  members_.publish(std::move(changes));
+}
+
+control::Listing Requests::list(const std::string& after) const {
+  control::Listing listing;
+  for (Directory::Record& record : directory_.list(after, control::kPageObjects)) {
+    ListedObject& listed = listing.objects.emplace_back(ListedObject{std::move(record.object)});
+    for (const WorkerId holder : record.holders) listed.workers.push_back(members_.at(holder).name);
+  }
+  return listing;
+}
+
+control::Drains Requests::drain(const control::Drain& request) {
+  std::vector<WorkerId> workers;
+  workers.reserve(request.workers.size());
+  for (const std::string& name : request.workers) workers.push_back(members_.named(name).id);
+
+  // Nothing moves before a worker has answered its TakeStock, so all are leavers by then.
+  for (const WorkerId id : workers) host_.post(core::Noticed{id, {kOperator, request.within}});
+  host_.run();
+
+  control::Drains drains;
+  for (const WorkerId worker : workers) {
+    const auto id = host_.core().open_drain(worker);
+    if (!id) throw Error(Errc::refused, "a drain could not be opened; see the coordinator's log");
+    drains.ids.push_back(*id);
+  }
+  return drains;
+}
+
+void Requests::cancel(const std::string& name) {
+  const WorkerId worker = members_.named(name).id;
+  std::vector<std::string> sources = host_.core().notice_sources(worker);
+  if (sources.empty()) throw Error(Errc::refused, fmt::format("worker {} is not leaving", name));
+
+  const bool withdrawn = std::erase(sources, kOperator) > 0;
+  if (withdrawn) host_.post(core::NoticeWithdrawn{worker, kOperator});
+  if (sources.empty()) return;
+  throw Error(Errc::refused,
+              fmt::format("{}worker {} still has a notice from \"{}\", which only that source can "
+                          "withdraw",
+                          withdrawn ? "the operator's drain is withdrawn, but " : "", name,
+                          sources.front()));
+}
+
+std::string Requests::report(DrainId drain) const {
+  const auto found = host_.core().report(drain);
+  if (!found) throw Error(Errc::not_found, fmt::format("there is no report of drain {}", drain));
+  return control::report_to_json(*found);
+}
+
+control::Document Requests::begin_document(ConnectionId reader, std::string text) {
+  documents_[reader] = {std::move(text)};
+  return continue_document(reader);
+}
+
+control::Document Requests::continue_document(ConnectionId reader) {
+  const auto found = documents_.find(reader);
+  if (found == documents_.end()) throw Error(Errc::protocol, "there is no more to read");
+  auto& [text, sent] = found->second;
+  control::Document document{text.substr(sent, kDocumentPartBytes)};
+  sent += document.part.size();
+  document.more = sent < text.size();
+  if (!document.more) documents_.erase(found);
+  return document;
+}
+
+}  // namespace sluice::server

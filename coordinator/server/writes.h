@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/vocabulary.h"
+#include "coordinator/server/connections.h"
+
+namespace sluice::server {
+
+// A put, from the issue of its version until its writer has heard how it ended.
+struct Write {
+  enum class State { under_way, stored, failed };
+
+  ObjectInfo object;
+  WorkerId worker = 0;
+  ConnectionId writer = 0;
+  State state = State::under_way;
+  // Its key has been removed or given a higher version since it began, so it must never show.
+  bool overtaken = false;
+  // The EndPut that waits for the worker's report.
+  std::optional<control::RequestId> waiting;
+};
+
+// The puts that are open. They are few, about one for each client or task, so they are searched.
+class Writes {
+ public:
+  struct Promised {
+    std::uint64_t bytes = 0;
+    std::uint32_t count = 0;
+  };
+
+  // Versions count up from `first_version`.
+  explicit Writes(std::uint64_t first_version) : next_version_(first_version) {}
+
+  // Issues the object's version. Throws Errc::refused if the writer has too many puts open.
+  const Write& begin(ObjectInfo object, WorkerId worker, ConnectionId writer);
+  void end(std::uint64_t version) { writes_.erase(version); }
+
+  // Marks the open puts of the key that began before `version` was issued; by default, all.
+  void overtake(const std::string& key, std::uint64_t version = UINT64_MAX);
+
+  [[nodiscard]] Write* find(std::uint64_t version);
+  [[nodiscard]] std::vector<Write*> by_writer(ConnectionId writer);
+  [[nodiscard]] std::vector<Write*> to_worker(WorkerId worker);
+  // What the puts under way will add to the worker.
+  [[nodiscard]] Promised promised(WorkerId worker) const;
+
+ private:
+  std::vector<Write*> where(std::uint64_t Write::* field, std::uint64_t value);
+
+  std::uint64_t next_version_;
+  std::map<std::uint64_t, Write> writes_;
+};
+
+}  // namespace sluice::server
