@@ -68,7 +68,7 @@ enum class WorkerExit {
 class Worker {
  public:
   // Joins the fleet before it returns. Throws Error if it cannot, or is refused.
-  explicit Worker(WorkerOptions options);
+  explicit Worker(const WorkerOptions& options);
   // Leaves at once, without draining.
   ~Worker();
 

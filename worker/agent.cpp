@@ -1,0 +1,236 @@
+#include "worker/agent.h"
+
+#include <algorithm>
+#include <random>
+#include <utility>
+
+#include "base/format.h"
+#include "base/overloaded.h"
+#include "transfer/control/limits.h"
+
+namespace sluice::worker {
+namespace {
+
+constexpr std::chrono::seconds kHeartbeatInterval{1};
+
+TimePoint now() { return std::chrono::steady_clock::now(); }
+
+WorkerId new_incarnation() {
+  std::random_device source;
+  return std::uniform_int_distribution<WorkerId>{1}(source);
+}
+
+// `route` is this end of the control connection, which the rest of the fleet can likely reach too.
+Endpoint advertised(const std::optional<Endpoint>& chosen, const Endpoint& bound,
+                    const Endpoint& route) {
+  Endpoint address = chosen.value_or(bound);
+  if (address.port == 0) address.port = bound.port;
+  if (address.host == "0.0.0.0" || address.host == "::") address.host = route.host;
+  return address;
+}
+
+const char* describe(WorkerState state) {
+  switch (state) {
+    case WorkerState::running:
+      return "the drain is cancelled: running as before";
+    case WorkerState::holding:
+      return "holding: keeping the data and serving reads";
+    case WorkerState::draining:
+      return "draining: handing the data on";
+  }
+  return "in a state that this release does not know";
+}
+
+}  // namespace
+
+Agent::Agent(const WorkerOptions& options)
+    : log_(options.log),
+      store_(options.memory, options.allocator),
+      intake_(store_, [this] { report_soon(); }),
+      session_(options.security, log_),
+      heartbeat_(session_.loop().make_timer()),
+      engine_(std::in_place,
+              transfer::EngineOptions{.listen = options.listen,
+                                      .security = options.security,
+                                      .log = log_,
+                                      .on_readers_changed = [this] { report_soon(); }},
+              store_, intake_) {}
+
+Agent::~Agent() { stop(); }
+
+void Agent::join(const WorkerOptions& options, const std::string& machine) {
+  const Endpoint route = session_.connect(
+      options.coordinator,
+      {.on_message = std::bind_front(&Agent::obey, this), .on_closed = [this](const Error& cause) {
+         if (end(WorkerExit::disconnected) && joined_) {
+           log_(LogLevel::error, "out of the fleet: {}", cause.what());
+         }
+       }});
+  const Endpoint address = advertised(options.advertise, engine_->endpoint(), route);
+  session_.call(control::Join{new_incarnation(), options.name, machine, options.memory, address});
+  log_(LogLevel::info, "worker {} joined {} with {}, serving on {}", options.name,
+       format_endpoint(options.coordinator), format_size(options.memory), format_endpoint(address));
+
+  session_.loop().post([this] {
+    joined_ = true;
+    pass_on_notices();
+    report();
+    beat();
+  });
+}
+
+void Agent::stop() {
+  end(WorkerExit::disconnected);
+  session_.stop();
+  engine_.reset();
+}
+
+void Agent::give_notice(const Notice& notice) {
+  control::validate(notice);
+  log_(LogLevel::warning, "notice from {}: {}", notice.source,
+       notice.time_left ? format_duration(*notice.time_left) + " left" : "no deadline");
+  session_.loop().post([this, heard = HeardNotice{notice, now()}] {
+    unsent_notices_.push_back(heard);
+    if (joined_) pass_on_notices();
+  });
+}
+
+void Agent::withdraw_notice(const std::string& source) {
+  log_(LogLevel::info, "{} has withdrawn its notice", source);
+  session_.loop().post([this, source] {
+    std::erase_if(unsent_notices_, [&](const auto& held) { return held.notice.source == source; });
+    if (joined_) session_.send(control::Withdraw{source});
+  });
+}
+
+bool Agent::try_start_task(const TaskEstimate& estimate) {
+  if (!gate_.try_enter(estimate, now())) return false;
+  report_soon();
+  return true;
+}
+
+void Agent::store_result(const control::BeginPut& put, std::span<const std::byte> bytes,
+                         std::uint64_t expected_bytes) {
+  try {
+    write(put, bytes);
+  } catch (const Error&) {
+    if (!wait_for(Duration::zero())) throw;
+    throw Error(Errc::cancelled, "the task was abandoned: its worker has left the fleet");
+  }
+  gate_.produced(expected_bytes);
+  report_soon();
+}
+
+void Agent::end_task(std::uint64_t bytes_not_produced) {
+  gate_.leave(bytes_not_produced);
+  report_soon();
+}
+
+std::optional<WorkerExit> Agent::wait_for(Duration timeout) {
+  std::unique_lock lock(mutex_);
+  ended_.wait_for(lock, std::min(timeout, kLongestDuration), [this] { return exit_.has_value(); });
+  return exit_;
+}
+
+void Agent::write(const control::BeginPut& put, std::span<const std::byte> bytes) {
+  const std::uint64_t version = session_.call<control::Placement>(put).version;
+  const transfer::Origin origin{transfer::Origin::Kind::write, version};
+  auto slot = intake_.reserve({put.key, version, put.size, put.recompute}, origin);
+  if (!slot) {
+    session_.call(control::EndPut{.version = version, .sent = false});
+    throw Error(Errc::no_room, fmt::format("cannot store \"{}\" ({}): its worker has room for {}",
+                                           printable(put.key), format_size(put.size),
+                                           format_size(store_.room_for_writes())));
+  }
+  std::ranges::copy(bytes, slot->bytes.begin());
+  intake_.commit({std::move(*slot)}, origin);
+  session_.call(control::EndPut{.version = version, .sent = true});
+}
+
+void Agent::obey(control::Message message) {
+  std::visit(
+      Overloaded{
+          [&](const control::SetState& in) { log_(LogLevel::info, "{}", describe(in.state)); },
+          [&](const Admission& admission) { gate_.admit(admission, now()); },
+          [&](const control::Reserve& in) { store_.set_reserved(in.bytes); },
+          [&](const control::Probe& in) { probe(in); },
+          [&](control::Send& in) { send_objects(std::move(in)); },
+          [&](const control::Abort& in) { engine_->abort(in.send); },
+          [&](const control::Erase& in) {
+            for (const ObjectRef& object : in.objects) store_.erase(object);
+          },
+          [&](const control::Sync&) {
+            report();
+            session_.send(control::Synced{});
+          },
+          [&](const control::Release&) {
+            log_(LogLevel::info, "released: the fleet needs nothing more from here");
+            end(WorkerExit::released);
+          },
+          [](const auto&) {},  // from a later release
+      },
+      message);
+}
+
+void Agent::send_objects(control::Send send) {
+  engine_->send({transfer::Origin::Kind::drain, send.id}, send.peer, std::move(send.objects),
+                [this, id = send.id](const std::optional<Error>& error) {
+                  // The receiver reports what has arrived. And the coordinator knows already what
+                  // it has aborted, or has had erased here.
+                  if (!error || error->code() == Errc::cancelled) return;
+                  if (error->code() == Errc::not_found) return;
+                  send_soon(control::SendFailed{id, error->what()});
+                });
+}
+
+void Agent::probe(const control::Probe& probe) {
+  engine_->probe(probe.peer, probe.duration,
+                 [this, id = probe.id](const std::optional<ProbeResult>& result) {
+                   send_soon(control::Probed{id, result});
+                 });
+}
+
+void Agent::pass_on_notices() {
+  for (auto& [notice, heard_at] : std::exchange(unsent_notices_, {})) {
+    if (notice.time_left) *notice.time_left -= now() - heard_at;
+    session_.send(notice);
+  }
+}
+
+void Agent::beat() {
+  session_.send(reported_load_);
+  heartbeat_->set(now() + kHeartbeatInterval, [this] { beat(); });
+}
+
+void Agent::report() {
+  // The load is read first, so that a task is never seen to end before its result is seen.
+  const Gate::Running running = gate_.running();
+  const control::Load load{running.tasks, std::min(running.output_bytes, control::kLargestSize),
+                           engine_->readers()};
+  for (control::Stored& receipt : intake_.take_receipts()) session_.send(std::move(receipt));
+  if (std::exchange(reported_load_, load) != load) session_.send(load);
+}
+
+// However many changes come before the loop gets to it, they make one report.
+void Agent::report_soon() {
+  if (report_posted_.exchange(true)) return;
+  session_.loop().post([this] {
+    report_posted_ = false;
+    if (joined_) report();
+  });
+}
+
+void Agent::send_soon(control::Message message) {
+  session_.loop().post([this, posted = std::move(message)] { session_.send(posted); });
+}
+
+bool Agent::end(WorkerExit exit) {
+  gate_.shut();
+  const std::lock_guard lock(mutex_);
+  if (exit_) return false;
+  exit_ = exit;
+  ended_.notify_all();
+  return true;
+}
+
+}  // namespace sluice::worker

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <mutex>
+
+#include "base/vocabulary.h"
+#include "sluice/worker.h"
+
+namespace sluice::worker {
+
+// Lets tasks in as the coordinator's Admission says, and counts those that are inside. Thread-safe.
+class Gate {
+ public:
+  struct Running {
+    std::uint32_t tasks = 0;
+    // What they are still expected to store.
+    std::uint64_t output_bytes = 0;
+  };
+
+  // Replaces the previous admission. Its time and its bytes count from `now`.
+  void admit(const Admission& admission, TimePoint now);
+  // Closes the gate for good.
+  void shut();
+
+  // If it returns true, `leave` must follow.
+  [[nodiscard]] bool try_enter(const TaskEstimate& estimate, TimePoint now);
+  // A task has stored some of the bytes that were expected of it.
+  void produced(std::uint64_t bytes);
+  void leave(std::uint64_t bytes_not_produced);
+
+  [[nodiscard]] Running running() const;
+
+ private:
+  mutable std::mutex mutex_;
+  // Its `output_bytes` is what is left for tasks that have not entered yet.
+  Admission admission_;
+  TimePoint admitted_at_;
+  bool shut_ = false;
+  Running running_;
+};
+
+}  // namespace sluice::worker

@@ -1,0 +1,110 @@
+#include "sluice/worker.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "transfer/control/limits.h"
+#include "worker/agent.h"
+#include "worker/notices/watcher.h"
+
+namespace sluice {
+
+class Task::Impl {
+ public:
+  Impl(const std::shared_ptr<worker::Agent>& agent, std::uint64_t expected_bytes)
+      : agent_(agent), expected_bytes_(expected_bytes) {}
+
+  Impl(const Impl&) = delete;
+  Impl& operator=(const Impl&) = delete;
+
+  ~Impl() {
+    if (const auto agent = agent_.lock()) agent->end_task(expected_bytes_);
+  }
+
+  void put(const control::BeginPut& put, std::span<const std::byte> bytes) {
+    const auto agent = agent_.lock();
+    if (!agent) throw Error(Errc::cancelled, "the task was abandoned: its worker is gone");
+    const std::uint64_t accounted = std::min(expected_bytes_, put.size);
+    agent->store_result(put, bytes, accounted);
+    expected_bytes_ -= accounted;
+  }
+
+ private:
+  std::weak_ptr<worker::Agent> agent_;
+  // What is left of the estimate.
+  std::uint64_t expected_bytes_;
+};
+
+Task::Task(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
+Task::~Task() = default;
+Task::Task(Task&&) noexcept = default;
+Task& Task::operator=(Task&&) noexcept = default;
+
+void Task::put(const std::string& key, std::span<const std::byte> bytes,
+               std::optional<Duration> recompute) {
+  impl_->put({key, bytes.size(), recompute}, bytes);
+}
+
+class Worker::Impl {
+ public:
+  explicit Impl(const WorkerOptions& options) : agent(std::make_shared<worker::Agent>(options)) {}
+
+  Impl(const Impl&) = delete;
+  Impl& operator=(const Impl&) = delete;
+
+  ~Impl() {
+    watcher_.reset();
+    agent->stop();
+  }
+
+  void start(const WorkerOptions& options) {
+    std::string machine = options.machine_id;
+    if (options.spot_aware) {
+      watcher_.emplace(*options.spot_aware, Logger{options.log});
+      watcher_->start({.on_notice = [this](Notice notice) { hear(std::move(notice)); },
+                       .on_withdrawn = std::bind_front(&worker::Agent::withdraw_notice, agent)});
+      if (machine.empty()) machine = watcher_->machine_id();
+    }
+    agent->join(options, machine);
+  }
+
+  const std::shared_ptr<worker::Agent> agent;
+
+ private:
+  // A platform may name any time, even one that has passed. Its notice counts all the same.
+  void hear(Notice notice) {
+    if (notice.time_left) {
+      notice.time_left = std::clamp(*notice.time_left, Duration::zero(), kLongestDuration);
+    }
+    agent->give_notice(notice);
+  }
+
+  std::optional<notices::Watcher> watcher_;
+};
+
+Worker::Worker(const WorkerOptions& options) {
+  // A wrong option is named before any socket is opened.
+  control::validate(control::Join{1, options.name, options.machine_id, options.memory,
+                                  options.advertise.value_or(options.listen)});
+  impl_ = std::make_unique<Impl>(options);
+  impl_->start(options);
+}
+
+Worker::~Worker() = default;
+
+std::optional<Task> Worker::try_start(const TaskEstimate& estimate) {
+  const TaskEstimate bounded{estimate.duration,
+                             std::min(estimate.output_bytes, control::kLargestSize)};
+  if (!impl_->agent->try_start_task(bounded)) return std::nullopt;
+  return Task(std::make_unique<Task::Impl>(impl_->agent, bounded.output_bytes));
+}
+
+void Worker::drain(std::optional<Duration> within) {
+  impl_->agent->give_notice({.source = "worker", .time_left = within});
+}
+
+std::optional<WorkerExit> Worker::wait_for(Duration timeout) {
+  return impl_->agent->wait_for(timeout);
+}
+
+}  // namespace sluice
