@@ -29,7 +29,6 @@ class Watcher::Impl {
       : log_(std::move(log)), sources_(choose_sources(options, local_evidence(), log_)) {}
 
   std::string machine_id() {
-    SLUICE_CHECK(threads_.empty());
     for (const auto& source : sources_) {
       try {
         if (std::string id = source->machine_id({}); !id.empty()) return id;
