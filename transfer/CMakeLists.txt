@@ -6,6 +6,15 @@ pkg_check_modules(SLUICE_XXHASH REQUIRED IMPORTED_TARGET GLOBAL libxxhash>=0.8)
 sluice_library(
   sluice_transfer
   channel.cpp
+  data/fetcher.cpp
+  data/inbox.cpp
+  data/messages.cpp
+  data/outbox.cpp
+  data/probe.cpp
+  data/receiver.cpp
+  data/sender.cpp
+  data/stream_io.cpp
+  engine.cpp
   frame.cpp
   net/async.cpp
   net/buffers.cpp

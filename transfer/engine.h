@@ -23,7 +23,7 @@ struct EngineOptions {
 };
 
 // Moves objects between processes, on threads of its own. Thread-safe. Each callback is called
-// once, on one of those threads, and must not block. None is called after the destructor returns.
+// once, on one of those threads, and must not block. The destructor drops those still due.
 class Engine {
  public:
   using Done = std::function<void(std::optional<Error>)>;

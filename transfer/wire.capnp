@@ -15,3 +15,78 @@ struct Hello {
     data @1;
   }
 }
+
+struct Message {
+  union {
+    ping @0 :Void;  # Keeps a quiet connection open.
+
+    # Sending. The first connection to a peer carries offers, and the others carry chunks.
+    offer @1 :Offer;
+    verdict @2 :Verdict;
+    chunk @3 :Chunk;
+    ack @4 :Ack;
+    close @5 :UInt64;  # The batch is finished or given up: its unfilled room is free again.
+
+    # Fetching, one object at a time on a connection.
+    fetch @6 :Object;  # Only the key and the version count.
+    found @7 :Object;  # Its chunks follow, in order.
+    notFound @8 :Void;
+    fetched @9 :Void;  # The reader has it all.
+  }
+}
+
+struct Object {
+  key @0 :Data;
+  version @1 :UInt64;
+  size @2 :UInt64;
+  recomputeNanos @3 :Int64 = -1;  # Negative if it is irreplaceable.
+}
+
+struct Offer {
+  # Asks for room. The batch lasts no longer than the connection that offered it.
+  batch @0 :UInt64;
+  chunkBytes @1 :UInt32;
+  objects @2 :List(Object);
+  union {
+    probe @3 :Void;  # The payload is checked and dropped.
+    write @4 :UInt64;
+    drain @5 :UInt64;
+  }
+}
+
+struct Verdict {
+  batch @0 :UInt64;
+  answers @1 :List(Answer);  # One for each object offered.
+
+  enum Answer {
+    send @0;
+    noRoom @1;
+    have @2;
+  }
+}
+
+struct Chunk {
+  # The objects to send are laid end to end, and cut every `chunkBytes`. The payload follows.
+  batch @0 :UInt64;
+  index @1 :UInt64;
+  bytes @2 :UInt32;     # On the wire.
+  checksum @3 :UInt64;  # XXH3 of the objects' own bytes.
+  codec @4 :Codec;
+
+  enum Codec {
+    raw @0;
+  }
+}
+
+struct Ack {
+  # Comes after the commit of every object that the chunk completed.
+  batch @0 :UInt64;
+  index @1 :UInt64;
+  status @2 :Status;
+
+  enum Status {
+    stored @0;
+    corrupt @1;   # Send it again.
+    unwanted @2;  # The batch is not open, or another copy of the chunk is still arriving.
+  }
+}

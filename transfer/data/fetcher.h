@@ -1,0 +1,47 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <string>
+
+#include "transfer/data/lanes.h"
+#include "transfer/net/network.h"
+#include "transfer/objects.h"
+
+namespace sluice::transfer {
+
+// Reads objects from peers, over connections of its own, so that no read waits behind a drain.
+// Thread-safe.
+class Fetcher {
+ public:
+  struct Request {
+    CommandId id = 0;
+    ObjectRef object;
+    std::function<void(std::optional<Error>)> done;
+  };
+
+  Fetcher(const Network& network, Lanes& lanes, ObjectSink& sink)
+      : network_(network), lanes_(lanes), sink_(sink) {}
+
+  void fetch(const Endpoint& peer, Request request);
+
+ private:
+  class Reader;
+
+  struct Peer {
+    std::deque<Request> queue;
+    std::size_t readers = 0;
+    // The lane of each reader that waits for a request, and how to wake it there.
+    std::map<const Reader*, std::pair<std::size_t, std::function<void()>>> idle;
+  };
+
+  const Network& network_;
+  Lanes& lanes_;
+  ObjectSink& sink_;
+  std::mutex mutex_;
+  std::map<std::string, Peer> peers_;  // those with a reader
+};
+
+}  // namespace sluice::transfer

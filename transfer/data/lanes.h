@@ -1,0 +1,44 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <deque>
+#include <thread>
+
+#include "transfer/net/io_thread.h"
+
+namespace sluice::transfer {
+
+// The engine's threads. Each connection lives on one, so that copies, checksums and TLS spread over
+// the cores. Thread-safe.
+class Lanes {
+ public:
+  explicit Lanes(const Logger& log) {
+    const unsigned count = std::clamp(std::thread::hardware_concurrency(), 2U, 8U);
+    for (unsigned i = 0; i < count; ++i) threads_.emplace_back(log);
+  }
+
+  ~Lanes() { stop(); }
+
+  [[nodiscard]] std::size_t size() const { return threads_.size(); }
+  [[nodiscard]] Executor at(std::size_t lane) { return threads_[lane % size()].executor(); }
+  [[nodiscard]] std::size_t pick() { return next_++ % size(); }
+
+  // Discards work once the lanes have stopped, as they may be half destroyed.
+  void post(std::size_t lane, std::function<void()> work) {
+    if (!stopped_) run_on(at(lane), std::move(work));
+  }
+
+  void stop() {
+    stopped_ = true;
+    for (IoThread& thread : threads_) thread.request_stop();
+    for (IoThread& thread : threads_) thread.join();
+  }
+
+ private:
+  std::atomic<bool> stopped_ = false;
+  std::atomic<std::size_t> next_ = 0;
+  std::deque<IoThread> threads_;
+};
+
+}  // namespace sluice::transfer

@@ -1,0 +1,228 @@
+#include "transfer/data/outbox.h"
+
+#include <algorithm>
+#include <iterator>
+#include <random>
+#include <utility>
+
+#include "base/format.h"
+
+namespace sluice::transfer {
+namespace {
+
+constexpr int kMaxResendsPerBatch = 8;
+
+// A receiver tells the batches of all its senders apart by id alone.
+BatchId random_id() {
+  std::random_device device;
+  return std::uniform_int_distribution<BatchId>()(device);
+}
+
+// Even a modest batch should use every stream.
+std::uint32_t chunk_bytes_for(std::uint64_t batch_bytes) {
+  return static_cast<std::uint32_t>(std::clamp<std::uint64_t>(
+      count_chunks(batch_bytes, kMaxStreams), kMinChunkBytes, kChunkBytes));
+}
+
+}  // namespace
+
+void Job::skip(const Error& cause) {
+  const std::scoped_lock lock(mutex_);
+  if (!error_) error_ = cause;
+}
+
+void Job::fail(const Error& cause) {
+  const std::scoped_lock lock(mutex_);
+  error_ = cause;
+}
+
+void Job::report() {
+  std::unique_lock lock(mutex_);
+  const Done done = std::exchange(done_, {});
+  std::optional<Error> error = error_;
+  lock.unlock();
+  if (done) done(std::move(error));
+}
+
+struct Outbox::Batch {
+  // Opens the objects only now, so that a long queue pins nothing.
+  Offer open() {
+    Offer offer{.batch = id, .origin = job->origin()};
+    payloads.reserve(objects.size());
+    offer.objects.reserve(objects.size());
+    std::uint64_t bytes = 0;
+    for (const ObjectRef& object : objects) {
+      if (std::optional<Payload> payload = job->open(object)) {
+        bytes += payload->info.size;
+        offer.objects.push_back(payload->info);
+        payloads.push_back(std::move(*payload));
+      } else {
+        job->skip(Error(Errc::not_found, fmt::format("version {} of '{}' is not here to send",
+                                                     object.version, printable(object.key))));
+      }
+    }
+    offer.chunk_bytes = chunk_bytes = chunk_bytes_for(bytes);
+    return offer;
+  }
+
+  void lay_out(const Verdict& verdict) {
+    if (std::exchange(answered, true) || verdict.answers.size() != payloads.size()) {
+      throw_unexpected_message();
+    }
+    for (std::size_t i = 0; i < payloads.size(); ++i) {
+      const ObjectInfo& info = payloads[i].info;
+      if (verdict.answers[i] == Verdict::Answer::send) extents.append(payloads[i]);
+      if (verdict.answers[i] == Verdict::Answer::no_room) {
+        job->skip(Error(Errc::no_room, fmt::format("the receiver has no room for '{}' ({})",
+                                                   printable(info.key), format_size(info.size))));
+      }
+    }
+    chunks_left = count_chunks(extents.size(), chunk_bytes);
+  }
+
+  std::shared_ptr<Job> job;  // first, to outlive the payloads
+  BatchId id = 0;
+  std::vector<ObjectRef> objects;
+  std::vector<Payload> payloads;
+  std::uint32_t chunk_bytes = 0;
+  bool answered = false;
+  Extents extents;
+  std::uint64_t chunks_left = 0;
+  int resends = 0;
+};
+
+Outbox::Outbox() : next_id_(random_id()), last_busy_(std::chrono::steady_clock::now()) {}
+
+bool Outbox::submit(const std::shared_ptr<Job>& job, std::vector<ObjectRef>& objects) {
+  const std::scoped_lock lock(mutex_);
+  if (closed_) return false;
+  auto next = std::make_move_iterator(objects.begin());
+  const auto end = std::make_move_iterator(objects.end());
+  do {
+    const auto count = std::min<std::ptrdiff_t>(end - next, kMaxBatchObjects);
+    waiting_.push_back(std::make_shared<Batch>(
+        Batch{.job = job, .id = next_id_++, .objects = {next, next + count}}));
+    next += count;
+  } while (next != end);
+  return true;
+}
+
+std::vector<Message> Outbox::take_messages() {
+  std::vector<Message> messages;
+  Batches started;
+  {
+    const std::scoped_lock lock(mutex_);
+    for (const BatchId id : std::exchange(ended_, {})) messages.emplace_back(Close{id});
+    while (!waiting_.empty() && open_.size() < kMaxOpenBatches) {
+      started.push_back(std::move(waiting_.front()));
+      waiting_.pop_front();
+      open_.emplace(started.back()->id, started.back());
+    }
+  }
+  for (const auto& batch : started) messages.emplace_back(batch->open());
+  return messages;
+}
+
+std::optional<Outbox::Piece> Outbox::take_chunk() {
+  std::unique_lock lock(mutex_);
+  if (chunks_.empty()) return std::nullopt;
+  const auto [id, index] = chunks_.front();
+  chunks_.pop_front();
+  const std::shared_ptr<const Batch> batch = open_.at(id);
+  lock.unlock();
+  return Piece{id, index, batch->extents.slice(index * batch->chunk_bytes, batch->chunk_bytes),
+               batch};
+}
+
+bool Outbox::on_verdict(const Verdict& verdict) {
+  std::shared_ptr<Batch> batch;
+  const std::scoped_lock lock(mutex_);
+  const auto found = open_.find(verdict.batch);
+  if (found == open_.end()) return false;
+  batch = found->second;
+  batch->lay_out(verdict);
+  for (std::uint64_t i = 0; i < batch->chunks_left; ++i) chunks_.emplace_back(batch->id, i);
+  if (batch->chunks_left == 0) end_batch(batch->id);
+  return true;
+}
+
+bool Outbox::on_ack(const Ack& ack) {
+  std::shared_ptr<Batch> batch;
+  const std::scoped_lock lock(mutex_);
+  const auto found = open_.find(ack.batch);
+  if (found == open_.end()) return false;
+  batch = found->second;
+  if (batch->chunks_left == 0) throw_unexpected_message();
+  if (ack.status == Ack::Status::stored) {
+    if (--batch->chunks_left > 0) return false;
+  } else if (ack.status == Ack::Status::unwanted) {
+    batch->job->fail(Error(Errc::unreachable, "the receiver has given up the transfer"));
+  } else if (++batch->resends <= kMaxResendsPerBatch) {
+    chunks_.emplace_front(ack.batch, ack.index);
+    return true;
+  } else {
+    batch->job->fail(Error(Errc::corrupt, "chunks keep arriving with the wrong checksum"));
+  }
+  end_batch(batch->id);
+  return true;
+}
+
+bool Outbox::abort(CommandId drain_send) {
+  const auto matches = [&](const std::shared_ptr<Batch>& batch) {
+    const std::optional<Origin>& origin = batch->job->origin();
+    return origin && origin->kind == Origin::Kind::drain && origin->id == drain_send;
+  };
+  Batches aborted;
+  {
+    const std::scoped_lock lock(mutex_);
+    for (const auto& [id, batch] : open_) {
+      if (matches(batch)) aborted.push_back(batch);
+    }
+    for (const auto& batch : aborted) end_batch(batch->id);
+    std::ranges::copy_if(waiting_, std::back_inserter(aborted), matches);
+    std::erase_if(waiting_, matches);
+  }
+  // A stream may be stuck in one of its chunks, so this report cannot wait for the streams.
+  for (const auto& batch : aborted) {
+    batch->job->fail(Error(Errc::cancelled, "the send was aborted"));
+    batch->job->report();
+  }
+  return !aborted.empty();
+}
+
+void Outbox::close(const Error& cause) {
+  Batches failed;
+  {
+    const std::scoped_lock lock(mutex_);
+    closed_ = true;
+    for (auto& [id, batch] : open_) failed.push_back(std::move(batch));
+    std::ranges::move(waiting_, std::back_inserter(failed));
+    open_.clear();
+    waiting_.clear();
+    chunks_.clear();
+  }
+  for (const auto& batch : failed) batch->job->fail(cause);
+}
+
+bool Outbox::close_if_idle_for(Duration duration) {
+  const std::scoped_lock lock(mutex_);
+  if (open_.empty() && waiting_.empty() &&
+      std::chrono::steady_clock::now() - last_busy_ >= duration) {
+    closed_ = true;
+  }
+  return closed_;
+}
+
+std::size_t Outbox::chunks_due() const {
+  const std::scoped_lock lock(mutex_);
+  return chunks_.size();
+}
+
+void Outbox::end_batch(BatchId id) {
+  open_.erase(id);
+  std::erase_if(chunks_, [&](const auto& chunk) { return chunk.first == id; });
+  ended_.push_back(id);
+  last_busy_ = std::chrono::steady_clock::now();
+}
+
+}  // namespace sluice::transfer

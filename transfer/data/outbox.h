@@ -1,0 +1,99 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "transfer/data/extents.h"
+#include "transfer/data/messages.h"
+
+namespace sluice::transfer {
+
+// Connections that carry chunks to one peer. Clouds cap each flow well below the link's rate.
+inline constexpr std::size_t kMaxStreams = 4;
+
+// One call of `send`. Its batches share it, and it reports when the last of them has gone, so that
+// no stream still reads a payload by then. Thread-safe.
+class Job {
+ public:
+  using Open = std::function<std::optional<Payload>(const ObjectRef&)>;
+  using Done = std::function<void(std::optional<Error>)>;
+
+  // Without an origin, it is a probe.
+  Job(std::optional<Origin> origin, Open open, Done done)
+      : origin_(origin), open_(std::move(open)), done_(std::move(done)) {}
+  ~Job() { report(); }
+
+  [[nodiscard]] const std::optional<Origin>& origin() const { return origin_; }
+  [[nodiscard]] std::optional<Payload> open(const ObjectRef& object) const { return open_(object); }
+
+  // Keeps the first trouble with a single object, unless the whole job fails.
+  void skip(const Error& cause);
+  void fail(const Error& cause);
+
+  // Does nothing the second time.
+  void report();
+
+ private:
+  std::optional<Origin> origin_;
+  Open open_;
+  std::mutex mutex_;
+  Done done_;
+  std::optional<Error> error_;
+};
+
+// Everything on its way to one peer, and what to say next. It does no I/O. Thread-safe.
+class Outbox {
+ public:
+  struct Batch;
+
+  struct Piece {
+    BatchId batch = 0;
+    std::uint64_t index = 0;
+    Buffers payload;
+    // Keeps `payload` valid.
+    std::shared_ptr<const Batch> owner;
+  };
+
+  Outbox();
+
+  // Returns false, and takes nothing, once the outbox is closed.
+  [[nodiscard]] bool submit(const std::shared_ptr<Job>& job, std::vector<ObjectRef>& objects);
+
+  // The offers and closes that are due. Call it from one thread.
+  [[nodiscard]] std::vector<Message> take_messages();
+  [[nodiscard]] std::optional<Piece> take_chunk();
+
+  // Each returns true if it has made chunks or messages due. They throw Error at a bad answer.
+  bool on_verdict(const Verdict& verdict);
+  bool on_ack(const Ack& ack);
+  bool abort(CommandId drain_send);
+
+  // Fails every job.
+  void close(const Error& cause);
+  // Returns whether it is closed now.
+  bool close_if_idle_for(Duration duration);
+
+  [[nodiscard]] std::size_t chunks_due() const;
+
+ private:
+  using Batches = std::vector<std::shared_ptr<Batch>>;
+
+  void end_batch(BatchId id);
+
+  // A batch may report its job as it is destroyed, so that never happens under this lock.
+  mutable std::mutex mutex_;
+  bool closed_ = false;
+  BatchId next_id_;
+  TimePoint last_busy_;
+  std::deque<std::shared_ptr<Batch>> waiting_;
+  std::map<BatchId, std::shared_ptr<Batch>> open_;
+  std::deque<std::pair<BatchId, std::uint64_t>> chunks_;
+  std::vector<BatchId> ended_;
+};
+
+}  // namespace sluice::transfer

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "transfer/data/outbox.h"
+
+namespace sluice::transfer {
+
+// Sends made-up objects over the path to be measured, and calls `done` later, on another stack.
+using ProbeSend =
+    std::function<void(Job::Open open, std::vector<ObjectRef> objects, Job::Done done)>;
+
+// Measures a path in rounds. Each round is timed until its last acknowledgement, so socket buffers
+// cannot flatter it, and each figure is a median, so one hiccup cannot spoil it.
+void run_probe(ProbeSend send, Duration duration,
+               std::function<void(std::optional<ProbeResult>)> done);
+
+}  // namespace sluice::transfer

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+
+#include "base/logger.h"
+#include "transfer/data/inbox.h"
+#include "transfer/net/connection.h"
+
+namespace sluice::transfer {
+
+// The listening side of the engine: it takes batches into the sink, and serves fetches from the
+// source. Thread-safe. It must outlive its connections.
+class Receiver {
+ public:
+  Receiver(ObjectSource& source, ObjectSink& sink, std::function<void()> on_readers_changed,
+           Logger log);
+
+  // Answers the connection, on its own thread, until it closes.
+  void serve(std::shared_ptr<Connection> connection);
+
+  [[nodiscard]] std::uint32_t readers() const { return readers_; }
+
+ private:
+  class Session;
+
+  ObjectSource& source_;
+  ObjectSink& sink_;
+  std::function<void()> on_readers_changed_;
+  Logger log_;
+  Inbox inbox_;
+  std::atomic<std::uint32_t> readers_ = 0;
+};
+
+}  // namespace sluice::transfer

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <new>
+
+#include <sys/mman.h>
+#include <sys/uio.h>
+
+namespace sluice::transfer {
+
+// Memory for a payload that nobody keeps. It comes fresh from the system, as an object's would, so
+// that a probe pays for page faults as a drain will.
+class Scratch {
+ public:
+  explicit Scratch(std::size_t bytes)
+      : mapped_bytes_(bytes + (2 * kHugePageBytes)),
+        mapping_(mmap(nullptr, mapped_bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
+                      -1, 0)),
+        buffer_{mapping_, bytes} {
+    if (mapping_ == MAP_FAILED) throw std::bad_alloc();
+    std::size_t space = mapped_bytes_;
+    std::align(kHugePageBytes, bytes, buffer_.iov_base, space);
+    if (bytes >= kHugePageBytes / 8) madvise(mapping_, mapped_bytes_, MADV_HUGEPAGE);
+  }
+
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+  ~Scratch() { munmap(mapping_, mapped_bytes_); }
+
+  [[nodiscard]] iovec buffer() const { return buffer_; }
+
+ private:
+  static constexpr std::size_t kHugePageBytes = std::size_t{2} << 20U;
+
+  std::size_t mapped_bytes_;
+  void* mapping_;
+  iovec buffer_;
+};
+
+}  // namespace sluice::transfer

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <chrono>
+
+#include "transfer/data/messages.h"
+#include "transfer/net/connection.h"
+
+// What both ends of a data connection do, and how long they wait for each other.
+namespace sluice::transfer {
+
+// How long the side that dialled waits for an answer while no byte moves.
+inline constexpr Duration kStallTimeout = std::chrono::seconds{5};
+// How long the side that listens keeps a silent connection, and the room that it has reserved.
+inline constexpr Duration kSilenceTimeout = std::chrono::seconds{10};
+inline constexpr Duration kPingInterval = std::chrono::seconds{2};
+
+Async<> write_message(Connection& connection, Message message);
+
+Async<> write_chunk(Connection& connection, BatchId batch, std::uint64_t index, Buffers payload);
+
+// Reads the payload that follows `chunk`, and returns whether it is intact.
+Async<bool> read_payload(Connection& connection, Chunk chunk, Buffers destination);
+
+}  // namespace sluice::transfer
