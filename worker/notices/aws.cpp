@@ -1,6 +1,7 @@
 #include "worker/notices/aws.h"
 
 #include <algorithm>
+#include <mutex>
 #include <utility>
 
 #include <boost/json/parse.hpp>
@@ -67,6 +68,7 @@ class AwsSource final : public Source {
  private:
   // Returns nothing if there is no such item.
   std::optional<http::Response> get(const std::string& item, const std::stop_token& stop) {
+    const std::scoped_lock lock(token_mutex_);
     http::Response reply = get_with_token(item, stop);
     if (reply.status == 401) {
       renew_at_ = TimePoint::min();
@@ -110,6 +112,7 @@ class AwsSource final : public Source {
   }
 
   AwsOptions options_;
+  std::mutex token_mutex_;
   std::string token_;
   TimePoint renew_at_ = TimePoint::min();
   std::optional<Warning> warning_;

@@ -14,7 +14,7 @@ struct Warning {
 };
 
 // One way to hear that a worker must leave. A source only speaks its protocol: the Watcher gives it
-// a thread, retries it, and works out what is news. Calls never overlap, and return soon after
+// a thread, retries it, and works out what is news. Calls return soon after
 // `stop` is requested. They throw Error when the source cannot be read, which is not "no notice".
 class Source {
  public:
@@ -25,7 +25,7 @@ class Source {
   // The warning in force. Nothing, after a warning, withdraws it. May wait for a change.
   [[nodiscard]] virtual std::optional<Warning> read(const std::stop_token& stop) = 0;
 
-  // The platform's id for this machine, or empty.
+  // The platform's id for this machine, or empty. May be called while `read` runs.
   [[nodiscard]] virtual std::string machine_id(const std::stop_token& /*stop*/) { return {}; }
 };
 

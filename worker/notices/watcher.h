@@ -23,8 +23,7 @@ class Watcher {
   Watcher(const NoticeOptions& options, Logger log);
   ~Watcher();
 
-  // The platform's id for this machine, or empty. Blocks for a bounded time. Call it before
-  // `start`.
+  // The platform's id for this machine, or empty. Blocks for a bounded time.
   [[nodiscard]] std::string machine_id();
 
   void start(Listener listener);
