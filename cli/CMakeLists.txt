@@ -1,0 +1,44 @@
+find_package(CLI11 CONFIG REQUIRED)
+find_package(spdlog CONFIG REQUIRED)
+find_package(tomlplusplus CONFIG REQUIRED)
+
+add_subdirectory(arena)
+
+# The parts of the program that need no fleet, so that they can be tested without one.
+sluice_library(
+  sluice_cli_parts
+  demo/timeline.cpp
+  files.cpp
+  render.cpp
+  settings/arguments.cpp
+  settings/policy.cpp
+  settings/settings.cpp
+  settings/table.cpp
+  terminal.cpp)
+target_link_libraries(sluice_cli_parts PUBLIC sluice_base PRIVATE tomlplusplus::tomlplusplus)
+
+sluice_executable(
+  sluice_cli
+  command_line.cpp
+  commands/common.cpp
+  commands/coordinator.cpp
+  commands/demo.cpp
+  commands/drain.cpp
+  commands/get.cpp
+  commands/keys.cpp
+  commands/put.cpp
+  commands/status.cpp
+  commands/worker.cpp
+  demo/process.cpp
+  demo/wave.cpp
+  interrupts.cpp
+  log.cpp
+  main.cpp)
+target_link_libraries(sluice_cli PRIVATE Sluice::sluice sluice_arena sluice_cli_parts sluice_json
+                                         sluice_notice_mocks CLI11::CLI11 spdlog::spdlog)
+set_target_properties(sluice_cli PROPERTIES OUTPUT_NAME sluice RUNTIME_OUTPUT_DIRECTORY
+                                                               ${PROJECT_BINARY_DIR})
+set_source_files_properties(command_line.cpp PROPERTIES COMPILE_DEFINITIONS
+                                                        SLUICE_VERSION="${PROJECT_VERSION}")
+# CLI11 runs once, and takes several times longer to optimise than the rest of the program.
+set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -1,0 +1,50 @@
+#include "sluice/coordinator.h"
+
+#include <csignal>
+#include <thread>
+
+#include "base/format.h"
+#include "cli/commands/commands.h"
+#include "cli/commands/common.h"
+#include "cli/interrupts.h"
+#include "cli/log.h"
+#include "cli/settings/policy.h"
+#include "cli/terminal.h"
+
+namespace sluice::cli {
+namespace {
+
+Exit run(const Arguments& arguments) {
+  // With SIGPIPE caught, a log reader that goes away does not take the fleet along.
+  catch_signals({SIGINT, SIGTERM, SIGPIPE});
+  const Coordinator coordinator({
+      .listen = read_listen(arguments, kDefaultCoordinatorPort),
+      .security = read_listener_security(arguments),
+      .policy = read_policy(arguments),
+      .machine_id = arguments.text("machine_id"),
+      .log = make_log(arguments),
+  });
+  print_lines(stdout, {"coordinator listening on " + format_endpoint(coordinator.endpoint())});
+  while (!interrupted()) std::this_thread::sleep_for(kTick);
+  return Exit::done;
+}
+
+}  // namespace
+
+Command coordinator_command() {
+  const Options listener =
+      listener_options("coordinator", format_endpoint({.port = kDefaultCoordinatorPort}));
+  return {
+      .name = "coordinator",
+      .summary = "Run the coordinator, which knows the fleet and plans every drain",
+      .options = concat({listener, {secret_option()}, policy_options()}),
+      .notes = R"(It prints its address, and runs until SIGINT or SIGTERM.
+
+Examples:
+  sluice coordinator
+  sluice coordinator --listen 0.0.0.0:7420 --secret-file fleet.secret --hold latest)",
+      .run = run,
+  };
+}
+
+}  // namespace sluice::cli

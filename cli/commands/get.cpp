@@ -1,0 +1,63 @@
+#include <csignal>
+
+#include <fmt/core.h>
+
+#include "base/format.h"
+#include "cli/commands/commands.h"
+#include "cli/commands/common.h"
+#include "cli/files.h"
+#include "cli/interrupts.h"
+#include "cli/render.h"
+
+namespace sluice::cli {
+namespace {
+
+Exit run(const Arguments& arguments) {
+  const std::string destination = arguments.require("to").path();
+  Client client = connect(arguments);
+  std::vector<std::string> keys = arguments.operands();
+  if (keys.empty()) {
+    for (ListedObject& listed : client.list()) keys.push_back(std::move(listed.object.key));
+  }
+
+  const OutputFolder folder(destination);
+  // So that neither Ctrl-C nor a limit on file size leaves a draft behind.
+  catch_signals({SIGINT, SIGTERM, SIGXFSZ});
+  std::size_t written = 0;
+  std::uint64_t bytes = 0;
+  for (const std::string& key : keys) {
+    stop_if_interrupted();
+    try {
+      const std::vector<std::byte> contents = client.get(key);
+      folder.write(key, contents);
+      bytes += contents.size();
+      ++written;
+    } catch (const Error& error) {
+      // One bad key should not cost the others, but without the fleet each would only time out.
+      if (error.code() == Errc::unreachable || error.code() == Errc::protocol) throw;
+      complain(error.what());
+    }
+  }
+  fmt::print("wrote {}, {}, to {}\n", count_of(written, "object"), format_size(bytes),
+             printable(destination));
+  return written == keys.size() ? Exit::done : Exit::failed;
+}
+
+}  // namespace
+
+Command get_command() {
+  return {
+      .name = "get",
+      .summary = "Write objects to a folder",
+      .operands = {"KEY", "The objects (default: all)"},
+      .options = client_options({{"to", "DIR", "The folder, created if need be (required)"}}),
+      .notes = R"(Each object replaces the file DIR/KEY. Nothing is written outside DIR.
+
+Examples:
+  sluice get --to restored
+  sluice get model.bin logs/run-1.txt --to .)",
+      .run = run,
+  };
+}
+
+}  // namespace sluice::cli

@@ -1,0 +1,82 @@
+#include <boost/json/serialize.hpp>
+#include <boost/json/value.hpp>
+#include <fmt/format.h>
+
+#include "base/format.h"
+#include "base/vocabulary.h"
+#include "cli/commands/commands.h"
+#include "cli/commands/common.h"
+#include "cli/render.h"
+#include "transfer/control/utf8.h"
+
+namespace sluice::cli {
+namespace {
+
+std::string as_json(const std::vector<ListedObject>& listing) {
+  boost::json::array objects;
+  for (const auto& [object, workers] : listing) {
+    boost::json::array names;
+    for (const std::string& name : workers) names.emplace_back(control::as_utf8(name));
+    boost::json::value recompute;
+    if (object.recompute) recompute = to_seconds(*object.recompute);
+    objects.emplace_back(boost::json::object{{"key", control::as_utf8(object.key)},
+                                             {"version", object.version},
+                                             {"size", object.size},
+                                             {"recompute_seconds", recompute},
+                                             {"workers", names}});
+  }
+  return boost::json::serialize(boost::json::object{{"objects", std::move(objects)}});
+}
+
+Lines as_table(const std::vector<ListedObject>& listing) {
+  std::vector<Lines> rows;
+  rows.reserve(listing.size());
+  for (const auto& [object, workers] : listing) {
+    rows.push_back({printable(object.key), format_size(object.size),
+                    printable(fmt::to_string(fmt::join(workers, ",")))});
+  }
+  return render_columns(rows);
+}
+
+Exit list(const Arguments& arguments) {
+  const bool json = arguments.enabled("json");
+  const std::vector<ListedObject> listing = connect(arguments).list();
+  print_lines(stdout, json ? Lines{as_json(listing)} : as_table(listing));
+  return Exit::done;
+}
+
+Exit remove_keys(const Arguments& arguments) {
+  Client client = connect(arguments);
+  Exit exit = Exit::done;
+  for (const std::string& key : arguments.operands()) {
+    if (client.remove(key)) continue;
+    complain(fmt::format("there is no object \"{}\"", key));
+    exit = Exit::failed;
+  }
+  return exit;
+}
+
+}  // namespace
+
+Command ls_command() {
+  return {
+      .name = "ls",
+      .summary = "List the objects, with their sizes and workers",
+      .options = client_options({{"json", "", "Print one JSON object"}}),
+      .notes = "Example:\n  sluice ls --json | jq -r '.objects[].key'",
+      .run = list,
+  };
+}
+
+Command rm_command() {
+  return {
+      .name = "rm",
+      .summary = "Remove objects",
+      .operands = {"KEY", "The objects", 1},
+      .options = client_options(),
+      .notes = "Example:\n  sluice rm model.bin logs/run-1.txt",
+      .run = remove_keys,
+  };
+}
+
+}  // namespace sluice::cli

@@ -1,0 +1,60 @@
+#include <fmt/core.h>
+
+#include "base/format.h"
+#include "base/units.h"
+#include "cli/commands/commands.h"
+#include "cli/commands/common.h"
+#include "cli/files.h"
+#include "cli/render.h"
+
+namespace sluice::cli {
+namespace {
+
+Exit run(const Arguments& arguments) {
+  const PutOptions options{.worker = arguments.text("worker"),
+                           .recompute = arguments.get("recompute", parse_duration)};
+  const Inputs inputs = collect_inputs(arguments.operands());
+  for (const std::string& path : inputs.skipped) {
+    complain(fmt::format("skipping {}: it is a special file, or a link to a folder", path));
+  }
+
+  Client client = connect(arguments);
+  std::size_t stored = 0;
+  std::uint64_t bytes = 0;
+  for (const InputFile& file : inputs.files) {
+    try {
+      const FileContents contents(file.path);
+      client.put(file.key, contents.bytes(), options);
+      bytes += contents.bytes().size();
+      ++stored;
+    } catch (const Error& error) {
+      throw Error(error.code(), fmt::format("{}: {} ({} of {} stored)", file.path, error.what(),
+                                            stored, count_of(inputs.files.size(), "file")));
+    }
+  }
+  fmt::print("stored {}, {}\n", count_of(stored, "object"), format_size(bytes));
+  return Exit::done;
+}
+
+}  // namespace
+
+Command put_command() {
+  return {
+      .name = "put",
+      .summary = "Store files in the fleet's memory",
+      .operands = {"PATH", "Files and folders", 1},
+      .options = client_options({
+          {"worker", "NAME", "Store on this worker (default: the least loaded that stays)"},
+          {"recompute", "DURATION", "How long each takes to make again (default: irreplaceable)"},
+      }),
+      .notes = R"(A file's key is its name; a folder's files have their paths within it.
+An existing key gets a newer version.
+
+Examples:
+  sluice put results/ model.bin
+  sluice put --worker a --recompute 30s cache/)",
+      .run = run,
+  };
+}
+
+}  // namespace sluice::cli

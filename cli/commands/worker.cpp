@@ -1,0 +1,106 @@
+#include "sluice/worker.h"
+
+#include <csignal>
+
+#include <fmt/core.h>
+
+#include "base/format.h"
+#include "base/logger.h"
+#include "base/units.h"
+#include "cli/arena/arena.h"
+#include "cli/commands/commands.h"
+#include "cli/commands/common.h"
+#include "cli/interrupts.h"
+#include "cli/log.h"
+#include "cli/terminal.h"
+
+namespace sluice::cli {
+namespace {
+
+std::optional<NoticeOptions> read_notices(const Arguments& arguments) {
+  const auto parse_source = one_of<NoticeSource>({{"auto", NoticeSource::automatic},
+                                                  {"aws", NoticeSource::aws},
+                                                  {"signal", NoticeSource::signal}});
+  NoticeOptions options{
+      .source = arguments.get("notice_source", parse_source).value_or(NoticeSource::automatic),
+      .metadata_url = arguments.text("metadata_url"),
+      .grace = arguments.get("grace", parse_duration),
+  };
+  if (arguments.enabled("spot_aware")) return options;
+  // A config file may serve spot and other workers alike, but a flag that does nothing is a slip.
+  for (const char* key : {"notice_source", "metadata_url", "grace"}) {
+    if (arguments.has_flag(key)) arguments.require(key).fail("it needs --spot-aware");
+  }
+  return std::nullopt;
+}
+
+WorkerOptions read_options(const Arguments& arguments) {
+  const auto parse_address = [](std::string_view text) { return parse_endpoint(text, 0); };
+  return {
+      .name = arguments.require("name").text,
+      .memory = arguments.require("memory").as(parse_size),
+      .coordinator = read_coordinator(arguments),
+      .listen = read_listen(arguments, 0),
+      .advertise = arguments.get("advertise", parse_address),
+      .security = read_listener_security(arguments),
+      .machine_id = arguments.text("machine_id"),
+      .spot_aware = read_notices(arguments),
+      .allocator = make_arena(),
+      .log = make_log(arguments),
+  };
+}
+
+Exit run(const Arguments& arguments) {
+  const WorkerOptions options = read_options(arguments);
+  const Logger log(options.log);
+  // With SIGPIPE caught, a log reader that goes away does not take the data along.
+  catch_signals({SIGINT, SIGPIPE});
+  if (!options.spot_aware) catch_signals({SIGTERM});
+
+  Worker worker(options);
+  print_lines(stdout, {fmt::format("worker {} joined", printable(options.name))});
+  for (bool draining = false;;) {
+    if (const auto exit = worker.wait_for(kTick)) {
+      if (*exit == WorkerExit::released) return Exit::done;
+      throw Error(Errc::unreachable, "this worker is no longer part of the fleet");
+    }
+    if (times_caught(SIGINT) > 1) throw Error(Errc::cancelled, "quit before the drain had ended");
+    if (interrupted() && !draining) {
+      log(LogLevel::info, "asked to stop: draining first (a second Ctrl-C quits at once)");
+      worker.drain();
+      draining = true;
+    }
+  }
+}
+
+}  // namespace
+
+Command worker_command() {
+  const Options identity{
+      {"name", "NAME", "A name that no other live worker has (required)", "worker"},
+      {"memory", "SIZE", "The most that its objects may take, as in 4GiB (required)", "worker"},
+      {"advertise", "HOST:PORT", "Where peers reach it, if not where it listens", "worker"},
+  };
+  const Options notices{
+      {"spot_aware", "", "Watch for termination notices, and take SIGTERM as one", "worker"},
+      {"notice_source", "SOURCE", "auto (default), aws or signal", "worker"},
+      {"metadata_url", "URL", "Replaces the platform's metadata address", "worker"},
+      {"grace", "DURATION", "The length of a notice that has no time (default: 30s)", "worker"},
+  };
+  return {
+      .name = "worker",
+      .summary = "Run a worker, which holds objects and hands them on before it leaves",
+      .options =
+          client_options(concat({identity, listener_options("worker", "127.0.0.1:0"), notices})),
+      .notes = R"(It logs its address as it joins, and exits 0 once it is drained.
+SIGINT drains at once, and so does SIGTERM without --spot-aware. A second SIGINT quits.
+
+Examples:
+  sluice worker --name a --memory 4GiB
+  sluice worker --name b --memory 48GiB --spot-aware --listen 0.0.0.0:0 \
+    --coordinator 10.0.0.5:7420 --secret-file fleet.secret)",
+      .run = run,
+  };
+}
+
+}  // namespace sluice::cli

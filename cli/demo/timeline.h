@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "cli/terminal.h"
+#include "sluice/status.h"
+
+namespace sluice::cli {
+
+// What has happened to one worker so far. Times are Unix seconds.
+struct Lane {
+  std::string name;
+  std::uint64_t bytes = 0;
+  // Set for a replacement.
+  std::optional<double> launched_at;
+  std::optional<double> joined_at;
+  std::optional<double> deadline;
+  std::optional<DrainReport> drain;
+  // It was still running at its deadline.
+  bool killed = false;
+};
+
+struct Timeline {
+  double start = 0;
+  double now = 0;
+  double end = 0;
+  std::vector<Lane> lanes;
+};
+
+// A picture, with a row for each worker, that fits in `width` columns.
+[[nodiscard]] Lines render_timeline(const Timeline& timeline, std::size_t width, bool colour);
+
+// The same story as plain lines.
+class EventLog {
+ public:
+  // The events that no earlier call has returned, oldest first.
+  [[nodiscard]] Lines news(const Timeline& timeline);
+
+ private:
+  std::set<std::string> told_;
+};
+
+}  // namespace sluice::cli

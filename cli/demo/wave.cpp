@@ -1,0 +1,177 @@
+#include "cli/demo/wave.h"
+
+#include <algorithm>
+#include <cmath>
+#include <deque>
+#include <random>
+#include <thread>
+
+#include <fmt/core.h>
+
+#include "base/format.h"
+#include "base/vocabulary.h"
+#include "cli/demo/process.h"
+#include "cli/interrupts.h"
+#include "cli/render.h"
+#include "sluice/client.h"
+#include "sluice/coordinator.h"
+#include "sluice/error.h"
+#include "worker/notices/aws_mock.h"
+
+namespace sluice::cli {
+namespace {
+
+constexpr double kSecondsToJoin = 20;
+
+std::string key_of(std::size_t index) { return fmt::format("object-{}", index); }
+
+// The same bytes for the same index, so that no copy has to be kept for the comparison.
+std::vector<std::uint64_t> contents_of(std::size_t index, std::uint64_t bytes) {
+  std::vector<std::uint64_t> words(bytes / sizeof(std::uint64_t));
+  std::ranges::generate(words, std::mt19937_64(index));
+  return words;
+}
+
+// A spot instance: a metadata service, and a worker that watches it.
+struct Machine {
+  Machine(const std::string& name, std::uint64_t memory, const Endpoint& coordinator)
+      : metadata("i-" + name),
+        server([this](const http::Request& request) { return metadata.answer(request); }),
+        worker({"worker", "--name", name, "--memory", std::to_string(memory), "--coordinator",
+                format_endpoint(coordinator), "--spot-aware", "--notice-source", "aws",
+                "--metadata-url", server.url(), "--log-level", "error"}) {}
+
+  notices::AwsMock metadata;
+  http::LoopbackServer server;
+  Process worker;
+};
+
+// Lanes and machines share their indices: first the workers, then the replacements.
+class Wave {
+ public:
+  Wave(const WavePlan& plan, Hold hold)
+      : plan_(plan), coordinator_({.policy = {.hold = hold}}), client_(coordinator_.endpoint()) {
+    for (std::size_t i = 1; i <= plan.workers; ++i) lanes().push_back({fmt::format("old-{}", i)});
+    for (std::size_t i = 1; i <= plan.leavers; ++i) lanes().push_back({fmt::format("new-{}", i)});
+  }
+
+  void set_up() {
+    while (machines_.size() < plan_.workers) boot_next();
+    const double give_up_at = unix_now() + kSecondsToJoin;
+    while (client_.status().workers.size() < plan_.workers) {
+      if (unix_now() > give_up_at) throw Error(Errc::unreachable, "the workers did not join");
+      pause();
+    }
+    for (std::size_t i = 0; i < plan_.objects(); ++i) {
+      stop_if_interrupted();
+      const auto words = contents_of(i, plan_.object_bytes);
+      client_.put(key_of(i), std::as_bytes(std::span(words)),
+                  {.worker = lanes()[i % plan_.workers].name});
+    }
+  }
+
+  void play(const std::function<void(const Timeline&)>& show) {
+    timeline_.start = std::ceil(unix_now());
+    timeline_.end = notice_time(plan_.leavers - 1) + plan_.grace + 0.5;
+    while (timeline_.now < timeline_.end) {
+      pause();
+      timeline_.now = unix_now();
+      for (std::size_t i = 0; i < plan_.leavers; ++i) act_on_leaver(i);
+      observe();
+      show(timeline_);
+    }
+  }
+
+  WaveOutcome measure() {
+    WaveOutcome outcome;
+    for (std::size_t i = 0; i < plan_.objects(); ++i)
+      outcome.intact_objects += is_intact(i) ? 1 : 0;
+    for (const Lane& lane : lanes()) {
+      outcome.killed += lane.killed ? 1 : 0;
+      if (!lane.drain) continue;
+      const DrainReport& drain = *lane.drain;
+      outcome.moved_bytes += drain.saved_bytes;
+      for (const auto& [name, bytes] : drain.sent_to) {
+        if (name.starts_with("new-")) outcome.moved_to_new += bytes;
+      }
+      const double held = drain.first_byte_at.value_or(*lane.deadline) - drain.noticed_at;
+      outcome.mean_hold_seconds += held / static_cast<double>(plan_.leavers);
+    }
+    return outcome;
+  }
+
+ private:
+  std::vector<Lane>& lanes() { return timeline_.lanes; }
+
+  static void pause() {
+    stop_if_interrupted();
+    std::this_thread::sleep_for(kTick);
+  }
+
+  [[nodiscard]] double notice_time(std::size_t leaver) const {
+    return timeline_.start + 1 + static_cast<double>(leaver) * plan_.spacing;
+  }
+
+  void boot_next() {
+    machines_.emplace_back(lanes()[machines_.size()].name, plan_.memory, coordinator_.endpoint());
+  }
+
+  // Does what the cloud would have done to this leaver by now.
+  void act_on_leaver(std::size_t index) {
+    const double since_notice = timeline_.now - notice_time(index);
+    Lane& lane = lanes()[index];
+    Machine& machine = machines_[index];
+    const std::size_t replacement = plan_.workers + index;
+    if (since_notice >= 0 && !lane.deadline) {
+      lane.deadline = notice_time(index) + plan_.grace;
+      machine.metadata.interrupt(
+          notices::WallTime{std::chrono::seconds{std::llround(*lane.deadline)}});
+      lanes()[replacement].launched_at = timeline_.now;
+    }
+    if (since_notice >= plan_.boot && machines_.size() == replacement) boot_next();
+    if (since_notice >= plan_.grace && machine.worker.running()) {
+      machine.worker.kill();
+      lane.killed = true;
+    }
+  }
+
+  void observe() {
+    const Status status = client_.status();
+    for (Lane& lane : lanes()) {
+      const auto worker = std::ranges::find(status.workers, lane.name, &WorkerStatus::name);
+      lane.bytes = worker != status.workers.end() ? worker->bytes : 0;
+      if (worker != status.workers.end() && !lane.joined_at) lane.joined_at = timeline_.now;
+      const auto drain = std::ranges::find(status.drains, lane.name, &DrainReport::worker);
+      if (drain != status.drains.end()) lane.drain = *drain;
+    }
+  }
+
+  bool is_intact(std::size_t index) {
+    stop_if_interrupted();
+    const auto words = contents_of(index, plan_.object_bytes);
+    try {
+      return std::ranges::equal(client_.get(key_of(index)), std::as_bytes(std::span(words)));
+    } catch (const Error& error) {
+      if (error.code() != Errc::not_found) throw;
+      return false;
+    }
+  }
+
+  WavePlan plan_;
+  Coordinator coordinator_;
+  Client client_;
+  std::deque<Machine> machines_;
+  Timeline timeline_;
+};
+
+}  // namespace
+
+WaveOutcome run_wave(const WavePlan& plan, Hold hold,
+                     const std::function<void(const Timeline&)>& show) {
+  Wave wave(plan, hold);
+  wave.set_up();
+  wave.play(show);
+  return wave.measure();
+}
+
+}  // namespace sluice::cli

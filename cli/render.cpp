@@ -1,0 +1,171 @@
+#include "cli/render.h"
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <ranges>
+
+#include <fmt/format.h>
+
+#include "base/format.h"
+#include "base/vocabulary.h"
+
+namespace sluice::cli {
+namespace {
+
+constexpr std::size_t kBarWidth = 16;
+constexpr std::size_t kEndedDrainsShown = 10;
+
+const char* name_of(WorkerState state) {
+  return std::array{"running", "holding", "draining"}.at(static_cast<std::size_t>(state));
+}
+
+const char* name_of(DrainOutcome outcome) {
+  constexpr std::array kNames{"running", "complete", "partial", "cancelled"};
+  return kNames.at(static_cast<std::size_t>(outcome));
+}
+
+std::string time_until(double when, double now) {
+  return format_seconds(std::max(0.0, when - now));
+}
+
+std::size_t width_of(std::string_view utf8) {
+  return std::ranges::count_if(utf8, [](unsigned char c) { return (c & 0xc0) != 0x80; });
+}
+
+std::string receivers(const DrainReport& drain) {
+  Lines parts;
+  for (const auto& [name, bytes] : drain.sent_to) {
+    parts.push_back(fmt::format("{} ({})", printable(name), format_size(bytes)));
+  }
+  return fmt::to_string(fmt::join(parts, ", "));
+}
+
+Lines worker_table(const Status& status, double now) {
+  if (status.workers.empty()) return {"no workers"};
+  std::vector<Lines> rows{
+      {"WORKER", "STATE", "OBJECTS", "HOLDS", "RESERVED", "MEMORY", "SENDS IN", "TIME LEFT"}};
+  for (const WorkerStatus& worker : status.workers) {
+    const bool holding = worker.state == WorkerState::holding && worker.starts_at;
+    rows.push_back({printable(worker.name), name_of(worker.state), fmt::to_string(worker.objects),
+                    format_size(worker.bytes), format_size(worker.reserved),
+                    format_size(worker.memory), holding ? time_until(*worker.starts_at, now) : "-",
+                    worker.deadline ? time_until(*worker.deadline, now) : "-"});
+  }
+  return render_columns(rows);
+}
+
+Lines drain_table(const Status& status) {
+  std::vector<Lines> rows;
+  std::size_t ended = 0;
+  for (const DrainReport& drain : status.drains | std::views::reverse) {
+    if (drain.outcome != DrainOutcome::running && ++ended > kEndedDrainsShown) continue;
+    rows.push_back({fmt::to_string(drain.id), printable(drain.worker), printable(drain.source),
+                    name_of(drain.outcome), format_size(drain.saved_bytes),
+                    format_size(drain.remaining_bytes), format_size(drain.lost_bytes),
+                    drain.sent_to.empty() ? "-" : receivers(drain)});
+  }
+  rows.push_back({"DRAIN", "WORKER", "NOTICE", "OUTCOME", "SAVED", "TO GO", "LOST", "SENT TO"});
+  std::ranges::reverse(rows);
+  Lines lines = render_columns(rows);
+  if (ended > kEndedDrainsShown) {
+    lines.push_back(
+        fmt::format("--json has {} more", count_of(ended - kEndedDrainsShown, "drain")));
+  }
+  return lines;
+}
+
+}  // namespace
+
+double unix_now() { return to_seconds(std::chrono::system_clock::now().time_since_epoch()); }
+
+std::string count_of(std::uint64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string format_seconds(double seconds) { return format_duration(from_seconds(seconds)); }
+
+Lines render_columns(const std::vector<Lines>& rows) {
+  std::vector<std::size_t> widths;
+  for (const Lines& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], width_of(row[i]));
+  }
+  Lines lines;
+  for (const Lines& row : rows) {
+    std::string& line = lines.emplace_back();
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      line += row[i];
+      if (i + 1 < row.size()) line.append(widths[i] - width_of(row[i]) + 2, ' ');
+    }
+  }
+  return lines;
+}
+
+std::string render_progress(const DrainReport& drain, const Status& status, double now,
+                            bool with_bar) {
+  const std::uint64_t total = drain.saved_bytes + drain.remaining_bytes + drain.lost_bytes;
+  std::string line = printable(drain.worker) + ": ";
+  if (with_bar) {
+    const double share = static_cast<double>(drain.saved_bytes) /
+                         static_cast<double>(std::max(total, std::uint64_t{1}));
+    const auto filled = static_cast<std::size_t>(share * kBarWidth);
+    line += fmt::format("{:█<{}}{:░<{}} ", "", filled, "", kBarWidth - filled);
+  }
+  line += fmt::format("{} of {}, ", format_size(drain.saved_bytes), format_size(total));
+  if (drain.outcome != DrainOutcome::running) return line + name_of(drain.outcome);
+
+  line += drain.deadline ? time_until(*drain.deadline, now) + " left" : "no deadline";
+  const auto worker = std::ranges::find(status.workers, drain.worker, &WorkerStatus::name);
+  if (worker != status.workers.end() && worker->state == WorkerState::holding &&
+      worker->starts_at) {
+    return line + ", holding for " + time_until(*worker->starts_at, now);
+  }
+  const bool no_room = std::ranges::none_of(status.workers, [](const WorkerStatus& peer) {
+    return peer.state == WorkerState::running && peer.bytes < peer.memory;
+  });
+  return line + (no_room && drain.remaining_bytes > 0 ? ", waiting for room" : ", draining");
+}
+
+Lines render_report(const DrainReport& drain) {
+  Lines lines{
+      fmt::format("drain {} of {}: {}", drain.id, printable(drain.worker), name_of(drain.outcome)),
+      fmt::format("  saved  {}{}{}", format_size(drain.saved_bytes),
+                  drain.sent_to.empty() ? "" : " to ", receivers(drain))};
+  if (drain.first_byte_at && drain.finished_at) {
+    std::string timing = fmt::format("  time   held {}, sent in {}",
+                                     format_seconds(*drain.first_byte_at - drain.noticed_at),
+                                     format_seconds(*drain.finished_at - *drain.first_byte_at));
+    if (drain.estimated_seconds) {
+      timing += fmt::format(" (estimated {})", format_seconds(*drain.estimated_seconds));
+    }
+    if (drain.deadline && *drain.deadline > *drain.finished_at) {
+      timing += fmt::format(", {} to spare", format_seconds(*drain.deadline - *drain.finished_at));
+    }
+    lines.push_back(timing);
+  }
+  if (drain.abandoned_tasks > 0) {
+    lines.push_back(fmt::format("  tasks  {} abandoned at the margin", drain.abandoned_tasks));
+  }
+  if (drain.outcome == DrainOutcome::partial) {
+    lines.push_back(fmt::format("  lost   {} in {}: {}", format_size(drain.lost_bytes),
+                                count_of(drain.lost_objects, "object"),
+                                printable(drain.lost_because)));
+    for (const std::string& key : drain.lost_keys) lines.push_back("         " + printable(key));
+  }
+  return lines;
+}
+
+Lines render_status(const Status& status, double now) {
+  Lines lines = worker_table(status, now);
+  if (status.machines.pending > 0) {
+    lines.push_back(count_of(status.machines.pending, "more worker") + " expected");
+  }
+  if (!status.drains.empty()) {
+    lines.emplace_back();
+    for (std::string& line : drain_table(status)) lines.push_back(std::move(line));
+  }
+  return lines;
+}
+
+}  // namespace sluice::cli

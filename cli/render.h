@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cli/terminal.h"
+#include "sluice/status.h"
+
+// The fleet in words. Keys and names are escaped; times are Unix seconds.
+namespace sluice::cli {
+
+[[nodiscard]] double unix_now();
+
+// "1 object", "2 objects".
+[[nodiscard]] std::string count_of(std::uint64_t count, std::string_view noun);
+
+[[nodiscard]] std::string format_seconds(double seconds);
+
+// Aligns rows of cells in columns.
+[[nodiscard]] Lines render_columns(const std::vector<Lines>& rows);
+
+// One line on an open drain: what it is doing, how far it is, and the time left.
+[[nodiscard]] std::string render_progress(const DrainReport& drain, const Status& status,
+                                          double now, bool with_bar);
+
+// How a drain ended, with every lost key that the report holds.
+[[nodiscard]] Lines render_report(const DrainReport& drain);
+
+[[nodiscard]] Lines render_status(const Status& status, double now);
+
+}  // namespace sluice::cli

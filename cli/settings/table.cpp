@@ -1,0 +1,117 @@
+#include "cli/settings/table.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <utility>
+
+#include <fmt/format.h>
+#include <toml++/toml.h>
+
+#include "base/format.h"
+#include "base/text.h"
+#include "cli/files.h"
+
+namespace sluice::cli {
+
+struct Table::Node {
+  // Shares ownership of the whole document.
+  std::shared_ptr<const toml::table> table;
+  std::string path;
+
+  [[nodiscard]] Table child(const toml::table& inner) const {
+    return Table(std::make_shared<Node>(Node{{table, &inner}, path}));
+  }
+};
+
+Table::Table() : Table(std::make_shared<Node>(Node{std::make_shared<toml::table>()})) {}
+
+Table::Table(std::shared_ptr<const Node> node) : node_(std::move(node)) {}
+
+Table Table::load(const std::string& path) { return parse(read_text_file(path), path); }
+
+Table Table::parse(std::string_view text, const std::string& path) {
+  try {
+    return Table(
+        std::make_shared<Node>(Node{std::make_shared<toml::table>(toml::parse(text)), path}));
+  } catch (const toml::parse_error& error) {
+    // The parser's own words do not help with the commonest slip, as in `margin = 5s`.
+    const std::string_view why = error.description();
+    const bool bare_value = why.find("parsing key-value pair: expected '='") == why.npos &&
+                            why.find("table header") == why.npos &&
+                            why.find("string") == why.npos && why.find("redefine") == why.npos;
+    throw Error(Errc::invalid_argument,
+                fmt::format("{}:{}: {}{}", path, error.source().begin.line, why,
+                            bare_value ? " (words, sizes and durations go in \"quotes\")" : ""));
+  }
+}
+
+std::vector<std::string> Table::keys() const {
+  std::vector<std::string> result;
+  for (const auto& entry : *node_->table) result.emplace_back(entry.first.str());
+  std::ranges::stable_sort(result, {}, [this](const std::string& key) {
+    return node_->table->get(key)->source().begin.line;
+  });
+  return result;
+}
+
+void Table::allow_only(const std::vector<std::string>& known) const {
+  for (const std::string& key : keys()) {
+    if (std::ranges::find(known, key) != known.end()) continue;
+    std::string hint = did_you_mean(key, known);
+    if (hint.empty()) hint = fmt::format("; the keys here are {}", fmt::join(known, ", "));
+    fail(key, "unknown key" + hint);
+  }
+}
+
+std::optional<Value> Table::find(std::string_view key) const {
+  const toml::node* const node = node_->table->get(key);
+  if (node == nullptr) return std::nullopt;
+  Value value{.origin = place(key), .folder = std::filesystem::path(node_->path).parent_path()};
+  if (const auto* text = node->as_string()) {
+    value.text = text->get();
+  } else if (const auto* integer = node->as_integer()) {
+    value.text = fmt::to_string(integer->get());
+  } else if (const auto* real = node->as_floating_point()) {
+    value.text = fmt::to_string(real->get());
+  } else if (const auto* boolean = node->as_boolean()) {
+    value.text = fmt::to_string(boolean->get());
+  } else {
+    fail(key, "expected one string, number or boolean");
+  }
+  return value;
+}
+
+Table Table::table(std::string_view key) const {
+  const toml::node* const node = node_->table->get(key);
+  if (node == nullptr) return {};
+  if (!node->is_table()) fail(key, fmt::format("expected a table, written [{}]", key));
+  return node_->child(*node->as_table());
+}
+
+std::vector<Table> Table::tables(std::string_view key) const {
+  const toml::node* const node = node_->table->get(key);
+  if (node == nullptr) return {};
+  const toml::array* const array = node->as_array();
+  if (array == nullptr || (!array->empty() && !array->is_array_of_tables())) {
+    fail(key, fmt::format("expected a list of tables, written [[{0}]] or {0} = [{{ ... }}]", key));
+  }
+  std::vector<Table> result;
+  for (const toml::node& element : *array) result.push_back(node_->child(*element.as_table()));
+  return result;
+}
+
+void Table::fail(std::string_view key, std::string_view why) const {
+  Value{.origin = place(key)}.fail(why);
+}
+
+std::string Table::place(std::string_view key) const {
+  const toml::node* node = node_->table->get(key);
+  if (node == nullptr) node = node_->table.get();
+  return fmt::format("{}:{}: {}", node_->path, node->source().begin.line, printable(key));
+}
+
+std::string Table::describe_missing(std::string_view key) const {
+  return place(key) + ": missing from this table";
+}
+
+}  // namespace sluice::cli
