@@ -1,0 +1,61 @@
+# Shared by the scripts in this folder. It is sourced, and moves to the root of the checkout.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1
+
+BUILD_PACKAGES=(
+  g++ cmake ninja-build ccache pkg-config libboost1.81-dev libcapnp-dev capnproto libjemalloc-dev
+  libspdlog-dev libfmt-dev libtomlplusplus-dev libcli11-dev libxxhash-dev liblz4-dev libssl-dev
+)
+TEST_PACKAGES=(libgtest-dev libgmock-dev libbenchmark-dev iproute2 python3 python3-venv)
+LINT_PACKAGES=(clang-format-22 clang-tidy-22)
+
+say() { echo "$*" >&2; }
+
+# need_packages PACKAGE...: installs the missing ones on Debian 12, and names them elsewhere.
+need_packages() {
+  local package missing=() as_root=()
+  if ! grep -qsx 'VERSION_CODENAME=bookworm' /etc/os-release; then
+    say "This is not Debian 12, so nothing is installed for you. Sluice needs your system's"
+    say "equivalents of: $*"
+    return
+  fi
+  for package; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null; then
+      say "Run this as root first: apt-get install ${missing[*]}"
+      exit 1
+    fi
+    as_root=(sudo)
+  fi
+  say "Installing ${missing[*]}"
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+need_python_tools() {
+  cmp -s scripts/requirements.txt .venv/requirements.txt && return
+  python3 -m venv .venv
+  .venv/bin/pip install --quiet --disable-pip-version-check -r scripts/requirements.txt
+  cp scripts/requirements.txt .venv/requirements.txt
+}
+
+# configure ON|OFF: sets up build/, with or without the tests and benchmarks.
+configure() {
+  local launcher
+  launcher=$(command -v ccache || true)
+  cmake --preset release --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHER="$launcher" \
+    -DSLUICE_BUILD_TESTS="$1" -DSLUICE_BUILD_BENCHMARKS="$1" >/dev/null
+}
+
+# compile [TARGET]
+compile() {
+  cmake --build --preset release --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" \
+    --target "${1:-all}"
+}
