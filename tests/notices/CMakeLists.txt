@@ -1,0 +1,2 @@
+sluice_test(notices_test aws_test.cpp watcher_test.cpp)
+target_link_libraries(notices_test PRIVATE sluice_notice_mocks)

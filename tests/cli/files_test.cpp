@@ -1,0 +1,73 @@
+#include "cli/files.h"
+
+#include <algorithm>
+
+#include "tests/base/failure.h"
+#include "tests/base/scratch_folder.h"
+
+namespace sluice::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::ElementsAre;
+using testing::Field;
+
+class Files : public testing::Test {
+ protected:
+  void get(const std::string& key, std::string_view contents = "new") {
+    OutputFolder(scratch / "out").write(key, std::as_bytes(std::span(contents)));
+  }
+
+  ScratchFolder scratch;
+};
+
+TEST_F(Files, KeysAreNamesAndPathsWithinFolders) {
+  scratch.write("in/sub/b", "");
+  scratch.write("other/a", "");
+  fs::create_directory_symlink(scratch / "in", scratch / "in/loop");
+  const Inputs inputs = collect_inputs({scratch / "in/", scratch / "other/a", scratch / "other"});
+  EXPECT_THAT(inputs.files,
+              ElementsAre(Field(&InputFile::key, "a"), Field(&InputFile::key, "sub/b")));
+  EXPECT_THAT(inputs.skipped, ElementsAre(scratch / "in/loop"));
+}
+
+TEST_F(Files, ClashesAndMissingFilesAreFoundFirst) {
+  scratch.write("x/a", "");
+  scratch.write("y/a", "");
+  scratch.write("z/a/b", "");
+  EXPECT_FAILS_WITH(collect_inputs({scratch / "x", scratch / "y"}), "both have the key \"a\"");
+  EXPECT_FAILS_WITH(collect_inputs({scratch / "x", scratch / "z"}), "as a file and as a folder");
+  EXPECT_FAILS_WITH(collect_inputs({scratch / "none"}), "none: No such file");
+}
+
+TEST_F(Files, ContentsOfAnySizeComeBack) {
+  for (const std::size_t size : {0, 100'000, 1'000'000}) {
+    const std::string contents(size, 'x');
+    get("a/b", contents);
+    const FileContents file(scratch / "out/a/b");
+    EXPECT_TRUE(std::ranges::equal(file.bytes(), std::as_bytes(std::span(contents)))) << size;
+  }
+}
+
+TEST_F(Files, NothingIsWrittenOutsideTheFolder) {
+  scratch.write("outside/file", "old");
+  for (const std::string& key : std::vector<std::string>{"../outside/file", "a/../../outside/file",
+                                                         scratch / "outside/file", "a/", "."}) {
+    EXPECT_FAILS_WITH(get(key), "not a plain path") << key;
+  }
+  fs::create_directory_symlink(scratch / "outside", scratch / "out/folder");
+  EXPECT_FAILS_WITH(get("folder/file"), "is a file or a link");
+  fs::create_symlink(scratch / "outside/file", scratch / "out/link");
+  get("link");
+  EXPECT_EQ(read_text_file(scratch / "out/link"), "new");
+  EXPECT_EQ(read_text_file(scratch / "outside/file"), "old");
+}
+
+TEST_F(Files, AFailedWriteLeavesNoDraft) {
+  get("a/b");
+  EXPECT_FAILS_WITH(get("a"), "Is a directory");
+  EXPECT_EQ(std::distance(fs::directory_iterator(scratch / "out"), {}), 1);
+}
+
+}  // namespace
+}  // namespace sluice::cli
