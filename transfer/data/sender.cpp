@@ -74,7 +74,7 @@ class Sender::Stream : public std::enable_shared_from_this<Stream> {
 
     TimePoint last_write = Clock::now();
     while (!closed_) {
-      bool wrote = co_await (lead_ ? write_messages() : write_next_chunk());
+      bool wrote = co_await write_next();
       // A ping looks like progress, so none goes out while an answer is due.
       if (!wrote && unanswered_ == 0 && Clock::now() - last_write >= kPingInterval) {
         if (lead_ && path_->outbox().close_if_idle_for(kIdleTimeout)) break;
@@ -99,6 +99,9 @@ class Sender::Stream : public std::enable_shared_from_this<Stream> {
   }
 
  private:
+  // Not in the co_await itself, where GCC 12 miscompiles a conditional.
+  Async<bool> write_next() { return lead_ ? write_messages() : write_next_chunk(); }
+
   Async<bool> write_messages() {
     std::vector<Frame> frames;
     for (const Message& message : path_->outbox().take_messages()) {
