@@ -1,0 +1,235 @@
+#include "transfer/engine.h"
+
+#include <algorithm>
+#include <cstring>
+#include <future>
+#include <random>
+
+#include <gtest/gtest.h>
+
+#include "tests/transfer/support.h"
+#include "worker/store/store.h"
+
+namespace sluice::transfer {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::eventually;
+using testing::Proxy;
+using Outcome = std::optional<Errc>;
+
+constexpr std::uint64_t kMiB = 1U << 20U;
+constexpr Origin kDrain{Origin::Kind::drain, 7};
+constexpr Outcome kSuccess;
+
+// Hands each object out in many uneven parts, some of them empty.
+class Splintered final : public ObjectSource {
+ public:
+  explicit Splintered(ObjectSource& whole) : whole_(whole) {}
+
+  std::optional<Payload> open(const ObjectRef& object) override {
+    std::optional<Payload> payload = whole_.open(object);
+    if (!payload) return payload;
+    auto left = std::exchange(payload->parts, {}).front();
+    for (std::size_t i = 0; !left.empty(); ++i) {
+      payload->parts.push_back(left.first(std::min(left.size(), i * 131 % 997)));
+      left = left.subspan(payload->parts.back().size());
+    }
+    return payload;
+  }
+
+ private:
+  ObjectSource& whole_;
+};
+
+std::pair<Engine::Done, std::future<Outcome>> make_outcome() {
+  const auto promise = std::make_shared<std::promise<Outcome>>();
+  return {[promise](const std::optional<Error>& error) {
+            promise->set_value(error ? Outcome(error->code()) : kSuccess);
+          },
+          promise->get_future()};
+}
+
+struct Node {
+  explicit Node(std::uint64_t limit = 256 * kMiB, const char* secret = "")
+      : store(limit, nullptr),
+        source(store),
+        engine(std::in_place, EngineOptions{Endpoint{}, {secret}}, source, store),
+        endpoint(engine->endpoint()) {}
+
+  ObjectRef add(const std::string& key, std::uint64_t size,
+                std::optional<Duration> recompute = {}) {
+    Slot slot = store.reserve({key, 1, size, recompute}, {}).value();
+    std::minstd_rand random(std::hash<std::string>{}(key));
+    for (std::size_t i = 0; i < size; i += 8) {
+      const std::uint64_t word = random();
+      std::memcpy(&slot.bytes[i], &word, std::min<std::size_t>(8, size - i));
+    }
+    store.commit({slot}, {});
+    return {key, 1};
+  }
+
+  std::future<Outcome> send(const Endpoint& peer, std::vector<ObjectRef> objects) {
+    auto [done, outcome] = make_outcome();
+    engine->send(kDrain, peer, std::move(objects), std::move(done));
+    return std::move(outcome);
+  }
+
+  std::future<Outcome> fetch(const Endpoint& peer, const ObjectRef& object) {
+    auto [done, outcome] = make_outcome();
+    engine->fetch(1, peer, object, std::move(done));
+    return std::move(outcome);
+  }
+
+  std::optional<ProbeResult> probe(const Endpoint& peer) {
+    const auto result = std::make_shared<std::promise<std::optional<ProbeResult>>>();
+    engine->probe(peer, 20ms, [result](auto measured) { result->set_value(measured); });
+    return result->get_future().get();
+  }
+
+  bool has_copy(Node& original, const ObjectRef& object) {
+    const auto ours = store.open(object);
+    const auto theirs = original.store.open(object);
+    return ours && ours->info == theirs->info &&
+           (ours->info.size == 0 ||
+            std::memcmp(ours->parts[0].data(), theirs->parts[0].data(), ours->info.size) == 0);
+  }
+
+  bool ends_up_empty() const {
+    return eventually([&] { return store.totals() == worker::Store::Totals{}; });
+  }
+
+  worker::Store store;
+  Splintered source;
+  std::optional<Engine> engine;
+  Endpoint endpoint;
+};
+
+TEST(Engine, SendsAndFetchesEverySizeWithAndWithoutTls) {
+  for (const char* secret : {"", "a secret"}) {
+    Node a(64 * kMiB, secret), b(64 * kMiB, secret), c(64 * kMiB, secret);
+    const std::vector objects{a.add("empty", 0), a.add(std::string("\0\xff", 2), 1, 0s),
+                              a.add("chunk", kMiB, 3s), a.add("large", (9 * kMiB) + 5)};
+    ASSERT_EQ(a.send(b.endpoint, objects).get(), kSuccess);
+    for (const ObjectRef& object : objects) {
+      EXPECT_TRUE(b.has_copy(a, object));
+      ASSERT_EQ(c.fetch(b.endpoint, object).get(), kSuccess);
+      EXPECT_TRUE(c.has_copy(a, object));
+    }
+    EXPECT_TRUE(eventually([&] { return b.engine->readers() == 0; }));
+  }
+}
+
+TEST(Engine, PipelinesManySendsOverFewConnections) {
+  Node a, b;
+  const Proxy proxy(b.endpoint, {});
+  std::vector<ObjectRef> objects;
+  objects.reserve(5000);
+  for (int i = 0; i < 5000; ++i) objects.push_back(a.add(std::to_string(i), i % 1500));
+  std::vector<std::future<Outcome>> sends;
+  sends.push_back(a.send(proxy.endpoint(), objects));
+  for (int i = 0; i < 100; ++i) sends.push_back(a.send(proxy.endpoint(), {objects[i * 50]}));
+  for (auto& send : sends) EXPECT_EQ(send.get(), kSuccess);
+  EXPECT_TRUE(std::ranges::all_of(objects, [&](const auto& each) { return b.has_copy(a, each); }));
+  EXPECT_LE(proxy.connections(), 5);
+  EXPECT_TRUE(eventually([&] { return b.store.totals() == a.store.totals(); }));
+}
+
+TEST(Engine, GoesOnPastWhatIsMissingOrDoesNotFit) {
+  Node a, b(kMiB);
+  const ObjectRef large = a.add("large", 2 * kMiB), one = a.add("1", 10), two = a.add("2", 10);
+  EXPECT_EQ(a.send(b.endpoint, {large, one}).get(), Errc::no_room);
+  EXPECT_EQ(a.send(b.endpoint, {{"absent", 1}, two}).get(), Errc::not_found);
+  EXPECT_EQ(b.fetch(a.endpoint, large).get(), Errc::no_room);
+  EXPECT_EQ(b.fetch(a.endpoint, {"1", 2}).get(), Errc::not_found);
+  EXPECT_EQ(b.store.totals(), (worker::Store::Totals{.bytes = 20, .objects = 2}));
+  EXPECT_TRUE(eventually([&] { return a.engine->readers() == 0; }));
+}
+
+TEST(Engine, RepeatsACorruptChunkOrFetch) {
+  Node a, b, c;
+  const ObjectRef object = a.add("large", 4 * kMiB);
+  const Proxy to_b(b.endpoint, {.flip_at = 100'000});
+  EXPECT_EQ(a.send(to_b.endpoint(), {object}).get(), kSuccess);
+  EXPECT_TRUE(b.has_copy(a, object));
+
+  const Proxy once(a.endpoint, {.on_answers = true, .flip_at = 100'000, .flips = 1});
+  const Proxy always(a.endpoint, {.on_answers = true, .flip_at = 100'000});
+  EXPECT_EQ(c.fetch(always.endpoint(), object).get(), Errc::corrupt);
+  EXPECT_TRUE(c.ends_up_empty());
+  EXPECT_EQ(c.fetch(once.endpoint(), object).get(), kSuccess);
+  EXPECT_TRUE(c.has_copy(a, object));
+}
+
+TEST(Engine, MovesNothingWithTheWrongSecret) {
+  Node a(kMiB, "one"), b(kMiB, "other");
+  const ObjectRef object = a.add("key", 10);
+  EXPECT_EQ(a.send(b.endpoint, {object}).get(), Errc::protocol);
+  EXPECT_EQ(b.fetch(a.endpoint, object).get(), Errc::protocol);
+  EXPECT_TRUE(b.ends_up_empty());
+}
+
+TEST(Engine, CountsAReaderUntilItHasEverything) {
+  Node a, b;
+  std::optional<Proxy> proxy(std::in_place, a.endpoint,
+                             Proxy::Faults{.on_answers = true, .freeze_at = 1000});
+  auto fetch = b.fetch(proxy->endpoint(), a.add("key", kMiB));
+  ASSERT_TRUE(eventually([&] { return proxy->frozen(); }));
+  EXPECT_EQ(a.engine->readers(), 1);
+  proxy.reset();
+  EXPECT_EQ(fetch.get(), Errc::unreachable);
+  EXPECT_TRUE(eventually([&] { return a.engine->readers() == 0; }));
+}
+
+TEST(Engine, ProbesWithoutTakingRoom) {
+  Node a, full(0);
+  const ProbeResult result = a.probe(full.endpoint).value();
+  EXPECT_GT(result.round_trip, 0s);
+  EXPECT_GT(result.bulk.bytes, result.small.bytes);
+  EXPECT_GT(result.small.objects, result.bulk.objects);
+  EXPECT_GT(std::min(result.bulk.elapsed, result.small.elapsed), 0s);
+  full.engine.reset();
+  EXPECT_FALSE(a.probe(full.endpoint));
+}
+
+// A send of one large object, whose chunks have stopped arriving.
+struct StalledSend : ::testing::Test {
+  void SetUp() override {
+    ASSERT_TRUE(eventually([&] { return proxy.frozen(); }));
+    ASSERT_EQ(b.store.totals().incoming_bytes, 32 * kMiB);
+  }
+
+  Node a, b;
+  std::optional<Proxy> relay{std::in_place, b.endpoint, Proxy::Faults{.freeze_at = 100'000}};
+  Proxy& proxy = *relay;
+  ObjectRef object = a.add("large", 32 * kMiB);
+  std::future<Outcome> send = a.send(proxy.endpoint(), {object});
+};
+
+TEST_F(StalledSend, TimesOutAndLeavesTheEngineUsable) {
+  EXPECT_EQ(send.get(), Errc::unreachable);
+  relay.reset();
+  ASSERT_TRUE(b.ends_up_empty());
+  EXPECT_EQ(a.send(b.endpoint, {object}).get(), kSuccess);
+}
+
+TEST_F(StalledSend, CanBeAborted) {
+  a.engine->abort(kDrain.id);
+  EXPECT_EQ(send.get(), Errc::cancelled);
+  relay.reset();
+  EXPECT_TRUE(b.ends_up_empty());
+}
+
+TEST_F(StalledSend, FailsIfTheReceiverDies) {
+  b.engine.reset();
+  EXPECT_EQ(send.get(), Errc::unreachable);
+  EXPECT_TRUE(b.ends_up_empty());
+}
+
+TEST_F(StalledSend, GivesItsRoomBackIfTheSenderDies) {
+  a.engine.reset();
+  EXPECT_TRUE(b.ends_up_empty());
+}
+
+}  // namespace
+}  // namespace sluice::transfer
