@@ -1,0 +1,11 @@
+sluice_test(server_unit_tests codec_test.cpp directory_test.cpp status_json_test.cpp)
+target_link_libraries(server_unit_tests PRIVATE sluice_server sluice_json)
+
+sluice_test(server_tests drain_test.cpp fleet.cpp objects_test.cpp protocol_test.cpp tasks_test.cpp)
+target_link_libraries(server_tests PRIVATE Sluice::sluice)
+
+# Built as a user's program is: it sees the public headers and nothing else.
+add_executable(example_scheduler ${PROJECT_SOURCE_DIR}/docs/scheduler.cpp)
+target_link_libraries(example_scheduler PRIVATE Sluice::sluice)
+add_test(NAME Docs.SchedulerKeepsEveryResult COMMAND example_scheduler)
+set_tests_properties(Docs.SchedulerKeepsEveryResult PROPERTIES TIMEOUT 180)
