@@ -1,0 +1,145 @@
+"""Real Sluice processes on loopback, and the cloud that kills them."""
+
+import hashlib
+import json
+import os
+import random
+import shutil
+import subprocess
+import tempfile
+import threading
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from metadata_service import MetadataService
+
+ROOT = Path(__file__).resolve().parents[2]
+PROGRAM = Path(os.environ.get("SLUICE_PROGRAM", ROOT / "build" / "sluice")).resolve()
+MIB = 1 << 20
+ENVIRONMENT = {
+    **{k: v for k, v in os.environ.items() if not k.startswith(("SLUICE_", "AWS_"))},
+    # Only an explicit --metadata-url gets past this, even when the tests run on EC2.
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
+
+
+def sluice(*words, status=0, env=None):
+    """Runs one command to its end, and checks its exit status."""
+    result = subprocess.run(
+        [PROGRAM, *map(str, words)],
+        env=ENVIRONMENT | (env or {}),
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert result.returncode == status, result.stdout + result.stderr
+    return result
+
+
+def wait_until(condition, seconds=30):
+    give_up_at = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < give_up_at, f"still not so after {seconds} s"
+        time.sleep(0.02)
+    return result
+
+
+def sleep_until(unix_time):
+    time.sleep(max(0, unix_time - time.time()))
+
+
+def digests(folder):
+    return {
+        str(path.relative_to(folder)): hashlib.sha256(path.read_bytes()).digest()
+        for path in folder.rglob("*")
+        if path.is_file()
+    }
+
+
+class Fleet(ExitStack):
+    """A coordinator and its workers. It remembers what was stored, and ends all it started."""
+
+    def __init__(self, folder, *flags, env=None):
+        super().__init__()
+        self.folder = folder
+        self.env = env or {}
+        self.processes = {}
+        self.metadata = {}
+        self.stored = {}
+        self.random = random.Random(1)
+        self.coordinator = self.spawn("coordinator", "--listen", "127.0.0.1:0", *flags)
+        self.address = self.coordinator.stdout.readline().rpartition(" ")[2].strip()
+        self.env = self.env | {"SLUICE_COORDINATOR": self.address}
+
+    def spawn(self, *words, stderr=None):
+        process = subprocess.Popen(
+            [PROGRAM, *map(str, words)],
+            env=ENVIRONMENT | self.env,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            text=True,
+        )
+        self.enter_context(process)
+        self.callback(process.kill)
+        return process
+
+    def run(self, *words, status=0):
+        return sluice(*words, status=status, env=self.env)
+
+    def add_worker(self, name, memory_mib, *flags):
+        process = self.spawn("worker", "--name", name, "--memory", f"{memory_mib}MiB", *flags)
+        assert process.stdout.readline() == f"worker {name} joined\n"
+        self.processes[name] = process
+        return process
+
+    def add_spot_worker(self, name, memory_mib):
+        service = self.metadata[name] = MetadataService(f"i-{name}")
+        self.callback(service.close)
+        return self.add_worker(name, memory_mib, "--spot-aware", "--metadata-url", service.url)
+
+    def kill_at(self, name, deadline):
+        timer = threading.Timer(deadline - time.time(), self.processes[name].kill)
+        self.callback(timer.cancel)
+        timer.start()
+
+    def interrupt(self, name, deadline):
+        """Announces the deadline, a whole Unix second, as AWS does, and enforces it."""
+        self.metadata[name].interrupt(deadline)
+        self.kill_at(name, deadline)
+
+    def put(self, objects, *flags):
+        with tempfile.TemporaryDirectory(dir=self.folder) as folder:
+            for key, contents in objects.items():
+                Path(folder, key).write_bytes(contents)
+            self.run("put", *flags, folder)
+            self.stored |= digests(Path(folder))
+
+    def fill(self, name, count, size=MIB):
+        block = self.random.randbytes(size)
+        keys = [f"{name}-{index:04}" for index in range(count)]
+        self.put({key: (key.encode() + block)[:size] for key in keys}, "--worker", name)
+
+    def read_back(self, *keys):
+        folder = Path(tempfile.mkdtemp(dir=self.folder))
+        self.run("get", "--to", folder, *keys)
+        found = digests(folder)
+        shutil.rmtree(folder)
+        return found
+
+    def status(self):
+        return json.loads(self.run("status", "--json").stdout)
+
+    def workers(self):
+        return {worker["name"]: worker for worker in self.status()["workers"]}
+
+    def drain_of(self, name):
+        drains = [drain for drain in self.status()["drains"] if drain["worker"] == name]
+        return drains[-1] if drains else None
+
+    def wait_for_state(self, name, state):
+        wait_until(lambda: self.workers()[name]["state"] == state)
+
+    def wait_for_report(self, name):
+        wait_until(lambda: (self.drain_of(name) or {}).get("outcome", "running") != "running")
+        return self.drain_of(name)

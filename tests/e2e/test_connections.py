@@ -1,0 +1,42 @@
+import socket
+from contextlib import suppress
+
+import pytest
+from fleet import sluice
+
+
+def test_a_fleet_with_a_secret_drains_and_admits_nobody_else(start_fleet, tmp_path):
+    secret, from_windows, wrong = (tmp_path / name for name in ("secret", "windows", "wrong"))
+    secret.write_bytes(b"4f1c9a7e02b85d36a1f0c4e97b2d6a58\n")
+    from_windows.write_bytes(b"\xef\xbb\xbf4f1c9a7e02b85d36a1f0c4e97b2d6a58\r\n")
+    wrong.write_bytes(b"00000000000000000000000000000000\n")
+    fleet = start_fleet(env={"SLUICE_SECRET_FILE": str(secret)})
+    fleet.add_worker("a", 32)
+    fleet.add_worker("b", 32, "--secret-file", from_windows)
+    fleet.fill("a", 8)
+
+    assert "secret" in fleet.run("ls", "--secret-file", wrong, status=1).stderr
+    assert "secret" in sluice("ls", "--coordinator", fleet.address, status=1).stderr
+    fleet.run("drain", "a", "--wait")
+    assert fleet.read_back() == fleet.stored
+
+
+def test_listening_beyond_loopback_needs_a_secret():
+    assert "secret" in sluice("coordinator", "--listen", "0.0.0.0:0", status=2).stderr
+
+
+def test_an_address_in_use_is_named(fleet):
+    assert fleet.address in sluice("coordinator", "--listen", fleet.address, status=1).stderr
+
+
+@pytest.mark.parametrize("junk", [b"GET / HTTP/1.1\r\nHost: x\r\n\r\n", b"\xff" * 64, bytes(64)])
+def test_bad_frames_end_only_their_own_connection(fleet, junk):
+    fleet.add_worker("a", 8)
+    fleet.fill("a", 1)
+    host, port = fleet.address.split(":")
+    with socket.create_connection((host, int(port)), timeout=20) as peer:
+        peer.sendall(junk)
+        with suppress(ConnectionResetError):
+            while peer.recv(4096):
+                pass
+    assert fleet.read_back() == fleet.stored
