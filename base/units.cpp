@@ -21,6 +21,13 @@ namespace {
 
 constexpr std::string_view kDigits = "0123456789";
 
+// Returns whether all of `text` is a number that fits.
+template <typename Number>
+bool read_whole(std::string_view text, Number& value) {
+  const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  return error == std::errc{} && stop == text.data() + text.size();
+}
+
 // Takes numbers and units off the front of a text, and words the errors.
 class Scanner {
  public:
@@ -48,11 +55,7 @@ class Scanner {
     std::string digits(rest_.substr(0, length));
     std::erase(digits, '_');
     long double value = 0;
-    const char* const end = digits.data() + digits.size();
-    const auto parsed = std::from_chars(digits.data(), end, value);
-    if (parsed.ec != std::errc{} || parsed.ptr != end) {
-      fail(fmt::format("write it like {}", example_));
-    }
+    if (!read_whole(digits, value)) fail(fmt::format("write it like {}", example_));
     rest_ = trim(rest_.substr(length));
     return value;
   }
@@ -228,11 +231,7 @@ Endpoint parse_endpoint(std::string_view text, std::uint16_t default_port) {
   Endpoint result{.port = default_port};
   if (!host.empty()) result.host = host;
   if (port) {
-    const char* const end = port->data() + port->size();
-    const auto parsed = std::from_chars(port->data(), end, result.port);
-    if (parsed.ec != std::errc{} || parsed.ptr != end) {
-      in.fail("the port must be a number from 0 to 65535");
-    }
+    if (!read_whole(*port, result.port)) in.fail("the port must be a number from 0 to 65535");
   }
   return result;
 }

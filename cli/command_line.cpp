@@ -110,7 +110,8 @@ std::optional<Arguments> parse(const Command& command, Words words) {
     (is_operand ? operands : rest).push_back(*word);
     const auto option = std::ranges::find(options, *word, &Option::flag);
     if (option == options.end() || option->value_name.empty()) continue;
-    if (++word == words.end() || word->starts_with("--")) {
+    ++word;
+    if (word == words.end() || word->starts_with("--")) {
       usage_error(fmt::format("{} needs a value: {}", option->flag(), option->value_name));
     }
     rest.push_back(*word);

@@ -48,8 +48,8 @@ need_python_tools() {
 
 # configure ON|OFF: sets up build/, with or without the tests and benchmarks.
 configure() {
-  local launcher
-  launcher=$(command -v ccache || true)
+  local launcher=
+  if command -v ccache >/dev/null; then launcher=ccache; fi
   cmake --preset release --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHER="$launcher" \
     -DSLUICE_BUILD_TESTS="$1" -DSLUICE_BUILD_BENCHMARKS="$1" >/dev/null
 }

@@ -79,7 +79,7 @@ Command demo_command() {
       .name = "demo",
       .summary = "Watch a small fleet survive a wave of spot notices, on this machine",
       .notes = R"(It runs the wave twice, with and without the hold, reads every object back, and
-prints what it measured. It takes about 35 s and 700 MB of memory, and uses only loopback.
+prints what it measured. It takes about 40 s and under 1 GB of memory, and uses only loopback.
 
 Example:
   sluice demo)",

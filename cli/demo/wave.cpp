@@ -78,7 +78,7 @@ class Wave {
       timeline_.now = unix_now();
       for (std::size_t i = 0; i < plan_.leavers; ++i) act_on_leaver(i);
       observe();
-      show(timeline_);
+      if (timeline_.now >= timeline_.start) show(timeline_);
     }
   }
 

@@ -28,7 +28,7 @@ struct Value {
 
   // `parse` takes the text and throws Error, like the functions of base/units.h.
   template <typename Parse>
-  [[nodiscard]] auto as(Parse parse) const {
+  [[nodiscard]] auto as(const Parse& parse) const {
     try {
       return parse(text);
     } catch (const Error& error) {
@@ -52,8 +52,8 @@ class Settings {
   [[nodiscard]] bool enabled(std::string_view key) const;
 
   template <typename Parse>
-  [[nodiscard]] auto get(std::string_view key, Parse parse) const
-      -> std::optional<std::invoke_result_t<Parse, std::string>> {
+  [[nodiscard]] auto get(std::string_view key, const Parse& parse) const
+      -> std::optional<std::invoke_result_t<const Parse&, std::string>> {
     if (const auto value = find(key)) return value->as(parse);
     return std::nullopt;
   }

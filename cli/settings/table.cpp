@@ -48,8 +48,9 @@ Table Table::parse(std::string_view text, const std::string& path) {
 std::vector<std::string> Table::keys() const {
   std::vector<std::string> result;
   for (const auto& entry : *node_->table) result.emplace_back(entry.first.str());
-  std::ranges::stable_sort(result, {}, [this](const std::string& key) {
-    return node_->table->get(key)->source().begin.line;
+  std::ranges::sort(result, {}, [this](const std::string& key) {
+    const toml::source_position start = node_->table->get(key)->source().begin;
+    return std::pair(start.line, start.column);
   });
   return result;
 }
