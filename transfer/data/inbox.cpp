@@ -61,9 +61,9 @@ bool Arrival::has(const Chunk& chunk) const {
   return chunks_.at(chunk.index) == State::stored;
 }
 
-bool Inbox::add(BatchId id, std::shared_ptr<Arrival> arrival) {
+bool Inbox::add(BatchId id, const std::shared_ptr<Arrival>& arrival) {
   const std::scoped_lock lock(mutex_);
-  return arrivals_.try_emplace(id, std::move(arrival)).second;
+  return arrivals_.try_emplace(id, arrival).second;
 }
 
 void Inbox::remove(BatchId id) {

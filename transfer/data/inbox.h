@@ -46,7 +46,7 @@ class Arrival {
 class Inbox {
  public:
   // A probe's arrival is null. Returns false if the id is in use.
-  [[nodiscard]] bool add(BatchId id, std::shared_ptr<Arrival> arrival);
+  [[nodiscard]] bool add(BatchId id, const std::shared_ptr<Arrival>& arrival);
   void remove(BatchId id);
   [[nodiscard]] std::optional<std::shared_ptr<Arrival>> find(BatchId id) const;
 

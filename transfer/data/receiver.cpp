@@ -19,7 +19,7 @@ class Receiver::Session {
     for (;;) {
       const Frame frame = co_await connection_->read_frame();
       const Message message = decode(frame);
-      co_await std::visit([this](const auto& kind) { return handle(kind); }, message);
+      co_await std::visit([this](const auto& kind) { return this->handle(kind); }, message);
     }
   }
 
@@ -45,7 +45,7 @@ class Receiver::Session {
     } else {
       verdict.answers.assign(offer.objects.size(), Verdict::Answer::send);
     }
-    if (!receiver_.inbox_.add(offer.batch, std::move(arrival))) throw_unexpected_message();
+    if (!receiver_.inbox_.add(offer.batch, arrival)) throw_unexpected_message();
     batches_.insert(offer.batch);
     return write_message(*connection_, std::move(verdict));
   }

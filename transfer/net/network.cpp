@@ -61,9 +61,12 @@ Endpoint endpoint_of(int socket, Query query) {
 // IPv4 comes first, so that "localhost" means the same to the side that listens and the one that
 // dials.
 std::vector<tcp::endpoint> in_order(const tcp::resolver::results_type& results) {
-  std::vector<tcp::endpoint> addresses(results.begin(), results.end());
-  std::stable_partition(addresses.begin(), addresses.end(),
-                        [](const tcp::endpoint& address) { return address.address().is_v4(); });
+  std::vector<tcp::endpoint> addresses;
+  for (const bool v4 : {true, false}) {
+    for (const auto& result : results) {
+      if (result.endpoint().address().is_v4() == v4) addresses.push_back(result.endpoint());
+    }
+  }
   return addresses;
 }
 
