@@ -7,3 +7,5 @@ endif()
 sluice_executable(transfer_bench transfer_bench.cpp)
 target_link_libraries(transfer_bench PRIVATE sluice_arena sluice_store sluice_transfer
                                              benchmark::benchmark_main)
+# Google Benchmark's macros use __COUNTER__, which Clang calls an extension.
+target_compile_options(transfer_bench PRIVATE -Wno-pedantic)

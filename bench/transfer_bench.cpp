@@ -126,11 +126,9 @@ void sizes(benchmark::internal::Benchmark* benchmark) {
   benchmark->Iterations(1)->UseManualTime()->Unit(benchmark::kMillisecond);
 }
 
-// NOLINTBEGIN(clang-diagnostic-c2y-extensions): the macros use __COUNTER__.
 BENCHMARK(bare_socket)->Apply(sizes);
 BENCHMARK_CAPTURE(engine, plain, "")->Apply(sizes);
 BENCHMARK_CAPTURE(engine, tls, "a secret")->Apply(sizes);
-// NOLINTEND(clang-diagnostic-c2y-extensions)
 
 }  // namespace
 }  // namespace sluice
