@@ -1,0 +1,6 @@
+sluice_test(core_test cases_test.cpp drain_test.cpp inventory_test.cpp rules_test.cpp)
+target_link_libraries(core_test PRIVATE sluice_sim)
+
+sluice_executable(chaos chaos.cpp)
+target_link_libraries(chaos PRIVATE sluice_sim)
+add_test(NAME Chaos.FiveThousandSeeds COMMAND chaos 5000)
