@@ -134,7 +134,11 @@ void Dispatcher::settle(const Inventory::Settled& object, bool arrived) {
     path.progress_at = state_.now;
   }
   if (flight.objects_left > 0) return;
-  if (flight.arrived.objects > 0) measure(flight);
+  if (flight.arrived.objects > 0) {
+    measure(flight);
+  } else {
+    state_.out.push(Abort{object.send, flight.ends.first});
+  }
   end(object.send);
 }
 

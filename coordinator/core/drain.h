@@ -68,6 +68,7 @@ struct Drain {
   bool desperate = false;
   // It is alive past its deadline with objects unsaved, and has been reported as partial.
   bool overdue = false;
+  std::optional<std::uint64_t> lost_bytes_reported;
 
   // From the latest plan.
   std::optional<TimePoint> starts_at;

@@ -88,7 +88,10 @@ void Reports::close(const Drain& drain, DrainOutcome outcome, std::vector<Object
   } else if (outcome == DrainOutcome::partial) {
     report.lost_because = cause_of_loss(drain);
   }
-  publish(report);
+  // A leaver that dies just after its deadline has been reported already.
+  if (drain.lost_bytes_reported != report.lost_bytes || outcome != DrainOutcome::partial) {
+    publish(report);
+  }
 
   for (auto it = ended_.begin(); it != ended_.end() && more_keys_kept_ > kKeysKept; ++it) {
     more_keys_kept_ -= std::exchange(it->more_keys, {}).size();
@@ -101,7 +104,11 @@ void Reports::close(const Drain& drain, DrainOutcome outcome, std::vector<Object
   }
 }
 
-void Reports::publish_overdue(const Drain& drain) { publish(describe_open(drain, 0)); }
+void Reports::publish_overdue(Drain& drain) {
+  const DrainReport report = describe_open(drain, 0);
+  drain.lost_bytes_reported = report.lost_bytes;
+  publish(report);
+}
 
 void Reports::publish(const DrainReport& report) {
   const std::string saved = format_size(report.saved_bytes);

@@ -17,7 +17,7 @@ class Reports {
   // Keeps, logs and publishes the last report of a drain.
   void close(const Drain& drain, DrainOutcome outcome, std::vector<ObjectInfo> lost = {});
   // Logs and publishes what stands to be lost, for a leaver that is alive past its deadline.
-  void publish_overdue(const Drain& drain);
+  void publish_overdue(Drain& drain);
 
   [[nodiscard]] Status status() const;
   [[nodiscard]] std::optional<DrainReport> report(DrainId id) const;

@@ -49,6 +49,7 @@ World::World(const Scenario& scenario, Decider decider, Narrator narrator)
     network_.set_bandwidth(w, spec(w).bandwidth);
   }
   first_object_.push_back(static_cast<ObjectId>(directory_.size()));
+  carried_by_.resize(directory_.size());
 }
 
 Outcome World::run() {
@@ -162,7 +163,10 @@ void World::apply(const Edit& edit) {
   auto touched = object.holders;
   if (edit.kind != Edit::Kind::copy) directory_.supersede(edit.object);
   if (writes) directory_.add_holder(edit.object, edit.worker);
-  if (edit.kind != Edit::Kind::copy || !writer.leaving) tell(core::ObjectsDropped{{before}});
+  if (edit.kind != Edit::Kind::copy || !writer.leaving) {
+    tell(core::ObjectsDropped{{before}});
+    carried_by_[edit.object] = 0;
+  }
   list_if_unique({edit.object});
   touched.push_back(static_cast<std::uint32_t>(edit.worker));
   for (const std::size_t w : touched) tell_usage(w);
@@ -255,6 +259,7 @@ void World::commit(const Wires::Batch& batch) {
     directory_.add_holder(id, batch.to);
     outcome_.totals.moved_bytes += size;
     saved.objects.push_back(object);
+    carried_by_[id] = 0;
     ids.push_back(id);
   }
   workers_[batch.to].awaited.erase(batch.send.id);
@@ -272,7 +277,17 @@ void World::fail(const core::Send& send, const std::string& cause) {
 void World::obey(const core::Refuse& command) { expel(index_of(command.worker)); }
 
 void World::obey(const core::SetState& command) {
-  workers_[index_of(command.worker)].leaving = command.state != WorkerState::running;
+  const std::size_t w = index_of(command.worker);
+  const bool leaving = command.state != WorkerState::running;
+  if (std::exchange(workers_[w].leaving, leaving) == leaving) return;
+  if (!leaving) {
+    for (const ObjectId id : directory_.held_by(w)) carried_by_[id] = 0;
+    return;
+  }
+  // Its own list follows TakeStock, but other leavers may have relied on its copies.
+  std::vector<ObjectId> shared = directory_.held_by(w);
+  std::erase_if(shared, [&](ObjectId id) { return directory_.at(id).holders.size() == 1; });
+  list_if_unique(shared);
 }
 
 void World::obey(const core::Admit& command) {
@@ -309,10 +324,12 @@ void World::obey(const core::Probe& command) {
 void World::obey(const core::Send& command) {
   Wires::Batch batch{command, index_of(command.from), index_of(command.to)};
   batch.overhead = spec(batch.from).per_object * static_cast<Duration::rep>(command.objects.size());
-  for (const ObjectRef& object : command.objects)
-    batch.bytes += directory_.at(Directory::id_of(object)).size;
-
-  workers_[batch.to].awaited[command.id] = command.objects;
+  for (const ObjectRef& object : command.objects) {
+    const ObjectId id = Directory::id_of(object);
+    batch.bytes += directory_.at(id).size;
+    carried_by_[id] = command.id;
+    workers_[batch.to].awaited[command.id].push_back(id);
+  }
   // With events still queued, the core does not know all that the host knows.
   if (batch.bytes > 0 && events_.empty()) {
     require(directory_.bytes_on(batch.to) + bytes_awaited(batch.to) <= spec(batch.to).memory,
@@ -329,10 +346,8 @@ void World::obey(const core::Send& command) {
 std::uint64_t World::bytes_awaited(std::size_t w) const {
   std::uint64_t bytes = 0;
   for (const auto& [send, objects] : workers_[w].awaited) {
-    for (const ObjectRef& object : objects) {
-      const ObjectId id = Directory::id_of(object);
-      const bool wanted = directory_.is_current(object) && !is_safe(id) && !directory_.holds(w, id);
-      if (wanted) bytes += directory_.at(id).size;
+    for (const ObjectId id : objects) {
+      if (carried_by_[id] == send && !is_safe(id)) bytes += directory_.at(id).size;
     }
   }
   return bytes;

@@ -40,7 +40,7 @@ class World {
     bool notice_stands = false;
     std::uint64_t reserved = 0;
     // The Sends that the core counts as in flight to this worker.
-    std::map<CommandId, std::vector<ObjectRef>> awaited;
+    std::map<CommandId, std::vector<ObjectId>> awaited;
   };
 
   // What the scenario makes happen.
@@ -90,6 +90,8 @@ class World {
   Directory directory_;
   std::vector<Worker> workers_;
   std::vector<ObjectId> first_object_;
+  // For each object, the Send that the core expects it from, or 0.
+  std::vector<CommandId> carried_by_;
   std::mt19937_64 random_;
   std::deque<core::Event> events_;
   std::optional<TimePoint> wake_at_;
