@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <ranges>
 #include <utility>
 
 #include "base/check.h"
@@ -184,15 +185,14 @@ bool Inventory::take(WorkerId leaver, LotId lot, CommandId send, BatchLimits lim
   std::vector<RecordId> chosen;
   std::uint64_t bytes = 0;
   std::uint64_t smallest_passed = UINT64_MAX;
-  const auto& records = found->second.records;
-  for (auto it = records.rbegin(); it != records.rend(); ++it) {
-    const std::uint64_t size = records_[*it].size;
+  for (const RecordId id : std::views::reverse(found->second.records)) {
+    const std::uint64_t size = records_[id].size;
     if (size > limits.most_bytes - bytes) {
       if (!chosen.empty()) break;
       smallest_passed = std::min(smallest_passed, size);
       continue;
     }
-    chosen.push_back(*it);
+    chosen.push_back(id);
     bytes += size;
     if (chosen.size() >= limits.most_objects || (bytes >= limits.enough_bytes && size > 0)) break;
   }
