@@ -1,3 +1,4 @@
+import secrets
 from contextlib import ExitStack
 
 import pytest
@@ -5,6 +6,7 @@ import pytest
 pytest.register_assert_rewrite("fleet")
 
 from fleet import Fleet  # noqa: E402
+from network import Network, NoNetworkError  # noqa: E402
 
 
 @pytest.fixture
@@ -17,3 +19,28 @@ def start_fleet(tmp_path):
 @pytest.fixture
 def fleet(start_fleet):
     return start_fleet()
+
+
+@pytest.fixture
+def network():
+    """Moves the test to the hub of a new network, to which it can add hosts."""
+    try:
+        made = Network()
+    except NoNetworkError as cause:
+        pytest.skip(str(cause))
+    with made, made.hub.entered():
+        yield made
+
+
+@pytest.fixture
+def start_shaped_fleet(network, start_fleet, tmp_path):
+    """Starts a coordinator on the hub, with TLS. Workers take `host=network.add_host(...)`."""
+    secret = tmp_path / "fleet.secret"
+    secret.write_text(secrets.token_hex())
+    env = {"SLUICE_SECRET_FILE": str(secret)}
+    return lambda *flags: start_fleet(*flags, env=env, listen=f"{network.hub.address}:0")
+
+
+@pytest.fixture
+def shaped_fleet(start_shaped_fleet):
+    return start_shaped_fleet()

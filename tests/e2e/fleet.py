@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
 from metadata_service import MetadataService
@@ -49,6 +49,10 @@ def sleep_until(unix_time):
     time.sleep(max(0, unix_time - time.time()))
 
 
+def inside(host):
+    return host.entered() if host else nullcontext()
+
+
 def digests(folder):
     return {
         str(path.relative_to(folder)): hashlib.sha256(path.read_bytes()).digest()
@@ -60,7 +64,7 @@ def digests(folder):
 class Fleet(ExitStack):
     """A coordinator and its workers. It remembers what was stored, and ends all it started."""
 
-    def __init__(self, folder, *flags, env=None):
+    def __init__(self, folder, *flags, env=None, listen="127.0.0.1:0"):
         super().__init__()
         self.folder = folder
         self.env = env or {}
@@ -68,7 +72,7 @@ class Fleet(ExitStack):
         self.metadata = {}
         self.stored = {}
         self.random = random.Random(1)
-        self.coordinator = self.spawn("coordinator", "--listen", "127.0.0.1:0", *flags)
+        self.coordinator = self.spawn("coordinator", "--listen", listen, *flags)
         self.address = self.coordinator.stdout.readline().rpartition(" ")[2].strip()
         self.env = self.env | {"SLUICE_COORDINATOR": self.address}
 
@@ -87,16 +91,21 @@ class Fleet(ExitStack):
     def run(self, *words, status=0):
         return sluice(*words, status=status, env=self.env)
 
-    def add_worker(self, name, memory_mib, *flags):
-        process = self.spawn("worker", "--name", name, "--memory", f"{memory_mib}MiB", *flags)
+    def add_worker(self, name, memory_mib, *flags, host=None):
+        if host:
+            flags = (*flags, "--listen", f"{host.address}:0")
+        with inside(host):
+            process = self.spawn("worker", "--name", name, "--memory", f"{memory_mib}MiB", *flags)
         assert process.stdout.readline() == f"worker {name} joined\n"
         self.processes[name] = process
         return process
 
-    def add_spot_worker(self, name, memory_mib):
-        service = self.metadata[name] = MetadataService(f"i-{name}")
+    def add_spot_worker(self, name, memory_mib, host=None):
+        with inside(host):
+            service = self.metadata[name] = MetadataService(f"i-{name}")
         self.callback(service.close)
-        return self.add_worker(name, memory_mib, "--spot-aware", "--metadata-url", service.url)
+        flags = ("--spot-aware", "--metadata-url", service.url)
+        return self.add_worker(name, memory_mib, *flags, host=host)
 
     def kill_at(self, name, deadline):
         timer = threading.Timer(deadline - time.time(), self.processes[name].kill)

@@ -1,0 +1,131 @@
+"""Hosts in network namespaces, on one bridge, behind shaped links.
+
+The namespaces have no names, and no way out. Each lasts only while a descriptor or a process
+holds it, so even a killed test leaves nothing behind.
+"""
+
+import ctypes
+import os
+import subprocess
+from contextlib import ExitStack, contextmanager
+
+CLONE_NEWNET = 0x40000000
+LIBC = ctypes.CDLL(None, use_errno=True)
+ENVIRONMENT = os.environ | {"PATH": os.environ["PATH"] + ":/usr/sbin:/sbin"}
+
+
+class NoNetworkError(Exception):
+    """This user, or this kernel, cannot make such a network."""
+
+
+def check(result):
+    if result != 0:
+        cause = os.strerror(ctypes.get_errno())
+        raise NoNetworkError(f"network namespaces need root, or `unshare -rn`: {cause}")
+
+
+def open_current_namespace():
+    return os.open("/proc/thread-self/ns/net", os.O_RDONLY)
+
+
+@contextmanager
+def coming_back():
+    home = open_current_namespace()
+    try:
+        # Fails here, and not on the way back, if this user may leave home but not return.
+        check(LIBC.setns(home, CLONE_NEWNET))
+        try:
+            yield
+        finally:
+            check(LIBC.setns(home, CLONE_NEWNET))
+    finally:
+        os.close(home)
+
+
+class Namespace:
+    def __init__(self, address):
+        self.address = address
+        with coming_back():
+            check(LIBC.unshare(CLONE_NEWNET))
+            self.descriptor = open_current_namespace()
+
+    def close(self):
+        os.close(self.descriptor)
+
+    @contextmanager
+    def entered(self):
+        """Sockets and processes that this thread makes meanwhile belong here, for good."""
+        with coming_back():
+            check(LIBC.setns(self.descriptor, CLONE_NEWNET))
+            yield
+
+    def configure(self, tool, *lines):
+        """Runs lines of `ip` or `tc`."""
+        with self.entered():
+            result = subprocess.run(
+                [tool, "-batch", "-"],
+                input="\n".join(lines),
+                env=ENVIRONMENT,
+                capture_output=True,
+                text=True,
+            )
+        if result.returncode != 0:
+            raise NoNetworkError(f"{tool} refused {lines}: {result.stderr}")
+
+
+class Host(Namespace):
+    def __init__(self, hub, number):
+        super().__init__(f"10.77.0.{number}")
+        self.hub = hub
+        self.port = f"port{number}"
+
+    def plug_in(self):
+        here = f"/proc/{os.getpid()}/fd/{self.descriptor}"
+        self.hub.configure(
+            "ip",
+            f"link add {self.port} type veth peer name eth0 netns {here}",
+            f"link set {self.port} master bridge0 up",
+        )
+        self.configure(
+            "ip", "link set lo up", f"address add {self.address}/24 dev eth0", "link set eth0 up"
+        )
+
+    def shape(self, megabits):
+        """Sets the link's rate each way, in Mbit/s. Open connections carry on at the new rate."""
+        burst = max(32_768, int(megabits * 512))  # 4 ms of traffic
+        tbf = f"root handle 1: tbf rate {megabits}mbit burst {burst} latency 20ms"
+        self.configure("tc", f"qdisc replace dev eth0 {tbf}")
+        self.hub.configure("tc", f"qdisc replace dev {self.port} {tbf}")
+
+    def traffic(self):
+        """The bytes that it has sent and received so far, headers included."""
+        with self.entered(), open("/proc/thread-self/net/dev") as table:
+            fields = table.read().partition("eth0:")[2].split()
+        return int(fields[8]), int(fields[0])
+
+
+class Network(ExitStack):
+    """The bridge is in `hub`, which has an address too, and no limit on its rate."""
+
+    def __init__(self):
+        super().__init__()
+        self.hosts = []
+        self.hub = Namespace("10.77.0.1")
+        self.callback(self.hub.close)
+        self.hub.configure(
+            "ip",
+            "link set lo up",
+            # Left alone, a bridge changes its hardware address as ports join.
+            "link add bridge0 address 02:00:00:00:00:01 type bridge",
+            f"address add {self.hub.address}/24 dev bridge0",
+            "link set bridge0 up",
+        )
+
+    def add_host(self, megabits=None):
+        host = Host(self.hub, len(self.hosts) + 2)
+        self.callback(host.close)
+        self.hosts.append(host)
+        host.plug_in()
+        if megabits:
+            host.shape(megabits)
+        return host
