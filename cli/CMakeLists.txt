@@ -33,7 +33,8 @@ sluice_executable(
   demo/wave.cpp
   interrupts.cpp
   log.cpp
-  main.cpp)
+  main.cpp
+  settings/notices.cpp)
 target_link_libraries(sluice_cli PRIVATE Sluice::sluice sluice_arena sluice_cli_parts sluice_json
                                          sluice_notice_mocks CLI11::CLI11 spdlog::spdlog)
 set_target_properties(sluice_cli PROPERTIES OUTPUT_NAME sluice RUNTIME_OUTPUT_DIRECTORY

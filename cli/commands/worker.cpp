@@ -12,24 +12,18 @@
 #include "cli/commands/common.h"
 #include "cli/interrupts.h"
 #include "cli/log.h"
+#include "cli/settings/notices.h"
 #include "cli/terminal.h"
 
 namespace sluice::cli {
 namespace {
 
-std::optional<NoticeOptions> read_notices(const Arguments& arguments) {
-  const auto parse_source = one_of<NoticeSource>({{"auto", NoticeSource::automatic},
-                                                  {"aws", NoticeSource::aws},
-                                                  {"signal", NoticeSource::signal}});
-  NoticeOptions options{
-      .source = arguments.get("notice_source", parse_source).value_or(NoticeSource::automatic),
-      .metadata_url = arguments.text("metadata_url"),
-      .grace = arguments.get("grace", parse_duration),
-  };
+std::optional<NoticeOptions> read_spot_aware(const Arguments& arguments) {
+  NoticeOptions options = read_notices(arguments);
   if (arguments.enabled("spot_aware")) return options;
   // A config file may serve spot and other workers alike, but a flag that does nothing is a slip.
-  for (const char* key : {"notice_source", "metadata_url", "grace"}) {
-    if (arguments.has_flag(key)) arguments.require(key).fail("it needs --spot-aware");
+  for (const Option& option : notice_options()) {
+    if (arguments.has_flag(option.key)) arguments.require(option.key).fail("it needs --spot-aware");
   }
   return std::nullopt;
 }
@@ -44,7 +38,7 @@ WorkerOptions read_options(const Arguments& arguments) {
       .advertise = arguments.get("advertise", parse_address),
       .security = read_listener_security(arguments),
       .machine_id = arguments.text("machine_id"),
-      .spot_aware = read_notices(arguments),
+      .spot_aware = read_spot_aware(arguments),
       .allocator = make_arena(),
       .log = make_log(arguments),
   };
@@ -81,12 +75,9 @@ Command worker_command() {
       {"memory", "SIZE", "The most that its objects may take, as in 4GiB (required)", "worker"},
       {"advertise", "HOST:PORT", "Where peers reach it, if not where it listens", "worker"},
   };
-  const Options notices{
-      {"spot_aware", "", "Watch for termination notices, and take SIGTERM as one", "worker"},
-      {"notice_source", "SOURCE", "auto (default), aws or signal", "worker"},
-      {"metadata_url", "URL", "Replaces the platform's metadata address", "worker"},
-      {"grace", "DURATION", "The length of a notice that has no time (default: 30s)", "worker"},
-  };
+  const Options notices = concat(
+      {{{"spot_aware", "", "Watch for termination notices, and take SIGTERM as one", "worker"}},
+       notice_options()});
   return {
       .name = "worker",
       .summary = "Run a worker, which holds objects and hands them on before it leaves",

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <optional>
 #include <string>
 
@@ -8,9 +9,12 @@
 namespace sluice {
 
 enum class NoticeSource {
-  automatic,  // the platform that this machine's own files point to
+  automatic,  // the platform that this machine's own files and variables point to
   aws,
-  signal,  // SIGTERM alone
+  gcp,
+  azure,
+  alibaba,
+  signal,  // no metadata service
 };
 
 // How a spot-aware worker learns that its machine is going. SIGTERM is always a notice.
@@ -20,6 +24,19 @@ struct NoticeOptions {
   std::string metadata_url;
   // The length of a notice that carries no time. If empty, the platform's default, or 30 s.
   std::optional<Duration> grace;
+  // One more signal that is a notice, such as SIGUSR1.
+  std::optional<int> signal;
+  // A file whose presence is a notice. It may hold a date or a duration.
+  std::string file;
+  // When the worker has to be gone. If empty, the end of its Slurm job, if it has one.
+  std::optional<std::chrono::system_clock::time_point> deadline;
+  // How long before it a deadline that is known far ahead becomes a notice. If empty, 15 minutes,
+  // and for `deadline` no more than half of the time that is left when the worker starts.
+  std::optional<Duration> lead;
+  // Leave when the platform hints at a raised risk, instead of only being avoided as a destination.
+  bool drain_on_risk = false;
+  // Let Azure start an event early, once every machine that it lists has been drained.
+  bool acknowledge = false;
 };
 
 }  // namespace sluice

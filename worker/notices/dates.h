@@ -13,8 +13,13 @@ using WallTime = std::chrono::sys_time<std::chrono::microseconds>;
 
 [[nodiscard]] WallTime wall_now();
 
-// Reads "2027-03-05T10:02:00Z" and "Fri, 05 Mar 2027 10:02:00 GMT". Drops fractions of a second.
+// Reads "2027-03-05T10:02:00Z", "Fri, 05 Mar 2027 10:02:00 GMT" and "5 Mar 2027 10:02:00 GMT", also
+// with an offset such as "+01:00" for the zone. Drops fractions of a second.
 [[nodiscard]] std::optional<WallTime> parse_date(std::string_view text);
+
+// Reads a moment that a person gave: a date, Unix seconds, or a duration from `base`. Throws
+// Errc::invalid_argument.
+[[nodiscard]] WallTime parse_moment(std::string_view text, WallTime base);
 
 // The time from now until `when`, which is never negative, on the clock of the server that sent
 // `date_header`. Our own clock, `now`, only supplies the fraction of a second that the header

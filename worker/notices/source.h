@@ -3,6 +3,7 @@
 #include <optional>
 #include <stop_token>
 #include <string>
+#include <vector>
 
 #include "base/vocabulary.h"
 
@@ -27,6 +28,10 @@ class Source {
 
   // The platform's id for this machine, or empty. May be called while `read` runs.
   [[nodiscard]] virtual std::string machine_id(const std::stop_token& /*stop*/) { return {}; }
+
+  // See Watcher::drained. May be called while `read` runs.
+  virtual void drained(const std::string& /*machine*/,
+                       const std::vector<std::string>& /*finished*/) {}
 };
 
 }  // namespace sluice::notices

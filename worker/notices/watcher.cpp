@@ -49,6 +49,10 @@ class Watcher::Impl {
     }
   }
 
+  void drained(const std::string& machine, const std::vector<std::string>& finished) {
+    for (const auto& source : sources_) source->drained(machine, finished);
+  }
+
  private:
   void watch(Source& source, const std::stop_token& stop) {
     Tracker tracker(source.name(), listener_, log_);
@@ -82,5 +86,9 @@ Watcher::~Watcher() = default;
 std::string Watcher::machine_id() { return impl_->machine_id(); }
 
 void Watcher::start(Listener listener) { impl_->start(std::move(listener)); }
+
+void Watcher::drained(const std::string& machine, const std::vector<std::string>& finished) {
+  impl_->drained(machine, finished);
+}
 
 }  // namespace sluice::notices

@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "base/logger.h"
 #include "base/vocabulary.h"
@@ -10,10 +11,15 @@
 
 namespace sluice::notices {
 
-// Called on the watcher's threads, one at a time. They must not block.
+// Called on the watcher's threads, one at a time, and only with news. They must not block. Any of
+// them may be empty.
 struct Listener {
   std::function<void(const Notice&)> on_notice;
   std::function<void(const std::string& source)> on_withdrawn;
+  // Whether the platform hints that this machine is more likely to go than others.
+  std::function<void(bool at_risk)> on_risk;
+  // Why notices cannot be seen, for a person. Empty once every source can be read again.
+  std::function<void(const std::string& why)> on_blind;
 };
 
 // Runs the notice sources that the options ask for, on threads of its own.
@@ -27,6 +33,11 @@ class Watcher {
   [[nodiscard]] std::string machine_id();
 
   void start(Listener listener);
+
+  // Says that this worker, on `machine`, has been released. `finished` names the machines whose
+  // workers have all been drained. Where the options ask for it, the platform is told that it need
+  // not wait. Blocks for a bounded time, and logs a failure instead of throwing.
+  void drained(const std::string& machine, const std::vector<std::string>& finished);
 
  private:
   class Impl;
