@@ -14,5 +14,6 @@ sluice_library(
   plan/timing.cpp
   prober.cpp
   reports.cpp
-  survey.cpp)
+  survey.cpp
+  unparker.cpp)
 target_link_libraries(sluice_core PUBLIC sluice_base)

@@ -33,6 +33,7 @@ struct Admit {
 
 // Once the worker has obeyed every earlier command, list all its unique objects and its Usage,
 // then answer StockTaken. It is sent at the notice, and again as the last check before Release.
+// For a parking worker that stays, list the objects that no staying worker holds in memory.
 struct TakeStock {
   CommandId id = 0;
   WorkerId worker = 0;
@@ -68,6 +69,12 @@ struct Abort {
   WorkerId from = 0;
 };
 
+// These parked objects are back in the memory of a worker that stays. Erase them from the disk.
+struct Unpark {
+  WorkerId worker = 0;
+  std::vector<ObjectRef> objects;
+};
+
 // The worker is no member any more, and may exit. No WorkerLost is needed.
 struct Release {
   WorkerId worker = 0;
@@ -86,6 +93,6 @@ struct Note {
 };
 
 using Command = std::variant<Refuse, SetState, Admit, TakeStock, Reserve, Probe, Send, Abort,
-                             Release, Publish, Note>;
+                             Unpark, Release, Publish, Note>;
 
 }  // namespace sluice::core

@@ -11,6 +11,7 @@
 #include "coordinator/core/prober.h"
 #include "coordinator/core/reports.h"
 #include "coordinator/core/state.h"
+#include "coordinator/core/unparker.h"
 #include "sluice/error.h"
 
 namespace sluice::core {
@@ -52,11 +53,11 @@ class Core::Impl {
  private:
   [[nodiscard]] std::optional<TimePoint> wake_at() const {
     if (dispatcher_.has_work()) return state.now;
-    const auto plan = pilot_.wake_at();
-    const auto probe = prober_.wake_at();
-    if (!plan && !probe) return {};
-    return std::max(state.now,
-                    std::min(plan.value_or(TimePoint::max()), probe.value_or(TimePoint::max())));
+    std::optional<TimePoint> earliest;
+    for (const auto time : {pilot_.wake_at(), prober_.wake_at(), unparker_.wake_at()}) {
+      if (time) earliest = std::clamp(*time, state.now, earliest.value_or(TimePoint::max()));
+    }
+    return earliest;
   }
 
   void on(const Tick& /*event*/) {
@@ -67,6 +68,7 @@ class Core::Impl {
       dispatcher_.pump();
     }
     if (plan_due || due(prober_.wake_at())) prober_.run();
+    if (due(unparker_.wake_at())) unparker_.run();
   }
 
   void on(const WorkerJoined& event) {
@@ -80,6 +82,7 @@ class Core::Impl {
                    format_size(event.memory), event.parking ? " for parking" : "");
     prober_.welcome(event.worker);
     pilot_.welcome(event.worker);
+    if (event.parking) unparker_.welcome(event.worker);
   }
 
   void on(const WorkerLost& event) {
@@ -124,6 +127,7 @@ class Core::Impl {
   }
 
   void on(const ObjectsDropped& event) {
+    unparker_.drop(event);
     for (const ObjectRef& object : event.objects) {
       if (const auto settled = state.inventory.settle(object)) {
         dispatcher_.settle(*settled, false);
@@ -132,14 +136,31 @@ class Core::Impl {
     }
   }
 
-  void on(const ObjectsListed& event) { drains_.list(event); }
-  void on(const ObjectsSaved& event) { drains_.save(event); }
-  void on(const SendFailed& event) { dispatcher_.fail(event); }
-  void on(const StockTaken& event) { drains_.stock_taken(event.id); }
+  void on(const ObjectsListed& event) {
+    drains_.list(event);
+    unparker_.list(event);
+  }
+
+  void on(const ObjectsSaved& event) {
+    unparker_.save(event);
+    drains_.save(event);
+  }
+
+  void on(const SendFailed& event) {
+    dispatcher_.fail(event);
+    unparker_.fail(event.send);
+  }
+
+  void on(const StockTaken& event) {
+    drains_.stock_taken(event.id);
+    unparker_.stock_taken(event.id);
+  }
+
   void on(const Probed& event) { prober_.finish(event); }
 
   Dispatcher dispatcher_{state};
   Prober prober_{state};
+  Unparker unparker_{state};
   Drains drains_{state, dispatcher_, reports};
   Pilot pilot_{state, drains_, dispatcher_, prober_};
 };

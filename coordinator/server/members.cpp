@@ -97,6 +97,7 @@ void Members::execute(core::Command command) {
                    tell(in.from, control::Send{in.id, at(in.to).address, std::move(in.objects)});
                  },
                  [&](const core::Abort& in) { tell(in.from, control::Abort{in.send}); },
+                 [](const core::Unpark&) {},  // no parking worker can join a server
                  [&](const core::Release& in) { dismiss(in.worker, control::Release{}); },
                  [&](const core::Publish& in) { publish_report(in.drain); },
                  [&](const core::Note& in) {

@@ -222,6 +222,19 @@ void World::list_if_unique(const std::vector<ObjectId>& ids, std::optional<std::
   for (auto& [w, page] : pages) tell(core::ObjectsListed{id_of(w), std::move(page)});
 }
 
+bool World::is_in_memory(ObjectId id) const {
+  return std::ranges::any_of(directory_.at(id).holders,
+                             [&](auto w) { return !workers_[w].leaving && !spec(w).parking; });
+}
+
+void World::list_parked(std::size_t w) {
+  core::ObjectsListed listed{id_of(w)};
+  for (const ObjectId id : directory_.held_by(w)) {
+    if (!is_in_memory(id)) listed.objects.push_back(directory_.info(id));
+  }
+  tell(std::move(listed));
+}
+
 void World::expel(std::size_t w) {
   Worker& worker = workers_[w];
   worker.member = false;
@@ -303,6 +316,7 @@ void World::obey(const core::TakeStock& command) {
     const std::size_t w = index_of(command.worker);
     if (!workers_[w].alive) return;
     list_if_unique(directory_.held_by(w), w);
+    if (spec(w).parking && !workers_[w].leaving) list_parked(w);
     tell_usage(w);
     tell(core::StockTaken{command.id});
   });
@@ -347,7 +361,7 @@ std::uint64_t World::bytes_awaited(std::size_t w) const {
   std::uint64_t bytes = 0;
   for (const auto& [send, objects] : workers_[w].awaited) {
     for (const ObjectId id : objects) {
-      if (carried_by_[id] == send && !is_safe(id)) bytes += directory_.at(id).size;
+      if (carried_by_[id] == send && !is_in_memory(id)) bytes += directory_.at(id).size;
     }
   }
   return bytes;
@@ -356,6 +370,16 @@ std::uint64_t World::bytes_awaited(std::size_t w) const {
 void World::obey(const core::Abort& command) {
   for (Worker& worker : workers_) worker.awaited.erase(command.send);
   post(Post::lossy, [this, command] { wires_.abort(command.send); });
+}
+
+void World::obey(const core::Unpark& command) {
+  const std::size_t w = index_of(command.worker);
+  for (const ObjectRef& object : command.objects) {
+    const ObjectId id = Directory::id_of(object);
+    require(is_in_memory(id), w, "was told to erase a sole copy");
+    directory_.remove_holder(id, w);
+  }
+  tell_usage(w);
 }
 
 void World::obey(const core::Release& command) {

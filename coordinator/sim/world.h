@@ -58,6 +58,8 @@ class World {
   void list_if_unique(const std::vector<ObjectId>& ids, std::optional<std::size_t> only = {});
   [[nodiscard]] bool is_safe(ObjectId id) const;
   [[nodiscard]] std::uint64_t bytes_awaited(std::size_t w) const;
+  [[nodiscard]] bool is_in_memory(ObjectId id) const;
+  void list_parked(std::size_t w);
   void expel(std::size_t w);
   void commit(const Wires::Batch& batch);
   void fail(const core::Send& send, const std::string& cause);
@@ -73,6 +75,7 @@ class World {
   void obey(const core::Probe& command);
   void obey(const core::Send& command);
   void obey(const core::Abort& command);
+  void obey(const core::Unpark& command);
   void obey(const core::Release& command);
   void obey(const core::Publish& /*command*/) {}
   void obey(const core::Note& command);
