@@ -43,7 +43,7 @@ bool Gauge::contended_since(TimePoint since) const {
 
 void Gauge::open_path(double expected, TimePoint now) {
   if (paths_++ == 0) {
-    window_start_ = now;
+    progress_at_ = window_start_ = now;
     window_bytes_ = 0;
     offered_ = 0;
   }
@@ -57,6 +57,7 @@ void Gauge::close_path(double expected, TimePoint now) {
 }
 
 void Gauge::carried(std::uint64_t bytes, TimePoint began, TimePoint now) {
+  progress_at_ = now;
   // Counting what crossed before the window would overstate the rate.
   const double share =
       began < window_start_ ? to_seconds(now - window_start_) / to_seconds(now - began) : 1;
@@ -72,6 +73,11 @@ void Gauge::carried(std::uint64_t bytes, TimePoint began, TimePoint now) {
   if (paths_ > 1) raise(seen, now);
   window_start_ = now;
   window_bytes_ = 0;
+}
+
+std::uint64_t Gauge::still_to_carry(std::uint64_t in_flight, TimePoint now) const {
+  const double crossed = std::min(rate_, offered_) * to_seconds(now - progress_at_);
+  return static_cast<std::uint64_t>(std::max(0.0, static_cast<double>(in_flight) - crossed));
 }
 
 void Gauge::raise(double rate, TimePoint now) {

@@ -29,6 +29,10 @@ class Gauge {
   // Counts bytes that crossed between `began` and `now`, toward the sum over all its paths.
   void carried(std::uint64_t bytes, TimePoint began, TimePoint now);
 
+  // How much of `in_flight` has probably not crossed yet. Large objects show no progress on the
+  // way.
+  [[nodiscard]] std::uint64_t still_to_carry(std::uint64_t in_flight, TimePoint now) const;
+
   // Learns from a path that had both of its ends to itself.
   friend void observe(Gauge& out, Gauge& in, double rate, TimePoint now);
   // Learns from a path that may have shared them, and so only shows a least rate.
@@ -47,6 +51,7 @@ class Gauge {
   TimePoint contended_at_ = kLongAgo;
   std::uint32_t paths_ = 0;
   double offered_ = 0;
+  TimePoint progress_at_;
   TimePoint window_start_;
   double window_bytes_ = 0;
 };

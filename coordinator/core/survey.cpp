@@ -68,6 +68,7 @@ plan::Sender sender_for(const State& state, const Drain& drain, double typical) 
     sender.need = plan::Need::overdue;
   }
   add_parcels(sender, drain, member.usage, state.inventory.stock(member.id));
+  sender.bytes_in_flight = member.link.out.still_to_carry(sender.bytes_in_flight, state.now);
   for (const auto& [peer, trouble] : member.troubles) {
     if (trouble.rests_until > state.now) sender.resting.push_back(peer);
     if (trouble.suspect_until > state.now) sender.suspect.push_back(peer);
@@ -103,14 +104,15 @@ plan::Problem survey(const State& state) {
   for (const auto& [id, member] : state.fleet.members()) {
     const std::size_t as_sender = member.leaving ? leavers_seen++ : 0;
     if (member.leaving && problem.senders[as_sender].need != plan::Need::forced) continue;
-    problem.receivers.push_back({.id = id,
-                                 .tier = tier_of(member, oldest_notice),
-                                 .memory = member.memory,
-                                 .room = member.free(),
-                                 .bytes_in_flight = member.incoming,
-                                 .rate = rate_of(member.link.in, typical),
-                                 .may_be_faster = !member.link.in.proved_full(state.now),
-                                 .as_sender = as_sender});
+    problem.receivers.push_back(
+        {.id = id,
+         .tier = tier_of(member, oldest_notice),
+         .memory = member.memory,
+         .room = member.free(),
+         .bytes_in_flight = member.link.in.still_to_carry(member.incoming, state.now),
+         .rate = rate_of(member.link.in, typical),
+         .may_be_faster = !member.link.in.proved_full(state.now),
+         .as_sender = as_sender});
   }
   return problem;
 }
