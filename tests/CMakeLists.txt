@@ -3,6 +3,7 @@ include(GoogleTest)
 
 add_subdirectory(base)
 add_subdirectory(core)
+add_subdirectory(journal)
 add_subdirectory(transfer)
 add_subdirectory(worker)
 add_subdirectory(notices)

@@ -22,6 +22,7 @@ Exit run(const Arguments& arguments) {
       .security = read_listener_security(arguments),
       .policy = read_policy(arguments),
       .machine_id = arguments.text("machine_id"),
+      .state_dir = arguments.find("state_dir").value_or(Value{}).path(),
       .log = make_log(arguments),
   });
   print_lines(stdout, {"coordinator listening on " + format_endpoint(coordinator.endpoint())});
@@ -34,10 +35,12 @@ Exit run(const Arguments& arguments) {
 Command coordinator_command() {
   const Options listener =
       listener_options("coordinator", format_endpoint({.port = kDefaultCoordinatorPort}));
+  const Option state_dir{"state_dir", "DIR",
+                         "Keep a journal here, and go on from it after a restart", "coordinator"};
   return {
       .name = "coordinator",
       .summary = "Run the coordinator, which knows the fleet and plans every drain",
-      .options = concat({listener, {secret_option()}, policy_options()}),
+      .options = concat({listener, {state_dir, secret_option()}, policy_options()}),
       .notes = R"(It prints its address, and runs until SIGINT or SIGTERM.
 
 Examples:

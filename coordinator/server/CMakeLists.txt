@@ -7,4 +7,4 @@ sluice_library(
   members.cpp
   requests.cpp
   writes.cpp)
-target_link_libraries(sluice_server PUBLIC sluice_control sluice_core)
+target_link_libraries(sluice_server PUBLIC sluice_control sluice_core sluice_journal)

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "coordinator/journal/journal.h"
 #include "coordinator/server/requests.h"
 
 namespace sluice {
@@ -13,6 +14,10 @@ std::uint64_t first_version() {
   return std::chrono::system_clock::now().time_since_epoch() / std::chrono::microseconds{1};
 }
 
+std::unique_ptr<journal::Journal> open_journal(const std::string& folder, const Logger& log) {
+  return folder.empty() ? nullptr : std::make_unique<journal::Journal>(folder, log);
+}
+
 }  // namespace
 
 // Wires the parts together. Everything but the constructor and destructor runs on the loop.
@@ -20,6 +25,7 @@ class Coordinator::Impl {
  public:
   explicit Impl(const CoordinatorOptions& options)
       : log_(options.log),
+        journal_(open_journal(options.state_dir, log_)),
         loop_(options.security, log_),
         connections_({std::bind_front(&Impl::receive, this), std::bind_front(&Impl::closed, this)},
                      log_),
@@ -74,6 +80,8 @@ class Coordinator::Impl {
   }
 
   Logger log_;
+  // Null without a state folder.
+  std::unique_ptr<journal::Journal> journal_;
   transfer::Loop loop_;
   server::Connections connections_;
   server::CoreHost host_;

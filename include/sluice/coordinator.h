@@ -17,6 +17,8 @@ struct CoordinatorOptions {
   Policy policy;
   // The machine that the coordinator runs on. A notice for that machine ends all holds.
   std::string machine_id;
+  // The folder of the journal, which a restarted coordinator continues. If empty, none is kept.
+  std::string state_dir;
   LogSink log;
   // Called when a drain's outcome changes, on the coordinator's thread. It must not block.
   std::function<void(const DrainReport&)> on_report;
