@@ -9,3 +9,5 @@ target_link_libraries(transfer_bench PRIVATE sluice_arena sluice_store sluice_tr
                                              benchmark::benchmark_main)
 # Google Benchmark's macros use __COUNTER__, which Clang calls an extension.
 target_compile_options(transfer_bench PRIVATE -Wno-pedantic)
+
+add_subdirectory(waves)
