@@ -8,6 +8,7 @@ project(
 option(SLUICE_BUILD_CLI "Build the sluice program" ${PROJECT_IS_TOP_LEVEL})
 option(SLUICE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(SLUICE_BUILD_BENCHMARKS "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(SLUICE_BUILD_PYTHON "Build the Python extension" OFF)
 option(SLUICE_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -31,6 +32,9 @@ target_link_libraries(sluice INTERFACE sluice_server sluice_worker)
 
 if(SLUICE_BUILD_CLI)
   add_subdirectory(cli)
+endif()
+if(SLUICE_BUILD_PYTHON)
+  add_subdirectory(python)
 endif()
 if(SLUICE_BUILD_TESTS)
   enable_testing()

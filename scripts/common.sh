@@ -8,7 +8,7 @@ BUILD_PACKAGES=(
   g++ cmake ninja-build ccache pkg-config libboost1.81-dev libcapnp-dev capnproto libjemalloc-dev
   libspdlog-dev libfmt-dev libtomlplusplus-dev libcli11-dev libxxhash-dev liblz4-dev libssl-dev
 )
-TEST_PACKAGES=(libgtest-dev libgmock-dev libbenchmark-dev iproute2 python3 python3-venv)
+TEST_PACKAGES=(libgtest-dev libgmock-dev libbenchmark-dev iproute2 python3-dev python3-venv)
 LINT_PACKAGES=(clang-format-22 clang-tidy-22)
 
 say() { echo "$*" >&2; }
@@ -46,12 +46,12 @@ need_python_tools() {
   cp scripts/requirements.txt .venv/requirements.txt
 }
 
-# configure ON|OFF: sets up build/, with or without the tests and benchmarks.
+# configure ON|OFF: sets up build/, with or without tests, benchmarks and the Python extension.
 configure() {
   local launcher=
   if command -v ccache >/dev/null; then launcher=ccache; fi
   cmake --preset release --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHER="$launcher" \
-    -DSLUICE_BUILD_TESTS="$1" -DSLUICE_BUILD_BENCHMARKS="$1" >/dev/null
+    -DSLUICE_BUILD_TESTS="$1" -DSLUICE_BUILD_BENCHMARKS="$1" -DSLUICE_BUILD_PYTHON="$1" >/dev/null
 }
 
 # compile [TARGET]

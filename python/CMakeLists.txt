@@ -1,0 +1,32 @@
+# The extension module, sluice._native. It must not link jemalloc, which dlopen cannot load.
+
+if(NOT SKBUILD AND NOT Python_EXECUTABLE AND EXISTS ${PROJECT_SOURCE_DIR}/.venv/bin/python)
+  set(Python_EXECUTABLE ${PROJECT_SOURCE_DIR}/.venv/bin/python)
+endif()
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(
+  COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT
+  OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(
+  sluice_python NB_SUPPRESS_WARNINGS
+  binding/core.cpp
+  binding/embedding.cpp
+  binding/engine.cpp
+  binding/mailbox.cpp
+  binding/module.cpp
+  binding/settings.cpp
+  binding/watcher.cpp)
+sluice_configure(sluice_python)
+target_link_libraries(sluice_python PRIVATE sluice_server sluice_notices)
+# Another module in the process may have its own Boost or fmt.
+target_link_options(sluice_python PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(
+  sluice_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY
+                                               ${PROJECT_BINARY_DIR}/python/sluice)
+
+if(SKBUILD)
+  install(TARGETS sluice_python LIBRARY DESTINATION sluice COMPONENT python)
+endif()

@@ -1,0 +1,172 @@
+#include "coordinator/core/core.h"
+
+#include <utility>
+#include <variant>
+
+#include "python/binding/binding.h"
+#include "python/binding/settings.h"
+#include "transfer/control/status_json.h"
+
+namespace sluice::python {
+namespace {
+
+using namespace nb::literals;
+using namespace core;
+
+// Finds the kind of event among those that are bound.
+template <typename... Kinds>
+Event to_event(nb::handle object, std::type_identity<std::variant<Kinds...>> /*kinds*/) {
+  std::optional<Event> event;
+  const auto try_kind = [&]<typename Kind>() {
+    if (!object.type().is(nb::type<Kind>())) return false;
+    event = *nb::inst_ptr<Kind>(object);
+    return true;
+  };
+  if (!(try_kind.template operator()<Kinds>() || ...)) throw nb::type_error("not an event");
+  return std::move(*event);
+}
+
+// Commands that are not bound are left out: they answer events that Python cannot send.
+nb::list to_list(std::vector<Command> commands) {
+  nb::list list;
+  const auto append = [&]<typename Kind>(Kind& command) {
+    if (nb::type<Kind>().is_valid()) list.append(nb::cast(std::move(command)));
+  };
+  for (Command& command : commands) std::visit(append, command);
+  return list;
+}
+
+nb::tuple step(Core& core, nb::handle object, Duration now) {
+  const Event event = to_event(object, std::type_identity<Event>{});
+  Step result;
+  {
+    const nb::gil_scoped_release unlocked;
+    result = core.step(event, TimePoint{now});
+  }
+  std::optional<Duration> wake_at;
+  if (result.wake_at) wake_at = result.wake_at->time_since_epoch();
+  return nb::make_tuple(to_list(std::move(result.commands)), wake_at);
+}
+
+void bind_values(nb::module_& module) {
+  nb::enum_<WorkerState>(module, "WorkerState")
+      .value("running", WorkerState::running)
+      .value("holding", WorkerState::holding)
+      .value("draining", WorkerState::draining);
+  nb::enum_<LogLevel>(module, "LogLevel")
+      .value("debug", LogLevel::debug)
+      .value("info", LogLevel::info)
+      .value("warning", LogLevel::warning)
+      .value("error", LogLevel::error);
+  nb::class_<Notice>(module, "Notice")
+      .def(nb::init<std::string, std::optional<Duration>, bool>(), "source"_a,
+           "time_left"_a = nb::none(), "whole_machine"_a = false)
+      .def_ro("source", &Notice::source)
+      .def_ro("time_left", &Notice::time_left)
+      .def_ro("whole_machine", &Notice::whole_machine);
+  nb::class_<Admission>(module, "Admission")
+      .def_ro("open", &Admission::open)
+      .def_ro("within", &Admission::within)
+      .def_ro("output_bytes", &Admission::output_bytes);
+}
+
+void bind_events(nb::module_& module) {
+  using Bytes = std::uint64_t;
+  using Count = std::uint32_t;
+  using Refs = std::vector<ObjectRef>;
+  nb::class_<Tick>(module, "Tick").def(nb::init<>());
+  nb::class_<WorkerJoined>(module, "WorkerJoined")
+      .def(nb::init<WorkerId, std::string, std::string, Bytes, bool, bool>(), "worker"_a, "name"_a,
+           "machine"_a, "memory"_a, "honours_reservations"_a = true, "parking"_a = false);
+  nb::class_<WorkerLost>(module, "WorkerLost").def(nb::init<WorkerId>(), "worker"_a);
+  nb::class_<Usage>(module, "Usage")
+      .def(nb::init<WorkerId, Bytes, std::uint64_t, Count, Bytes, Count>(), "worker"_a, "bytes"_a,
+           "objects"_a, "tasks"_a = 0, "task_output_bytes"_a = 0, "readers"_a = 0);
+  nb::class_<Noticed>(module, "Noticed").def(nb::init<WorkerId, Notice>(), "worker"_a, "notice"_a);
+  nb::class_<NoticeWithdrawn>(module, "NoticeWithdrawn")
+      .def(nb::init<WorkerId, std::string>(), "worker"_a, "source"_a);
+  nb::class_<RiskHinted>(module, "RiskHinted")
+      .def(nb::init<WorkerId, bool>(), "worker"_a, "at_risk"_a = true);
+  nb::class_<Expected>(module, "Expected").def(nb::init<Count, Duration>(), "count"_a, "within"_a);
+  nb::class_<ObjectsListed>(module, "ObjectsListed")
+      .def(nb::init<WorkerId, std::vector<ObjectInfo>>(), "worker"_a, "objects"_a);
+  nb::class_<ObjectsDropped>(module, "ObjectsDropped").def(nb::init<Refs>(), "objects"_a);
+  nb::class_<ObjectsSaved>(module, "ObjectsSaved")
+      .def(nb::init<CommandId, WorkerId, Refs>(), "send"_a, "to"_a, "objects"_a);
+  nb::class_<SendFailed>(module, "SendFailed")
+      .def(nb::init<CommandId, std::string>(), "send"_a, "cause"_a);
+  nb::class_<StockTaken>(module, "StockTaken").def(nb::init<CommandId>(), "id"_a);
+  nb::class_<Probed>(module, "Probed")
+      .def(nb::init<CommandId, std::optional<ProbeResult>>(), "id"_a, "result"_a.none())
+      .def_ro("id", &Probed::id)
+      .def_ro("result", &Probed::result);
+  module.attr("PAGE_OBJECTS") = kPageObjects;
+}
+
+void bind_commands(nb::module_& module) {
+  nb::class_<Refuse>(module, "Refuse")
+      .def_ro("worker", &Refuse::worker)
+      .def_ro("reason", &Refuse::reason);
+  nb::class_<SetState>(module, "SetState")
+      .def_ro("worker", &SetState::worker)
+      .def_ro("state", &SetState::state);
+  nb::class_<Admit>(module, "Admit")
+      .def_ro("worker", &Admit::worker)
+      .def_ro("admission", &Admit::admission);
+  nb::class_<TakeStock>(module, "TakeStock")
+      .def_ro("id", &TakeStock::id)
+      .def_ro("worker", &TakeStock::worker);
+  nb::class_<Reserve>(module, "Reserve")
+      .def_ro("worker", &Reserve::worker)
+      .def_ro("bytes", &Reserve::bytes);
+  nb::class_<Probe>(module, "Probe")
+      .def_ro("id", &Probe::id)
+      .def_ro("sender", &Probe::from)
+      .def_ro("to", &Probe::to)
+      .def_ro("duration", &Probe::duration);
+  nb::class_<Send>(module, "Send")
+      .def_ro("id", &Send::id)
+      .def_ro("sender", &Send::from)
+      .def_ro("to", &Send::to)
+      .def_ro("objects", &Send::objects);
+  nb::class_<Abort>(module, "Abort").def_ro("send", &Abort::send).def_ro("sender", &Abort::from);
+  nb::class_<Unpark>(module, "Unpark")
+      .def_ro("worker", &Unpark::worker)
+      .def_ro("objects", &Unpark::objects);
+  nb::class_<Release>(module, "Release").def_ro("worker", &Release::worker);
+  nb::class_<Publish>(module, "Publish").def_ro("drain", &Publish::drain);
+  nb::class_<Note>(module, "Note")
+      .def_ro("level", &Note::level)
+      .def_ro("drain", &Note::drain)
+      .def_prop_ro("text", [](const Note& note) { return lenient_str(note.text); });
+}
+
+}  // namespace
+
+void bind_core(nb::module_& module) {
+  bind_values(module);
+  bind_events(module);
+  bind_commands(module);
+  nb::class_<Core>(module, "Core")
+      .def(
+          "__init__",
+          [](Core* self, const NamedSettings& policy, std::string own_machine, double unix_epoch) {
+            new (self) Core({.policy = policy_from(policy),
+                             .own_machine = std::move(own_machine),
+                             .unix_epoch = unix_epoch});
+          },
+          "policy"_a, "own_machine"_a = "", "unix_epoch"_a = 0.0)
+      .def("step", step, "event"_a, "now"_a)
+      .def("status_json", [](const Core& core) { return to_json(core.status()); })
+      .def(
+          "report_json",
+          [](const Core& core, DrainId drain) -> std::optional<std::string> {
+            if (const auto report = core.report(drain)) return control::report_to_json(*report);
+            return {};
+          },
+          "drain"_a)
+      .def("open_drain", &Core::open_drain, "worker"_a)
+      .def("notice_sources", &Core::notice_sources, "worker"_a);
+}
+
+}  // namespace sluice::python

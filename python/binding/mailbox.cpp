@@ -1,0 +1,62 @@
+#include "python/binding/mailbox.h"
+
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "coordinator/core/commands.h"
+#include "sluice/error.h"
+
+namespace sluice::python {
+namespace {
+
+// Every other kind of letter is bounded by the work that Python has asked for or made room for.
+constexpr std::size_t kLettersBeforeLogsAreDropped = 10'000;
+
+}  // namespace
+
+Mailbox::Mailbox() : event_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+  if (event_ < 0) throw Error(Errc::io, "cannot make an eventfd: too many open files?");
+}
+
+Mailbox::~Mailbox() { ::close(event_); }
+
+void Mailbox::post(Letter letter) {
+  const std::scoped_lock lock(mutex_);
+  if (letters_.empty()) eventfd_write(event_, 1);
+  letters_.push_back(std::move(letter));
+}
+
+bool Mailbox::full() {
+  const std::scoped_lock lock(mutex_);
+  return letters_.size() >= kLettersBeforeLogsAreDropped;
+}
+
+LogSink Mailbox::log_sink() {
+  return [this](LogLevel level, std::string_view text) {
+    if (!full()) post_message(core::Note{.level = level, .text = std::string(text)});
+  };
+}
+
+nb::list Mailbox::take() {
+  std::vector<Letter> letters;
+  {
+    const std::scoped_lock lock(mutex_);
+    eventfd_t count = 0;
+    eventfd_read(event_, &count);
+    letters.swap(letters_);
+  }
+  nb::list messages;
+  for (const Letter& letter : letters) {
+    if (const nb::object message = letter(); !message.is_none()) messages.append(message);
+  }
+  return messages;
+}
+
+void bind_mailbox(nb::module_& module) {
+  nb::class_<Mailbox>(module, "Mailbox")
+      .def(nb::init<>())
+      .def("fileno", &Mailbox::descriptor)
+      .def("take", &Mailbox::take);
+}
+
+}  // namespace sluice::python

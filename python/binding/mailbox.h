@@ -1,0 +1,82 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include <nanobind/stl/shared_ptr.h>
+
+#include "python/binding/binding.h"
+#include "sluice/log.h"
+
+namespace sluice::python {
+
+// The only way from Sluice's threads to Python. They never take the GIL, so they neither wait for
+// a busy interpreter nor deadlock with one that is shutting down.
+class Mailbox {
+ public:
+  // Runs under the GIL, and is destroyed under it. Returns the message, or None.
+  using Letter = std::function<nb::object()>;
+
+  Mailbox();
+  ~Mailbox();
+  Mailbox(const Mailbox&) = delete;
+  Mailbox& operator=(const Mailbox&) = delete;
+
+  // Thread-safe, and never blocks for long.
+  void post(Letter letter);
+
+  template <typename Message>
+  void post_message(Message message) {
+    post([message = std::move(message)]() mutable { return nb::cast(std::move(message)); });
+  }
+
+  // Posts lines as Note, and drops them while the mailbox is full. It must not outlive the mailbox.
+  [[nodiscard]] LogSink log_sink();
+
+  // Readable while there is mail.
+  [[nodiscard]] int descriptor() const { return event_; }
+  [[nodiscard]] nb::list take();
+
+ private:
+  [[nodiscard]] bool full();
+
+  int event_;
+  std::mutex mutex_;
+  std::vector<Letter> letters_;
+};
+
+// Owns something whose threads post to a mailbox, and ends them before the mailbox goes.
+template <typename Service>
+class Running {
+ public:
+  explicit Running(std::shared_ptr<Mailbox> mailbox) : mailbox_(std::move(mailbox)) {}
+
+  [[nodiscard]] Mailbox& mailbox() const { return *mailbox_; }
+
+  template <typename... Args>
+  void start(Args&&... args) {
+    const nb::gil_scoped_release unlocked;
+    service_ = std::make_shared<Service>(std::forward<Args>(args)...);
+  }
+
+  // Shared, so that a call that has released the GIL is safe from `close`.
+  [[nodiscard]] std::shared_ptr<Service> get() const {
+    if (!service_) throw nb::value_error("it is closed");
+    return service_;
+  }
+
+  void close() {
+    std::shared_ptr<Service> ending = std::move(service_);
+    const nb::gil_scoped_release unlocked;
+    ending.reset();
+  }
+
+ private:
+  std::shared_ptr<Mailbox> mailbox_;
+  std::shared_ptr<Service> service_;
+};
+
+}  // namespace sluice::python

@@ -1,0 +1,63 @@
+#include <nanobind/stl/string_view.h>
+
+#include "base/units.h"
+#include "python/binding/binding.h"
+#include "sluice/error.h"
+
+namespace sluice::python {
+namespace {
+
+const char* name_of(Errc code) {
+  switch (code) {
+    case Errc::invalid_argument:
+      return "invalid_argument";
+    case Errc::not_found:
+      return "not_found";
+    case Errc::no_room:
+      return "no_room";
+    case Errc::refused:
+      return "refused";
+    case Errc::unreachable:
+      return "unreachable";
+    case Errc::protocol:
+      return "protocol";
+    case Errc::corrupt:
+      return "corrupt";
+    case Errc::cancelled:
+      return "cancelled";
+    default:
+      return "io";
+  }
+}
+
+void translate(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    const nb::object raised = to_python(error);
+    PyErr_SetObject(raised.type().ptr(), raised.ptr());
+  }
+}
+
+}  // namespace
+
+nb::object to_python(const Error& error) {
+  return nb::module_::import_("sluice._error")
+      .attr("Error")(lenient_str(error.what()), name_of(error.code()));
+}
+
+}  // namespace sluice::python
+
+NB_MODULE(_native, module) {
+  using namespace sluice::python;
+  // Engines such as Dask keep objects alive past the interpreter's end, which is no leak of ours.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(translate);
+  module.def("parse_size", sluice::parse_size);
+  module.def("parse_duration", sluice::parse_duration);
+  bind_mailbox(module);
+  bind_core(module);
+  bind_watcher(module);
+  bind_engine(module);
+  bind_embedding(module);
+}

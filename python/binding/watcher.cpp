@@ -1,0 +1,92 @@
+#include "worker/notices/watcher.h"
+
+#include "python/binding/mailbox.h"
+#include "python/binding/settings.h"
+#include "worker/notices/settings.h"
+
+namespace sluice::python {
+namespace {
+
+using namespace nb::literals;
+using Watcher = Running<notices::Watcher>;
+
+struct Withdrawn {
+  std::string source;
+};
+
+struct Risk {
+  bool at_risk = false;
+};
+
+struct Blind {
+  std::string why;
+};
+
+nb::list list_settings() {
+  nb::list list;
+  for (const notices::Setting& setting : notices::settings()) {
+    list.append(nb::make_tuple(lenient_str(setting.name), lenient_str(setting.value_name),
+                               lenient_str(setting.help)));
+  }
+  return list;
+}
+
+void create(Watcher* self, const NamedSettings& settings, std::shared_ptr<Mailbox> mailbox) {
+  Watcher watcher(std::move(mailbox));
+  watcher.start(notices::read_settings(settings), Logger(watcher.mailbox().log_sink()));
+  new (self) Watcher(std::move(watcher));
+}
+
+std::string machine_id(const Watcher& self) {
+  const auto watcher = self.get();
+  const nb::gil_scoped_release unlocked;
+  return watcher->machine_id();
+}
+
+void drained(const Watcher& self, const std::string& machine,
+             const std::vector<std::string>& finished) {
+  const auto watcher = self.get();
+  const nb::gil_scoped_release unlocked;
+  watcher->drained(machine, finished);
+}
+
+void start(const Watcher& self) {
+  Mailbox& mailbox = self.mailbox();
+  // The time that a notice spends in the mailbox is no longer left.
+  const auto on_notice = [&mailbox](const Notice& notice) {
+    mailbox.post([notice = notice, heard_at = TimePoint::clock::now()]() mutable {
+      if (auto& left = notice.time_left) {
+        left = std::max(Duration{}, *left - (TimePoint::clock::now() - heard_at));
+      }
+      return nb::cast(std::move(notice));
+    });
+  };
+  self.get()->start({
+      .on_notice = on_notice,
+      .on_withdrawn =
+          [&mailbox](const std::string& source) { mailbox.post_message(Withdrawn{source}); },
+      .on_risk = [&mailbox](bool at_risk) { mailbox.post_message(Risk{at_risk}); },
+      .on_blind = [&mailbox](const std::string& why) { mailbox.post_message(Blind{why}); },
+  });
+}
+
+}  // namespace
+
+void bind_watcher(nb::module_& module) {
+  nb::class_<Withdrawn>(module, "Withdrawn").def_ro("source", &Withdrawn::source);
+  nb::class_<Risk>(module, "Risk").def_ro("at_risk", &Risk::at_risk);
+  nb::class_<Blind>(module, "Blind").def_prop_ro("why", [](const Blind& blind) {
+    return lenient_str(blind.why);
+  });
+  module.def("notice_settings", list_settings);
+  module.def("check_notice_settings",
+             [](const NamedSettings& settings) { std::ignore = notices::read_settings(settings); });
+  nb::class_<Watcher>(module, "Watcher")
+      .def("__init__", create, "settings"_a, "mailbox"_a)
+      .def("machine_id", machine_id)
+      .def("start", start)
+      .def("drained", drained, "machine"_a, "finished"_a)
+      .def("close", &Watcher::close);
+}
+
+}  // namespace sluice::python

@@ -1,0 +1,10 @@
+class Error(Exception):
+    """The one exception that Sluice raises on purpose.
+
+    `code` is "invalid_argument", "not_found", "no_room", "refused", "unreachable", "protocol",
+    "corrupt", "cancelled" or "io". Later releases may add values.
+    """
+
+    def __init__(self, message: str, code: str = "invalid_argument") -> None:
+        super().__init__(message)
+        self.code = code

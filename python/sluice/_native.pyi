@@ -1,0 +1,291 @@
+# The private extension, built from python/binding. coordinator/core/events.h and commands.h say
+# what each event and command means. Durations are seconds, and times are time.monotonic().
+
+import enum
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+from typing_extensions import Buffer
+
+from sluice._error import Error
+
+ObjectRef: TypeAlias = tuple[str, int]  # key, version
+ObjectInfo: TypeAlias = tuple[str, int, int, float | None]  # key, version, size, recompute
+Endpoint: TypeAlias = tuple[str, int]
+Sample: TypeAlias = tuple[int, int, float]  # bytes, objects, elapsed
+ProbeResult: TypeAlias = tuple[float, Sample, Sample]  # round trip, bulk, small
+
+PAGE_OBJECTS: int
+
+def parse_size(text: str, /) -> int: ...
+def parse_duration(text: str, /) -> float: ...
+def notice_settings() -> list[tuple[str, str, str]]:
+    """Each one's name, what help calls its value (nothing for a switch), and its help."""
+
+def check_notice_settings(settings: Mapping[str, str], /) -> None: ...
+
+class WorkerState(enum.Enum):
+    running = 0
+    holding = 1
+    draining = 2
+
+class LogLevel(enum.Enum):
+    debug = 0
+    info = 1
+    warning = 2
+    error = 3
+
+class Notice:
+    source: str
+    time_left: float | None
+    whole_machine: bool
+    def __init__(
+        self, source: str, time_left: float | None = None, whole_machine: bool = False
+    ) -> None: ...
+
+class Admission:
+    open: bool
+    within: float | None
+    output_bytes: int | None
+
+# Events
+
+class Tick: ...
+
+class WorkerJoined:
+    def __init__(
+        self,
+        worker: int,
+        name: str,
+        machine: str,
+        memory: int,
+        honours_reservations: bool = True,
+        parking: bool = False,
+    ) -> None: ...
+
+class WorkerLost:
+    def __init__(self, worker: int) -> None: ...
+
+class Usage:
+    def __init__(
+        self,
+        worker: int,
+        bytes: int,
+        objects: int,
+        tasks: int = 0,
+        task_output_bytes: int = 0,
+        readers: int = 0,
+    ) -> None: ...
+
+class Noticed:
+    def __init__(self, worker: int, notice: Notice) -> None: ...
+
+class NoticeWithdrawn:
+    def __init__(self, worker: int, source: str) -> None: ...
+
+class RiskHinted:
+    def __init__(self, worker: int, at_risk: bool = True) -> None: ...
+
+class Expected:
+    def __init__(self, count: int, within: float) -> None: ...
+
+class ObjectsListed:
+    def __init__(self, worker: int, objects: Sequence[ObjectInfo]) -> None: ...
+
+class ObjectsDropped:
+    def __init__(self, objects: Sequence[ObjectRef]) -> None: ...
+
+class ObjectsSaved:
+    def __init__(self, send: int, to: int, objects: Sequence[ObjectRef]) -> None: ...
+
+class SendFailed:
+    def __init__(self, send: int, cause: str) -> None: ...
+
+class StockTaken:
+    def __init__(self, id: int) -> None: ...
+
+class Probed:
+    id: int
+    result: ProbeResult | None
+    def __init__(self, id: int, result: ProbeResult | None) -> None: ...
+
+Event: TypeAlias = (
+    Tick
+    | WorkerJoined
+    | WorkerLost
+    | Usage
+    | Noticed
+    | NoticeWithdrawn
+    | RiskHinted
+    | Expected
+    | ObjectsListed
+    | ObjectsDropped
+    | ObjectsSaved
+    | SendFailed
+    | StockTaken
+    | Probed
+)
+
+# Commands
+
+class Refuse:
+    worker: int
+    reason: str
+
+class SetState:
+    worker: int
+    state: WorkerState
+
+class Admit:
+    worker: int
+    admission: Admission
+
+class TakeStock:
+    id: int
+    worker: int
+
+class Reserve:
+    worker: int
+    bytes: int
+
+class Probe:
+    id: int
+    sender: int
+    to: int
+    duration: float
+
+class Send:
+    id: int
+    sender: int
+    to: int
+    objects: list[ObjectRef]  # made anew at each access
+
+class Abort:
+    send: int
+    sender: int
+
+class Unpark:
+    worker: int
+    objects: list[ObjectRef]
+
+class Release:
+    worker: int
+
+class Publish:
+    drain: int
+
+class Note:
+    level: LogLevel
+    drain: int
+    text: str
+
+Command: TypeAlias = (
+    Refuse
+    | SetState
+    | Admit
+    | TakeStock
+    | Reserve
+    | Probe
+    | Send
+    | Abort
+    | Unpark
+    | Release
+    | Publish
+    | Note
+)
+
+class Core:
+    """Not thread-safe."""
+
+    def __init__(
+        self, policy: Mapping[str, str], own_machine: str = "", unix_epoch: float = 0.0
+    ) -> None: ...
+    def step(self, event: Event, now: float) -> tuple[list[Command], float | None]:
+        """Returns the commands, and when to send Tick."""
+    def status_json(self) -> str: ...
+    def report_json(self, drain: int) -> str | None: ...
+    def open_drain(self, worker: int) -> int | None: ...
+    def notice_sources(self, worker: int) -> list[str]: ...
+
+# Services with threads of their own. They never call Python, but post to a mailbox.
+
+class Withdrawn:
+    source: str
+
+class Risk:
+    at_risk: bool
+
+class Blind:
+    why: str  # empty once notices can be seen again
+
+class Sent:
+    id: int
+    error: Error | None
+
+class Arrived:
+    """One whole parcel: a writable buffer, aligned to 64 bytes."""
+
+    send: int
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+
+class Reported:
+    json: str
+
+Message: TypeAlias = Note | Notice | Withdrawn | Risk | Blind | Sent | Arrived | Probed | Reported
+
+class Mailbox:
+    def fileno(self) -> int:
+        """Readable while there is mail."""
+    def take(self) -> list[Message]: ...
+
+class Watcher:
+    """Posts Notice, Withdrawn, Risk and Blind. It takes over SIGTERM until it is closed."""
+
+    def __init__(self, settings: Mapping[str, str], mailbox: Mailbox) -> None: ...
+    def machine_id(self) -> str: ...
+    def start(self) -> None: ...
+    def drained(self, machine: str, finished: Sequence[str]) -> None: ...
+    def close(self) -> None: ...
+
+class Engine:
+    """Posts Sent, Arrived and Probed. Beyond loopback it needs a secret."""
+
+    endpoint: Endpoint
+    def __init__(self, mailbox: Mailbox, listen: Endpoint, secret: str) -> None: ...
+    def set_room(self, bytes: int) -> None:
+        """Limits the parcels that are arriving, or wait in the mailbox. At first there is none."""
+    def send(self, id: int, peer: Endpoint, parcels: list[list[Buffer]]) -> None:
+        """Each parcel's buffers are read in place, and arrive laid end to end."""
+    def abort(self, id: int) -> None: ...
+    def probe(self, id: int, peer: Endpoint, duration: float) -> None: ...
+    def close(self) -> None: ...
+
+class Coordinator:
+    """Posts Reported."""
+
+    address: str
+    def __init__(
+        self,
+        mailbox: Mailbox,
+        listen: str,
+        secret: str,
+        insecure: bool,
+        policy: Mapping[str, str],
+        machine_id: str,
+    ) -> None: ...
+    def close(self) -> None: ...
+
+_Listed: TypeAlias = list[tuple[str, int, int, float | None, list[str]]]
+
+class Client:
+    def __init__(self, address: str, secret: str, /) -> None: ...
+    def put(self, key: str, data: Buffer, worker: str, recompute: float | None) -> None: ...
+    def get(self, key: str, /) -> bytes: ...
+    def remove(self, key: str, /) -> bool: ...
+    def drain(self, workers: Sequence[str], within: float | None) -> list[int]: ...
+    def cancel(self, worker: str, /) -> None: ...
+    def expect(self, count: int, within: float, /) -> None: ...
+    def status_json(self) -> str: ...
+    def report_json(self, drain: int, /) -> str: ...
+    def list(self) -> _Listed: ...
+    def close(self) -> None: ...

@@ -1,0 +1,38 @@
+from dataclasses import asdict, dataclass
+from typing import Literal, TypeAlias
+
+from sluice import _native
+
+# Seconds, or text such as "1m30s".
+Duration: TypeAlias = float | str
+
+
+def to_seconds(duration: Duration) -> float:
+    return _native.parse_duration(duration_text(duration))
+
+
+def duration_text(duration: Duration) -> str:
+    return duration if isinstance(duration, str) else f"{duration:f}s"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    """The `[policy]` table of docs/drains.md. A field that is None keeps its default."""
+
+    hold: Literal["replacement", "latest", "none"] | None = None
+    while_holding: Literal["work", "pause"] | None = None
+    margin: Duration | None = None
+    safety_factor: float | None = None
+
+    def __post_init__(self) -> None:
+        _native.Core(policy_settings(self))
+
+
+def policy_settings(policy: Policy | None) -> dict[str, str]:
+    """The policy as the extension reads it."""
+    fields = asdict(policy) if policy else {}
+    return {
+        name: duration_text(value) if name == "margin" else str(value)
+        for name, value in fields.items()
+        if value is not None
+    }

@@ -1,0 +1,41 @@
+"""The shape of `sluice status --json`, which may gain fields. Times are Unix seconds."""
+
+from typing import TypedDict
+
+
+class WorkerStatus(TypedDict):
+    name: str
+    machine: str
+    state: str
+    bytes: int
+    objects: int
+    memory: int
+    reserved: int
+    deadline: float | None
+    starts_at: float | None
+
+
+class DrainReport(TypedDict):
+    id: int
+    worker: str
+    source: str
+    outcome: str
+    noticed_at: float
+    deadline: float | None
+    first_byte_at: float | None
+    finished_at: float | None
+    estimated_seconds: float | None
+    saved_bytes: int
+    remaining_bytes: int
+    lost_bytes: int
+    lost_objects: int
+    lost_keys: list[str]
+    lost_because: str
+    abandoned_tasks: int
+    sent_to: dict[str, int]
+
+
+class Status(TypedDict):
+    workers: list[WorkerStatus]
+    machines: dict[str, int]
+    drains: list[DrainReport]

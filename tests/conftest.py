@@ -1,0 +1,11 @@
+"""Points the tests, and the processes that they start, at the Python package of this checkout."""
+
+import os
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+PACKAGE = [str(ROOT / "python"), str(ROOT / "build" / "python")]
+
+sys.path[:0] = PACKAGE
+os.environ["PYTHONPATH"] = os.pathsep.join([*PACKAGE, *filter(None, [os.getenv("PYTHONPATH")])])
