@@ -13,6 +13,10 @@ class Allocator {
   [[nodiscard]] virtual std::byte* allocate(std::size_t size) noexcept = 0;
 
   virtual void deallocate(std::byte* bytes, std::size_t size) noexcept = 0;
+
+  // A hint that about this many more bytes will be allocated soon, and in a hurry. It replaces the
+  // last hint. An allocator may take the page faults for them now, but must not block.
+  virtual void expect(std::size_t /*bytes*/) noexcept {}
 };
 
 }  // namespace sluice
