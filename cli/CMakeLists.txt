@@ -26,6 +26,7 @@ sluice_executable(
   commands/drain.cpp
   commands/get.cpp
   commands/keys.cpp
+  commands/parking.cpp
   commands/put.cpp
   commands/status.cpp
   commands/worker.cpp

@@ -47,10 +47,12 @@ Lines worker_table(const Status& status, double now) {
       {"WORKER", "STATE", "OBJECTS", "HOLDS", "RESERVED", "MEMORY", "SENDS IN", "TIME LEFT"}};
   for (const WorkerStatus& worker : status.workers) {
     const bool holding = worker.state == WorkerState::holding && worker.starts_at;
-    rows.push_back({printable(worker.name), name_of(worker.state), fmt::to_string(worker.objects),
-                    format_size(worker.bytes), format_size(worker.reserved),
-                    format_size(worker.memory), holding ? time_until(*worker.starts_at, now) : "-",
-                    worker.deadline ? time_until(*worker.deadline, now) : "-"});
+    rows.push_back(
+        {printable(worker.name),
+         worker.parking && worker.state == WorkerState::running ? "parking" : name_of(worker.state),
+         fmt::to_string(worker.objects), format_size(worker.bytes), format_size(worker.reserved),
+         format_size(worker.memory), holding ? time_until(*worker.starts_at, now) : "-",
+         worker.deadline ? time_until(*worker.deadline, now) : "-"});
   }
   return render_columns(rows);
 }

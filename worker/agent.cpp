@@ -25,7 +25,9 @@ Endpoint advertised(const std::optional<Endpoint>& chosen, const Endpoint& bound
                     const Endpoint& route) {
   Endpoint address = chosen.value_or(bound);
   if (address.port == 0) address.port = bound.port;
-  if (address.host == "0.0.0.0" || address.host == "::") address.host = route.host;
+  // Over loopback, the wildcard stays, and tells peers to look where they find the coordinator.
+  const bool loopback = route.host.starts_with("127.") || route.host == "::1";
+  if (control::is_wildcard(address) && !loopback) address.host = route.host;
   return address;
 }
 
@@ -45,16 +47,21 @@ const char* describe(WorkerState state) {
 
 Agent::Agent(const WorkerOptions& options)
     : log_(options.log),
-      store_(options.memory, options.allocator),
-      intake_(store_, [this] { report_soon(); }),
       session_(options.security, log_),
       heartbeat_(session_.loop().make_timer()),
+      storage_(Storage::make(options, {.on_receipt = [this] { report_soon(); },
+                                       .on_damaged =
+                                           [this](ObjectRef object) {
+                                             send_soon(control::Damaged{std::move(object)});
+                                           }})),
       engine_(std::in_place,
               transfer::EngineOptions{.listen = options.listen,
                                       .security = options.security,
                                       .log = log_,
                                       .on_readers_changed = [this] { report_soon(); }},
-              store_, intake_) {}
+              storage_->source(), storage_->sink()) {
+  if (!options.park_dir.empty()) gate_.shut();
+}
 
 Agent::~Agent() { stop(); }
 
@@ -67,7 +74,8 @@ void Agent::join(const WorkerOptions& options, const std::string& machine) {
          }
        }});
   const Endpoint address = advertised(options.advertise, engine_->endpoint(), route);
-  session_.call(control::Join{new_incarnation(), options.name, machine, options.memory, address});
+  session_.call(control::Join{new_incarnation(), options.name, machine, options.memory, address,
+                              !options.park_dir.empty()});
   log_(LogLevel::info, "worker {} joined {} with {}, serving on {}", options.name,
        format_endpoint(options.coordinator), format_size(options.memory), format_endpoint(address));
 
@@ -77,6 +85,30 @@ void Agent::join(const WorkerOptions& options, const std::string& machine) {
     report();
     beat();
   });
+  report_holdings();
+}
+
+void Agent::report_holdings() {
+  const std::vector<ObjectInfo> objects = storage_->list();
+  for (auto first = objects.begin(); first != objects.end();) {
+    const auto last = std::ranges::next(first, control::kPageObjects, objects.end());
+    session_.call(control::Held{{std::exchange(first, last), last}});
+  }
+  session_.loop().post([this] {
+    holdings_reported_ = true;
+    answer_syncs();
+  });
+}
+
+void Agent::answer_syncs() {
+  for (; holdings_reported_ && syncs_due_ > 0; --syncs_due_) {
+    storage_->flush([this] {
+      session_.loop().post([this] {
+        report();
+        session_.send(control::Synced{});
+      });
+    });
+  }
 }
 
 void Agent::stop() {
@@ -135,15 +167,15 @@ std::optional<WorkerExit> Agent::wait_for(Duration timeout) {
 void Agent::write(const control::BeginPut& put, std::span<const std::byte> bytes) {
   const std::uint64_t version = session_.call<control::Placement>(put).version;
   const transfer::Origin origin{transfer::Origin::Kind::write, version};
-  auto slot = intake_.reserve({put.key, version, put.size, put.recompute}, origin);
+  auto slot = storage_->sink().reserve({put.key, version, put.size, put.recompute}, origin);
   if (!slot) {
     session_.call(control::EndPut{.version = version, .sent = false});
     throw Error(Errc::no_room, fmt::format("cannot store \"{}\" ({}): its worker has room for {}",
                                            printable(put.key), format_size(put.size),
-                                           format_size(store_.room_for_writes())));
+                                           format_size(storage_->room_for_writes())));
   }
   std::ranges::copy(bytes, slot->bytes.begin());
-  intake_.commit({std::move(*slot)}, origin);
+  storage_->sink().commit({std::move(*slot)}, origin);
   session_.call(control::EndPut{.version = version, .sent = true});
 }
 
@@ -152,16 +184,16 @@ void Agent::obey(control::Message message) {
       Overloaded{
           [&](const control::SetState& in) { log_(LogLevel::info, "{}", describe(in.state)); },
           [&](const Admission& admission) { gate_.admit(admission, now()); },
-          [&](const control::Reserve& in) { store_.set_reserved(in.bytes); },
+          [&](const control::Reserve& in) { storage_->set_reserved(in.bytes); },
           [&](const control::Probe& in) { probe(in); },
           [&](control::Send& in) { send_objects(std::move(in)); },
           [&](const control::Abort& in) { engine_->abort(in.send); },
           [&](const control::Erase& in) {
-            for (const ObjectRef& object : in.objects) store_.erase(object);
+            for (const ObjectRef& object : in.objects) storage_->erase(object);
           },
           [&](const control::Sync&) {
-            report();
-            session_.send(control::Synced{});
+            ++syncs_due_;
+            answer_syncs();
           },
           [&](const control::Release&) {
             log_(LogLevel::info, "released: the fleet needs nothing more from here");
@@ -173,8 +205,8 @@ void Agent::obey(control::Message message) {
 }
 
 void Agent::send_objects(control::Send send) {
-  engine_->send({transfer::Origin::Kind::drain, send.id}, send.peer, std::move(send.objects),
-                [this, id = send.id](const std::optional<Error>& error) {
+  engine_->send({transfer::Origin::Kind::drain, send.id}, session_.reach(send.peer),
+                std::move(send.objects), [this, id = send.id](const std::optional<Error>& error) {
                   // The receiver reports what has arrived. And the coordinator knows already what
                   // it has aborted, or has had erased here.
                   if (!error || error->code() == Errc::cancelled) return;
@@ -184,7 +216,7 @@ void Agent::send_objects(control::Send send) {
 }
 
 void Agent::probe(const control::Probe& probe) {
-  engine_->probe(probe.peer, probe.duration,
+  engine_->probe(session_.reach(probe.peer), probe.duration,
                  [this, id = probe.id](const std::optional<ProbeResult>& result) {
                    send_soon(control::Probed{id, result});
                  });
@@ -207,7 +239,7 @@ void Agent::report() {
   const Gate::Running running = gate_.running();
   const control::Load load{running.tasks, std::min(running.output_bytes, control::kLargestSize),
                            engine_->readers()};
-  for (control::Stored& receipt : intake_.take_receipts()) session_.send(std::move(receipt));
+  for (control::Stored& receipt : storage_->take_receipts()) session_.send(std::move(receipt));
   if (std::exchange(reported_load_, load) != load) session_.send(load);
 }
 

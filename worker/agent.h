@@ -13,8 +13,7 @@
 #include "transfer/control/session.h"
 #include "transfer/engine.h"
 #include "worker/gate.h"
-#include "worker/intake.h"
-#include "worker/store/store.h"
+#include "worker/storage.h"
 
 namespace sluice::worker {
 
@@ -53,6 +52,8 @@ class Agent {
   void obey(control::Message message);
   void send_objects(control::Send send);
   void probe(const control::Probe& probe);
+  void report_holdings();
+  void answer_syncs();
   void pass_on_notices();
   void beat();
   void report();
@@ -62,14 +63,15 @@ class Agent {
   bool end(WorkerExit exit);
 
   Logger log_;
-  Store store_;
   Gate gate_;
-  Intake intake_;
   control::Session session_;
 
   // Used only on the loop.
   std::unique_ptr<transfer::Timer> heartbeat_;
   bool joined_ = false;
+  // No Sync is answered before the coordinator has heard of all that is here.
+  bool holdings_reported_ = false;
+  int syncs_due_ = 0;
   control::Load reported_load_;
   std::vector<HeardNotice> unsent_notices_;
 
@@ -78,7 +80,8 @@ class Agent {
   std::condition_variable ended_;
   std::optional<WorkerExit> exit_;
 
-  // Last, because its threads call into the rest.
+  // Last, because their threads call into the rest.
+  std::unique_ptr<Storage> storage_;
   std::optional<transfer::Engine> engine_;
 };
 

@@ -12,6 +12,12 @@ bool has_space_for(const control::Stored& receipt, transfer::Origin origin) {
 
 }  // namespace
 
+void add_receipt(std::vector<control::Stored>& receipts, const ObjectInfo& object,
+                 transfer::Origin origin) {
+  if (receipts.empty() || !has_space_for(receipts.back(), origin)) receipts.push_back({origin});
+  receipts.back().objects.push_back(object);
+}
+
 Intake::Intake(Store& store, std::function<void()> on_receipt)
     : store_(store), on_receipt_(std::move(on_receipt)) {}
 
@@ -22,12 +28,7 @@ std::optional<transfer::Slot> Intake::reserve(const ObjectInfo& object, transfer
 void Intake::commit(std::vector<transfer::Slot> slots, transfer::Origin origin) {
   {
     const std::lock_guard lock(mutex_);
-    for (const transfer::Slot& slot : slots) {
-      if (receipts_.empty() || !has_space_for(receipts_.back(), origin)) {
-        receipts_.push_back({origin});
-      }
-      receipts_.back().objects.push_back({slot.info.key, slot.info.version});
-    }
+    for (const transfer::Slot& slot : slots) add_receipt(receipts_, slot.info, origin);
     store_.commit(std::move(slots), origin);
   }
   on_receipt_();

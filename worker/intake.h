@@ -10,6 +10,10 @@
 
 namespace sluice::worker {
 
+// Gathers objects of one origin into pages.
+void add_receipt(std::vector<control::Stored>& receipts, const ObjectInfo& object,
+                 transfer::Origin origin);
+
 // The way into the store. It keeps a receipt for every object that arrives, for the coordinator.
 // Thread-safe.
 class Intake final : public transfer::ObjectSink {
@@ -22,7 +26,7 @@ class Intake final : public transfer::ObjectSink {
   void commit(std::vector<transfer::Slot> slots, transfer::Origin origin) override;
 
   // Covers every object that the store has had so far, so no receipt trails a later erasure's
-  // confirmation. Objects of one origin are gathered into pages.
+  // confirmation.
   [[nodiscard]] std::vector<control::Stored> take_receipts();
 
  private:

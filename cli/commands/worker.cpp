@@ -10,6 +10,7 @@
 #include "cli/arena/arena.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/common.h"
+#include "cli/commands/parking.h"
 #include "cli/interrupts.h"
 #include "cli/log.h"
 #include "cli/settings/notices.h"
@@ -30,9 +31,10 @@ std::optional<NoticeOptions> read_spot_aware(const Arguments& arguments) {
 
 WorkerOptions read_options(const Arguments& arguments) {
   const auto parse_address = [](std::string_view text) { return parse_endpoint(text, 0); };
+  const auto parking = read_parking(arguments);
   return {
       .name = arguments.require("name").text,
-      .memory = arguments.require("memory").as(parse_size),
+      .memory = parking ? parking->size : arguments.require("memory").as(parse_size),
       .coordinator = read_coordinator(arguments),
       .listen = read_listen(arguments, 0),
       .advertise = arguments.get("advertise", parse_address),
@@ -41,6 +43,7 @@ WorkerOptions read_options(const Arguments& arguments) {
       .spot_aware = read_spot_aware(arguments),
       .allocator = make_arena(),
       .log = make_log(arguments),
+      .park_dir = parking ? parking->folder : "",
   };
 }
 
@@ -58,6 +61,8 @@ Exit run(const Arguments& arguments) {
       if (*exit == WorkerExit::released) return Exit::done;
       throw Error(Errc::unreachable, "this worker is no longer part of the fleet");
     }
+    // What is parked is safe where it is, and is there again at the next start.
+    if (interrupted() && !options.park_dir.empty()) return Exit::done;
     if (times_caught(SIGINT) > 1) throw Error(Errc::cancelled, "quit before the drain had ended");
     if (interrupted() && !draining) {
       log(LogLevel::info, "asked to stop: draining first (a second Ctrl-C quits at once)");
@@ -72,7 +77,8 @@ Exit run(const Arguments& arguments) {
 Command worker_command() {
   const Options identity{
       {"name", "NAME", "A name that no other live worker has (required)", "worker"},
-      {"memory", "SIZE", "The most that its objects may take, as in 4GiB (required)", "worker"},
+      {"memory", "SIZE",
+       "The most that its objects may take, as in 4GiB (required, unless it parks)", "worker"},
       {"advertise", "HOST:PORT", "Where peers reach it, if not where it listens", "worker"},
   };
   const Options notices = concat(
@@ -81,8 +87,8 @@ Command worker_command() {
   return {
       .name = "worker",
       .summary = "Run a worker, which holds objects and hands them on before it leaves",
-      .options =
-          client_options(concat({identity, listener_options("worker", "127.0.0.1:0"), notices})),
+      .options = client_options(concat({identity, listener_options("worker", "127.0.0.1:0"),
+                                        parking_options("worker"), notices})),
       .notes = R"(It logs its address as it joins, and exits 0 once it is drained.
 SIGINT drains at once, and so does SIGTERM without --spot-aware. A second SIGINT quits.
 

@@ -147,7 +147,8 @@ Status Reports::status() const {
                         .bytes = member.usage.bytes,
                         .objects = member.usage.objects,
                         .memory = member.memory,
-                        .reserved = member.reserved};
+                        .reserved = member.reserved,
+                        .parking = member.parking};
     if (const Drain* drain = state_.drain_of(id)) {
       worker.state = drain->state;
       worker.deadline = unix_time(drain->notices.deadline());

@@ -4,7 +4,9 @@ sluice_library(
   coordinator.cpp
   core_host.cpp
   directory.cpp
+  graveyard.cpp
   members.cpp
   requests.cpp
   writes.cpp)
 target_link_libraries(sluice_server PUBLIC sluice_control sluice_core sluice_journal)
+target_link_libraries(sluice_server PRIVATE PkgConfig::SLUICE_XXHASH)

@@ -24,13 +24,21 @@ bool Directory::Entry::is_on(const Shelf& shelf) const {
 }
 
 Directory::Shelf* Directory::Entry::staying_holder() const {
+  Shelf* found = nullptr;
   for (const Holding& holding : holdings) {
-    if (!holding.shelf->leaving) return holding.shelf;
+    if (!holding.shelf->leaving && (found == nullptr || found->parking)) found = holding.shelf;
   }
-  return nullptr;
+  return found;
 }
 
-void Directory::add_worker(WorkerId worker) { shelves_[worker].worker = worker; }
+bool Directory::Entry::is_in_memory() const {
+  const Shelf* holder = staying_holder();
+  return holder != nullptr && !holder->parking;
+}
+
+void Directory::add_worker(WorkerId worker, bool parking) {
+  shelves_.try_emplace(worker, Shelf{.worker = worker, .parking = parking});
+}
 
 std::uint64_t Directory::remove_worker(WorkerId worker, Changes& changes) {
   Shelf& shelf = shelves_.at(worker);
@@ -38,11 +46,7 @@ std::uint64_t Directory::remove_worker(WorkerId worker, Changes& changes) {
   for (Entry* entry : shelf.entries) {
     std::erase_if(entry->holdings, [&](const Holding& held) { return held.shelf == &shelf; });
     list_if_unique(*entry, changes);
-    if (!entry->holdings.empty()) continue;
-    ++lost;
-    remember_lost(*entry->key);
-    by_version_.erase(entry->version);
-    entries_.erase(entries_.find(*entry->key));
+    if (forget_if_lost(*entry)) ++lost;
   }
   shelves_.erase(worker);
   return lost;
@@ -60,11 +64,12 @@ void Directory::set_leaving(WorkerId worker, bool leaving, Changes& changes) {
 
   // The worker keeps what it had before its drain, and the receivers get their room back.
   for (Entry* entry : shelf.entries) {
-    if (Shelf* receiver = entry->staying_holder()) {
+    if (entry->holdings.size() > 1 && !entry->is_in_memory()) {
+      changes.dropped.push_back(entry->ref());
+    }
+    while (Shelf* receiver = entry->staying_holder()) {
       take_off(*receiver, *entry, changes);
       erase_spare(*receiver, *entry, changes);
-    } else if (entry->holdings.size() > 1) {
-      changes.dropped.push_back(entry->ref());
     }
   }
   shelf.leaving = false;
@@ -74,11 +79,12 @@ void Directory::write(ObjectInfo object, WorkerId worker, Changes& changes) {
   const auto [position, is_new] = entries_.try_emplace(std::move(object.key));
   auto& [key, entry] = *position;
   if (is_new) {
-    lost_.erase(hash_of(key));
+    if (lost_.erase(hash_of(key)) > 0) graveyard_.bury(key, object.version);
   } else if (entry.version > object.version) {
     changes.obsolete[worker].push_back({key, object.version});
     return;
   } else {
+    graveyard_.bury(key, object.version);
     retire_version(entry, changes);
   }
 
@@ -89,16 +95,17 @@ void Directory::write(ObjectInfo object, WorkerId worker, Changes& changes) {
 }
 
 Directory::Copy Directory::add_copy(const ObjectRef& object, WorkerId worker, Changes& changes) {
-  const auto found = by_version_.find(object.version);
-  if (found == by_version_.end() || *found->second->key != object.key) {
+  Entry* const found = entry_of(object);
+  if (found == nullptr) {
     changes.obsolete[worker].push_back(object);
     return Copy::needless;
   }
 
-  Entry& entry = *found->second;
+  Entry& entry = *found;
   Shelf& shelf = shelves_.at(worker);
   if (!entry.is_on(shelf)) {
-    const bool safe = entry.staying_holder() != nullptr;
+    const bool safe =
+        shelf.leaving || shelf.parking ? entry.staying_holder() != nullptr : entry.is_in_memory();
     if (safe || shelf.erasing.contains(entry.version)) {
       erase_spare(shelf, entry, changes);
       return safe ? Copy::needless : Copy::erased;
@@ -109,15 +116,49 @@ Directory::Copy Directory::add_copy(const ObjectRef& object, WorkerId worker, Ch
   return Copy::saved;
 }
 
+Directory::Copy Directory::restore(const ObjectInfo& object, WorkerId worker, Changes& changes) {
+  if (!by_version_.contains(object.version) && !graveyard_.is_dead(object.key, object.version)) {
+    write(object, worker, changes);
+    return by_version_.contains(object.version) ? Copy::saved : Copy::needless;
+  }
+  return add_copy({object.key, object.version}, worker, changes);
+}
+
+bool Directory::lose_copy(const ObjectRef& object, WorkerId worker, Changes& changes) {
+  Entry* const entry = entry_of(object);
+  Shelf& shelf = shelves_.at(worker);
+  if (entry == nullptr || !entry->is_on(shelf)) return false;
+  changes.dropped.push_back(object);
+  take_off(shelf, *entry, changes);
+  list_if_unique(*entry, changes);
+  return forget_if_lost(*entry);
+}
+
+void Directory::unpark(const ObjectRef& object, Changes& changes) {
+  Entry* const entry = entry_of(object);
+  if (entry == nullptr || !entry->is_in_memory()) return;
+  const auto parked = std::ranges::find_if(entry->holdings, [](const Holding& held) {
+    return held.shelf->parking && !held.shelf->leaving;
+  });
+  if (parked == entry->holdings.end()) return;
+  Shelf& shelf = *parked->shelf;
+  take_off(shelf, *entry, changes);
+  erase_spare(shelf, *entry, changes);
+}
+
 void Directory::spare_erased(WorkerId worker, const std::vector<ObjectRef>& objects) {
   auto& erasing = shelves_.at(worker).erasing;
   for (const ObjectRef& object : objects) erasing.extract(object.version);
 }
 
-bool Directory::remove(const std::string& key, Changes& changes) {
-  lost_.erase(hash_of(key));
+bool Directory::remove(const std::string& key, Changes& changes, std::uint64_t floor) {
   const auto found = entries_.find(key);
-  if (found == entries_.end()) return false;
+  if (found == entries_.end()) {
+    if (lost_.erase(hash_of(key)) == 0) return false;
+    graveyard_.bury(key, floor);
+    return true;
+  }
+  graveyard_.bury(key, std::max(floor, found->second.version + 1));
   retire_version(found->second, changes);
   entries_.erase(found);
   return true;
@@ -141,8 +182,10 @@ std::vector<Directory::Record> Directory::list(const std::string& after, std::si
 
 std::vector<ObjectInfo> Directory::unique_on(WorkerId worker) const {
   std::vector<ObjectInfo> objects;
-  for (const Entry* entry : shelves_.at(worker).entries) {
-    if (entry->staying_holder() == nullptr) objects.push_back(entry->info());
+  const Shelf& shelf = shelves_.at(worker);
+  for (const Entry* entry : shelf.entries) {
+    const Shelf* holder = entry->staying_holder();
+    if (holder == nullptr || (holder == &shelf && shelf.parking)) objects.push_back(entry->info());
   }
   return objects;
 }
@@ -183,13 +226,26 @@ void Directory::list_if_unique(const Entry& entry, Changes& changes, const Shelf
 }
 
 void Directory::retire_version(Entry& entry, Changes& changes) {
-  if (entry.staying_holder() == nullptr) changes.dropped.push_back(entry.ref());
+  if (!entry.is_in_memory()) changes.dropped.push_back(entry.ref());
   while (!entry.holdings.empty()) {
     Shelf& shelf = *entry.holdings.back().shelf;
     changes.obsolete[shelf.worker].push_back(entry.ref());
     take_off(shelf, entry, changes);
   }
   by_version_.erase(entry.version);
+}
+
+Directory::Entry* Directory::entry_of(const ObjectRef& object) {
+  const auto found = by_version_.find(object.version);
+  return found != by_version_.end() && *found->second->key == object.key ? found->second : nullptr;
+}
+
+bool Directory::forget_if_lost(Entry& entry) {
+  if (!entry.holdings.empty()) return false;
+  remember_lost(*entry.key);
+  by_version_.erase(entry.version);
+  entries_.erase(entries_.find(*entry.key));
+  return true;
 }
 
 void Directory::remember_lost(const std::string& key) {

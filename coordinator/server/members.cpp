@@ -37,14 +37,32 @@ void Members::join(Caller caller, const control::Join& join) {
   if (members_.contains(join.worker) || by_connection_.contains(caller.connection)) {
     throw Error(Errc::refused, "this worker has joined already");
   }
-  members_[join.worker] = {join.worker, join.name, join.address, caller.connection};
+  members_[join.worker] = {join.worker, join.name, join.address, caller.connection, join.parking};
   by_connection_[caller.connection] = &members_[join.worker];
-  directory_.add_worker(join.worker);
+  directory_.add_worker(join.worker, join.parking);
 
-  host_.post(core::WorkerJoined{join.worker, join.name, join.machine, join.memory});
+  host_.post(core::WorkerJoined{.worker = join.worker,
+                                .name = join.name,
+                                .machine = join.machine,
+                                .memory = join.memory,
+                                .parking = join.parking});
   host_.run();
   // If the core has refused the worker, its connection is closed by now.
   connections_.answer(caller, control::Done{});
+}
+
+void Members::restore(ConnectionId connection, const control::Held& held) {
+  const Member* const member = on(connection);
+  if (member == nullptr) throw Error(Errc::protocol, "only a worker that has joined holds objects");
+  Directory::Changes changes;
+  for (const ObjectInfo& object : held.objects) {
+    writes_.witness(object.version);
+    if (directory_.restore(object, member->id, changes) != Directory::Copy::saved) continue;
+    const ObjectRef ref{object.key, object.version};
+    directory_.unpark(ref, changes);
+    if (!host_.core().open_drain(member->id)) changes.dropped.push_back(ref);
+  }
+  publish(std::move(changes));
 }
 
 void Members::receive(Member& member, control::Message message) {
@@ -59,8 +77,11 @@ void Members::receive(Member& member, control::Message message) {
             if (stored.origin.kind == transfer::Origin::Kind::drain) {
               return commit_copies(id, stored.origin.id, std::move(stored.objects));
             }
-            for (const ObjectRef& object : stored.objects) commit_write(id, object);
+            for (const ObjectInfo& object : stored.objects) {
+              commit_write(id, {object.key, object.version});
+            }
           },
+          [&](const control::Damaged& in) { lose_copy(member, in.object); },
           [&](const Notice& notice) { host_.post(core::Noticed{id, notice}); },
           [&](const control::Withdraw& in) { host_.post(core::NoticeWithdrawn{id, in.source}); },
           [&](const control::SendFailed& in) {
@@ -97,7 +118,7 @@ void Members::execute(core::Command command) {
                    tell(in.from, control::Send{in.id, at(in.to).address, std::move(in.objects)});
                  },
                  [&](const core::Abort& in) { tell(in.from, control::Abort{in.send}); },
-                 [](const core::Unpark&) {},  // no parking worker can join a server
+                 [&](const core::Unpark& in) { unpark(in); },
                  [&](const core::Release& in) { dismiss(in.worker, control::Release{}); },
                  [&](const core::Publish& in) { publish_report(in.drain); },
                  [&](const core::Note& in) {
@@ -135,6 +156,17 @@ void Members::publish(Directory::Changes changes) {
          [this, id = worker, erased = std::move(objects)] { directory_.spare_erased(id, erased); });
   }
   for (const WorkerId worker : changes.resized) report_usage(worker);
+}
+
+void Members::confirm_removal(Caller caller, const std::vector<WorkerId>& holders) {
+  const auto parking = std::ranges::find_if(holders, [&](WorkerId id) { return at(id).parking; });
+  if (parking == holders.end()) return connections_.answer(caller, control::Done{});
+  Member& member = members_.at(*parking);
+  member.removals.push_back(caller);
+  sync(member.id, [this, &member] {
+    connections_.answer(member.removals.front(), control::Done{});
+    member.removals.pop_front();
+  });
 }
 
 void Members::report_usage(WorkerId worker) {
@@ -196,13 +228,17 @@ void Members::commit_write(WorkerId worker, const ObjectRef& object) {
   publish(std::move(changes));
 }
 
-void Members::commit_copies(WorkerId worker, CommandId send, std::vector<ObjectRef> objects) {
+void Members::commit_copies(WorkerId worker, CommandId send, std::vector<ObjectInfo> objects) {
   Directory::Changes changes;
   core::ObjectsSaved saved{send, worker};
   saved.objects.reserve(objects.size());
   bool erased = false;
-  for (ObjectRef& object : objects) {
-    switch (directory_.add_copy(object, worker, changes)) {
+  for (ObjectInfo& info : objects) {
+    // Its sender may have been given up meanwhile, and the object with it.
+    const Directory::Copy copy = directory_.restore(info, worker, changes);
+    writes_.witness(info.version);
+    ObjectRef object{std::move(info.key), info.version};
+    switch (copy) {
       case Directory::Copy::saved:
         saved.objects.push_back(std::move(object));
         break;
@@ -218,6 +254,20 @@ void Members::commit_copies(WorkerId worker, CommandId send, std::vector<ObjectR
   if (erased) host_.post(core::SendFailed{send, "the receiver was still erasing an earlier copy"});
   // The core has added to the totals by itself, even for a copy that was there already.
   changes.resized.insert(worker);
+  publish(std::move(changes));
+}
+
+void Members::lose_copy(const Member& member, const ObjectRef& object) {
+  Directory::Changes changes;
+  const bool lost = directory_.lose_copy(object, member.id, changes);
+  log_(LogLevel::error, "the copy of \"{}\" on {} is damaged{}", printable(object.key), member.name,
+       lost ? ", and was the last" : "");
+  publish(std::move(changes));
+}
+
+void Members::unpark(const core::Unpark& command) {
+  Directory::Changes changes;
+  for (const ObjectRef& object : command.objects) directory_.unpark(object, changes);
   publish(std::move(changes));
 }
 
@@ -270,6 +320,7 @@ void Members::dismiss(WorkerId worker, const control::Message& last_message) {
 void Members::forget(WorkerId worker) {
   const auto gone = members_.extract(worker);
   by_connection_.erase(gone.mapped().connection);
+  for (const Caller& caller : gone.mapped().removals) connections_.answer(caller, control::Done{});
 
   Directory::Changes changes;
   if (const std::uint64_t lost = directory_.remove_worker(worker, changes); lost > 0) {

@@ -19,10 +19,13 @@ struct Member {
   std::string name;
   Endpoint address;
   ConnectionId connection = 0;
+  bool parking = false;
   control::Load load;
   int silent_sweeps = 0;
   // What to do at each Synced that is due, in order.
   std::deque<std::function<void()>> after_sync;
+  // Removals that are answered once this parking worker has erased its copy, or is gone.
+  std::deque<Caller> removals;
 };
 
 // The coordinator's side of its workers: it turns their messages into the core's events, and the
@@ -36,6 +39,8 @@ class Members {
 
   // Throws Error if the worker cannot even be put to the core.
   void join(Caller caller, const control::Join& join);
+  // Enters what a worker has brought along.
+  void restore(ConnectionId connection, const control::Held& held);
   // Takes a message that is no request.
   void receive(Member& member, control::Message message);
   void execute(core::Command command);
@@ -45,6 +50,8 @@ class Members {
 
   // Passes changes of the directory on to the core and the workers.
   void publish(Directory::Changes changes);
+  // Answers a removal. A parked copy is erased first, because it would outlive a crash.
+  void confirm_removal(Caller caller, const std::vector<WorkerId>& holders);
   void report_usage(WorkerId worker);
   // Answers the EndPut that waits for this write, if one does and the write has ended.
   void settle(const Write& write);
@@ -57,7 +64,9 @@ class Members {
 
  private:
   void commit_write(WorkerId worker, const ObjectRef& object);
-  void commit_copies(WorkerId worker, CommandId send, std::vector<ObjectRef> objects);
+  void commit_copies(WorkerId worker, CommandId send, std::vector<ObjectInfo> objects);
+  void lose_copy(const Member& member, const ObjectRef& object);
+  void unpark(const core::Unpark& command);
   void set_state(const core::SetState& command);
   void take_stock(const core::TakeStock& command);
   void list(WorkerId worker, std::vector<ObjectInfo> objects);

@@ -38,8 +38,9 @@ void Requests::serve(Caller caller, const control::Message& request) {
           [&](const control::BeginPut& in) { answer(begin_put(from, in)); },
           [&](const control::EndPut& in) { end_put(caller, in); },
           [&](const control::Locate& in) { answer(locate(in.key)); },
-          [&](const control::Remove& in) {
-            remove(in.key);
+          [&](const control::Remove& in) { remove(caller, in.key); },
+          [&](const control::Held& in) {
+            members_.restore(from, in);
             answer(control::Done{});
           },
           [&](const control::List& in) { answer(list(in.after)); },
@@ -81,6 +82,9 @@ WorkerId Requests::place(const control::BeginPut& put) const {
   };
   if (members_.empty()) throw failure(Errc::no_room, "no worker has joined the fleet");
   if (!only) throw failure(Errc::no_room, "no worker that stays has room for it");
+  if (members_.at(*only).parking) {
+    throw failure(Errc::refused, fmt::format("worker {} only parks", put.worker));
+  }
   if (host_.core().open_drain(*only)) {
     throw failure(Errc::refused, fmt::format("worker {} is leaving", put.worker));
   }
@@ -131,11 +135,17 @@ control::Location Requests::locate(const std::string& key) const {
   return location;
 }
 
-void Requests::remove(const std::string& key) {
+void Requests::remove(Caller caller, const std::string& key) {
+  const auto record = directory_.find(key).value_or(Directory::Record{});
   Directory::Changes changes;
-  if (!directory_.remove(key, changes)) throw no_such_key(key);
+  if (!directory_.remove(key, changes, writes_.next_version())) {
+    // A worker that has not returned since a restart may have it.
+    directory_.graveyard().bury(key, writes_.first_version());
+    throw no_such_key(key);
+  }
   writes_.overtake(key);
   members_.publish(std::move(changes));
+  members_.confirm_removal(caller, record.holders);
 }
 
 control::Listing Requests::list(const std::string& after) const {

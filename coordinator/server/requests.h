@@ -31,7 +31,7 @@ class Requests {
   void end_put(Caller caller, const control::EndPut& end);
   void abandon(const Write& write);
   [[nodiscard]] control::Location locate(const std::string& key) const;
-  void remove(const std::string& key);
+  void remove(Caller caller, const std::string& key);
   [[nodiscard]] control::Listing list(const std::string& after) const;
   control::Drains drain(const control::Drain& request);
   void cancel(const std::string& name);

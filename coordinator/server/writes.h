@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -34,7 +35,13 @@ class Writes {
   };
 
   // Versions count up from `first_version`.
-  explicit Writes(std::uint64_t first_version) : next_version_(first_version) {}
+  explicit Writes(std::uint64_t first_version)
+      : first_version_(first_version), next_version_(first_version) {}
+
+  [[nodiscard]] std::uint64_t first_version() const { return first_version_; }
+  [[nodiscard]] std::uint64_t next_version() const { return next_version_; }
+  // Keeps new versions above one from an earlier coordinator, whose clock may have been ahead.
+  void witness(std::uint64_t version) { next_version_ = std::max(next_version_, version + 1); }
 
   // Issues the object's version. Throws Errc::refused if the writer has too many puts open.
   const Write& begin(ObjectInfo object, WorkerId worker, ConnectionId writer);
@@ -52,6 +59,7 @@ class Writes {
  private:
   std::vector<Write*> where(std::uint64_t Write::* field, std::uint64_t value);
 
+  std::uint64_t first_version_;
   std::uint64_t next_version_;
   std::map<std::uint64_t, Write> writes_;
 };

@@ -23,6 +23,8 @@ struct WorkerStatus {
   std::optional<double> deadline;
   // When the hold ends, or ended.
   std::optional<double> starts_at;
+  // It keeps objects on disk, and `memory` is its room there.
+  bool parking = false;
 };
 
 struct MachineCounts {

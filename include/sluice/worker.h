@@ -31,6 +31,9 @@ struct WorkerOptions {
   // If null, the C++ heap.
   std::shared_ptr<Allocator> allocator;
   LogSink log;
+  // If set, the worker parks: it keeps up to `memory` bytes in this folder, gets only what would
+  // be lost otherwise, and takes no task.
+  std::string park_dir;
 };
 
 // What the host expects of a task. A leaving worker takes it only if there is time and room.

@@ -16,9 +16,9 @@ std::vector<Message> every_message() {
   return {Unknown{},
           Done{},
           Failure{Errc::no_room, "full"},
-          Join{1, "größe", "m", 2, peer},
+          Join{1, "größe", "m", 2, peer, true},
           Load{1, 2, 3},
-          Stored{{transfer::Origin::Kind::drain, 4}, objects},
+          Stored{{transfer::Origin::Kind::drain, 4}, {{"k", 1, 2, 3s}}},
           Notice{"aws", 0s, true},
           Withdraw{"aws"},
           SendFailed{1, "reset"},
@@ -48,7 +48,9 @@ std::vector<Message> every_message() {
           ReadStatus{},
           ReadReport{1},
           ReadMore{},
-          Document{"{", true}};
+          Document{"{", true},
+          Held{{{"k", 1, 2, 3s}}},
+          Damaged{{"k", 1}}};
 }
 
 TEST(Codec, EveryMessageSurvivesTheWire) {

@@ -107,6 +107,37 @@ TEST_F(DirectoryTest, RemembersALostKeyUntilItIsWrittenAgain) {
   EXPECT_FALSE(directory.was_lost("k"));
 }
 
+TEST_F(DirectoryTest, AParkedObjectGoesBackToMemory) {
+  constexpr WorkerId kDisk = 4;
+  directory.add_worker(kDisk, true);
+  directory.set_leaving(kA, true, fresh());
+  ASSERT_EQ(directory.add_copy(kRef, kDisk, fresh()), Copy::saved);
+  EXPECT_THAT(directory.unique_on(kA), IsEmpty());
+  EXPECT_THAT(directory.unique_on(kDisk), ElementsAre(kInfo));
+  directory.unpark(kRef, fresh());
+  EXPECT_THAT(changes.spare, IsEmpty());
+
+  ASSERT_EQ(directory.add_copy(kRef, kB, fresh()), Copy::saved);
+  directory.unpark(kRef, fresh());
+  EXPECT_THAT(changes.spare[kDisk], ElementsAre(kRef));
+  EXPECT_THAT(directory.find("k")->holders, ElementsAre(kB, kA));
+}
+
+TEST_F(DirectoryTest, AReturningWorkerRestoresOnlyWhatStillCounts) {
+  directory.remove_worker(kA, fresh());
+  EXPECT_EQ(directory.restore(kInfo, kB, fresh()), Copy::saved);
+
+  directory.remove_worker(kB, fresh());
+  directory.write({"k", 11, 1}, kC, fresh());
+  directory.remove_worker(kC, fresh());
+  directory.add_worker(kA);
+  EXPECT_EQ(directory.restore(kInfo, kA, fresh()), Copy::needless);
+
+  EXPECT_TRUE(directory.remove("k", fresh(), 12));
+  EXPECT_EQ(directory.restore({"k", 11, 1}, kA, fresh()), Copy::needless);
+  EXPECT_THAT(changes.obsolete[kA], ElementsAre(ObjectRef{"k", 11}));
+}
+
 TEST_F(DirectoryTest, TotalsMatchTheListingAfterRandomChanges) {
   std::mt19937 random(1);
   for (std::uint64_t version = 11; version < 3000; ++version) {

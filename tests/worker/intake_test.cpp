@@ -22,7 +22,7 @@ TEST(Intake, GathersReceiptsByOriginIntoPages) {
   EXPECT_EQ(receipts[0].objects.size(), control::kPageObjects);
   EXPECT_EQ(receipts[1].origin.id, 7);
   EXPECT_EQ(receipts[2].origin.id, 8);
-  EXPECT_EQ(receipts[2].objects, (std::vector<ObjectRef>{{"9000", 9000}}));
+  EXPECT_EQ(receipts[2].objects, (std::vector<ObjectInfo>{{"9000", 9000, 1}}));
   EXPECT_EQ(store.totals().objects, control::kPageObjects + 2);
   EXPECT_TRUE(intake.take_receipts().empty());
 }

@@ -54,7 +54,8 @@ class Client::Impl {
   std::optional<Error> try_put(const control::BeginPut& put, std::span<const std::byte> bytes) {
     const auto place = session.call<control::Placement>(put);
     try {
-      courier().deliver(place.address, {put.key, place.version, put.size, put.recompute}, bytes);
+      courier().deliver(session.reach(place.address),
+                        {put.key, place.version, put.size, put.recompute}, bytes);
     } catch (const Error& error) {
       session.call(control::EndPut{.version = place.version, .sent = false});
       return error;
@@ -72,7 +73,7 @@ class Client::Impl {
     Error failure(Errc::protocol, "the coordinator named no worker that holds it");
     for (const Endpoint& holder : location.holders) {
       try {
-        return courier().fetch(holder, {key, location.version});
+        return courier().fetch(session.reach(holder), {key, location.version});
       } catch (const Error& error) {
         // Only the coordinator can say that a key does not exist.
         failure = error.code() == Errc::not_found ? Error(Errc::unreachable, error.what()) : error;

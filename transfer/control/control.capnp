@@ -17,6 +17,13 @@ struct Ref {
   version @1 :UInt64;
 }
 
+struct Info {
+  key @0 :Data;
+  version @1 :UInt64;
+  size @2 :UInt64;
+  recompute @3 :Int64 = -1;
+}
+
 struct Listed {
   key @0 :Data;
   version @1 :UInt64;
@@ -54,6 +61,7 @@ struct Envelope {
       machine @7 :Text;
       memory @8 :UInt64;
       address @9 :Address;
+      parking @65 :Bool;
     }
     load :group {
       tasks @10 :UInt32;
@@ -63,7 +71,7 @@ struct Envelope {
     stored :group {
       byDrain @13 :Bool;
       id @14 :UInt64;
-      objects @15 :List(Ref);
+      objects @15 :List(Info);
     }
     notice :group {
       source @16 :Text;
@@ -165,6 +173,13 @@ struct Envelope {
     document :group {
       part @63 :Data;
       more @64 :Bool;
+    }
+
+    held :group {
+      objects @66 :List(Info);
+    }
+    damaged :group {
+      object @67 :Ref;
     }
   }
 }

@@ -25,6 +25,14 @@ Sample read(schema::Sample::Reader in) {
   return {in.getBytes(), in.getObjects(), Duration{in.getElapsed()}};
 }
 
+template <typename Reader>
+ObjectInfo read_info(Reader in) {
+  return {read(in.getKey()), in.getVersion(), in.getSize(),
+          read_optional<Duration>(in.getRecompute())};
+}
+
+ObjectInfo read(schema::Info::Reader in) { return read_info(in); }
+
 ListedObject read(schema::Listed::Reader in);
 
 template <typename List>
@@ -35,15 +43,11 @@ auto read_each(List list) {
   return items;
 }
 
-ListedObject read(schema::Listed::Reader in) {
-  return {{read(in.getKey()), in.getVersion(), in.getSize(),
-           read_optional<Duration>(in.getRecompute())},
-          read_each(in.getWorkers())};
-}
+ListedObject read(schema::Listed::Reader in) { return {read_info(in), read_each(in.getWorkers())}; }
 
 Join read(In::Join::Reader in) {
-  return {in.getWorker(), read(in.getName()), read(in.getMachine()), in.getMemory(),
-          read(in.getAddress())};
+  return {in.getWorker(), read(in.getName()),    read(in.getMachine()),
+          in.getMemory(), read(in.getAddress()), in.getParking()};
 }
 
 Stored read(In::Stored::Reader in) {
@@ -106,6 +110,10 @@ Message read(In::Reader in) {
       return read(in.getFailure());
     case In::JOIN:
       return read(in.getJoin());
+    case In::HELD:
+      return Held{read_each(in.getHeld().getObjects())};
+    case In::DAMAGED:
+      return Damaged{read(in.getDamaged().getObject())};
     case In::LOAD:
       return read(in.getLoad());
     case In::STORED:

@@ -45,11 +45,16 @@ void write(capnp::List<capnp::Text>::Builder out, const std::vector<std::string>
   for (unsigned i = 0; i < out.size(); ++i) out.set(i, text(names[i]));
 }
 
+template <typename Builder>
+void write(Builder out, const ObjectInfo& object) {
+  out.setKey(data(object.key));
+  out.setVersion(object.version);
+  out.setSize(object.size);
+  out.setRecompute(nanoseconds(object.recompute));
+}
+
 void write(schema::Listed::Builder out, const ListedObject& listed) {
-  out.setKey(data(listed.object.key));
-  out.setVersion(listed.object.version);
-  out.setSize(listed.object.size);
-  out.setRecompute(nanoseconds(listed.object.recompute));
+  write(out, listed.object);
   write(out.initWorkers(count(listed.workers)), listed.workers);
 }
 
@@ -87,7 +92,14 @@ void write(Out out, const Join& in) {
   join.setMachine(text(in.machine));
   join.setMemory(in.memory);
   write(join.initAddress(), in.address);
+  join.setParking(in.parking);
 }
+
+void write(Out out, const Held& in) {
+  write_each(out.initHeld().initObjects(count(in.objects)), in.objects);
+}
+
+void write(Out out, const Damaged& in) { write(out.initDamaged().initObject(), in.object); }
 
 void write(Out out, const Load& in) {
   auto load = out.initLoad();

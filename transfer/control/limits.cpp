@@ -49,6 +49,14 @@ void check_objects(const std::vector<ObjectRef>& objects) {
   for (const ObjectRef& object : objects) check_key(object.key);
 }
 
+void check_objects(const std::vector<ObjectInfo>& objects) {
+  for (const ObjectInfo& object : objects) {
+    check_key(object.key);
+    check_size("an object's size", object.size);
+    check_duration("the recompute time", object.recompute);
+  }
+}
+
 void check_join(const Join& join) {
   if (join.worker == 0) reject("a worker's incarnation must not be 0");
   check_worker(join.name);
@@ -73,6 +81,7 @@ void validate(const Message& message) {
                  [](const Join& in) { check_join(in); },
                  [](const Load& in) { check_size("the tasks' output", in.task_output_bytes); },
                  [](const Stored& in) { check_objects(in.objects); },
+                 [](const Held& in) { check_objects(in.objects); },
                  [](const Notice& in) {
                    check_name("a notice's source", in.source);
                    check_duration("the time left", in.time_left);

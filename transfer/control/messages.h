@@ -40,6 +40,17 @@ struct Join {
   std::string machine;
   std::uint64_t memory = 0;
   Endpoint address;
+  bool parking = false;
+};
+
+// A request, after Join: one page of what the worker has brought along.
+struct Held {
+  std::vector<ObjectInfo> objects;
+};
+
+// The worker's copy has failed its checksum, and is gone.
+struct Damaged {
+  ObjectRef object;
 };
 
 // Sent when it changes, and as the heartbeat.
@@ -54,7 +65,7 @@ struct Load {
 // The worker holds all of these objects, and has checked them. A write's id is its version.
 struct Stored {
   transfer::Origin origin;
-  std::vector<ObjectRef> objects;
+  std::vector<ObjectInfo> objects;
 };
 
 struct Withdraw {
@@ -190,7 +201,7 @@ using Message =
     std::variant<Unknown, Done, Failure, Join, Load, Stored, Notice, Withdraw, SendFailed, Probed,
                  Synced, Sync, SetState, Admission, Reserve, Probe, Send, Abort, Erase, Release,
                  BeginPut, Placement, EndPut, Locate, Location, Remove, List, Listing, Drain,
-                 Drains, Cancel, Expect, ReadStatus, ReadReport, ReadMore, Document>;
+                 Drains, Cancel, Expect, ReadStatus, ReadReport, ReadMore, Document, Held, Damaged>;
 
 // Numbers a request, and comes back with its answer. It is 0 on every other message.
 using RequestId = std::uint64_t;

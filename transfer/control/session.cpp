@@ -16,6 +16,7 @@ Session::Session(const Security& security, Logger log) : loop_(security, std::mo
 Session::~Session() { stop(); }
 
 Endpoint Session::connect(const Endpoint& coordinator, Listener listener) {
+  coordinator_ = coordinator;
   peer_ = "the coordinator at " + format_endpoint(coordinator);
   listener_ = std::move(listener);
 
@@ -48,6 +49,11 @@ void Session::stop() {
 
 void Session::send(const Message& message) {
   if (channel_) channel_->send(encode(message));
+}
+
+Endpoint Session::reach(Endpoint worker) const {
+  if (is_wildcard(worker)) worker.host = coordinator_.host;
+  return worker;
 }
 
 Message Session::exchange(const Message& request) {

@@ -14,6 +14,10 @@
 
 namespace sluice::control {
 
+[[nodiscard]] inline bool is_wildcard(const Endpoint& address) {
+  return address.host == "0.0.0.0" || address.host == "::";
+}
+
 // A worker's or a client's connection to the coordinator, with the thread that runs it.
 class Session {
  public:
@@ -45,6 +49,10 @@ class Session {
   // Only on the loop's thread. Does nothing without a connection.
   void send(const Message& message);
 
+  // A worker on the coordinator's machine may have a wildcard for a host. It is reached where the
+  // coordinator is.
+  [[nodiscard]] Endpoint reach(Endpoint worker) const;
+
   [[nodiscard]] transfer::Loop& loop() { return loop_; }
 
  private:
@@ -54,6 +62,7 @@ class Session {
   void fail_calls(const Error& cause);
 
   transfer::Loop loop_;
+  Endpoint coordinator_;
   std::string peer_;
   Listener listener_;
   std::unique_ptr<transfer::Channel> channel_;

@@ -19,7 +19,8 @@ namespace sluice {
 BOOST_DESCRIBE_ENUM(WorkerState, running, holding, draining)
 BOOST_DESCRIBE_ENUM(DrainOutcome, running, complete, partial, cancelled)
 BOOST_DESCRIBE_STRUCT(WorkerStatus, (),
-                      (name, machine, state, bytes, objects, memory, reserved, deadline, starts_at))
+                      (name, machine, state, bytes, objects, memory, reserved, deadline, starts_at,
+                       parking))
 BOOST_DESCRIBE_STRUCT(MachineCounts, (), (pending, running, terminating))
 BOOST_DESCRIBE_STRUCT(DrainReport, (),
                       (id, worker, source, outcome, noticed_at, deadline, first_byte_at,
@@ -56,6 +57,7 @@ class Writer {
  private:
   void write(const std::string& text) { text_ += json::serialize(control::as_utf8(text)); }
   void write(std::uint64_t number) { text_ += std::to_string(number); }
+  void write(bool flag) { text_ += flag ? "true" : "false"; }
   void write(double number) {
     text_ += std::isfinite(number) ? fmt::format("{:.6f}", number) : "null";
   }
@@ -116,6 +118,7 @@ struct Reader {
   static void read(const json::value& in, std::uint64_t& out) {
     out = in.to_number<std::uint64_t>();
   }
+  static void read(const json::value& in, bool& out) { out = in.as_bool(); }
   static void read(const json::value& in, double& out) { out = in.to_number<double>(); }
 
   template <Enum T>

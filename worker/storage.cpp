@@ -1,0 +1,76 @@
+#include "worker/storage.h"
+
+#include <mutex>
+#include <utility>
+
+#include "worker/intake.h"
+#include "worker/parking/disk_store.h"
+#include "worker/store/store.h"
+
+namespace sluice::worker {
+namespace {
+
+class InMemory final : public Storage {
+ public:
+  InMemory(const WorkerOptions& options, Listener listener)
+      : store_(options.memory, options.allocator),
+        intake_(store_, std::move(listener.on_receipt)) {}
+
+  transfer::ObjectSource& source() override { return store_; }
+  transfer::ObjectSink& sink() override { return intake_; }
+  std::vector<control::Stored> take_receipts() override { return intake_.take_receipts(); }
+  void erase(const ObjectRef& object) override { store_.erase(object); }
+  void flush(std::function<void()> then) override { then(); }
+  void set_reserved(std::uint64_t bytes) override { store_.set_reserved(bytes); }
+  [[nodiscard]] std::vector<ObjectInfo> list() const override { return store_.list(); }
+  [[nodiscard]] std::uint64_t room_for_writes() const override { return store_.room_for_writes(); }
+
+ private:
+  Store store_;
+  Intake intake_;
+};
+
+// It takes no writes, so it has nothing to keep them from.
+class OnDisk final : public Storage {
+ public:
+  OnDisk(const WorkerOptions& options, Listener listener)
+      : on_receipt_(std::move(listener.on_receipt)),
+        store_(options.park_dir, options.memory,
+               {std::bind_front(&OnDisk::acknowledge, this), std::move(listener.on_damaged)},
+               Logger{options.log}) {}
+
+  transfer::ObjectSource& source() override { return store_; }
+  transfer::ObjectSink& sink() override { return store_; }
+  std::vector<control::Stored> take_receipts() override {
+    const std::scoped_lock lock(mutex_);
+    return std::exchange(receipts_, {});
+  }
+  void erase(const ObjectRef& object) override { store_.erase(object); }
+  void flush(std::function<void()> then) override { store_.flush(std::move(then)); }
+  void set_reserved(std::uint64_t /*bytes*/) override {}
+  [[nodiscard]] std::vector<ObjectInfo> list() const override { return store_.list(); }
+  [[nodiscard]] std::uint64_t room_for_writes() const override { return 0; }
+
+ private:
+  void acknowledge(const std::vector<ObjectInfo>& objects, transfer::Origin origin) {
+    {
+      const std::scoped_lock lock(mutex_);
+      for (const ObjectInfo& object : objects) add_receipt(receipts_, object, origin);
+    }
+    on_receipt_();
+  }
+
+  std::function<void()> on_receipt_;
+  std::mutex mutex_;
+  std::vector<control::Stored> receipts_;
+  parking::DiskStore store_;
+};
+
+}  // namespace
+
+std::unique_ptr<Storage> Storage::make(const WorkerOptions& options, Listener listener) {
+  if (options.park_dir.empty()) return std::make_unique<InMemory>(options, std::move(listener));
+  return std::make_unique<OnDisk>(options, std::move(listener));
+}
+
+}  // namespace sluice::worker
