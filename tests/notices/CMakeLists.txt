@@ -1,2 +1,2 @@
-sluice_test(notices_test aws_test.cpp watcher_test.cpp)
+sluice_test(notices_test clouds_test.cpp settings_test.cpp watcher_test.cpp)
 target_link_libraries(notices_test PRIVATE sluice_notice_mocks)

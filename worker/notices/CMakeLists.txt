@@ -1,5 +1,20 @@
-sluice_library(sluice_notices aws.cpp dates.cpp http.cpp platform.cpp settings.cpp signal.cpp
-               tracker.cpp watcher.cpp)
+sluice_library(
+  sluice_notices
+  alibaba.cpp
+  aws.cpp
+  azure.cpp
+  dates.cpp
+  evidence.cpp
+  gcp.cpp
+  http.cpp
+  local.cpp
+  metadata.cpp
+  platform.cpp
+  settings.cpp
+  signal.cpp
+  token_service.cpp
+  tracker.cpp
+  watcher.cpp)
 target_link_libraries(sluice_notices PRIVATE sluice_base sluice_json)
 
 # Stands in for the platforms, in `sluice demo` and in tests.

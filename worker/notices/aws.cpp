@@ -1,127 +1,79 @@
-#include "worker/notices/aws.h"
-
-#include <algorithm>
-#include <mutex>
-#include <utility>
-
-#include <boost/json/parse.hpp>
-#include <fmt/core.h>
+#include <functional>
 
 #include "base/text.h"
-#include "sluice/error.h"
-#include "worker/notices/dates.h"
+#include "worker/notices/clouds.h"
+#include "worker/notices/metadata.h"
+#include "worker/notices/token_service.h"
 
 namespace sluice::notices {
 namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kTokenLifetime = 3600s;
-constexpr auto kRenewEarly = 60s;
-
-// Tokens and ids are one short word. An error page that came with status 200 is not.
-bool is_word(std::string_view text) {
-  return !text.empty() && text.size() <= 1024 &&
-         std::ranges::all_of(text, [](char c) { return c > ' ' && c <= '~' && c != '<'; });
-}
-
-std::string text_field(const boost::json::value& document, const char* name) {
-  const auto* object = document.if_object();
-  const auto* field = object != nullptr ? object->if_contains(name) : nullptr;
-  return field != nullptr && field->is_string() ? std::string(field->get_string()) : "";
-}
-
-Duration time_left(const http::Response& reply) {
-  boost::json::error_code ignored;  // Bad JSON gives null, which has no action.
-  const boost::json::value document = boost::json::parse(reply.body, ignored);
+std::optional<Warning> spot_action(const http::Response& reply, std::string_view item) {
+  const boost::json::value document = json_in(reply, item);
   const std::string action = text_field(document, "action");
-  if (action == "hibernate") return 0s;  // It begins at once, whatever the time says.
-  if (action != "terminate" && action != "stop") {
-    throw Error(Errc::protocol, "the reply for spot/instance-action names no known action");
+  if (action != "terminate" && action != "stop" && action != "hibernate") {
+    reject_reply(item, "names no known action");
   }
-  const auto when = parse_date(text_field(document, "time"));
-  return when ? time_until(*when, http::header(reply.headers, "date"), wall_now()) : 0s;
+  // Hibernation begins at once, whatever the time says.
+  const std::string time = action == "hibernate" ? "" : text_field(document, "time");
+  return Warning{.deadline = deadline_from(time, reply), .whole_machine = true};
 }
 
-class AwsSource final : public Source {
- public:
-  explicit AwsSource(AwsOptions options) : options_(std::move(options)) {}
-
-  [[nodiscard]] std::string name() const override { return "aws"; }
-
-  std::optional<Warning> read(const std::stop_token& stop) override {
-    // AWS documents no way to take a spot notice back, so a later 404 leaves it standing.
-    if (const auto reply = get("spot/instance-action", stop)) {
-      warning_ = {.deadline = TimePoint::clock::now() + time_left(*reply), .whole_machine = true};
-    }
-    return warning_;
+// Only a lifecycle hook delays the end, and the instance cannot see whether it has one.
+std::optional<Warning> lifecycle_state(std::optional<Duration> grace, const http::Response& reply,
+                                       std::string_view item) {
+  const std::string state = word_in(reply, item);
+  if (state == "Terminated" || state == "Warmed:Terminated" || state == "Warmed:Stopped") {
+    return undated_warning(grace);
   }
+  return std::nullopt;
+}
 
-  std::string machine_id(const std::stop_token& stop) override {
-    const auto reply = get("instance-id", stop);
-    if (!reply || !is_word(trim(reply->body))) {
-      throw Error(Errc::protocol, "the metadata service gave no instance id");
+std::optional<Warning> maintenance(Duration lead, const http::Response& reply,
+                                   std::string_view item) {
+  const boost::json::value document = json_in(reply, item);
+  if (!document.is_array()) reject_reply(item, "is no list of events");
+  std::optional<Warning> earliest;
+  for (const boost::json::value& event : document.get_array()) {
+    const std::string code = text_field(event, "Code");
+    const std::string state = to_lower(text_field(event, "State"));
+    if (code.empty()) reject_reply(item, "has an event without a code");
+    if (state == "completed" || state == "canceled") continue;
+    // The other kind, system maintenance, leaves memory alone.
+    if (code == "instance-stop" || code == "instance-retirement" || code.ends_with("-reboot")) {
+      keep_earliest(earliest, {.deadline = deadline_from(text_field(event, "NotBefore"), reply),
+                               .whole_machine = true,
+                               .lead = lead,
+                               .event = text_field(event, "EventId")});
     }
-    return std::string(trim(reply->body));
   }
+  return earliest;
+}
 
- private:
-  // Returns nothing if there is no such item.
-  std::optional<http::Response> get(const std::string& item, const std::stop_token& stop) {
-    const std::scoped_lock lock(token_mutex_);
-    http::Response reply = get_with_token(item, stop);
-    if (reply.status == 401) {
-      renew_at_ = TimePoint::min();
-      reply = get_with_token(item, stop);
-    }
-    if (reply.status == 200) return reply;
-    if (reply.status == 404) return std::nullopt;
-    throw Error(Errc::refused, fmt::format("the request for {} got status {}", item, reply.status));
-  }
-
-  http::Response get_with_token(const std::string& item, const std::stop_token& stop) {
-    if (TimePoint::clock::now() >= renew_at_) renew_token(stop);
-    http::Request request{.target = "/latest/meta-data/" + item};
-    if (!token_.empty()) request.headers["x-aws-ec2-metadata-token"] = token_;
-    return http::fetch(options_.url, request, options_.timeout, stop);
-  }
-
-  void renew_token(const std::stop_token& stop) {
-    const http::Request request{
-        "PUT",
-        "/latest/api/token",
-        {{"x-aws-ec2-metadata-token-ttl-seconds", std::to_string(kTokenLifetime.count())}}};
-    http::Response reply;
-    try {
-      reply = http::fetch(options_.url, request, options_.timeout, stop);
-    } catch (const Error& error) {
-      throw Error(error.code(),
-                  fmt::format("{} (in a container, the instance needs a metadata hop limit of 2)",
-                              error.what()));
-    }
-    const bool no_tokens_here = reply.status == 403 || reply.status == 404 || reply.status == 405;
-    if (reply.status == 200 && is_word(trim(reply.body))) {
-      token_ = trim(reply.body);
-    } else if (no_tokens_here && options_.allow_tokenless) {
-      token_.clear();
-    } else {
-      throw Error(Errc::refused,
-                  fmt::format("the metadata service gave no token (status {})", reply.status));
-    }
-    renew_at_ = TimePoint::clock::now() + kTokenLifetime - kRenewEarly;
-  }
-
-  AwsOptions options_;
-  std::mutex token_mutex_;
-  std::string token_;
-  TimePoint renew_at_ = TimePoint::min();
-  std::optional<Warning> warning_;
-};
+// Its time says when it was issued, and is no deadline.
+std::optional<Warning> rebalance(const http::Response& reply, std::string_view item) {
+  if (field(json_in(reply, item), "noticeTime") == nullptr) reject_reply(item, "has no noticeTime");
+  return Warning{.whole_machine = true};
+}
 
 }  // namespace
 
-std::unique_ptr<Source> make_aws_source(AwsOptions options) {
-  return std::make_unique<AwsSource>(std::move(options));
+Sources make_aws_sources(const CloudOptions& options) {
+  const auto service = std::make_shared<TokenService>(options, "X-aws-ec2-metadata-token");
+  Sources sources;
+  const auto add = [&](Source::Traits traits, const char* item, Interpret interpret) {
+    sources.push_back(make_item_source(std::move(traits), service, item, std::move(interpret)));
+  };
+  add({"aws"}, "spot/instance-action", spot_action);
+  add({"aws-autoscaling", 1s}, "autoscaling/target-lifecycle-state",
+      std::bind_front(lifecycle_state, options.grace));
+  add({.name = "aws-maintenance", .interval = 1s, .withdraws = true},
+      "events/maintenance/scheduled", std::bind_front(maintenance, options.lead));
+  add({.name = "aws-rebalance", .interval = 1s, .withdraws = true},
+      "events/recommendations/rebalance", rebalance);
+  return sources;
 }
 
 }  // namespace sluice::notices

@@ -56,13 +56,15 @@ std::optional<WallTime> parse_date(std::string_view text) {
   return std::nullopt;
 }
 
+std::optional<WallTime> parse_unix_seconds(std::string_view text) {
+  if (text.size() != 10 || !all_digits(text)) return std::nullopt;
+  return WallTime{std::chrono::seconds{std::stoll(std::string(text))}};
+}
+
 WallTime parse_moment(std::string_view text, WallTime base) {
   text = trim(text);
   std::optional<WallTime> moment = parse_date(text);
-  // Fewer digits are a duration without its unit, not a day in the last century.
-  if (text.size() == 10 && all_digits(text)) {
-    moment = WallTime{std::chrono::seconds{std::stoll(std::string(text))}};
-  }
+  if (!moment) moment = parse_unix_seconds(text);
   if (moment) {
     const WallTime::duration range = std::chrono::floor<WallTime::duration>(kLongestDuration);
     return std::clamp(*moment, base - range, base + range);
@@ -84,6 +86,10 @@ Duration time_until(WallTime when, std::string_view date_header, WallTime now) {
   }
   const std::chrono::duration<double> left = when - now;
   return from_seconds(std::max(0.0, left.count()));
+}
+
+TimePoint to_monotonic(WallTime when) {
+  return TimePoint::clock::now() + time_until(when, "", wall_now());
 }
 
 }  // namespace sluice::notices

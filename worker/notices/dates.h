@@ -4,7 +4,7 @@
 #include <optional>
 #include <string_view>
 
-#include "sluice/types.h"
+#include "base/vocabulary.h"
 
 namespace sluice::notices {
 
@@ -17,6 +17,9 @@ using WallTime = std::chrono::sys_time<std::chrono::microseconds>;
 // with an offset such as "+01:00" for the zone. Drops fractions of a second.
 [[nodiscard]] std::optional<WallTime> parse_date(std::string_view text);
 
+// Reads ten digits. Fewer are more likely a duration without its unit than a day long past.
+[[nodiscard]] std::optional<WallTime> parse_unix_seconds(std::string_view text);
+
 // Reads a moment that a person gave: a date, Unix seconds, or a duration from `base`. Throws
 // Errc::invalid_argument.
 [[nodiscard]] WallTime parse_moment(std::string_view text, WallTime base);
@@ -25,5 +28,8 @@ using WallTime = std::chrono::sys_time<std::chrono::microseconds>;
 // `date_header`. Our own clock, `now`, only supplies the fraction of a second that the header
 // lacks.
 [[nodiscard]] Duration time_until(WallTime when, std::string_view date_header, WallTime now);
+
+// `when` on the monotonic clock, or now if it has passed.
+[[nodiscard]] TimePoint to_monotonic(WallTime when);
 
 }  // namespace sluice::notices

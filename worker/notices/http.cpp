@@ -130,6 +130,7 @@ Response fetch(const BaseUrl& url, const Request& request, Duration timeout,
   try {
     Message<true> message(beast::http::string_to_verb(request.method), target, kHttp11);
     message.set(beast::http::field::host, host);
+    message.body() = request.body;
     Exchange exchange(timeout, stop);
     exchange.connect(url.server);
     exchange.send(std::move(message), request.headers);
@@ -165,8 +166,9 @@ class LoopbackServer::Impl {
     Exchange exchange(std::chrono::seconds{5}, stop);
     exchange.adopt(std::move(socket));
     const Message<true> request = exchange.receive<true>();
-    Response response = handler_(
-        {std::string(request.method_string()), std::string(request.target()), headers_of(request)});
+    Response response =
+        handler_({std::string(request.method_string()), std::string(request.target()),
+                  headers_of(request), request.body()});
     Message<false> reply;
     reply.result(response.status);
     reply.body() = std::move(response.body);

@@ -12,13 +12,14 @@
 // As much plain HTTP as metadata services need. Proxies and redirects are never followed.
 namespace sluice::http {
 
-// Names are in lower case.
+// The names of those received are in lower case.
 using Headers = std::map<std::string, std::string>;
 
 struct Request {
   std::string method = "GET";
   std::string target;
   Headers headers;
+  std::string body;
 };
 
 struct Response {

@@ -1,91 +1,199 @@
 #include "worker/notices/platform.h"
 
+#include <algorithm>
+#include <array>
 #include <csignal>
-#include <cstdlib>
-#include <fstream>
 
 #include "base/format.h"
 #include "base/text.h"
 #include "sluice/error.h"
-#include "worker/notices/aws.h"
+#include "worker/notices/clouds.h"
+#include "worker/notices/local.h"
 #include "worker/notices/signal.h"
 
 namespace sluice::notices {
 namespace {
 
-constexpr Duration kDefaultGrace = std::chrono::seconds{30};
-constexpr const char* kAwsEndpointVariable = "AWS_EC2_METADATA_SERVICE_ENDPOINT";
+using namespace std::chrono_literals;
 
-// The first line of a firmware table, in lower case. Empty if it cannot be read.
-std::string firmware(const Evidence& evidence, const char* field) {
-  std::ifstream file(evidence.root + "/sys/class/dmi/id/" + field);
-  std::string line;
-  std::getline(file, line);
-  return to_lower(trim(line));
-}
+constexpr Duration kDeadlineLead = 15min;
+constexpr const char* kAwsEndpoint = "AWS_EC2_METADATA_SERVICE_ENDPOINT";
+constexpr const char* kGcpHost = "GCE_METADATA_HOST";
+// Tells Azure from any other host of Hyper-V.
+constexpr std::string_view kAzureAssetTag = "7783-7084-3265-9085-8269-3286-77";
 
-bool is_set(const Evidence& evidence, const char* variable) {
-  return to_lower(trim(evidence.variable(variable))) == "true";
-}
+struct Cloud {
+  NoticeSource source;
+  const char* name;
+  const char* source_name;
+  const char* url;
+  // Of a spot notice. Empty if it is whatever the VM was set up with.
+  std::optional<Duration> notice;
+  // The vendor's variables that forbid all requests, and requests without a token.
+  const char* disabled_by;
+  const char* tokenless_disabled_by;
+  Sources (*make_sources)(const CloudOptions&);
+  const char* remedy;
+};
 
+constexpr std::array kClouds{
+    Cloud{NoticeSource::aws, "AWS", "aws", "http://169.254.169.254", 120s,
+          "AWS_EC2_METADATA_DISABLED", "AWS_EC2_METADATA_V1_DISABLED", make_aws_sources,
+          "in a container, IMDSv2 needs a hop limit of 2: aws ec2 modify-instance-metadata-options "
+          "--instance-id ID --http-endpoint enabled --http-put-response-hop-limit 2"},
+    Cloud{NoticeSource::gcp, "GCP", "gcp", "http://169.254.169.254", std::nullopt, "NO_GCE_CHECK",
+          nullptr, make_gcp_sources,
+          "allow HTTP to the metadata server; a GKE pod with Workload Identity reaches the node's "
+          "own only with hostNetwork: true"},
+    Cloud{NoticeSource::azure, "Azure", "azure", "http://169.254.169.254", 30s, nullptr, nullptr,
+          make_azure_sources,
+          "the first request can take two minutes to switch Scheduled Events on, so try again; "
+          "requests must come from the VM's primary address, at most 5 a second"},
+    Cloud{NoticeSource::alibaba, "Alibaba Cloud", "alibaba", "http://100.100.100.200", 5min,
+          "ALIBABA_CLOUD_ECS_METADATA_DISABLED", "ALIBABA_CLOUD_IMDSV1_DISABLED",
+          make_alibaba_sources,
+          "set the instance's HttpEndpoint to enabled, and allow HTTP to the metadata service"},
+};
+
+// The firmware comes first, because credential helpers set the vendors' variables elsewhere too.
 NoticeSource detect(const NoticeOptions& options, const Evidence& evidence) {
-  const bool aws = !options.metadata_url.empty() ||
-                   !evidence.variable(kAwsEndpointVariable).empty() ||
-                   firmware(evidence, "sys_vendor") == "amazon ec2" ||       // Nitro
-                   firmware(evidence, "bios_version").ends_with(".amazon");  // Xen
-  return aws ? NoticeSource::aws : NoticeSource::signal;
-}
-
-std::string aws_url(const NoticeOptions& options, const Evidence& evidence) {
-  if (!options.metadata_url.empty()) return options.metadata_url;
-  if (std::string url = evidence.variable(kAwsEndpointVariable); !url.empty()) return url;
-  const bool ipv6 = to_lower(evidence.variable("AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE")) == "ipv6";
-  return ipv6 ? "http://[fd00:ec2::254]" : "http://169.254.169.254";
-}
-
-// Null if the service may not be used.
-std::unique_ptr<Source> aws_source(const NoticeOptions& options, const Evidence& evidence,
-                                   const Logger& log) {
-  if (options.metadata_url.empty() && is_set(evidence, "AWS_EC2_METADATA_DISABLED")) {
-    log(LogLevel::warning, "cannot see notices from aws: AWS_EC2_METADATA_DISABLED is set");
-    return nullptr;
+  const std::string product = evidence.firmware("product_name");
+  if (evidence.firmware("sys_vendor") == "amazon ec2" ||         // Nitro
+      evidence.firmware("bios_version").ends_with(".amazon")) {  // Xen
+    return NoticeSource::aws;
   }
-  const std::string url = aws_url(options, evidence);
-  auto source =
-      make_aws_source({.url = http::parse_base_url(url),
-                       .allow_tokenless = !is_set(evidence, "AWS_EC2_METADATA_V1_DISABLED")});
-  log(LogLevel::info, "watching for AWS spot notices at {}", url);
-  return source;
+  if (product == "google compute engine") return NoticeSource::gcp;
+  if (evidence.firmware("chassis_asset_tag") == kAzureAssetTag) return NoticeSource::azure;
+  if (product == "alibaba cloud ecs") return NoticeSource::alibaba;
+  if (!evidence.variable(kAwsEndpoint).empty()) return NoticeSource::aws;
+  if (!evidence.variable(kGcpHost).empty()) return NoticeSource::gcp;
+  return options.metadata_url.empty() ? NoticeSource::signal : NoticeSource::aws;
 }
 
-}  // namespace
-
-Evidence local_evidence() {
-  return {.variable = [](const char* name) -> std::string {
-    const char* const value = std::getenv(name);
-    return value != nullptr ? value : "";
-  }};
+// Null if there is none.
+const Cloud* find_cloud(const NoticeOptions& options, const Evidence& evidence) {
+  const bool automatic = options.source == NoticeSource::automatic;
+  const auto* found = std::ranges::find(
+      kClouds, automatic ? detect(options, evidence) : options.source, &Cloud::source);
+  return found != kClouds.end() ? found : nullptr;
 }
 
-std::vector<std::unique_ptr<Source>> choose_sources(const NoticeOptions& options,
-                                                    const Evidence& evidence, const Logger& log) {
-  const Duration grace = options.grace.value_or(kDefaultGrace);
-  if (grace < Duration::zero() || grace > kLongestDuration) {
-    throw Error(Errc::invalid_argument, "the grace must be between zero and ten years");
+std::string url_of(const Cloud& cloud, const NoticeOptions& options, const Evidence& evidence) {
+  if (!options.metadata_url.empty()) return options.metadata_url;
+  if (cloud.source == NoticeSource::aws) {
+    if (std::string url = evidence.variable(kAwsEndpoint); !url.empty()) return url;
+    const std::string mode = evidence.variable("AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE");
+    if (to_lower(mode) == "ipv6") return "http://[fd00:ec2::254]";
+  } else if (cloud.source == NoticeSource::gcp) {
+    if (const std::string host = evidence.variable(kGcpHost); !host.empty())
+      return "http://" + host;
+  }
+  return cloud.url;
+}
+
+void add_cloud(Platform& platform, const Cloud& cloud, const NoticeOptions& options,
+               const Evidence& evidence, const Logger& log) {
+  platform.names.emplace_back(cloud.name);
+  platform.notice = cloud.notice.value_or(platform.notice);
+  if (options.metadata_url.empty() && evidence.is_on(cloud.disabled_by)) {
+    platform.sources.push_back(
+        make_blind_source(cloud.source_name, fmt::format("{} is set", cloud.disabled_by)));
+    platform.remedy = fmt::format("unset {}, or give --metadata-url", cloud.disabled_by);
+    return;
+  }
+  const std::string url = url_of(cloud, options, evidence);
+  CloudOptions chosen{.url = http::parse_base_url(url),
+                      .grace = options.grace,
+                      .acknowledge = options.acknowledge,
+                      .allow_tokenless = !evidence.is_on(cloud.tokenless_disabled_by),
+                      .log = log};
+  chosen.lead = options.lead.value_or(chosen.lead);
+  platform.sources = cloud.make_sources(chosen);
+  platform.remedy = cloud.remedy;
+  log(LogLevel::info, "watching for {} notices at {}", cloud.name, url);
+}
+
+std::optional<WallTime> known_deadline(const NoticeOptions& options, const Evidence& evidence) {
+  if (options.deadline) return std::chrono::floor<WallTime::duration>(*options.deadline);
+  return parse_unix_seconds(evidence.variable("SLURM_JOB_END_TIME"));
+}
+
+void add_deadline(Platform& platform, WallTime deadline, const NoticeOptions& options,
+                  const Logger& log) {
+  // A leaver is given no data, so a short job must not be one from its start.
+  const Duration left = time_until(deadline, "", wall_now());
+  const Duration lead = options.lead.value_or(std::min(kDeadlineLead, left / 2));
+  if (platform.sources.empty() && !options.grace) platform.notice = std::min(lead, left);
+  platform.sources.push_back(
+      make_deadline_source(options.deadline ? "deadline" : "slurm", deadline, lead));
+  log(LogLevel::info, "the deadline is in {}, and becomes a notice {} before it",
+      format_duration(left), format_duration(lead));
+}
+
+void validate(const NoticeOptions& options) {
+  for (const auto& length : {options.grace, options.lead}) {
+    if (length && (*length < Duration::zero() || *length > kLongestDuration)) {
+      throw Error(Errc::invalid_argument, "grace and lead must be between zero and ten years");
+    }
   }
   if (options.source == NoticeSource::signal && !options.metadata_url.empty()) {
     throw Error(Errc::invalid_argument, "the notice source \"signal\" takes no metadata URL");
   }
+}
 
-  std::vector<std::unique_ptr<Source>> sources;
-  const bool automatic = options.source == NoticeSource::automatic;
-  if ((automatic ? detect(options, evidence) : options.source) == NoticeSource::aws) {
-    if (auto source = aws_source(options, evidence, log)) sources.push_back(std::move(source));
-  } else if (automatic) {
-    log(LogLevel::warning, "this machine shows no known platform, so only SIGTERM is a notice");
+}  // namespace
+
+Platform find_platform(const NoticeOptions& options, const Evidence& evidence, const Logger& log) {
+  validate(options);
+  const Duration grace = options.grace.value_or(kDefaultGrace);
+  Platform platform{.node = evidence.variable("SLURMD_NODENAME"), .notice = grace};
+  if (const Cloud* cloud = find_cloud(options, evidence)) {
+    add_cloud(platform, *cloud, options, evidence, log);
   }
-  sources.push_back(make_signal_source(SIGTERM, grace));
+  if (!evidence.variable("KUBERNETES_SERVICE_HOST").empty()) {
+    platform.names.emplace_back("Kubernetes");
+    platform.notice = std::min(platform.notice, grace);
+  }
+  if (!evidence.variable("SLURM_JOB_ID").empty()) platform.names.emplace_back("Slurm");
+  if (const auto deadline = known_deadline(options, evidence)) {
+    add_deadline(platform, *deadline, options, log);
+  }
+  if (!options.file.empty()) {
+    platform.sources.push_back(make_file_source(options.file, grace));
+    log(LogLevel::info, "taking the file {} as a notice", printable(options.file));
+  }
+  if (platform.names.empty() && platform.sources.empty() &&
+      options.source == NoticeSource::automatic) {
+    log(LogLevel::warning, "this machine shows no known platform, so only signals are notices");
+  }
+  return platform;
+}
+
+std::string read_machine_id(const Platform& platform) {
+  const std::string id = platform.sources.empty() ? "" : platform.sources.front()->machine_id();
+  return id.empty() ? platform.node : id;
+}
+
+Sources catch_signals(const NoticeOptions& options, const Evidence& evidence, const Logger& log) {
+  const Duration grace = options.grace.value_or(kDefaultGrace);
+  // By default, GCP gives notice by shutting the system down.
+  const Cloud* cloud = find_cloud(options, evidence);
+  const bool at_once = cloud != nullptr && cloud->source == NoticeSource::gcp && !options.grace;
+  Sources sources;
+  sources.push_back(make_signal_source(SIGTERM, [grace, at_once] {
+    return Warning{.deadline = TimePoint::clock::now() + grace, .at_once = at_once};
+  }));
   log(LogLevel::info, "taking SIGTERM as a notice of {}", format_duration(grace));
+  if (options.signal.value_or(SIGTERM) == SIGTERM) return sources;
+
+  // Slurm's advance signal announces the job's end. Long before that, it must mean something else.
+  const Duration longest = options.grace.value_or(kDeadlineLead);
+  const auto end = known_deadline(options, evidence);
+  sources.push_back(make_signal_source(*options.signal, [grace, longest, end] {
+    const Duration left = end ? time_until(*end, "", wall_now()) : Duration::max();
+    return Warning{.deadline = TimePoint::clock::now() + (left <= longest ? left : grace)};
+  }));
+  log(LogLevel::info, "taking signal {} as a notice too", *options.signal);
   return sources;
 }
 

@@ -1,30 +1,39 @@
 #pragma once
 
-#include <functional>
-#include <memory>
 #include <string>
 #include <vector>
 
 #include "base/logger.h"
 #include "sluice/notice.h"
+#include "worker/notices/evidence.h"
 #include "worker/notices/source.h"
 
 namespace sluice::notices {
 
-// All that may be looked at to tell which platform this is. No address is ever tried.
-struct Evidence {
-  // Goes before the paths of the system's files.
-  std::string root;
-  // The value of an environment variable, or empty.
-  std::function<std::string(const char* name)> variable;
+// Where a worker runs, and how it hears there that it must leave.
+struct Platform {
+  // Such as "AWS" and "Kubernetes". Empty if the machine shows none.
+  std::vector<std::string> names;
+  // The cloud's sources come first. Signals are not among them.
+  Sources sources;
+  // What to try when a source of the cloud cannot be read.
+  std::string remedy;
+  // The machine's id where no source knows it, or empty.
+  std::string node;
+  // The length of the usual notice here.
+  Duration notice{};
 };
-
-[[nodiscard]] Evidence local_evidence();
 
 // Makes the sources that suit the options and the machine, and logs the choice. It reads from none
 // of them. Throws Errc::invalid_argument if an option or a vendor's variable is wrong.
-[[nodiscard]] std::vector<std::unique_ptr<Source>> choose_sources(const NoticeOptions& options,
-                                                                  const Evidence& evidence,
-                                                                  const Logger& log);
+[[nodiscard]] Platform find_platform(const NoticeOptions& options, const Evidence& evidence,
+                                     const Logger& log);
+
+// The platform's id for this machine, or empty. Throws Error if it has one, but does not give it.
+[[nodiscard]] std::string read_machine_id(const Platform& platform);
+
+// Takes over SIGTERM, and the signal that the options name.
+[[nodiscard]] Sources catch_signals(const NoticeOptions& options, const Evidence& evidence,
+                                    const Logger& log);
 
 }  // namespace sluice::notices

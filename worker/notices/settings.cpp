@@ -69,7 +69,7 @@ constexpr std::array kSettings{
             [](Text text, NoticeOptions& out) { out.file = text; }},
     Setting{"deadline", "TIME", "When to be gone: a date, Unix seconds, or a duration from now",
             [](Text text, NoticeOptions& out) { out.deadline = parse_moment(text, wall_now()); }},
-    Setting{"lead", "DURATION", "How early a distant deadline becomes a notice (default: 15m)",
+    Setting{"lead", "DURATION", "How long before it a distant deadline becomes a notice",
             [](Text text, NoticeOptions& out) { out.lead = parse_duration(text); }},
     Setting{"drain_on_risk", "", "Leave at a risk hint, such as AWS's rebalance recommendation",
             [](Text text, NoticeOptions& out) { out.drain_on_risk = parse_bool(text); }},

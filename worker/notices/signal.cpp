@@ -5,19 +5,20 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/signal_set.hpp>
 
+#include "sluice/error.h"
+
 namespace sluice::notices {
 namespace {
 
 class SignalSource final : public Source {
  public:
-  SignalSource(int signal, Duration grace) : signals_(io_, signal) {
+  SignalSource(int signal, std::function<Warning()> meaning)
+      : Source({"signal"}), meaning_(std::move(meaning)), signals_(io_, signal) {
     // Only the first one is awaited. Later ones are still caught, and change nothing.
-    signals_.async_wait([this, grace](const boost::system::error_code& error, int /*signal*/) {
-      if (!error) warning_ = Warning{.deadline = TimePoint::clock::now() + grace};
+    signals_.async_wait([this](const boost::system::error_code& error, int /*signal*/) {
+      if (!error) warning_ = meaning_();
     });
   }
-
-  [[nodiscard]] std::string name() const override { return "signal"; }
 
   std::optional<Warning> read(const std::stop_token& stop) override {
     const std::stop_callback on_stop(stop, [this] { io_.stop(); });
@@ -26,6 +27,7 @@ class SignalSource final : public Source {
   }
 
  private:
+  std::function<Warning()> meaning_;
   boost::asio::io_context io_;
   boost::asio::signal_set signals_;
   std::optional<Warning> warning_;
@@ -33,8 +35,12 @@ class SignalSource final : public Source {
 
 }  // namespace
 
-std::unique_ptr<Source> make_signal_source(int signal, Duration grace) {
-  return std::make_unique<SignalSource>(signal, grace);
+std::unique_ptr<Source> make_signal_source(int signal, std::function<Warning()> meaning) {
+  try {
+    return std::make_unique<SignalSource>(signal, std::move(meaning));
+  } catch (const boost::system::system_error&) {
+    throw Error(Errc::invalid_argument, "signal " + std::to_string(signal) + " cannot be caught");
+  }
 }
 
 }  // namespace sluice::notices

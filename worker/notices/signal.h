@@ -1,12 +1,14 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "worker/notices/source.h"
 
 namespace sluice::notices {
 
-// Takes `signal` as a notice of `grace`, for as long as the source exists.
-[[nodiscard]] std::unique_ptr<Source> make_signal_source(int signal, Duration grace);
+// Takes `signal` as a notice, for as long as the source exists. `meaning` is called when it comes.
+[[nodiscard]] std::unique_ptr<Source> make_signal_source(int signal,
+                                                         std::function<Warning()> meaning);
 
 }  // namespace sluice::notices

@@ -11,22 +11,39 @@
 namespace sluice::notices {
 
 // Picks the news out of one source's readings, and says how long to pause before the next one.
-// It has no clock and does no I/O.
+// It has no clock and does no I/O. Of the listener, it uses `on_notice` and `on_withdrawn`.
 class Tracker {
  public:
-  Tracker(std::string source, Listener listener, Logger log);
+  Tracker(Source::Traits source, bool drain_on_risk, Listener listener, Logger log);
 
   Duration on_reading(const std::optional<Warning>& warning, TimePoint now);
   Duration on_failure(std::string_view why, TimePoint now);
 
+  [[nodiscard]] bool at_risk() const { return at_risk_; }
+  // The source's name and why it cannot be read, or empty if it can.
+  [[nodiscard]] const std::string& blind() const { return blind_; }
+
  private:
-  std::string source_;
+  // What the listener has been told.
+  struct Given {
+    std::string event;
+    std::optional<TimePoint> deadline;
+    bool at_once = false;
+  };
+
+  void give(const Warning& warning, TimePoint now);
+  void withdraw();
+
+  Source::Traits source_;
+  bool drain_on_risk_;
   Listener listener_;
   Logger log_;
-  std::optional<TimePoint> deadline_;
-  // Both are set while the source cannot be read.
-  std::optional<Duration> backoff_;
-  std::optional<TimePoint> complained_at_;
+  std::optional<Given> given_;
+  bool at_risk_ = false;
+  // These hold only while the source cannot be read.
+  std::string blind_;
+  Duration backoff_{};
+  TimePoint complained_at_;
 };
 
 }  // namespace sluice::notices

@@ -1,6 +1,8 @@
 #include "worker/notices/watcher.h"
 
+#include <algorithm>
 #include <condition_variable>
+#include <deque>
 #include <mutex>
 #include <thread>
 #include <utility>
@@ -15,6 +17,9 @@
 namespace sluice::notices {
 namespace {
 
+constexpr int kTries = 2;
+constexpr Duration kRetryAfter = std::chrono::milliseconds{500};
+
 void pause_for(Duration length, const std::stop_token& stop) {
   std::mutex mutex;
   std::unique_lock lock(mutex);
@@ -26,55 +31,101 @@ void pause_for(Duration length, const std::stop_token& stop) {
 class Watcher::Impl {
  public:
   Impl(const NoticeOptions& options, Logger log)
-      : log_(std::move(log)), sources_(choose_sources(options, local_evidence(), log_)) {}
+      : log_(std::move(log)),
+        drain_on_risk_(options.drain_on_risk),
+        platform_(find_platform(options, local_evidence(), log_)),
+        signals_(catch_signals(options, local_evidence(), log_)) {}
 
   std::string machine_id() {
-    for (const auto& source : sources_) {
-      try {
-        if (std::string id = source->machine_id({}); !id.empty()) return id;
-      } catch (const Error& error) {
-        log_(LogLevel::warning, "cannot get this machine's id from {}: {}", source->name(),
-             printable(error.what()));
-      }
-    }
-    return {};
+    std::string id;
+    persist("get this machine's id", [&] { id = read_machine_id(platform_); });
+    return id;
   }
 
   // Each source has a thread, so that one that hangs never delays another.
   void start(Listener listener) {
     SLUICE_CHECK(threads_.empty());
     listener_ = std::move(listener);
-    for (const auto& source : sources_) {
-      threads_.emplace_back([this, &source](const std::stop_token& stop) { watch(*source, stop); });
+    const std::scoped_lock until_all_are_there(mutex_);
+    for (const Sources* group : {&platform_.sources, &signals_}) {
+      for (const auto& source : *group) {
+        Tracker& tracker =
+            trackers_.emplace_back(source->traits(), drain_on_risk_, listener_, log_);
+        threads_.emplace_back([this, &source, &tracker](const std::stop_token& stop) {
+          while (!stop.stop_requested()) pause_for(read_once(*source, tracker, stop), stop);
+        });
+      }
     }
   }
 
   void drained(const std::string& machine, const std::vector<std::string>& finished) {
-    for (const auto& source : sources_) source->drained(machine, finished);
+    for (const auto& source : platform_.sources) {
+      persist("acknowledge the notice", [&] { source->drained(machine, finished); });
+    }
   }
 
  private:
-  void watch(Source& source, const std::stop_token& stop) {
-    Tracker tracker(source.name(), listener_, log_);
-    while (!stop.stop_requested()) pause_for(read_once(source, tracker, stop), stop);
+  // For what is asked only once, so that one hiccup of the service does not decide it.
+  void persist(std::string_view aim, const std::function<void()>& attempt) const {
+    for (int tries = 1;; ++tries) {
+      try {
+        return attempt();
+      } catch (const Error& error) {
+        if (tries == kTries) {
+          return log_(LogLevel::warning, "cannot {}: {}", aim, printable(error.what()));
+        }
+      }
+      std::this_thread::sleep_for(kRetryAfter);
+    }
   }
 
   Duration read_once(Source& source, Tracker& tracker, const std::stop_token& stop) {
     std::optional<Warning> warning;
+    std::optional<std::string> failure;
     try {
       warning = source.read(stop);
     } catch (const std::exception& error) {
-      if (stop.stop_requested()) return {};
-      return tracker.on_failure(error.what(), TimePoint::clock::now());
+      failure = error.what();
     }
-    const std::scoped_lock one_at_a_time(listener_mutex_);
-    return tracker.on_reading(warning, TimePoint::clock::now());
+    if (stop.stop_requested()) return {};
+    const std::scoped_lock one_at_a_time(mutex_);
+    const TimePoint now = TimePoint::clock::now();
+    const Duration pause =
+        failure ? tracker.on_failure(*failure, now) : tracker.on_reading(warning, now);
+    sum_up();
+    return pause;
+  }
+
+  // Tells the listener what has changed over all sources together.
+  void sum_up() {
+    const bool at_risk = std::ranges::any_of(trackers_, &Tracker::at_risk);
+    if (std::exchange(at_risk_, at_risk) != at_risk && listener_.on_risk)
+      listener_.on_risk(at_risk);
+
+    const auto first_blind =
+        std::ranges::find_if(trackers_, [](const Tracker& each) { return !each.blind().empty(); });
+    const std::string blind = first_blind != trackers_.end() ? first_blind->blind() : "";
+    if (std::exchange(blind_, blind) == blind) return;
+    if (!blind.empty() && first_blind == trackers_.begin() && !platform_.remedy.empty() &&
+        !std::exchange(advised_, true)) {
+      log_(LogLevel::warning, "if that lasts: {}", platform_.remedy);
+    }
+    if (listener_.on_blind) listener_.on_blind(blind);
   }
 
   Logger log_;
-  std::vector<std::unique_ptr<Source>> sources_;
+  bool drain_on_risk_;
+  Platform platform_;
+  Sources signals_;
   Listener listener_;
-  std::mutex listener_mutex_;
+
+  // Guards these, and every call of the listener.
+  std::mutex mutex_;
+  std::deque<Tracker> trackers_;
+  bool at_risk_ = false;
+  std::string blind_;
+  bool advised_ = false;
+
   std::vector<std::jthread> threads_;  // last, so that they end first
 };
 

@@ -34,9 +34,9 @@ class Watcher {
 
   void start(Listener listener);
 
-  // Says that this worker, on `machine`, has been released. `finished` names the machines whose
-  // workers have all been drained. Where the options ask for it, the platform is told that it need
-  // not wait. Blocks for a bounded time, and logs a failure instead of throwing.
+  // Says that this worker, on `machine`, has been released. `finished` is the fleet's
+  // Status::drained_machines since then. Where the options ask for it, the platform is told that it
+  // need not wait. Blocks for a bounded time, and logs a failure instead of throwing.
   void drained(const std::string& machine, const std::vector<std::string>& finished);
 
  private:

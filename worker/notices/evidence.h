@@ -1,0 +1,24 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+namespace sluice::notices {
+
+// All that may be looked at to tell which platform this is. No address is ever tried.
+struct Evidence {
+  // Goes before the paths of the system's files.
+  std::string root;
+  // The value of an environment variable, or empty.
+  std::function<std::string(const char* name)> variable;
+
+  // A field of the firmware's DMI tables, in lower case. Empty if it cannot be read.
+  [[nodiscard]] std::string firmware(const char* field) const;
+
+  // Whether the variable says "true". A null name never does.
+  [[nodiscard]] bool is_on(const char* name) const;
+};
+
+[[nodiscard]] Evidence local_evidence();
+
+}  // namespace sluice::notices

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "worker/notices/dates.h"
+#include "worker/notices/source.h"
+
+// The sources that need no network.
+namespace sluice::notices {
+
+// A deadline that is known from the start, and becomes a notice `lead` before it.
+[[nodiscard]] std::unique_ptr<Source> make_deadline_source(std::string name, WallTime deadline,
+                                                           Duration lead);
+
+// A notice for as long as the file exists. It is `grace` long unless the file holds a time.
+[[nodiscard]] std::unique_ptr<Source> make_file_source(std::string path, Duration grace);
+
+// Stands for a source that may not be used, and fails every reading with `why`.
+[[nodiscard]] std::unique_ptr<Source> make_blind_source(std::string name, std::string why);
+
+}  // namespace sluice::notices
