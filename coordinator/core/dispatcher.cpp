@@ -1,6 +1,7 @@
 #include "coordinator/core/dispatcher.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/format.h"
 
@@ -26,17 +27,17 @@ constexpr double kSlowdownTolerated = 4;
 
 }  // namespace
 
-void Dispatcher::assign(WorkerId leaver, std::vector<Lane> lanes) {
+void Dispatcher::assign(WorkerId leaver, std::vector<Lane> lanes, std::size_t at_once) {
   if (!lanes.empty()) ready_.insert(leaver);
-  lanes_[leaver] = std::move(lanes);
+  routes_[leaver] = {std::move(lanes), at_once};
 }
 
 void Dispatcher::pump() {
   for (std::size_t objects = 0; !ready_.empty() && objects < kObjectsPerStep;) {
     const WorkerId leaver = ready_.extract(ready_.begin()).value();
     const Member& sender = state_.fleet.at(leaver);
-    std::vector<Lane>& lanes = lanes_[leaver];
-    for (Lane& lane : lanes) {
+    auto& [lanes, at_once] = routes_[leaver];
+    for (Lane& lane : std::views::take(lanes, static_cast<std::ptrdiff_t>(at_once))) {
       while (!lane.orders.empty() && has_window(sender, lane.to)) {
         const CommandId id = state_.out.next_id();
         Inventory::Batch batch = next_batch(sender, lane, id);
@@ -46,7 +47,7 @@ void Dispatcher::pump() {
       }
     }
     const auto used_up = [](const Lane& lane) { return lane.orders.empty(); };
-    if (std::erase_if(lanes, used_up) > 0) state_.plan_is_stale = true;
+    if (std::erase_if(lanes, used_up) > 0 && lanes.size() < at_once) state_.plan_is_stale = true;
   }
 }
 
@@ -111,8 +112,8 @@ void Dispatcher::launch(Drain& drain, const Lane& lane, CommandId id, Inventory:
 
   if (!drain.first_byte_at) drain.first_byte_at = state_.now;
   if (lane.last_resort && !std::exchange(drain.desperate, true)) {
-    state_.out.note(LogLevel::info, drain.id, "{} {} on {}: it would be lost otherwise",
-                    sender.name, receiver.parking ? "parks data" : "puts data to be passed on",
+    state_.out.note(LogLevel::info, drain.id, "{} {} {}, as it would be lost otherwise",
+                    sender.name, receiver.parking ? "parks data on" : "relays data through",
                     receiver.name);
   }
   state_.out.push(Send{id, drain.worker, lane.to, std::move(batch.objects)});
@@ -204,7 +205,8 @@ void Dispatcher::blame(Ends ends, const std::string& cause) {
       fmt::format("sending to {} failed: {}", state_.fleet.at(ends.second).name, cause);
   state_.out.note(news ? LogLevel::warning : LogLevel::debug, drain.id, "{}: {}", sender.name,
                   drain.last_failure);
-  std::erase_if(lanes_[ends.first], [&](const Lane& lane) { return lane.to == ends.second; });
+  std::erase_if(routes_[ends.first].lanes,
+                [&](const Lane& lane) { return lane.to == ends.second; });
 }
 
 void Dispatcher::fail(const SendFailed& failure) {
@@ -236,8 +238,8 @@ void Dispatcher::give_up_stalled() {
 }
 
 void Dispatcher::stop_sending_to(WorkerId receiver) {
-  for (auto& [leaver, lanes] : lanes_) {
-    std::erase_if(lanes, [&](const Lane& lane) { return lane.to == receiver; });
+  for (auto& [leaver, route] : routes_) {
+    std::erase_if(route.lanes, [&](const Lane& lane) { return lane.to == receiver; });
   }
   if (!state_.fleet.at(receiver).link.in.carries_data()) return;
   for (auto next = paths_.begin(); next != paths_.end();) {
@@ -251,7 +253,7 @@ void Dispatcher::stop_sending_from(WorkerId leaver) {
        next != paths_.end() && next->first.first == leaver;) {
     abort(next++->first);
   }
-  lanes_.erase(leaver);
+  routes_.erase(leaver);
   ready_.erase(leaver);
 }
 

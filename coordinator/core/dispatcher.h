@@ -30,8 +30,8 @@ class Dispatcher {
 
   explicit Dispatcher(State& state) : state_(state) {}
 
-  // Replaces the leaver's lanes. Sends in flight go on.
-  void assign(WorkerId leaver, std::vector<Lane> lanes);
+  // Replaces the leaver's lanes, of which it uses the first `at_once`. Sends in flight go on.
+  void assign(WorkerId leaver, std::vector<Lane> lanes, std::size_t at_once);
   // Issues the Sends that are due, but only as many as one short step allows.
   void pump();
   [[nodiscard]] bool has_work() const { return !ready_.empty(); }
@@ -45,6 +45,11 @@ class Dispatcher {
 
  private:
   using Ends = std::pair<WorkerId, WorkerId>;
+
+  struct Route {
+    std::vector<Lane> lanes;
+    std::size_t at_once = 0;
+  };
 
   struct Flight {
     Ends ends;
@@ -76,7 +81,7 @@ class Dispatcher {
   void blame(Ends ends, const std::string& cause);
 
   State& state_;
-  std::unordered_map<WorkerId, std::vector<Lane>> lanes_;
+  std::unordered_map<WorkerId, Route> routes_;
   std::set<WorkerId> ready_;
   std::unordered_map<CommandId, Flight> flights_;
   std::map<Ends, Path> paths_;

@@ -221,7 +221,7 @@ void Pilot::dispatch(const plan::Problem& problem, const plan::Plan& plan) {
       }
       lanes.push_back(std::move(lane));
     }
-    dispatcher_.assign(sender.id, std::move(lanes));
+    dispatcher_.assign(sender.id, std::move(lanes), plan.routes[s].lanes_at_once);
   }
 }
 

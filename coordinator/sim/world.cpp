@@ -32,6 +32,7 @@ World::World(const Scenario& scenario, Decider decider, Narrator narrator)
       wires_(network_, clock_,
              [this](Wires::Batch batch, bool arrived) {
                busy_until_ = std::max(busy_until_, clock_.now());
+               if (!arrived && !workers_[batch.from].alive) return;
                post(Post::lossy, [this, arrived, batch = std::move(batch)] {
                  arrived ? commit(batch) : fail(batch.send, "the connection broke");
                });

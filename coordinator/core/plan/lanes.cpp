@@ -13,12 +13,15 @@ constexpr std::size_t kMostLanesPerSender = 16;
 // A lane that would get less of its path than this takes more from the others than it adds.
 constexpr double kLeastShare = 0.1;
 constexpr double kTrialFactor = 2;
+// A sender should not run out of work before the next plan.
+constexpr double kSecondsOfWork = 1;
 
 struct Candidate {
   std::size_t sender = 0;
   Lane lane;
   bool in_time = true;
   bool irreplaceable = false;
+  bool opened = false;
 };
 
 // Parking and relays wait for the latest safe moment, if a replacement may yet make them needless.
@@ -64,7 +67,7 @@ void open_lanes(const Problem& problem, Plan& plan) {
   std::ranges::sort(candidates, {}, [&](const Candidate& candidate) {
     const Sender& sender = problem.senders[candidate.sender];
     const std::size_t r = candidate.lane.receiver;
-    const double head_start = triage && candidate.irreplaceable ? sender.margin : 0;
+    const double head_start = triage && candidate.irreplaceable ? sender.margin * P("H", 5.0) : 0;
     // Of one sender's receivers, the one with the most to do must not stand idle.
     const double backlog = static_cast<double>(plan.reserved[r]) / problem.receivers[r].rate;
     return std::tuple{
@@ -84,17 +87,33 @@ void open_lanes(const Problem& problem, Plan& plan) {
     free_in.push_back(receiver.rate * (receiver.may_be_faster ? kTrialFactor : 1));
   }
 
+  std::vector<double> seconds_of_work(problem.senders.size());
+  const auto open = [&](Candidate& candidate, double share) {
+    for (const Leg& leg : candidate.lane.legs) {
+      seconds_of_work[candidate.sender] += static_cast<double>(leg.bytes) / rate[candidate.sender];
+    }
+    free_in[candidate.lane.receiver] -= share;
+    candidate.opened = true;
+    candidate.lane.rate = share;
+    plan.routes[candidate.sender].lanes.push_back(std::move(candidate.lane));
+  };
+  const auto path_rate = [&](const Candidate& candidate) {
+    return std::min(rate[candidate.sender], problem.receivers[candidate.lane.receiver].rate);
+  };
+
   for (Candidate& candidate : candidates) {
     const std::size_t s = candidate.sender;
-    const std::size_t r = candidate.lane.receiver;
-    const double path = std::min(rate[s], problem.receivers[r].rate);
-    const double share = std::min({path, free_out[s], free_in[r]});
-    std::vector<Lane>& lanes = plan.routes[s].lanes;
-    if (share < path * kLeastShare || lanes.size() == kMostLanesPerSender) continue;
+    const double path = path_rate(candidate);
+    const double share = std::min({path, free_out[s], free_in[candidate.lane.receiver]});
+    if (share < path * kLeastShare || plan.routes[s].lanes_at_once == kMostLanesPerSender) continue;
     free_out[s] -= share;
-    free_in[r] -= share;
-    candidate.lane.rate = share;
-    lanes.push_back(std::move(candidate.lane));
+    ++plan.routes[s].lanes_at_once;
+    open(candidate, share);
+  }
+  for (Candidate& candidate : candidates) {
+    if (candidate.opened || seconds_of_work[candidate.sender] >= kSecondsOfWork) continue;
+    const double path = path_rate(candidate);
+    if (free_in[candidate.lane.receiver] >= path) open(candidate, path);
   }
 }
 

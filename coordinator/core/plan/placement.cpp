@@ -180,8 +180,10 @@ class Placement {
       const Sender& relay = problem_.senders[receiver.as_sender];
       const Route& route = plan_.routes[receiver.as_sender];
       const double once_replaced = relay.time_left - problem_.replacement_in.value_or(0);
+      const double spare_seconds =
+          sources_[receiver.as_sender].window.at(Pace::tight) - relay.own_seconds();
       const double bytes =
-          std::min(relay.rate * route.slack,
+          std::min(relay.rate * spare_seconds,
                    relay.rate * once_replaced - static_cast<double>(route.short_bytes));
       sinks_[r].room =
           static_cast<std::uint64_t>(std::clamp(bytes, 0.0, static_cast<double>(sinks_[r].room)));

@@ -114,7 +114,9 @@ struct Route {
   double estimate = 0;
   // The latest safe moment. It is negative if that has passed.
   double start_in = 0;
+  // The first `lanes_at_once` are used now. Each of the others follows when one has run out.
   std::vector<Lane> lanes;
+  std::size_t lanes_at_once = 0;
 };
 
 struct Plan {

@@ -41,30 +41,33 @@ void find_latest_starts(const Problem& problem, Plan& plan) {
 
 // A drain takes as long as its own link needs, or its busiest receiver with all who send to it now.
 void estimate(const Problem& problem, Plan& plan) {
-  const auto sends_now = [&](std::size_t s) {
-    return problem.senders[s].started || plan.routes[s].start_in <= 0;
-  };
   std::vector<std::uint64_t> load(problem.receivers.size());
-  for (std::size_t s = 0; s < plan.routes.size(); ++s) {
-    if (!sends_now(s)) continue;
-    for (const Leg& leg : plan.routes[s].legs) load[leg.receiver] += leg.bytes;
-  }
-
-  for (std::size_t s = 0; s < plan.routes.size(); ++s) {
+  const auto book = [&](const Route& route) {
+    for (const Leg& leg : route.legs) load[leg.receiver] += leg.in_time ? leg.bytes : 0;
+  };
+  const auto read_off = [&](std::size_t s) {
     const Sender& sender = problem.senders[s];
     Route& route = plan.routes[s];
-    if (!sends_now(s)) {
-      for (const Leg& leg : route.legs) load[leg.receiver] += leg.bytes;
-    }
     route.estimate = sender.own_seconds();
     for (const Leg& leg : route.legs) {
       const double intake = seconds_on(problem.receivers[leg.receiver], load[leg.receiver]);
       route.estimate = std::max(route.estimate, intake + sender.latency);
     }
-    if (!sends_now(s)) {
-      for (const Leg& leg : route.legs) load[leg.receiver] -= leg.bytes;
+  };
+
+  std::vector<std::size_t> sending_now;
+  for (std::size_t s = 0; s < plan.routes.size(); ++s) {
+    if (problem.senders[s].started || plan.routes[s].start_in <= 0) {
+      sending_now.push_back(s);
+      continue;
     }
+    // One that holds will have a turn of its own on each receiver.
+    book(plan.routes[s]);
+    read_off(s);
+    for (const Leg& leg : plan.routes[s].legs) load[leg.receiver] = 0;
   }
+  for (const std::size_t s : sending_now) book(plan.routes[s]);
+  for (const std::size_t s : sending_now) read_off(s);
 }
 
 }  // namespace
