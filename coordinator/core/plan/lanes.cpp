@@ -67,12 +67,15 @@ void open_lanes(const Problem& problem, Plan& plan) {
   std::ranges::sort(candidates, {}, [&](const Candidate& candidate) {
     const Sender& sender = problem.senders[candidate.sender];
     const std::size_t r = candidate.lane.receiver;
-    const double head_start = triage && candidate.irreplaceable ? sender.margin * P("H", 5.0) : 0;
     // Of one sender's receivers, the one with the most to do must not stand idle.
     const double backlog = static_cast<double>(plan.reserved[r]) / problem.receivers[r].rate;
-    return std::tuple{
-        sender.need,      !candidate.in_time, plan.routes[candidate.sender].slack - head_start,
-        candidate.sender, -backlog,           r};
+    return std::tuple{sender.need,
+                      !candidate.in_time,
+                      triage && !candidate.irreplaceable,
+                      plan.routes[candidate.sender].slack,
+                      candidate.sender,
+                      -backlog,
+                      r};
   });
 
   std::vector<double> rate;
