@@ -23,15 +23,19 @@ sluice_executable(
   commands/common.cpp
   commands/coordinator.cpp
   commands/demo.cpp
+  commands/doctor.cpp
   commands/drain.cpp
   commands/get.cpp
   commands/keys.cpp
   commands/parking.cpp
+  commands/prestop.cpp
   commands/put.cpp
   commands/status.cpp
   commands/worker.cpp
   demo/process.cpp
   demo/wave.cpp
+  doctor/fleet.cpp
+  doctor/platform.cpp
   interrupts.cpp
   log.cpp
   main.cpp

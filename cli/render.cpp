@@ -160,6 +160,13 @@ Lines render_report(const DrainReport& drain) {
 
 Lines render_status(const Status& status, double now) {
   Lines lines = worker_table(status, now);
+  for (const WorkerStatus& worker : status.workers) {
+    const std::string name = printable(worker.name);
+    if (worker.at_risk) lines.push_back(name + " is at risk of a notice");
+    if (const auto& why = worker.cannot_see_notices) {
+      lines.push_back(fmt::format("{} cannot see notices from {}", name, printable(*why)));
+    }
+  }
   if (status.machines.pending > 0) {
     lines.push_back(count_of(status.machines.pending, "more worker") + " expected");
   }

@@ -82,6 +82,8 @@ void Agent::join(const WorkerOptions& options, const std::string& machine) {
   session_.loop().post([this] {
     joined_ = true;
     pass_on_notices();
+    if (risk_.at_risk) session_.send(risk_);
+    if (!blind_.why.empty()) session_.send(blind_);
     report();
     beat();
   });
@@ -132,6 +134,20 @@ void Agent::withdraw_notice(const std::string& source) {
   session_.loop().post([this, source] {
     std::erase_if(unsent_notices_, [&](const auto& held) { return held.notice.source == source; });
     if (joined_) session_.send(control::Withdraw{source});
+  });
+}
+
+void Agent::set_at_risk(bool at_risk) {
+  session_.loop().post([this, at_risk] {
+    risk_ = {at_risk};
+    if (joined_) session_.send(risk_);
+  });
+}
+
+void Agent::set_blind(const std::string& why) {
+  session_.loop().post([this, why] {
+    blind_ = {why};
+    if (joined_) session_.send(blind_);
   });
 }
 

@@ -30,9 +30,11 @@ class Agent {
   // Leaves at once. Tasks may still call in afterwards.
   void stop();
 
-  // Both may come before `join`, and are then passed on right after it.
+  // These may come before `join`, and are then passed on right after it.
   void give_notice(const Notice& notice);
   void withdraw_notice(const std::string& source);
+  void set_at_risk(bool at_risk);
+  void set_blind(const std::string& why);
 
   [[nodiscard]] bool try_start_task(const TaskEstimate& estimate);
   // `expected_bytes` is the part of the task's estimate that this result accounts for.
@@ -74,6 +76,8 @@ class Agent {
   int syncs_due_ = 0;
   control::Load reported_load_;
   std::vector<HeardNotice> unsent_notices_;
+  control::RiskHint risk_;
+  control::Blind blind_;
 
   std::atomic<bool> report_posted_ = false;
   std::mutex mutex_;

@@ -1,8 +1,11 @@
 #include "sluice/worker.h"
 
 #include <algorithm>
+#include <functional>
+#include <mutex>
 #include <utility>
 
+#include "sluice/client.h"
 #include "transfer/control/limits.h"
 #include "worker/agent.h"
 #include "worker/notices/watcher.h"
@@ -61,25 +64,38 @@ class Worker::Impl {
     std::string machine = options.machine_id;
     if (options.spot_aware) {
       watcher_.emplace(*options.spot_aware, Logger{options.log});
-      watcher_->start({.on_notice = [this](Notice notice) { hear(std::move(notice)); },
-                       .on_withdrawn = std::bind_front(&worker::Agent::withdraw_notice, agent)});
+      watcher_->start({.on_notice = std::bind_front(&worker::Agent::give_notice, agent),
+                       .on_withdrawn = std::bind_front(&worker::Agent::withdraw_notice, agent),
+                       .on_risk = std::bind_front(&worker::Agent::set_at_risk, agent),
+                       .on_blind = std::bind_front(&worker::Agent::set_blind, agent)});
       if (machine.empty()) machine = watcher_->machine_id();
     }
     agent->join(options, machine);
+    if (options.spot_aware && options.spot_aware->acknowledge) {
+      acknowledge_ = std::bind_front(&Impl::acknowledge, this, options, machine);
+    }
+  }
+
+  void after_release() {
+    if (acknowledge_) std::call_once(acknowledged_, acknowledge_);
   }
 
   const std::shared_ptr<worker::Agent> agent;
 
  private:
-  // A platform may name any time, even one that has passed. Its notice counts all the same.
-  void hear(Notice notice) {
-    if (notice.time_left) {
-      notice.time_left = std::clamp(*notice.time_left, Duration::zero(), kLongestDuration);
+  // The release has closed the worker's own connection, so it asks as a client.
+  void acknowledge(const WorkerOptions& options, const std::string& machine) {
+    try {
+      const Status status = Client(options.coordinator, options.security).status();
+      if (watcher_) watcher_->drained(machine, status.drained_machines);
+    } catch (const Error& error) {
+      Logger{options.log}(LogLevel::warning, "cannot acknowledge the notice: {}", error.what());
     }
-    agent->give_notice(notice);
   }
 
   std::optional<notices::Watcher> watcher_;
+  std::function<void()> acknowledge_;
+  std::once_flag acknowledged_;
 };
 
 Worker::Worker(const WorkerOptions& options) {
@@ -104,7 +120,9 @@ void Worker::drain(std::optional<Duration> within) {
 }
 
 std::optional<WorkerExit> Worker::wait_for(Duration timeout) {
-  return impl_->agent->wait_for(timeout);
+  const auto exit = impl_->agent->wait_for(timeout);
+  if (exit == WorkerExit::released) impl_->after_release();
+  return exit;
 }
 
 }  // namespace sluice

@@ -14,6 +14,8 @@ namespace sluice::cli {
 [[nodiscard]] Command cancel_command();
 [[nodiscard]] Command expect_command();
 [[nodiscard]] Command status_command();
+[[nodiscard]] Command doctor_command();
+[[nodiscard]] Command prestop_command();
 [[nodiscard]] Command demo_command();
 
 }  // namespace sluice::cli

@@ -60,12 +60,16 @@ Endpoint read_listen(const Settings& settings, std::uint16_t default_port) {
   return read_address(settings, "listen", default_port);
 }
 
+Security read_client_security(const Settings& settings) {
+  return {.secret = read_secret(settings)};
+}
+
 Security read_listener_security(const Settings& settings) {
   return {.secret = read_secret(settings), .insecure = settings.enabled("insecure")};
 }
 
 Client connect(const Settings& settings) {
-  return Client(read_coordinator(settings), {.secret = read_secret(settings)});
+  return Client(read_coordinator(settings), read_client_security(settings));
 }
 
 }  // namespace sluice::cli

@@ -22,6 +22,7 @@ namespace sluice::cli {
 
 [[nodiscard]] Endpoint read_coordinator(const Settings& settings);
 [[nodiscard]] Endpoint read_listen(const Settings& settings, std::uint16_t default_port);
+[[nodiscard]] Security read_client_security(const Settings& settings);
 [[nodiscard]] Security read_listener_security(const Settings& settings);
 
 [[nodiscard]] Client connect(const Settings& settings);

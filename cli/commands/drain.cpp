@@ -1,3 +1,5 @@
+#include "cli/commands/drain.h"
+
 #include <algorithm>
 #include <thread>
 
@@ -55,16 +57,7 @@ Exit drain(const Arguments& arguments) {
     }
     return Exit::done;
   }
-
-  wait_for(client, ids);
-  Exit exit = Exit::done;
-  for (const DrainId id : ids) {
-    const DrainReport report = client.report(id);
-    print_lines(stdout, render_report(report));
-    if (report.outcome == DrainOutcome::partial) exit = Exit::data_lost;
-    if (report.outcome == DrainOutcome::cancelled) exit = std::max(exit, Exit::failed);
-  }
-  return exit;
+  return follow_drains(client, ids);
 }
 
 Exit cancel(const Arguments& arguments) {
@@ -92,6 +85,18 @@ Exit expect(const Arguments& arguments) {
 }
 
 }  // namespace
+
+Exit follow_drains(Client& client, const std::vector<DrainId>& ids) {
+  wait_for(client, ids);
+  Exit exit = Exit::done;
+  for (const DrainId id : ids) {
+    const DrainReport report = client.report(id);
+    print_lines(stdout, render_report(report));
+    if (report.outcome == DrainOutcome::partial) exit = Exit::data_lost;
+    if (report.outcome == DrainOutcome::cancelled) exit = std::max(exit, Exit::failed);
+  }
+  return exit;
+}
 
 Command drain_command() {
   return {

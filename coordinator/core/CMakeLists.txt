@@ -5,6 +5,7 @@ sluice_library(
   drain.cpp
   drains.cpp
   fleet.cpp
+  forecast.cpp
   inventory.cpp
   link.cpp
   pilot.cpp

@@ -121,6 +121,17 @@ class Core::Impl {
     }
   }
 
+  void on(const Blinded& event) {
+    constexpr std::size_t kLongestCause = 512;
+    Member* member = state.fleet.find(event.worker);
+    if (member == nullptr) return;
+    const std::string why = printable(event.why.substr(0, kLongestCause));
+    if (std::exchange(member->blind, why).empty() == why.empty()) return;
+    if (why.empty())
+      return state.out.note(LogLevel::info, 0, "{} can see notices again", member->name);
+    state.out.note(LogLevel::warning, 0, "{} cannot see notices from {}", member->name, why);
+  }
+
   void on(const Expected& event) {
     state.fleet.expect(event, state.now);
     state.plan_is_stale = true;
@@ -170,6 +181,8 @@ Core::Core(Options options) : impl_(std::make_unique<Impl>(std::move(options))) 
 Core::~Core() = default;
 
 Step Core::step(const Event& event, TimePoint now) { return impl_->step(event, now); }
+
+const Policy& Core::policy() const { return impl_->state.options.policy; }
 
 Status Core::status() const { return impl_->reports.status(); }
 

@@ -37,6 +37,7 @@ class Core {
   // `now` never goes back.
   [[nodiscard]] Step step(const Event& event, TimePoint now);
 
+  [[nodiscard]] const Policy& policy() const;
   [[nodiscard]] Status status() const;
   // With all of its lost keys.
   [[nodiscard]] std::optional<DrainReport> report(DrainId drain) const;

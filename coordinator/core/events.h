@@ -60,6 +60,12 @@ struct RiskHinted {
   bool at_risk = true;
 };
 
+// The worker cannot read a source of notices. `why` is empty once it can again.
+struct Blinded {
+  WorkerId worker = 0;
+  std::string why;
+};
+
 // Something else is launching this many workers. Replaces the previous expectation.
 struct Expected {
   std::uint32_t count = 0;
@@ -107,6 +113,6 @@ struct Probed {
 
 using Event = std::variant<Tick, WorkerJoined, WorkerLost, Usage, Noticed, NoticeWithdrawn,
                            RiskHinted, Expected, ObjectsListed, ObjectsDropped, ObjectsSaved,
-                           SendFailed, StockTaken, Probed>;
+                           SendFailed, StockTaken, Probed, Blinded>;
 
 }  // namespace sluice::core

@@ -40,6 +40,8 @@ struct Member {
   std::uint64_t reserved = 0;
   // Room that the current plan has promised to nobody.
   std::uint64_t spare = 0;
+  // Why it cannot see notices, or empty.
+  std::string blind;
   Link link;
   std::map<WorkerId, Trouble> troubles;
 

@@ -1,6 +1,7 @@
 #include "coordinator/core/reports.h"
 
 #include <algorithm>
+#include <set>
 #include <string_view>
 #include <unordered_set>
 
@@ -68,7 +69,7 @@ DrainReport Reports::describe_open(const Drain& drain, std::size_t most_keys) co
 }
 
 void Reports::close(const Drain& drain, DrainOutcome outcome, std::vector<ObjectInfo> lost) {
-  Ended ended{outline(drain)};
+  Ended ended{.report = outline(drain), .machine = state_.fleet.at(drain.worker).machine};
   DrainReport& report = ended.report;
   report.outcome = outcome;
   report.finished_at = unix_time(state_.now);
@@ -139,6 +140,17 @@ MachineCounts Reports::count_machines() const {
   return counts;
 }
 
+std::vector<std::string> Reports::drained_machines() const {
+  std::set<std::string> machines;
+  for (const Ended& ended : ended_) {
+    if (ended.report.outcome != DrainOutcome::cancelled) machines.insert(ended.machine);
+  }
+  machines.erase("");
+  machines.erase(state_.options.own_machine);
+  for (const auto& [id, member] : state_.fleet.members()) machines.erase(member.machine);
+  return {machines.begin(), machines.end()};
+}
+
 Status Reports::status() const {
   Status status{.machines = count_machines()};
   for (const auto& [id, member] : state_.fleet.members()) {
@@ -149,6 +161,8 @@ Status Reports::status() const {
                         .memory = member.memory,
                         .reserved = member.reserved,
                         .parking = member.parking};
+    worker.at_risk = member.at_risk;
+    if (!member.blind.empty()) worker.cannot_see_notices = member.blind;
     if (const Drain* drain = state_.drain_of(id)) {
       worker.state = drain->state;
       worker.deadline = unix_time(drain->notices.deadline());
@@ -158,6 +172,7 @@ Status Reports::status() const {
     status.workers.push_back(std::move(worker));
   }
   for (const Ended& ended : ended_) status.drains.push_back(ended.report);
+  status.drained_machines = drained_machines();
   std::ranges::sort(status.workers, {}, &WorkerStatus::name);
   std::ranges::sort(status.drains, {}, &DrainReport::id);
   return status;

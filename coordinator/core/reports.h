@@ -29,12 +29,14 @@ class Reports {
   [[nodiscard]] DrainReport describe_open(const Drain& drain, std::size_t most_keys) const;
   [[nodiscard]] std::string cause_of_loss(const Drain& drain) const;
   [[nodiscard]] MachineCounts count_machines() const;
+  [[nodiscard]] std::vector<std::string> drained_machines() const;
   void publish(const DrainReport& report);
 
   struct Ended {
     DrainReport report;
     // The lost keys beyond those in the report.
     std::vector<std::string> more_keys;
+    std::string machine;
   };
 
   State& state_;

@@ -84,6 +84,8 @@ void Members::receive(Member& member, control::Message message) {
           [&](const control::Damaged& in) { lose_copy(member, in.object); },
           [&](const Notice& notice) { host_.post(core::Noticed{id, notice}); },
           [&](const control::Withdraw& in) { host_.post(core::NoticeWithdrawn{id, in.source}); },
+          [&](const control::RiskHint& in) { host_.post(core::RiskHinted{id, in.at_risk}); },
+          [&](const control::Blind& in) { host_.post(core::Blinded{id, in.why}); },
           [&](const control::SendFailed& in) {
             host_.post(core::SendFailed{in.send, printable(in.cause)});
           },

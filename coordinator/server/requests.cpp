@@ -53,6 +53,7 @@ void Requests::serve(Caller caller, const control::Message& request) {
             host_.post(core::Expected{in.count, in.in});
             answer(control::Done{});
           },
+          [&](const control::Inspect& in) { answer(inspect(in)); },
           [&](const control::ReadStatus&) {
             answer(begin_document(from, to_json(host_.core().status())));
           },
@@ -188,6 +189,15 @@ void Requests::cancel(const std::string& name) {
                           "withdraw",
                           withdrawn ? "the operator's drain is withdrawn, but " : "", name,
                           sources.front()));
+}
+
+control::Inspection Requests::inspect(const control::Inspect& request) const {
+  const Policy& policy = host_.core().policy();
+  control::Inspection inspection{.margin = policy.margin, .safety_factor = policy.safety_factor};
+  for (const std::string& name : request.workers) {
+    inspection.addresses.push_back(members_.named(name).address);
+  }
+  return inspection;
 }
 
 std::string Requests::report(DrainId drain) const {

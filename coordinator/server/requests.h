@@ -35,6 +35,7 @@ class Requests {
   [[nodiscard]] control::Listing list(const std::string& after) const;
   control::Drains drain(const control::Drain& request);
   void cancel(const std::string& name);
+  [[nodiscard]] control::Inspection inspect(const control::Inspect& request) const;
   [[nodiscard]] std::string report(DrainId drain) const;
   control::Document begin_document(ConnectionId reader, std::string text);
   control::Document continue_document(ConnectionId reader);

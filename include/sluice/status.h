@@ -25,6 +25,10 @@ struct WorkerStatus {
   std::optional<double> starts_at;
   // It keeps objects on disk, and `memory` is its room there.
   bool parking = false;
+  // Its platform hints that it may soon get a notice, so it gets data only when others lack room.
+  bool at_risk = false;
+  // If set, why: the worker might miss its notice.
+  std::optional<std::string> cannot_see_notices;
 };
 
 struct MachineCounts {
@@ -69,6 +73,8 @@ struct Status {
   MachineCounts machines;
   // Oldest first: every open drain, and the latest 1,000 that have ended.
   std::vector<DrainReport> drains;
+  // Machines of those drains on which nothing of the fleet is left, not even the coordinator.
+  std::vector<std::string> drained_machines;
 };
 
 // One JSON object, as `sluice status --json` prints it.

@@ -87,6 +87,8 @@ void bind_events(nb::module_& module) {
       .def(nb::init<WorkerId, std::string>(), "worker"_a, "source"_a);
   nb::class_<RiskHinted>(module, "RiskHinted")
       .def(nb::init<WorkerId, bool>(), "worker"_a, "at_risk"_a = true);
+  nb::class_<Blinded>(module, "Blinded")
+      .def(nb::init<WorkerId, std::string>(), "worker"_a, "why"_a);
   nb::class_<Expected>(module, "Expected").def(nb::init<Count, Duration>(), "count"_a, "within"_a);
   nb::class_<ObjectsListed>(module, "ObjectsListed")
       .def(nb::init<WorkerId, std::vector<ObjectInfo>>(), "worker"_a, "objects"_a);

@@ -86,6 +86,9 @@ class NoticeWithdrawn:
 class RiskHinted:
     def __init__(self, worker: int, at_risk: bool = True) -> None: ...
 
+class Blinded:
+    def __init__(self, worker: int, why: str) -> None: ...
+
 class Expected:
     def __init__(self, count: int, within: float) -> None: ...
 
@@ -117,6 +120,7 @@ Event: TypeAlias = (
     | Noticed
     | NoticeWithdrawn
     | RiskHinted
+    | Blinded
     | Expected
     | ObjectsListed
     | ObjectsDropped

@@ -13,6 +13,8 @@ class WorkerStatus(TypedDict):
     reserved: int
     deadline: float | None
     starts_at: float | None
+    at_risk: bool
+    cannot_see_notices: str | None
 
 
 class DrainReport(TypedDict):
@@ -39,3 +41,4 @@ class Status(TypedDict):
     workers: list[WorkerStatus]
     machines: dict[str, int]
     drains: list[DrainReport]
+    drained_machines: list[str]

@@ -50,7 +50,11 @@ std::vector<Message> every_message() {
           ReadMore{},
           Document{"{", true},
           Held{{{"k", 1, 2, 3s}}},
-          Damaged{{"k", 1}}};
+          Damaged{{"k", 1}},
+          RiskHint{true},
+          Blind{"aws: down"},
+          Inspect{{"a"}},
+          Inspection{{peer}, 2s, 1.5}};
 }
 
 TEST(Codec, EveryMessageSurvivesTheWire) {

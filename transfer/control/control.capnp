@@ -181,5 +181,20 @@ struct Envelope {
     damaged :group {
       object @67 :Ref;
     }
+
+    riskHint :group {
+      atRisk @68 :Bool;
+    }
+    blind :group {
+      why @69 :Text;
+    }
+    inspect :group {
+      workers @70 :List(Text);
+    }
+    inspection :group {
+      addresses @71 :List(Address);
+      margin @72 :Int64 = -1;
+      safetyFactor @73 :Float64;
+    }
   }
 }

@@ -100,6 +100,11 @@ Drain read(In::Drain::Reader in) {
   return {read_each(in.getWorkers()), read_optional<Duration>(in.getWithin())};
 }
 
+Inspection read(In::Inspection::Reader in) {
+  return {read_each(in.getAddresses()), read_optional<Duration>(in.getMargin()),
+          in.getSafetyFactor()};
+}
+
 Message read(In::Reader in) {
   switch (in.which()) {
     case In::UNKNOWN:
@@ -170,6 +175,14 @@ Message read(In::Reader in) {
       return Cancel{read(in.getCancel().getWorker())};
     case In::EXPECT:
       return Expect{in.getExpect().getCount(), Duration{in.getExpect().getIn()}};
+    case In::RISK_HINT:
+      return RiskHint{in.getRiskHint().getAtRisk()};
+    case In::BLIND:
+      return Blind{read(in.getBlind().getWhy())};
+    case In::INSPECT:
+      return Inspect{read_each(in.getInspect().getWorkers())};
+    case In::INSPECTION:
+      return read(in.getInspection());
     case In::READ_STATUS:
       return ReadStatus{};
     case In::READ_REPORT:

@@ -71,6 +71,8 @@ void write(Out out, const Release&) { out.setRelease(); }
 void write(Out out, const ReadStatus&) { out.setReadStatus(); }
 void write(Out out, const ReadMore&) { out.setReadMore(); }
 void write(Out out, const Withdraw& in) { out.initWithdraw().setSource(text(in.source)); }
+void write(Out out, const RiskHint& in) { out.initRiskHint().setAtRisk(in.at_risk); }
+void write(Out out, const Blind& in) { out.initBlind().setWhy(text(in.why)); }
 void write(Out out, const Reserve& in) { out.initReserve().setBytes(in.bytes); }
 void write(Out out, const Abort& in) { out.initAbort().setSend(in.send); }
 void write(Out out, const Locate& in) { out.initLocate().setKey(data(in.key)); }
@@ -211,6 +213,17 @@ void write(Out out, const Expect& in) {
   auto expect = out.initExpect();
   expect.setCount(in.count);
   expect.setIn(nanoseconds(in.in));
+}
+
+void write(Out out, const Inspect& in) {
+  write(out.initInspect().initWorkers(count(in.workers)), in.workers);
+}
+
+void write(Out out, const Inspection& in) {
+  auto inspection = out.initInspection();
+  write_each(inspection.initAddresses(count(in.addresses)), in.addresses);
+  inspection.setMargin(nanoseconds(in.margin));
+  inspection.setSafetyFactor(in.safety_factor);
 }
 
 void write(Out out, const Document& in) {

@@ -106,6 +106,10 @@ void validate(const Message& message) {
                    for (const std::string& name : in.workers) check_worker(name);
                    check_duration("the time for a drain", in.within);
                  },
+                 [](const Inspection& in) {
+                   check_duration("the margin", in.margin);
+                   if (!(in.safety_factor >= 1)) reject("the safety factor must be at least 1");
+                 },
                  [](const Cancel& in) { check_worker(in.worker); },
                  [](const Expect& in) { check_duration("the time until workers join", in.in); },
                  [](const auto&) {},

@@ -72,6 +72,15 @@ struct Withdraw {
   std::string source;
 };
 
+struct RiskHint {
+  bool at_risk = false;
+};
+
+// Why the worker cannot see notices. Empty once it can again.
+struct Blind {
+  std::string why;
+};
+
 struct SendFailed {
   CommandId send = 0;
   std::string cause;
@@ -183,6 +192,17 @@ struct Expect {
   Duration in{};
 };
 
+struct Inspect {
+  std::vector<std::string> workers;
+};
+
+// Where those workers are, and the parts of the policy that decide how much a drain can save.
+struct Inspection {
+  std::vector<Endpoint> addresses;
+  std::optional<Duration> margin;
+  double safety_factor = 1;
+};
+
 struct ReadStatus {};
 
 struct ReadReport {
@@ -201,7 +221,8 @@ using Message =
     std::variant<Unknown, Done, Failure, Join, Load, Stored, Notice, Withdraw, SendFailed, Probed,
                  Synced, Sync, SetState, Admission, Reserve, Probe, Send, Abort, Erase, Release,
                  BeginPut, Placement, EndPut, Locate, Location, Remove, List, Listing, Drain,
-                 Drains, Cancel, Expect, ReadStatus, ReadReport, ReadMore, Document, Held, Damaged>;
+                 Drains, Cancel, Expect, ReadStatus, ReadReport, ReadMore, Document, Held, Damaged,
+                 RiskHint, Blind, Inspect, Inspection>;
 
 // Numbers a request, and comes back with its answer. It is 0 on every other message.
 using RequestId = std::uint64_t;

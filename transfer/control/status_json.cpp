@@ -20,13 +20,13 @@ BOOST_DESCRIBE_ENUM(WorkerState, running, holding, draining)
 BOOST_DESCRIBE_ENUM(DrainOutcome, running, complete, partial, cancelled)
 BOOST_DESCRIBE_STRUCT(WorkerStatus, (),
                       (name, machine, state, bytes, objects, memory, reserved, deadline, starts_at,
-                       parking))
+                       parking, at_risk, cannot_see_notices))
 BOOST_DESCRIBE_STRUCT(MachineCounts, (), (pending, running, terminating))
 BOOST_DESCRIBE_STRUCT(DrainReport, (),
                       (id, worker, source, outcome, noticed_at, deadline, first_byte_at,
                        finished_at, estimated_seconds, saved_bytes, remaining_bytes, lost_bytes,
                        lost_objects, lost_keys, lost_because, abandoned_tasks, sent_to))
-BOOST_DESCRIBE_STRUCT(Status, (), (workers, machines, drains))
+BOOST_DESCRIBE_STRUCT(Status, (), (workers, machines, drains, drained_machines))
 
 namespace {
 

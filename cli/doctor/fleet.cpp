@@ -1,0 +1,163 @@
+#include <algorithm>
+#include <future>
+
+#include <fmt/core.h>
+
+#include "base/format.h"
+#include "cli/doctor/findings.h"
+#include "cli/render.h"
+#include "coordinator/core/forecast.h"
+#include "sluice/client.h"
+#include "transfer/control/session.h"
+#include "transfer/engine.h"
+
+namespace sluice::cli {
+namespace {
+
+using namespace std::chrono_literals;
+using Verdict = Finding::Verdict;
+
+constexpr std::size_t kMostPeers = 8;
+constexpr Duration kProbeLength = 300ms;
+constexpr Duration kLongestProbe = 5s;
+
+// Probes with an engine that holds no objects, and takes none.
+class Meter final : transfer::ObjectSource, transfer::ObjectSink {
+ public:
+  explicit Meter(const Security& security) : engine_({.security = security}, *this, *this) {}
+
+  std::optional<ProbeResult> probe(const Endpoint& peer) {
+    const auto result = std::make_shared<std::promise<std::optional<ProbeResult>>>();
+    auto future = result->get_future();
+    engine_.probe(peer, kProbeLength, [result](auto measured) { result->set_value(measured); });
+    if (future.wait_for(kLongestProbe) != std::future_status::ready) return std::nullopt;
+    return future.get();
+  }
+
+ private:
+  std::optional<transfer::Payload> open(const ObjectRef& /*object*/) override { return {}; }
+  std::optional<transfer::Slot> reserve(const ObjectInfo& /*object*/,
+                                        transfer::Origin /*origin*/) override {
+    return {};
+  }
+  void commit(std::vector<transfer::Slot> /*slots*/, transfer::Origin /*origin*/) override {}
+
+  transfer::Engine engine_;
+};
+
+std::uint64_t room_of(const WorkerStatus& worker) {
+  return worker.memory - std::min(worker.memory, worker.bytes + worker.reserved);
+}
+
+bool runs_on(const WorkerStatus& worker, const Machine& machine) {
+  return !machine.id.empty() && worker.machine == machine.id;
+}
+
+// The workers elsewhere that have the most room.
+std::vector<WorkerStatus> choose_peers(std::vector<WorkerStatus> workers, const Machine& machine) {
+  std::erase_if(workers, [&](const WorkerStatus& worker) { return runs_on(worker, machine); });
+  std::ranges::stable_sort(workers, std::greater{}, room_of);
+  workers.resize(std::min(workers.size(), kMostPeers));
+  return workers;
+}
+
+control::Inspection inspect(const Endpoint& coordinator, const Security& security,
+                            const std::vector<WorkerStatus>& peers) {
+  control::Inspect request;
+  for (const WorkerStatus& peer : peers) request.workers.push_back(peer.name);
+  control::Session session(security, {});
+  session.connect(coordinator);
+  return session.call<control::Inspection>(request);
+}
+
+std::vector<core::Prospect> measure(const std::vector<WorkerStatus>& peers,
+                                    const std::vector<Endpoint>& addresses,
+                                    const Security& security, Findings& findings) {
+  Meter meter(security);
+  std::vector<core::Prospect> prospects;
+  for (std::size_t i = 0; i < peers.size(); ++i) {
+    const std::string peer = peers[i].name + " at " + format_endpoint(addresses.at(i));
+    const auto path = meter.probe(addresses.at(i));
+    if (!path) {
+      findings.push_back({Verdict::failed, "peer", peer + " cannot be reached",
+                          "open that port to this machine, or correct the worker's --listen and "
+                          "--advertise"});
+      continue;
+    }
+    prospects.push_back({*path, room_of(peers[i])});
+    const double rate = static_cast<double>(path->bulk.bytes) / to_seconds(path->bulk.elapsed);
+    findings.push_back({Verdict::ok, "peer",
+                        fmt::format("{}: {}, with room for {}", peer, format_rate(rate),
+                                    format_size(prospects.back().room))});
+  }
+  return prospects;
+}
+
+Finding forecast(const Policy& policy, const Machine& machine, const Status& status,
+                 std::vector<core::Prospect> prospects) {
+  const std::uint64_t savable = core::savable_bytes(policy, machine.notice, prospects);
+  constexpr std::uint64_t kEndlessRoom = std::uint64_t{1} << 50U;
+  for (core::Prospect& prospect : prospects) prospect.room = kEndlessRoom;
+  const std::uint64_t by_link = core::savable_bytes(policy, machine.notice, prospects);
+  std::uint64_t held = 0;
+  for (const WorkerStatus& worker : status.workers) {
+    if (runs_on(worker, machine)) held += worker.bytes;
+  }
+
+  Finding finding{Verdict::ok, "capacity",
+                  fmt::format("{} could be saved within a notice of {}", format_size(savable),
+                              format_duration(machine.notice))};
+  const bool room_is_short = savable < by_link;
+  if (room_is_short) finding.text += fmt::format(" ({} with more room)", format_size(by_link));
+  if (held > 0) finding.text += fmt::format("; this machine holds {}", format_size(held));
+  if (savable == 0 || savable < held) {
+    finding.verdict = Verdict::failed;
+    finding.remedy = room_is_short && by_link >= held
+                         ? "add a worker on another machine, or one for parking"
+                         : "hold less here, or get a faster link or a longer notice (--grace)";
+  }
+  return finding;
+}
+
+void check_peers(const Endpoint& coordinator, const Security& security, const Machine& machine,
+                 const Status& status, Findings& findings) {
+  // A probe would take link from a drain, and the slower rate could end a hold.
+  if (std::ranges::any_of(status.workers, [](const WorkerStatus& worker) {
+        return worker.state != WorkerState::running;
+      })) {
+    findings.push_back({Verdict::warning, "peer", "not probed, because a drain is open",
+                        "run this again when `sluice status` shows none"});
+    return;
+  }
+  const std::vector<WorkerStatus> peers = choose_peers(status.workers, machine);
+  if (peers.empty()) {
+    findings.push_back({Verdict::failed, "peer", "no worker on another machine could take data",
+                        "start a worker on another machine"});
+    return;
+  }
+  const control::Inspection fleet = inspect(coordinator, security, peers);
+  auto prospects = measure(peers, fleet.addresses, security, findings);
+  if (prospects.empty()) return;
+  findings.push_back(forecast({.margin = fleet.margin, .safety_factor = fleet.safety_factor},
+                              machine, status, std::move(prospects)));
+}
+
+}  // namespace
+
+void check_fleet(const Endpoint& coordinator, const Security& security, const Machine& machine,
+                 Findings& findings) {
+  try {
+    const Status status = Client(coordinator, security).status();
+    findings.push_back({Verdict::ok, "coordinator",
+                        fmt::format("{}, with {}", format_endpoint(coordinator),
+                                    count_of(status.workers.size(), "worker"))});
+    check_peers(coordinator, security, machine, status, findings);
+  } catch (const Error& error) {
+    findings.push_back({Verdict::failed, "coordinator", error.what(),
+                        error.code() == Errc::protocol
+                            ? "use the fleet's --secret-file, and the coordinator's release"
+                            : "check --coordinator, its --listen, and the firewall between"});
+  }
+}
+
+}  // namespace sluice::cli

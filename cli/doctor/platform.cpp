@@ -1,0 +1,64 @@
+#include "worker/notices/platform.h"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "base/format.h"
+#include "cli/doctor/findings.h"
+#include "sluice/error.h"
+
+namespace sluice::cli {
+namespace {
+
+using Verdict = Finding::Verdict;
+
+Finding describe(const notices::Platform& platform, const NoticeOptions& options) {
+  if (!platform.names.empty()) {
+    return {Verdict::ok, "platform", fmt::to_string(fmt::join(platform.names, ", "))};
+  }
+  if (!platform.sources.empty() || options.source == NoticeSource::signal) {
+    return {Verdict::ok, "platform", "none, besides the sources that are set"};
+  }
+  return {Verdict::warning, "platform", "none is known, so only signals are notices",
+          "on a cloud, name it with --notice-source; elsewhere, see --notice-file and --deadline"};
+}
+
+std::string describe(const std::optional<notices::Warning>& warning) {
+  if (!warning) return "readable, with no notice";
+  if (!warning->deadline) return "readable, with a risk hint";
+  const Duration left = std::max(*warning->deadline - TimePoint::clock::now(), Duration::zero());
+  return "readable, with a deadline in " + format_duration(left);
+}
+
+Finding check(notices::Source& source, const notices::Platform& platform) {
+  const std::string& name = source.traits().name;
+  try {
+    return {Verdict::ok, "source", fmt::format("{}: {}", name, describe(source.read({})))};
+  } catch (const Error& error) {
+    return {Verdict::failed, "source",
+            fmt::format("cannot see notices from {}: {}", name, error.what()),
+            error.code() == Errc::io ? "give --notice-file a path in a folder that can be read"
+                                     : platform.remedy};
+  }
+}
+
+}  // namespace
+
+Machine check_platform(const NoticeOptions& options, Findings& findings) {
+  const notices::Platform platform = notices::find_platform(options, notices::local_evidence(), {});
+  findings.push_back(describe(platform, options));
+  for (const auto& source : platform.sources) findings.push_back(check(*source, platform));
+
+  Machine machine{.notice = platform.notice};
+  try {
+    machine.id = notices::read_machine_id(platform);
+    if (!machine.id.empty()) findings.push_back({Verdict::ok, "machine", machine.id});
+  } catch (const Error& error) {
+    findings.push_back({Verdict::warning, "machine", fmt::format("no id: {}", error.what()),
+                        "give --machine-id, or its workers may drain to each other"});
+  }
+  return machine;
+}
+
+}  // namespace sluice::cli
