@@ -7,13 +7,22 @@
 #include <jemalloc/jemalloc.h>
 #include <sys/mman.h>
 #include <sys/types.h>
+#include <unistd.h>
 
+#include "cli/arena/region.h"
 #include "sluice/error.h"
 
 namespace sluice::cli {
 namespace {
 
 constexpr ssize_t kDecayMilliseconds = 1000;
+// Below this, jemalloc's size classes waste less than an object's record takes.
+constexpr std::size_t kSmallestInRegion = 2048;
+
+// Several times the machine's memory, so that gaps do not use it up.
+std::size_t region_capacity() {
+  return 4 * static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+}
 
 void check(int result, const std::string& name) {
   if (result == 0) return;
@@ -70,12 +79,19 @@ class Arena final : public Allocator {
   ~Arena() override { mallctl(setting("destroy").c_str(), nullptr, nullptr, nullptr, 0); }
 
   std::byte* allocate(std::size_t size) noexcept override {
-    return static_cast<std::byte*>(mallocx(size, flags_));
+    std::byte* const bytes = size >= kSmallestInRegion ? region_.allocate(size) : nullptr;
+    return bytes != nullptr ? bytes : static_cast<std::byte*>(mallocx(size, flags_));
   }
 
   void deallocate(std::byte* bytes, std::size_t size) noexcept override {
-    sdallocx(bytes, size, flags_);
+    if (region_.contains(bytes)) {
+      region_.deallocate(bytes, size);
+    } else {
+      sdallocx(bytes, size, flags_);
+    }
   }
+
+  void expect(std::size_t bytes) noexcept override { region_.expect(bytes); }
 
  private:
   [[nodiscard]] std::string setting(const char* name) const {
@@ -85,6 +101,7 @@ class Arena final : public Allocator {
   unsigned index_;
   HugePageHooks hooks_;
   int flags_;
+  Region region_{region_capacity()};
 };
 
 }  // namespace

@@ -6,8 +6,8 @@
 
 namespace sluice::cli {
 
-// A jemalloc arena for objects alone, so that they do not fragment the program's heap. Large
-// objects get huge pages, and freed memory returns to the system within about a second.
+// Memory for objects alone, on huge pages: a jemalloc arena for small ones, and a Region for the
+// rest. Freed memory returns to the system within about a second.
 // Throws Errc::io if jemalloc refuses.
 [[nodiscard]] std::shared_ptr<Allocator> make_arena();
 

@@ -23,7 +23,10 @@ struct CountingAllocator : Allocator {
     heap.deallocate(bytes, size);
   }
 
+  void expect(std::size_t bytes) noexcept override { expected = bytes; }
+
   HeapAllocator heap;
+  std::size_t expected = 0;
   std::size_t live = 0;
   bool exhausted = false;
 };
@@ -88,6 +91,17 @@ TEST_F(StoreTest, HasNoRoomWhenTheAllocatorHasNone) {
   allocator->exhausted = true;
   EXPECT_FALSE(store.reserve({"key", 1, 10}, kWrite));
   EXPECT_EQ(store.totals(), Store::Totals{});
+}
+
+TEST_F(StoreTest, TellsItsAllocatorWhatIsReservedAndHasNotBegunToArrive) {
+  put({"held", 1, 30});
+  const auto arriving = store.reserve({"arriving", 1, 10}, kDrain);
+  store.set_reserved(50);
+  EXPECT_EQ(allocator->expected, 40);
+  store.set_reserved(1000);
+  EXPECT_EQ(allocator->expected, 60);
+  store.set_reserved(0);
+  EXPECT_EQ(allocator->expected, 0);
 }
 
 }  // namespace

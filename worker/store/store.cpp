@@ -161,8 +161,12 @@ bool Store::erase(const ObjectRef& object) {
 }
 
 void Store::set_reserved(std::uint64_t bytes) {
-  const std::scoped_lock lock(memory_->mutex);
+  std::unique_lock lock(memory_->mutex);
   memory_->reserved = bytes;
+  const std::uint64_t yet_to_come = bytes - std::min(bytes, memory_->incoming_drains);
+  const std::uint64_t expected = std::min(yet_to_come, memory_->room(Origin::Kind::drain));
+  lock.unlock();
+  memory_->allocator->expect(expected);
 }
 
 std::vector<ObjectInfo> Store::list() const {

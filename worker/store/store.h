@@ -46,6 +46,7 @@ class Store final : public transfer::ObjectSource, public transfer::ObjectSink {
   bool erase(const ObjectRef& object);
 
   // Writes must leave this much for leavers' data, that in flight included. Drains may use it.
+  // The allocator is told to expect it.
   void set_reserved(std::uint64_t bytes);
 
   // Every version held, in no particular order.
