@@ -2,12 +2,15 @@ include(${PROJECT_SOURCE_DIR}/cmake/capnp.cmake)
 include(CheckCXXSymbolExists)
 find_package(OpenSSL 3 REQUIRED)
 pkg_check_modules(SLUICE_XXHASH REQUIRED IMPORTED_TARGET GLOBAL libxxhash>=0.8)
+pkg_check_modules(SLUICE_LZ4 REQUIRED IMPORTED_TARGET GLOBAL liblz4)
 
 sluice_library(
   sluice_transfer
   channel.cpp
+  data/codec_choice.cpp
   data/fetcher.cpp
   data/inbox.cpp
+  data/lz4.cpp
   data/messages.cpp
   data/outbox.cpp
   data/probe.cpp
@@ -26,7 +29,7 @@ sluice_capnp(sluice_transfer wire.capnp)
 target_link_libraries(
   sluice_transfer
   PUBLIC sluice_base
-  PRIVATE OpenSSL::SSL PkgConfig::SLUICE_XXHASH)
+  PRIVATE OpenSSL::SSL PkgConfig::SLUICE_LZ4 PkgConfig::SLUICE_XXHASH)
 
 block()
   set(CMAKE_REQUIRED_LIBRARIES PkgConfig::SLUICE_XXHASH)

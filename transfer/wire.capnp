@@ -32,6 +32,10 @@ struct Message {
     found @7 :Object;  # Its chunks follow, in order.
     notFound @8 :Void;
     fetched @9 :Void;  # The reader has it all.
+
+    # Takes over a batch whose offering connection has broken. The answer is an Ack: `stored` if the
+    # batch is still open, with every chunk that had arrived.
+    resume @10 :UInt64;
   }
 }
 
@@ -43,7 +47,7 @@ struct Object {
 }
 
 struct Offer {
-  # Asks for room. The batch lasts no longer than the connection that offered it.
+  # Asks for room. The batch ends with the connection that offered it, unless it is resumed.
   batch @0 :UInt64;
   chunkBytes @1 :UInt32;
   objects @2 :List(Object);
@@ -75,6 +79,7 @@ struct Chunk {
 
   enum Codec {
     raw @0;
+    lz4 @1;  # One block, smaller than the chunk.
   }
 }
 
@@ -86,7 +91,7 @@ struct Ack {
 
   enum Status {
     stored @0;
-    corrupt @1;   # Send it again.
-    unwanted @2;  # The batch is not open, or another copy of the chunk is still arriving.
+    corrupt @1;   # Or another copy of it is still arriving. Send it again.
+    unwanted @2;  # The batch is not open.
   }
 }

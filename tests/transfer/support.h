@@ -59,6 +59,8 @@ class RawSocket {
     send(descriptor_, bytes.data(), bytes.size(), MSG_NOSIGNAL);
   }
 
+  void hang_up() const { shutdown(descriptor_, SHUT_RDWR); }
+
   // Empty at the end.
   [[nodiscard]] std::string read_some() const {
     std::array<char, 65536> buffer;
@@ -85,6 +87,13 @@ class Proxy {
     bool on_answers = false;
     std::uint64_t flip_at = kNever;
     std::uint64_t freeze_at = kNever;
+    // Once this much has flowed over all connections, each that carries more is ended, up to `cuts`
+    // of them. With `cut_all`, each takes every other open connection along.
+    std::uint64_t cut_at = kNever;
+    bool cut_all = false;
+    // Only the side that dialled hears of a cut.
+    bool half_open = false;
+    int cuts = std::numeric_limits<int>::max();
     // How many connections get a flipped byte.
     int flips = std::numeric_limits<int>::max();
   };
@@ -92,14 +101,18 @@ class Proxy {
   Proxy(const Endpoint& target, const Faults& faults)
       : faults_(faults),
         flips_left_(faults.flips),
+        cuts_left_(faults.cuts),
         endpoint_(listener_.listen_anywhere()),
         acceptor_([this, target](const std::stop_token& stop) { accept_all(stop, target); }) {}
 
   [[nodiscard]] Endpoint endpoint() const { return endpoint_; }
   [[nodiscard]] bool frozen() const { return frozen_; }
   [[nodiscard]] int connections() const { return connections_; }
+  // What has flowed the spoiled way.
+  [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
 
  private:
+  static constexpr std::uint64_t kHandshakeAndOffer = 10'000;
   static constexpr int kPollMilliseconds = 10;
 
   void accept_all(const std::stop_token& stop, const Endpoint& target) {
@@ -115,9 +128,21 @@ class Proxy {
   void relay(const std::stop_token& stop, int client, const Endpoint& target) {
     const std::array<RawSocket, 2> ends{RawSocket(client), RawSocket()};
     if (!ends[1].connect_to(target)) return;
+    forward_until_cut(stop, ends);
+    if (!faults_.half_open) return;
+    ends[0].hang_up();
+    while (!stop.stop_requested()) poll(nullptr, 0, kPollMilliseconds);
+  }
+
+  void forward_until_cut(const std::stop_token& stop, const std::array<RawSocket, 2>& ends) {
     const std::size_t spoiled = faults_.on_answers ? 1 : 0;
+    const int great_cuts = great_cuts_;
     std::uint64_t seen = 0;
-    while (!stop.stop_requested()) {
+    while (!stop.stop_requested() && great_cuts_ == great_cuts) {
+      if (bytes_ >= faults_.cut_at && seen > kHandshakeAndOffer && cuts_left_-- > 0) {
+        if (faults_.cut_all) ++great_cuts_;
+        return;
+      }
       std::array<pollfd, 2> inputs{ends[0].input(), ends[1].input()};
       if (seen >= faults_.freeze_at) {
         frozen_ = true;
@@ -133,6 +158,7 @@ class Proxy {
           if (faults_.flip_at >= seen && place < bytes.size() && flips_left_-- > 0)
             bytes[place] ^= 1;
           seen += bytes.size();
+          bytes_ += bytes.size();
         }
         ends[1 - from].write(bytes);
       }
@@ -141,6 +167,9 @@ class Proxy {
 
   Faults faults_;
   std::atomic<int> flips_left_;
+  std::atomic<int> cuts_left_;
+  std::atomic<int> great_cuts_ = 0;
+  std::atomic<std::uint64_t> bytes_ = 0;
   std::atomic<int> connections_ = 0;
   std::atomic<bool> frozen_ = false;
   RawSocket listener_;

@@ -118,7 +118,8 @@ class Fetcher::Reader : public std::enable_shared_from_this<Reader> {
     for (std::uint64_t index = 0; !left.empty(); ++index) {
       const Frame header = co_await connection_->read_frame();
       const auto chunk = decode_as<Chunk>(header);
-      if (chunk.index != index || chunk.bytes > left.size()) throw_unexpected_message();
+      if (chunk.index != index || chunk.compressed || chunk.bytes > left.size())
+        throw_unexpected_message();
       const bool intact = co_await read_payload(*connection_, chunk,
                                                 Buffers(1, to_buffer(left.first(chunk.bytes))));
       if (!intact) throw Error(Errc::corrupt, "a chunk came with the wrong checksum");

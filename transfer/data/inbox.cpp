@@ -2,12 +2,14 @@
 
 namespace sluice::transfer {
 
-Arrival::Arrival(const Offer& offer, ObjectSink& sink, std::vector<Verdict::Answer>& answers)
+Arrival::Arrival(const Offer& offer, ObjectSink& sink, const std::function<bool()>& make_room,
+                 std::vector<Verdict::Answer>& answers)
     : sink_(sink), origin_(offer.origin.value()), chunk_bytes_(offer.chunk_bytes) {
   std::vector<Slot> complete;
   slots_.reserve(offer.objects.size());
   for (const ObjectInfo& object : offer.objects) {
     std::optional<Slot> slot = sink_.reserve(object, origin_);
+    if (!slot && make_room()) slot = sink_.reserve(object, origin_);
     if (!slot) {
       answers.push_back(Verdict::Answer::no_room);
     } else if (slot->complete || object.size == 0) {
@@ -21,22 +23,25 @@ Arrival::Arrival(const Offer& offer, ObjectSink& sink, std::vector<Verdict::Answ
       slots_.push_back(std::move(*slot));
     }
   }
-  chunks_.resize(count_chunks(extents_.size(), chunk_bytes_));
+  stored_.resize(count_chunks(extents_.size(), chunk_bytes_));
   if (!complete.empty()) sink_.commit(std::move(complete), origin_);
 }
 
-std::optional<Buffers> Arrival::claim(const Chunk& chunk) {
-  const std::uint64_t offset = chunk.index * chunk_bytes_;
-  {
-    const std::scoped_lock lock(mutex_);
-    if (chunk.index >= chunks_.size() ||
-        chunk.bytes != std::min<std::uint64_t>(chunk_bytes_, extents_.size() - offset)) {
-      throw Error(Errc::protocol, "bad data message: a chunk lies outside its batch");
-    }
-    if (chunks_[chunk.index] != State::missing) return std::nullopt;
-    chunks_[chunk.index] = State::arriving;
+std::optional<Buffers> Arrival::claim(const Chunk& chunk, std::function<void()> evict) {
+  const std::scoped_lock lock(mutex_);
+  Buffers destination;
+  if (chunk.index < stored_.size()) {
+    destination = extents_.slice(chunk.index * chunk_bytes_, chunk_bytes_);
   }
-  return extents_.slice(offset, chunk.bytes);
+  const std::size_t size = total_size(destination);
+  if (chunk.compressed ? chunk.bytes >= size : chunk.bytes != size) {
+    throw Error(Errc::protocol, "bad data message: a chunk lies outside its batch");
+  }
+  if (stored_[chunk.index]) return std::nullopt;
+  const auto [claim, is_first] = arriving_.try_emplace(chunk.index, std::move(evict));
+  if (is_first) return destination;
+  claim->second();
+  return std::nullopt;
 }
 
 void Arrival::settle(const Chunk& chunk, bool intact) {
@@ -44,10 +49,11 @@ void Arrival::settle(const Chunk& chunk, bool intact) {
   std::vector<Slot> complete;
   {
     const std::scoped_lock lock(mutex_);
-    chunks_[chunk.index] = intact ? State::stored : State::missing;
+    arriving_.erase(chunk.index);
     if (!intact) return;
+    stored_[chunk.index] = true;
     std::size_t slot = extents_.piece_at(offset);
-    for (const iovec& piece : extents_.slice(offset, chunk.bytes)) {
+    for (const iovec& piece : extents_.slice(offset, chunk_bytes_)) {
       bytes_missing_[slot] -= piece.iov_len;
       if (bytes_missing_[slot] == 0) complete.push_back(std::move(slots_[slot]));
       ++slot;
@@ -58,25 +64,58 @@ void Arrival::settle(const Chunk& chunk, bool intact) {
 
 bool Arrival::has(const Chunk& chunk) const {
   const std::scoped_lock lock(mutex_);
-  return chunks_.at(chunk.index) == State::stored;
+  return stored_.at(chunk.index);
 }
 
-bool Inbox::add(BatchId id, const std::shared_ptr<Arrival>& arrival) {
+bool Inbox::add(BatchId id, Owner owner, const std::shared_ptr<Arrival>& arrival) {
   const std::scoped_lock lock(mutex_);
-  return arrivals_.try_emplace(id, arrival).second;
+  return batches_.try_emplace(id, Entry{owner, arrival}).second;
+}
+
+bool Inbox::adopt(BatchId id, Owner owner) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = batches_.find(id);
+  if (found == batches_.end()) return false;
+  found->second.owner = owner;
+  orphans_.erase(id);
+  return true;
 }
 
 void Inbox::remove(BatchId id) {
-  decltype(arrivals_)::node_type removed;  // gives its room back after the lock
+  decltype(batches_)::node_type removed;
   const std::scoped_lock lock(mutex_);
-  removed = arrivals_.extract(id);
+  removed = batches_.extract(id);
+  orphans_.erase(id);
 }
 
 std::optional<std::shared_ptr<Arrival>> Inbox::find(BatchId id) const {
   const std::scoped_lock lock(mutex_);
-  const auto found = arrivals_.find(id);
-  if (found == arrivals_.end()) return std::nullopt;
-  return found->second;
+  const auto found = batches_.find(id);
+  if (found == batches_.end()) return std::nullopt;
+  return found->second.arrival;
+}
+
+void Inbox::abandon(BatchId id, Owner owner) {
+  decltype(batches_)::node_type removed;
+  const std::scoped_lock lock(mutex_);
+  const auto found = batches_.find(id);
+  if (found == batches_.end() || found->second.owner != owner) return;
+  if (found->second.arrival && found->second.arrival->is_drain()) {
+    orphans_[id] = owner;
+  } else {
+    removed = batches_.extract(found);
+  }
+}
+
+bool Inbox::remove_orphans(std::optional<Owner> owner) {
+  std::vector<decltype(batches_)::node_type> removed;
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(orphans_, [&](const auto& orphan) {
+    const bool chosen = !owner || orphan.second == *owner;
+    if (chosen) removed.push_back(batches_.extract(orphan.first));
+    return chosen;
+  });
+  return !removed.empty();
 }
 
 }  // namespace sluice::transfer

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -17,20 +19,22 @@ namespace sluice::transfer {
 class Arrival {
  public:
   // Reserves what fits, and adds an answer for each object to `answers`. Not for probes.
-  Arrival(const Offer& offer, ObjectSink& sink, std::vector<Verdict::Answer>& answers);
+  // `make_room` returns whether it has freed any.
+  Arrival(const Offer& offer, ObjectSink& sink, const std::function<bool()>& make_room,
+          std::vector<Verdict::Answer>& answers);
 
   // Where the chunk goes, which is the caller's alone until `settle`. Returns nothing if another
-  // copy of it has come, or is coming. Throws Errc::protocol if the batch has no such chunk.
-  [[nodiscard]] std::optional<Buffers> claim(const Chunk& chunk);
+  // copy of it has come, or is coming. The sender has given up such a copy, so the `evict` of its
+  // claim is called. Throws Errc::protocol if the batch has no such chunk.
+  [[nodiscard]] std::optional<Buffers> claim(const Chunk& chunk, std::function<void()> evict);
 
   // A chunk that is not intact may be claimed again.
   void settle(const Chunk& chunk, bool intact);
 
   [[nodiscard]] bool has(const Chunk& chunk) const;
+  [[nodiscard]] bool is_drain() const { return origin_.kind == Origin::Kind::drain; }
 
  private:
-  enum class State : std::uint8_t { missing, arriving, stored };
-
   ObjectSink& sink_;
   Origin origin_;
   std::uint32_t chunk_bytes_;
@@ -39,20 +43,38 @@ class Arrival {
   mutable std::mutex mutex_;
   std::vector<Slot> slots_;
   std::vector<std::uint64_t> bytes_missing_;  // for each slot
-  std::vector<State> chunks_;
+  std::vector<bool> stored_;                  // for each chunk
+  std::map<std::uint64_t, std::function<void()>> arriving_;
 };
 
 // Finds an open batch for whichever connection brings a chunk of it. Thread-safe.
 class Inbox {
  public:
+  // The connection that has offered or resumed a batch.
+  using Owner = std::uint64_t;
+
   // A probe's arrival is null. Returns false if the id is in use.
-  [[nodiscard]] bool add(BatchId id, const std::shared_ptr<Arrival>& arrival);
+  [[nodiscard]] bool add(BatchId id, Owner owner, const std::shared_ptr<Arrival>& arrival);
+  // Returns false if the batch is not open.
+  [[nodiscard]] bool adopt(BatchId id, Owner owner);
   void remove(BatchId id);
   [[nodiscard]] std::optional<std::shared_ptr<Arrival>> find(BatchId id) const;
 
+  // The connection has ended. A drain's batch stays, as an orphan, and any other goes.
+  void abandon(BatchId id, Owner owner);
+  // Removes the orphans of one connection, or of all. Returns whether there were any.
+  bool remove_orphans(std::optional<Owner> owner = {});
+
  private:
+  struct Entry {
+    Owner owner = 0;
+    std::shared_ptr<Arrival> arrival;
+  };
+
+  // No arrival is destroyed under it, because that calls the sink.
   mutable std::mutex mutex_;
-  std::unordered_map<BatchId, std::shared_ptr<Arrival>> arrivals_;
+  std::unordered_map<BatchId, Entry> batches_;
+  std::map<BatchId, Owner> orphans_;
 };
 
 }  // namespace sluice::transfer

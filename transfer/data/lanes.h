@@ -21,6 +21,9 @@ class Lanes {
   ~Lanes() { stop(); }
 
   [[nodiscard]] std::size_t size() const { return threads_.size(); }
+  // Connections that carry chunks to one peer. Clouds cap each flow well below the link's rate,
+  // and machines with more cores have faster links.
+  [[nodiscard]] std::size_t streams_per_path() const { return 2 * size(); }
   [[nodiscard]] Executor at(std::size_t lane) { return threads_[lane % size()].executor(); }
   [[nodiscard]] std::size_t pick() { return next_++ % size(); }
 

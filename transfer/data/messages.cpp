@@ -81,6 +81,7 @@ void write(Builder root, const Chunk& chunk) {
   out.setIndex(chunk.index);
   out.setBytes(chunk.bytes);
   out.setChecksum(chunk.checksum);
+  if (chunk.compressed) out.setCodec(schema::Chunk::Codec::LZ4);
 }
 
 void write(Builder root, const Ack& ack) {
@@ -91,6 +92,8 @@ void write(Builder root, const Ack& ack) {
 }
 
 void write(Builder root, const Close& close) { root.setClose(close.batch); }
+
+void write(Builder root, const Resume& resume) { root.setResume(resume.batch); }
 
 void write(Builder root, const Fetch& fetch) {
   auto out = root.initFetch();
@@ -137,9 +140,10 @@ Verdict read_verdict(schema::Verdict::Reader in) {
 }
 
 Chunk read_chunk(schema::Chunk::Reader in) {
-  require(in.getCodec() == schema::Chunk::Codec::RAW, "an unknown codec");
+  const bool compressed = in.getCodec() == schema::Chunk::Codec::LZ4;
+  require(compressed || in.getCodec() == schema::Chunk::Codec::RAW, "an unknown codec");
   require(in.getBytes() > 0 && in.getBytes() <= kMaxChunkBytes, "a chunk is empty or too large");
-  return {in.getBatch(), in.getIndex(), in.getBytes(), in.getChecksum()};
+  return {in.getBatch(), in.getIndex(), in.getBytes(), in.getChecksum(), compressed};
 }
 
 Ack read_ack(schema::Ack::Reader in) {
@@ -160,6 +164,8 @@ Message read_message(schema::Message::Reader in) {
       return read_ack(in.getAck());
     case schema::Message::CLOSE:
       return Close{in.getClose()};
+    case schema::Message::RESUME:
+      return Resume{in.getResume()};
     case schema::Message::FETCH:
       return Fetch{{read_key(in.getFetch().getKey()), in.getFetch().getVersion()}};
     case schema::Message::FOUND:

@@ -41,6 +41,7 @@ struct Chunk {
   std::uint64_t index = 0;
   std::uint32_t bytes = 0;
   std::uint64_t checksum = 0;
+  bool compressed = false;
 };
 
 struct Ack {
@@ -54,6 +55,10 @@ struct Close {
   BatchId batch = 0;
 };
 
+struct Resume {
+  BatchId batch = 0;
+};
+
 struct Fetch {
   ObjectRef object;
 };
@@ -64,7 +69,8 @@ struct Found {
 
 struct Fetched {};
 
-using Message = std::variant<Ping, Offer, Verdict, Chunk, Ack, Close, Fetch, Found, Fetched>;
+using Message =
+    std::variant<Ping, Offer, Verdict, Chunk, Ack, Close, Resume, Fetch, Found, Fetched>;
 
 [[nodiscard]] Frame encode(const Message& message);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 #include <random>
+#include <ranges>
 #include <utility>
 
 #include "base/format.h"
@@ -10,7 +11,7 @@
 namespace sluice::transfer {
 namespace {
 
-constexpr int kMaxResendsPerBatch = 8;
+constexpr int kMaxResendsPerBatch = 32;
 
 // A receiver tells the batches of all its senders apart by id alone.
 BatchId random_id() {
@@ -19,9 +20,9 @@ BatchId random_id() {
 }
 
 // Even a modest batch should use every stream.
-std::uint32_t chunk_bytes_for(std::uint64_t batch_bytes) {
-  return static_cast<std::uint32_t>(std::clamp<std::uint64_t>(
-      count_chunks(batch_bytes, kMaxStreams), kMinChunkBytes, kChunkBytes));
+std::uint32_t chunk_bytes_for(std::uint64_t batch_bytes, std::size_t streams) {
+  return static_cast<std::uint32_t>(std::clamp<std::uint64_t>((batch_bytes + streams - 1) / streams,
+                                                              kMinChunkBytes, kChunkBytes));
 }
 
 }  // namespace
@@ -46,7 +47,7 @@ void Job::report() {
 
 struct Outbox::Batch {
   // Opens the objects only now, so that a long queue pins nothing.
-  Offer open() {
+  Offer open(std::size_t streams) {
     Offer offer{.batch = id, .origin = job->origin()};
     payloads.reserve(objects.size());
     offer.objects.reserve(objects.size());
@@ -61,7 +62,7 @@ struct Outbox::Batch {
                                                      object.version, printable(object.key))));
       }
     }
-    offer.chunk_bytes = chunk_bytes = chunk_bytes_for(bytes);
+    offer.chunk_bytes = chunk_bytes = chunk_bytes_for(bytes, streams);
     return offer;
   }
 
@@ -91,7 +92,8 @@ struct Outbox::Batch {
   int resends = 0;
 };
 
-Outbox::Outbox() : next_id_(random_id()), last_busy_(std::chrono::steady_clock::now()) {}
+Outbox::Outbox(std::size_t streams)
+    : streams_(streams), next_id_(random_id()), last_busy_(std::chrono::steady_clock::now()) {}
 
 bool Outbox::submit(const std::shared_ptr<Job>& job, std::vector<ObjectRef>& objects) {
   const std::scoped_lock lock(mutex_);
@@ -113,13 +115,16 @@ std::vector<Message> Outbox::take_messages() {
   {
     const std::scoped_lock lock(mutex_);
     for (const BatchId id : std::exchange(ended_, {})) messages.emplace_back(Close{id});
+    for (const BatchId id : std::exchange(to_resume_, {})) {
+      if (open_.contains(id)) messages.emplace_back(Resume{id});
+    }
     while (!waiting_.empty() && open_.size() < kMaxOpenBatches) {
       started.push_back(std::move(waiting_.front()));
       waiting_.pop_front();
       open_.emplace(started.back()->id, started.back());
     }
   }
-  for (const auto& batch : started) messages.emplace_back(batch->open());
+  for (const auto& batch : started) messages.emplace_back(batch->open(streams_));
   return messages;
 }
 
@@ -131,7 +136,7 @@ std::optional<Outbox::Piece> Outbox::take_chunk() {
   const std::shared_ptr<const Batch> batch = open_.at(id);
   lock.unlock();
   return Piece{id, index, batch->extents.slice(index * batch->chunk_bytes, batch->chunk_bytes),
-               batch};
+               !batch->job->origin(), batch};
 }
 
 bool Outbox::on_verdict(const Verdict& verdict) {
@@ -147,6 +152,7 @@ bool Outbox::on_verdict(const Verdict& verdict) {
 }
 
 bool Outbox::on_ack(const Ack& ack) {
+  if (ack.status == Ack::Status::unwanted) return give_up(ack.batch);
   std::shared_ptr<Batch> batch;
   const std::scoped_lock lock(mutex_);
   const auto found = open_.find(ack.batch);
@@ -155,8 +161,6 @@ bool Outbox::on_ack(const Ack& ack) {
   if (batch->chunks_left == 0) throw_unexpected_message();
   if (ack.status == Ack::Status::stored) {
     if (--batch->chunks_left > 0) return false;
-  } else if (ack.status == Ack::Status::unwanted) {
-    batch->job->fail(Error(Errc::unreachable, "the receiver has given up the transfer"));
   } else if (++batch->resends <= kMaxResendsPerBatch) {
     chunks_.emplace_front(ack.batch, ack.index);
     return true;
@@ -165,6 +169,45 @@ bool Outbox::on_ack(const Ack& ack) {
   }
   end_batch(batch->id);
   return true;
+}
+
+bool Outbox::on_resumed(const Ack& ack) {
+  return ack.status != Ack::Status::stored && give_up(ack.batch);
+}
+
+bool Outbox::give_up(BatchId id) {
+  std::shared_ptr<Batch> batch;
+  const std::scoped_lock lock(mutex_);
+  const auto found = open_.find(id);
+  if (found == open_.end()) return false;
+  batch = found->second;
+  batch->job->fail(Error(Errc::unreachable, "the receiver has given up the transfer"));
+  end_batch(id);
+  return true;
+}
+
+void Outbox::put_back(ChunkId chunk) {
+  const std::scoped_lock lock(mutex_);
+  if (open_.contains(chunk.first)) chunks_.push_front(chunk);
+}
+
+void Outbox::restart_lead() {
+  Batches unanswered;
+  const std::scoped_lock lock(mutex_);
+  to_resume_.clear();
+  for (const auto& [id, batch] : open_) {
+    if (batch->answered) {
+      to_resume_.push_back(id);
+    } else {
+      unanswered.push_back(batch);
+    }
+  }
+  // The old offer may still arrive, so the new one has an id of its own.
+  for (const auto& batch : std::views::reverse(unanswered)) {
+    end_batch(batch->id);
+    waiting_.push_front(std::make_shared<Batch>(
+        Batch{.job = batch->job, .id = next_id_++, .objects = std::move(batch->objects)}));
+  }
 }
 
 bool Outbox::abort(CommandId drain_send) {
@@ -216,6 +259,11 @@ bool Outbox::close_if_idle_for(Duration duration) {
 std::size_t Outbox::chunks_due() const {
   const std::scoped_lock lock(mutex_);
   return chunks_.size();
+}
+
+bool Outbox::idle() const {
+  const std::scoped_lock lock(mutex_);
+  return open_.empty() && waiting_.empty();
 }
 
 void Outbox::end_batch(BatchId id) {

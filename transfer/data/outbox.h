@@ -13,9 +13,6 @@
 
 namespace sluice::transfer {
 
-// Connections that carry chunks to one peer. Clouds cap each flow well below the link's rate.
-inline constexpr std::size_t kMaxStreams = 4;
-
 // One call of `send`. Its batches share it, and it reports when the last of them has gone, so that
 // no stream still reads a payload by then. Thread-safe.
 class Job {
@@ -50,28 +47,37 @@ class Job {
 class Outbox {
  public:
   struct Batch;
+  using ChunkId = std::pair<BatchId, std::uint64_t>;
 
   struct Piece {
     BatchId batch = 0;
     std::uint64_t index = 0;
     Buffers payload;
+    bool is_probe = false;
     // Keeps `payload` valid.
     std::shared_ptr<const Batch> owner;
   };
 
-  Outbox();
+  // Batches are cut to keep this many streams busy.
+  explicit Outbox(std::size_t streams);
 
   // Returns false, and takes nothing, once the outbox is closed.
   [[nodiscard]] bool submit(const std::shared_ptr<Job>& job, std::vector<ObjectRef>& objects);
 
-  // The offers and closes that are due. Call it from one thread.
+  // The offers, resumptions and closes that are due. Call it from one thread.
   [[nodiscard]] std::vector<Message> take_messages();
   [[nodiscard]] std::optional<Piece> take_chunk();
 
   // Each returns true if it has made chunks or messages due. They throw Error at a bad answer.
   bool on_verdict(const Verdict& verdict);
   bool on_ack(const Ack& ack);
+  bool on_resumed(const Ack& ack);
   bool abort(CommandId drain_send);
+
+  // The stream that took the chunk has broken before its acknowledgement.
+  void put_back(ChunkId chunk);
+  // The lead connection has broken. The next one resumes the batches, or offers them again.
+  void restart_lead();
 
   // Fails every job.
   void close(const Error& cause);
@@ -79,20 +85,24 @@ class Outbox {
   bool close_if_idle_for(Duration duration);
 
   [[nodiscard]] std::size_t chunks_due() const;
+  [[nodiscard]] bool idle() const;
 
  private:
   using Batches = std::vector<std::shared_ptr<Batch>>;
 
+  bool give_up(BatchId id);
   void end_batch(BatchId id);
 
   // A batch may report its job as it is destroyed, so that never happens under this lock.
   mutable std::mutex mutex_;
+  std::size_t streams_;
   bool closed_ = false;
   BatchId next_id_;
   TimePoint last_busy_;
   std::deque<std::shared_ptr<Batch>> waiting_;
   std::map<BatchId, std::shared_ptr<Batch>> open_;
-  std::deque<std::pair<BatchId, std::uint64_t>> chunks_;
+  std::deque<ChunkId> chunks_;
+  std::vector<BatchId> to_resume_;
   std::vector<BatchId> ended_;
 };
 

@@ -11,7 +11,7 @@ namespace sluice::transfer {
 class Receiver::Session {
  public:
   Session(Receiver& receiver, std::shared_ptr<Connection> connection)
-      : receiver_(receiver), connection_(std::move(connection)) {}
+      : receiver_(receiver), id_(++receiver.sessions_begun_), connection_(std::move(connection)) {}
 
   // Ends only by throwing.
   Async<> run() {
@@ -28,24 +28,38 @@ class Receiver::Session {
     receiver_.log_(interrupted ? LogLevel::warning : LogLevel::debug,
                    "a data connection has ended: {}", cause.what());
     if (claimed_) claimed_->settle(claimed_chunk_, false);
-    for (const BatchId id : batches_) receiver_.inbox_.remove(id);
+    for (const BatchId id : batches_) receiver_.inbox_.abandon(id, id_);
+    const Executor executor = connection_->executor();
+    if (!batches_.empty()) spawn(executor, expire_orphans(executor, receiver_.inbox_, id_));
     set_reading(false);
   }
 
  private:
-  Async<> handle(const Offer& offer) {
-    // A sender closes its finished batches before it offers more.
+  static Async<> expire_orphans(Executor executor, Inbox& inbox, Inbox::Owner owner) {
+    Signal never(executor);
+    std::ignore = co_await never.wait(kResumeTimeout);
+    inbox.remove_orphans(owner);
+  }
+
+  // A sender closes its finished batches before it opens more.
+  void check_open_batches() const {
     if (batches_.size() >= kMaxOpenBatches) {
       throw Error(Errc::protocol, "bad data message: too many open batches");
     }
+  }
+
+  Async<> handle(const Offer& offer) {
+    check_open_batches();
     Verdict verdict{.batch = offer.batch};
     std::shared_ptr<Arrival> arrival;
     if (offer.origin) {
-      arrival = std::make_shared<Arrival>(offer, receiver_.sink_, verdict.answers);
+      // A sender that is here comes before one that may return.
+      const auto make_room = [this] { return receiver_.inbox_.remove_orphans(); };
+      arrival = std::make_shared<Arrival>(offer, receiver_.sink_, make_room, verdict.answers);
     } else {
       verdict.answers.assign(offer.objects.size(), Verdict::Answer::send);
     }
-    if (!receiver_.inbox_.add(offer.batch, arrival)) throw_unexpected_message();
+    if (!receiver_.inbox_.add(offer.batch, id_, arrival)) throw_unexpected_message();
     batches_.insert(offer.batch);
     return write_message(*connection_, std::move(verdict));
   }
@@ -57,8 +71,17 @@ class Receiver::Session {
   }
 
   Async<> handle(const Close& close) {
-    if (batches_.erase(close.batch) > 0) receiver_.inbox_.remove(close.batch);
+    batches_.erase(close.batch);
+    receiver_.inbox_.remove(close.batch);
     co_return;
+  }
+
+  Async<> handle(const Resume& resume) {
+    check_open_batches();
+    const bool open = receiver_.inbox_.adopt(resume.batch, id_);
+    if (open) batches_.insert(resume.batch);
+    return write_message(*connection_,
+                         Ack{resume.batch, 0, open ? Ack::Status::stored : Ack::Status::unwanted});
   }
 
   Async<> handle(const Fetch& fetch) {
@@ -95,13 +118,15 @@ class Receiver::Session {
     const std::optional<std::shared_ptr<Arrival>> open = receiver_.inbox_.find(chunk.batch);
     const std::shared_ptr<Arrival> arrival = open.value_or(nullptr);
     std::optional<Buffers> destination;
-    if (arrival) destination = arrival->claim(chunk);
+    if (arrival) destination = arrival->claim(chunk, eviction());
 
     if (!destination) {
       const Scratch scratch(chunk.bytes);
-      std::ignore = co_await read_payload(*connection_, chunk, Buffers(1, scratch.buffer()));
-      const bool wanted = open && (!arrival || arrival->has(chunk));
-      co_return wanted ? Ack::Status::stored : Ack::Status::unwanted;
+      Chunk as_sent = chunk;
+      as_sent.compressed = false;
+      std::ignore = co_await read_payload(*connection_, as_sent, Buffers(1, scratch.buffer()));
+      if (!open) co_return Ack::Status::unwanted;
+      co_return !arrival || arrival->has(chunk) ? Ack::Status::stored : Ack::Status::corrupt;
     }
 
     claimed_ = arrival;
@@ -113,6 +138,17 @@ class Receiver::Session {
     co_return intact ? Ack::Status::stored : Ack::Status::corrupt;
   }
 
+  // Ends this connection from any thread. Its sender may know that it is broken long before we do.
+  [[nodiscard]] std::function<void()> eviction() const {
+    return [executor = connection_->executor(), weak = std::weak_ptr(connection_)] {
+      run_on(executor, [weak] {
+        if (const auto connection = weak.lock()) {
+          connection->close(Error(Errc::unreachable, "its sender has replaced it"));
+        }
+      });
+    };
+  }
+
   void set_reading(bool reading) {
     if (std::exchange(reading_, reading) == reading) return;
     reading ? ++receiver_.readers_ : --receiver_.readers_;
@@ -120,6 +156,7 @@ class Receiver::Session {
   }
 
   Receiver& receiver_;
+  Inbox::Owner id_;
   std::shared_ptr<Connection> connection_;
   std::set<BatchId> batches_;  // offered here, and still open
   // The chunk being read, to be given back if the connection breaks.

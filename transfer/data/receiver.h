@@ -30,6 +30,7 @@ class Receiver {
   std::function<void()> on_readers_changed_;
   Logger log_;
   Inbox inbox_;
+  std::atomic<Inbox::Owner> sessions_begun_ = 0;
   std::atomic<std::uint32_t> readers_ = 0;
 };
 

@@ -1,5 +1,7 @@
 #include "transfer/data/stream_io.h"
 
+#include "transfer/data/lz4.h"
+
 namespace sluice::transfer {
 
 Async<> write_message(Connection& connection, Message message) {
@@ -7,16 +9,22 @@ Async<> write_message(Connection& connection, Message message) {
   co_await connection.write_frames(std::span(&frame, 1));
 }
 
-Async<> write_chunk(Connection& connection, BatchId batch, std::uint64_t index, Buffers payload) {
+Async<> write_chunk(Connection& connection, BatchId batch, std::uint64_t index, Buffers payload,
+                    bool try_lz4) {
   // Hashing brings the bytes into cache, where the kernel's copy or TLS then finds them.
   Chunk chunk{.batch = batch, .index = index, .checksum = checksum(payload)};
-  for (const iovec& part : payload) chunk.bytes += static_cast<std::uint32_t>(part.iov_len);
+  std::vector<std::byte> block;
+  if (try_lz4) block = compress(payload);
+  chunk.compressed = !block.empty();
+  if (chunk.compressed) payload.assign(1, to_buffer(std::span(block)));
+  chunk.bytes = static_cast<std::uint32_t>(total_size(payload));
   const Frame header = encode(chunk);
   co_await connection.write_frames(std::span(&header, 1), payload);
 }
 
 Async<bool> read_payload(Connection& connection, Chunk chunk, Buffers destination) {
-  co_await connection.read(destination);
+  co_await connection.read(first_bytes(destination, chunk.bytes));
+  if (chunk.compressed && !expand_in_place(destination, chunk.bytes)) co_return false;
   co_return checksum(destination) == chunk.checksum;
 }
 

@@ -13,10 +13,14 @@ inline constexpr Duration kStallTimeout = std::chrono::seconds{5};
 // How long the side that listens keeps a silent connection, and the room that it has reserved.
 inline constexpr Duration kSilenceTimeout = std::chrono::seconds{10};
 inline constexpr Duration kPingInterval = std::chrono::seconds{2};
+// How long it keeps the unfinished batches of a drain whose connection has broken.
+inline constexpr Duration kResumeTimeout = std::chrono::seconds{2};
 
 Async<> write_message(Connection& connection, Message message);
 
-Async<> write_chunk(Connection& connection, BatchId batch, std::uint64_t index, Buffers payload);
+// With `try_lz4`, the chunk is compressed if that makes it smaller.
+Async<> write_chunk(Connection& connection, BatchId batch, std::uint64_t index, Buffers payload,
+                    bool try_lz4 = false);
 
 // Reads the payload that follows `chunk`, and returns whether it is intact.
 Async<bool> read_payload(Connection& connection, Chunk chunk, Buffers destination);

@@ -1,5 +1,6 @@
 #include "transfer/net/buffers.h"
 
+#include <algorithm>
 #include <memory>
 #include <new>
 
@@ -20,6 +21,22 @@ void consume(std::span<iovec>& buffers, std::size_t bytes) {
   if (buffers.empty()) return;
   iovec& front = buffers.front();
   front = {static_cast<std::byte*>(front.iov_base) + bytes, front.iov_len - bytes};
+}
+
+std::size_t total_size(std::span<const iovec> buffers) {
+  std::size_t bytes = 0;
+  for (const iovec& part : buffers) bytes += part.iov_len;
+  return bytes;
+}
+
+Buffers first_bytes(std::span<const iovec> buffers, std::size_t bytes) {
+  Buffers first;
+  for (const iovec& part : buffers) {
+    if (bytes == 0) break;
+    first.push_back({part.iov_base, std::min(part.iov_len, bytes)});
+    bytes -= first.back().iov_len;
+  }
+  return first;
 }
 
 std::uint64_t checksum(std::span<const iovec> buffers) {

@@ -21,6 +21,11 @@ template <typename Element, std::size_t Extent>
 // Drops the first `bytes`, and any empty buffers that would then lead.
 void consume(std::span<iovec>& buffers, std::size_t bytes);
 
+[[nodiscard]] std::size_t total_size(std::span<const iovec> buffers);
+
+// The beginning of the concatenation, or all of it if it is shorter.
+[[nodiscard]] Buffers first_bytes(std::span<const iovec> buffers, std::size_t bytes);
+
 // XXH3 of the concatenation.
 [[nodiscard]] std::uint64_t checksum(std::span<const iovec> buffers);
 

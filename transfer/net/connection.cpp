@@ -200,6 +200,7 @@ void Connection::watch() {
   watching_ = timeout_ && !closed_;
   if (!watching_) return;
   if (Clock::now() >= timeout_start_ + *timeout_) {
+    timed_out_ = true;
     close(Error(Errc::unreachable,
                 fmt::format("timed out: {} for {}", renewed_by_progress_ ? "no progress" : "waited",
                             format_duration(*timeout_))));

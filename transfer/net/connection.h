@@ -49,6 +49,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void close_if_stalled(Duration timeout);
   void keep_open() { timeout_.reset(); }
 
+  [[nodiscard]] bool timed_out() const { return timed_out_; }
+
   // Makes all operations, present and future, throw the first cause given.
   void close(const Error& cause);
 
@@ -79,6 +81,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   asio::steady_timer watchdog_;
   bool watching_ = false;
+  bool timed_out_ = false;
   std::optional<Duration> timeout_;
   bool renewed_by_progress_ = false;
   TimePoint timeout_start_;

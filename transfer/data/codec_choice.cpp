@@ -1,0 +1,80 @@
+#include "transfer/data/codec_choice.h"
+
+#include <algorithm>
+
+namespace sluice::transfer {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Streams acknowledge in bunches, so a window needs several chunks from each.
+constexpr Duration kShortestWindow = 80ms;
+constexpr std::uint64_t kFewestChunks = 12;
+constexpr Duration kSampleEvery = 10ms;
+// A trial must promise this much gain, as it also costs the receiver and may well fail.
+constexpr double kWorthTrying = 1.2;
+constexpr Duration kRawRateLasts = 5s;
+constexpr Duration kShortestRest = 500ms;
+constexpr Duration kLongestRest = 16s;
+
+}  // namespace
+
+CodecChoice::Action CodecChoice::next(TimePoint now) {
+  const std::scoped_lock lock(mutex_);
+  if (compressing_ && now - raw_rate_at_ > kRawRateLasts) {
+    compressing_ = false;
+    window_ = {};
+  }
+  if (compressing_) return Action::compress;
+  if (now < next_sample_at_) return Action::send_raw;
+  next_sample_at_ = now + kSampleEvery;
+  return Action::sample;
+}
+
+void CodecChoice::sampled(std::uint64_t bytes, std::uint64_t compressed_bytes, Duration time) {
+  const std::scoped_lock lock(mutex_);
+  window_.sample_bytes += static_cast<double>(bytes);
+  window_.sample_compressed_bytes += static_cast<double>(compressed_bytes);
+  window_.sample_seconds += to_seconds(time);
+}
+
+void CodecChoice::delivered(std::uint64_t bytes, TimePoint now) {
+  const std::scoped_lock lock(mutex_);
+  if (!window_.began) {
+    window_.began = now;
+    return;
+  }
+  window_.bytes += bytes;
+  const Duration length = now - *window_.began;
+  if (++window_.chunks < kFewestChunks || length < kShortestWindow) return;
+  judge(static_cast<double>(window_.bytes) / to_seconds(length), now);
+  window_ = {};
+}
+
+void CodecChoice::pause() {
+  const std::scoped_lock lock(mutex_);
+  window_ = {};
+}
+
+void CodecChoice::judge(double rate, TimePoint now) {
+  if (!compressing_) {
+    raw_rate_ = rate;
+    raw_rate_at_ = now;
+    compressing_ = now >= next_trial_at_ && promised_rate() > rate * kWorthTrying;
+  } else if (rate > raw_rate_) {
+    rest_ = {};
+  } else {
+    compressing_ = false;
+    rest_ = std::clamp(2 * rest_, kShortestRest, kLongestRest);
+    next_trial_at_ = now + rest_;
+  }
+}
+
+// The wire or the processors set the pace, whichever is slower.
+double CodecChoice::promised_rate() const {
+  if (window_.sample_compressed_bytes == 0 || window_.sample_seconds == 0) return 0;
+  return std::min(raw_rate_ * window_.sample_bytes / window_.sample_compressed_bytes,
+                  threads_ * window_.sample_bytes / window_.sample_seconds);
+}
+
+}  // namespace sluice::transfer

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <mutex>
+#include <optional>
+
+#include "base/vocabulary.h"
+
+namespace sluice::transfer {
+
+// Decides whether a path's chunks are compressed, by timing the path both ways. It starts raw,
+// tries LZ4 when small samples say that it should win, and keeps it only while it does. It reads no
+// clock. Thread-safe.
+class CodecChoice {
+ public:
+  enum class Action { send_raw, sample, compress };
+
+  // `threads` can compress at once.
+  explicit CodecChoice(std::size_t threads) : threads_(static_cast<double>(threads)) {}
+
+  // What to do with the next chunk. After `sample`, it is sent raw.
+  [[nodiscard]] Action next(TimePoint now);
+  void sampled(std::uint64_t bytes, std::uint64_t compressed_bytes, Duration time);
+
+  // A chunk with this many of the objects' own bytes has been acknowledged.
+  void delivered(std::uint64_t bytes, TimePoint now);
+  // The path has run out of work, so the time that follows says nothing.
+  void pause();
+
+ private:
+  // A stretch of time in which the path was busy, and its chunks were treated alike.
+  struct Window {
+    std::optional<TimePoint> began;
+    std::uint64_t chunks = 0;
+    std::uint64_t bytes = 0;
+    double sample_bytes = 0;
+    double sample_compressed_bytes = 0;
+    double sample_seconds = 0;
+  };
+
+  void judge(double rate, TimePoint now);
+  [[nodiscard]] double promised_rate() const;
+
+  double threads_;
+  std::mutex mutex_;
+  bool compressing_ = false;
+  Window window_;
+  double raw_rate_ = 0;
+  TimePoint raw_rate_at_;
+  TimePoint next_sample_at_;
+  TimePoint next_trial_at_;
+  Duration rest_{};  // after the last trial, if it failed
+};
+
+}  // namespace sluice::transfer
