@@ -10,4 +10,7 @@ target_link_libraries(transfer_bench PRIVATE sluice_arena sluice_store sluice_tr
 # Google Benchmark's macros use __COUNTER__, which Clang calls an extension.
 target_compile_options(transfer_bench PRIVATE -Wno-pedantic)
 
+sluice_executable(drain_tool drain_tool.cpp)
+target_link_libraries(drain_tool PRIVATE sluice sluice_control)
+
 add_subdirectory(waves)

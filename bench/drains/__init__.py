@@ -1,0 +1,1 @@
+"""Whole drains between real processes, beside peers. scripts/bench runs this."""
