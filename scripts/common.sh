@@ -59,3 +59,15 @@ compile() {
   cmake --build --preset release --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" \
     --target "${1:-all}"
 }
+
+# Runs a command where only loopback exists, so that nothing can reach a real metadata service.
+isolated() {
+  local enter=(unshare --net --map-root-user sh -c
+    'PATH=$PATH:/usr/sbin:/sbin ip link set lo up && exec "$@"' sh)
+  if "${enter[@]}" true 2>/dev/null; then
+    "${enter[@]}" "$@"
+  else
+    say "No network namespace can be made here, so this uses this machine's loopback."
+    "$@"
+  fi
+}
