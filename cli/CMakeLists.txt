@@ -14,8 +14,11 @@ sluice_library(
   settings/policy.cpp
   settings/settings.cpp
   settings/table.cpp
+  simulate/picture.cpp
+  simulate/scenario_file.cpp
+  simulate/summary.cpp
   terminal.cpp)
-target_link_libraries(sluice_cli_parts PUBLIC sluice_base PRIVATE tomlplusplus::tomlplusplus)
+target_link_libraries(sluice_cli_parts PUBLIC sluice_base PRIVATE sluice_control tomlplusplus::tomlplusplus)
 
 sluice_executable(
   sluice_cli
@@ -30,6 +33,7 @@ sluice_executable(
   commands/parking.cpp
   commands/prestop.cpp
   commands/put.cpp
+  commands/simulate.cpp
   commands/status.cpp
   commands/worker.cpp
   demo/process.cpp
@@ -41,7 +45,7 @@ sluice_executable(
   main.cpp
   settings/notices.cpp)
 target_link_libraries(sluice_cli PRIVATE Sluice::sluice sluice_arena sluice_cli_parts sluice_json
-                                         sluice_notice_mocks CLI11::CLI11 spdlog::spdlog)
+                                         sluice_notice_mocks sluice_sim CLI11::CLI11 spdlog::spdlog)
 set_target_properties(sluice_cli PROPERTIES OUTPUT_NAME sluice RUNTIME_OUTPUT_DIRECTORY
                                                                ${PROJECT_BINARY_DIR})
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_DEFINITIONS

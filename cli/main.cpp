@@ -6,7 +6,7 @@ int main(int argc, char** argv) {
       coordinator_command(), worker_command(), put_command(),    get_command(),
       ls_command(),          rm_command(),     drain_command(),  cancel_command(),
       expect_command(),      status_command(), doctor_command(), prestop_command(),
-      demo_command(),
+      simulate_command(),    demo_command(),
   };
   return static_cast<int>(run_command_line(commands, argc, argv));
 }

@@ -16,6 +16,7 @@ namespace sluice::cli {
 [[nodiscard]] Command status_command();
 [[nodiscard]] Command doctor_command();
 [[nodiscard]] Command prestop_command();
+[[nodiscard]] Command simulate_command();
 [[nodiscard]] Command demo_command();
 
 }  // namespace sluice::cli
