@@ -31,7 +31,7 @@ class Handler(BaseHTTPRequestHandler):
         else:
             self.reply(*cloud.answer(self))
 
-    do_GET = do_PUT = do_POST = serve  # noqa: N815
+    do_GET = do_PUT = do_POST = serve
 
     def reply(self, status, body="", headers=None):
         self.send_response(status)

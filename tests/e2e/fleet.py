@@ -18,7 +18,7 @@ ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = Path(os.environ.get("SLUICE_PROGRAM", ROOT / "build" / "sluice")).resolve()
 MIB = 1 << 20
 ENVIRONMENT = {
-    **{k: v for k, v in os.environ.items() if not k.startswith(("SLUICE_", "AWS_"))},
+    **{k: v for k, v in os.environ.items() if not k.startswith(("SLUICE_", "AWS_", "SLURM"))},
     # Only an explicit --metadata-url gets past this, even when the tests run on EC2.
     "AWS_EC2_METADATA_DISABLED": "true",
 }
@@ -104,7 +104,7 @@ class Fleet(ExitStack):
         with inside(host):
             service = self.metadata[name] = MetadataService(f"i-{name}")
         self.callback(service.close)
-        flags = ("--spot-aware", "--metadata-url", service.url)
+        flags = ("--spot-aware", "--notice-source", "aws", "--metadata-url", service.url)
         return self.add_worker(name, memory_mib, *flags, host=host)
 
     def kill_at(self, name, deadline):

@@ -180,3 +180,11 @@ def test_doctor_names_a_remedy_for_each_failure(fleet):
     assert "walled at 127.0.0.1:1 cannot be reached" in report
     report = fleet.run("doctor", *SIGNALS_ONLY, "--coordinator", "127.0.0.1:1", status=1).stdout
     assert "remedy: check --coordinator" in report
+
+
+def test_the_coordinators_machine_never_counts_as_drained(start_fleet):
+    fleet = start_fleet("--machine-id", "head")
+    for name in ("head", "other"):
+        fleet.add_worker(name, 1, "--machine-id", name)
+    fleet.run("drain", "head", "other", "--wait")
+    assert fleet.status()["drained_machines"] == ["other"]

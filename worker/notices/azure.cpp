@@ -57,11 +57,11 @@ std::optional<std::vector<Event>> events_in(const http::Response& reply,
   std::vector<Event> events;
   for (const json::value& entry : list->get_array()) {
     const std::string type = text_field(entry, "EventType");
+    // A type that is new to us is taken for the worst, as a drain loses nothing.
     if (type == "Freeze") continue;
     std::vector<std::string> machines = resources_of(entry);
     if (!has_name(machines, machine)) continue;
     const bool started = text_field(entry, "EventStatus") == "Started";
-    // A type that is new to us is taken for the worst, as a drain loses nothing.
     if (type.empty()) reject_reply(kItem, "has an event without a type");
     events.push_back({text_field(entry, "EventId"), started,
                       deadline_from(started ? "" : text_field(entry, "NotBefore"), reply),
