@@ -15,6 +15,7 @@ sluice_library(
   plan/timing.cpp
   prober.cpp
   reports.cpp
+  stuck.cpp
   survey.cpp
   unparker.cpp)
 target_link_libraries(sluice_core PUBLIC sluice_base)

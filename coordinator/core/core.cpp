@@ -139,6 +139,7 @@ class Core::Impl {
 
   void on(const ObjectsDropped& event) {
     unparker_.drop(event);
+    drains_.drop_stuck(event);
     for (const ObjectRef& object : event.objects) {
       if (const auto settled = state.inventory.settle(object)) {
         dispatcher_.settle(*settled, false);
@@ -167,6 +168,7 @@ class Core::Impl {
     unparker_.stock_taken(event.id);
   }
 
+  void on(const ObjectsStuck& event) { drains_.list_stuck(event); }
   void on(const Probed& event) { prober_.finish(event); }
 
   Dispatcher dispatcher_{state};

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/vocabulary.h"
+#include "coordinator/core/stuck.h"
 #include "sluice/policy.h"
 #include "sluice/status.h"
 
@@ -61,6 +62,7 @@ struct Drain {
   std::optional<StockRequest> stock_request;
   // The first inventory is complete.
   bool listed = false;
+  Stuck stuck;
 
   // A replacement has been counted as this leaver's.
   bool replaced = false;

@@ -127,7 +127,8 @@ void Drains::lose(const Member& member) {
   if (Drain* drain = state_.drain_of(worker)) {
     dispatcher_.stop_sending_from(worker);
     std::vector<ObjectInfo> lost = state_.inventory.close_as_gone(worker);
-    const bool whole = lost.empty() && (drain->listed || member.usage.objects == 0);
+    const bool whole =
+        lost.empty() && drain->stuck.empty() && (drain->listed || member.usage.objects == 0);
     reports_.close(*drain, whole ? DrainOutcome::complete : DrainOutcome::partial, std::move(lost));
   } else {
     state_.out.note(member.usage.objects > 0 ? LogLevel::warning : LogLevel::info, 0,
@@ -146,7 +147,7 @@ void Drains::release(Drain& drain) {
   dispatcher_.stop_sending_from(worker);
   state_.inventory.close_as_gone(worker);
   state_.out.push(Release{worker});
-  reports_.close(drain, DrainOutcome::complete);
+  reports_.close(drain, drain.stuck.empty() ? DrainOutcome::complete : DrainOutcome::partial);
   forget(worker);
 }
 
@@ -182,6 +183,7 @@ void Drains::list(const ObjectsListed& listed) {
   Drain* drain = state_.drain_of(listed.worker);
   if (drain == nullptr) return;
   for (const ObjectInfo& object : listed.objects) {
+    if (drain->stuck.has(object)) continue;
     if (const auto older = state_.inventory.add(listed.worker, object))
       dispatcher_.settle(*older, false);
   }
@@ -190,6 +192,28 @@ void Drains::list(const ObjectsListed& listed) {
     drain->stock_request->repeat_at = state_.now + kRepeatStockRequestAfter;
   }
   state_.plan_is_stale = true;
+}
+
+void Drains::list_stuck(const ObjectsStuck& stuck) {
+  Drain* drain = state_.drain_of(stuck.worker);
+  if (drain == nullptr) return;
+  for (const ObjectInfo& object : stuck.objects) {
+    if (const auto settled = state_.inventory.settle({object.key, object.version}))
+      dispatcher_.settle(*settled, false);
+    if (drain->stuck.add(object, stuck.cause)) {
+      state_.out.note(LogLevel::warning, drain->id, "{} cannot save {}: {}",
+                      state_.fleet.at(stuck.worker).name, object.key, stuck.cause);
+    }
+  }
+  state_.plan_is_stale = true;
+}
+
+void Drains::drop_stuck(const ObjectsDropped& dropped) {
+  for (auto& [worker, drain] : state_.drains) {
+    if (drain.stuck.empty()) continue;
+    for (const ObjectRef& object : dropped.objects) drain.stuck.drop(object);
+    if (drain.stuck.empty()) advance(drain);
+  }
 }
 
 void Drains::save(const ObjectsSaved& saved) {
@@ -213,7 +237,8 @@ bool Drains::may_go(const Drain& drain) const {
   const TimePoint deadline = drain.notices.deadline().value_or(TimePoint::max());
   const TimePoint due = deadline - drain.notices.margin(state_.options.policy);
   return drain.state == WorkerState::draining && state_.inventory.stock(drain.worker).empty() &&
-         !member.link.in.carries_data() && (member.usage.tasks == 0 || state_.now >= due) &&
+         !member.link.in.carries_data() &&
+         ((member.usage.tasks == 0 && drain.stuck.empty()) || state_.now >= due) &&
          (member.usage.readers == 0 || state_.now >= deadline);
 }
 

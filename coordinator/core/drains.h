@@ -22,6 +22,8 @@ class Drains {
   void lose(const Member& member);
   void stock_taken(CommandId id);
   void list(const ObjectsListed& listed);
+  void list_stuck(const ObjectsStuck& stuck);
+  void drop_stuck(const ObjectsDropped& dropped);
   void save(const ObjectsSaved& saved);
 
   void end_hold(Drain& drain, std::string_view reason);

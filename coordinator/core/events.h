@@ -24,6 +24,8 @@ struct WorkerJoined {
   bool honours_reservations = true;
   // It keeps objects on disk, takes no work, and gets only what would be lost otherwise.
   bool parking = false;
+  // Further room on its disk, for leavers' data that no memory has room for. Usage counts both.
+  std::uint64_t spill = 0;
 };
 
 // The worker is dead. Objects that this leaves unique on leavers are listed after this event.
@@ -86,6 +88,15 @@ struct ObjectsDropped {
   std::vector<ObjectRef> objects;
 };
 
+// Objects on a leaver, listed or not, that cannot be moved, such as actors. They keep the leaver
+// until its margin, and are then reported as lost, unless ObjectsDropped names them first.
+struct ObjectsStuck {
+  WorkerId worker = 0;
+  std::vector<ObjectInfo> objects;
+  // For a person, as in "an actor cannot be moved".
+  std::string cause;
+};
+
 // Acknowledges a Send, in as many parts as the host likes: `to` holds these objects, has checked
 // them, and readers will find them there. It counts even after the Send has failed or been aborted.
 struct ObjectsSaved {
@@ -112,7 +123,7 @@ struct Probed {
 };
 
 using Event = std::variant<Tick, WorkerJoined, WorkerLost, Usage, Noticed, NoticeWithdrawn,
-                           RiskHinted, Expected, ObjectsListed, ObjectsDropped, ObjectsSaved,
-                           SendFailed, StockTaken, Probed, Blinded>;
+                           RiskHinted, Expected, ObjectsListed, ObjectsDropped, ObjectsStuck,
+                           ObjectsSaved, SendFailed, StockTaken, Probed, Blinded>;
 
 }  // namespace sluice::core

@@ -22,7 +22,9 @@ constexpr std::uint32_t kFailuresToSuspect = 3;
 
 }  // namespace
 
-std::uint64_t Member::free() const { return memory - std::min(memory, usage.bytes + incoming); }
+std::uint64_t Member::free() const {
+  return memory + spill - std::min(memory + spill, usage.bytes + incoming);
+}
 
 void Member::failed_to_reach(WorkerId peer, bool costly, TimePoint now) {
   std::erase_if(troubles,
@@ -53,6 +55,7 @@ std::optional<std::string> Fleet::admit(const WorkerJoined& worker, TimePoint no
                              .name = worker.name,
                              .machine = worker.machine,
                              .memory = worker.memory,
+                             .spill = worker.spill,
                              .honours_reservations = worker.honours_reservations,
                              .parking = worker.parking,
                              .joined_at = now};

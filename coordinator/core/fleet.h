@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <deque>
 #include <map>
@@ -29,6 +30,7 @@ struct Member {
   std::string name;
   std::string machine;
   std::uint64_t memory = 0;
+  std::uint64_t spill = 0;
   bool honours_reservations = true;
   bool parking = false;
   bool at_risk = false;
@@ -45,8 +47,9 @@ struct Member {
   Link link;
   std::map<WorkerId, Trouble> troubles;
 
-  // The limit, less what is held and in flight.
+  // The limit and the spill disk, less what is held and in flight.
   [[nodiscard]] std::uint64_t free() const;
+  [[nodiscard]] std::uint64_t free_memory() const { return free() - std::min(free(), spill); }
   // Notes a failure on the way to `peer`. A costly one makes the path suspect at once.
   void failed_to_reach(WorkerId peer, bool costly, TimePoint now);
   [[nodiscard]] bool trusts(WorkerId peer, TimePoint now) const;

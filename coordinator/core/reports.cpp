@@ -52,11 +52,18 @@ std::string Reports::cause_of_loss(const Drain& drain) const {
   return deadline ? "the links were too slow for the time left" : "the worker died";
 }
 
+std::string Reports::causes_of_loss(const Drain& drain, bool lost_movable) const {
+  std::string causes = drain.stuck.describe();
+  if (lost_movable) causes += (causes.empty() ? "" : "; ") + cause_of_loss(drain);
+  return causes;
+}
+
 DrainReport Reports::describe_open(const Drain& drain, std::size_t most_keys) const {
   DrainReport report = outline(drain);
   const Stock& stock = state_.inventory.stock(drain.worker);
   if (!drain.overdue) {
     report.remaining_bytes = stock.bytes;
+    for (const ObjectInfo& object : drain.stuck.objects()) report.remaining_bytes += object.size;
     return report;
   }
   report.outcome = DrainOutcome::partial;
@@ -64,7 +71,12 @@ DrainReport Reports::describe_open(const Drain& drain, std::size_t most_keys) co
   report.lost_bytes = stock.bytes;
   report.lost_objects = stock.objects;
   report.lost_keys = state_.inventory.keys(drain.worker, most_keys);
-  if (stock.objects > 0) report.lost_because = cause_of_loss(drain);
+  for (const ObjectInfo& object : drain.stuck.objects()) {
+    report.lost_bytes += object.size;
+    ++report.lost_objects;
+    if (report.lost_keys.size() < most_keys) report.lost_keys.push_back(object.key);
+  }
+  report.lost_because = causes_of_loss(drain, stock.objects > 0);
   return report;
 }
 
@@ -73,6 +85,11 @@ void Reports::close(const Drain& drain, DrainOutcome outcome, std::vector<Object
   DrainReport& report = ended.report;
   report.outcome = outcome;
   report.finished_at = unix_time(state_.now);
+  const bool lost_movable = !lost.empty();
+  if (outcome == DrainOutcome::partial) {
+    const std::vector<ObjectInfo> stuck = drain.stuck.objects();
+    lost.insert(lost.begin(), stuck.begin(), stuck.end());
+  }
   report.lost_objects = lost.size();
   for (ObjectInfo& object : lost) {
     report.lost_bytes += object.size;
@@ -87,7 +104,7 @@ void Reports::close(const Drain& drain, DrainOutcome outcome, std::vector<Object
     report.lost_objects = std::max(report.lost_objects, usage.objects);
     report.lost_because = "the worker died before its objects were listed, so all are counted";
   } else if (outcome == DrainOutcome::partial) {
-    report.lost_because = cause_of_loss(drain);
+    report.lost_because = causes_of_loss(drain, lost_movable);
   }
   // A leaver that dies just after its deadline has been reported already.
   if (drain.lost_bytes_reported != report.lost_bytes || outcome != DrainOutcome::partial) {

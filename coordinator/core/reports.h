@@ -28,6 +28,7 @@ class Reports {
   [[nodiscard]] DrainReport outline(const Drain& drain) const;
   [[nodiscard]] DrainReport describe_open(const Drain& drain, std::size_t most_keys) const;
   [[nodiscard]] std::string cause_of_loss(const Drain& drain) const;
+  [[nodiscard]] std::string causes_of_loss(const Drain& drain, bool lost_movable) const;
   [[nodiscard]] MachineCounts count_machines() const;
   [[nodiscard]] std::vector<std::string> drained_machines() const;
   void publish(const DrainReport& report);

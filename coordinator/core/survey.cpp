@@ -108,6 +108,7 @@ plan::Problem survey(const State& state) {
         {.id = id,
          .tier = tier_of(member, oldest_notice),
          .memory = member.memory,
+         .spill = member.spill,
          .room = member.free(),
          .bytes_in_flight = member.link.in.still_to_carry(member.incoming, state.now),
          .rate = rate_of(member.link.in, typical),

@@ -50,7 +50,7 @@ void Unparker::run() {
 std::uint64_t Unparker::most_room() const {
   std::uint64_t most = 0;
   for (const auto& [id, member] : state_.fleet.members()) {
-    if (!member.leaving && !member.parking) most = std::max(most, member.free());
+    if (!member.leaving && !member.parking) most = std::max(most, member.free_memory());
   }
   return most;
 }
@@ -116,7 +116,7 @@ void Unparker::send_batch() {
         continue;
       }
       receiver = &state_.fleet.at(*place);
-    } else if (object.size > receiver->free() || bytes >= kSendBytes ||
+    } else if (object.size > receiver->free_memory() || bytes >= kSendBytes ||
                send.objects.size() == kSendObjects) {
       break;
     }

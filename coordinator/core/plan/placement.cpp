@@ -54,7 +54,7 @@ class Placement {
     }
     sinks_.reserve(problem.receivers.size());
     for (const Receiver& receiver : problem.receivers)
-      sinks_.push_back({Intake(receiver), receiver.room});
+      sinks_.push_back({Intake(receiver), receiver.room, receiver.spill});
   }
 
   void run() {
@@ -88,6 +88,7 @@ class Placement {
   struct Sink {
     Intake intake;
     std::uint64_t room = 0;
+    std::uint64_t spill = 0;
     std::size_t refusals = 0;
     // What is known about it within one pour.
     std::size_t pour = 0;
@@ -147,7 +148,7 @@ class Placement {
     const Receiver& receiver = problem_.receivers[index];
     if (receiver.tier == Tier::relay)
       return {-problem_.senders[receiver.as_sender].time_left, index};
-    const auto used = static_cast<double>(receiver.memory - sinks_[index].room);
+    const auto used = static_cast<double>(receiver.memory + receiver.spill - sinks_[index].room);
     return {used / (static_cast<double>(receiver.memory) + 1), index};
   }
 
@@ -161,12 +162,19 @@ class Placement {
   }
 
   void place_on_stayers(Claim& claim) {
+    may_spill_ = false;
+    place_on_workers(claim);
+    may_spill_ = true;
+    if (has_spill_) place_on_workers(claim);
+    if (would_be_lost(claim)) pour(claim, Tier::parking, Pace::flat_out);
+  }
+
+  void place_on_workers(Claim& claim) {
     for (const Pace pace : kPaces) {
       pour(claim, Tier::fresh, pace);
       pour(claim, Tier::staying, pace);
     }
     for (const Pace pace : kPaces) pour(claim, Tier::at_risk, pace);
-    if (would_be_lost(claim)) pour(claim, Tier::parking, Pace::flat_out);
   }
 
   // A relay takes only what it can pass on, after its own data, to room that is there or expected.
@@ -215,8 +223,9 @@ class Placement {
   [[nodiscard]] std::uint64_t piece_for(const Claim& claim, const Sink& sink, double most) const {
     if (claim.grain == 0) return static_cast<std::uint64_t>(most);
     const Parcel& parcel = problem_.senders[claim.sender].parcels[claim.parcel];
-    const double by_room = std::max(static_cast<double>(sink.room) / claim.grain,
-                                    sink.room >= parcel.smallest ? 1.0 : 0.0);
+    const std::uint64_t room = may_spill_ ? sink.room : sink.room - std::min(sink.room, sink.spill);
+    const double by_room =
+        std::max(static_cast<double>(room) / claim.grain, room >= parcel.smallest ? 1.0 : 0.0);
     const double by_level = std::max(1.0, sources_[claim.sender].piece_bytes / claim.grain);
     return static_cast<std::uint64_t>(
         std::min({most, by_room, by_level, sink.link_bytes / claim.grain}));
@@ -281,6 +290,9 @@ class Placement {
   Plan& plan_;
   std::size_t pieces_ = 0;
   std::size_t pours_ = 0;
+  bool has_spill_ = std::ranges::any_of(
+      problem_.receivers, [](const Receiver& receiver) { return receiver.spill > 0; });
+  bool may_spill_ = true;
   double onward_room_ = 0;
   std::vector<Source> sources_;
   std::vector<Sink> sinks_;

@@ -68,7 +68,9 @@ struct Receiver {
   WorkerId id = 0;
   Tier tier = Tier::staying;
   std::uint64_t memory = 0;
-  // The limit, less what is held and in flight.
+  // Room on its disk, which is used only once no memory will do.
+  std::uint64_t spill = 0;
+  // Memory and spill, less what is held and in flight.
   std::uint64_t room = 0;
   std::uint64_t bytes_in_flight = 0;
   double rate = 0;
