@@ -24,6 +24,7 @@ sluice_library(
   net/connection.cpp
   net/hello.cpp
   net/network.cpp
+  net/proof.cpp
   net/tls.cpp)
 sluice_capnp(sluice_transfer wire.capnp)
 target_link_libraries(

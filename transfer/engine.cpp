@@ -11,7 +11,7 @@ class Engine::Impl {
  public:
   Impl(EngineOptions options, ObjectSource& objects, ObjectSink& sink)
       : source(objects),
-        network(Service::data, options.security, options.log),
+        network(Service::data, options.security, options.log, options.encrypt),
         receiver(objects, sink, std::move(options.on_readers_changed), options.log),
         lanes(options.log),
         sender(network, lanes),

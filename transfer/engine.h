@@ -20,6 +20,8 @@ struct EngineOptions {
   Logger log;
   // Called when the number of peers' fetches under way changes.
   std::function<void()> on_readers_changed;
+  // If false, a secret only keeps strangers out, and data travels in the clear. Peers must agree.
+  bool encrypt = true;
 };
 
 // Moves objects between processes, on threads of its own. Thread-safe. Each callback is called

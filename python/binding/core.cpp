@@ -76,8 +76,9 @@ void bind_events(nb::module_& module) {
   using Refs = std::vector<ObjectRef>;
   nb::class_<Tick>(module, "Tick").def(nb::init<>());
   nb::class_<WorkerJoined>(module, "WorkerJoined")
-      .def(nb::init<WorkerId, std::string, std::string, Bytes, bool, bool>(), "worker"_a, "name"_a,
-           "machine"_a, "memory"_a, "honours_reservations"_a = true, "parking"_a = false);
+      .def(nb::init<WorkerId, std::string, std::string, Bytes, bool, bool, Bytes>(), "worker"_a,
+           "name"_a, "machine"_a, "memory"_a, "honours_reservations"_a = true, "parking"_a = false,
+           "spill"_a = 0);
   nb::class_<WorkerLost>(module, "WorkerLost").def(nb::init<WorkerId>(), "worker"_a);
   nb::class_<Usage>(module, "Usage")
       .def(nb::init<WorkerId, Bytes, std::uint64_t, Count, Bytes, Count>(), "worker"_a, "bytes"_a,
@@ -93,6 +94,9 @@ void bind_events(nb::module_& module) {
   nb::class_<ObjectsListed>(module, "ObjectsListed")
       .def(nb::init<WorkerId, std::vector<ObjectInfo>>(), "worker"_a, "objects"_a);
   nb::class_<ObjectsDropped>(module, "ObjectsDropped").def(nb::init<Refs>(), "objects"_a);
+  nb::class_<ObjectsStuck>(module, "ObjectsStuck")
+      .def(nb::init<WorkerId, std::vector<ObjectInfo>, std::string>(), "worker"_a, "objects"_a,
+           "cause"_a);
   nb::class_<ObjectsSaved>(module, "ObjectsSaved")
       .def(nb::init<CommandId, WorkerId, Refs>(), "send"_a, "to"_a, "objects"_a);
   nb::class_<SendFailed>(module, "SendFailed")

@@ -53,6 +53,7 @@ NB_MODULE(_native, module) {
   // Engines such as Dask keep objects alive past the interpreter's end, which is no leak of ours.
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
+  module.def("parse_bool", sluice::parse_bool);
   module.def("parse_size", sluice::parse_size);
   module.def("parse_duration", sluice::parse_duration);
   bind_mailbox(module);

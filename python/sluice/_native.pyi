@@ -17,6 +17,7 @@ ProbeResult: TypeAlias = tuple[float, Sample, Sample]  # round trip, bulk, small
 
 PAGE_OBJECTS: int
 
+def parse_bool(text: str, /) -> bool: ...
 def parse_size(text: str, /) -> int: ...
 def parse_duration(text: str, /) -> float: ...
 def notice_settings() -> list[tuple[str, str, str]]:
@@ -61,6 +62,7 @@ class WorkerJoined:
         memory: int,
         honours_reservations: bool = True,
         parking: bool = False,
+        spill: int = 0,
     ) -> None: ...
 
 class WorkerLost:
@@ -98,6 +100,9 @@ class ObjectsListed:
 class ObjectsDropped:
     def __init__(self, objects: Sequence[ObjectRef]) -> None: ...
 
+class ObjectsStuck:
+    def __init__(self, worker: int, objects: Sequence[ObjectInfo], cause: str) -> None: ...
+
 class ObjectsSaved:
     def __init__(self, send: int, to: int, objects: Sequence[ObjectRef]) -> None: ...
 
@@ -124,6 +129,7 @@ Event: TypeAlias = (
     | Expected
     | ObjectsListed
     | ObjectsDropped
+    | ObjectsStuck
     | ObjectsSaved
     | SendFailed
     | StockTaken
@@ -255,7 +261,9 @@ class Engine:
     """Posts Sent, Arrived and Probed. Beyond loopback it needs a secret."""
 
     endpoint: Endpoint
-    def __init__(self, mailbox: Mailbox, listen: Endpoint, secret: str) -> None: ...
+    def __init__(
+        self, mailbox: Mailbox, listen: Endpoint, secret: str, encrypt: bool = True
+    ) -> None: ...
     def set_room(self, bytes: int) -> None:
         """Limits the parcels that are arriving, or wait in the mailbox. At first there is none."""
     def send(self, id: int, peer: Endpoint, parcels: list[list[Buffer]]) -> None:

@@ -26,9 +26,9 @@ def receive(mailbox, kind, count=1):
 
 
 class Peer:
-    def __init__(self, secret="", room=1 << 30):
+    def __init__(self, secret="", room=1 << 30, encrypt=True):
         self.mailbox = native.Mailbox()
-        self.engine = native.Engine(self.mailbox, LOOPBACK, secret)
+        self.engine = native.Engine(self.mailbox, LOOPBACK, secret, encrypt)
         self.engine.set_room(room)
 
     def send(self, to, *parcels):
@@ -89,9 +89,9 @@ def test_the_core_refuses_what_is_no_event():
     assert json.loads(core.status_json())["workers"] == []
 
 
-@pytest.mark.parametrize("secret", ["", "shared"])
-def test_parcels_arrive_whole_and_writable(secret):
-    sender, receiver = Peer(secret), Peer(secret)
+@pytest.mark.parametrize(("secret", "encrypt"), [("", True), ("shared", True), ("shared", False)])
+def test_parcels_arrive_whole_and_writable(secret, encrypt):
+    sender, receiver = Peer(secret, encrypt=encrypt), Peer(secret, encrypt=encrypt)
     large = bytes(range(256)) * 40_000
     assert sender.send(receiver, [b"ab", b"", memoryview(b"cd")], [large]) is None
     arrived = sorted(map(memoryview, receive(receiver.mailbox, native.Arrived, 2)), key=len)
@@ -114,8 +114,15 @@ def test_a_receiver_takes_no_more_than_its_room():
     assert Peer().send(Peer(room=10), [bytes(11)]).code == "no_room"
 
 
-def test_a_peer_with_another_secret_is_refused():
-    assert Peer("one").send(Peer("two"), [b"x"]).code == "protocol"
+@pytest.mark.parametrize("encrypt", [True, False])
+@pytest.mark.parametrize("secret", ["another", ""])
+def test_a_peer_without_the_secret_is_refused(secret, encrypt):
+    sender, receiver = Peer(secret, encrypt=encrypt), Peer("shared", encrypt=encrypt)
+    assert sender.send(receiver, [b"x"]).code == "protocol"
+
+
+def test_a_port_that_encrypts_takes_nothing_in_the_clear():
+    assert Peer("shared", encrypt=False).send(Peer("shared"), [b"x"]).code == "protocol"
 
 
 def test_a_probe_measures_the_path():

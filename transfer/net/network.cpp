@@ -14,6 +14,7 @@
 #include <sys/socket.h>
 
 #include "base/format.h"
+#include "transfer/net/proof.h"
 
 namespace sluice::transfer {
 namespace {
@@ -200,9 +201,10 @@ class Network::Listener : public std::enable_shared_from_this<Listener> {
   TimePoint next_warning_;
 };
 
-Network::Network(Service service, const Security& security, Logger log)
+Network::Network(Service service, const Security& security, Logger log, bool encrypt)
     : hello_{.service = service, .has_secret = !security.secret.empty()},
       insecure_(security.insecure),
+      encrypt_(encrypt),
       log_(std::move(log)) {
   if (hello_.has_secret) tls_.emplace(security.secret);
 }
@@ -263,7 +265,12 @@ Async<> Network::handshake(std::shared_ptr<Connection> connection, Side side) co
   if (tls_) {
     std::string transcript(as_text(side == Side::client ? ours : theirs));
     transcript += as_text(side == Side::client ? theirs : ours);
-    co_await connection->secure(*tls_, side, transcript);
+    if (encrypt_) {
+      co_await connection->secure(*tls_, side, transcript);
+    } else {
+      transcript += "in the clear";
+      co_await prove_secret(*connection, *tls_, side, transcript);
+    }
   }
   connection->keep_open();
 }

@@ -16,7 +16,7 @@ class Network {
  public:
   using OnAccept = std::function<void(std::shared_ptr<Connection>)>;
 
-  Network(Service service, const Security& security, Logger log);
+  Network(Service service, const Security& security, Logger log, bool encrypt = true);
 
   // Throws Error, within a bounded time.
   [[nodiscard]] Async<std::shared_ptr<Connection>> dial(Endpoint peer) const;
@@ -39,6 +39,7 @@ class Network {
   Hello hello_;
   std::optional<TlsContext> tls_;
   bool insecure_;
+  bool encrypt_;
   Logger log_;
 };
 
