@@ -235,5 +235,19 @@ TEST_F(Azure, DoesNotAcknowledgeUnlessAskedTo) {
   EXPECT_THAT(quiet.received("POST"), IsEmpty());
 }
 
+TEST(AzureStart, WaitsLongerEachTimeForTheFirstAnswer) {
+  std::atomic<bool> released = false;
+  const http::LoopbackServer server([&](const http::Request& request) {
+    if (request.target.find("scheduledevents") != std::string::npos) released.wait(false);
+    return http::Response{200, "pool_1"};
+  });
+  const Sources sources =
+      make_azure_sources({.url = http::parse_base_url(server.url()), .timeout = 500ms});
+  EXPECT_FAILS_WITH(sources[0]->read({}), "no answer within 1.0 s");
+  EXPECT_FAILS_WITH(sources[0]->read({}), "no answer within 2.0 s");
+  released = true;
+  released.notify_all();
+}
+
 }  // namespace
 }  // namespace sluice::notices

@@ -204,7 +204,7 @@ TEST(WatcherTest, HearsThePlatformAndSigtermTogether) {
   std::map<std::string, Notice> heard;
   std::promise<void> both;
   {
-    Watcher watcher({.metadata_url = server.url(), .grace = 45s}, {});
+    Watcher watcher({.source = NoticeSource::aws, .metadata_url = server.url(), .grace = 45s}, {});
     ASSERT_EQ(std::raise(SIGTERM), 0);  // A signal before `start` is kept.
     watcher.start({.on_notice = [&](const Notice& notice) {
       if (heard.emplace(notice.source, notice).second && heard.size() == 2) both.set_value();
