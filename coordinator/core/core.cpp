@@ -43,7 +43,8 @@ class Core::Impl {
     for (const WorkerId worker : state.inventory.take_emptied()) {
       if (Drain* drain = state.drain_of(worker)) drains_.advance(*drain);
     }
-    dispatcher_.pump();
+    // Planning and sending are each worth a step of their own.
+    if (!std::exchange(has_planned_, false)) dispatcher_.pump();
     return {state.out.take(), wake_at()};
   }
 
@@ -62,12 +63,13 @@ class Core::Impl {
 
   void on(const Tick& /*event*/) {
     const auto due = [&](std::optional<TimePoint> time) { return time && *time <= state.now; };
-    const bool plan_due = due(pilot_.wake_at());
-    if (plan_due) {
+    if (due(pilot_.wake_at())) {
       pilot_.replan();
-      dispatcher_.pump();
+      prober_.run_soon();
+      has_planned_ = true;
+    } else if (!dispatcher_.has_work() && due(prober_.wake_at())) {
+      prober_.run();
     }
-    if (plan_due || due(prober_.wake_at())) prober_.run();
     if (due(unparker_.wake_at())) unparker_.run();
   }
 
@@ -171,6 +173,7 @@ class Core::Impl {
   void on(const ObjectsStuck& event) { drains_.list_stuck(event); }
   void on(const Probed& event) { prober_.finish(event); }
 
+  bool has_planned_ = false;
   Dispatcher dispatcher_{state};
   Prober prober_{state};
   Unparker unparker_{state};

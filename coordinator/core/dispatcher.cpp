@@ -15,7 +15,7 @@ using namespace std::chrono_literals;
 constexpr double kSendSeconds = 0.1;
 constexpr std::size_t kSendObjects = 2048;
 constexpr std::size_t kSendsPerPath = 3;
-constexpr std::size_t kObjectsPerStep = 16'384;
+constexpr std::size_t kObjectsPerStep = 8192;
 
 constexpr Duration kSampleLength = 500ms;
 // A shorter transfer mostly measures latency.
@@ -217,7 +217,8 @@ void Dispatcher::fail(const SendFailed& failure) {
 }
 
 void Dispatcher::give_up_stalled() {
-  for (auto next = paths_.begin(); next != paths_.end();) {
+  std::size_t objects = 0;
+  for (auto next = paths_.begin(); next != paths_.end() && objects < kObjectsPerStep;) {
     const auto& [ends, path] = *next++;
     const Member& sender = state_.fleet.at(ends.first);
     const auto deadline = state_.drains.at(ends.first).notices.deadline();
@@ -232,6 +233,7 @@ void Dispatcher::give_up_stalled() {
         seconds_queued(path, sender) * kSlowdownTolerated * (1 << std::min(failures, 10U));
     const Duration silent = state_.now - path.progress_at;
     if (silent < base + from_seconds(allowed)) continue;
+    objects += path.objects;
     blame(ends, "nothing arrived for " + format_duration(silent));
     abort(ends);
   }

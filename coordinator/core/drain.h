@@ -77,7 +77,7 @@ struct Drain {
   std::optional<double> estimate;
   std::vector<WorkerId> receivers;
   std::uint64_t homeless_bytes = 0;
-  bool hold_announced = false;
+  std::optional<TimePoint> announced_start;
   bool warned_short = false;
   // The gate, as the host was last told.
   std::optional<TimePoint> admits_until;

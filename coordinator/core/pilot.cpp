@@ -30,6 +30,12 @@ bool differ_much(std::uint64_t a, std::uint64_t b) {
   return std::max(a, b) - std::min(a, b) > std::max(a, b) / 8;
 }
 
+bool start_is_news(const Drain& drain, TimePoint now) {
+  if (!drain.announced_start) return true;
+  const Duration earlier_by = *drain.announced_start - *drain.starts_at;
+  return earlier_by > std::max<Duration>(2s, (*drain.announced_start - now) / 8);
+}
+
 }  // namespace
 
 void Pilot::welcome(WorkerId worker) {
@@ -179,7 +185,8 @@ void Pilot::follow_route(Drain& drain, const plan::Problem& problem, const plan:
     drains_.end_hold(drain, "the latest safe moment has come");
   } else if (drain.listed && spare < unguarded * kSpareRoomNeeded) {
     drains_.end_hold(drain, "room is running low, and cannot be reserved");
-  } else if (drain.listed && measured(drain) && !std::exchange(drain.hold_announced, true)) {
+  } else if (drain.listed && measured(drain) && start_is_news(drain, state_.now)) {
+    drain.announced_start = drain.starts_at;
     state_.out.note(LogLevel::info, drain.id, "{} holds for up to {}: {} should take {} at {}",
                     leaver.name, format_duration(*drain.starts_at - state_.now),
                     format_size(state_.inventory.stock(drain.worker).bytes),

@@ -60,12 +60,12 @@ void Prober::run() {
     welcomes_.pop_front();
     if (!probe_newcomer(next)) welcomes_.push_back(next);
   }
-  may_start_more_ = false;
+  may_start_more_ = run_requested_ = false;
 }
 
 std::optional<TimePoint> Prober::wake_at() const {
   // While drains are open, every plan is followed by a run.
-  if (may_start_more_ && state_.drains.empty()) return state_.now;
+  if (run_requested_ || (may_start_more_ && state_.drains.empty())) return state_.now;
   if (pending_.empty()) return {};
   return pending_.begin()->second.give_up_at;
 }

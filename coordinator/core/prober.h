@@ -20,6 +20,7 @@ class Prober {
   void finish(const Probed& probed);
   // Gives up probes that take too long, and starts those that are due.
   void run();
+  void run_soon() { run_requested_ = true; }
 
   [[nodiscard]] bool probing_from(WorkerId worker) const { return senders_.contains(worker); }
   [[nodiscard]] std::optional<TimePoint> wake_at() const;
@@ -52,6 +53,7 @@ class Prober {
   std::deque<Welcome> welcomes_;
   // An end has come free, or a worker has joined.
   bool may_start_more_ = false;
+  bool run_requested_ = false;
 };
 
 }  // namespace sluice::core

@@ -10,17 +10,14 @@ constexpr double kGigabit = 125e6;
 // Expected bytes have no objects yet, and are planned as if cut into this many.
 constexpr std::uint64_t kExpectedObjects = 16;
 
-// What to assume of a link that has no measurement of its own.
-double typical_rate(const Fleet& fleet) {
-  double seconds_per_byte = 0;
-  double measured = 0;
+// What to assume of a link that has no measurement of its own. One is only moments away, and a low
+// guess would meanwhile turn data away from a new worker.
+double fastest_rate(const Fleet& fleet) {
+  double fastest = 0;
   for (const auto& [id, member] : fleet.members()) {
-    if (const double rate = std::max(member.link.out.rate(), member.link.in.rate()); rate > 0) {
-      seconds_per_byte += 1 / rate;
-      ++measured;
-    }
+    fastest = std::max({fastest, member.link.out.rate(), member.link.in.rate()});
   }
-  return measured > 0 ? measured / seconds_per_byte : kGigabit;
+  return fastest > 0 ? fastest : kGigabit;
 }
 
 double rate_of(const Gauge& gauge, double otherwise) {
@@ -50,13 +47,13 @@ void add_parcels(plan::Sender& sender, const Drain& drain, const Usage& usage, c
   }
 }
 
-plan::Sender sender_for(const State& state, const Drain& drain, double typical) {
+plan::Sender sender_for(const State& state, const Drain& drain, double assumed_rate) {
   const Member& member = state.fleet.at(drain.worker);
   plan::Sender sender{.id = member.id,
                       .need = plan::Need::voluntary,
                       .started = drain.state == WorkerState::draining,
                       .desperate = drain.desperate,
-                      .rate = rate_of(member.link.out, typical),
+                      .rate = rate_of(member.link.out, assumed_rate),
                       .may_be_faster = !member.link.out.proved_full(state.now),
                       .object_seconds = member.link.object_seconds,
                       .latency = member.link.round_trip_seconds};
@@ -90,11 +87,11 @@ plan::Problem survey(const State& state) {
   if (const auto due = state.fleet.replacement_due(state.now)) {
     problem.replacement_in = std::max(0.0, to_seconds(*due - state.now));
   }
-  const double typical = typical_rate(state.fleet);
+  const double assumed_rate = fastest_rate(state.fleet);
   TimePoint oldest_notice = state.now;
   problem.senders.reserve(state.drains.size());
   for (const auto& [worker, drain] : state.drains) {
-    problem.senders.push_back(sender_for(state, drain, typical));
+    problem.senders.push_back(sender_for(state, drain, assumed_rate));
     oldest_notice = std::min(oldest_notice, drain.noticed_at);
   }
 
@@ -111,7 +108,7 @@ plan::Problem survey(const State& state) {
          .spill = member.spill,
          .room = member.free(),
          .bytes_in_flight = member.link.in.still_to_carry(member.incoming, state.now),
-         .rate = rate_of(member.link.in, typical),
+         .rate = rate_of(member.link.in, assumed_rate),
          .may_be_faster = !member.link.in.proved_full(state.now),
          .as_sender = as_sender});
   }

@@ -12,7 +12,9 @@ namespace {
 constexpr std::size_t kMostLanesPerSender = 16;
 // A lane that would get less of its path than this takes more from the others than it adds.
 constexpr double kLeastShare = 0.1;
-constexpr double kTrialFactor = 2;
+// A link that may be faster than it has proved is offered this many times its rate on top.
+constexpr double kSenderTrial = 3;
+constexpr double kReceiverTrial = 1;
 // A sender should not run out of work before the next plan.
 constexpr double kSecondsOfWork = 1;
 
@@ -58,9 +60,7 @@ double payload_rate(const Sender& sender) {
   return seconds > 0 ? std::max(1.0, static_cast<double>(sender.bytes()) / seconds) : sender.rate;
 }
 
-}  // namespace
-
-void open_lanes(const Problem& problem, Plan& plan) {
+std::vector<Candidate> most_urgent_first(const Problem& problem, const Plan& plan) {
   std::vector<Candidate> candidates = candidates_of(problem, plan);
   const bool triage = std::ranges::any_of(
       plan.routes, [](const Route& route) { return route.short_bytes > route.homeless_bytes; });
@@ -77,47 +77,92 @@ void open_lanes(const Problem& problem, Plan& plan) {
                       -backlog,
                       r};
   });
+  return candidates;
+}
 
-  std::vector<double> rate;
-  std::vector<double> free_out;
-  for (const Sender& sender : problem.senders) {
-    rate.push_back(payload_rate(sender));
-    free_out.push_back(rate.back() * (sender.may_be_faster ? kTrialFactor : 1));
-  }
-  std::vector<double> free_in;
-  free_in.reserve(problem.receivers.size());
-  for (const Receiver& receiver : problem.receivers) {
-    free_in.push_back(receiver.rate * (receiver.may_be_faster ? kTrialFactor : 1));
+// Hands out the capacity of the links to the candidates, in their order.
+class Links {
+ public:
+  Links(const Problem& problem, Plan& plan)
+      : problem_(problem),
+        plan_(plan),
+        candidates_(most_urgent_first(problem, plan)),
+        seconds_of_work_(problem.senders.size()) {
+    for (const Sender& sender : problem.senders) rate_.push_back(payload_rate(sender));
+    free_out_ = rate_;
+    for (const Receiver& receiver : problem.receivers) free_in_.push_back(receiver.rate);
   }
 
-  std::vector<double> seconds_of_work(problem.senders.size());
-  const auto open = [&](Candidate& candidate, double share) {
-    for (const Leg& leg : candidate.lane.legs) {
-      seconds_of_work[candidate.sender] += static_cast<double>(leg.bytes) / rate[candidate.sender];
+  void open_lanes() {
+    for (Candidate& candidate : candidates_) {
+      const std::size_t s = candidate.sender;
+      if (candidate.opened || plan_.routes[s].lanes_at_once == kMostLanesPerSender) continue;
+      const double path = path_rate(candidate);
+      const double share = std::min({path, free_out_[s], free_in_[candidate.lane.receiver]});
+      if (share < path * kLeastShare) continue;
+      free_out_[s] -= share;
+      ++plan_.routes[s].lanes_at_once;
+      open(candidate, share);
     }
-    free_in[candidate.lane.receiver] -= share;
+  }
+
+  void offer_more_to_senders() {
+    for (std::size_t s = 0; s < rate_.size(); ++s) {
+      if (problem_.senders[s].may_be_faster) free_out_[s] += rate_[s] * kSenderTrial;
+    }
+  }
+
+  void offer_more_to_receivers() {
+    for (std::size_t r = 0; r < free_in_.size(); ++r) {
+      const Receiver& receiver = problem_.receivers[r];
+      if (receiver.may_be_faster) free_in_[r] += receiver.rate * kReceiverTrial;
+    }
+  }
+
+  void add_lanes_to_follow() {
+    for (Candidate& candidate : candidates_) {
+      if (candidate.opened || seconds_of_work_[candidate.sender] >= kSecondsOfWork) continue;
+      const double path = path_rate(candidate);
+      if (free_in_[candidate.lane.receiver] >= path) open(candidate, path);
+    }
+  }
+
+ private:
+  [[nodiscard]] double path_rate(const Candidate& candidate) const {
+    return std::min(rate_[candidate.sender], problem_.receivers[candidate.lane.receiver].rate);
+  }
+
+  void open(Candidate& candidate, double share) {
+    for (const Leg& leg : candidate.lane.legs) {
+      seconds_of_work_[candidate.sender] +=
+          static_cast<double>(leg.bytes) / rate_[candidate.sender];
+    }
+    free_in_[candidate.lane.receiver] -= share;
     candidate.opened = true;
     candidate.lane.rate = share;
-    plan.routes[candidate.sender].lanes.push_back(std::move(candidate.lane));
-  };
-  const auto path_rate = [&](const Candidate& candidate) {
-    return std::min(rate[candidate.sender], problem.receivers[candidate.lane.receiver].rate);
-  };
+    plan_.routes[candidate.sender].lanes.push_back(std::move(candidate.lane));
+  }
 
-  for (Candidate& candidate : candidates) {
-    const std::size_t s = candidate.sender;
-    const double path = path_rate(candidate);
-    const double share = std::min({path, free_out[s], free_in[candidate.lane.receiver]});
-    if (share < path * kLeastShare || plan.routes[s].lanes_at_once == kMostLanesPerSender) continue;
-    free_out[s] -= share;
-    ++plan.routes[s].lanes_at_once;
-    open(candidate, share);
-  }
-  for (Candidate& candidate : candidates) {
-    if (candidate.opened || seconds_of_work[candidate.sender] >= kSecondsOfWork) continue;
-    const double path = path_rate(candidate);
-    if (free_in[candidate.lane.receiver] >= path) open(candidate, path);
-  }
+  const Problem& problem_;
+  Plan& plan_;
+  std::vector<Candidate> candidates_;
+  std::vector<double> seconds_of_work_;
+  std::vector<double> rate_;
+  std::vector<double> free_out_;
+  std::vector<double> free_in_;
+};
+
+}  // namespace
+
+void open_lanes(const Problem& problem, Plan& plan) {
+  Links links(problem, plan);
+  links.open_lanes();
+  // Trials come after everyone has had a turn, and those that can hurt another leaver come last.
+  links.offer_more_to_senders();
+  links.open_lanes();
+  links.offer_more_to_receivers();
+  links.open_lanes();
+  links.add_lanes_to_follow();
 }
 
 }  // namespace sluice::core::plan
