@@ -1,6 +1,7 @@
 #include "cli/arena/region.h"
 
 #include <algorithm>
+#include <chrono>
 #include <functional>
 
 #include <sys/mman.h>
@@ -15,6 +16,8 @@ constexpr std::size_t kHugePage = std::size_t{2} << 20U;
 constexpr std::size_t kStep = 2 * kHugePage;
 // Kept beyond what is expected, so that a steady turnover of objects takes no page faults.
 constexpr std::size_t kSlack = 4 * kStep;
+// Objects tend to go together, and their memory is cheaper to release once it has run together.
+constexpr std::chrono::milliseconds kReleaseDelay{250};
 
 std::size_t round_down(std::size_t offset, std::size_t unit) { return offset / unit * unit; }
 
@@ -60,7 +63,7 @@ std::byte* Region::allocate(std::size_t size) {
   free_.remove(taken);
   resident_.remove(taken);
   expected_ -= std::min(expected_, size);
-  if (has_surplus()) changed_.notify_one();
+  if (idle_ && has_surplus()) changed_.notify_one();
   return base_ + taken.begin;
 }
 
@@ -70,7 +73,7 @@ void Region::deallocate(std::byte* bytes, std::size_t size) {
   const std::scoped_lock lock(mutex_);
   free_.add(freed);
   resident_.add(freed);
-  if (has_surplus()) changed_.notify_one();
+  if (idle_ && has_surplus()) changed_.notify_one();
 }
 
 bool Region::contains(const std::byte* bytes) const {
@@ -99,10 +102,13 @@ void Region::tend() {
   std::unique_lock lock(mutex_);
   while (!stopping_) {
     if (has_surplus()) {
-      release_some();
-      lock.unlock();
-      std::this_thread::yield();
-      lock.lock();
+      changed_.wait_for(lock, kReleaseDelay, [this] { return stopping_; });
+      while (!stopping_ && has_surplus()) {
+        release_some();
+        lock.unlock();
+        std::this_thread::yield();
+        lock.lock();
+      }
     } else if (const std::optional<Range> piece = shortfall()) {
       resident_.add(*piece);
       lock.unlock();
@@ -110,7 +116,9 @@ void Region::tend() {
       advise({round_down(piece->begin, page_size()), piece->end}, MADV_POPULATE_WRITE);
       lock.lock();
     } else {
+      idle_ = true;
       changed_.wait(lock);
+      idle_ = false;
     }
   }
 }

@@ -46,6 +46,7 @@ class Region {
   Ranges free_;
   Ranges resident_;  // a part of `free_`
   std::size_t expected_ = 0;
+  bool idle_ = false;
   bool stopping_ = false;
   std::thread tender_;
 };
