@@ -111,39 +111,48 @@ def lz4(owner: ExitStack, repeats: int) -> Results:
     return results
 
 
-def estimate_mixes(results: Results, total: int, rates: list[int | None], repeats: int) -> None:
+def estimate_errors(total: int, megabits: int | None, repeats: int) -> dict[str, list[float]]:
+    """By how many percent the estimate exceeds the actual time, for each mix of sizes."""
     mixes = {
         "4 KiB": [(total // (4 * KIB), 4 * KIB)],
         "1 MiB": [(total // MIB, MIB)],
         "one object": [(1, total)],
         "mixed": [(total // (32 * KIB), KIB), (total // (256 * KIB), 100_000), (2, total // 4)],
     }
+    errors = {}
     for name, mix in mixes.items():
         with ExitStack() as owner:
-            fleet = loaded(owner, *mix[0], tls=True, shaped=any(rates))
+            fleet = loaded(owner, *mix[0], tls=True, shaped=bool(megabits))
             for count, size in mix[1:]:
                 fleet.load(count, size)
-            for megabits in rates * repeats:
-                # Long enough for a short hold, whose probes the estimate rests on.
-                within = 1.25 * fleet.stored * 8e-6 / (megabits or 3000) + MARGIN + 0.5
-                drain = fleet.hand_on(1, megabits, within)
-                error = 100 * (drain.estimate / drain.seconds - 1)
-                results.add(f"error, {name}", error, "%")
+            # Long enough for a short hold, whose probes the estimate rests on.
+            within = 1.25 * fleet.stored * 8e-6 / (megabits or 3000) + MARGIN + 0.3
+            drains = [fleet.hand_on(1, megabits, within) for _ in range(repeats)]
+            errors[name] = [100 * (drain.estimate / drain.seconds - 1) for drain in drains]
+    return errors
+
+
+def count_close(results: Results) -> Results:
     errors = [error for row in results.rows.values() for error in row.samples]
-    close = sum(abs(error) <= 15 for error in errors)
-    results.add(f"within 15%, of {len(errors)}", close, "drains")
+    results.add(f"within 15%, of {len(errors)}", sum(abs(e) <= 15 for e in errors), "drains")
+    return results
 
 
 def estimates(_: ExitStack, repeats: int) -> Results:
-    results = Results("Estimate against actual: 32 MiB at 100, 300 and 1,000 Mbit/s, with TLS")
-    estimate_mixes(results, 32 * MIB, [100, 300, GIGABIT], repeats)
-    return results
+    results = Results("Error of the estimate, for a second's worth of data, with TLS")
+    for megabits in (100, 300, GIGABIT):
+        for name, errors in estimate_errors(megabits * MIB // 8, megabits, repeats).items():
+            for error in errors:
+                results.add(f"{name}, {megabits} Mbit/s", error, "%")
+    return count_close(results)
 
 
 def loopback_estimates(_: ExitStack, repeats: int) -> Results:
-    results = Results("Estimate against actual: 256 MiB on loopback, with TLS")
-    estimate_mixes(results, 256 * MIB, [None], repeats)
-    return results
+    results = Results("Error of the estimate, for 256 MiB on loopback, with TLS")
+    for name, errors in estimate_errors(256 * MIB, None, repeats).items():
+        for error in errors:
+            results.add(name, error, "%")
+    return count_close(results)
 
 
 def memory(_: ExitStack, repeats: int) -> Results:

@@ -34,7 +34,9 @@ def bare_socket(count: int, size: int, *, touched: bool) -> float:
     total = count * size
     with ExitStack() as owner:
         source = owner.enter_context(huge_pages(total, touched=True))
-        source.write(os.urandom(size) * count)
+        noise = os.urandom(size)
+        for _ in range(count):
+            source.write(noise)
         level_memory(total)
         target = owner.enter_context(huge_pages(total, touched=touched))
         sent, received = (owner.enter_context(memoryview(each)) for each in (source, target))

@@ -4,7 +4,7 @@ namespace sluice::transfer {
 
 Arrival::Arrival(const Offer& offer, ObjectSink& sink, const std::function<bool()>& make_room,
                  std::vector<Verdict::Answer>& answers)
-    : sink_(sink), origin_(offer.origin.value()), chunk_bytes_(offer.chunk_bytes) {
+    : sink_(sink), origin_(offer.origin.value_or(Origin{})), chunk_bytes_(offer.chunk_bytes) {
   std::vector<Slot> complete;
   slots_.reserve(offer.objects.size());
   for (const ObjectInfo& object : offer.objects) {
@@ -88,11 +88,10 @@ void Inbox::remove(BatchId id) {
   orphans_.erase(id);
 }
 
-std::optional<std::shared_ptr<Arrival>> Inbox::find(BatchId id) const {
+std::shared_ptr<Arrival> Inbox::find(BatchId id) const {
   const std::scoped_lock lock(mutex_);
   const auto found = batches_.find(id);
-  if (found == batches_.end()) return std::nullopt;
-  return found->second.arrival;
+  return found == batches_.end() ? nullptr : found->second.arrival;
 }
 
 void Inbox::abandon(BatchId id, Owner owner) {
@@ -100,7 +99,7 @@ void Inbox::abandon(BatchId id, Owner owner) {
   const std::scoped_lock lock(mutex_);
   const auto found = batches_.find(id);
   if (found == batches_.end() || found->second.owner != owner) return;
-  if (found->second.arrival && found->second.arrival->is_drain()) {
+  if (found->second.arrival->is_drain()) {
     orphans_[id] = owner;
   } else {
     removed = batches_.extract(found);

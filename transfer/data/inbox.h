@@ -18,7 +18,7 @@ namespace sluice::transfer {
 // chunk is checked, and gives back the rest when it is destroyed. It does no I/O. Thread-safe.
 class Arrival {
  public:
-  // Reserves what fits, and adds an answer for each object to `answers`. Not for probes.
+  // Reserves what fits, and adds an answer for each object to `answers`.
   // `make_room` returns whether it has freed any.
   Arrival(const Offer& offer, ObjectSink& sink, const std::function<bool()>& make_room,
           std::vector<Verdict::Answer>& answers);
@@ -53,12 +53,13 @@ class Inbox {
   // The connection that has offered or resumed a batch.
   using Owner = std::uint64_t;
 
-  // A probe's arrival is null. Returns false if the id is in use.
+  // Returns false if the id is in use.
   [[nodiscard]] bool add(BatchId id, Owner owner, const std::shared_ptr<Arrival>& arrival);
   // Returns false if the batch is not open.
   [[nodiscard]] bool adopt(BatchId id, Owner owner);
   void remove(BatchId id);
-  [[nodiscard]] std::optional<std::shared_ptr<Arrival>> find(BatchId id) const;
+  // Null if the batch is not open.
+  [[nodiscard]] std::shared_ptr<Arrival> find(BatchId id) const;
 
   // The connection has ended. A drain's batch stays, as an orphan, and any other goes.
   void abandon(BatchId id, Owner owner);

@@ -18,7 +18,7 @@ inline constexpr std::size_t kMaxBatchObjects = 2048;
 inline constexpr std::size_t kMaxOpenBatches = 16;
 inline constexpr std::uint32_t kMinChunkBytes = 256U << 10U;
 inline constexpr std::uint32_t kMaxChunkBytes = 4U << 20U;
-inline constexpr std::uint64_t kMaxProbeBytes = 256U << 20U;
+inline constexpr std::uint64_t kMaxProbeBytes = 32U << 20U;
 
 struct Ping {};
 

@@ -2,25 +2,30 @@
 
 #include <algorithm>
 #include <random>
+#include <utility>
 
 namespace sluice::transfer {
 namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr std::size_t kMinRounds = 3;
-constexpr std::uint64_t kFirstBulkBytes = 64U << 10U;
-constexpr std::uint64_t kMaxBulkBytes = kMaxProbeBytes / 4;
-// A bulk round should last at least this share of the probe.
-constexpr int kRoundsPerProbe = 8;
+constexpr std::size_t kBulkRounds = 3;
+constexpr std::size_t kShortRounds = 5;
+constexpr std::uint64_t kFirstBulkBytes = 16U << 10U;
+constexpr std::uint64_t kNoiseBytes = 256U << 10U;
+constexpr double kWorthGrowing = 1.5;
+constexpr double kFastestGrowth = 4;
 constexpr std::uint64_t kSmallObjects = 256;
 constexpr std::uint64_t kSmallObjectBytes = 16;
+// What a real object costs beyond a made-up one: both stores, the directory and the core. It is the
+// gap that scripts/bench showed between the two, and a drain's own samples then replace it.
+constexpr std::chrono::microseconds kBookkeepingPerObject{2};
 
 using Noise = std::vector<std::uint64_t>;
 
 // Incompressible, so that nothing on the path can shrink it.
 std::shared_ptr<const Noise> make_noise() {
-  auto noise = std::make_shared<Noise>(kFirstBulkBytes / sizeof(Noise::value_type));
+  auto noise = std::make_shared<Noise>(kNoiseBytes / sizeof(Noise::value_type));
   std::ranges::generate(*noise, std::mt19937_64());
   return noise;
 }
@@ -61,52 +66,50 @@ class Probe : public std::enable_shared_from_this<Probe> {
 
   void after_connecting(Duration /*time*/) { round(0, 0, &Probe::after_empty); }
 
+  // These two kinds of round are so short that the wait for a processor can be most of one. That
+  // is no cost of the path, nor of an object, so the quickest counts.
   void after_empty(Duration time) {
     times_.push_back(time);
-    if (times_.size() < kMinRounds) return round(0, 0, &Probe::after_empty);
-    result_.round_trip = take_median();
+    if (times_.size() < kShortRounds) return round(0, 0, &Probe::after_empty);
+    result_.round_trip = std::ranges::min(std::exchange(times_, {}));
     round(kSmallObjects, kSmallObjectBytes, &Probe::after_small);
   }
 
   void after_small(Duration time) {
     times_.push_back(on_the_wire(time));
-    if (times_.size() < kMinRounds) {
+    if (times_.size() < kShortRounds) {
       return round(kSmallObjects, kSmallObjectBytes, &Probe::after_small);
     }
-    result_.small = {kSmallObjects * kSmallObjectBytes, kSmallObjects, take_median()};
-    bulk_began_ = Clock::now();
+    const Duration bookkeeping = kBookkeepingPerObject * std::int64_t{kSmallObjects};
+    result_.small = {kSmallObjects * kSmallObjectBytes, kSmallObjects,
+                     std::ranges::min(std::exchange(times_, {})) + bookkeeping};
     round(1, bulk_bytes_, &Probe::after_bulk);
   }
 
-  // Rounds grow until they are long enough to time. One slow round does not end the growth: the
+  // Rounds grow until a few of them fill the probe. One slow round does not end the growth: the
   // next at that size shows it up.
   void after_bulk(Duration time) {
     const Duration net = on_the_wire(time);
-    const Duration spent = Clock::now() - bulk_began_;
     times_.push_back(net);
-    const Duration long_enough = duration_ / kRoundsPerProbe;
-    const bool may_grow = bulk_bytes_ < kMaxBulkBytes && spent < 2 * duration_;
-    if (may_grow && net < long_enough && times_.size() < kMinRounds) {
-      bulk_bytes_ = std::min(bulk_bytes_ * (4 * net < long_enough ? 4 : 2), kMaxBulkBytes);
+    const double growth = to_seconds(duration_) / kBulkRounds / to_seconds(net);
+    if (bulk_bytes_ < kMaxProbeBytes && growth > kWorthGrowing) {
+      const double bytes = static_cast<double>(bulk_bytes_) * std::min(growth, kFastestGrowth);
+      bulk_bytes_ = std::min(static_cast<std::uint64_t>(bytes), kMaxProbeBytes);
       times_.clear();
-    } else if (times_.size() >= kMinRounds && spent + time > duration_) {
-      result_.bulk = {bulk_bytes_, 1, take_median()};
+    } else if (times_.size() >= kBulkRounds) {
+      std::ranges::sort(times_);
+      result_.bulk = {bulk_bytes_, 1, times_[kBulkRounds / 2]};
       return done_(result_);
     }
     round(1, bulk_bytes_, &Probe::after_bulk);
   }
 
   // A round with a payload takes two round trips: one for room, and one for the acknowledgement.
-  [[nodiscard]] Duration on_the_wire(Duration time) const {
+  // So it also bounds them, which mends a first figure that came out too long.
+  Duration on_the_wire(Duration time) {
+    result_.round_trip = std::min(result_.round_trip, time / 2);
     constexpr int kLeastShare = 16;
     return std::max(time - (2 * result_.round_trip), time / kLeastShare);
-  }
-
-  Duration take_median() {
-    std::ranges::sort(times_);
-    const Duration median = times_[times_.size() / 2];
-    times_.clear();
-    return median;
   }
 
   ProbeSend send_;
@@ -116,7 +119,6 @@ class Probe : public std::enable_shared_from_this<Probe> {
   ProbeResult result_;
   std::vector<Duration> times_;  // of the present kind and size of round
   std::uint64_t bulk_bytes_ = kFirstBulkBytes;
-  TimePoint bulk_began_;
 };
 
 }  // namespace

@@ -14,7 +14,7 @@ using ProbeSend =
     std::function<void(Job::Open open, std::vector<ObjectRef> objects, Job::Done done)>;
 
 // Measures a path in rounds. Each round is timed until its last acknowledgement, so socket buffers
-// cannot flatter it, and each figure is a median, so one hiccup cannot spoil it.
+// cannot flatter it, and each figure rests on several, so one hiccup cannot spoil it.
 void run_probe(ProbeSend send, Duration duration,
                std::function<void(std::optional<ProbeResult>)> done);
 

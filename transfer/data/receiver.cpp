@@ -2,7 +2,6 @@
 
 #include <set>
 
-#include "transfer/data/scratch.h"
 #include "transfer/data/stream_io.h"
 
 namespace sluice::transfer {
@@ -51,14 +50,10 @@ class Receiver::Session {
   Async<> handle(const Offer& offer) {
     check_open_batches();
     Verdict verdict{.batch = offer.batch};
-    std::shared_ptr<Arrival> arrival;
-    if (offer.origin) {
-      // A sender that is here comes before one that may return.
-      const auto make_room = [this] { return receiver_.inbox_.remove_orphans(); };
-      arrival = std::make_shared<Arrival>(offer, receiver_.sink_, make_room, verdict.answers);
-    } else {
-      verdict.answers.assign(offer.objects.size(), Verdict::Answer::send);
-    }
+    ObjectSink& sink = offer.origin ? receiver_.sink_ : receiver_.scratch_sink_;
+    // A sender that is here comes before one that may return.
+    const auto make_room = [this] { return receiver_.inbox_.remove_orphans(); };
+    const auto arrival = std::make_shared<Arrival>(offer, sink, make_room, verdict.answers);
     if (!receiver_.inbox_.add(offer.batch, id_, arrival)) throw_unexpected_message();
     batches_.insert(offer.batch);
     return write_message(*connection_, std::move(verdict));
@@ -115,8 +110,7 @@ class Receiver::Session {
   }
 
   Async<Ack::Status> take(const Chunk& chunk) {
-    const std::optional<std::shared_ptr<Arrival>> open = receiver_.inbox_.find(chunk.batch);
-    const std::shared_ptr<Arrival> arrival = open.value_or(nullptr);
+    const std::shared_ptr<Arrival> arrival = receiver_.inbox_.find(chunk.batch);
     std::optional<Buffers> destination;
     if (arrival) destination = arrival->claim(chunk, eviction());
 
@@ -125,8 +119,8 @@ class Receiver::Session {
       Chunk as_sent = chunk;
       as_sent.compressed = false;
       std::ignore = co_await read_payload(*connection_, as_sent, Buffers(1, scratch.buffer()));
-      if (!open) co_return Ack::Status::unwanted;
-      co_return !arrival || arrival->has(chunk) ? Ack::Status::stored : Ack::Status::corrupt;
+      if (!arrival) co_return Ack::Status::unwanted;
+      co_return arrival->has(chunk) ? Ack::Status::stored : Ack::Status::corrupt;
     }
 
     claimed_ = arrival;

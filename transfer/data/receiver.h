@@ -6,6 +6,7 @@
 
 #include "base/logger.h"
 #include "transfer/data/inbox.h"
+#include "transfer/data/scratch.h"
 #include "transfer/net/connection.h"
 
 namespace sluice::transfer {
@@ -29,6 +30,7 @@ class Receiver {
   ObjectSink& sink_;
   std::function<void()> on_readers_changed_;
   Logger log_;
+  ScratchSink scratch_sink_;
   Inbox inbox_;
   std::atomic<Inbox::Owner> sessions_begun_ = 0;
   std::atomic<std::uint32_t> readers_ = 0;

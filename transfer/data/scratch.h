@@ -7,6 +7,8 @@
 #include <sys/mman.h>
 #include <sys/uio.h>
 
+#include "transfer/objects.h"
+
 namespace sluice::transfer {
 
 // Memory for a payload that nobody keeps. It comes fresh from the system, as an object's would, so
@@ -36,6 +38,25 @@ class Scratch {
   std::size_t mapped_bytes_;
   void* mapping_;
   iovec buffer_;
+};
+
+// Takes a probe's objects, and drops them.
+class ScratchSink final : public ObjectSink {
+ public:
+  std::optional<Slot> reserve(const ObjectInfo& object, Origin /*origin*/) override {
+    if (object.size < kSmallestMapped) {
+      const auto bytes = std::make_shared<std::vector<std::byte>>(object.size);
+      return Slot{object, *bytes, bytes};
+    }
+    const auto scratch = std::make_shared<Scratch>(object.size);
+    return Slot{
+        object, {static_cast<std::byte*>(scratch->buffer().iov_base), object.size}, scratch};
+  }
+
+  void commit(std::vector<Slot> /*slots*/, Origin /*origin*/) override {}
+
+ private:
+  static constexpr std::size_t kSmallestMapped = 4096;
 };
 
 }  // namespace sluice::transfer
