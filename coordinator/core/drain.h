@@ -64,6 +64,8 @@ struct Drain {
   bool listed = false;
   Stuck stuck;
 
+  // One of the paths that it plans to use has been probed since the notice.
+  bool path_probed = false;
   // A replacement has been counted as this leaver's.
   bool replaced = false;
   // It has begun to use the destinations of last resort.

@@ -99,7 +99,7 @@ bool Pilot::awaits_probe(const Drain& drain) const {
   const Duration waited = state_.now - drain.noticed_at;
   const Duration length = drain.notices.deadline().value_or(state_.now) - drain.noticed_at;
   return waited < std::min(kSecondOpinionWait, length / 50) &&
-         (!measured(drain) || prober_.probing_from(drain.worker));
+         (!measured(drain) || prober_.still_measuring(drain));
 }
 
 // This comes before the new plan, which could win a little more time only by giving up the

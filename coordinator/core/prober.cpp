@@ -52,7 +52,7 @@ void Prober::run() {
     if (Member* from = state_.fleet.find(probe.from))
       from->failed_to_reach(probe.to, true, state_.now);
   }
-  for (const auto& [worker, drain] : state_.drains) {
+  for (auto& [worker, drain] : state_.drains) {
     if (drain.state == WorkerState::holding) probe_for_hold(drain);
   }
   for (std::size_t n = std::min(welcomes_.size(), kWelcomesPerRun); n > 0; --n) {
@@ -68,6 +68,14 @@ std::optional<TimePoint> Prober::wake_at() const {
   if (run_requested_ || (may_start_more_ && state_.drains.empty())) return state_.now;
   if (pending_.empty()) return {};
   return pending_.begin()->second.give_up_at;
+}
+
+bool Prober::still_measuring(const Drain& drain) const {
+  const Gauge& out = state_.fleet.at(drain.worker).link.out;
+  const auto unknown = [&](WorkerId id) {
+    return !drain.path_probed || untested(out, state_.fleet.at(id).link.in);
+  };
+  return senders_.contains(drain.worker) || std::ranges::any_of(drain.receivers, unknown);
 }
 
 bool Prober::idle(const Member& member, Direction direction) const {
@@ -98,7 +106,7 @@ Member* Prober::partner_for(const Member& member, Direction direction) {
   return best;
 }
 
-void Prober::probe_for_hold(const Drain& drain) {
+void Prober::probe_for_hold(Drain& drain) {
   const Member& leaver = state_.fleet.at(drain.worker);
   if (!idle(leaver, Direction::out)) return;
   const Gauge& out = leaver.link.out;
@@ -108,7 +116,9 @@ void Prober::probe_for_hold(const Drain& drain) {
     const Member* receiver = state_.fleet.find(id);
     if (receiver == nullptr || !idle(*receiver, Direction::in) || !leaver.trusts(id, state_.now))
       continue;
-    if (untested(out, receiver->link.in)) return start(leaver.id, id);
+    if (!std::exchange(drain.path_probed, true) || untested(out, receiver->link.in)) {
+      return start(leaver.id, id);
+    }
     if (stalest == nullptr || receiver->link.in.measured_at() < stalest->link.in.measured_at()) {
       stalest = receiver;
     }

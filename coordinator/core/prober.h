@@ -22,7 +22,8 @@ class Prober {
   void run();
   void run_soon() { run_requested_ = true; }
 
-  [[nodiscard]] bool probing_from(WorkerId worker) const { return senders_.contains(worker); }
+  // Whether a probe that is under way or due may yet change what is known of the leaver's paths.
+  [[nodiscard]] bool still_measuring(const Drain& drain) const;
   [[nodiscard]] std::optional<TimePoint> wake_at() const;
 
  private:
@@ -41,7 +42,7 @@ class Prober {
 
   [[nodiscard]] bool idle(const Member& member, Direction direction) const;
   [[nodiscard]] Member* partner_for(const Member& member, Direction direction);
-  void probe_for_hold(const Drain& drain);
+  void probe_for_hold(Drain& drain);
   // Returns false if it has to be tried again later.
   bool probe_newcomer(const Welcome& welcome);
   void start(WorkerId from, WorkerId to);

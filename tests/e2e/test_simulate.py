@@ -1,0 +1,105 @@
+import json
+import xml.etree.ElementTree as ET
+
+import pytest
+from fleet import ROOT, sluice
+
+SCENARIOS = ROOT / "tests" / "scenarios"
+GB = 10**9
+
+
+def simulate(path, status=0):
+    outcome = json.loads(sluice("simulate", path, "--json", status=status).stdout)
+    outcome["drains"] = {drain["worker"]: drain for drain in outcome["drains"]}
+    outcome["held"] = {worker["name"]: worker["bytes"] for worker in outcome["workers"]}
+    return outcome
+
+
+def test_late_replacement():
+    outcome = simulate(SCENARIOS / "late_replacement.toml")
+    drain = outcome["drains"]["a"]
+    assert 15 <= drain["first_byte_at"] <= 34
+    assert 29 * GB <= outcome["held"]["stay"] <= 30 * GB
+    assert 109 <= drain["finished_at"] <= 117
+    assert outcome["totals"]["lost_bytes"] == 0
+
+
+def test_parking():
+    outcome = simulate(SCENARIOS / "parking.toml")
+    assert 9.9 * GB <= outcome["held"]["stay"] <= 10 * GB
+    assert 20 * GB <= outcome["held"]["disk"] <= 20.1 * GB
+    assert 30 * GB <= outcome["totals"]["moved_bytes"] <= 30.3 * GB
+    assert outcome["totals"]["lost_bytes"] == 0
+
+
+def test_relay():
+    outcome = simulate(SCENARIOS / "relay.toml")
+    assert outcome["drains"]["a"]["sent_to"] == {"b": 10 * GB}
+    assert outcome["held"] == {"new": 20 * GB}
+    assert {drain["outcome"] for drain in outcome["drains"].values()} == {"complete"}
+
+
+def test_shared_intake():
+    outcome = simulate(SCENARIOS / "shared_intake.toml")
+    drains = outcome["drains"].values()
+    assert 15 <= min(drain["first_byte_at"] for drain in drains) <= 34
+    assert max(drain["finished_at"] for drain in drains) <= 110
+    assert outcome["held"] == {"stay": 60 * GB}
+
+
+def test_slow_sender_first():
+    outcome = simulate(SCENARIOS / "slow_sender_first.toml")
+    assert outcome["drains"]["slow"]["first_byte_at"] < 2
+    assert outcome["drains"]["fast"]["sent_to"] == {"new": 10 * GB}
+    assert outcome["totals"]["lost_bytes"] == 0
+
+
+def test_staggered_wave():
+    outcome = simulate(SCENARIOS / "staggered_wave.toml")
+    for name, freed_at in {"a": 60, "b": 70, "c": 80}.items():
+        assert freed_at <= outcome["drains"][name]["first_byte_at"] <= freed_at + 5
+    assert 30 * GB <= outcome["totals"]["moved_bytes"] <= 30.3 * GB
+    assert outcome["held"]["stay"] == 20 * GB
+    assert outcome["totals"]["lost_bytes"] == 0
+
+
+def test_triage():
+    outcome = simulate(SCENARIOS / "triage.toml", status=3)
+    assert outcome["drains"]["a"]["lost_objects"] == 10
+    assert outcome["totals"] == {
+        "lost_bytes": 10 * GB,
+        "lost_irreplaceable_bytes": 0,
+        "lost_recompute_seconds": 300,
+        "moved_bytes": 20 * GB,
+    }
+
+
+def test_the_timeline_and_the_picture_tell_the_story(tmp_path):
+    scenario = tmp_path / "odd.toml"
+    scenario.write_text((SCENARIOS / "relay.toml").read_text().replace('"b"', '"<b&é>"'))
+    text = sluice("simulate", scenario, "--svg", tmp_path / "wave.svg").stdout
+    assert "a relays data through <b&é>" in text
+    assert text.endswith("Nothing was lost; 30.0 GB moved.\n")
+    assert "<b&é>" in ET.parse(tmp_path / "wave.svg").getroot().itertext()
+
+
+def test_the_worked_example_in_the_manual():
+    drains = simulate(ROOT / "docs" / "wave.toml")["drains"]
+    assert [round(drains[name]["first_byte_at"]) for name in "abc"] == [43, 68, 70]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("bandwidth", "bandwith", ":6: bandwith: unknown key; did you mean"),
+        ('grace = "120s"', "", "it needs `grace`"),
+        ('"64GB"', '"1GB"', "do not fit"),
+        ('"64GB"', '"64Gb"', ":5: memory"),
+        ('name = "b"', 'name = "a"', "another worker is named a"),
+        ('name = "b"', 'name = "b"\ncount = 1000000', "up to 2000 workers"),
+    ],
+)
+def test_a_bad_scenario_names_its_fault(tmp_path, old, new, message):
+    scenario = tmp_path / "bad.toml"
+    scenario.write_text((SCENARIOS / "relay.toml").read_text().replace(old, new, 1))
+    assert message in sluice("simulate", scenario, status=2).stderr
