@@ -11,6 +11,7 @@ sluice_library(
   files.cpp
   render.cpp
   settings/arguments.cpp
+  settings/fleet.cpp
   settings/policy.cpp
   settings/settings.cpp
   settings/table.cpp
@@ -28,6 +29,7 @@ sluice_executable(
   commands/demo.cpp
   commands/doctor.cpp
   commands/drain.cpp
+  commands/fleet.cpp
   commands/get.cpp
   commands/keys.cpp
   commands/parking.cpp

@@ -28,6 +28,8 @@ struct Command {
   Operands operands;
   // Every command also has --config and --log-level.
   Options options;
+  // Keys of the config file that have no flag or variable.
+  Options file_keys;
   // Ends the help: details and examples.
   std::string notes;
   // May throw Error.

@@ -143,6 +143,7 @@ Table load_config(const std::string& path, const std::vector<Command>& commands)
   Options all;
   for (const Command& command : commands) {
     for (Option& option : options_of(command)) all.push_back(std::move(option));
+    all.insert(all.end(), command.file_keys.begin(), command.file_keys.end());
   }
   Table config = Table::load(path);
   check_config(config, all);

@@ -1,4 +1,5 @@
 add_subdirectory(core)
 add_subdirectory(journal)
+add_subdirectory(providers)
 add_subdirectory(server)
 add_subdirectory(sim)

@@ -13,6 +13,8 @@ namespace sluice::cli {
 [[nodiscard]] Command drain_command();
 [[nodiscard]] Command cancel_command();
 [[nodiscard]] Command expect_command();
+[[nodiscard]] Command scale_command();
+[[nodiscard]] Command why_command();
 [[nodiscard]] Command status_command();
 [[nodiscard]] Command doctor_command();
 [[nodiscard]] Command prestop_command();

@@ -6,9 +6,11 @@
 #include "base/format.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/common.h"
+#include "cli/commands/fleet.h"
 #include "cli/commands/parking.h"
 #include "cli/interrupts.h"
 #include "cli/log.h"
+#include "cli/settings/fleet.h"
 #include "cli/settings/policy.h"
 #include "cli/terminal.h"
 #include "sluice/worker.h"
@@ -42,6 +44,8 @@ Exit run(const Arguments& arguments) {
       .policy = read_policy(arguments),
       .machine_id = arguments.text("machine_id"),
       .state_dir = arguments.find("state_dir").value_or(Value{}).path(),
+      .fleet = read_fleet(arguments.config()),
+      .provider = provider_for(arguments),
       .log = make_log(arguments),
   });
   std::optional<Worker> worker;
@@ -65,7 +69,9 @@ Command coordinator_command() {
                          {state_dir, secret_option()},
                          parking_options("coordinator"),
                          policy_options()}),
+      .file_keys = fleet_keys(),
       .notes = R"(It prints its address, and runs until SIGINT or SIGTERM.
+With a [provider] in its config file, it also launches and ends machines.
 
 Examples:
   sluice coordinator

@@ -37,6 +37,7 @@ class Arguments final : public Settings {
             std::vector<std::string> operands);
 
   void use_config(Table config) { config_ = std::move(config); }
+  [[nodiscard]] const Table& config() const { return config_; }
 
   [[nodiscard]] std::optional<Value> find(std::string_view key) const override;
   [[nodiscard]] bool has_flag(const std::string& key) const { return flags_.contains(key); }

@@ -101,6 +101,20 @@ std::vector<Table> Table::tables(std::string_view key) const {
   return result;
 }
 
+std::vector<Value> Table::strings(std::string_view key) const {
+  const toml::node* const node = node_->table->get(key);
+  if (node == nullptr) return {};
+  const toml::array* const array = node->as_array();
+  if (array == nullptr || (!array->empty() && !array->is_homogeneous<std::string>())) {
+    fail(key, fmt::format(R"(expected a list of strings, written {} = ["one", "two"])", key));
+  }
+  const std::string folder = std::filesystem::path(node_->path).parent_path();
+  std::vector<Value> result;
+  for (const toml::node& element : *array)
+    result.push_back({element.as_string()->get(), place(key), folder});
+  return result;
+}
+
 void Table::fail(std::string_view key, std::string_view why) const {
   Value{.origin = place(key)}.fail(why);
 }

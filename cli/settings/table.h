@@ -38,6 +38,7 @@ class Table final : public Settings {
   // These give an empty result if the key is absent, and throw if it holds something else.
   [[nodiscard]] Table table(std::string_view key) const;
   [[nodiscard]] std::vector<Table> tables(std::string_view key) const;
+  [[nodiscard]] std::vector<Value> strings(std::string_view key) const;
 
   // Throws an error at the line of `key`, or of the table if there is no such key.
   [[noreturn]] void fail(std::string_view key, std::string_view why) const;

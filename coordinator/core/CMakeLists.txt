@@ -7,6 +7,14 @@ sluice_library(
   fleet.cpp
   forecast.cpp
   inventory.cpp
+  ledger/auditor.cpp
+  ledger/books.cpp
+  ledger/launcher.cpp
+  ledger/leases.cpp
+  ledger/ledger.cpp
+  ledger/retirer.cpp
+  ledger/room.cpp
+  ledger/why.cpp
   link.cpp
   pilot.cpp
   plan/lanes.cpp

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/vocabulary.h"
+#include "coordinator/core/ledger/messages.h"
 #include "sluice/log.h"
 #include "sluice/status.h"
 
@@ -93,6 +94,7 @@ struct Note {
 };
 
 using Command = std::variant<Refuse, SetState, Admit, TakeStock, Reserve, Probe, Send, Abort,
-                             Unpark, Release, Publish, Note>;
+                             Unpark, Release, Publish, Note, Launch, Terminate, ListMachines,
+                             RememberMachine, RememberScale, ReportTasks>;
 
 }  // namespace sluice::core

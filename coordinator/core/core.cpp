@@ -7,6 +7,7 @@
 #include "base/format.h"
 #include "coordinator/core/dispatcher.h"
 #include "coordinator/core/drains.h"
+#include "coordinator/core/ledger/ledger.h"
 #include "coordinator/core/pilot.h"
 #include "coordinator/core/prober.h"
 #include "coordinator/core/reports.h"
@@ -45,8 +46,12 @@ class Core::Impl {
     }
     // Planning and sending are each worth a step of their own.
     if (!std::exchange(has_planned_, false)) dispatcher_.pump();
-    return {state.out.take(), wake_at()};
+    std::vector<Command> commands = state.out.take();
+    ledger_.follow(commands);
+    return {std::move(commands), wake_at()};
   }
+
+  [[nodiscard]] const Ledger& ledger() const { return ledger_; }
 
   State state;
   Reports reports{state};
@@ -55,7 +60,8 @@ class Core::Impl {
   [[nodiscard]] std::optional<TimePoint> wake_at() const {
     if (dispatcher_.has_work()) return state.now;
     std::optional<TimePoint> earliest;
-    for (const auto time : {pilot_.wake_at(), prober_.wake_at(), unparker_.wake_at()}) {
+    for (const auto time :
+         {pilot_.wake_at(), prober_.wake_at(), unparker_.wake_at(), ledger_.wake_at()}) {
       if (time) earliest = std::clamp(*time, state.now, earliest.value_or(TimePoint::max()));
     }
     return earliest;
@@ -63,6 +69,8 @@ class Core::Impl {
 
   void on(const Tick& /*event*/) {
     const auto due = [&](std::optional<TimePoint> time) { return time && *time <= state.now; };
+    // First, because the ledger hears of a release only at the end of the step.
+    if (due(ledger_.wake_at())) ledger_.run();
     if (due(pilot_.wake_at())) {
       pilot_.replan();
       prober_.run_soon();
@@ -75,20 +83,32 @@ class Core::Impl {
 
   void on(const WorkerJoined& event) {
     if (state.fleet.find(event.worker) != nullptr) return;
-    if (auto reason = state.fleet.admit(event, state.now)) {
+    auto reason = ledger_.objection(event);
+    if (!reason) reason = state.fleet.admit(event, state.now);
+    if (reason) {
       state.out.note(LogLevel::warning, 0, "{} may not join: {}", event.name, *reason);
       state.out.push(Refuse{event.worker, std::move(*reason)});
       return;
     }
     state.out.note(LogLevel::info, 0, "{} has joined, with {}{}", event.name,
                    format_size(event.memory), event.parking ? " for parking" : "");
+    ledger_.join(state.fleet.at(event.worker));
     prober_.welcome(event.worker);
     pilot_.welcome(event.worker);
     if (event.parking) unparker_.welcome(event.worker);
   }
 
   void on(const WorkerLost& event) {
-    if (const Member* member = state.fleet.find(event.worker)) drains_.lose(*member);
+    const Member* member = state.fleet.find(event.worker);
+    if (member == nullptr) return;
+    ledger_.lose(event.worker);
+    drains_.lose(*member);
+  }
+
+  void give_up(WorkerId worker, const std::string& cause) {
+    state.out.note(LogLevel::warning, 0, "lost worker {}: {}", state.fleet.at(worker).name, cause);
+    state.out.push(Refuse{worker, "the coordinator gave it up: " + cause});
+    on(WorkerLost{worker});
   }
 
   void on(const Usage& event) {
@@ -98,6 +118,7 @@ class Core::Impl {
     state.plan_is_stale |= event.bytes != member->usage.bytes ||
                            event.task_output_bytes != member->usage.task_output_bytes;
     member->usage = event;
+    ledger_.use(event);
     if (Drain* drain = state.drain_of(event.worker)) drains_.advance(*drain);
   }
 
@@ -172,6 +193,8 @@ class Core::Impl {
 
   void on(const ObjectsStuck& event) { drains_.list_stuck(event); }
   void on(const Probed& event) { prober_.finish(event); }
+  void on(const Heard& event) { ledger_.hear(event.worker); }
+  void on(const LedgerEvent auto& event) { ledger_.on(event); }
 
   bool has_planned_ = false;
   Dispatcher dispatcher_{state};
@@ -179,6 +202,7 @@ class Core::Impl {
   Unparker unparker_{state};
   Drains drains_{state, dispatcher_, reports};
   Pilot pilot_{state, drains_, dispatcher_, prober_};
+  Ledger ledger_{state, drains_, reports, std::bind_front(&Impl::give_up, this)};
 };
 
 Core::Core(Options options) : impl_(std::make_unique<Impl>(std::move(options))) {}
@@ -189,7 +213,17 @@ Step Core::step(const Event& event, TimePoint now) { return impl_->step(event, n
 
 const Policy& Core::policy() const { return impl_->state.options.policy; }
 
-Status Core::status() const { return impl_->reports.status(); }
+Status Core::status() const {
+  Status status = impl_->reports.status();
+  impl_->ledger().count(status.machines);
+  return status;
+}
+
+std::optional<std::uint32_t> Core::target() const { return impl_->ledger().target(); }
+
+std::vector<std::string> Core::why(const std::string& name) const {
+  return impl_->ledger().why(name);
+}
 
 std::optional<DrainReport> Core::report(DrainId drain) const {
   return impl_->reports.report(drain);

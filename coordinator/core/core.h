@@ -18,6 +18,7 @@ struct Options {
   std::string own_machine;
   // The Unix time of TimePoint{}, for the times in reports.
   double unix_epoch = 0;
+  LedgerOptions ledger;
 };
 
 struct Step {
@@ -26,11 +27,11 @@ struct Step {
   std::optional<TimePoint> wake_at;
 };
 
-// Every decision about drains, as a state machine with no socket, thread, clock or lock. The same
-// events at the same times always give the same commands.
+// Every decision about drains and machines, as a state machine with no socket, thread, clock or
+// lock. The same events at the same times always give the same commands.
 class Core {
  public:
-  // Throws Errc::invalid_argument if the policy is not valid.
+  // Throws Errc::invalid_argument if an option is not valid.
   explicit Core(Options options);
   ~Core();
 
@@ -44,6 +45,12 @@ class Core {
   [[nodiscard]] std::optional<DrainId> open_drain(WorkerId worker) const;
   // The sources whose notices stand for this worker.
   [[nodiscard]] std::vector<std::string> notice_sources(WorkerId worker) const;
+
+  // How many machines the fleet should have. Empty unless the ledger scales it.
+  [[nodiscard]] std::optional<std::uint32_t> target() const;
+  // Plain lines on the machine or worker of this name, and none if it is unknown. Without a name,
+  // on the whole fleet.
+  [[nodiscard]] std::vector<std::string> why(const std::string& name) const;
 
   // Where a write of `size` bytes should go: the least loaded worker that stays and has the room,
   // or `only` if that one does.

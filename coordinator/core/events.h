@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/vocabulary.h"
+#include "coordinator/core/ledger/messages.h"
 
 // What a host tells the core. Late and repeated events are harmless.
 namespace sluice::core {
@@ -124,6 +125,7 @@ struct Probed {
 
 using Event = std::variant<Tick, WorkerJoined, WorkerLost, Usage, Noticed, NoticeWithdrawn,
                            RiskHinted, Expected, ObjectsListed, ObjectsDropped, ObjectsStuck,
-                           ObjectsSaved, SendFailed, StockTaken, Probed, Blinded>;
+                           ObjectsSaved, SendFailed, StockTaken, Probed, Blinded, Restored, Heard,
+                           Scaled, Demanded, Adopted, Launched, Terminated, MachinesListed>;
 
 }  // namespace sluice::core

@@ -1,6 +1,7 @@
 #include "coordinator/core/fleet.h"
 
 #include <algorithm>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -110,14 +111,19 @@ void Fleet::expect(const Expected& expected, TimePoint now) {
   joins_due_ = now + expected.in;
 }
 
-std::uint32_t Fleet::expected(TimePoint now) const {
+bool Fleet::expect_launches(std::uint32_t count, TimePoint due) {
+  launches_due_ = due;
+  return std::exchange(launches_, count) != count;
+}
+
+std::uint32_t Fleet::announced(TimePoint now) const {
   if (joins_ >= joins_expected_ || now > joins_due_ + kExpectationLapsesAfter) return 0;
   return static_cast<std::uint32_t>(joins_expected_ - joins_);
 }
 
 std::optional<TimePoint> Fleet::replacement_due(TimePoint now) const {
   if (expected(now) == 0) return {};
-  return joins_due_;
+  return announced(now) == 0 ? launches_due_ : std::min(joins_due_, launches_due_);
 }
 
 std::optional<WorkerId> Fleet::place(std::uint64_t size, std::optional<WorkerId> only) const {

@@ -77,7 +77,11 @@ class Fleet {
   [[nodiscard]] bool condemned(const std::string& machine, TimePoint now) const;
 
   void expect(const Expected& expected, TimePoint now);
-  [[nodiscard]] std::uint32_t expected(TimePoint now) const;
+  // The ledger's own launches. Returns whether their number has changed.
+  bool expect_launches(std::uint32_t count, TimePoint due);
+  // Those that something else is launching.
+  [[nodiscard]] std::uint32_t announced(TimePoint now) const;
+  [[nodiscard]] std::uint32_t expected(TimePoint now) const { return announced(now) + launches_; }
   // When the expected workers are due, which may be past. Empty if none is expected.
   [[nodiscard]] std::optional<TimePoint> replacement_due(TimePoint now) const;
 
@@ -94,6 +98,8 @@ class Fleet {
   std::uint64_t joins_ = 0;
   std::uint64_t joins_expected_ = 0;
   TimePoint joins_due_;
+  std::uint32_t launches_ = 0;
+  TimePoint launches_due_ = TimePoint::max();
 };
 
 }  // namespace sluice::core

@@ -5,8 +5,9 @@ sluice_library(
   core_host.cpp
   directory.cpp
   graveyard.cpp
+  machines.cpp
   members.cpp
   requests.cpp
   writes.cpp)
-target_link_libraries(sluice_server PUBLIC sluice_control sluice_core sluice_journal)
+target_link_libraries(sluice_server PUBLIC sluice_control sluice_core sluice_journal sluice_providers)
 target_link_libraries(sluice_server PRIVATE PkgConfig::SLUICE_XXHASH)

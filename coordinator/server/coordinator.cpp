@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "coordinator/journal/journal.h"
+#include "coordinator/server/machines.h"
 #include "coordinator/server/requests.h"
 
 namespace sluice {
@@ -30,11 +31,13 @@ class Coordinator::Impl {
         connections_({std::bind_front(&Impl::receive, this), std::bind_front(&Impl::closed, this)},
                      log_),
         host_(options, loop_,
-              [this](core::Command command) { members_.execute(std::move(command)); }),
+              [this](core::Command command) {
+                if (!machines_.execute(command)) members_.execute(std::move(command));
+              }),
         writes_(first_version()),
         members_(options, connections_, host_, directory_, writes_),
         requests_(connections_, host_, directory_, writes_, members_),
-        sweeper_(loop_.make_timer()) {}
+        machines_(options, loop_, host_, journal_.get()) {}
 
   ~Impl() { loop_.stop(); }
 
@@ -42,7 +45,8 @@ class Coordinator::Impl {
     endpoint_ = loop_.listen(address, [this](std::unique_ptr<transfer::Channel> channel) {
       connections_.adopt(std::move(channel));
     });
-    loop_.post([this] { sweep(); });
+    machines_.start(endpoint_);
+    loop_.post([this] { host_.run(); });
   }
 
   [[nodiscard]] const Endpoint& endpoint() const { return endpoint_; }
@@ -72,13 +76,6 @@ class Coordinator::Impl {
     host_.run();
   }
 
-  void sweep() {
-    members_.sweep();
-    host_.run();
-    sweeper_->set(std::chrono::steady_clock::now() + server::Members::kSweepInterval,
-                  [this] { sweep(); });
-  }
-
   Logger log_;
   // Null without a state folder.
   std::unique_ptr<journal::Journal> journal_;
@@ -89,7 +86,7 @@ class Coordinator::Impl {
   server::Writes writes_;
   server::Members members_;
   server::Requests requests_;
-  std::unique_ptr<transfer::Timer> sweeper_;
+  server::Machines machines_;
   Endpoint endpoint_;
 };
 

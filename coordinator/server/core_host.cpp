@@ -3,6 +3,8 @@
 #include <stdexcept>
 #include <utility>
 
+#include "coordinator/server/machines.h"
+
 namespace sluice::server {
 namespace {
 
@@ -15,7 +17,8 @@ core::Options core_options(const CoordinatorOptions& options) {
   const Duration unix_time = std::chrono::system_clock::now().time_since_epoch();
   return {.policy = options.policy,
           .own_machine = options.machine_id,
-          .unix_epoch = to_seconds(unix_time - now().time_since_epoch())};
+          .unix_epoch = to_seconds(unix_time - now().time_since_epoch()),
+          .ledger = ledger_options(options)};
 }
 
 }  // namespace

@@ -10,9 +10,6 @@
 namespace sluice::server {
 namespace {
 
-// Sweeps are counted instead of seconds, so that a pause of the coordinator itself condemns nobody.
-constexpr int kMaxSilentSweeps = 10;
-
 template <typename T, typename Consume>
 void for_each_page(std::vector<T> items, std::size_t page_size, Consume consume) {
   for (auto first = items.begin(); first != items.end();) {
@@ -67,7 +64,7 @@ void Members::restore(ConnectionId connection, const control::Held& held) {
 
 void Members::receive(Member& member, control::Message message) {
   const WorkerId id = member.id;
-  member.silent_sweeps = 0;
+  host_.post(core::Heard{id});
   std::visit(
       Overloaded{
           [&](const control::Load& load) {
@@ -123,6 +120,7 @@ void Members::execute(core::Command command) {
                  [&](const core::Unpark& in) { unpark(in); },
                  [&](const core::Release& in) { dismiss(in.worker, control::Release{}); },
                  [&](const core::Publish& in) { publish_report(in.drain); },
+                 [](const core::LedgerCommand auto&) {},
                  [&](const core::Note& in) {
                    if (in.drain == 0) return log_(in.level, "{}", in.text);
                    log_(in.level, "drain {}: {}", in.drain, in.text);
@@ -135,16 +133,6 @@ void Members::lose(const Member& member, const std::string& cause) {
   log_(LogLevel::warning, "lost worker {}: {}", member.name, cause);
   host_.post(core::WorkerLost{member.id});
   dismiss(member.id, control::Failure{Errc::refused, "the coordinator gave it up: " + cause});
-}
-
-void Members::sweep() {
-  std::vector<const Member*> silent;
-  for (auto& [id, member] : members_) {
-    if (++member.silent_sweeps > kMaxSilentSweeps) silent.push_back(&member);
-  }
-  for (const Member* member : silent) {
-    lose(*member, "no heartbeat for " + format_duration(kMaxSilentSweeps * kSweepInterval));
-  }
 }
 
 void Members::publish(Directory::Changes changes) {

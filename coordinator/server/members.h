@@ -21,7 +21,6 @@ struct Member {
   ConnectionId connection = 0;
   bool parking = false;
   control::Load load;
-  int silent_sweeps = 0;
   // What to do at each Synced that is due, in order.
   std::deque<std::function<void()>> after_sync;
   // Removals that are answered once this parking worker has erased its copy, or is gone.
@@ -32,8 +31,6 @@ struct Member {
 // core's commands into messages, and keeps the directory in step with both.
 class Members {
  public:
-  static constexpr std::chrono::seconds kSweepInterval{1};
-
   Members(const CoordinatorOptions& options, Connections& connections, CoreHost& host,
           Directory& directory, Writes& writes);
 
@@ -45,8 +42,6 @@ class Members {
   void receive(Member& member, control::Message message);
   void execute(core::Command command);
   void lose(const Member& member, const std::string& cause);
-  // Gives up workers that have been silent for too long. Call it every kSweepInterval.
-  void sweep();
 
   // Passes changes of the directory on to the core and the workers.
   void publish(Directory::Changes changes);

@@ -54,6 +54,13 @@ void Requests::serve(Caller caller, const control::Message& request) {
             answer(control::Done{});
           },
           [&](const control::Inspect& in) { answer(inspect(in)); },
+          [&](const control::Scale& in) {
+            answer(control::Scale{resize(core::Scaled{in.machines})});
+          },
+          [&](const control::Demand& in) {
+            answer(control::Scale{resize(core::Demanded{in.tasks, in.tasks_per_machine})});
+          },
+          [&](const control::Why& in) { answer(begin_document(from, why(in.name))); },
           [&](const control::ReadStatus&) {
             answer(begin_document(from, to_json(host_.core().status())));
           },
@@ -198,6 +205,24 @@ control::Inspection Requests::inspect(const control::Inspect& request) const {
     inspection.addresses.push_back(members_.named(name).address);
   }
   return inspection;
+}
+
+std::uint32_t Requests::resize(core::Event event) {
+  if (!host_.core().target()) {
+    throw Error(Errc::refused,
+                "the coordinator has no provider, so it cannot launch or end machines");
+  }
+  host_.post(std::move(event));
+  host_.run();
+  return *host_.core().target();
+}
+
+std::string Requests::why(const std::string& name) const {
+  std::string text;
+  for (const std::string& line : host_.core().why(name)) text += printable(line) + '\n';
+  if (!text.empty()) return text;
+  throw Error(Errc::not_found,
+              fmt::format("no worker or machine is named \"{}\"", printable(name)));
 }
 
 std::string Requests::report(DrainId drain) const {

@@ -36,6 +36,9 @@ class Requests {
   control::Drains drain(const control::Drain& request);
   void cancel(const std::string& name);
   [[nodiscard]] control::Inspection inspect(const control::Inspect& request) const;
+  // Returns the new target.
+  std::uint32_t resize(core::Event event);
+  [[nodiscard]] std::string why(const std::string& name) const;
   [[nodiscard]] std::string report(DrainId drain) const;
   control::Document begin_document(ConnectionId reader, std::string text);
   control::Document continue_document(ConnectionId reader);

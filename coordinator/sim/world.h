@@ -79,6 +79,7 @@ class World {
   void obey(const core::Release& command);
   void obey(const core::Publish& /*command*/) {}
   void obey(const core::Note& command);
+  void obey(const core::LedgerCommand auto& /*command*/) {}
 
   void log(LogLevel level, std::string text);
   void require(bool holds, std::size_t w, const char* rule) const;

@@ -59,6 +59,14 @@ class Client {
   // Says that something else is launching `count` workers, due `in` from now.
   void expect(std::uint32_t count, Duration in);
 
+  // The fleet's target is the larger of these two, within its min and max, and each returns it.
+  // `tasks` counts all that run or wait. Errc::refused if the coordinator has no provider.
+  std::uint32_t scale(std::uint32_t machines);
+  std::uint32_t demand(std::uint32_t tasks, std::uint32_t tasks_per_machine = 1);
+
+  // Lines for a person, on one worker or machine, or on the whole fleet.
+  [[nodiscard]] std::string why(const std::string& name = {});
+
   [[nodiscard]] Status status();
 
   // One drain's report, with all of its lost keys.

@@ -2,8 +2,10 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
+#include "sluice/fleet.h"
 #include "sluice/log.h"
 #include "sluice/policy.h"
 #include "sluice/status.h"
@@ -19,9 +21,14 @@ struct CoordinatorOptions {
   std::string machine_id;
   // The folder of the journal, which a restarted coordinator continues. If empty, none is kept.
   std::string state_dir;
+  FleetOptions fleet;
+  // Without one, no machine is ever launched or terminated.
+  std::optional<ProviderOptions> provider;
   LogSink log;
   // Called when a drain's outcome changes, on the coordinator's thread. It must not block.
   std::function<void(const DrainReport&)> on_report;
+  // Called likewise, when a worker has gone with tasks running.
+  std::function<void(const LostTasks&)> on_lost_tasks;
 };
 
 // Keeps the list of workers and the directory of keys, and runs every drain, on a thread of its

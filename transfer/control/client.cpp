@@ -166,6 +166,18 @@ void Client::expect(std::uint32_t count, Duration in) {
   impl_->session.call(control::Expect{count, in});
 }
 
+std::uint32_t Client::scale(std::uint32_t machines) {
+  return impl_->session.call<control::Scale>(control::Scale{machines}).machines;
+}
+
+std::uint32_t Client::demand(std::uint32_t tasks, std::uint32_t tasks_per_machine) {
+  return impl_->session.call<control::Scale>(control::Demand{tasks, tasks_per_machine}).machines;
+}
+
+std::string Client::why(const std::string& name) {
+  return impl_->read_document(control::Why{name});
+}
+
 Status Client::status() {
   return control::parse_status(impl_->read_document(control::ReadStatus{}));
 }

@@ -196,5 +196,16 @@ struct Envelope {
       margin @72 :Int64 = -1;
       safetyFactor @73 :Float64;
     }
+
+    scale :group {
+      machines @74 :UInt32;
+    }
+    demand :group {
+      tasks @75 :UInt32;
+      tasksPerMachine @76 :UInt32;
+    }
+    why :group {
+      name @77 :Data;
+    }
   }
 }

@@ -183,6 +183,12 @@ Message read(In::Reader in) {
       return Inspect{read_each(in.getInspect().getWorkers())};
     case In::INSPECTION:
       return read(in.getInspection());
+    case In::SCALE:
+      return Scale{in.getScale().getMachines()};
+    case In::DEMAND:
+      return Demand{in.getDemand().getTasks(), in.getDemand().getTasksPerMachine()};
+    case In::WHY:
+      return Why{read(in.getWhy().getName())};
     case In::READ_STATUS:
       return ReadStatus{};
     case In::READ_REPORT:

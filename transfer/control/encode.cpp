@@ -226,6 +226,16 @@ void write(Out out, const Inspection& in) {
   inspection.setSafetyFactor(in.safety_factor);
 }
 
+void write(Out out, const Scale& in) { out.initScale().setMachines(in.machines); }
+
+void write(Out out, const Demand& in) {
+  auto demand = out.initDemand();
+  demand.setTasks(in.tasks);
+  demand.setTasksPerMachine(in.tasks_per_machine);
+}
+
+void write(Out out, const Why& in) { out.initWhy().setName(data(in.name)); }
+
 void write(Out out, const Document& in) {
   auto document = out.initDocument();
   document.setPart(data(in.part));

@@ -112,6 +112,12 @@ void validate(const Message& message) {
                  },
                  [](const Cancel& in) { check_worker(in.worker); },
                  [](const Expect& in) { check_duration("the time until workers join", in.in); },
+                 [](const Demand& in) {
+                   if (in.tasks_per_machine == 0) reject("a machine must take at least one task");
+                 },
+                 [](const Why& in) {
+                   if (!in.name.empty()) check_name("a name", in.name);
+                 },
                  [](const auto&) {},
              },
              message);

@@ -203,6 +203,21 @@ struct Inspection {
   double safety_factor = 1;
 };
 
+// Also the answer to itself and to Demand, with the target that results.
+struct Scale {
+  std::uint32_t machines = 0;
+};
+
+struct Demand {
+  std::uint32_t tasks = 0;
+  std::uint32_t tasks_per_machine = 1;
+};
+
+// Answered with a Document of plain lines.
+struct Why {
+  std::string name;
+};
+
 struct ReadStatus {};
 
 struct ReadReport {
@@ -211,7 +226,7 @@ struct ReadReport {
 
 struct ReadMore {};
 
-// A part of a JSON text. ReadMore asks for the next.
+// A part of a text. ReadMore asks for the next.
 struct Document {
   std::string part;
   bool more = false;
@@ -222,7 +237,7 @@ using Message =
                  Synced, Sync, SetState, Admission, Reserve, Probe, Send, Abort, Erase, Release,
                  BeginPut, Placement, EndPut, Locate, Location, Remove, List, Listing, Drain,
                  Drains, Cancel, Expect, ReadStatus, ReadReport, ReadMore, Document, Held, Damaged,
-                 RiskHint, Blind, Inspect, Inspection>;
+                 RiskHint, Blind, Inspect, Inspection, Scale, Demand, Why>;
 
 // Numbers a request, and comes back with its answer. It is 0 on every other message.
 using RequestId = std::uint64_t;
