@@ -39,6 +39,29 @@ Buffers first_bytes(std::span<const iovec> buffers, std::size_t bytes) {
   return first;
 }
 
+void merge_small(Buffers& buffers, std::size_t small, std::vector<std::byte>& storage) {
+  std::size_t bytes = 0;
+  for (const iovec& part : buffers) bytes += part.iov_len < small ? part.iov_len : 0;
+  storage.clear();
+  storage.reserve(bytes);
+
+  Buffers merged;
+  bool in_run = false;
+  for (const iovec& part : buffers) {
+    const bool is_small = part.iov_len < small;
+    if (!is_small) {
+      merged.push_back(part);
+    } else {
+      if (!in_run) merged.push_back({storage.data() + storage.size(), 0});
+      const auto* first = static_cast<const std::byte*>(part.iov_base);
+      storage.insert(storage.end(), first, first + part.iov_len);
+      merged.back().iov_len += part.iov_len;
+    }
+    in_run = is_small;
+  }
+  buffers = std::move(merged);
+}
+
 std::uint64_t checksum(std::span<const iovec> buffers) {
   if (buffers.size() == 1) return XXH3_64bits(buffers.front().iov_base, buffers.front().iov_len);
 

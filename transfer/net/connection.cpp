@@ -36,6 +36,9 @@ Prefix prefix_of(const Frame& frame) {
 constexpr std::size_t kWorkPerTurn = std::size_t{2} << 20U;
 constexpr std::size_t kWorkPerCall = std::size_t{16} << 10U;
 
+// Each buffer makes a TLS record, which below this size costs more than copying it.
+constexpr std::size_t kSmallestRecord = std::size_t{8} << 10U;
+
 }  // namespace
 
 Connection::Connection(const Executor& executor, int socket)
@@ -88,6 +91,8 @@ Async<> Connection::read(Buffers buffers) {
 }
 
 Async<> Connection::write(Buffers buffers) {
+  std::vector<std::byte> merged;
+  if (tls_) merge_small(buffers, kSmallestRecord, merged);
   std::span<iovec> left(buffers);
   consume(left, 0);
   while (!left.empty()) {
