@@ -56,7 +56,7 @@ bool runs_on(const WorkerStatus& worker, const Machine& machine) {
 // The workers elsewhere that have the most room.
 std::vector<WorkerStatus> choose_peers(std::vector<WorkerStatus> workers, const Machine& machine) {
   std::erase_if(workers, [&](const WorkerStatus& worker) { return runs_on(worker, machine); });
-  std::ranges::stable_sort(workers, std::greater{}, room_of);
+  std::ranges::sort(workers, std::greater{}, room_of);
   workers.resize(std::min(workers.size(), kMostPeers));
   return workers;
 }
