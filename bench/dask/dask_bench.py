@@ -1,0 +1,126 @@
+"""Sluice beside stock Dask, on real processes: dask_bench.py wave|arrays|keys|overhead"""
+
+import argparse
+import contextlib
+import logging
+import statistics
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import spot_wave
+from distributed import wait
+from processes import Cluster, spot, wait_until
+
+import sluice.dask
+
+
+@contextlib.contextmanager
+def new_cluster() -> Iterator[Cluster]:
+    with tempfile.TemporaryDirectory() as folder, Cluster(Path(folder)) as cluster:
+        yield cluster
+
+
+def wave(delays: list[float]) -> None:
+    print("replacements  method                     lost  recomputed  moved  fullest/mean")
+    for delay in delays:
+        for method in spot_wave.METHODS:
+            with new_cluster() as cluster:
+                result = spot_wave.run(cluster, method, delay or None)
+            when = f"at {delay:g} s" if delay else "too late"
+            print(
+                f"{when:13} {method:26} {result.lost:4} {result.recomputed:11}",
+                f"{result.moved_ratio:5.2f}x {result.fullest_to_mean:12.2f}",
+                flush=True,
+            )
+
+
+def drain_seconds(count: int, size: int, by_sluice: bool) -> float:
+    """From the call to the leaver's removal, with one receiver."""
+    with new_cluster() as cluster:
+        client = cluster.client
+        cluster.add("a b", *(spot(120) if by_sluice else ()), memory="8GiB")
+        a, b = (cluster.workers()[name]["address"] for name in "ab")
+        block = np.random.default_rng(0).random(size // 8)
+        futures, step = [], min(5000, (64 << 20) // size)
+        for start in range(0, count, step):
+            values = [block + n for n in range(start, min(count, start + step))]
+            futures += client.scatter(values, workers=[a], hash=False, direct=True)
+        time.sleep(1)
+
+        began = time.perf_counter()
+        if by_sluice:
+            sluice.dask.drain(client, a)
+        else:
+            client.retire_workers([a])
+        wait_until(lambda: "a" not in cluster.workers())
+        seconds = time.perf_counter() - began
+
+        held = client.run(lambda dask_worker: len(dask_worker.data), workers=[b])[b]
+        if held != count or not np.array_equal(futures[-1].result(), block + (count - 1)):
+            raise SystemExit(f"only {held} of {count} values arrived intact")
+        return seconds
+
+
+def speed(count: int, size: int, runs: int) -> None:
+    pairs = [[drain_seconds(count, size, by) for by in (False, True)] for _ in range(runs)]
+    medians = []
+    for name, times in zip(("retire_workers", "sluice"), zip(*pairs, strict=True), strict=True):
+        medians.append(median := statistics.median(times))
+        spread = f"{min(times):.2f}-{max(times):.2f}"
+        print(f"{name:15} {median:6.2f} s ({spread})  {count * size / median / 1e6:6.0f} MB/s")
+    print(f"{count} x {size} bytes: {medians[0] / medians[1]:.2f} times as fast")
+
+
+def tasks_a_second(client: Any, count: int = 1000) -> float:
+    began = time.perf_counter()
+    futures = client.map(abs, range(count), pure=False)
+    wait(futures)
+    del futures
+    wait_until(
+        lambda: not client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)),
+        pause=0.002,
+    )
+    return count / (time.perf_counter() - began)
+
+
+def overhead(runs: int) -> None:
+    """Two clusters take turns at empty tasks, so that the machine's drift touches both alike."""
+    with new_cluster() as stock, new_cluster() as protected:
+        stock.add("a b")
+        protected.add("a b", *spot(120))
+        ratios = []
+        for run in range(runs + 1):
+            order = (stock, protected) if run % 2 else (protected, stock)
+            rates = {cluster: tasks_a_second(cluster.client) for cluster in order}
+            ratios.append(rates[protected] / rates[stock])
+    mean = statistics.geometric_mean(ratios[1:])
+    error = statistics.stdev(ratios[1:]) / runs**0.5
+    print(f"throughput with Sluice: {mean:.3f} of stock, standard error {error:.3f}, {runs} pairs")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["wave", "arrays", "keys", "overhead"])
+    parser.add_argument("--runs", type=int, help="default: 3, and 40 for overhead")
+    parser.add_argument(
+        "--replaced-after", type=float, nargs="+", default=[10, 16, 0], help="0 is too late"
+    )
+    arguments = parser.parse_args()
+    logging.disable(logging.WARNING)
+    match arguments.what:
+        case "wave":
+            wave(arguments.replaced_after)
+        case "arrays":
+            speed(128, 16 << 20, arguments.runs or 3)
+        case "keys":
+            speed(50_000, 4 << 10, arguments.runs or 3)
+        case "overhead":
+            overhead(arguments.runs or 40)
+
+
+if __name__ == "__main__":
+    main()

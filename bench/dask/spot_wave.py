@@ -1,0 +1,83 @@
+"""Every worker of a cluster is noticed, one second apart, and killed at its deadline."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from processes import SLUICE, Cluster, spot, wait_until
+
+WORKERS, ARRAYS, ARRAY_BYTES = 6, 240, 1 << 20
+GRACE, APART, PATIENCE = 20.0, 1.0, 15.0
+METHODS = ("close_gracefully", "wait, then retire_workers", "sluice")
+
+
+@dataclass
+class Result:
+    lost: int
+    recomputed: int
+    # Of the bytes that the cluster held.
+    moved_ratio: float
+    fullest_to_mean: float
+
+
+def array(index: int) -> Any:
+    return np.random.default_rng(index).integers(0, 256, ARRAY_BYTES, dtype=np.uint8)
+
+
+def run(cluster: Cluster, method: str, replaced_after: float | None) -> Result:
+    """Without `replaced_after`, replacements come too late, and Sluice has a parking worker."""
+    client, flags = cluster.client, spot(GRACE) if method == "sluice" else ()
+    old, new = ([f"{age}-{n}" for n in range(WORKERS)] for age in ("old", "new"))
+    for name in new:
+        cluster.start(name, *flags)
+    cluster.add(" ".join(old), *flags)
+    cluster.wait_for_boot(*new)
+    addresses = {name: info["address"] for name, info in cluster.workers().items()}
+    scattered = client.scatter([array(index) for index in range(ARRAYS)], hash=False)
+    computed = client.map(lambda _: time.time_ns(), range(4 * WORKERS))
+    stamps = client.gather(computed)
+    if method == "sluice" and replaced_after is None:
+        cluster.add("parking", *SLUICE, "--park-size", "1GiB")
+
+    def close_gracefully(address: str) -> None:
+        client.run(
+            lambda dask_worker: dask_worker.loop.add_callback(dask_worker.close_gracefully),
+            workers=[address],
+        )
+
+    for n, (leaver, replacement) in enumerate(zip(old, new, strict=True)):
+        notice_at, address = n * APART, addresses[leaver]
+        if method == "sluice":
+            cluster.later(notice_at, cluster.notify, leaver)
+        elif method == "close_gracefully":
+            cluster.later(notice_at, close_gracefully, address)
+        else:
+            # A replacement takes a moment to register.
+            wait = min(PATIENCE, (replaced_after or PATIENCE) + 0.3)
+            cluster.later(notice_at + wait, client.retire_workers, [address])
+        cluster.later(notice_at + GRACE, cluster.kill, leaver)
+        cluster.later(notice_at + (replaced_after or GRACE + WORKERS), cluster.join, replacement)
+    wait_until(lambda: cluster.workers().keys() - {"parking"} == set(new), seconds=90)
+    if "parking" in cluster.processes:
+        parking = cluster.workers()["parking"]["address"]
+        wait_until(lambda: not client.has_what([parking])[parking])
+
+    time.sleep(0.5)  # for the witnesses
+    moved = cluster.sent_bytes()
+    held = [len(keys) for keys in _scattered_by_worker(cluster, scattered, new)]
+    intact = sum(
+        future.status == "finished" and np.array_equal(future.result(), array(index))
+        for index, future in enumerate(scattered)
+    )
+    return Result(
+        lost=ARRAYS - intact,
+        recomputed=sum(a != b for a, b in zip(stamps, client.gather(computed), strict=True)),
+        moved_ratio=moved / (ARRAYS * ARRAY_BYTES),
+        fullest_to_mean=max(held) * WORKERS / max(1, sum(held)),
+    )
+
+
+def _scattered_by_worker(cluster: Cluster, futures: list[Any], names: list[str]) -> list[set[str]]:
+    keys, workers, has_what = {f.key for f in futures}, cluster.workers(), cluster.client.has_what()
+    return [keys & set(has_what[workers[name]["address"]]) for name in names]

@@ -1,0 +1,212 @@
+"""Sluice inside a Dask worker: it hears notices, and sends and takes data as it is told."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from distributed import Worker, WorkerPlugin
+from distributed.protocol.pickle import dumps
+
+from sluice import Error, Policy, _native
+from sluice._log import log_note
+from sluice.dask._conductor import Conductor
+from sluice.dask._costs import Costs
+from sluice.dask._desk import PROTOCOL, ask
+from sluice.dask._port import Peer, Port
+from sluice.dask._receiver import Receiver
+from sluice.dask._sender import Sender
+from sluice.dask._settings import Settings
+from sluice.dask._signals import SignalRelay
+from sluice.dask._store import Store
+
+logger = logging.getLogger("distributed.sluice")
+
+_ROOM_EVERY_SECONDS = 0.25
+_SAMPLE_WAIT_SECONDS = 0.25
+
+
+class Agent(WorkerPlugin):
+    name = "sluice"
+
+    def __init__(self, settings: Settings, policy: Policy | None) -> None:
+        self._settings = settings
+        self._policy = policy
+        self._mailbox: _native.Mailbox | None = None
+        self._watcher: _native.Watcher | None = None
+        # The machines that have been drained, as of this worker's release.
+        self._finished: list[str] | None = None
+
+    async def setup(self, worker: Worker) -> None:
+        try:
+            await self._start(worker)
+        except Exception as error:
+            await self.teardown(worker)
+            raise Error(f"Sluice cannot protect this worker: {error}", "refused") from error
+
+    async def teardown(self, worker: Worker) -> None:
+        if (mailbox := self._mailbox) is None:
+            return
+        self._mailbox = None
+        asyncio.get_running_loop().remove_reader(mailbox)
+        for task in self._tasks:
+            task.cancel()
+        if self._watcher:
+            if self._finished is not None:
+                await asyncio.to_thread(self._watcher.drained, self._machine, self._finished)
+            self._watcher.close()
+        self.port.close()
+        mailbox.take()
+
+    async def _start(self, worker: Worker) -> None:
+        settings = self._settings
+        self._worker = worker
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._sends: dict[int, asyncio.Task[None]] = {}
+        self._sampling: asyncio.Task[None] | None = None
+        store = Store(worker, settings.park_size)
+        mailbox = _native.Mailbox()
+        self.receiver = Receiver(store, self._tell, lambda: self.port.update_room())
+        self.port = Port(worker, store, mailbox, self.receiver.arrive)
+        self.sender = Sender(store, self.port, self._tell)
+        self._costs = Costs(store)
+        self._mailbox = mailbox
+        asyncio.get_running_loop().add_reader(mailbox, self._read_mail)
+
+        port = self.port.listen(settings.ports, await self._meet_the_conductor())
+        self._machine = settings.machine_id
+        if settings.spot_aware:
+            self._watcher = _native.Watcher(settings.notices, mailbox)
+            self._machine = self._machine or await asyncio.to_thread(self._watcher.machine_id)
+            # A nanny answers nothing until its worker has started.
+            self._spawn(self._have_signals_relayed())
+        memory, spill = store.capacity()
+        card = {
+            "port": port,
+            "machine": self._machine,
+            "memory": memory,
+            "spill": spill,
+            "full_at": store.full_at,
+            "parking": settings.park_size > 0,
+            "spot_aware": settings.spot_aware,
+            "acknowledges": "acknowledge" in settings.notices,
+        }
+        worker.startup_information["sluice"] = lambda _: card
+        worker.handlers["sluice_card"] = lambda: card
+        self._orders: dict[str, Callable[..., None]] = {
+            "welcome": self._on_welcome,
+            "released": self._on_released,
+            "probe": self._on_probe,
+            "send": self._on_send,
+            "abort": self._on_abort,
+            "expect": self.receiver.expect,
+            "void": self.receiver.void,
+            "forget": self.receiver.forget,
+        }
+        worker.stream_handlers["sluice"] = self._obey
+        self._spawn(self.receiver.run())
+        self._spawn(self._keep_room_current())
+
+    async def _meet_the_conductor(self) -> str:
+        """Installs it if this worker is the first, and returns the cluster's secret."""
+        scheduler = self._worker.scheduler
+        while True:
+            try:
+                await scheduler.register_scheduler_plugin(
+                    plugin=dumps(Conductor(self._policy)), name=Conductor.name, idempotent=True
+                )
+                break
+            except ImportError as error:
+                raise Error(f"install sluice on the scheduler too ({error})") from None
+            except OSError:
+                # As Dask itself does, until --death-timeout.
+                logger.info("waiting for the scheduler at %s", scheduler.address)
+                await asyncio.sleep(0.5)
+        welcome = await ask(scheduler, "hello", protocol=PROTOCOL)
+        if self._policy is not None and repr(self._policy) != welcome["policy"]:
+            logger.warning("the cluster keeps the policy that it has: %s", welcome["policy"])
+        return str(welcome["secret"])
+
+    async def _have_signals_relayed(self) -> None:
+        if self._worker.nanny:
+            relay = SignalRelay(self._settings.notices.get("notice_signal"))
+            nanny = self._worker.rpc(str(self._worker.nanny))
+            answer = await nanny.plugin_add(plugin=dumps(relay), name=relay.name)
+            if answer["status"] != "OK":
+                self._tell("blind", why=f"no signal passes its nanny: {answer['exception_text']}")
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def _keep_room_current(self) -> None:
+        while True:
+            await asyncio.sleep(_ROOM_EVERY_SECONDS)
+            self.port.update_room()
+
+    def _tell(self, kind: str, **fields: object) -> None:
+        self._worker.batched_send({"op": "sluice", "kind": kind, **fields})
+
+    def _read_mail(self) -> None:
+        assert self._mailbox
+        for message in self._mailbox.take():
+            try:
+                self._hear(message)
+            except Exception:
+                logger.exception("could not handle %s", type(message).__name__)
+        self.port.update_room()
+
+    def _hear(self, message: "_native.Message") -> None:
+        match message:
+            case _native.Note():
+                log_note(message, logger)
+            case _native.Notice(source=source, time_left=left, whole_machine=whole):
+                self._tell("notice", source=source, time_left=left, whole_machine=whole)
+            case _native.Withdrawn():
+                self._tell("withdrawn", source=message.source)
+            case _native.Risk():
+                self._tell("risk", at_risk=message.at_risk)
+            case _native.Blind():
+                self._tell("blind", why=message.why)
+            case _native.Sent() | _native.Probed() | _native.Arrived():
+                self.port.hear(message)
+
+    def _obey(self, kind: str, **fields: Any) -> None:
+        # An exception would close the worker's stream, and with it the worker.
+        try:
+            if self._mailbox:
+                self._orders[kind](**fields)
+        except Exception:
+            logger.exception("could not carry out %s", kind)
+
+    def _on_welcome(self) -> None:
+        if self._watcher:
+            self._watcher.start()
+
+    def _on_released(self, finished: list[str]) -> None:
+        self._finished = finished
+
+    def _on_send(self, send: int, peer: Any, keys: Any, alone: Any) -> None:
+        task = self._spawn(self.sender.send(send, Peer(*peer), keys, set(alone)))
+        self._sends[send] = task
+        task.add_done_callback(lambda _: self._sends.pop(send))
+
+    def _on_abort(self, send: int) -> None:
+        if task := self._sends.get(send):
+            task.cancel()
+
+    def _on_probe(self, probe: int, peer: Any, duration: float, leaving: bool) -> None:
+        self._spawn(self._probe(probe, Peer(*peer), duration, leaving))
+
+    async def _probe(self, probe: int, peer: Peer, duration: float, leaving: bool) -> None:
+        result = None
+        try:
+            if leaving and self._sampling is None:
+                self._sampling = self._spawn(self._costs.sample())
+                await asyncio.wait([self._sampling], timeout=_SAMPLE_WAIT_SECONDS)
+            result = self._costs.added_to(await self.port.probe(peer, duration))
+        except Exception as error:
+            logger.debug("a probe to %s failed: %s", peer.address, error)
+        self._tell("probed", probe=probe, result=result)

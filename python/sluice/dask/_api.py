@@ -1,0 +1,75 @@
+"""What a client can do. With an asynchronous client, each function returns an awaitable."""
+
+import asyncio
+from collections.abc import Iterable
+from typing import Any, cast
+
+from distributed import Client, Scheduler, SchedulerPlugin
+
+from sluice import DrainReport, Error, Policy, Status
+from sluice._policy import Duration, to_seconds
+from sluice.dask._conductor import Conductor
+from sluice.dask._desk import ask
+from sluice.dask._settings import Settings, configured_policy
+
+Workers = str | int | Iterable[str | int]
+
+_POLL_SECONDS = 0.05
+
+
+class Plugin(SchedulerPlugin):
+    """Protects a running cluster, and every worker that joins it later.
+
+        client.register_plugin(sluice.dask.Plugin(spot_aware=True, grace="2m"))
+
+    It takes the preload's flags as keywords. A spot-aware worker keeps the settings that it has.
+    """
+
+    name = "sluice-setup"
+
+    def __init__(self, *, policy: Policy | None = None, **settings: object) -> None:
+        self._settings = Settings.read(settings)
+        self._policy = policy or configured_policy()
+        if self._settings.park_size or self._settings.machine_id:
+            raise Error("park_size and machine_id differ by worker: give them to its preload")
+
+    async def start(self, scheduler: Scheduler) -> None:
+        await scheduler.register_scheduler_plugin(Conductor(self._policy), idempotent=True)
+        conductor = cast(Conductor, scheduler.plugins[Conductor.name])
+        if self._policy not in (None, conductor.policy):
+            raise Error(f"this cluster already has another policy: {conductor.policy}", "refused")
+        await conductor.roster.enlist_all(self._settings)
+
+
+def _names(workers: Workers) -> list[str]:
+    return [str(workers)] if isinstance(workers, str | int) else [str(name) for name in workers]
+
+
+def status(client: Client) -> Status:
+    """The workers and the drains, as `sluice status --json` gives them."""
+    return cast(Status, client.sync(ask, client.scheduler, "status"))
+
+
+def drain(
+    client: Client, workers: Workers, *, within: Duration | None = None, wait: bool = True
+) -> list[DrainReport]:
+    """Retires the workers, given by name or address, and returns a report for each.
+
+    Without `within` they start at once, and wait for room as long as it takes.
+    """
+    seconds = None if within is None else to_seconds(within)
+
+    async def run() -> Any:
+        ids = await ask(client.scheduler, "drain", workers=_names(workers), within=seconds)
+        while True:
+            reports = await ask(client.scheduler, "reports", ids=ids)
+            if not wait or all(report["outcome"] != "running" for report in reports):
+                return reports
+            await asyncio.sleep(_POLL_SECONDS)
+
+    return cast(list[DrainReport], client.sync(run))
+
+
+def cancel(client: Client, workers: Workers) -> Any:
+    """Withdraws a `drain`. A platform's notice or a signal cannot be withdrawn."""
+    return client.sync(ask, client.scheduler, "cancel", workers=_names(workers))

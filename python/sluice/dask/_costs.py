@@ -1,0 +1,74 @@
+"""What Python adds to a transfer. A probe sends made-up bytes, and so shows only the network."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Callable
+
+from dask.typing import Key
+from distributed.worker_state_machine import UpdateDataEvent, WorkerState
+
+from sluice import _native
+from sluice.dask._parcels import SMALL_BYTES, Parcel
+from sluice.dask._store import Store
+
+_KEYS_LOOKED_AT = 256
+_LARGE_VALUES_TIMED = 4
+_ENOUGH_SECONDS = 0.05
+_TOO_LONG_TO_REPEAT_SECONDS = 0.2
+_KEYS_INSERTED = 200
+# An insertion is about a third of the work for a key; the scheduler and the sender do the rest.
+_INSERTIONS_PER_KEY = 3
+
+
+def _timed(work: Callable[[], object]) -> float:
+    """The first run may pay for imports, so a short one is repeated."""
+    for _ in range(2):
+        start = time.thread_time()
+        work()
+        if (seconds := time.thread_time() - start) > _TOO_LONG_TO_REPEAT_SECONDS:
+            break
+    return seconds
+
+
+def _insert_made_up_keys() -> None:
+    data: dict[Key, object] = {str(n): n for n in range(_KEYS_INSERTED)}
+    state = WorkerState(nthreads=1, validate=False)
+    state.handle_stimulus(UpdateDataEvent(data=data, stimulus_id="sluice"))
+
+
+class Costs:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._per_byte = 0.0
+        self._per_small_value = 0.0
+        self._per_key = _INSERTIONS_PER_KEY * _timed(_insert_made_up_keys) / _KEYS_INSERTED
+
+    async def sample(self) -> None:
+        """Times the packing of some of the worker's own values."""
+        values = dict(itertools.islice(self._store.in_memory().items(), _KEYS_LOOKED_AT))
+        sized = [*zip(self._store.sizes([*values]), values.values(), strict=True)]
+        await asyncio.to_thread(self._time, sized)
+
+    def added_to(self, probed: "_native.ProbeResult") -> "_native.ProbeResult":
+        round_trip, (size, count, seconds), (_, small_count, small_seconds) = probed
+        each = self._per_key + self._per_small_value + small_seconds / max(small_count, 1)
+        return (
+            round_trip,
+            (size, count, max(seconds, size * self._per_byte)),
+            (0, 1000, each * 1000),
+        )
+
+    def _time(self, sized: list[tuple[int, object]]) -> None:
+        small = [value for size, value in sized if size < SMALL_BYTES]
+        if small:
+            seconds = _timed(lambda: Parcel(0).add([*range(len(small))], small))
+            self._per_small_value = seconds / len(small)
+        large = [entry for entry in sized if entry[0] >= SMALL_BYTES][:_LARGE_VALUES_TIMED]
+        total, seconds = 0, 0.0
+        for size, value in large:
+            seconds += _timed(lambda: Parcel(0).add([0], [value]))  # noqa: B023
+            total += size
+            self._per_byte = seconds / total
+            if seconds > _ENOUGH_SECONDS:
+                break

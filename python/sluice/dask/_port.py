@@ -1,0 +1,177 @@
+"""The ways from one worker to another: Sluice's transfer engine, or else Dask's own comms."""
+
+import asyncio
+import itertools
+import logging
+import os
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from distributed import Worker
+from distributed.comm import get_address_host
+from distributed.protocol import to_serialize
+
+from sluice import Error, _native
+from sluice.dask._parcels import Frame, lay_out, split
+from sluice.dask._store import Store
+
+logger = logging.getLogger("distributed.sluice")
+
+# A firewall that drops packets gives no error, and a drain cannot wait for one.
+_CONNECT_SECONDS = 1.0
+_ROUTE_LASTS_SECONDS = 30.0
+_KNOCK = b"?"
+_INLINE_BYTES = 4096
+_MOST_PROBE_BYTES = 8 << 20
+
+
+class Peer(NamedTuple):
+    address: str
+    port: int  # 0 if it has no engine
+
+    @property
+    def endpoint(self) -> tuple[str, int]:
+        return get_address_host(self.address).strip("[]"), self.port
+
+
+class Port:
+    def __init__(
+        self,
+        worker: Worker,
+        store: Store,
+        mailbox: _native.Mailbox,
+        on_parcel: Callable[[Sequence[Frame]], None],
+    ) -> None:
+        self._worker = worker
+        self._store = store
+        self._mailbox = mailbox
+        self._on_parcel = on_parcel
+        self._engine: _native.Engine | None = None
+        self._tickets = itertools.count(1)
+        self._answers: dict[int, asyncio.Future[Any]] = {}
+        # The knock that shows whether the engine reaches a peer, and when it was made.
+        self._knocks: dict[Peer, tuple[asyncio.Future[Any], float]] = {}
+        self.sent_bytes = {"engine": 0, "dask": 0}
+        worker.handlers["sluice_room"] = store.headroom
+        worker.handlers["sluice_deliver"] = self._take_delivery
+
+    def listen(self, ports: Sequence[int], secret: str) -> int:
+        """Returns the port, or 0 where Dask's comms are not TCP."""
+        scheme = self._worker.address.partition("://")[0]
+        if scheme not in ("tcp", "tls"):
+            return 0
+        host = get_address_host(self._worker.listen_address).strip("[]") or "0.0.0.0"
+        for port in ports:
+            try:
+                self._engine = _native.Engine(self._mailbox, (host, port), secret, scheme == "tls")
+                break
+            except Error:
+                if port == ports[-1]:
+                    raise
+        assert self._engine
+        self.update_room()
+        return self._engine.endpoint[1]
+
+    def close(self) -> None:
+        if engine := self._engine:
+            self._engine = None
+            engine.close()
+
+    def update_room(self) -> None:
+        if self._engine:
+            self._engine.set_room(self._store.headroom())
+
+    def hear(self, message: "_native.Sent | _native.Probed | _native.Arrived") -> None:
+        if isinstance(message, _native.Arrived):
+            if len(block := memoryview(message)) > len(_KNOCK):
+                self._on_parcel([*split(block)])
+        elif (answer := self._answers.pop(message.id, None)) and not answer.done():
+            answer.set_result(message)
+
+    async def send(self, peer: Peer, frames: Sequence[Frame]) -> bool:
+        """Returns False if the peer has no room just now. Raises if it cannot be reached."""
+        size = sum(map(len, frames))
+        if await self._reaches(peer):
+            error = await self._send_by_engine(peer, lay_out(frames))
+            if error is None:
+                self.sent_bytes["engine"] += size
+            if error is None or error.code == "no_room":
+                return error is None
+            self._knocks.pop(peer, None)
+        remote = self._worker.rpc(peer.address)
+        if await remote.sluice_room() < size:
+            return False
+        await remote.sluice_deliver(frames=[_for_dask(frame) for frame in frames])
+        self.sent_bytes["dask"] += size
+        return True
+
+    async def probe(self, peer: Peer, duration: float) -> "_native.ProbeResult":
+        if await self._reaches(peer) and self._engine:
+            ticket, answer = self._ticket()
+            self._engine.probe(ticket, peer.endpoint, duration)
+            if result := (await answer).result:
+                return result  # type: ignore[no-any-return]
+            self._knocks.pop(peer, None)
+        return await self._probe_by_dask(peer, duration)
+
+    def _ticket(self) -> "tuple[int, asyncio.Future[Any]]":
+        ticket = next(self._tickets)
+        self._answers[ticket] = asyncio.get_running_loop().create_future()
+        return ticket, self._answers[ticket]
+
+    async def _send_by_engine(self, peer: Peer, buffers: list[Any]) -> Error | None:
+        assert self._engine
+        ticket, answer = self._ticket()
+        self._engine.send(ticket, peer.endpoint, [buffers])
+        try:
+            return (await answer).error  # type: ignore[no-any-return]
+        except asyncio.CancelledError:
+            if self._engine:
+                self._engine.abort(ticket)
+            raise
+
+    async def _reaches(self, peer: Peer) -> bool:
+        if not self._engine or not peer.port:
+            return False
+        now = time.monotonic()
+        if now - self._knocks.get(peer, (None, float("-inf")))[1] > _ROUTE_LASTS_SECONDS:
+            self._knocks = {
+                known: knock
+                for known, knock in self._knocks.items()
+                if now - knock[1] <= _ROUTE_LASTS_SECONDS
+            }
+            self._knocks[peer] = asyncio.ensure_future(self._knock(peer)), now
+        knock, made_at = self._knocks[peer]
+        if not knock.done():
+            await asyncio.wait([knock], timeout=max(0.0, made_at + _CONNECT_SECONDS - now))
+        return knock.done() and knock.result() and self._engine is not None
+
+    async def _knock(self, peer: Peer) -> bool:
+        error = await self._send_by_engine(peer, [_KNOCK])
+        if error is None or error.code == "no_room":
+            return True
+        logger.info("data for %s goes over Dask's comms: %s", peer.address, error)
+        return False
+
+    def _take_delivery(self, frames: Sequence[Frame] = (), probe: object = None) -> None:
+        if frames:
+            self._on_parcel(frames)
+
+    async def _probe_by_dask(self, peer: Peer, duration: float) -> "_native.ProbeResult":
+        async def timed(payload: bytes) -> float:
+            start = time.perf_counter()
+            await self._worker.rpc(peer.address).sluice_deliver(probe=_for_dask(payload))
+            return time.perf_counter() - start
+
+        round_trip = min([await timed(b"") for _ in range(3)])
+        size = 128 << 10
+        while (seconds := await timed(os.urandom(size))) < duration / 2:
+            if size >= _MOST_PROBE_BYTES:
+                break
+            size *= 4
+        return round_trip, (size, 1, max(seconds - round_trip, seconds / 2)), (0, 0, 0.0)
+
+
+def _for_dask(frame: Frame) -> object:
+    return bytes(frame) if len(frame) < _INLINE_BYTES else to_serialize(memoryview(frame))

@@ -1,0 +1,67 @@
+"""What `--preload sluice.dask` runs."""
+
+from typing import Any
+
+import click
+from distributed import Scheduler, Worker, WorkerPlugin
+
+from sluice import Error
+from sluice.dask._agent import Agent
+from sluice.dask._conductor import Conductor
+from sluice.dask._settings import WORKER_SETTINGS, Settings, configured_policy
+
+
+class _Refusal(WorkerPlugin):
+    name = "sluice"
+
+    def __init__(self, error: Error) -> None:
+        self._error = error
+
+    def setup(self, worker: Worker) -> None:
+        raise self._error
+
+
+class _Preload(click.Command):
+    # Dask parses the flags once before it starts any process, which is the best time to refuse.
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        rest = super().parse_args(ctx, args)
+        if ctx.info_name is None:
+            try:
+                Settings.read(ctx.params)
+                configured_policy()
+            except Error as error:
+                raise click.UsageError(f"sluice: {error}") from None
+        return rest
+
+
+def _set_up(server: Any, **flags: object) -> None:
+    if isinstance(server, Scheduler):
+        conductor = Conductor(None)
+        conductor.start_now(server)
+        server.add_plugin(conductor)
+        return
+    if not isinstance(server, Worker):
+        raise Error("sluice.dask is a preload for a worker: use --preload")
+    plugin: WorkerPlugin
+    try:
+        plugin = Agent(Settings.read(flags), configured_policy())
+    except Error as error:
+        plugin = _Refusal(error)
+    # A worker outlives a preload that fails, and would join unprotected. These plugins stop it.
+    server._pending_plugins = (*server._pending_plugins, plugin)
+
+
+dask_setup = _Preload(
+    "sluice",
+    callback=_set_up,
+    params=[
+        click.Option(
+            [f"--{name.replace('_', '-')}"],
+            is_flag=not value_name,
+            metavar=value_name or None,
+            default=None,
+            help=text,
+        )
+        for name, value_name, text in WORKER_SETTINGS
+    ],
+)

@@ -1,0 +1,57 @@
+"""What it would cost to make a key again, by Dask's own timings."""
+
+from distributed import Scheduler
+from distributed.scheduler import TaskState
+
+_NEVER = float("inf")
+
+
+def task_seconds(scheduler: Scheduler, ts: TaskState) -> float:
+    return scheduler._get_prefix_duration(ts.prefix)
+
+
+def is_pinned(ts: TaskState) -> bool:
+    """Whether it may run only on workers that were named one by one."""
+    return bool(ts.worker_restrictions) and not (ts.loose_restrictions or ts.host_restrictions)
+
+
+def is_shuffle_output(ts: TaskState) -> bool:
+    """Dask pins these by itself, and unpins them when it restarts the shuffle."""
+    return "shuffle_original_restrictions" in (ts.annotations or ())
+
+
+class Recompute:
+    """Remembers what it has worked out, so make a new one when the graph may have changed."""
+
+    def __init__(self, scheduler: Scheduler, staying: set[str]) -> None:
+        self._scheduler = scheduler
+        self._staying = staying
+        self._seconds: dict[TaskState, float] = {}
+        self._all_seconds = 0.0
+
+    def seconds(self, target: TaskState) -> float | None:
+        """With those of its inputs that have been released. None if it is irreplaceable."""
+        if target.run_spec is None:
+            return None
+        known, stack = self._seconds, [target]
+        while stack:
+            ts = stack[-1]
+            released = [dependency for dependency in ts.dependencies if not dependency.who_has]
+            if unknown := [dependency for dependency in released if dependency not in known]:
+                stack += unknown
+            elif stack.pop() not in known:
+                known[ts] = self._with_inputs(ts, sum(known[dependency] for dependency in released))
+        return None if known[target] == _NEVER else known[target]
+
+    def _with_inputs(self, ts: TaskState, inputs: float) -> float:
+        homeless = (
+            is_pinned(ts)
+            and not is_shuffle_output(ts)
+            and self._staying.isdisjoint(ts.worker_restrictions or ())
+        )
+        if ts.run_spec is None or ts.has_lost_dependencies or homeless or inputs == _NEVER:
+            return _NEVER
+        own = task_seconds(self._scheduler, ts)
+        self._all_seconds += own
+        # A shared input is summed once for each path to it, but would be computed only once.
+        return min(own + inputs, self._all_seconds)

@@ -1,0 +1,139 @@
+"""The leaver's half of a Send."""
+
+import asyncio
+import mmap
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+
+from dask.typing import Key
+
+from sluice import Error
+from sluice.dask._parcels import SMALL_BYTES, Parcel, Spilled
+from sluice.dask._port import Peer, Port
+from sluice.dask._store import Store
+
+_PARCEL_BYTES = 4 << 20
+_PARCEL_KEYS = 512
+# Packing may copy, so only about this much is packed ahead for one peer.
+_WINDOW_BYTES = 64 << 20
+_WINDOW_SHARE_OF_MEMORY = 0.03
+# A receiver's room comes back as it spills.
+_ROOM_PATIENCE_SECONDS = 2.0
+_PAUSE_SECONDS = 0.02
+
+
+class _Window:
+    """Lets parcels pass in order, while less than `limit` bytes are under way."""
+
+    def __init__(self, limit: int) -> None:
+        self._free = limit
+        self._turn = asyncio.Lock()
+        self._freed = asyncio.Event()
+        self.users = 0
+
+    async def take(self, size: int) -> None:
+        async with self._turn:
+            while self._free <= 0:
+                self._freed.clear()
+                await self._freed.wait()
+            self._free -= size
+
+    def give_back(self, size: int) -> None:
+        self._free += size
+        self._freed.set()
+
+
+def _cut(sizes: list[int], alone: Collection[int]) -> Iterator[tuple[list[int], int]]:
+    """The places that share each parcel, and its size."""
+    places: list[int] = []
+    total = 0
+    for place, size in enumerate(sizes):
+        if size >= SMALL_BYTES or place in alone:
+            yield [place], size
+            continue
+        places.append(place)
+        total += size
+        if total >= _PARCEL_BYTES or len(places) == _PARCEL_KEYS:
+            yield places, total
+            places, total = [], 0
+    if places:
+        yield places, total
+
+
+class Sender:
+    def __init__(self, store: Store, port: Port, tell: Callable[..., None]) -> None:
+        self._store = store
+        self._port = port
+        self._tell = tell
+        limit = min(_WINDOW_BYTES, int(store.limit * _WINDOW_SHARE_OF_MEMORY))
+        self._windows: defaultdict[Peer, _Window] = defaultdict(lambda: _Window(limit))
+
+    async def send(self, send: int, peer: Peer, keys: list[Key], alone: Collection[int]) -> None:
+        """Tells the scheduler only of failures. It is the receiver that reports success."""
+        window = self._windows[peer]
+        window.users += 1
+        try:
+            async with asyncio.TaskGroup() as parcels:
+                for places, size in _cut(self._store.sizes(keys), alone):
+                    parcels.create_task(self._carry(send, peer, keys, places, size))
+        except ExceptionGroup as failures:
+            cause = failures.exceptions[0]
+            self._tell("failed", send=send, cause=str(cause) or type(cause).__name__)
+        finally:
+            window.users -= 1
+            if not window.users:
+                del self._windows[peer]
+
+    async def _carry(
+        self, send: int, peer: Peer, keys: list[Key], places: list[int], size: int
+    ) -> None:
+        window = self._windows[peer]
+        await window.take(size)
+        try:
+            values = self._read(send, keys, places)
+            parcel = Parcel(send)
+            if stuck := await asyncio.to_thread(parcel.add, [*values], [*values.values()]):
+                self._tell("stuck", send=send, causes=[*stuck.items()])
+            if parcel.items:
+                await self._deliver(peer, parcel, _mapped_files(values.values()))
+        finally:
+            window.give_back(size)
+
+    def _read(self, send: int, keys: list[Key], places: list[int]) -> dict[int, object]:
+        memory = self._store.in_memory()
+        values, missing = {}, []
+        for place in places:
+            key = keys[place]
+            try:
+                values[place] = memory[key] if key in memory else self._store.read_spilled(key)
+            except KeyError:
+                missing.append(place)
+        if missing:
+            self._tell("missing", send=send, places=missing)
+        return values
+
+    async def _deliver(self, peer: Peer, parcel: Parcel, files: list[mmap.mmap]) -> None:
+        shedding = asyncio.create_task(_shed(files)) if files else None
+        try:
+            give_up_at = time.monotonic() + _ROOM_PATIENCE_SECONDS
+            while not await self._port.send(peer, parcel.frames()):
+                if time.monotonic() > give_up_at:
+                    raise Error("it is too close to its memory limit", "no_room")
+                await asyncio.sleep(_PAUSE_SECONDS)
+        finally:
+            if shedding:
+                shedding.cancel()
+
+
+def _mapped_files(values: Collection[object]) -> list[mmap.mmap]:
+    spilled = (value.contents for value in values if type(value) is Spilled)
+    return [contents for contents in spilled if isinstance(contents, mmap.mmap)]
+
+
+async def _shed(files: list[mmap.mmap]) -> None:
+    """Dask counts the mapped pages that have been read, and could kill the worker for them."""
+    while True:
+        await asyncio.sleep(_PAUSE_SECONDS)
+        for file in files:
+            file.madvise(mmap.MADV_DONTNEED)

@@ -1,0 +1,93 @@
+"""Settings by name. A flag or an argument beats Dask's config under `sluice.*`."""
+
+import difflib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+
+import dask.config
+from distributed.utils import parse_ports
+
+from sluice import Error, Policy, _native
+
+# Each one's name, what help calls its value (nothing for a switch), and its help.
+WORKER_SETTINGS = [
+    ("spot_aware", "", "Watch for termination notices, and take SIGTERM as one"),
+    *_native.notice_settings(),
+    ("machine_id", "ID", "The machine that this worker runs on (default: the platform's id)"),
+    ("park_size", "SIZE", "Run no tasks, and keep this much on disk of what would be lost"),
+    ("transfer_port", "PORT", "The port for data, or a range FIRST:LAST (default: any)"),
+]
+_VALUE_NAMES = {name: value_name for name, value_name, _ in WORKER_SETTINGS}
+_NOTICE_NAMES = {name for name, _, _ in _native.notice_settings()}
+_POLICY_NAMES = {policy_field.name for policy_field in fields(Policy)}
+
+
+def _configured() -> dict[str, Any]:
+    config = {
+        name.replace("-", "_"): value
+        for name, value in (dask.config.get("sluice", None) or {}).items()
+    }
+    _check_names(config, [*_VALUE_NAMES, *_POLICY_NAMES])
+    return config
+
+
+def _check_names(given: Mapping[str, object], known: list[str]) -> None:
+    for name in given.keys() - known:
+        hint = "".join(
+            f"; did you mean {near}?" for near in difflib.get_close_matches(name, known, 1)
+        )
+        raise Error(f"{name}: there is no such setting{hint}")
+
+
+def configured_policy() -> Policy | None:
+    given = {name: value for name, value in _configured().items() if name in _POLICY_NAMES}
+    return Policy(**given) if given else None
+
+
+def _text(name: str, value: object) -> str:
+    if _VALUE_NAMES[name] == "DURATION" and isinstance(value, int | float):
+        return f"{value:f}s"
+    return value.isoformat() if hasattr(value, "isoformat") else str(value)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """One worker's. By default it hears no notice, and only takes others' data."""
+
+    spot_aware: bool = False
+    notices: dict[str, str] = field(default_factory=dict)
+    machine_id: str = ""
+    park_size: int = 0
+    ports: tuple[int, ...] = (0,)
+
+    @classmethod
+    def read(cls, given: Mapping[str, object]) -> Self:
+        """Raises Error, naming the setting, if one is wrong. None means not given."""
+        _check_names(given, [*_VALUE_NAMES])
+        given = {name: value for name, value in given.items() if value is not None}
+        texts = {
+            name: _text(name, value)
+            for name, value in (_configured() | given).items()
+            if name in _VALUE_NAMES and value is not None
+        }
+
+        def parsed(name: str, parse: Any, default: str) -> Any:
+            try:
+                return parse(texts.get(name, default))
+            except (Error, ValueError) as error:
+                raise Error(f"{name}: {error}") from None
+
+        spot_aware = parsed("spot_aware", _native.parse_bool, "false")
+        # One config may serve spot and other workers alike, but a flag that does nothing is a slip.
+        if not spot_aware and (idle := _NOTICE_NAMES & given.keys()):
+            raise Error(f"{min(idle)}: it needs spot_aware")
+        notices = {name: text for name, text in texts.items() if name in _NOTICE_NAMES}
+        _native.check_notice_settings(notices)
+        return cls(
+            spot_aware=spot_aware,
+            notices=notices,
+            machine_id=texts.get("machine_id", ""),
+            park_size=parsed("park_size", _native.parse_size, "0"),
+            ports=tuple(parsed("transfer_port", parse_ports, "0")),
+        )

@@ -1,0 +1,111 @@
+"""A worker's data and memory, as far as Sluice touches them."""
+
+import mmap
+import os
+import shutil
+from collections.abc import Mapping
+from typing import Any
+
+from dask.typing import Key
+from distributed import Worker
+from distributed.spill import SpillBuffer
+from distributed.system import MEMORY_LIMIT
+from distributed.worker_state_machine import FreeKeysEvent, UpdateDataEvent
+
+from sluice import Error
+from sluice.dask._parcels import SMALL_BYTES, Packed, Spilled
+
+# Dask's defaults, which stand in where a threshold is turned off.
+_TARGET, _SPILL, _PAUSE = 0.6, 0.7, 0.8
+# Arrivals stop this share of the memory limit short of the pause.
+_CLEARANCE = 0.03
+# Other workers and shuffles use the same disk.
+_SHARE_OF_FREE_DISK = 0.5
+
+# In any other state an insertion is dropped, is undone later, or closes the worker.
+_OPEN_STATES = {"released", "fetch", "missing"}
+
+
+class Store:
+    def __init__(self, worker: Worker, park_size: int) -> None:
+        self._worker = worker
+        self._park_size = park_size
+        self._buffer: Any = worker.data if isinstance(worker.data, SpillBuffer) else None
+        if park_size and self._buffer is None:
+            raise Error("a parking worker must be able to spill: give it a --memory-limit")
+        manager = worker.memory_manager
+        self.limit = manager.memory_limit or MEMORY_LIMIT
+        self._target = int(self.limit * (manager.memory_target_fraction or _TARGET))
+        self._spill_at = int(self.limit * (manager.memory_spill_fraction or _SPILL))
+        self.full_at = int(self.limit * ((manager.memory_pause_fraction or _PAUSE) - _CLEARANCE))
+
+    def capacity(self) -> tuple[int, int]:
+        """The room for values: its first choice, and the spill disk."""
+        if self._park_size:
+            return self._park_size, 0
+        if self._buffer is None:
+            return self._target, 0
+        disk = int(shutil.disk_usage(self._worker.local_directory).free * _SHARE_OF_FREE_DISK)
+        return self._target, min(disk, self._worker.memory_manager.max_spill or disk)
+
+    def headroom(self) -> int:
+        """What may arrive now without a risk that the worker pauses."""
+        return max(0, self.full_at - self._worker.monitor.get_process_memory())
+
+    def prefers_disk(self, nbytes: int) -> bool:
+        """Whether a value that has arrived should go straight to the spill directory."""
+        return self._buffer is not None and (
+            self._park_size > 0
+            or self._buffer.fast.total_weight + nbytes > self._target
+            or self._worker.monitor.get_process_memory() > self._spill_at
+        )
+
+    def sizes(self, keys: list[Key]) -> list[int]:
+        tasks = self._worker.state.tasks
+        return [(tasks[key].nbytes or 0) if key in tasks else 0 for key in keys]
+
+    def in_memory(self) -> Mapping[Key, object]:
+        return self._buffer.fast.d if self._buffer is not None else self._worker.data
+
+    def read_spilled(self, key: Key) -> Spilled:
+        """Without loading it. Raises KeyError if the key is not on disk."""
+        if self._buffer is None:
+            raise KeyError(key)
+        files = self._buffer.slow.data.d
+        with open(os.path.join(files.directory, files.filenames[key]), "rb") as file:
+            if os.fstat(file.fileno()).st_size < SMALL_BYTES:
+                return Spilled(file.read())
+            return Spilled(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+    def holds(self, key: Key) -> bool:
+        task = self._worker.state.tasks.get(key)
+        return task is not None and task.state == "memory"
+
+    def insert(self, values: Mapping[Key, object], stimulus_id: str) -> None:
+        """Leaves out the keys that the worker is busy with, and those that it has no disk for."""
+        tasks = self._worker.state.tasks
+        taken = {
+            key: value
+            for key, value in values.items()
+            if key not in tasks or tasks[key].state in _OPEN_STATES
+        }
+        self._worker.handle_stimulus(UpdateDataEvent(data=taken, stimulus_id=stimulus_id))
+        if self._buffer is None:
+            return
+        for key, value in taken.items():
+            if type(value) is Packed and key in self._buffer.fast:
+                self._spill(key, value, stimulus_id)
+        if self._park_size or self._worker.monitor.get_process_memory() > self._spill_at:
+            for _ in range(min(len(taken), len(self._buffer.fast))):
+                self._buffer.evict()
+
+    def free(self, keys: list[Key], stimulus_id: str) -> None:
+        self._worker.handle_stimulus(FreeKeysEvent(keys=keys, stimulus_id=stimulus_id))
+
+    def _spill(self, key: Key, value: Packed, stimulus_id: str) -> None:
+        try:
+            self._buffer.slow[key] = value
+        except Exception:
+            self.free([key], stimulus_id)  # the disk is full, and no task may see a Packed
+        else:
+            del self._buffer.fast[key]

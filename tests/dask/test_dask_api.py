@@ -1,0 +1,102 @@
+"""The internals of Dask that the adapter leans on. A failure here names the one that changed."""
+
+import inspect
+import os
+
+import numpy as np
+import pytest
+from distributed import Nanny, Scheduler, SchedulerPlugin, Status, Worker, WorkerPlugin, _signals
+from distributed.protocol import serialize_bytelist
+from distributed.protocol.utils import unpack_frames
+from distributed.shuffle._core import barrier_key, id_from_key
+from distributed.stealing import WorkStealing
+from distributed.worker_state_machine import WorkerState
+from loop_cluster import LOOPBACK, on_loop
+
+from sluice.dask._parcels import Packed, load
+
+
+@pytest.mark.parametrize(
+    ("owner", "method", "parameters"),
+    [
+        (Scheduler, "handle_worker_status_change", ["status", "worker", "stimulus_id"]),
+        (Scheduler, "add_replica", ["ts", "ws"]),
+        (Scheduler, "request_remove_replicas", ["addr", "keys", "stimulus_id"]),
+        (Scheduler, "remove_worker", ["address", "stimulus_id", "expected"]),
+        (Scheduler, "register_scheduler_plugin", ["plugin", "name", "idempotent"]),
+        (Scheduler, "decide_worker_non_rootish", ["ts"]),
+        (Scheduler, "set_restrictions", ["worker"]),
+        (Scheduler, "transitions", ["recommendations", "stimulus_id"]),
+        (Scheduler, "worker_send", ["worker", "msg"]),
+        (Scheduler, "_get_prefix_duration", ["prefix"]),
+        (SchedulerPlugin, "valid_workers_downscaling", ["scheduler", "workers"]),
+        (WorkStealing, "move_task_request", ["ts", "victim", "thief"]),
+        (Worker, "batched_send", ["msg"]),
+        (Worker, "plugin_add", ["plugin", "name"]),
+        (Nanny, "plugin_add", ["plugin", "name"]),
+    ],
+)
+def test_a_signature(owner, method, parameters):
+    actual = list(inspect.signature(getattr(owner, method)).parameters)
+    assert actual[1 : 1 + len(parameters)] == parameters
+
+
+def test_the_cli_sets_its_signal_handler_in_this_module():
+    assert "signal.signal(sig, handle_signal)" in inspect.getsource(_signals.wait_for_signals)
+
+
+def test_a_barrier_is_known_by_its_key():
+    assert (id_from_key(barrier_key("x")), id_from_key("x")) == ("x", None)
+
+
+def test_a_released_key_can_be_inserted():
+    assert ("released", "memory") in WorkerState._TRANSITIONS_TABLE
+
+
+def test_a_serialised_value_is_a_prelude_a_header_and_frames():
+    _, *frames = serialize_bytelist(np.arange(9), compression=False)
+    assert load(frames).tolist() == list(range(9))
+
+
+@on_loop
+async def test_the_spill_buffer(c):
+    a = await c.add("a")
+    a.data["x"] = np.arange(9)
+    assert "x" in a.data.fast.d
+    assert a.data.fast.total_weight == 72
+    a.data.evict()
+    files = a.data.slow.data.d
+    with open(os.path.join(files.directory, files.filenames["x"]), "rb") as file:
+        frames = unpack_frames(file.read())
+    a.data.slow["y"] = Packed(frames, 72)
+    assert a.data["y"].tolist() == list(range(9))
+    a.data.clear()
+
+
+@on_loop
+async def test_a_pending_plugin_that_fails_stops_the_worker_before_it_joins(c):
+    class Failing(WorkerPlugin):
+        def setup(self, worker):
+            raise ValueError
+
+    worker = Worker(c.scheduler.address, **LOOPBACK)
+    worker._pending_plugins = (Failing(),)
+    with pytest.raises(RuntimeError, match="failed to start"):
+        await worker
+    assert not c.scheduler.get_events("all")[1:]
+
+
+@on_loop
+async def test_a_plugin_hears_of_a_status_change_before_the_worker_counts_as_running(c):
+    ws, seen = c.state(await c.add("a")), []
+
+    class Listener(SchedulerPlugin):
+        def log_event(self, topic, msg):
+            if topic == ws.address:
+                seen.append((msg["action"], msg["status"], ws in c.scheduler.running))
+
+    c.scheduler.handle_worker_status_change(Status.paused, ws, "test")
+    c.scheduler.add_plugin(Listener())
+    c.scheduler.handle_worker_status_change(Status.running, ws, "test")
+    c.scheduler.plugins.popitem()
+    assert seen == [("worker-status-change", "running", False)]

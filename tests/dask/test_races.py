@@ -1,0 +1,313 @@
+"""Dask's own doings, timed to fall into a drain."""
+
+import asyncio
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import Event, Status, wait
+from loop_cluster import Pause, on_loop, until
+
+
+def blocked(name, result=None):
+    Event(name).wait()
+    return result
+
+
+def pause_arrivals(worker):
+    return Pause(worker.plugins["sluice"].receiver, "_load")
+
+
+async def release(c, future):
+    key = future.key
+    future.release()
+    await until(lambda: key not in c.scheduler.tasks)
+
+
+@on_loop
+async def test_a_key_made_again_while_it_is_in_flight_has_its_new_value(c):
+    a, b = await c.add("a b")
+    x, _other = await c.put(a, x="old", other=0)
+    arrivals = pause_arrivals(b)
+    drain = c.drain(a)
+    await arrivals.reached.wait()
+    await release(c, x)
+    await until(lambda: any(e.void for e in b.plugins["sluice"].receiver._expected.values()))
+    arrivals.resume()
+    await drain
+    assert "x" not in b.data
+    assert await c.client.submit(str, "new", key="x") == "new"
+
+
+@on_loop
+async def test_a_key_made_again_before_its_arrival_is_reported_has_its_new_value(c):
+    a, b = await c.add("a b")
+    x = await c.put(a, x="old")
+    receiver, held_back = b.plugins["sluice"].receiver, []
+    tell, receiver._tell = receiver._tell, lambda *a, **k: held_back.append((a, k))
+    drain = c.drain(a)
+    await until(lambda: "x" in b.data)
+    await release(c, x)
+    assert await c.client.submit(str, "new", key="x", workers=[b.address]) == "new"
+    for arguments, fields in held_back:
+        tell(*arguments, **fields)
+    assert (await drain)[0]["saved_bytes"] == 0
+
+
+@on_loop
+async def test_a_key_that_is_executing_is_not_inserted(c):
+    b = await c.add("b")
+    running = c.client.submit(blocked, "go", "computed", key="x")
+    await until(lambda: b.state.executing)
+    b.plugins["sluice"].receiver._store.insert({"x": "inserted"}, "test")
+    await Event("go").set()
+    assert (await running, b.status) == ("computed", Status.running)
+
+
+@on_loop
+async def test_a_key_that_is_cancelled_on_the_receiver_counts_only_once_it_is_there(c):
+    a, b = await c.add("a b")
+    running = c.client.submit(blocked, "go", "stale", key="x", workers=[b.address])
+    await until(lambda: b.state.executing)
+    await release(c, running)
+    await until(lambda: b.state.tasks["x"].state == "cancelled")
+    x = await c.put(a, x="kept")
+    drain = c.drain(a)
+    await until(lambda: b.plugins["sluice"].receiver._expected)
+    await asyncio.sleep(0.2)
+    assert (c.holders(x), drain.done()) == ({"a"}, False)
+    await Event("go").set()
+    assert (await drain)[0]["outcome"] == "complete"
+    assert await x == "kept"
+
+
+@on_loop
+async def test_a_leaver_works_through_its_hold_and_late_results_are_saved(c):
+    a, b = await c.add("a b")
+    await c.drain(a, within=600, wait=False)
+    await until(lambda: c.conductor.roster.named("a").admits)
+    here = {"workers": [a.address], "allow_other_workers": True}
+    during = c.client.submit(abs, -1, **here)
+    await wait(during)
+    late = c.client.submit(blocked, "go", 2, **here)
+    await until(lambda: c.state(a).executing)
+    waiting = c.client.submit(abs, -3, **here)
+    await until(lambda: len(c.state(a).processing) == 2)
+    assert c.holders(during) == {"a"}
+
+    drain = c.drain(a)
+    await until(lambda: "b" in c.holders(during))
+    assert await waiting == 3
+    assert not drain.done()
+    await Event("go").set()
+    assert (await drain)[0]["outcome"] == "complete"
+    assert (await late, b.state.executed_count) == (2, 1)
+
+
+@on_loop
+async def test_a_task_that_outlasts_the_margin_is_abandoned_and_runs_elsewhere(c):
+    a = await c.add("a")
+    slow = c.client.submit(blocked, "go", 1)
+    await until(lambda: a.state.executing)
+    await c.add("b")
+    [report] = await c.drain(a, within=3)
+    assert (report["outcome"], report["abandoned_tasks"]) == ("complete", 1)
+    await Event("go").set()
+    assert await slow == 1
+
+
+@on_loop
+async def test_a_pause_and_its_end_do_not_open_the_gate(c):
+    a = await c.add("a")
+    x = await c.put(a, x=-1)
+    drain = c.drain(a)
+    await until(lambda: not c.scheduler.running)
+    waiting = c.client.submit(abs, x)
+    await until(lambda: c.scheduler.unrunnable)
+    a.periodic_callbacks["memory_monitor"].stop()
+    for status in (Status.paused, Status.running):
+        a.status = status
+        await until(lambda: c.conductor.roster.named("a").own_status == status)  # noqa: B023
+    assert not c.scheduler.running
+    await c.add("b")
+    await drain
+    assert (await waiting, a.state.executed_count) == (1, 0)
+
+
+@on_loop
+async def test_the_memory_manager_drops_no_saved_copy(c):
+    a, _ = await c.add("a b")
+    x = await c.put(a, x=1)
+    keeps_it_here = c.client.submit(blocked, "go", workers=[a.address])
+    await until(lambda: a.state.executing)
+    drain = c.drain(a)
+    await until(lambda: "b" in c.holders(x))
+    c.scheduler.extensions["amm"].run_once()
+    assert c.holders(x) == {"b"}
+    await Event("go").set()
+    await asyncio.gather(drain, keeps_it_here)
+
+
+@on_loop
+async def test_a_replica_that_is_dropped_in_the_hold_is_saved_after_all(c):
+    a, b = await c.add("a b")
+    x = await c.client.scatter(1, broadcast=True)
+    await c.drain(a, within=600, wait=False)
+    c.scheduler.request_remove_replicas(b.address, [x.key], stimulus_id="test")
+    await c.drain(a)
+    assert await x == 1
+
+
+@on_loop
+async def test_a_key_on_several_leavers_is_sent_once(c):
+    leavers = await c.add("a b c")
+    x = await c.client.scatter(np.ones(100_000), broadcast=True)
+    ports = [worker.plugins["sluice"].port for worker in leavers]
+    await c.add("d")
+    await c.drain(*leavers)
+    assert c.holders(x) == {"d"}
+    assert 800_000 < sum(port.sent_bytes["engine"] for port in ports) < 810_000
+
+
+@on_loop
+async def test_nine_of_ten_workers_leave_at_once(c):
+    workers = await c.add(" ".join("abcdefghij"))
+    futures = await c.client.scatter(list(range(200)))
+    reports = await c.drain(*workers[1:])
+    assert {report["outcome"] for report in reports} == {"complete"}
+    assert await c.client.gather(futures) == list(range(200))
+
+
+@pytest.mark.parametrize("fate", ["dies", "is noticed", "is retired by Dask"])
+def test_data_goes_elsewhere_when_its_receiver(in_process, fate):
+    async def scenario(c):
+        a, b = await c.add("a b")
+        x = await c.put(a, x=1)
+        arrivals = pause_arrivals(b)
+        drain = c.drain(a)
+        await arrivals.reached.wait()
+        if fate == "dies":
+            await b.close()
+        elif fate == "is noticed":
+            await c.drain(b, wait=False)
+        else:
+            await c.client.retire_workers([b.address])
+        arrivals.resume()
+        await c.add("d")
+        assert (await drain)[0]["outcome"] == "complete"
+        await until(lambda: c.holders(x) == {"d"})
+
+    in_process(scenario)
+
+
+@on_loop
+async def test_a_saved_key_is_sent_again_if_its_receiver_dies_before_the_release(c):
+    a, b = await c.add("a b")
+    c.scheduler.extensions["amm"].stop()
+    x = await c.put(a, x=1)
+    keeps_it_here = c.client.submit(blocked, "go", workers=[a.address])
+    await until(lambda: a.state.executing)
+    drain = c.drain(a)
+    await until(lambda: "b" in c.holders(x))
+    await b.close()
+    await c.add("d")
+    await Event("go").set()
+    await asyncio.gather(drain, keeps_it_here)
+    assert await x == 1
+
+
+@on_loop
+async def test_a_receiver_near_its_pause_is_passed_over(c):
+    a, full, _ = await c.add("a full roomy")
+    full.monitor.get_process_memory = lambda: int(0.79 * full.memory_manager.memory_limit)
+    full.plugins["sluice"].port.update_room()
+    futures = await c.put(a, **{f"k{n}": np.ones(100_000) for n in range(8)})
+    [report] = await c.drain(a)
+    assert report["sent_to"].keys() == {"roomy"}
+    assert all(c.holders(future) == {"roomy"} for future in futures)
+
+
+@on_loop
+async def test_a_leaver_that_dies_early_is_reported_with_its_keys(c):
+    a = await c.add("a")
+    x = await c.put(a, x=1)
+    drain = c.drain(a, within=600)
+    await until(lambda: c.conductor.stock.by_key)
+    await a.close()
+    [report] = await drain
+    assert (report["outcome"], report["lost_keys"]) == ("partial", [x.key])
+
+
+def shuffled(client, worker):
+    """A shuffle whose last input waits on that worker for the event "go"."""
+    ready = client.submit(np.ones, (2, 8), pure=False)
+    last = client.submit(blocked, "go", ready, workers=[worker.address], allow_other_workers=True)
+    parts = [da.from_delayed(part, (2, 8), float) for part in (ready, ready, ready, last)]
+    with dask.config.set({"array.chunk-size": "128B"}):  # or the inputs are joined first
+        return client.compute(da.concatenate(parts).rechunk((8, 2), method="p2p").sum())
+
+
+@on_loop
+async def test_a_new_shuffle_keeps_off_leavers_and_parking_workers(c):
+    a, b = await c.add("a b", nthreads=2)
+    await c.add("parking", "--park-size", "1GB")
+    await c.drain(a, within=600, wait=False)
+    total = shuffled(c.client, b)
+    [shuffle] = (await until(lambda: c.scheduler.plugins["shuffle"].active_shuffles)).values()
+    assert {c.scheduler.workers[w].name for w in shuffle.run_spec.worker_for.values()} == {"b"}
+    await Event("go").set()
+    assert await total == 64
+
+
+@pytest.mark.parametrize("can_finish", [True, False])
+def test_a_leaver_stays_for_a_shuffle_only_if_that_can_finish(in_process, can_finish):
+    async def scenario(c):
+        a, b = await c.add("a b", nthreads=2)
+        total = shuffled(c.client, b)
+        shuffles = c.scheduler.plugins["shuffle"].active_shuffles
+        [shuffle] = (await until(lambda: shuffles)).values()
+        await until(lambda: sum(len(ws.processing) for ws in c.scheduler.workers.values()) == 1)
+        for prefix in c.scheduler.task_prefixes.values():
+            prefix.duration_average = 0.01 if can_finish else 1000
+
+        drain = c.drain(a, within=120)
+        if can_finish:
+            await until(lambda: c.state(a) not in c.scheduler.running)
+            await asyncio.sleep(0.3)
+            assert not drain.done()
+            await Event("go").set()
+        await drain
+        await Event("go").set()
+        assert await total == 64
+        assert (shuffle._archived_by or "").startswith("sluice") != can_finish
+
+    in_process(scenario, **{"sluice.hold": "none"})
+
+
+@on_loop
+async def test_no_fault_in_the_plugin_reaches_the_scheduler_or_a_worker(c):
+    a, b = await c.add("a b")
+    x = await c.put(a, x=-1)
+    faults = set()
+
+    def break_once(owner, name):
+        def fail(*arguments, **options):
+            faults.add(name)
+            delattr(owner, name)
+            raise RuntimeError(name)
+
+        setattr(owner, name, fail)
+
+    conductor = c.conductor
+    break_once(conductor.flights, "launch")
+    break_once(conductor.flights, "stored")
+    break_once(conductor.gates, "tend")
+    break_once(conductor.stock, "refresh")
+    break_once(b.plugins["sluice"].receiver, "_take")
+    a.batched_send({"op": "sluice", "kind": "notice", "source": 5})
+    conductor.roster.tell(conductor.roster.named("b"), "nonsense")
+
+    await c.drain(a)
+    assert faults == {"launch", "stored", "tend", "refresh", "_take"}
+    assert await c.client.submit(abs, x) == 1
