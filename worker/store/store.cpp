@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <mutex>
 #include <string_view>
-#include <unordered_map>
 #include <utility>
+
+#include <boost/unordered/unordered_flat_map.hpp>
 
 #include "worker/store/heap_allocator.h"
 
@@ -89,7 +90,8 @@ struct Store::Index {
     }
   };
 
-  std::unordered_map<Name, std::shared_ptr<Block>, Hash> blocks;
+  // A drain of small objects is mostly lookups, and a flat map misses the cache less.
+  boost::unordered_flat_map<Name, std::shared_ptr<Block>, Hash> blocks;
 };
 
 Store::Store(std::uint64_t limit, std::shared_ptr<Allocator> allocator, OnCommit on_commit)
