@@ -20,6 +20,8 @@ Options policy_options() {
       {"margin", "DURATION",
        "Finish this long before a deadline (default: a tenth of the notice, 2s to 15s)", "policy"},
       {"safety_factor", "NUMBER", "Multiplies the estimated drain time (default: 1.25)", "policy"},
+      {"max_bandwidth", "RATE", "The most that an estimate believes of a link, as in 750Mbit/s",
+       "policy"},
   };
 }
 
@@ -36,6 +38,7 @@ Policy read_policy(const Settings& settings) {
       .margin = settings.get("margin", parse_duration),
       .safety_factor =
           settings.get("safety_factor", parse_safety_factor).value_or(defaults.safety_factor),
+      .max_bandwidth = settings.get("max_bandwidth", parse_rate),
   };
 }
 

@@ -3,6 +3,7 @@
 #include "coordinator/core/drain.h"
 #include "coordinator/core/link.h"
 #include "coordinator/core/plan/plan.h"
+#include "coordinator/core/survey.h"
 
 namespace sluice::core {
 namespace {
@@ -27,6 +28,7 @@ plan::Problem pose(const Policy& policy, Duration notice, const std::vector<Pros
                              .rate = own.out.rate(),
                              .object_seconds = own.object_seconds,
                              .latency = own.round_trip_seconds});
+  cap_rates(problem, policy);
   return problem;
 }
 

@@ -112,7 +112,15 @@ plan::Problem survey(const State& state) {
          .may_be_faster = !member.link.in.proved_full(state.now),
          .as_sender = as_sender});
   }
+  cap_rates(problem, state.options.policy);
   return problem;
+}
+
+void cap_rates(plan::Problem& problem, const Policy& policy) {
+  if (!policy.max_bandwidth) return;
+  const double ceiling = std::max(1.0, *policy.max_bandwidth);
+  for (plan::Sender& sender : problem.senders) sender.rate = std::min(sender.rate, ceiling);
+  for (plan::Receiver& end : problem.receivers) end.rate = std::min(end.rate, ceiling);
 }
 
 }  // namespace sluice::core

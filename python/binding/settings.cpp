@@ -41,6 +41,8 @@ Policy policy_from(const NamedSettings& settings) {
       policy.margin = parse_duration(text);
     } else if (name == "safety_factor") {
       policy.safety_factor = parse_number(text);
+    } else if (name == "max_bandwidth") {
+      policy.max_bandwidth = parse_rate(text);
     } else {
       return false;
     }

@@ -23,6 +23,7 @@ class Policy:
     while_holding: Literal["work", "pause"] | None = None
     margin: Duration | None = None
     safety_factor: float | None = None
+    max_bandwidth: str | None = None
 
     def __post_init__(self) -> None:
         _native.Core(policy_settings(self))

@@ -23,6 +23,18 @@ TEST(Hold, EndsAtTheLatestSafeMoment) {
   EXPECT_NEAR(start_of(simulate(scenario), "a"), 120 - 30 - 40, 0.1);
 }
 
+TEST(Hold, ACeilingOnTheRateSavesALinkWhoseCreditsRunOut) {
+  Scenario scenario{.workers = {leaver("a", 8 * kGB), peer("b", 64 * kGB)}};
+  scenario.workers[0].bandwidth_changes = {{100s, 1e8}};
+  EXPECT_GT(drain_of(simulate(scenario), "a").lost_bytes, 0);
+
+  scenario.policy.max_bandwidth = 1e8;
+  const DrainReport drain = drain_of(simulate(scenario), "a");
+  EXPECT_EQ(drain.lost_bytes, 0);
+  EXPECT_NEAR(drain.first_byte_at.value(), 120 - 12 - 100, 0.1);
+  EXPECT_LT(drain.finished_at.value(), 8 + 9) << "the ceiling must not slow the transfer";
+}
+
 TEST(Hold, TheDefaultMarginIsBetweenTwoAndFifteenSeconds) {
   const auto start = [](Duration grace) {
     return start_of(simulate({.workers = {leaver("a", 4 * kGB, 0s, grace), peer("b", 64 * kGB)}}),
