@@ -41,7 +41,7 @@ need_packages() {
 
 need_python_tools() {
   cmp -s scripts/requirements.txt .venv/requirements.txt && return
-  python3 -m venv .venv
+  [[ -x .venv/bin/pip ]] || python3 -m venv .venv
   .venv/bin/pip install --quiet --disable-pip-version-check -r scripts/requirements.txt
   cp scripts/requirements.txt .venv/requirements.txt
 }

@@ -1,0 +1,126 @@
+// How much of what any policy could save is saved by Sluice, and by the two usual policies.
+//
+//   wave_bench [WAVES [FIRST_SEED]]     random waves; one alone also prints its timeline
+//   wave_bench --trace FILE             the waves of a trace, each with five draws of sizes
+
+#include <algorithm>
+#include <chrono>
+#include <fstream>
+#include <functional>
+#include <numeric>
+#include <string>
+#include <vector>
+
+#include <fmt/core.h>
+
+#include "base/units.h"
+#include "base/vocabulary.h"
+#include "bench/waves/bound.h"
+#include "bench/waves/rival.h"
+#include "bench/waves/waves.h"
+#include "coordinator/sim/simulate.h"
+#include "sluice/error.h"
+
+namespace sluice::waves {
+namespace {
+
+struct Wave {
+  sim::Scenario scenario;
+  double at_stake = 0;
+  double bound = 0;
+  // Nothing need be lost, even with links 35% slower.
+  bool comfortable = false;
+};
+
+Wave bounded(sim::Scenario scenario) {
+  const std::uint64_t at_stake = bytes_at_stake(scenario);
+  const std::uint64_t bound = most_savable(scenario);
+  const bool comfortable = at_stake > 0 && most_savable(scenario, 0.65) == at_stake;
+  return {std::move(scenario), static_cast<double>(at_stake), static_cast<double>(bound),
+          comfortable};
+}
+
+double mean(const std::vector<double>& values) {
+  return std::reduce(values.begin(), values.end()) / static_cast<double>(values.size());
+}
+
+void print_row(const char* policy, const std::vector<Wave>& waves,
+               const std::function<sim::Totals(const sim::Scenario&)>& run) {
+  std::vector<double> saved;
+  std::vector<double> unharmed;
+  std::vector<double> moved;
+  std::vector<double> irreplaceable_lost;
+  double slowest = 0;
+  for (const Wave& wave : waves) {
+    const auto began = std::chrono::steady_clock::now();
+    const sim::Totals totals = run(wave.scenario);
+    slowest = std::max(slowest, to_seconds(std::chrono::steady_clock::now() - began));
+    if (wave.bound == 0) continue;
+    saved.push_back((wave.at_stake - static_cast<double>(totals.lost_bytes)) / wave.bound);
+    irreplaceable_lost.push_back(static_cast<double>(totals.lost_irreplaceable_bytes) /
+                                 (wave.at_stake / 4));
+    if (!wave.comfortable) continue;
+    unharmed.push_back(totals.lost_bytes == 0 ? 1 : 0);
+    moved.push_back(static_cast<double>(totals.moved_bytes) / wave.at_stake);
+  }
+  if (saved.empty()) return;
+  std::ranges::sort(saved);
+  fmt::print("| {:<26} | {:5.3f} | {:5.3f} | {:5.1f}% | {:5.1f}% | {:5.3f}x | {:4.2f} s |\n",
+             policy, mean(saved), saved[saved.size() / 20], 100 * mean(irreplaceable_lost),
+             100 * mean(unharmed), mean(moved), slowest);
+}
+
+void compare(const std::vector<Wave>& waves) {
+  const auto savable = [](const Wave& wave) { return wave.bound > 0; };
+  fmt::print("{} waves; in {} something could be saved; {} were comfortable\n\n", waves.size(),
+             std::ranges::count_if(waves, savable),
+             std::ranges::count_if(waves, &Wave::comfortable));
+  fmt::print(
+      "| Policy | Saved / bound: mean | 5th percentile | Irreplaceable lost | Comfortable: no loss "
+      "| Comfortable: moved | Slowest run |\n|---|---|---|---|---|---|---|\n");
+  print_row("Sluice", waves, [](const auto& scenario) { return sim::simulate(scenario).totals; });
+  print_row("Drain at once", waves, [](const auto& scenario) { return run_rival(scenario, 0); });
+  print_row("Wait half the notice", waves,
+            [](const auto& scenario) { return run_rival(scenario, 0.5); });
+}
+
+std::vector<Wave> replay(const std::string& path) {
+  constexpr std::uint64_t kDraws = 5;
+  std::vector<Wave> waves;
+  for (std::uint64_t seed = 1; seed <= kDraws; ++seed) {
+    std::ifstream trace(path);
+    if (!trace) throw Error(Errc::io, "cannot read " + path);
+    for (sim::Scenario& scenario : trace_waves(trace, seed))
+      waves.push_back(bounded(std::move(scenario)));
+  }
+  return waves;
+}
+
+void run(const std::vector<std::string>& words) {
+  if (words.size() == 2 && words[0] == "--trace") return compare(replay(words[1]));
+  const std::uint32_t count = words.empty() ? 1000 : parse_count(words[0]);
+  const std::uint64_t first = words.size() < 2 ? 1 : parse_count(words[1]);
+  std::vector<Wave> waves;
+  waves.reserve(count);
+  for (std::uint64_t seed = first; seed < first + count; ++seed)
+    waves.push_back(bounded(random_wave(seed)));
+  if (count == 1) {
+    std::ignore = sim::simulate(waves[0].scenario, [](const sim::TimelineEntry& entry) {
+      fmt::print("{:7.1f} s  {}\n", to_seconds(entry.at), entry.text);
+    });
+  }
+  compare(waves);
+}
+
+}  // namespace
+}  // namespace sluice::waves
+
+int main(int argc, char** argv) {
+  try {
+    sluice::waves::run({argv + 1, argv + argc});
+    return 0;
+  } catch (const sluice::Error& error) {
+    fmt::print(stderr, "{}\nusage: wave_bench [WAVES [FIRST_SEED]] | --trace FILE\n", error.what());
+    return 2;
+  }
+}

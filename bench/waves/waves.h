@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+#include <istream>
+#include <vector>
+
+#include "coordinator/sim/scenario.h"
+
+// The waves of the benchmark. docs/simulate.md states what they assume.
+namespace sluice::waves {
+
+[[nodiscard]] sim::Scenario random_wave(std::uint64_t seed);
+
+// One wave for each burst of removals in a trace of `milliseconds,add|remove,node` rows. The seed
+// gives what a trace lacks: sizes and rates. Throws Errc::invalid_argument for a bad row.
+[[nodiscard]] std::vector<sim::Scenario> trace_waves(std::istream& trace, std::uint64_t seed);
+
+}  // namespace sluice::waves
