@@ -12,13 +12,18 @@
 #include "sluice/worker.h"
 #include "transfer/control/session.h"
 #include "transfer/engine.h"
+#include "worker/door.h"
 #include "worker/gate.h"
+#include "worker/lifeboat.h"
+#include "worker/membership.h"
+#include "worker/standing_notices.h"
 #include "worker/storage.h"
 
 namespace sluice::worker {
 
 // Joins a worker's store, gate and transfer engine to the coordinator. It obeys and reports, and
-// decides nothing. Thread-safe; the private functions that take no lock run on the session's loop.
+// if it must leave while the coordinator is silent, follows the last plan. Thread-safe; the private
+// functions that take no lock run on the session's loop.
 class Agent {
  public:
   // Listens for peers, but does not join yet.
@@ -45,22 +50,21 @@ class Agent {
   std::optional<WorkerExit> wait_for(Duration timeout);
 
  private:
-  struct HeardNotice {
-    Notice notice;
-    TimePoint at;
-  };
-
-  void write(const control::BeginPut& put, std::span<const std::byte> bytes);
+  bool try_write(const control::BeginPut& put, std::span<const std::byte> bytes);
   void obey(control::Message message);
   void send_objects(control::Send send);
   void probe(const control::Probe& probe);
-  void report_holdings();
+  void on_joined();
+  void on_lost(const Error& cause);
   void answer_syncs();
-  void pass_on_notices();
-  void beat();
+  void set_state(WorkerState state);
+  void tick();
+  void row();
+  void return_from_boat();
   void report();
   void report_soon();
-  void send_soon(control::Message message);
+  // The message is dropped if `incarnation` has ended by then.
+  void reply_soon(WorkerId incarnation, control::Message message);
   // Returns false if the worker has ended already.
   bool end(WorkerExit exit);
 
@@ -70,12 +74,15 @@ class Agent {
 
   // Used only on the loop.
   std::unique_ptr<transfer::Timer> heartbeat_;
-  bool joined_ = false;
+  std::uint64_t ticks_ = 0;
   // No Sync is answered before the coordinator has heard of all that is here.
   bool holdings_reported_ = false;
   int syncs_due_ = 0;
   control::Load reported_load_;
-  std::vector<HeardNotice> unsent_notices_;
+  StandingNotices notices_;
+  Lifeboat lifeboat_;
+  // The id of its own sends, while it drains without a coordinator.
+  std::optional<CommandId> alone_as_;
   control::RiskHint risk_;
   control::Blind blind_;
 
@@ -86,7 +93,9 @@ class Agent {
 
   // Last, because their threads call into the rest.
   std::unique_ptr<Storage> storage_;
+  Door door_;
   std::optional<transfer::Engine> engine_;
+  Membership membership_;
 };
 
 }  // namespace sluice::worker

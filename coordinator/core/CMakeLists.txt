@@ -4,6 +4,7 @@ sluice_library(
   dispatcher.cpp
   drain.cpp
   drains.cpp
+  fallback.cpp
   fleet.cpp
   forecast.cpp
   inventory.cpp

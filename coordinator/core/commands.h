@@ -76,6 +76,19 @@ struct Unpark {
   std::vector<ObjectRef> objects;
 };
 
+struct Share {
+  WorkerId to = 0;
+  std::uint64_t bytes = 0;
+};
+
+// What a leaver is to do by itself if it stops hearing from the host. It replaces the previous one,
+// and comes only with Options::fallbacks.
+struct Fallback {
+  WorkerId worker = 0;
+  std::vector<Notice> notices;
+  std::vector<Share> shares;
+};
+
 // The worker is no member any more, and may exit. No WorkerLost is needed.
 struct Release {
   WorkerId worker = 0;
@@ -94,7 +107,7 @@ struct Note {
 };
 
 using Command = std::variant<Refuse, SetState, Admit, TakeStock, Reserve, Probe, Send, Abort,
-                             Unpark, Release, Publish, Note, Launch, Terminate, ListMachines,
-                             RememberMachine, RememberScale, ReportTasks>;
+                             Unpark, Fallback, Release, Publish, Note, Launch, Terminate,
+                             ListMachines, RememberMachine, RememberScale, ReportTasks>;
 
 }  // namespace sluice::core

@@ -7,6 +7,7 @@
 #include "base/format.h"
 #include "coordinator/core/dispatcher.h"
 #include "coordinator/core/drains.h"
+#include "coordinator/core/fallback.h"
 #include "coordinator/core/ledger/ledger.h"
 #include "coordinator/core/pilot.h"
 #include "coordinator/core/prober.h"
@@ -94,7 +95,8 @@ class Core::Impl {
                    format_size(event.memory), event.parking ? " for parking" : "");
     ledger_.join(state.fleet.at(event.worker));
     prober_.welcome(event.worker);
-    pilot_.welcome(event.worker);
+    if (!event.returning) pilot_.welcome(event.worker);
+    state.plan_is_stale |= event.returning;
     if (event.parking) unparker_.welcome(event.worker);
   }
 
@@ -239,6 +241,8 @@ std::vector<std::string> Core::notice_sources(WorkerId worker) const {
   const Drain* drain = impl_->state.drain_of(worker);
   return drain == nullptr ? std::vector<std::string>{} : drain->notices.sources();
 }
+
+std::vector<Share> Core::havens() const { return find_havens(impl_->state.fleet); }
 
 std::optional<WorkerId> Core::place(std::uint64_t size, std::optional<WorkerId> only) const {
   return impl_->state.fleet.place(size, only);

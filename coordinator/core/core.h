@@ -18,6 +18,10 @@ struct Options {
   std::string own_machine;
   // The Unix time of TimePoint{}, for the times in reports.
   double unix_epoch = 0;
+  // Drains are numbered on from this.
+  DrainId last_drain = 0;
+  // Whether the host's workers can finish a drain without it.
+  bool fallbacks = false;
   LedgerOptions ledger;
 };
 
@@ -51,6 +55,9 @@ class Core {
   // Plain lines on the machine or worker of this name, and none if it is unknown. Without a name,
   // on the whole fleet.
   [[nodiscard]] std::vector<std::string> why(const std::string& name) const;
+
+  // The workers, with their room, that a leaver without a plan should turn to.
+  [[nodiscard]] std::vector<Share> havens() const;
 
   // Where a write of `size` bytes should go: the least loaded worker that stays and has the room,
   // or `only` if that one does.

@@ -29,6 +29,17 @@ std::vector<std::string> Notices::sources() const {
   return names;
 }
 
+std::vector<Notice> Notices::list(TimePoint now) const {
+  std::vector<Notice> notices;
+  for (const auto& [source, standing] : by_source_) {
+    if (standing.start_at_once) notices.push_back({source, {}, standing.whole_machine});
+    if (!standing.deadline) continue;
+    notices.push_back(
+        {source, std::max(*standing.deadline - now, Duration{}), standing.whole_machine});
+  }
+  return notices;
+}
+
 const Notices::Standing* Notices::earliest() const {
   const Standing* found = nullptr;
   for (const auto& [source, standing] : by_source_) {

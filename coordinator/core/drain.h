@@ -24,6 +24,7 @@ class Notices {
   [[nodiscard]] bool empty() const { return by_source_.empty(); }
   [[nodiscard]] bool covers_machine(const std::string& source) const;
   [[nodiscard]] std::vector<std::string> sources() const;
+  [[nodiscard]] std::vector<Notice> list(TimePoint now) const;
   // The earliest, if any notice has one.
   [[nodiscard]] std::optional<TimePoint> deadline() const;
   [[nodiscard]] Duration margin(const Policy& policy) const;
@@ -84,6 +85,17 @@ struct Drain {
   // The gate, as the host was last told.
   std::optional<TimePoint> admits_until;
   std::uint64_t admits_bytes = 0;
+
+  // The last Fallback.
+  struct FallbackGist {
+    std::vector<std::string> sources;
+    std::optional<TimePoint> deadline;
+    std::vector<WorkerId> receivers;
+
+    bool operator==(const FallbackGist&) const = default;
+  };
+  FallbackGist fallback;
+  TimePoint fallback_expires_at;
 
   std::optional<TimePoint> first_byte_at;
   struct Delivered {

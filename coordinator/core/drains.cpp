@@ -33,8 +33,10 @@ void Drains::notice_one(Member& member, const Notice& notice) {
   const auto [it, opened] = state_.drains.try_emplace(member.id);
   Drain& drain = it->second;
   if (opened)
-    drain = {
-        .id = ++last_id_, .worker = member.id, .source = notice.source, .noticed_at = state_.now};
+    drain = {.id = state_.options.last_drain + ++last_id_,
+             .worker = member.id,
+             .source = notice.source,
+             .noticed_at = state_.now};
   const auto deadline_before = drain.notices.deadline();
   drain.notices.add(notice, state_.now);
   const auto deadline = drain.notices.deadline();

@@ -25,6 +25,8 @@ struct WorkerJoined {
   bool honours_reservations = true;
   // It keeps objects on disk, takes no work, and gets only what would be lost otherwise.
   bool parking = false;
+  // The process was a member before, so it is no replacement, and may be on a noticed machine.
+  bool returning = false;
   // Further room on its disk, for leavers' data that no memory has room for. Usage counts both.
   std::uint64_t spill = 0;
 };

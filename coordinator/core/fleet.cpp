@@ -49,7 +49,7 @@ std::optional<std::string> Fleet::admit(const WorkerJoined& worker, TimePoint no
   if (names_.contains(worker.name)) {
     return fmt::format("a live worker is already named '{}'", worker.name);
   }
-  if (condemned(worker.machine, now)) {
+  if (!worker.returning && condemned(worker.machine, now)) {
     return fmt::format("machine '{}' has had its termination notice", worker.machine);
   }
   members_[worker.worker] = {.id = worker.worker,
@@ -62,7 +62,7 @@ std::optional<std::string> Fleet::admit(const WorkerJoined& worker, TimePoint no
                              .joined_at = now};
   names_.insert(worker.name);
   if (!worker.machine.empty()) machines_[worker.machine].insert(worker.worker);
-  if (!worker.parking) ++joins_;
+  if (!worker.parking && !worker.returning) ++joins_;
   return {};
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "coordinator/core/fallback.h"
 #include "coordinator/core/survey.h"
 
 namespace sluice::core {
@@ -71,6 +72,7 @@ void Pilot::replan() {
   for (std::size_t s = 0; s < problem.senders.size(); ++s) {
     Drain& drain = state_.drains.at(problem.senders[s].id);
     follow_route(drain, problem, plan.routes[s]);
+    update_fallback(state_, drain, problem, plan.routes[s]);
     if (drain.state == WorkerState::holding) set_gate(drain, problem.senders[s], spare_room);
     problem.senders[s].started = drain.state == WorkerState::draining;
   }

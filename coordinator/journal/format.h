@@ -22,6 +22,10 @@ inline constexpr std::uint64_t kVersion = 1;
 enum class Kind : std::uint16_t {
   machine = 1,
   fleet_target = 2,
+  epoch = 16,
+  grave = 17,
+  drain = 18,
+  stock = 19,
 };
 
 struct Key {

@@ -31,9 +31,17 @@ class Connections {
     std::function<void(ConnectionId, const std::string& cause)> on_closed;
   };
 
+  // The port takes twice as many connections, so that clients leave room for workers.
+  static constexpr std::size_t kMaxClients = 4096;
+
   Connections(Listener listener, Logger log);
 
   void adopt(std::unique_ptr<transfer::Channel> channel);
+
+  // Until then, a connection counts as a client's.
+  void mark_as_worker(ConnectionId connection) { clients_.erase(connection); }
+  // Closes those of clients that have been silent for `limit` calls of this.
+  void sweep(int limit);
 
   // These do nothing if the connection has gone.
   void answer(Caller caller, const control::Message& message);
@@ -41,12 +49,20 @@ class Connections {
   void close(ConnectionId connection, const control::Message& last_message);
 
  private:
+  struct Guest {
+    int silent_sweeps = 0;
+    // It came when clients were at their limit, so it may only join.
+    bool surplus = false;
+  };
+
+  void expel(ConnectionId connection, const control::Failure& failure);
   void receive(ConnectionId connection, std::span<const std::uint64_t> frame);
 
   Listener listener_;
   Logger log_;
   ConnectionId last_id_ = 0;
   std::unordered_map<ConnectionId, std::unique_ptr<transfer::Channel>> channels_;
+  std::unordered_map<ConnectionId, Guest> clients_;
 };
 
 }  // namespace sluice::server

@@ -3,17 +3,18 @@
 #include <utility>
 
 #include "coordinator/journal/journal.h"
+#include "coordinator/server/beacon.h"
 #include "coordinator/server/machines.h"
 #include "coordinator/server/requests.h"
 
 namespace sluice {
 namespace {
 
-// Counting from the Unix time in microseconds keeps versions rising across restarts, and exact in
-// any reader of JSON.
-std::uint64_t first_version() {
-  return std::chrono::system_clock::now().time_since_epoch() / std::chrono::microseconds{1};
-}
+// Several times what a worker waits between two attempts to join.
+constexpr std::chrono::milliseconds kTimeToRebuild{1500};
+constexpr std::chrono::seconds kClientPatience{10};
+
+TimePoint now() { return std::chrono::steady_clock::now(); }
 
 std::unique_ptr<journal::Journal> open_journal(const std::string& folder, const Logger& log) {
   return folder.empty() ? nullptr : std::make_unique<journal::Journal>(folder, log);
@@ -27,17 +28,25 @@ class Coordinator::Impl {
   explicit Impl(const CoordinatorOptions& options)
       : log_(options.log),
         journal_(open_journal(options.state_dir, log_)),
+        archive_(journal_.get(), log_),
         loop_(options.security, log_),
         connections_({std::bind_front(&Impl::receive, this), std::bind_front(&Impl::closed, this)},
                      log_),
-        host_(options, loop_,
+        host_(options, archive_.last_drain(), loop_,
               [this](core::Command command) {
                 if (!machines_.execute(command)) members_.execute(std::move(command));
               }),
-        writes_(first_version()),
-        members_(options, connections_, host_, directory_, writes_),
-        requests_(connections_, host_, directory_, writes_, members_),
-        machines_(options, loop_, host_, journal_.get()) {}
+        chronicle_(options, host_.core(), archive_, directory_.graveyard()),
+        writes_(archive_.epoch()),
+        members_(options, connections_, host_, directory_, writes_, chronicle_),
+        requests_(connections_, host_, directory_, writes_, members_, chronicle_, archive_),
+        machines_(options, loop_, host_, journal_.get()),
+        beacon_(archive_.epoch(), connections_, host_, members_),
+        pulse_(loop_.make_timer()) {
+    archive_.keep(directory_.graveyard());
+    writes_.witness(directory_.graveyard().highest_floor());
+    if (archive_.is_restart()) requests_.postpone_until(now() + kTimeToRebuild);
+  }
 
   ~Impl() { loop_.stop(); }
 
@@ -46,20 +55,22 @@ class Coordinator::Impl {
       connections_.adopt(std::move(channel));
     });
     machines_.start(endpoint_);
-    loop_.post([this] { host_.run(); });
+    loop_.post([this] { beat(); });
   }
 
   [[nodiscard]] const Endpoint& endpoint() const { return endpoint_; }
 
  private:
   void receive(server::Caller caller, control::Message message) {
+    // The core may have given up a leaver on its own timer.
+    chronicle_.take_over();
     try {
       dispatch(caller, std::move(message));
     } catch (const Error&) {
       host_.run();  // what a failed request has done so far still counts
       throw;
     }
-    host_.run();
+    settle();
   }
 
   void dispatch(server::Caller caller, control::Message message) {
@@ -73,20 +84,39 @@ class Coordinator::Impl {
   void closed(server::ConnectionId connection, const std::string& cause) {
     if (const server::Member* member = members_.on(connection)) members_.lose(*member, cause);
     requests_.forget(connection);
+    settle();
+  }
+
+  void settle() {
     host_.run();
+    chronicle_.take_over();
+    beacon_.spread_changes();
+  }
+
+  void beat() {
+    pulse_->set(now() + server::Beacon::kInterval, [this] { beat(); });
+    connections_.sweep(kClientPatience / server::Beacon::kInterval);
+    settle();
+    beacon_.beat();
+    requests_.resume();
+    chronicle_.sweep();
   }
 
   Logger log_;
   // Null without a state folder.
   std::unique_ptr<journal::Journal> journal_;
+  server::Archive archive_;
   transfer::Loop loop_;
   server::Connections connections_;
   server::CoreHost host_;
   server::Directory directory_;
+  server::Chronicle chronicle_;
   server::Writes writes_;
   server::Members members_;
   server::Requests requests_;
   server::Machines machines_;
+  server::Beacon beacon_;
+  std::unique_ptr<transfer::Timer> pulse_;
   Endpoint endpoint_;
 };
 

@@ -13,18 +13,21 @@ constexpr std::chrono::milliseconds kRetryAfterBug{250};
 
 TimePoint now() { return std::chrono::steady_clock::now(); }
 
-core::Options core_options(const CoordinatorOptions& options) {
+core::Options core_options(const CoordinatorOptions& options, DrainId last_drain) {
   const Duration unix_time = std::chrono::system_clock::now().time_since_epoch();
   return {.policy = options.policy,
           .own_machine = options.machine_id,
           .unix_epoch = to_seconds(unix_time - now().time_since_epoch()),
+          .last_drain = last_drain,
+          .fallbacks = true,
           .ledger = ledger_options(options)};
 }
 
 }  // namespace
 
-CoreHost::CoreHost(const CoordinatorOptions& options, transfer::Loop& loop, Execute execute)
-    : core_(core_options(options)),
+CoreHost::CoreHost(const CoordinatorOptions& options, DrainId last_drain, transfer::Loop& loop,
+                   Execute execute)
+    : core_(core_options(options, last_drain)),
       execute_(std::move(execute)),
       log_(options.log),
       timer_(loop.make_timer()) {}

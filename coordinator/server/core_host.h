@@ -17,7 +17,8 @@ class CoreHost {
  public:
   using Execute = std::function<void(core::Command)>;
 
-  CoreHost(const CoordinatorOptions& options, transfer::Loop& loop, Execute execute);
+  CoreHost(const CoordinatorOptions& options, DrainId last_drain, transfer::Loop& loop,
+           Execute execute);
 
   // Only queues the event, so it is safe while a command is being carried out.
   void post(core::Event event);

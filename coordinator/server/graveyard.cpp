@@ -12,25 +12,26 @@ Graveyard::Digest digest_of(std::string_view key) {
 
 }  // namespace
 
-void Graveyard::bury(std::string_view key, std::uint64_t floor) {
-  const Grave grave{digest_of(key), floor};
-  if (restore(grave) && on_grave) on_grave(grave);
+void Graveyard::bury(std::string_view key, std::uint64_t floor) { bury(digest_of(key), floor); }
+
+void Graveyard::bury(const Digest& key, std::uint64_t floor) {
+  const auto [position, is_new] = floors_.try_emplace(key, floor);
+  if (!is_new) {
+    if (position->second >= floor) return;
+    by_age_.erase({std::exchange(position->second, floor), key});
+  }
+  by_age_.emplace(floor, key);
+  if (watcher_) watcher_(key, floor);
+  if (floors_.size() <= kKeys) return;
+
+  const Digest oldest = by_age_.extract(by_age_.begin()).value().second;
+  floors_.erase(oldest);
+  if (watcher_) watcher_(oldest, std::nullopt);
 }
 
 bool Graveyard::is_dead(std::string_view key, std::uint64_t version) const {
   const auto found = floors_.find(digest_of(key));
   return found != floors_.end() && version < found->second;
-}
-
-bool Graveyard::restore(const Grave& grave) {
-  const auto [position, is_new] = floors_.try_emplace(grave.key, grave.floor);
-  if (!is_new) {
-    if (position->second >= grave.floor) return false;
-    by_age_.erase({std::exchange(position->second, grave.floor), grave.key});
-  }
-  by_age_.emplace(grave.floor, grave.key);
-  if (floors_.size() > kKeys) floors_.erase(by_age_.extract(by_age_.begin()).value().second);
-  return true;
 }
 
 }  // namespace sluice::server

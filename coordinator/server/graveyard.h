@@ -1,9 +1,11 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <set>
 #include <string_view>
 #include <utility>
@@ -14,27 +16,27 @@ namespace sluice::server {
 // it returns. It keeps digests, so that the bound on their number is one on memory too.
 class Graveyard {
  public:
-  using Digest = std::pair<std::uint64_t, std::uint64_t>;
-  struct Grave {
-    Digest key;
-    // Lower versions of the key are dead.
-    std::uint64_t floor = 0;
-  };
+  using Digest = std::array<std::uint64_t, 2>;
+  // Hears of each new floor, and with none, of a grave that is forgotten.
+  using Watcher = std::function<void(const Digest&, std::optional<std::uint64_t>)>;
 
   // Beyond this many keys, the oldest graves are forgotten.
   static constexpr std::size_t kKeys = 1'000'000;
 
+  // Versions of the key below `floor` are dead.
   void bury(std::string_view key, std::uint64_t floor);
-  [[nodiscard]] bool is_dead(std::string_view key, std::uint64_t version) const;
+  void bury(const Digest& key, std::uint64_t floor);
+  void watch(Watcher watcher) { watcher_ = std::move(watcher); }
 
-  // For a journal. `restore` does not call `on_grave`.
-  std::function<void(const Grave&)> on_grave;
-  bool restore(const Grave& grave);
-  [[nodiscard]] const std::map<Digest, std::uint64_t>& floors() const { return floors_; }
+  [[nodiscard]] bool is_dead(std::string_view key, std::uint64_t version) const;
+  [[nodiscard]] std::uint64_t highest_floor() const {
+    return by_age_.empty() ? 0 : by_age_.rbegin()->first;
+  }
 
  private:
   std::map<Digest, std::uint64_t> floors_;
   std::set<std::pair<std::uint64_t, Digest>> by_age_;
+  Watcher watcher_;
 };
 
 }  // namespace sluice::server

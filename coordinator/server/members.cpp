@@ -22,19 +22,32 @@ void for_each_page(std::vector<T> items, std::size_t page_size, Consume consume)
 }  // namespace
 
 Members::Members(const CoordinatorOptions& options, Connections& connections, CoreHost& host,
-                 Directory& directory, Writes& writes)
+                 Directory& directory, Writes& writes, Chronicle& chronicle)
     : log_(options.log),
-      on_report_(options.on_report),
       connections_(connections),
       host_(host),
       directory_(directory),
-      writes_(writes) {}
+      writes_(writes),
+      chronicle_(chronicle) {}
 
 void Members::join(Caller caller, const control::Join& join) {
   if (members_.contains(join.worker) || by_connection_.contains(caller.connection)) {
     throw Error(Errc::refused, "this worker has joined already");
   }
-  members_[join.worker] = {join.worker, join.name, join.address, caller.connection, join.parking};
+  const WorkerId process = join.process == 0 ? join.worker : join.process;
+  for (const auto& [id, earlier] : members_) {
+    if (earlier.process != process) continue;
+    lose(earlier, "it has connected again");
+    host_.run();
+    chronicle_.take_over();
+    break;
+  }
+  writes_.witness(join.last_epoch);
+  connections_.mark_as_worker(caller.connection);
+  connections_.send(caller.connection, control::Alive{writes_.first_version()});
+  ++roster_;
+  members_[join.worker] = {join.worker,       join.name,    join.address,
+                           caller.connection, join.parking, process};
   by_connection_[caller.connection] = &members_[join.worker];
   directory_.add_worker(join.worker, join.parking);
 
@@ -42,7 +55,8 @@ void Members::join(Caller caller, const control::Join& join) {
                                 .name = join.name,
                                 .machine = join.machine,
                                 .memory = join.memory,
-                                .parking = join.parking});
+                                .parking = join.parking,
+                                .returning = process != join.worker});
   host_.run();
   // If the core has refused the worker, its connection is closed by now.
   connections_.answer(caller, control::Done{});
@@ -51,13 +65,15 @@ void Members::join(Caller caller, const control::Join& join) {
 void Members::restore(ConnectionId connection, const control::Held& held) {
   const Member* const member = on(connection);
   if (member == nullptr) throw Error(Errc::protocol, "only a worker that has joined holds objects");
+  if (!member->leaving) chronicle_.stays(member->process);
   Directory::Changes changes;
   for (const ObjectInfo& object : held.objects) {
     writes_.witness(object.version);
     if (directory_.restore(object, member->id, changes) != Directory::Copy::saved) continue;
+    chronicle_.found(object, member->process, member->name);
     const ObjectRef ref{object.key, object.version};
     directory_.unpark(ref, changes);
-    if (!host_.core().open_drain(member->id)) changes.dropped.push_back(ref);
+    if (!member->leaving) changes.dropped.push_back(ref);
   }
   publish(std::move(changes));
 }
@@ -72,6 +88,7 @@ void Members::receive(Member& member, control::Message message) {
           },
           [&](control::Stored& stored) {
             if (stored.origin.kind == transfer::Origin::Kind::drain) {
+              if (const auto sender = control::lone_sender(stored.origin)) note_departure(*sender);
               return commit_copies(id, stored.origin.id, std::move(stored.objects));
             }
             for (const ObjectInfo& object : stored.objects) {
@@ -119,7 +136,10 @@ void Members::execute(core::Command command) {
                  [&](const core::Abort& in) { tell(in.from, control::Abort{in.send}); },
                  [&](const core::Unpark& in) { unpark(in); },
                  [&](const core::Release& in) { dismiss(in.worker, control::Release{}); },
-                 [&](const core::Publish& in) { publish_report(in.drain); },
+                 [&](const core::Publish& in) { chronicle_.published(in.drain); },
+                 [&](core::Fallback& in) {
+                   tell(in.worker, control::Fallback{std::move(in.notices), locate(in.shares)});
+                 },
                  [](const core::LedgerCommand auto&) {},
                  [&](const core::Note& in) {
                    if (in.drain == 0) return log_(in.level, "{}", in.text);
@@ -189,6 +209,16 @@ Member* Members::on(ConnectionId connection) {
   return found == by_connection_.end() ? nullptr : found->second;
 }
 
+std::vector<control::Haven> Members::locate(const std::vector<core::Share>& shares) const {
+  std::vector<control::Haven> havens;
+  for (const core::Share& share : shares) {
+    const auto found = members_.find(share.to);
+    if (found == members_.end()) continue;
+    havens.push_back({found->second.address, share.bytes, found->second.parking});
+  }
+  return havens;
+}
+
 const Member& Members::named(const std::string& name) const {
   for (const auto& [id, member] : members_) {
     if (member.name == name) return member;
@@ -222,11 +252,13 @@ void Members::commit_copies(WorkerId worker, CommandId send, std::vector<ObjectI
   Directory::Changes changes;
   core::ObjectsSaved saved{send, worker};
   saved.objects.reserve(objects.size());
+  const Member& receiver = at(worker);
   bool erased = false;
   for (ObjectInfo& info : objects) {
     // Its sender may have been given up meanwhile, and the object with it.
     const Directory::Copy copy = directory_.restore(info, worker, changes);
     writes_.witness(info.version);
+    if (copy == Directory::Copy::saved) chronicle_.found(info, receiver.process, receiver.name);
     ObjectRef object{std::move(info.key), info.version};
     switch (copy) {
       case Directory::Copy::saved:
@@ -247,6 +279,16 @@ void Members::commit_copies(WorkerId worker, CommandId send, std::vector<ObjectI
   publish(std::move(changes));
 }
 
+// A worker that sends by itself has a notice that may not have got through. If it still counted as
+// staying, its receivers would be told to erase their copies.
+void Members::note_departure(WorkerId sender) {
+  if (!members_.contains(sender) || at(sender).leaving) return;
+  host_.post(core::Noticed{sender, {.source = "its peers"}});
+  host_.run();
+  // It may never answer a TakeStock.
+  list(sender, directory_.unique_on(sender));
+}
+
 void Members::lose_copy(const Member& member, const ObjectRef& object) {
   Directory::Changes changes;
   const bool lost = directory_.lose_copy(object, member.id, changes);
@@ -262,11 +304,23 @@ void Members::unpark(const core::Unpark& command) {
 }
 
 void Members::set_state(const core::SetState& command) {
-  if (!members_.contains(command.worker)) return;
-  tell(command.worker, control::SetState{command.state});
-  Directory::Changes changes;
-  directory_.set_leaving(command.worker, command.state != WorkerState::running, changes);
-  publish(std::move(changes));
+  const auto found = members_.find(command.worker);
+  if (found == members_.end()) return;
+  Member& member = found->second;
+  tell(member.id, control::SetState{command.state});
+  member.leaving = command.state != WorkerState::running;
+  ++roster_;
+  member.drain = host_.core().open_drain(member.id).value_or(member.drain);
+  if (member.leaving) chronicle_.opened(member.drain, member.process);
+
+  const auto update_directory = [this, &member] {
+    Directory::Changes changes;
+    directory_.set_leaving(member.id, member.leaving, changes);
+    publish(std::move(changes));
+  };
+  if (member.leaving) return update_directory();
+  // Receivers keep their copies until the worker has heard that it stays. It may have gone alone.
+  sync(member.id, update_directory);
 }
 
 void Members::take_stock(const core::TakeStock& command) {
@@ -278,8 +332,12 @@ void Members::take_stock(const core::TakeStock& command) {
 }
 
 void Members::list(WorkerId worker, std::vector<ObjectInfo> objects) {
-  for_each_page(std::move(objects), core::kPageObjects,
-                [&](auto page) { host_.post(core::ObjectsListed{worker, std::move(page)}); });
+  const auto drain = host_.core().open_drain(worker);
+  if (drain && objects.empty()) chronicle_.listed(*drain, {});
+  for_each_page(std::move(objects), core::kPageObjects, [&](auto page) {
+    if (drain) chronicle_.listed(*drain, page);
+    host_.post(core::ObjectsListed{worker, std::move(page)});
+  });
 }
 
 void Members::erase(WorkerId worker, std::vector<ObjectRef> objects) {
@@ -287,20 +345,12 @@ void Members::erase(WorkerId worker, std::vector<ObjectRef> objects) {
                 [&](auto page) { tell(worker, control::Erase{std::move(page)}); });
 }
 
-void Members::publish_report(DrainId drain) {
-  if (!on_report_) return;
-  const auto report = host_.core().report(drain);
-  if (!report) return;
-  try {
-    on_report_(*report);
-  } catch (const std::exception& error) {
-    log_(LogLevel::error, "drain {}: on_report threw: {}", drain, error.what());
-  }
-}
-
 void Members::dismiss(WorkerId worker, const control::Message& last_message) {
   const auto found = members_.find(worker);
   if (found == members_.end()) return;
+  if (found->second.leaving && !std::holds_alternative<control::Release>(last_message)) {
+    chronicle_.cut_off(found->second.drain, directory_.unique_on(worker));
+  }
   const ConnectionId connection = found->second.connection;
   connections_.close(connection, last_message);
   for (const Write* write : writes_.by_writer(connection)) writes_.end(write->object.version);
@@ -309,6 +359,7 @@ void Members::dismiss(WorkerId worker, const control::Message& last_message) {
 
 void Members::forget(WorkerId worker) {
   const auto gone = members_.extract(worker);
+  ++roster_;
   by_connection_.erase(gone.mapped().connection);
   for (const Caller& caller : gone.mapped().removals) connections_.answer(caller, control::Done{});
 

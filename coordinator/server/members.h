@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "base/logger.h"
+#include "coordinator/server/chronicle.h"
 #include "coordinator/server/connections.h"
 #include "coordinator/server/core_host.h"
 #include "coordinator/server/directory.h"
@@ -20,6 +21,11 @@ struct Member {
   Endpoint address;
   ConnectionId connection = 0;
   bool parking = false;
+  // Its first incarnation.
+  WorkerId process = 0;
+  bool leaving = false;
+  // Its latest.
+  DrainId drain = 0;
   control::Load load;
   // What to do at each Synced that is due, in order.
   std::deque<std::function<void()>> after_sync;
@@ -32,7 +38,7 @@ struct Member {
 class Members {
  public:
   Members(const CoordinatorOptions& options, Connections& connections, CoreHost& host,
-          Directory& directory, Writes& writes);
+          Directory& directory, Writes& writes, Chronicle& chronicle);
 
   // Throws Error if the worker cannot even be put to the core.
   void join(Caller caller, const control::Join& join);
@@ -55,29 +61,34 @@ class Members {
   [[nodiscard]] const Member& at(WorkerId worker) const { return members_.at(worker); }
   // Throws Errc::not_found.
   [[nodiscard]] const Member& named(const std::string& name) const;
+  [[nodiscard]] const std::map<WorkerId, Member>& all() const { return members_; }
+  // Changes whenever a worker comes, goes, or begins or ceases to leave.
+  [[nodiscard]] std::uint64_t roster() const { return roster_; }
+  [[nodiscard]] std::vector<control::Haven> locate(const std::vector<core::Share>& shares) const;
   [[nodiscard]] bool empty() const { return members_.empty(); }
 
  private:
   void commit_write(WorkerId worker, const ObjectRef& object);
   void commit_copies(WorkerId worker, CommandId send, std::vector<ObjectInfo> objects);
+  void note_departure(WorkerId sender);
   void lose_copy(const Member& member, const ObjectRef& object);
   void unpark(const core::Unpark& command);
   void set_state(const core::SetState& command);
   void take_stock(const core::TakeStock& command);
   void list(WorkerId worker, std::vector<ObjectInfo> objects);
   void erase(WorkerId worker, std::vector<ObjectRef> objects);
-  void publish_report(DrainId drain);
   void dismiss(WorkerId worker, const control::Message& last_message);
   void forget(WorkerId worker);
   void sync(WorkerId worker, std::function<void()> then);
   void tell(WorkerId worker, const control::Message& message);
 
   Logger log_;
-  std::function<void(const DrainReport&)> on_report_;
   Connections& connections_;
   CoreHost& host_;
   Directory& directory_;
   Writes& writes_;
+  Chronicle& chronicle_;
+  std::uint64_t roster_ = 0;
   std::map<WorkerId, Member> members_;
   std::unordered_map<ConnectionId, Member*> by_connection_;
 };

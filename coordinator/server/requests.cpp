@@ -13,6 +13,15 @@ namespace {
 constexpr const char* kOperator = "operator";
 constexpr std::size_t kDocumentPartBytes = std::size_t{1} << 20U;
 
+constexpr std::size_t kMostPostponed = 16'384;
+
+TimePoint now() { return std::chrono::steady_clock::now(); }
+
+template <typename... Kinds>
+bool is_one_of(const control::Message& message) {
+  return (std::holds_alternative<Kinds>(message) || ...);
+}
+
 Error no_such_key(const std::string& key) {
   return {Errc::not_found, fmt::format("no object has the key \"{}\"", printable(key))};
 }
@@ -20,14 +29,22 @@ Error no_such_key(const std::string& key) {
 }  // namespace
 
 Requests::Requests(Connections& connections, CoreHost& host, Directory& directory, Writes& writes,
-                   Members& members)
+                   Members& members, Chronicle& chronicle, Archive& archive)
     : connections_(connections),
       host_(host),
       directory_(directory),
       writes_(writes),
-      members_(members) {}
+      members_(members),
+      chronicle_(chronicle),
+      archive_(archive) {}
 
 void Requests::serve(Caller caller, const control::Message& request) {
+  if (now() < postponed_until_ && postponed_.size() < kMostPostponed &&
+      is_one_of<control::Locate, control::List, control::Remove, control::BeginPut, control::Drain,
+                control::Cancel>(request)) {
+    postponed_.emplace_back(caller, request);
+    return;
+  }
   const ConnectionId from = caller.connection;
   const auto answer = [&](const control::Message& message) {
     connections_.answer(caller, message);
@@ -41,6 +58,8 @@ void Requests::serve(Caller caller, const control::Message& request) {
           [&](const control::Remove& in) { remove(caller, in.key); },
           [&](const control::Held& in) {
             members_.restore(from, in);
+            // More pages may follow.
+            if (now() < postponed_until_) postpone_until(now() + std::chrono::milliseconds{250});
             answer(control::Done{});
           },
           [&](const control::List& in) { answer(list(in.after)); },
@@ -62,7 +81,9 @@ void Requests::serve(Caller caller, const control::Message& request) {
           },
           [&](const control::Why& in) { answer(begin_document(from, why(in.name))); },
           [&](const control::ReadStatus&) {
-            answer(begin_document(from, to_json(host_.core().status())));
+            Status status = host_.core().status();
+            chronicle_.amend(status);
+            answer(begin_document(from, to_json(status)));
           },
           [&](const control::ReadReport& in) { answer(begin_document(from, report(in.drain))); },
           [&](const control::ReadMore&) { answer(continue_document(from)); },
@@ -74,7 +95,21 @@ void Requests::serve(Caller caller, const control::Message& request) {
       request);
 }
 
+void Requests::resume() {
+  if (now() < postponed_until_) return;
+  for (const auto& [caller, request] : std::exchange(postponed_, {})) {
+    try {
+      serve(caller, request);
+    } catch (const Error& error) {
+      connections_.answer(caller, control::Failure{error.code(), error.what()});
+    }
+    host_.run();
+  }
+}
+
 void Requests::forget(ConnectionId connection) {
+  std::erase_if(postponed_,
+                [&](const auto& entry) { return entry.first.connection == connection; });
   documents_.erase(connection);
   for (const Write* write : writes_.by_writer(connection)) abandon(*write);
 }
@@ -151,6 +186,8 @@ void Requests::remove(Caller caller, const std::string& key) {
     directory_.graveyard().bury(key, writes_.first_version());
     throw no_such_key(key);
   }
+  // With its holder away, only the journal can keep the key from coming back.
+  if (record.holders.empty()) archive_.commit();
   writes_.overtake(key);
   members_.publish(std::move(changes));
   members_.confirm_removal(caller, record.holders);
@@ -178,7 +215,7 @@ control::Drains Requests::drain(const control::Drain& request) {
   for (const WorkerId worker : workers) {
     const auto id = host_.core().open_drain(worker);
     if (!id) throw Error(Errc::refused, "a drain could not be opened; see the coordinator's log");
-    drains.ids.push_back(*id);
+    drains.ids.push_back(chronicle_.public_id(*id));
   }
   return drains;
 }
@@ -226,7 +263,7 @@ std::string Requests::why(const std::string& name) const {
 }
 
 std::string Requests::report(DrainId drain) const {
-  const auto found = host_.core().report(drain);
+  const auto found = chronicle_.report(drain);
   if (!found) throw Error(Errc::not_found, fmt::format("there is no report of drain {}", drain));
   return control::report_to_json(*found);
 }

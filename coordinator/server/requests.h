@@ -12,10 +12,15 @@ namespace sluice::server {
 class Requests {
  public:
   Requests(Connections& connections, CoreHost& host, Directory& directory, Writes& writes,
-           Members& members);
+           Members& members, Chronicle& chronicle, Archive& archive);
 
   // Throws Error if the request fails.
   void serve(Caller caller, const control::Message& request);
+
+  // After a restart, the directory is incomplete until the workers are back. Requests that depend
+  // on it wait until this time, and are served by the next `resume` after it.
+  void postpone_until(TimePoint time) { postponed_until_ = std::max(postponed_until_, time); }
+  void resume();
 
   // Gives up what the connection has left open.
   void forget(ConnectionId connection);
@@ -48,6 +53,10 @@ class Requests {
   Directory& directory_;
   Writes& writes_;
   Members& members_;
+  Chronicle& chronicle_;
+  Archive& archive_;
+  TimePoint postponed_until_;
+  std::vector<std::pair<Caller, control::Message>> postponed_;
   std::unordered_map<ConnectionId, OpenDocument> documents_;
 };
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -34,6 +33,9 @@ class Writes {
     std::uint32_t count = 0;
   };
 
+  // More than a coordinator can be expected to issue.
+  static constexpr std::uint64_t kVersionsPerEpoch = std::uint64_t{1} << 32U;
+
   // Versions count up from `first_version`.
   explicit Writes(std::uint64_t first_version)
       : first_version_(first_version), next_version_(first_version) {}
@@ -41,7 +43,9 @@ class Writes {
   [[nodiscard]] std::uint64_t first_version() const { return first_version_; }
   [[nodiscard]] std::uint64_t next_version() const { return next_version_; }
   // Keeps new versions above one from an earlier coordinator, whose clock may have been ahead.
-  void witness(std::uint64_t version) { next_version_ = std::max(next_version_, version + 1); }
+  void witness(std::uint64_t version) {
+    if (version >= next_version_) next_version_ = version + kVersionsPerEpoch;
+  }
 
   // Issues the object's version. Throws Errc::refused if the writer has too many puts open.
   const Write& begin(ObjectInfo object, WorkerId worker, ConnectionId writer);

@@ -76,6 +76,7 @@ class World {
   void obey(const core::Send& command);
   void obey(const core::Abort& command);
   void obey(const core::Unpark& command);
+  void obey(const core::Fallback& /*command*/) {}
   void obey(const core::Release& command);
   void obey(const core::Publish& /*command*/) {}
   void obey(const core::Note& command);

@@ -64,10 +64,11 @@ class Task {
 
 enum class WorkerExit {
   released,      // drained: it holds nothing that the fleet needs
-  disconnected,  // the coordinator is gone, or has given it up
+  disconnected,  // it holds nothing, and has found no coordinator for ten minutes
 };
 
-// Holds objects for a fleet, and hands them on when it has to leave. Thread-safe.
+// Holds objects for a fleet, and hands them on when it has to leave, even without a coordinator. It
+// joins again by itself after a broken connection. Thread-safe.
 class Worker {
  public:
   // Joins the fleet before it returns. Throws Error if it cannot, or is refused.

@@ -1,9 +1,8 @@
 """Parking: every worker is noticed, and no replacement comes in time."""
 
-import os
-import subprocess
 import time
 
+import faults
 import pytest
 from fleet import MIB, wait_until
 
@@ -136,11 +135,5 @@ def test_a_full_disk_is_a_clear_error_that_damages_nothing(fleet, small_disk):
 
 @pytest.fixture
 def small_disk(folder):
-    """6 MiB, mounted in a namespace that lasts only as long as the process that holds it."""
-    folder.mkdir()
-    script = 'mount -t tmpfs -o size=6m tmpfs "$0" && echo mounted && read -r _'
-    command = ["unshare", "--mount", "sh", "-c", script, folder]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-        if not holder.stdout.readline():
-            pytest.skip("mounting a tmpfs needs root, or `unshare -r`")
-        yield os.path.join(f"/proc/{holder.pid}/root", folder.relative_to("/"))
+    with faults.small_disk(folder, "6m") as disk:
+        yield disk

@@ -16,7 +16,7 @@ std::vector<Message> every_message() {
   return {Unknown{},
           Done{},
           Failure{Errc::no_room, "full"},
-          Join{1, "größe", "m", 2, peer, true},
+          Join{1, "größe", "m", 2, peer, true, 3, 4},
           Load{1, 2, 3},
           Stored{{transfer::Origin::Kind::drain, 4}, {{"k", 1, 2, 3s}}},
           Notice{"aws", 0s, true},
@@ -57,7 +57,10 @@ std::vector<Message> every_message() {
           Inspection{{peer}, 2s, 1.5},
           Scale{1},
           Demand{1, 2},
-          Why{"a"}};
+          Why{"a"},
+          Alive{1},
+          Peers{{{peer, 1, true}}},
+          Fallback{{{"aws", 1s, true}}, {{peer, 1, true}}}};
 }
 
 TEST(Codec, EveryMessageSurvivesTheWire) {

@@ -68,7 +68,7 @@ TEST_F(Objects, VersionsKeepRisingAcrossCoordinators) {
   fill("a", 1, 1);
   const std::uint64_t before = client->list().at(0).object.version;
   restart({});
-  EXPECT_EQ(workers["a"]->wait_for(kPatience), WorkerExit::disconnected);
+  workers.erase("a");
   add("a");
   fill("a", 1, 1);
   EXPECT_GT(client->list().at(0).object.version, before);

@@ -104,14 +104,19 @@ TEST_F(Protocol, BadFramesGetTheirCauseAndHarmNobodyElse) {
   expect_intact();
 }
 
-TEST_F(Protocol, ASilentWorkerIsGivenUpAndAnIdleOneIsNot) {
+TEST_F(Protocol, SilentPeersAreGivenUpAndIdleOnesAreNot) {
   add("idle");
+  control::Session frozen({}, {});
+  frozen.connect(coordinator->endpoint(), {.on_closed = [](const Error&) {}});
+  frozen.call<control::Placement>(control::BeginPut{"never ended", 100});
+  SlowPut slow(coordinator->endpoint(), 1);
   control::Session silent({}, {});
   silent.connect(coordinator->endpoint());
   silent.call(control::Join{1, "silent", "", 1, coordinator->endpoint()});
   EXPECT_EQ(client->status().workers.size(), 2);
   EXPECT_TRUE(eventually([&] { return status_of("silent").name.empty(); }));
-  EXPECT_EQ(status_of("idle").name, "idle");
+  EXPECT_TRUE(eventually([&] { return status_of("idle").bytes == 100; }));
+  slow.finish();
 }
 
 TEST_F(Protocol, ANameIsTakenOnlyWhileItsWorkerLives) {
@@ -148,7 +153,7 @@ TEST_F(Protocol, AWildcardAddressIsReplacedByTheRouteToTheCoordinator) {
   control::Session session({}, {});
   session.connect(coordinator->endpoint());
   const Endpoint address = session.call<control::Placement>(control::BeginPut{"k"}).address;
-  EXPECT_EQ(address.host, "127.0.0.1");
+  EXPECT_EQ(session.reach(address).host, "127.0.0.1");
   EXPECT_NE(address.port, 0);
 }
 

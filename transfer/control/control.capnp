@@ -24,6 +24,18 @@ struct Info {
   recompute @3 :Int64 = -1;
 }
 
+struct Haven {
+  address @0 :Address;
+  bytes @1 :UInt64;
+  parking @2 :Bool;
+}
+
+struct Standing {
+  source @0 :Text;
+  timeLeft @1 :Int64 = -1;
+  wholeMachine @2 :Bool;
+}
+
 struct Listed {
   key @0 :Data;
   version @1 :UInt64;
@@ -62,6 +74,8 @@ struct Envelope {
       memory @8 :UInt64;
       address @9 :Address;
       parking @65 :Bool;
+      process @78 :UInt64;
+      lastEpoch @79 :UInt64;
     }
     load :group {
       tasks @10 :UInt32;
@@ -206,6 +220,17 @@ struct Envelope {
     }
     why :group {
       name @77 :Data;
+    }
+
+    alive :group {
+      epoch @80 :UInt64;
+    }
+    peers :group {
+      havens @81 :List(Haven);
+    }
+    fallback :group {
+      notices @82 :List(Standing);
+      shares @83 :List(Haven);
     }
   }
 }

@@ -33,6 +33,17 @@ ObjectInfo read_info(Reader in) {
 
 ObjectInfo read(schema::Info::Reader in) { return read_info(in); }
 
+Haven read(schema::Haven::Reader in) {
+  return {read(in.getAddress()), in.getBytes(), in.getParking()};
+}
+
+template <typename Reader>
+Notice read_notice(Reader in) {
+  return {read(in.getSource()), read_optional<Duration>(in.getTimeLeft()), in.getWholeMachine()};
+}
+
+Notice read(schema::Standing::Reader in) { return read_notice(in); }
+
 ListedObject read(schema::Listed::Reader in);
 
 template <typename List>
@@ -46,8 +57,8 @@ auto read_each(List list) {
 ListedObject read(schema::Listed::Reader in) { return {read_info(in), read_each(in.getWorkers())}; }
 
 Join read(In::Join::Reader in) {
-  return {in.getWorker(), read(in.getName()),    read(in.getMachine()),
-          in.getMemory(), read(in.getAddress()), in.getParking()};
+  return {in.getWorker(),        read(in.getName()), read(in.getMachine()), in.getMemory(),
+          read(in.getAddress()), in.getParking(),    in.getProcess(),       in.getLastEpoch()};
 }
 
 Stored read(In::Stored::Reader in) {
@@ -73,10 +84,6 @@ Failure read(In::Failure::Reader in) {
 }
 
 Load read(In::Load::Reader in) { return {in.getTasks(), in.getTaskOutputBytes(), in.getReaders()}; }
-
-Notice read(In::Notice::Reader in) {
-  return {read(in.getSource()), read_optional<Duration>(in.getTimeLeft()), in.getWholeMachine()};
-}
 
 Admission read(In::Admission::Reader in) {
   return {in.getOpen(), read_optional<Duration>(in.getWithin()),
@@ -119,12 +126,19 @@ Message read(In::Reader in) {
       return Held{read_each(in.getHeld().getObjects())};
     case In::DAMAGED:
       return Damaged{read(in.getDamaged().getObject())};
+    case In::ALIVE:
+      return Alive{in.getAlive().getEpoch()};
+    case In::PEERS:
+      return Peers{read_each(in.getPeers().getHavens())};
+    case In::FALLBACK:
+      return Fallback{read_each(in.getFallback().getNotices()),
+                      read_each(in.getFallback().getShares())};
     case In::LOAD:
       return read(in.getLoad());
     case In::STORED:
       return read(in.getStored());
     case In::NOTICE:
-      return read(in.getNotice());
+      return read_notice(in.getNotice());
     case In::WITHDRAW:
       return Withdraw{read(in.getWithdraw().getSource())};
     case In::SEND_FAILED:

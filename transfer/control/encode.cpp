@@ -58,6 +58,21 @@ void write(schema::Listed::Builder out, const ListedObject& listed) {
   write(out.initWorkers(count(listed.workers)), listed.workers);
 }
 
+void write(schema::Haven::Builder out, const Haven& haven) {
+  write(out.initAddress(), haven.address);
+  out.setBytes(haven.bytes);
+  out.setParking(haven.parking);
+}
+
+template <typename Builder>
+void write_notice(Builder out, const Notice& notice) {
+  out.setSource(text(notice.source));
+  out.setTimeLeft(nanoseconds(notice.time_left));
+  out.setWholeMachine(notice.whole_machine);
+}
+
+void write(schema::Standing::Builder out, const Notice& notice) { write_notice(out, notice); }
+
 template <typename List, typename T>
 void write_each(List out, const std::vector<T>& items) {
   for (unsigned i = 0; i < out.size(); ++i) write(out[i], items[i]);
@@ -95,6 +110,8 @@ void write(Out out, const Join& in) {
   join.setMemory(in.memory);
   write(join.initAddress(), in.address);
   join.setParking(in.parking);
+  join.setProcess(in.process);
+  join.setLastEpoch(in.last_epoch);
 }
 
 void write(Out out, const Held& in) {
@@ -117,11 +134,17 @@ void write(Out out, const Stored& in) {
   write_each(stored.initObjects(count(in.objects)), in.objects);
 }
 
-void write(Out out, const Notice& in) {
-  auto notice = out.initNotice();
-  notice.setSource(text(in.source));
-  notice.setTimeLeft(nanoseconds(in.time_left));
-  notice.setWholeMachine(in.whole_machine);
+void write(Out out, const Notice& in) { write_notice(out.initNotice(), in); }
+void write(Out out, const Alive& in) { out.initAlive().setEpoch(in.epoch); }
+
+void write(Out out, const Peers& in) {
+  write_each(out.initPeers().initHavens(count(in.havens)), in.havens);
+}
+
+void write(Out out, const Fallback& in) {
+  auto fallback = out.initFallback();
+  write_each(fallback.initNotices(count(in.notices)), in.notices);
+  write_each(fallback.initShares(count(in.shares)), in.shares);
 }
 
 void write(Out out, const SendFailed& in) {

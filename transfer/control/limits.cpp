@@ -57,6 +57,11 @@ void check_objects(const std::vector<ObjectInfo>& objects) {
   }
 }
 
+void check_notice(const Notice& notice) {
+  check_name("a notice's source", notice.source);
+  check_duration("the time left", notice.time_left);
+}
+
 void check_join(const Join& join) {
   if (join.worker == 0) reject("a worker's incarnation must not be 0");
   check_worker(join.name);
@@ -82,9 +87,9 @@ void validate(const Message& message) {
                  [](const Load& in) { check_size("the tasks' output", in.task_output_bytes); },
                  [](const Stored& in) { check_objects(in.objects); },
                  [](const Held& in) { check_objects(in.objects); },
-                 [](const Notice& in) {
-                   check_name("a notice's source", in.source);
-                   check_duration("the time left", in.time_left);
+                 [](const Notice& in) { check_notice(in); },
+                 [](const Fallback& in) {
+                   for (const Notice& notice : in.notices) check_notice(notice);
                  },
                  [](const Withdraw& in) { check_name("a notice's source", in.source); },
                  [](const Probed& in) {

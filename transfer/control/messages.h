@@ -33,7 +33,7 @@ struct Failure {
 
 // From a worker. It also gives notice with a Notice.
 
-// A request, which makes the connection this worker's for as long as it is a member.
+// A request, which makes the connection this incarnation's for as long as it is a member.
 struct Join {
   WorkerId worker = 0;
   std::string name;
@@ -41,6 +41,9 @@ struct Join {
   std::uint64_t memory = 0;
   Endpoint address;
   bool parking = false;
+  // The first incarnation of this process, which is `worker` unless it joins again.
+  WorkerId process = 0;
+  std::uint64_t last_epoch = 0;
 };
 
 // A request, after Join: one page of what the worker has brought along.
@@ -95,6 +98,39 @@ struct Probed {
 struct Synced {};
 
 // To a worker. Its gate is set with an Admission.
+
+// The coordinator's heartbeat, and the first thing that it says after a Join. Clients send it too.
+struct Alive {
+  // New with each start of a coordinator.
+  std::uint64_t epoch = 0;
+};
+
+// A worker that a leaver can send to by itself.
+struct Haven {
+  Endpoint address;
+  // Its share of a plan, or its room.
+  std::uint64_t bytes = 0;
+  bool parking = false;
+};
+
+// Each of these two replaces the previous one.
+struct Peers {
+  std::vector<Haven> havens;
+};
+
+// For a leaver: why it leaves, and where its objects are to go.
+struct Fallback {
+  std::vector<Notice> notices;
+  std::vector<Haven> shares;
+};
+
+// What a leaver sends by itself has this bit and its incarnation for an id.
+inline constexpr CommandId kLoneSend = CommandId{1} << 63U;
+
+[[nodiscard]] inline std::optional<WorkerId> lone_sender(transfer::Origin origin) {
+  if (origin.kind != transfer::Origin::Kind::drain || origin.id < kLoneSend) return std::nullopt;
+  return origin.id - kLoneSend;
+}
 
 struct Sync {};
 
@@ -237,7 +273,7 @@ using Message =
                  Synced, Sync, SetState, Admission, Reserve, Probe, Send, Abort, Erase, Release,
                  BeginPut, Placement, EndPut, Locate, Location, Remove, List, Listing, Drain,
                  Drains, Cancel, Expect, ReadStatus, ReadReport, ReadMore, Document, Held, Damaged,
-                 RiskHint, Blind, Inspect, Inspection, Scale, Demand, Why>;
+                 RiskHint, Blind, Inspect, Inspection, Scale, Demand, Why, Alive, Peers, Fallback>;
 
 // Numbers a request, and comes back with its answer. It is 0 on every other message.
 using RequestId = std::uint64_t;

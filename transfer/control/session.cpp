@@ -8,10 +8,13 @@ namespace sluice::control {
 namespace {
 
 constexpr std::chrono::seconds kAnswerTimeout{30};
+constexpr std::chrono::seconds kHeartbeatInterval{2};
+constexpr std::chrono::milliseconds kLookForStopEvery{50};
 
 }  // namespace
 
-Session::Session(const Security& security, Logger log) : loop_(security, std::move(log)) {}
+Session::Session(const Security& security, Logger log)
+    : loop_(security, std::move(log)), heartbeat_(loop_.make_timer()) {}
 
 Session::~Session() { stop(); }
 
@@ -19,13 +22,21 @@ Endpoint Session::connect(const Endpoint& coordinator, Listener listener) {
   coordinator_ = coordinator;
   peer_ = "the coordinator at " + format_endpoint(coordinator);
   listener_ = std::move(listener);
+  if (!listener_.on_closed) loop_.post([this] { keep_alive(); });
+  return redial();
+}
 
+Endpoint Session::redial() {
   const auto outcome = std::make_shared<std::promise<std::variant<Endpoint, Error>>>();
   auto connected = outcome->get_future();
   loop_.connect(
-      coordinator,
+      coordinator_,
       [this, outcome](std::unique_ptr<transfer::Channel> channel) {
         channel_ = std::move(channel);
+        {
+          const std::lock_guard lock(mutex_);
+          if (!stopped_) closed_.reset();
+        }
         outcome->set_value(channel_->local());
         channel_->start([this](std::span<const std::uint64_t> frame) { receive(decode(frame)); },
                         [this](const Error& cause) {
@@ -34,6 +45,9 @@ Endpoint Session::connect(const Endpoint& coordinator, Listener listener) {
       },
       [outcome](const Error& error) { outcome->set_value(error); });
 
+  while (connected.wait_for(kLookForStopEvery) != std::future_status::ready) {
+    if (stopped_) throw Error(Errc::cancelled, "the connection to the coordinator was closed");
+  }
   auto result = connected.get();
   if (const auto* error = std::get_if<Error>(&result)) {
     throw Error(error->code(), fmt::format("cannot reach the coordinator: {}", error->what()));
@@ -42,6 +56,7 @@ Endpoint Session::connect(const Endpoint& coordinator, Listener listener) {
 }
 
 void Session::stop() {
+  stopped_ = true;
   loop_.stop();
   channel_.reset();
   fail_calls({Errc::cancelled, "the connection to the coordinator was closed"});
@@ -60,6 +75,11 @@ Message Session::exchange(const Message& request) {
   validate(request);
 
   std::unique_lock lock(mutex_);
+  if (closed_ && !listener_.on_closed && !stopped_) {
+    lock.unlock();
+    redial();
+    lock.lock();
+  }
   if (closed_) throw Error(*closed_);
   const RequestId id = ++last_request_;
   auto future = calls_[id].get_future();
@@ -102,6 +122,13 @@ void Session::close(const Error& cause) {
   // The listener hears first, so that a caller who wakes finds its state up to date.
   if (listener_.on_closed) listener_.on_closed(cause);
   fail_calls(cause);
+}
+
+void Session::keep_alive() {
+  heartbeat_->set(std::chrono::steady_clock::now() + kHeartbeatInterval, [this] {
+    send(Alive{});
+    keep_alive();
+  });
 }
 
 void Session::fail_calls(const Error& cause) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <future>
 #include <map>
@@ -34,6 +35,10 @@ class Session {
   // Blocks for a bounded time, and returns this end's address. Throws Error if it fails.
   Endpoint connect(const Endpoint& coordinator, Listener listener = {});
 
+  // Connects to the same coordinator again, once the connection has ended. A session without
+  // `on_closed` is a client's, which does that by itself at the next call.
+  Endpoint redial();
+
   // Closes the connection, fails the calls under way and ends the thread.
   void stop();
 
@@ -48,6 +53,7 @@ class Session {
 
   // Only on the loop's thread. Does nothing without a connection.
   void send(const Message& message);
+  void close(const Error& cause);
 
   // A worker on the coordinator's machine may have a wildcard for a host. It is reached where the
   // coordinator is.
@@ -58,7 +64,7 @@ class Session {
  private:
   Message exchange(const Message& request);
   void receive(Envelope envelope);
-  void close(const Error& cause);
+  void keep_alive();
   void fail_calls(const Error& cause);
 
   transfer::Loop loop_;
@@ -66,6 +72,8 @@ class Session {
   std::string peer_;
   Listener listener_;
   std::unique_ptr<transfer::Channel> channel_;
+  std::unique_ptr<transfer::Timer> heartbeat_;
+  std::atomic<bool> stopped_ = false;
 
   std::mutex mutex_;
   RequestId last_request_ = 0;

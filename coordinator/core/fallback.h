@@ -1,0 +1,17 @@
+#pragma once
+
+#include <vector>
+
+#include "coordinator/core/plan/plan.h"
+#include "coordinator/core/state.h"
+
+// What workers are told beforehand, so that a leaver can finish without its host.
+namespace sluice::core {
+
+// Gives the leaver its part of the plan, unless it has much the same already.
+void update_fallback(State& state, Drain& drain, const plan::Problem& problem,
+                     const plan::Route& route);
+
+[[nodiscard]] std::vector<Share> find_havens(const Fleet& fleet);
+
+}  // namespace sluice::core

@@ -1,0 +1,94 @@
+"""What can go wrong between hosts, and with a disk."""
+
+import json
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from fleet import wait_until
+from network import ENVIRONMENT
+
+
+def nft(host, *words):
+    try:
+        with host.entered():
+            result = subprocess.run(
+                ["nft", *words], env=ENVIRONMENT, capture_output=True, text=True
+            )
+    except FileNotFoundError:
+        pytest.skip("this fault needs nftables")
+    if result.returncode != 0:
+        pytest.skip(f"this kernel refuses the fault: {result.stderr}")
+    return result.stdout
+
+
+class Filter:
+    """Applies an nftables action to the packets that enter or leave a host, until `lift`."""
+
+    def __init__(self, host, action, incoming=None, outgoing=None):
+        self.host = host
+        lines = ["add table ip fault"]
+        for hook, match in (("input", incoming), ("output", outgoing)):
+            if match:
+                lines += [
+                    f"add chain ip fault {hook} {{ type filter hook {hook} priority 0; }}",
+                    f"add rule ip fault {hook} {match} counter {action}",
+                ]
+        nft(host, "; ".join(lines))
+
+    def lift(self):
+        """Checks that the fault has hit some packet."""
+        listing = json.loads(nft(self.host, "--json", "list", "table", "ip", "fault"))
+        nft(self.host, "delete table ip fault")
+        rules = [item["rule"] for item in listing["nftables"] if "rule" in item]
+        assert any(part.get("counter", {}).get("packets") for r in rules for part in r["expr"])
+
+
+def partition(host, other):
+    return Filter(host, "drop", f"ip saddr {other.address}", f"ip daddr {other.address}")
+
+
+def false_clock(file):
+    """The environment of a process whose wall clock is off by what `file` says, such as +5m."""
+    library = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
+    if library is None:
+        pytest.skip("this fault needs libfaketime")
+    file.write_text("+0")
+    return {
+        "LD_PRELOAD": str(library),
+        "FAKETIME_TIMESTAMP_FILE": str(file),
+        "FAKETIME_NO_CACHE": "1",
+        "FAKETIME_DONT_FAKE_MONOTONIC": "1",
+        "FAKETIME_FORCE_MONOTONIC_FIX": "0",
+    }
+
+
+@contextmanager
+def small_disk(folder, size):
+    """A tmpfs, in a mount namespace that lasts only as long as the process that holds it."""
+    folder.mkdir()
+    script = f'mount -t tmpfs -o size={size} tmpfs "$0" && echo mounted && read -r _'
+    command = ["unshare", "--mount", "sh", "-c", script, folder]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        if not holder.stdout.readline():
+            pytest.skip("mounting a tmpfs needs root, or `unshare -r`")
+        yield Path(f"/proc/{holder.pid}/root", folder.relative_to("/"))
+
+
+def restart_coordinator(fleet, *flags, env=None):
+    """Starts another on the same address, and waits until it listens."""
+    fleet.coordinator.kill()
+    fleet.coordinator.wait()
+    usual, fleet.env = fleet.env, fleet.env | (env or {})
+    fleet.coordinator = fleet.spawn("coordinator", "--listen", fleet.address, *flags)
+    fleet.env = usual
+    assert fleet.address in fleet.coordinator.stdout.readline()
+
+
+def wait_for_all_objects(fleet):
+    wait_until(lambda: keys(fleet) >= fleet.stored.keys())
+
+
+def keys(fleet):
+    return {entry["key"] for entry in json.loads(fleet.run("ls", "--json").stdout)["objects"]}
