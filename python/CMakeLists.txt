@@ -15,6 +15,7 @@ nanobind_add_module(
   binding/core.cpp
   binding/embedding.cpp
   binding/engine.cpp
+  binding/ledger.cpp
   binding/mailbox.cpp
   binding/module.cpp
   binding/settings.cpp

@@ -61,7 +61,7 @@ Exit run(const Arguments& /*arguments*/) {
   fmt::print(
       "{} worker processes hold {} each, in {} of room. A mock of AWS's metadata\n"
       "service gives {} of them {} s of notice, {} s apart. Each is killed at its deadline,\n"
-      "and its replacement boots {} s after the notice.\n",
+      "and the replacement that its notice launches takes {} s to boot.\n",
       plan.workers, format_size(plan.bytes_per_worker()), format_size(plan.memory), plan.leavers,
       plan.grace, plan.spacing, plan.boot);
   const WaveOutcome held =

@@ -9,7 +9,7 @@
 namespace sluice::cli {
 
 // Another run of this program. It dies with this object, or with the thread that made it, even if
-// that is killed. It sees neither the terminal's Ctrl-C nor the user's SLUICE_* variables.
+// that is killed. It does not see the terminal's Ctrl-C.
 class Process {
  public:
   explicit Process(std::vector<std::string> arguments);

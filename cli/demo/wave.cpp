@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <deque>
+#include <filesystem>
 #include <random>
 #include <thread>
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include "base/format.h"
 #include "base/vocabulary.h"
@@ -46,11 +49,31 @@ struct Machine {
   Process worker;
 };
 
-// Lanes and machines share their indices: first the workers, then the replacements.
+// The user's own settings must not reach the demo's workers.
+void clear_settings() {
+  std::vector<std::string> names;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    if (text.starts_with("SLUICE_")) names.emplace_back(text.substr(0, text.find('=')));
+  }
+  for (const std::string& name : names) ::unsetenv(name.c_str());
+}
+
+// A replacement takes as long to boot as the plan says. Its id ends in the number of its launch.
+ProviderOptions slow_provider(const WavePlan& plan) {
+  const std::string script = fmt::format(
+      R"(sleep {}; exec "$0" worker --name "new-${{SLUICE_NAME##*-}}" --memory {} --log-level error)",
+      plan.boot, plan.memory);
+  return {.launch = {"sh", "-c", script, std::filesystem::read_symlink("/proc/self/exe")}};
+}
+
+// The lanes are first those of the machines, and then those of their replacements.
 class Wave {
  public:
   Wave(const WavePlan& plan, Hold hold)
-      : plan_(plan), coordinator_({.policy = {.hold = hold}}), client_(coordinator_.endpoint()) {
+      : plan_(plan),
+        coordinator_({.policy = {.hold = hold}, .provider = slow_provider(plan)}),
+        client_(coordinator_.endpoint()) {
     for (std::size_t i = 1; i <= plan.workers; ++i) lanes().push_back({fmt::format("old-{}", i)});
     for (std::size_t i = 1; i <= plan.leavers; ++i) lanes().push_back({fmt::format("new-{}", i)});
   }
@@ -62,6 +85,7 @@ class Wave {
       if (unix_now() > give_up_at) throw Error(Errc::unreachable, "the workers did not join");
       pause();
     }
+    client_.scale(static_cast<std::uint32_t>(plan_.workers));
     for (std::size_t i = 0; i < plan_.objects(); ++i) {
       stop_if_interrupted();
       const auto words = contents_of(i, plan_.object_bytes);
@@ -121,14 +145,11 @@ class Wave {
     const double since_notice = timeline_.now - notice_time(index);
     Lane& lane = lanes()[index];
     Machine& machine = machines_[index];
-    const std::size_t replacement = plan_.workers + index;
     if (since_notice >= 0 && !lane.deadline) {
       lane.deadline = notice_time(index) + plan_.grace;
       machine.metadata.interrupt(
           notices::WallTime{std::chrono::seconds{std::llround(*lane.deadline)}});
-      lanes()[replacement].launched_at = timeline_.now;
     }
-    if (since_notice >= plan_.boot && machines_.size() == replacement) boot_next();
     if (since_notice >= plan_.grace && machine.worker.running()) {
       machine.worker.kill();
       lane.killed = true;
@@ -143,6 +164,12 @@ class Wave {
       if (worker != status.workers.end() && !lane.joined_at) lane.joined_at = timeline_.now;
       const auto drain = std::ranges::find(status.drains, lane.name, &DrainReport::worker);
       if (drain != status.drains.end()) lane.drain = *drain;
+    }
+    std::uint64_t pending = status.machines.pending;
+    for (Lane& lane : std::span(lanes()).subspan(plan_.workers)) {
+      if (lane.joined_at || pending == 0) continue;
+      --pending;
+      if (!lane.launched_at) lane.launched_at = timeline_.now;
     }
   }
 
@@ -168,6 +195,7 @@ class Wave {
 
 WaveOutcome run_wave(const WavePlan& plan, Hold hold,
                      const std::function<void(const Timeline&)>& show) {
+  clear_settings();
   Wave wave(plan, hold);
   wave.set_up();
   wave.play(show);

@@ -18,6 +18,7 @@ namespace nb = nanobind;
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 void bind_mailbox(nb::module_& module);
+void bind_ledger(nb::module_& module);
 void bind_core(nb::module_& module);
 void bind_watcher(nb::module_& module);
 void bind_engine(nb::module_& module);

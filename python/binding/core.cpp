@@ -156,12 +156,14 @@ void bind_core(nb::module_& module) {
   nb::class_<Core>(module, "Core")
       .def(
           "__init__",
-          [](Core* self, const NamedSettings& policy, std::string own_machine, double unix_epoch) {
+          [](Core* self, const NamedSettings& policy, std::string own_machine, double unix_epoch,
+             const std::optional<LedgerOptions>& ledger) {
             new (self) Core({.policy = policy_from(policy),
                              .own_machine = std::move(own_machine),
-                             .unix_epoch = unix_epoch});
+                             .unix_epoch = unix_epoch,
+                             .ledger = ledger.value_or(LedgerOptions{})});
           },
-          "policy"_a, "own_machine"_a = "", "unix_epoch"_a = 0.0)
+          "policy"_a, "own_machine"_a = "", "unix_epoch"_a = 0.0, "ledger"_a = nb::none())
       .def("step", step, "event"_a, "now"_a)
       .def("status_json", [](const Core& core) { return to_json(core.status()); })
       .def(

@@ -110,6 +110,9 @@ void bind_embedding(nb::module_& module) {
       .def("drain", shared(&Client::drain), "workers"_a, "within"_a.none())
       .def("cancel", shared(&Client::cancel))
       .def("expect", shared(&Client::expect))
+      .def("scale", shared(&Client::scale))
+      .def("demand", shared(&Client::demand))
+      .def("why", shared(&Client::why))
       .def("status_json",
            [](SharedClient& self) {
              return self.with([](Client& client) { return to_json(client.status()); });

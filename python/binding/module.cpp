@@ -57,6 +57,7 @@ NB_MODULE(_native, module) {
   module.def("parse_size", sluice::parse_size);
   module.def("parse_duration", sluice::parse_duration);
   bind_mailbox(module);
+  bind_ledger(module);
   bind_core(module);
   bind_watcher(module);
   bind_engine(module);

@@ -130,6 +130,18 @@ class Client:
         """Says that something else is launching `count` workers."""
         self._client.expect(count, to_seconds(within))
 
+    def scale(self, machines: int) -> int:
+        """Asks for this many machines, and returns the target within the fleet's min and max."""
+        return self._client.scale(machines)
+
+    def demand(self, tasks: int, tasks_per_machine: int = 1) -> int:
+        """Says how many tasks run or wait, and returns the target."""
+        return self._client.demand(tasks, tasks_per_machine)
+
+    def why(self, name: str = "") -> str:
+        """Lines for a person, on one worker or machine, or on the whole fleet."""
+        return self._client.why(name)
+
     def status(self) -> Status:
         return cast(Status, json.loads(self._client.status_json()))
 

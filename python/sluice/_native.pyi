@@ -117,6 +117,21 @@ class Probed:
     result: ProbeResult | None
     def __init__(self, id: int, result: ProbeResult | None) -> None: ...
 
+class Heard:
+    def __init__(self, worker: int) -> None: ...
+
+class Adopted:
+    def __init__(self, machine: str) -> None: ...
+
+class Terminated:
+    def __init__(self, machine: str, error: str = "") -> None: ...
+
+class ListedMachine:
+    id: str
+
+class MachinesListed:
+    def __init__(self, id: int, machines: Sequence[ListedMachine], error: str = "") -> None: ...
+
 Event: TypeAlias = (
     Tick
     | WorkerJoined
@@ -134,6 +149,10 @@ Event: TypeAlias = (
     | SendFailed
     | StockTaken
     | Probed
+    | Heard
+    | Adopted
+    | Terminated
+    | MachinesListed
 )
 
 # Commands
@@ -189,6 +208,20 @@ class Note:
     drain: int
     text: str
 
+class ListMachines:
+    id: int
+
+class Terminate:
+    machine: str
+
+class LostTasks:
+    preempted: bool
+    def should_requeue(self, earlier_requeues: int) -> bool: ...
+
+class ReportTasks:
+    worker: int
+    tasks: LostTasks
+
 Command: TypeAlias = (
     Refuse
     | SetState
@@ -202,13 +235,40 @@ Command: TypeAlias = (
     | Release
     | Publish
     | Note
+    | ListMachines
+    | Terminate
+    | ReportTasks
 )
+
+class FleetOptions:
+    lease: float
+    reconcile_every: float
+    requeue_preempted: int
+    requeue_failed: int
+
+class LedgerOptions:
+    def __init__(
+        self,
+        fleet: FleetOptions,
+        leases: bool = False,
+        has_provider: bool = False,
+        trusts_listing: bool = False,
+    ) -> None: ...
+
+class CommandProvider:
+    def __init__(self, list: Sequence[str], terminate: Sequence[str]) -> None: ...
+    def list(self) -> Sequence[ListedMachine]: ...
+    def terminate(self, machine: str) -> None: ...
 
 class Core:
     """Not thread-safe."""
 
     def __init__(
-        self, policy: Mapping[str, str], own_machine: str = "", unix_epoch: float = 0.0
+        self,
+        policy: Mapping[str, str],
+        own_machine: str = "",
+        unix_epoch: float = 0.0,
+        ledger: LedgerOptions | None = None,
     ) -> None: ...
     def step(self, event: Event, now: float) -> tuple[list[Command], float | None]:
         """Returns the commands, and when to send Tick."""
@@ -297,6 +357,9 @@ class Client:
     def drain(self, workers: Sequence[str], within: float | None) -> list[int]: ...
     def cancel(self, worker: str, /) -> None: ...
     def expect(self, count: int, within: float, /) -> None: ...
+    def scale(self, machines: int, /) -> int: ...
+    def demand(self, tasks: int, tasks_per_machine: int, /) -> int: ...
+    def why(self, name: str, /) -> str: ...
     def status_json(self) -> str: ...
     def report_json(self, drain: int, /) -> str: ...
     def list(self) -> _Listed: ...

@@ -201,6 +201,7 @@ void Ledger::on(const Terminated& event) { auditor_.terminated(event); }
 
 void Ledger::on(const MachinesListed& event) {
   auditor_.listed(event);
+  auditor_.run();
   changed_ = true;
 }
 

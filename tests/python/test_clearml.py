@@ -1,0 +1,189 @@
+"""The ClearML host, with the real client, against a stand-in on loopback."""
+
+import logging
+import os
+import subprocess
+import sys
+import time
+
+import pytest
+
+pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::DeprecationWarning")
+
+A, B = (f"dynamic_worker:gpu:g4dn.xlarge:i-{name}" for name in "ab")
+
+
+@pytest.fixture
+def server(monkeypatch):
+    for name in [name for name in os.environ if name.startswith(("CLEARML_", "TRAINS_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("CLEARML_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("CLEARML_SUPPRESS_UPDATE_MESSAGE", "1")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("no_proxy", "*")
+    from clearml_stand_in import StandIn
+
+    with StandIn() as server:
+        monkeypatch.setenv("CLEARML_API_HOST", server.url)
+        monkeypatch.setenv("CLEARML_API_SECRET_KEY", "made-up")
+        yield server
+        server.shutdown()
+    assert not server.violations
+
+
+@pytest.fixture
+def machines(tmp_path):
+    """Each machine is a file in this folder."""
+    folder = tmp_path / "machines"
+    folder.mkdir()
+    for name in ("i-a", "i-b", "i-other"):
+        (folder / name).touch()
+    return folder
+
+
+def provider_flags(machines):
+    return ["--list", f"ls {machines}", "--terminate", f"env -C {machines} rm"]
+
+
+@pytest.fixture
+def start(server, machines, monkeypatch, caplog):
+    """Returns a function that runs one reconcile."""
+    from sluice.clearml.__main__ import make_keeper, make_parser
+
+    def start(*flags, user="agent"):
+        caplog.set_level(logging.INFO, "sluice.clearml")
+        monkeypatch.setenv("CLEARML_API_ACCESS_KEY", user)
+        words = [*provider_flags(machines), "--reconcile-every", "50ms", *flags]
+        keeper = make_keeper(make_parser().parse_args(words))
+
+        def reconcile(times=1):
+            for _ in range(times):
+                time.sleep(0.05)
+                keeper.reconcile()
+
+        return reconcile
+
+    return start
+
+
+def test_one_reconcile_clears_a_vanished_machine_and_requeues_its_task(server, machines, start):
+    server.add_worker(A, task="train")
+    server.add_worker(B, task="test")
+    server.add_worker("laptop:0")
+    server.add_worker("other_scaler:gpu:g4dn.xlarge:i-z")
+    reconcile = start()
+    reconcile()
+    assert not server.changes
+
+    (machines / "i-a").unlink()
+    server.silent.add(A)
+    reconcile()
+    assert A not in server.workers
+    assert len(server.workers) == 3
+    assert (server.tasks["train"]["status"], server.tasks["train"]["queued_in"]) == (
+        "queued",
+        "gpu",
+    )
+    assert server.tasks["train"]["tags"] == ["mine", "sluice-requeued:i-a"]
+    assert server.tasks["test"]["status"] == "in_progress"
+
+
+def test_a_crashed_worker_fails_its_task_and_loses_its_machine_together(server, machines, start):
+    server.add_worker(A)
+    server.add_worker(B, task="test")
+    server.silent.add(B)
+    reconcile = start("--lease", "1s")
+    for _ in range(100):
+        reconcile()
+        if server.changes:
+            break
+    assert server.tasks["test"]["status"] == "failed"
+    assert list(server.workers) == [A]
+    assert sorted(os.listdir(machines)) == ["i-a", "i-other"]
+
+
+def test_the_cap_on_requeues_survives_restarts(server, start):
+    for attempt, status in enumerate(["queued", "queued", "failed"]):
+        server.add_worker(f"dynamic_worker:gpu:g4dn.xlarge:i-gone{attempt}", task="train")
+        start("--requeue-preempted", "2")()
+        assert server.tasks["train"]["status"] == status
+
+
+def test_a_task_that_has_moved_on_is_left_alone(server, machines, start):
+    server.add_worker(A, task="train")
+    server.add_worker(B, task="train")
+    (machines / "i-a").unlink()
+    start()()
+    assert server.changes == ["workers.unregister"]
+
+
+def test_a_requeue_that_breaks_off_is_finished_later(server, machines, start):
+    server.add_worker(A, task="train")
+    server.silent.add(A)
+    (machines / "i-a").unlink()
+    server.broken.add("tasks.enqueue")
+    start()()
+    assert server.tasks["train"]["status"] == "stopped"
+    server.broken.clear()
+    start("--requeue-preempted", "1")()
+    assert server.tasks["train"]["status"] == "queued"
+    assert not server.workers
+
+
+@pytest.mark.parametrize(("user", "works"), [("root", True), ("colleague", False)])
+def test_another_users_worker_needs_the_right_to_act_as_them(
+    server, machines, start, caplog, user, works
+):
+    server.add_worker(A)
+    (machines / "i-a").unlink()
+    start(user=user)()
+    assert (A not in server.workers) == works
+    assert ("run with the credentials of user agent" in caplog.text) != works
+
+
+def test_a_failed_listing_or_an_outage_of_the_server_condemns_nobody(server, machines, start):
+    from sluice.clearml._server import ServerError
+
+    server.add_worker(A, task="train")
+    server.silent.add(A)
+    reconcile = start("--lease", "1s")
+    machines.rename(machines.with_name("away"))
+    reconcile()
+    server.broken.add("workers.get_all")
+    for _ in range(25):
+        with pytest.raises(ServerError):
+            reconcile()
+    server.broken.clear()
+    reconcile()
+    assert not server.changes
+
+
+def test_a_dry_run_reads_clearml_conf_and_changes_nothing(server, machines, tmp_path, monkeypatch):
+    server.add_worker(A, task="train")
+    server.add_worker(B, task="test")
+    server.silent |= {A, B}
+    (machines / "i-a").unlink()
+    conf = tmp_path / "clearml.conf"
+    conf.write_text(f"""api {{
+        api_server: "{server.url}"
+        credentials {{ access_key: agent, secret_key: made-up }}
+    }}""")
+    monkeypatch.delenv("CLEARML_API_HOST")
+    monkeypatch.setenv("CLEARML_CONFIG_FILE", str(conf))
+
+    flags = [*provider_flags(machines), "--dry-run", "--lease", "1s", "--reconcile-every", "100ms"]
+    words = [sys.executable, "-m", "sluice.clearml", *flags]
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            log = ""
+            while f"would unregister {B}" not in log:
+                line = process.stderr.readline()
+                assert line, log
+                log += line
+        finally:
+            process.terminate()
+    assert process.returncode == 0
+    for line in ("would requeue task train", "would fail task test", "would terminate i-b"):
+        assert line in log
+    assert not server.changes
+    assert (machines / "i-b").exists()
