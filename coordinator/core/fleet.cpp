@@ -60,6 +60,8 @@ std::optional<std::string> Fleet::admit(const WorkerJoined& worker, TimePoint no
                              .honours_reservations = worker.honours_reservations,
                              .parking = worker.parking,
                              .joined_at = now};
+  Member* const member = index_[worker.worker] = &members_[worker.worker];
+  roster_.insert(std::ranges::lower_bound(roster_, member->id, {}, &Member::id), member);
   names_.insert(worker.name);
   if (!worker.machine.empty()) machines_[worker.machine].insert(worker.worker);
   if (!worker.parking && !worker.returning) ++joins_;
@@ -73,6 +75,8 @@ void Fleet::remove(WorkerId worker) {
     it->second.erase(worker);
     if (it->second.empty()) machines_.erase(it);
   }
+  roster_.erase(std::ranges::lower_bound(roster_, worker, {}, &Member::id));
+  index_.erase(worker);
   members_.erase(worker);
 
   retired_.insert(worker);
@@ -84,8 +88,8 @@ void Fleet::remove(WorkerId worker) {
 }
 
 Member* Fleet::find(WorkerId worker) {
-  const auto it = members_.find(worker);
-  return it == members_.end() ? nullptr : &it->second;
+  const auto it = index_.find(worker);
+  return it == index_.end() ? nullptr : it->second;
 }
 
 std::vector<WorkerId> Fleet::housemates(const Member& member) const {

@@ -6,10 +6,13 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <span>
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
 #include <vector>
+
+#include <boost/unordered/unordered_flat_map.hpp>
 
 #include "coordinator/core/events.h"
 #include "coordinator/core/link.h"
@@ -64,10 +67,13 @@ class Fleet {
   void remove(WorkerId worker);
 
   [[nodiscard]] Member* find(WorkerId worker);
-  [[nodiscard]] Member& at(WorkerId worker) { return members_.at(worker); }
-  [[nodiscard]] const Member& at(WorkerId worker) const { return members_.at(worker); }
+  [[nodiscard]] Member& at(WorkerId worker) { return *index_.at(worker); }
+  [[nodiscard]] const Member& at(WorkerId worker) const { return *index_.at(worker); }
   [[nodiscard]] std::map<WorkerId, Member>& members() { return members_; }
   [[nodiscard]] const std::map<WorkerId, Member>& members() const { return members_; }
+  // The same, in the same order. A plan walks this several times faster than a tree.
+  [[nodiscard]] const std::vector<Member*>& roster() { return roster_; }
+  [[nodiscard]] std::span<const Member* const> roster() const { return roster_; }
   // The members on the same machine, itself included.
   [[nodiscard]] std::vector<WorkerId> housemates(const Member& member) const;
 
@@ -90,6 +96,8 @@ class Fleet {
 
  private:
   std::map<WorkerId, Member> members_;
+  std::vector<Member*> roster_;
+  boost::unordered_flat_map<WorkerId, Member*> index_;
   std::unordered_set<std::string> names_;
   std::unordered_map<std::string, std::set<WorkerId>> machines_;
   std::unordered_map<std::string, TimePoint> condemned_until_;

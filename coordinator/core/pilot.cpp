@@ -65,9 +65,9 @@ void Pilot::replan() {
   free_leavers(problem, plan);
 
   std::uint64_t spare_room = 0;
-  for (const auto& [id, member] : state_.fleet.members()) {
-    if (!member.leaving)
-      spare_room += member.spare / std::max<std::size_t>(state_.drains.size(), 1);
+  for (const Member* member : state_.fleet.roster()) {
+    if (!member->leaving)
+      spare_room += member->spare / std::max<std::size_t>(state_.drains.size(), 1);
   }
   for (std::size_t s = 0; s < problem.senders.size(); ++s) {
     Drain& drain = state_.drains.at(problem.senders[s].id);
@@ -147,7 +147,9 @@ void Pilot::free_leavers(const plan::Problem& problem, const plan::Plan& plan) {
 void Pilot::reserve(const plan::Problem& problem, const plan::Plan& plan) {
   room_is_reserved_ = false;
   std::size_t r = 0;
-  for (auto& [id, member] : state_.fleet.members()) {
+  for (Member* entry : state_.fleet.roster()) {
+    Member& member = *entry;
+    const WorkerId id = member.id;
     const bool receives = r < problem.receivers.size() && problem.receivers[r].id == id;
     const std::uint64_t promised = receives ? plan.reserved[r++] : 0;
     const std::uint64_t reserved = promised + member.incoming;

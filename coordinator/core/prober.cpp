@@ -13,6 +13,8 @@ constexpr Duration kProbeEvery = 4s;
 
 constexpr Duration kProbeTimeout = 3s;
 constexpr std::size_t kPartnersConsidered = 32;
+// One slow partner must not make a fast link look slow.
+constexpr std::size_t kPartnersPerWelcome = 3;
 constexpr std::size_t kWelcomesPerRun = 256;
 
 }  // namespace
@@ -56,9 +58,9 @@ void Prober::run() {
     if (drain.state == WorkerState::holding) probe_for_hold(drain);
   }
   for (std::size_t n = std::min(welcomes_.size(), kWelcomesPerRun); n > 0; --n) {
-    const Welcome next = welcomes_.front();
+    Welcome next = std::move(welcomes_.front());
     welcomes_.pop_front();
-    if (!probe_newcomer(next)) welcomes_.push_back(next);
+    if (!probe_newcomer(next)) welcomes_.push_back(std::move(next));
   }
   may_start_more_ = run_requested_ = false;
 }
@@ -85,7 +87,8 @@ bool Prober::idle(const Member& member, Direction direction) const {
 }
 
 // The fastest idle peer among a few, since a path shows no more than its slower end can do.
-Member* Prober::partner_for(const Member& member, Direction direction) {
+Member* Prober::partner_for(const Member& member, Direction direction,
+                            const std::vector<WorkerId>& except) {
   const bool sends = direction == Direction::out;
   const auto preference = [&](const Member& peer) {
     // A peer on the same machine says nothing about the network.
@@ -98,6 +101,7 @@ Member* Prober::partner_for(const Member& member, Direction direction) {
   for (std::size_t n = std::min(members.size() - 1, kPartnersConsidered); n > 0; --n) {
     if (++it == members.end()) it = members.begin();
     Member& peer = it->second;
+    if (std::ranges::find(except, peer.id) != except.end()) continue;
     const bool trusted =
         sends ? member.trusts(peer.id, state_.now) : peer.trusts(member.id, state_.now);
     if (!trusted || !idle(peer, sends ? Direction::in : Direction::out)) continue;
@@ -130,15 +134,23 @@ void Prober::probe_for_hold(Drain& drain) {
   if (stalest != nullptr) start(leaver.id, stalest->id);
 }
 
-bool Prober::probe_newcomer(const Welcome& welcome) {
+bool Prober::probe_newcomer(Welcome& welcome) {
   const Member* member = state_.fleet.find(welcome.worker);
+  if (member == nullptr) return true;
   const bool sends = welcome.direction == Direction::out;
-  if (member == nullptr || (sends ? member->link.out : member->link.in).rate() > 0) return true;
-  const Member* partner =
-      idle(*member, welcome.direction) ? partner_for(*member, welcome.direction) : nullptr;
-  if (partner == nullptr) return false;
-  start(sends ? member->id : partner->id, sends ? partner->id : member->id);
-  return true;
+  // During a wave, leavers probe the paths that matter.
+  const std::size_t wanted = state_.drains.empty() ? kPartnersPerWelcome : 0;
+  const bool measured = (sends ? member->link.out : member->link.in).rate() > 0;
+  const std::size_t peers = state_.fleet.members().size() - 1;
+  if (welcome.tried.size() >= (measured ? std::min(wanted, peers) : kPartnersPerWelcome))
+    return true;
+
+  if (!idle(*member, welcome.direction)) return false;
+  if (const Member* partner = partner_for(*member, welcome.direction, welcome.tried)) {
+    welcome.tried.push_back(partner->id);
+    start(sends ? member->id : partner->id, sends ? partner->id : member->id);
+  }
+  return false;
 }
 
 void Prober::start(WorkerId from, WorkerId to) {

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <unordered_set>
+#include <vector>
 
 #include "coordinator/core/state.h"
 
@@ -15,7 +16,7 @@ class Prober {
  public:
   explicit Prober(State& state) : state_(state) {}
 
-  // Has both directions of a new worker's link measured once.
+  // Has both directions of a new worker's link measured, against a few peers.
   void welcome(WorkerId worker);
   void finish(const Probed& probed);
   // Gives up probes that take too long, and starts those that are due.
@@ -38,13 +39,15 @@ class Prober {
   struct Welcome {
     WorkerId worker = 0;
     Direction direction = Direction::out;
+    std::vector<WorkerId> tried;
   };
 
   [[nodiscard]] bool idle(const Member& member, Direction direction) const;
-  [[nodiscard]] Member* partner_for(const Member& member, Direction direction);
+  [[nodiscard]] Member* partner_for(const Member& member, Direction direction,
+                                    const std::vector<WorkerId>& except = {});
   void probe_for_hold(Drain& drain);
-  // Returns false if it has to be tried again later.
-  bool probe_newcomer(const Welcome& welcome);
+  // Returns false if there is more to do later.
+  bool probe_newcomer(Welcome& welcome);
   void start(WorkerId from, WorkerId to);
 
   State& state_;

@@ -14,8 +14,8 @@ constexpr std::uint64_t kExpectedObjects = 16;
 // guess would meanwhile turn data away from a new worker.
 double fastest_rate(const Fleet& fleet) {
   double fastest = 0;
-  for (const auto& [id, member] : fleet.members()) {
-    fastest = std::max({fastest, member.link.out.rate(), member.link.in.rate()});
+  for (const Member* member : fleet.roster()) {
+    fastest = std::max({fastest, member->link.out.rate(), member->link.in.rate()});
   }
   return fastest > 0 ? fastest : kGigabit;
 }
@@ -98,11 +98,12 @@ plan::Problem survey(const State& state) {
   // Members and drains are both in the order of their ids.
   std::size_t leavers_seen = 0;
   problem.receivers.reserve(state.fleet.members().size());
-  for (const auto& [id, member] : state.fleet.members()) {
+  for (const Member* entry : state.fleet.roster()) {
+    const Member& member = *entry;
     const std::size_t as_sender = member.leaving ? leavers_seen++ : 0;
     if (member.leaving && problem.senders[as_sender].need != plan::Need::forced) continue;
     problem.receivers.push_back(
-        {.id = id,
+        {.id = member.id,
          .tier = tier_of(member, oldest_notice),
          .memory = member.memory,
          .spill = member.spill,
