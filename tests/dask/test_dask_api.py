@@ -1,5 +1,6 @@
 """The internals of Dask that the adapter leans on. A failure here names the one that changed."""
 
+import dataclasses
 import inspect
 import os
 
@@ -10,7 +11,7 @@ from distributed.protocol import serialize_bytelist
 from distributed.protocol.utils import unpack_frames
 from distributed.shuffle._core import barrier_key, id_from_key
 from distributed.stealing import WorkStealing
-from distributed.worker_state_machine import WorkerState
+from distributed.worker_state_machine import TaskState, WorkerState
 from loop_cluster import LOOPBACK, on_loop
 
 from sluice.dask._parcels import Packed, load
@@ -71,6 +72,25 @@ async def test_the_spill_buffer(c):
     a.data.slow["y"] = Packed(frames, 72)
     assert a.data["y"].tolist() == list(range(9))
     a.data.clear()
+
+
+@on_loop
+async def test_a_bulk_insertion_leaves_the_state_that_dasks_own_does(c):
+    ours, dasks = await c.add("ours dasks")
+    values = {"x": np.arange(9), ("y", 1): "text"}
+    store = ours.plugins["sluice"].receiver._store
+    assert store._may_insert_in_bulk()
+    store.insert(values, "test")
+    dasks.update_data(values)
+
+    def picture(worker):
+        state = worker.state
+        state.validate_state()
+        names = [field.name for field in dataclasses.fields(TaskState) if field.name[0] != "_"]
+        tasks = {key: [getattr(task, name) for name in names] for key, task in state.tasks.items()}
+        return tasks, state.nbytes, state.task_counter.current_count(), worker.data.fast.weights
+
+    assert picture(ours) == picture(dasks)
 
 
 @on_loop

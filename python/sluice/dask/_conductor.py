@@ -97,9 +97,8 @@ class Conductor(SchedulerPlugin):
                     self.stock.remove(entry)
 
     def update_graph(self, scheduler: Scheduler, *, tasks: list[Key], **kwargs: Any) -> None:
-        if self.roster.leavers or self.roster.parkings:
-            self.shuffles.note_keys(tasks)
-            self.gates.note_tasks(scheduler.tasks[key] for key in tasks)
+        self.shuffles.note_keys(tasks)
+        self.gates.note_tasks(scheduler.tasks[key] for key in tasks)
 
     def log_event(self, topic: str, msg: Any) -> None:
         member = self.roster.by_address.get(topic)

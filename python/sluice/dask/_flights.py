@@ -148,6 +148,8 @@ class Flights:
 
     def forgotten(self, send: int) -> None:
         del self.under_way[send]
+        if not self.under_way:
+            self._returned.clear()
 
     def _settle(self, flight: _Flight, places: Sequence[int]) -> list[Entry]:
         entries = (flight.entries[place] for place in places)

@@ -93,17 +93,19 @@ class Port:
         """Returns False if the peer has no room just now. Raises if it cannot be reached."""
         size = sum(map(len, frames))
         if await self._reaches(peer):
+            self.sent_bytes["engine"] += size
             error = await self._send_by_engine(peer, lay_out(frames))
             if error is None:
-                self.sent_bytes["engine"] += size
-            if error is None or error.code == "no_room":
-                return error is None
+                return True
+            if error.code == "no_room":
+                self.sent_bytes["engine"] -= size
+                return False
             self._knocks.pop(peer, None)
         remote = self._worker.rpc(peer.address)
         if await remote.sluice_room() < size:
             return False
-        await remote.sluice_deliver(frames=[_for_dask(frame) for frame in frames])
         self.sent_bytes["dask"] += size
+        await remote.sluice_deliver(frames=[_for_dask(frame) for frame in frames])
         return True
 
     async def probe(self, peer: Peer, duration: float) -> "_native.ProbeResult":

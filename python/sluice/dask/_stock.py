@@ -64,6 +64,8 @@ class Stock:
 
         def is_unsaved(entry: Entry) -> bool:
             holders = entry.ts.who_has
+            if holders and len(holders) == len(entry.on) == 1 and entry.on[0].leaving:
+                return entry.on[0].ws in holders  # by far the most common case
             if not holders or any(member.ws not in holders for member in entry.on):
                 return False
             parked = not any(member.leaving for member in entry.on)

@@ -3,14 +3,15 @@
 import mmap
 import os
 import shutil
+import time
 from collections.abc import Mapping
 from typing import Any
 
 from dask.typing import Key
-from distributed import Worker
+from distributed import Worker, WorkerPlugin
 from distributed.spill import SpillBuffer
 from distributed.system import MEMORY_LIMIT
-from distributed.worker_state_machine import FreeKeysEvent, UpdateDataEvent
+from distributed.worker_state_machine import FreeKeysEvent, TaskState, UpdateDataEvent
 
 from sluice import Error
 from sluice.dask._parcels import SMALL_BYTES, Packed, Spilled
@@ -84,6 +85,9 @@ class Store:
     def insert(self, values: Mapping[Key, object], stimulus_id: str) -> None:
         """Leaves out the keys that the worker is busy with, and those that it has no disk for."""
         tasks = self._worker.state.tasks
+        if len(values) > 1 and self._may_insert_in_bulk():
+            new = {k: v for k, v in values.items() if k not in tasks and type(v) is not Packed}
+            self._insert_in_bulk(new, stimulus_id)
         taken = {
             key: value
             for key, value in values.items()
@@ -96,8 +100,29 @@ class Store:
             if type(value) is Packed and key in self._buffer.fast:
                 self._spill(key, value, stimulus_id)
         if self._park_size or self._worker.monitor.get_process_memory() > self._spill_at:
-            for _ in range(min(len(taken), len(self._buffer.fast))):
+            for _ in range(min(len(values), len(self._buffer.fast))):
                 self._buffer.evict()
+
+    def _may_insert_in_bulk(self) -> bool:
+        """Not if a plugin wants to hear of each key."""
+        hooks = (getattr(type(p), "transition", None) for p in self._worker.plugins.values())
+        return self._buffer is not None and set(hooks) <= {None, WorkerPlugin.transition}
+
+    def _insert_in_bulk(self, values: Mapping[Key, object], stimulus_id: str) -> None:
+        """What UpdateDataEvent does for keys that no task knows, at a fraction of its cost."""
+        state, fast = self._worker.state, self._buffer.fast
+        made: dict[TaskState, Any] = {}
+        for key, value in values.items():
+            fast.set_noevict(key, value)
+            task = TaskState(key, state="memory", nbytes=fast.weights[key], type=type(value))
+            state.tasks[key] = task
+            state.nbytes += fast.weights[key]
+            state.task_counter.new_task(task)
+            made[task] = "released"
+        state.task_counter.transitions(made)
+        state.log.append(("receive-from-sluice", len(made), stimulus_id, time.time()))
+        while fast.total_weight > fast.n and self._buffer.evict() >= 0:
+            pass
 
     def free(self, keys: list[Key], stimulus_id: str) -> None:
         self._worker.handle_stimulus(FreeKeysEvent(keys=keys, stimulus_id=stimulus_id))
