@@ -15,6 +15,9 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYP
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
 
+if(SKBUILD)
+  include(python/needs.cmake)
+endif()
 include(cmake/targets.cmake)
 find_package(Threads REQUIRED)
 find_package(Boost 1.81 CONFIG REQUIRED)

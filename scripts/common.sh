@@ -54,6 +54,15 @@ configure() {
     -DSLUICE_BUILD_TESTS="$1" -DSLUICE_BUILD_BENCHMARKS="$1" -DSLUICE_BUILD_PYTHON="$1" >/dev/null
 }
 
+# pip_build_options FOLDER: makes pip compile as build/ does, so that ccache has most objects.
+pip_build_options() {
+  printf -- '--config-settings=%s\n' "build-dir=$1" cmake.define.SLUICE_WERROR=ON \
+    "cmake.define.CMAKE_CXX_COMPILER=${CXX:-c++}"
+  if command -v ccache >/dev/null; then
+    echo --config-settings=cmake.define.CMAKE_CXX_COMPILER_LAUNCHER=ccache
+  fi
+}
+
 # compile [TARGET]
 compile() {
   cmake --build --preset release --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" \
