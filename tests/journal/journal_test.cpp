@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "coordinator/journal/ledger.h"
 #include "tests/base/failure.h"
 #include "tests/base/scratch_folder.h"
 
@@ -137,6 +138,21 @@ TEST_F(JournalTest, ReadsVersion1) {
   const Contents contents = parse_text(File(SAMPLES "/version-1.journal", O_RDONLY).read_all());
   EXPECT_EQ(contents.records, (Records{{key("b"), {4}}, {key("c"), {5}}}));
   EXPECT_EQ(contents.torn_bytes, 0);
+}
+
+TEST_F(JournalTest, ReadsAndWritesTheLedgerOfVersion1) {
+  const core::MachineRecord machine{"t-1", "i-1", "spot", core::MachineState::leaving, "adopted"};
+  Journal written(scratch / "new");
+  record(written, core::RememberMachine{"t-1", machine});
+  record(written, core::RememberScale{3});
+  scratch.write("state/journal", File(SAMPLES "/ledger-1.journal", O_RDONLY).read_all());
+  Journal sample(folder);
+
+  for (const Journal* journal : {&written, &sample}) {
+    const core::Restored restored = restore_ledger(*journal);
+    EXPECT_THAT(restored.machines, ElementsAre(machine));
+    EXPECT_EQ(restored.scale, 3);
+  }
 }
 
 }  // namespace
