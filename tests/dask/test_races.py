@@ -143,10 +143,26 @@ async def test_the_memory_manager_drops_no_saved_copy(c):
     await until(lambda: a.state.executing)
     drain = c.drain(a)
     await until(lambda: "b" in c.holders(x))
-    c.scheduler.extensions["amm"].run_once()
+    manager = c.scheduler.extensions["amm"]
+    await until(lambda: manager.policies)
+    manager.run_once()
     assert c.holders(x) == {"b"}
     await Event("go").set()
     await asyncio.gather(drain, keeps_it_here)
+
+
+@on_loop
+async def test_replicas_are_not_reduced_while_data_moves(c):
+    a, b = await c.add("a b")
+    x = await c.put(a, x=1)
+    policies, arrivals = c.scheduler.extensions["amm"].policies, pause_arrivals(b)
+    drain = c.drain(a)
+    await arrivals.reached.wait()
+    assert not policies
+    arrivals.resume()
+    await drain
+    await until(lambda: policies)
+    assert await x == 1
 
 
 @on_loop

@@ -20,6 +20,7 @@ from sluice.dask._desk import Desk
 from sluice.dask._flights import Flights
 from sluice.dask._gates import Gates, expected_output_bytes
 from sluice.dask._recompute import is_shuffle_output
+from sluice.dask._replicas import ReplicaTruce
 from sluice.dask._roster import Member, Roster
 from sluice.dask._settings import configured_policy
 from sluice.dask._shuffles import Shuffles
@@ -56,6 +57,7 @@ class Conductor(SchedulerPlugin):
         self.flights = Flights(scheduler, self.roster, self.stock, self.host.post)
         self.gates = Gates(scheduler, self.roster)
         self.shuffles = Shuffles(scheduler, self.roster)
+        self._truce = ReplicaTruce(scheduler)
         self._removals: set[asyncio.Task[object]] = set()
         self._looking = asyncio.get_running_loop().call_soon(self._look)
         desk = Desk(scheduler, self.host, self.roster, self.policy, self._report_all_usage)
@@ -69,6 +71,7 @@ class Conductor(SchedulerPlugin):
 
     def _stop(self) -> None:
         self._looking.cancel()
+        self._truce.end()
         self.host.close()
         self.roster.close()
         self._scheduler.handlers.pop("sluice", None)
@@ -149,6 +152,7 @@ class Conductor(SchedulerPlugin):
     def _execute(self, command: "_native.Command") -> None:
         match command:
             case _native.Send():
+                self._truce.begin()
                 self.flights.launch(command)
             case _native.Abort():
                 self.flights.abort(command.send)
@@ -240,6 +244,8 @@ class Conductor(SchedulerPlugin):
             return self._stop()  # Dask does not tell a plugin that it has been removed
         began = time.monotonic()
         try:
+            if not self.flights.under_way:
+                self._truce.end()
             self._tend_leavers()
             self._report_all_usage()
         except Exception:

@@ -1,0 +1,27 @@
+"""Dask's active memory manager, which takes the copies that a drain makes for waste."""
+
+from distributed import Scheduler
+from distributed.active_memory_manager import ActiveMemoryManagerPolicy, ReduceReplicas
+
+
+class ReplicaTruce:
+    """Suspends `ReduceReplicas` while data moves.
+
+    It would free a leaver's keys one by one just before the worker closes, which for small keys
+    takes longer than moving them does.
+    """
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._manager = scheduler.extensions.get("amm")
+        self._suspended: set[ActiveMemoryManagerPolicy] = set()
+
+    def begin(self) -> None:
+        if self._manager:
+            policies = self._manager.policies
+            self._suspended |= {policy for policy in policies if type(policy) is ReduceReplicas}
+            policies -= self._suspended
+
+    def end(self) -> None:
+        if self._manager:
+            self._manager.policies |= self._suspended
+            self._suspended.clear()
