@@ -60,7 +60,7 @@ class Adaptive(distributed.Adaptive):
                 expected=self._expected(),
             )
         except Error:  # no worker has installed Sluice yet
-            return int(await super().target())
+            return int(await super().target())  # type: ignore[no-untyped-call]
         self._leaving, self._parking = set(view["leaving"]), set(view["parking"])
         self._seen_departures = view["departures"]
         self._gone |= set(view["departed"])
@@ -78,7 +78,8 @@ class Adaptive(distributed.Adaptive):
         return await super().workers_to_close(target + len(self._parking))
 
     async def scale_up(self, n: Any) -> None:
-        await super().scale_up(n + len(self.cluster.plan) - len(self.plan))
+        others = len(self.cluster.plan) - len(self.plan)
+        await super().scale_up(n + others)  # type: ignore[no-untyped-call]
 
     def _expected(self) -> tuple[int, float] | None:
         """How many workers are booting and when the first is due, unless none was or is."""

@@ -161,10 +161,9 @@ class Conductor(SchedulerPlugin):
             case _native.Publish():
                 if report := self.host.report(command.drain):
                     self._log("report", **report)
-            case _native.Reserve() | _native.Note():
-                pass  # Dask cannot keep room free, and the core knows
             case _:
-                if member := self.roster.by_id.get(command.worker):
+                # Reserve comes to nothing there: Dask cannot keep room free, and the core knows.
+                if member := self.roster.by_id.get(getattr(command, "worker", 0)):
                     self._execute_on(member, command)
 
     def _execute_on(self, member: Member, command: "_native.Command") -> None:
