@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 import spot_wave
-from distributed import wait
 from processes import Cluster, spot, wait_until
 
 import sluice.dask
@@ -78,7 +77,7 @@ def speed(count: int, size: int, runs: int) -> None:
 def tasks_a_second(client: Any, count: int = 1000) -> float:
     began = time.perf_counter()
     futures = client.map(abs, range(count), pure=False)
-    wait(futures)
+    client.gather(futures)
     del futures
     wait_until(
         lambda: not client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)),
