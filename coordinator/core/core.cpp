@@ -77,6 +77,7 @@ class Core::Impl {
       prober_.run_soon();
       has_planned_ = true;
     } else if (!dispatcher_.has_work() && due(prober_.wake_at())) {
+      dispatcher_.give_up_stalled();
       prober_.run();
     }
     if (due(unparker_.wake_at())) unparker_.run();

@@ -56,7 +56,6 @@ std::optional<TimePoint> Pilot::wake_at() const {
 }
 
 void Pilot::replan() {
-  dispatcher_.give_up_stalled();
   end_holds_that_are_due();
 
   plan::Problem problem = survey(state_);

@@ -15,9 +15,9 @@ namespace sluice::core::plan {
 namespace {
 
 // These bound the cost of one plan. Only in a very large wave do they make it coarser.
-constexpr std::size_t kPiecesInAll = 8'000;
+constexpr std::size_t kPiecesInAll = 4'000;
 constexpr std::size_t kMostPiecesPerSender = 32;
-constexpr std::size_t kRefusalsInAll = 60'000;
+constexpr std::size_t kRefusalsInAll = 20'000;
 
 constexpr std::size_t kTiers = static_cast<std::size_t>(Tier::relay) + 1;
 
