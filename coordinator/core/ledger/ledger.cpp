@@ -19,8 +19,7 @@ constexpr Duration kPausePerMachine = 10us;
 constexpr std::size_t kDeparturesRemembered = 64;
 constexpr std::uint32_t kMostMachines = 100'000;
 
-const LedgerOptions& validated(const LedgerOptions& options) {
-  const FleetOptions& fleet = options.fleet;
+void validate(const FleetOptions& fleet) {
   const auto reject = [](const std::string& why) { throw Error(Errc::invalid_argument, why); };
   if (fleet.min > fleet.max)
     reject(fmt::format("min ({}) is above max ({})", fleet.min, fleet.max));
@@ -34,7 +33,6 @@ const LedgerOptions& validated(const LedgerOptions& options) {
       reject(fmt::format("{} must be between 10 ms and 10 years", name));
     }
   }
-  return options;
 }
 
 // A worker without a machine id is a machine of its own, and goes by its name.
@@ -48,10 +46,12 @@ bool is_busy(const Usage& usage) { return usage.tasks > 0 || usage.readers > 0; 
 
 Ledger::Ledger(State& state, Drains& drains, const Reports& reports, GiveUp give_up)
     : state_(state),
-      options_(validated(state.options.ledger)),
+      options_(state.options.ledger),
       reports_(reports),
       give_up_(std::move(give_up)),
-      retirer_(state, books_, drains, target_) {}
+      retirer_(state, books_, drains, target_) {
+  validate(options_.fleet);
+}
 
 std::optional<std::string> Ledger::objection(const WorkerJoined& worker) {
   const Machine* machine = books_.with_id(machine_id(worker));
@@ -146,8 +146,7 @@ void Ledger::on(const Restored& event) {
   if (!options_.has_provider) return;
   // An id may have been used again, and then belongs to the entry that is opened last.
   std::vector<MachineRecord> records = event.machines;
-  std::ranges::stable_partition(records,
-                                [](const auto& one) { return one.state == MachineState::gone; });
+  std::ranges::partition(records, [](const auto& one) { return one.state == MachineState::gone; });
   for (MachineRecord& record : records) {
     const bool had_joined =
         record.state == MachineState::running || record.state == MachineState::leaving;

@@ -38,7 +38,8 @@ Why::Lines Why::fleet() const {
       gone.push_back(&machine);
     }
   }
-  std::ranges::stable_sort(gone, std::greater{}, &Machine::since);
+  std::ranges::sort(gone, std::greater{},
+                    [](const Machine* one) { return std::pair(one->since, one->number); });
   gone.resize(std::min(gone.size(), kGoneShown));
   for (const Machine* machine : gone) lines.push_back(headline(*machine));
   return lines;
