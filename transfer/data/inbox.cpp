@@ -38,10 +38,12 @@ std::optional<Buffers> Arrival::claim(const Chunk& chunk, std::function<void()> 
     throw Error(Errc::protocol, "bad data message: a chunk lies outside its batch");
   }
   if (stored_[chunk.index]) return std::nullopt;
-  const auto [claim, is_first] = arriving_.try_emplace(chunk.index, std::move(evict));
-  if (is_first) return destination;
-  claim->second();
-  return std::nullopt;
+  if (const auto earlier = arriving_.find(chunk.index); earlier != arriving_.end()) {
+    earlier->second();
+    return std::nullopt;
+  }
+  arriving_[chunk.index] = std::move(evict);
+  return destination;
 }
 
 void Arrival::settle(const Chunk& chunk, bool intact) {
