@@ -28,6 +28,9 @@ Options validated(Options options) {
   if (policy.margin && (*policy.margin < Duration{} || *policy.margin > kLongestDuration)) {
     throw Error(Errc::invalid_argument, "margin must be between 0 s and 10 years");
   }
+  if (policy.max_bandwidth && (std::isnan(*policy.max_bandwidth) || *policy.max_bandwidth < 1)) {
+    throw Error(Errc::invalid_argument, "max_bandwidth must be at least 1 byte a second");
+  }
   return options;
 }
 

@@ -38,7 +38,7 @@ void Dispatcher::pump() {
     const Member& sender = state_.fleet.at(leaver);
     auto& [lanes, at_once] = routes_[leaver];
     for (Lane& lane : std::views::take(lanes, static_cast<std::ptrdiff_t>(at_once))) {
-      while (!lane.orders.empty() && has_window(sender, lane.to)) {
+      while (!lane.orders.empty() && has_window(sender, lane.to, at_once)) {
         const CommandId id = state_.out.next_id();
         Inventory::Batch batch = next_batch(sender, lane, id);
         if (batch.objects.empty()) break;
@@ -56,9 +56,14 @@ double Dispatcher::seconds_queued(const Path& path, const Member& sender) {
                   static_cast<double>(path.objects) * sender.link.object_seconds);
 }
 
-bool Dispatcher::has_window(const Member& sender, WorkerId to) const {
+bool Dispatcher::has_window(const Member& sender, WorkerId to, std::size_t lanes_at_once) const {
   const auto it = paths_.find({sender.id, to});
-  if (it == paths_.end()) return true;
+  if (it == paths_.end()) {
+    // The paths of earlier plans must run out first, or each plan would add to the sender's queue.
+    const auto open = std::distance(paths_.lower_bound({sender.id, 0}),
+                                    paths_.upper_bound({sender.id, UINT64_MAX}));
+    return static_cast<std::size_t>(open) <= lanes_at_once;
+  }
   const double enough = kSendSeconds * kSendsPerPath + sender.link.round_trip_seconds;
   return it->second.sends.size() < kSendsPerPath && seconds_queued(it->second, sender) < enough;
 }

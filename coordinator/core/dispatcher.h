@@ -72,7 +72,7 @@ class Dispatcher {
   };
 
   [[nodiscard]] static double seconds_queued(const Path& path, const Member& sender);
-  [[nodiscard]] bool has_window(const Member& sender, WorkerId to) const;
+  [[nodiscard]] bool has_window(const Member& sender, WorkerId to, std::size_t lanes_at_once) const;
   [[nodiscard]] Inventory::Batch next_batch(const Member& sender, Lane& lane, CommandId id);
   void launch(Drain& drain, const Lane& lane, CommandId id, Inventory::Batch batch);
   void measure(const Flight& flight);

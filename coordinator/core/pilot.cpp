@@ -190,11 +190,13 @@ void Pilot::follow_route(Drain& drain, const plan::Problem& problem, const plan:
     drains_.end_hold(drain, "room is running low, and cannot be reserved");
   } else if (drain.listed && measured(drain) && start_is_news(drain, state_.now)) {
     drain.announced_start = drain.starts_at;
-    state_.out.note(LogLevel::info, drain.id, "{} holds for up to {}: {} should take {} at {}",
-                    leaver.name, format_duration(*drain.starts_at - state_.now),
-                    format_size(state_.inventory.stock(drain.worker).bytes),
-                    format_duration(from_seconds(route.estimate)),
-                    format_rate(leaver.link.out.rate()));
+    state_.out.note(
+        LogLevel::info, drain.id, "{} holds for up to {}: {} should take {} at {}", leaver.name,
+        format_duration(*drain.starts_at - state_.now),
+        format_size(state_.inventory.stock(drain.worker).bytes),
+        format_duration(from_seconds(route.estimate)),
+        format_rate(std::min(leaver.link.out.rate(),
+                             state_.options.policy.max_bandwidth.value_or(plan::kForever))));
   }
 }
 
