@@ -12,6 +12,36 @@
 #include "cli/files.h"
 
 namespace sluice::cli {
+namespace {
+
+constexpr int kMaxKeyParts = 32;
+
+// toml++ bounds the nesting of values, but recurses for every part of a dotted key.
+void check_key_depth(std::string_view text, const std::string& path) {
+  int line = 1;
+  int parts = 1;
+  char skipping_to = 0;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (c == '\n') {
+      ++line;
+      parts = 1;
+      skipping_to = 0;
+    } else if (skipping_to != 0) {
+      if (c == '\\' && skipping_to == '"') ++i;
+      if (c == skipping_to) skipping_to = 0;
+    } else if (c == '"' || c == '\'' || c == '#') {
+      skipping_to = c == '#' ? '\n' : c;
+    } else if (c == ',' || c == '=') {
+      parts = 1;
+    } else if (c == '.' && ++parts > kMaxKeyParts) {
+      throw Error(Errc::invalid_argument,
+                  fmt::format("{}:{}: a key has more than {} parts", path, line, kMaxKeyParts));
+    }
+  }
+}
+
+}  // namespace
 
 struct Table::Node {
   // Shares ownership of the whole document.
@@ -30,6 +60,7 @@ Table::Table(std::shared_ptr<const Node> node) : node_(std::move(node)) {}
 Table Table::load(const std::string& path) { return parse(read_text_file(path), path); }
 
 Table Table::parse(std::string_view text, const std::string& path) {
+  check_key_depth(text, path);
   try {
     return Table(
         std::make_shared<Node>(Node{std::make_shared<toml::table>(toml::parse(text)), path}));
