@@ -9,6 +9,7 @@ option(SLUICE_BUILD_CLI "Build the sluice program" ${PROJECT_IS_TOP_LEVEL})
 option(SLUICE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(SLUICE_BUILD_BENCHMARKS "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(SLUICE_BUILD_PYTHON "Build the Python extension" OFF)
+option(SLUICE_LIBFUZZER "Link the fuzz targets with libFuzzer" OFF)
 option(SLUICE_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)

@@ -9,6 +9,8 @@ BUILD_PACKAGES=(
   libspdlog-dev libfmt-dev libtomlplusplus-dev libcli11-dev libxxhash-dev liblz4-dev libssl-dev
 )
 TEST_PACKAGES=(libgtest-dev libgmock-dev libbenchmark-dev iproute2 python3-dev python3-venv)
+TEST_PACKAGES+=(nftables)
+SANITIZER_PACKAGES=(clang-16 libclang-rt-16-dev llvm-16)
 LINT_PACKAGES=(clang-format-22 clang-tidy-22)
 
 say() { echo "$*" >&2; }
@@ -61,6 +63,12 @@ pip_build_options() {
   if command -v ccache >/dev/null; then
     echo --config-settings=cmake.define.CMAKE_CXX_COMPILER_LAUNCHER=ccache
   fi
+}
+
+# compile_preset PRESET TARGET: builds in that preset's own folder.
+compile_preset() {
+  cmake --preset "$1" --log-level=WARNING >/dev/null
+  cmake --build --preset "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "$2"
 }
 
 # compile [TARGET]

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from fleet import wait_until
+from fleet import PROGRAM, wait_until
 from network import ENVIRONMENT
 
 
@@ -50,18 +50,11 @@ def partition(host, other):
 
 
 def false_clock(file):
-    """The environment of a process whose wall clock is off by what `file` says, such as +5m."""
-    library = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
-    if library is None:
-        pytest.skip("this fault needs libfaketime")
-    file.write_text("+0")
-    return {
-        "LD_PRELOAD": str(library),
-        "FAKETIME_TIMESTAMP_FILE": str(file),
-        "FAKETIME_NO_CACHE": "1",
-        "FAKETIME_DONT_FAKE_MONOTONIC": "1",
-        "FAKETIME_FORCE_MONOTONIC_FIX": "0",
-    }
+    """The environment of a process whose wall clock is off by the seconds in `file`."""
+    library = PROGRAM.with_name("libfalse_clock.so")
+    assert library.exists()
+    file.write_text("0")
+    return {"LD_PRELOAD": str(library), "FALSE_CLOCK": str(file)}
 
 
 @contextmanager

@@ -1,3 +1,4 @@
+import re
 import socket
 from contextlib import suppress
 
@@ -19,6 +20,29 @@ def test_a_fleet_with_a_secret_drains_and_admits_nobody_else(start_fleet, tmp_pa
     assert "secret" in sluice("ls", "--coordinator", fleet.address, status=1).stderr
     fleet.run("drain", "a", "--wait")
     assert fleet.read_back() == fleet.stored
+
+
+def test_a_secret_guards_the_data_port_and_stays_out_of_sight(start_fleet, tmp_path):
+    secret, log = tmp_path / "secret", tmp_path / "log"
+    secret.write_text("4f1c9a7e02b85d36a1f0c4e97b2d6a58")
+    guarded = start_fleet(env={"SLUICE_SECRET_FILE": str(secret)})
+    with log.open("w") as stderr:
+        flags = ("--name", "a", "--memory", "8MiB", "--log-level", "debug")
+        worker = guarded.spawn("worker", *flags, stderr=stderr)
+    assert worker.stdout.readline() == "worker a joined\n"
+    port = re.search(r"serving on (\S+)", log.read_text())[1]
+
+    # A fleet without the secret is misled into sending to that port.
+    strangers = start_fleet()
+    strangers.add_worker("decoy", 8, "--advertise", port)
+    assert "secret" in strangers.run("put", secret, status=1).stderr
+    assert guarded.workers()["a"]["objects"] == 0
+    assert secret.read_text() not in log.read_text()
+
+
+def test_a_key_nested_too_deep_is_refused(tmp_path):
+    (tmp_path / "deep.toml").write_text("a." * 200_000 + "a = 1")
+    assert "32 parts" in sluice("simulate", tmp_path / "deep.toml", status=2).stderr
 
 
 def test_listening_beyond_loopback_needs_a_secret():

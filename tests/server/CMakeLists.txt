@@ -4,6 +4,11 @@ target_link_libraries(server_unit_tests PRIVATE sluice_server sluice_json)
 sluice_test(server_tests drain_test.cpp fleet.cpp objects_test.cpp protocol_test.cpp tasks_test.cpp)
 target_link_libraries(server_tests PRIVATE Sluice::sluice)
 
+# For the fault suite.
+add_library(false_clock MODULE false_clock.cpp)
+sluice_configure(false_clock)
+set_target_properties(false_clock PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
 # Built as a user's program is: it sees the public headers and nothing else.
 add_executable(example_scheduler ${PROJECT_SOURCE_DIR}/docs/scheduler.cpp)
 target_link_libraries(example_scheduler PRIVATE Sluice::sluice)

@@ -1,0 +1,187 @@
+"""Each fault at each stage of a drain, on real processes and shaped links."""
+
+import signal
+import time
+from contextlib import contextmanager, suppress
+
+import faults
+import pytest
+from fleet import wait_until
+
+OBJECTS, SIZE = 48, 128 << 10
+TOTAL = OBJECTS * SIZE
+# The leaver needs over 3 s, and holds for about 3 s. The margin is the time to recover in.
+MEGABITS, MARGIN, NOTICE = 16, 14, 21
+
+
+class Scene:
+    """Worker a is to leave, from a host of its own."""
+
+    def __init__(self, network, start_fleet, folder, stage):
+        self.network = network
+        self.folder = folder
+        self.stage = stage
+        self.flags = ("--state-dir", folder / "state", "--margin", f"{MARGIN}s", "--insecure")
+        self.start_fleet = start_fleet
+        self.hosts = {}
+
+    def start(self, receivers="bc", env=None, workers_env=None):
+        listen = f"{self.network.hub.address}:0"
+        self.fleet = self.start_fleet(*self.flags, env=env, listen=listen)
+        plain = {"SLUICE_COORDINATOR": self.fleet.address}
+        self.fleet.env = plain | (workers_env or {})
+        for name in "a" + receivers:
+            self.add(name)
+        self.fleet.env = plain
+        self.fleet.fill("a", OBJECTS, SIZE)
+        self.hosts["a"].shape(MEGABITS)
+        return self.fleet
+
+    def add(self, name, *flags):
+        host = self.hosts[name] = self.network.add_host()
+        self.fleet.add_worker(name, 32, "--insecure", *flags, host=host)
+
+    def held_elsewhere(self):
+        return sum(w["bytes"] for name, w in self.fleet.workers().items() if name != "a")
+
+    @contextmanager
+    def at_stage(self):
+        """Gives the notice, and enters at the moment for the fault."""
+        self.fleet.run("drain", "a", "--within", f"{NOTICE}s")
+        self.fleet.kill_at("a", time.time() + NOTICE)
+        if self.stage == "hold":
+            wait_until(lambda: self.fleet.drain_of("a")["estimated_seconds"])
+        else:
+            wait_until(self.held_elsewhere)
+        coordinator = self.fleet.coordinator
+        if self.stage == "commit":
+            # Objects arrive in full meanwhile, and their receipts wait.
+            coordinator.send_signal(signal.SIGSTOP)
+            time.sleep(0.6)
+        yield
+        coordinator.send_signal(signal.SIGCONT)
+
+    def busiest_receiver(self):
+        return max("bc", key=lambda name: self.hosts[name].traffic()[1])
+
+    def expect_release(self):
+        assert self.fleet.processes["a"].wait(NOTICE + 5) == 0
+
+    def expect_nothing_lost(self):
+        faults.wait_for_all_objects(self.fleet)
+        assert self.fleet.read_back() == self.fleet.stored
+        wait_until(lambda: self.fleet.drain_of("a")["outcome"] == "complete")
+        (report,) = self.fleet.status()["drains"]
+        assert (report["id"], report["saved_bytes"], report["lost_bytes"]) == (1, TOTAL, 0)
+
+
+@pytest.fixture(params=["hold", "transfer", "commit"])
+def scene(request, network, start_fleet, tmp_path):
+    return Scene(network, start_fleet, tmp_path, request.param)
+
+
+def test_coordinator_killed(scene):
+    fleet = scene.start()
+    with scene.at_stage():
+        fleet.coordinator.kill()
+    scene.expect_release()
+    faults.restart_coordinator(fleet, *scene.flags)
+    scene.expect_nothing_lost()
+
+
+def test_coordinator_restarted_at_once(scene):
+    fleet = scene.start()
+    with scene.at_stage():
+        faults.restart_coordinator(fleet, *scene.flags)
+    scene.expect_release()
+    scene.expect_nothing_lost()
+
+
+def test_receiver_killed(scene):
+    fleet = scene.start()
+    with scene.at_stage():
+        fleet.processes[scene.busiest_receiver()].kill()
+    scene.expect_release()
+    scene.expect_nothing_lost()
+
+
+def test_receiver_frozen(scene):
+    fleet = scene.start()
+    with scene.at_stage():
+        receiver = fleet.processes[scene.busiest_receiver()]
+        receiver.send_signal(signal.SIGSTOP)
+    scene.expect_release()
+    receiver.send_signal(signal.SIGCONT)
+    scene.expect_nothing_lost()
+
+
+def test_partition_from_the_coordinator(scene):
+    scene.start()
+    with scene.at_stage():
+        cut = faults.partition(scene.hosts["a"], scene.network.hub)
+    scene.expect_release()
+    cut.lift()
+    scene.expect_nothing_lost()
+
+
+def test_partition_between_peers(scene):
+    """The receiver goes on sending heartbeats, and takes no bytes."""
+    scene.start()
+    with scene.at_stage():
+        cut = faults.partition(scene.hosts["a"], scene.hosts[scene.busiest_receiver()])
+    scene.expect_release()
+    cut.lift()
+    scene.expect_nothing_lost()
+
+
+def test_packet_loss(scene):
+    scene.start()
+    with scene.at_stage():
+        some = "numgen random mod 50 0"
+        loss = faults.Filter(scene.hosts["a"], "drop", some, some)
+    scene.expect_release()
+    loss.lift()
+    scene.expect_nothing_lost()
+
+
+def test_flipped_bytes(scene):
+    """A virtual link checks no TCP checksum, so only Sluice's own can notice."""
+    scene.start()
+    with scene.at_stage():
+        some = "meta length > 1400 numgen inc mod 10000 { 3, 50, 200, 400 }"
+        flips = faults.Filter(scene.hosts["a"], "@th,2000,32 set 0x5a5a5a5a", outgoing=some)
+    scene.expect_release()
+    flips.lift()
+    scene.expect_nothing_lost()
+
+
+def test_wall_clocks_jump_five_minutes_apart(scene):
+    behind, ahead = scene.folder / "behind", scene.folder / "ahead"
+    clock = faults.false_clock(behind)
+    fleet = scene.start(env=clock, workers_env=faults.false_clock(ahead))
+    with scene.at_stage():
+        behind.write_text("-300")
+        ahead.write_text("300")
+    scene.expect_release()
+    scene.expect_nothing_lost()
+
+    faults.restart_coordinator(fleet, *scene.flags, env=clock)
+    fleet.put({"a-0000": b"newer, though its coordinator's clock is behind"})
+    faults.wait_for_all_objects(fleet)
+    assert fleet.read_back() == fleet.stored
+
+
+def test_parking_disk_full(scene):
+    with faults.small_disk(scene.folder / "disk", "8m") as disk:
+        fleet = scene.start(receivers="")
+        scene.add("disk", "--park-dir", disk, "--park-size", "32MiB")
+        with scene.at_stage(), suppress(OSError):
+            (disk / "filler").write_bytes(bytes(8 << 20))
+        time.sleep(5)
+        fleet.processes["a"].kill()
+
+        report = fleet.wait_for_report("a")
+        saved = {key: d for key, d in fleet.stored.items() if key not in report["lost_keys"]}
+        assert fleet.read_back() == saved
+        assert report["outcome"] == "partial"
+        assert report["saved_bytes"] == len(saved) * SIZE == TOTAL - report["lost_bytes"]
