@@ -29,7 +29,7 @@ enum class Kind : std::uint16_t {
 };
 
 struct Key {
-  Kind kind{};
+  Kind kind = Kind::machine;
   std::string name;
 
   auto operator<=>(const Key&) const = default;

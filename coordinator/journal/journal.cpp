@@ -15,7 +15,7 @@ namespace {
 // A file is rewritten when it has doubled, so each byte is written twice on average.
 constexpr std::size_t kSmallestFileRewritten = std::size_t{256} << 10U;
 
-const std::string& made(const std::string& folder) {
+std::string made(const std::string& folder) {
   std::error_code error;
   if (std::filesystem::create_directories(folder, error)) File(folder + "/..", O_RDONLY).sync();
   if (error) throw Error(Errc::io, fmt::format("cannot make {}: {}", folder, error.message()));

@@ -222,7 +222,7 @@ void World::obey(const Note& command) {
 
 // The call takes effect at some moment between its start and its answer, restart or not.
 template <typename Call>
-void World::call_cloud(Call call) {
+void World::call_cloud(const Call& call) {
   const Duration half = cloud.faults.slowest_call / 2;
   clock.after(cloud.up_to(half), [this, call, half, run = run_] {
     clock.after(cloud.up_to(half), [this, run, answer = call()] {

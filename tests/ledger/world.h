@@ -74,7 +74,7 @@ class World {
   [[nodiscard]] std::string name_for(const std::string& machine, int index) const;
   [[nodiscard]] std::vector<ObjectInfo> unique_on(WorkerId worker) const;
   template <typename Call>
-  void call_cloud(Call call);
+  void call_cloud(const Call& call);
 
   void obey(const Refuse& command) { processes.at(command.worker).alive = false; }
   void obey(const SetState& command);
