@@ -18,6 +18,9 @@ namespace {
 constexpr std::size_t kPiecesInAll = 4'000;
 constexpr std::size_t kMostPiecesPerSender = 32;
 constexpr std::size_t kRefusalsInAll = 20'000;
+// With many senders plans are far apart, and small pieces would run out in between.
+constexpr double kPieceSecondsPerSender = 0.004;
+constexpr double kLongestLeastPiece = 0.5;
 
 constexpr std::size_t kTiers = static_cast<std::size_t>(Tier::relay) + 1;
 
@@ -45,12 +48,16 @@ class Placement {
   Placement(const Problem& problem, Plan& plan) : problem_(problem), plan_(plan) {
     pieces_ = std::clamp<std::size_t>(kPiecesInAll / (problem.senders.size() + 1), 2,
                                       kMostPiecesPerSender);
+    const double least_seconds = std::min(
+        kLongestLeastPiece, kPieceSecondsPerSender * static_cast<double>(problem.senders.size()));
     sources_.reserve(problem.senders.size());
     for (const Sender& sender : problem.senders) {
       const Window window(sender, problem.safety_factor);
       const double busy = sender.seconds_for(sender.bytes_in_flight, sender.objects_in_flight);
-      sources_.push_back({window, window.at(Pace::flat_out) - busy,
-                          static_cast<double>(sender.bytes()) / static_cast<double>(pieces_)});
+      sources_.push_back(
+          {window, window.at(Pace::flat_out) - busy,
+           std::max(static_cast<double>(sender.bytes()) / static_cast<double>(pieces_),
+                    sender.rate * least_seconds)});
     }
     sinks_.reserve(problem.receivers.size());
     for (const Receiver& receiver : problem.receivers)
