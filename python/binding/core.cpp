@@ -75,10 +75,22 @@ void bind_events(nb::module_& module) {
   using Count = std::uint32_t;
   using Refs = std::vector<ObjectRef>;
   nb::class_<Tick>(module, "Tick").def(nb::init<>());
+  // By name, since a field that is added among its flags would silently take the next argument.
   nb::class_<WorkerJoined>(module, "WorkerJoined")
-      .def(nb::init<WorkerId, std::string, std::string, Bytes, bool, bool, Bytes>(), "worker"_a,
-           "name"_a, "machine"_a, "memory"_a, "honours_reservations"_a = true, "parking"_a = false,
-           "spill"_a = 0);
+      .def(
+          "__init__",
+          [](WorkerJoined* self, WorkerId worker, std::string name, std::string machine,
+             Bytes memory, bool honours_reservations, bool parking, Bytes spill) {
+            new (self) WorkerJoined{.worker = worker,
+                                    .name = std::move(name),
+                                    .machine = std::move(machine),
+                                    .memory = memory,
+                                    .honours_reservations = honours_reservations,
+                                    .parking = parking,
+                                    .spill = spill};
+          },
+          "worker"_a, "name"_a, "machine"_a, "memory"_a, "honours_reservations"_a = true,
+          "parking"_a = false, "spill"_a = 0);
   nb::class_<WorkerLost>(module, "WorkerLost").def(nb::init<WorkerId>(), "worker"_a);
   nb::class_<Usage>(module, "Usage")
       .def(nb::init<WorkerId, Bytes, std::uint64_t, Count, Bytes, Count>(), "worker"_a, "bytes"_a,

@@ -141,9 +141,10 @@ async def test_what_cannot_move_is_named_and_the_rest_is_saved(c):
     others = await c.put(a, **{f"k{n}": n for n in range(20)})
     await until(lambda: pinned.key in c.scheduler.tasks)
 
-    drain = c.drain(a, within=6)
+    await c.drain(a, wait=False)
     await until(lambda: all("b" in c.holders(future) for future in others))
-    [report] = await drain
+    await until(lambda: sum(bool(e.stuck) for e in c.conductor.stock.by_key.values()) == 3)
+    [report] = await c.drain(a, within=3)
     assert report["outcome"] == "partial"
     assert sorted(report["lost_keys"]) == ["actor", "lock", "pinned", "unloadable"]
     for cause in (

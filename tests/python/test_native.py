@@ -82,6 +82,18 @@ def test_a_hosted_core_drains_a_worker():
     assert (report["outcome"], report["sent_to"]) == ("complete", {"b": 100})
 
 
+def test_a_workers_spill_disk_reaches_the_core():
+    core = native.Core({})
+    core.step(native.WorkerJoined(1, "a", "", 1000), 0.0)
+    core.step(native.WorkerJoined(2, "b", "", 10, spill=1000), 0.0)
+    commands, _ = core.step(native.Noticed(1, native.Notice("operator")), 0.0)
+    [request] = [command for command in commands if isinstance(command, native.TakeStock)]
+    core.step(native.ObjectsListed(1, [("x", 1, 100, None)]), 0.0)
+    core.step(native.StockTaken(request.id), 0.0)
+    commands, _ = core.step(native.Tick(), 1.0)
+    assert [command.to for command in commands if isinstance(command, native.Send)] == [2]
+
+
 def test_the_core_refuses_what_is_no_event():
     core = native.Core({})
     with pytest.raises(TypeError, match="not an event"):
