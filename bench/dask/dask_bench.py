@@ -81,7 +81,7 @@ def tasks_a_second(client: Any, count: int = 1000) -> float:
     del futures
     wait_until(
         lambda: not client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)),
-        pause=0.002,
+        pause=0.01,
     )
     return count / (time.perf_counter() - began)
 

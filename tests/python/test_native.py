@@ -89,8 +89,9 @@ def test_a_workers_spill_disk_reaches_the_core():
     commands, _ = core.step(native.Noticed(1, native.Notice("operator")), 0.0)
     [request] = [command for command in commands if isinstance(command, native.TakeStock)]
     core.step(native.ObjectsListed(1, [("x", 1, 100, None)]), 0.0)
-    core.step(native.StockTaken(request.id), 0.0)
-    commands, _ = core.step(native.Tick(), 1.0)
+    commands, _ = core.step(native.StockTaken(request.id), 0.0)
+    for tenths in range(10):
+        commands += core.step(native.Tick(), tenths / 10)[0]
     assert [command.to for command in commands if isinstance(command, native.Send)] == [2]
 
 
