@@ -6,9 +6,3 @@ target_link_libraries(wave_bench PRIVATE sluice_waves)
 
 sluice_executable(scale_bench scale_bench.cpp)
 target_link_libraries(scale_bench PRIVATE sluice_core)
-
-if(SLUICE_BUILD_TESTS)
-  find_package(GTest CONFIG REQUIRED)
-  sluice_test(waves_test ${PROJECT_SOURCE_DIR}/tests/core/bound_test.cpp)
-  target_link_libraries(waves_test PRIVATE sluice_waves)
-endif()

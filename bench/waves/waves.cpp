@@ -83,10 +83,12 @@ std::vector<Row> read_rows(std::istream& trace) {
       throw Error(Errc::invalid_argument,
                   fmt::format("line {}: expected milliseconds,add|remove,node", number));
     }
+    if (!rows.empty() && std::chrono::milliseconds{milliseconds} < rows.back().at) {
+      throw Error(Errc::invalid_argument, fmt::format("line {}: time runs backward", number));
+    }
     rows.push_back({std::chrono::milliseconds{milliseconds}, adds,
                     std::string(text.substr(text.find(',', 1) + 1))});
   }
-  std::ranges::stable_sort(rows, {}, &Row::at);
   return rows;
 }
 

@@ -1,6 +1,7 @@
 #include "cli/simulate/summary.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include <fmt/core.h>
 
@@ -18,7 +19,9 @@ std::string destinations(const DrainReport& drain) {
   constexpr std::size_t kMostNamed = 3;
   std::vector<std::pair<std::string, std::uint64_t>> largest(drain.sent_to.begin(),
                                                              drain.sent_to.end());
-  std::ranges::stable_sort(largest, std::greater{}, [](const auto& entry) { return entry.second; });
+  std::ranges::sort(largest, [](const auto& a, const auto& b) {
+    return std::tie(b.second, a.first) < std::tie(a.second, b.first);
+  });
   std::string text;
   for (std::size_t n = 0; n < std::min(largest.size(), kMostNamed); ++n) {
     text +=

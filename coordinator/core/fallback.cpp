@@ -41,8 +41,8 @@ std::vector<Share> find_havens(const Fleet& fleet) {
     if (!member.leaving) stayers.push_back(&member);
   }
   // Parking is the last resort, so it must not be the first to fall off the list.
-  std::ranges::stable_sort(stayers, std::greater{}, [](const Member* member) {
-    return std::tuple{member->parking, !member->at_risk, member->free()};
+  std::ranges::sort(stayers, std::greater{}, [](const Member* member) {
+    return std::tuple{member->parking, !member->at_risk, member->free(), member->id};
   });
   std::vector<Share> havens;
   for (const Member* member : stayers) {
