@@ -103,6 +103,13 @@ bool Pilot::awaits_probe(const Drain& drain) const {
          (!measured(drain) || prober_.still_measuring(drain));
 }
 
+// A worker that brings its notice along is returning to a restarted host, with its peers just
+// behind.
+bool Pilot::alone_for_good(const Drain& drain) const {
+  const bool returning = drain.noticed_at - state_.fleet.at(drain.worker).joined_at < 250ms;
+  return state_.fleet.members().size() == 1 && !returning;
+}
+
 // This comes before the new plan, which could win a little more time only by giving up the
 // preferred receivers.
 void Pilot::end_holds_that_are_due() {
@@ -112,7 +119,7 @@ void Pilot::end_holds_that_are_due() {
     if (drain.starts_at && *drain.starts_at > planned_at_ && *drain.starts_at <= state_.now) {
       drains_.end_hold(drain, "the latest safe moment has come");
     } else if (!measured(drain) &&
-               (state_.fleet.members().size() == 1 ||
+               (alone_for_good(drain) ||
                 state_.now - drain.noticed_at >= std::min(kFirstProbeWait, length / 5))) {
       drains_.end_hold(drain, "its link could not be measured, so no hold is safe");
     }

@@ -27,6 +27,7 @@ class Pilot {
  private:
   [[nodiscard]] bool measured(const Drain& drain) const;
   [[nodiscard]] bool awaits_probe(const Drain& drain) const;
+  [[nodiscard]] bool alone_for_good(const Drain& drain) const;
   void end_holds_that_are_due();
   void free_leavers(const plan::Problem& problem, const plan::Plan& plan);
   void reserve(const plan::Problem& problem, const plan::Plan& plan);

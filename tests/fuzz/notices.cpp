@@ -33,8 +33,8 @@ std::vector<std::string> fuzz::seeds() {
   for (const char* reply :
        {R"({"action": "terminate", "time": "2027-03-05T10:02:00Z"})",
         R"([{"Code": "system-reboot", "State": "active", "NotBefore": "5 Mar 2027 10:02:00 GMT"}])",
-        R"({"DocumentIncarnation": 1, "Events": [{"EventId": "e", "EventType": "Preempt",)"
-        R"("Resources": ["vm"], "NotBefore": "Fri, 05 Mar 2027 10:02:00 GMT"}]})",
+        R"({"DocumentIncarnation": 1, "Events": [{"EventId": "e", "EventType": "Preempt",
+           "Resources": ["vm"], "NotBefore": "Fri, 05 Mar 2027 10:02:00 GMT"}]})",
         "2027-03-05T10:02:00.5+01:00", "1804240920", "TRUE", "Terminated",
         "TERMINATE_ON_HOST_MAINTENANCE"}) {
     all.push_back(std::string("Fri, 05 Mar 2027 10:00:00 GMT\n") + reply);
