@@ -39,7 +39,8 @@ Command prestop_command() {
       .notes = R"(It reads the worker's own variables and config file, so it often needs no flag.
 It ends when the drain does, or at the deadline with status 3 if data is left.
 
-Example:
+Examples:
+  sluice prestop
   SLUICE_NAME=a SLUICE_GRACE=2m sluice prestop)",
       .run = run,
   };

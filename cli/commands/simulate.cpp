@@ -57,7 +57,10 @@ Command simulate_command() {
       .notes =
           R"(It runs the real planner on a virtual clock and network, and exits 3 if data is lost.
 
-Example scenario:
+Example:
+  sluice simulate wave.toml --svg wave.svg
+
+with this in wave.toml:
   [[worker]]
   name = "spot"
   count = 4

@@ -51,6 +51,7 @@ class Scene:
         self.fleet.kill_at("a", time.time() + NOTICE)
         if self.stage == "hold":
             wait_until(lambda: self.fleet.drain_of("a")["estimated_seconds"])
+            time.sleep(1)  # until the journal has the leaver's objects, and the report can be exact
         else:
             wait_until(self.held_elsewhere)
         coordinator = self.fleet.coordinator
