@@ -58,6 +58,7 @@ class Prober {
   // An end has come free, or a worker has joined.
   bool may_start_more_ = false;
   bool run_requested_ = false;
+  bool holds_open_ = false;
 };
 
 }  // namespace sluice::core

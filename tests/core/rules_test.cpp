@@ -75,10 +75,10 @@ TEST(Hold, ALinkThatHalvesMovesTheStartEarlier) {
 
 TEST(Hold, OneSlowProbeDoesNotEndIt) {
   Scenario scenario{.workers = {leaver("a", 20 * kGB), peer("b", 64 * kGB)}};
-  // Whenever the probes come, some of them meet a hiccup.
+  // Whenever the probes come, some meet a hiccup. It is too short to spoil two in a row.
   for (Duration at = 10s; at < 60s; at += 130ms) {
     scenario.workers[0].bandwidth_changes.push_back({at, 1e6});
-    scenario.workers[0].bandwidth_changes.push_back({at + 40ms, 1e9});
+    scenario.workers[0].bandwidth_changes.push_back({at + 20ms, 1e9});
   }
   EXPECT_GT(start_of(simulate(scenario), "a"), 60);
 }

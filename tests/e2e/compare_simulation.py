@@ -53,8 +53,12 @@ def real(workers, folder):
 
 
 def seconds_sending(drains):
-    """From the first byte to the end, on average."""
-    return sum(drain["finished_at"] - drain["first_byte_at"] for drain in drains) / len(drains)
+    """The time during which any drain was sending. On a shared link, their turns may differ."""
+    total, until = 0, 0
+    for start, end in sorted((drain["first_byte_at"], drain["finished_at"]) for drain in drains):
+        total += max(0, end - max(start, until))
+        until = max(until, end)
+    return total
 
 
 def seconds_to_the_end(drains):
