@@ -16,6 +16,8 @@ struct CommandProvider {
 void bind_options(nb::module_& module) {
   nb::class_<FleetOptions>(module, "FleetOptions")
       .def(nb::init<>())
+      .def_rw("max", &FleetOptions::max)
+      .def_rw("idle_timeout", &FleetOptions::idle_timeout)
       .def_rw("lease", &FleetOptions::lease)
       .def_rw("reconcile_every", &FleetOptions::reconcile_every)
       .def_rw("requeue_preempted", &FleetOptions::requeue_preempted)
@@ -35,7 +37,9 @@ void bind_options(nb::module_& module) {
 }
 
 void bind_messages(nb::module_& module) {
-  nb::class_<ListedMachine>(module, "ListedMachine").def_ro("id", &ListedMachine::id);
+  nb::class_<ListedMachine>(module, "ListedMachine")
+      .def(nb::init<std::string>(), "id"_a)
+      .def_ro("id", &ListedMachine::id);
   nb::class_<LostTasks>(module, "LostTasks")
       .def_ro("preempted", &LostTasks::preempted)
       .def("should_requeue", &LostTasks::should_requeue, "earlier_requeues"_a);

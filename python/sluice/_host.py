@@ -31,10 +31,11 @@ class Host:
         execute: "Callable[[_native.Command], None]",
         *,
         own_machine: str = "",
+        ledger: _native.LedgerOptions | None = None,
         log: logging.Logger = logger,
     ) -> None:
         unix_epoch = time.time() - time.monotonic()
-        self.core = _native.Core(policy_settings(policy), own_machine, unix_epoch)
+        self.core = _native.Core(policy_settings(policy), own_machine, unix_epoch, ledger)
         self._execute = execute
         self._log = log
         self._loop = asyncio.get_running_loop()

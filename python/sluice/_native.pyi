@@ -128,6 +128,7 @@ class Terminated:
 
 class ListedMachine:
     id: str
+    def __init__(self, id: str) -> None: ...
 
 class MachinesListed:
     def __init__(self, id: int, machines: Sequence[ListedMachine], error: str = "") -> None: ...
@@ -241,6 +242,8 @@ Command: TypeAlias = (
 )
 
 class FleetOptions:
+    max: int
+    idle_timeout: float | None
     lease: float
     reconcile_every: float
     requeue_preempted: int
