@@ -46,8 +46,8 @@ sluice_executable(
   log.cpp
   main.cpp
   settings/notices.cpp)
-target_link_libraries(sluice_cli PRIVATE Sluice::sluice sluice_arena sluice_cli_parts sluice_json
-                                         sluice_notice_mocks sluice_sim CLI11::CLI11 spdlog::spdlog)
+target_link_libraries(sluice_cli PRIVATE sluice_arena sluice_cli_parts sluice_json sluice_notice_mocks
+                                         sluice_server sluice_sim sluice_worker CLI11::CLI11 spdlog::spdlog)
 set_target_properties(sluice_cli PROPERTIES OUTPUT_NAME sluice RUNTIME_OUTPUT_DIRECTORY
                                                                ${PROJECT_BINARY_DIR})
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_DEFINITIONS

@@ -26,7 +26,7 @@ struct Command {
   std::string name;
   std::string summary;
   Operands operands;
-  // Every command also has --config and --log-level.
+  // Every command also has --config, --log-level and --log-format.
   Options options;
   // Keys of the config file that have no flag or variable.
   Options file_keys;

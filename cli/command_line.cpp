@@ -22,6 +22,8 @@ Options options_of(const Command& command) {
   Options options = command.options;
   options.push_back({"config", "FILE", "A TOML file of settings [SLUICE_CONFIG]"});
   options.push_back({"log_level", "LEVEL", "debug, info (default), warning or error", "common"});
+  options.push_back(
+      {"log_format", "FORMAT", "text (default), or json for one object a line", "common"});
   return options;
 }
 

@@ -1,7 +1,6 @@
 #include "cli/render.h"
 
 #include <algorithm>
-#include <array>
 #include <chrono>
 #include <ranges>
 
@@ -9,6 +8,7 @@
 
 #include "base/format.h"
 #include "base/vocabulary.h"
+#include "transfer/control/status_json.h"
 
 namespace sluice::cli {
 namespace {
@@ -16,14 +16,7 @@ namespace {
 constexpr std::size_t kBarWidth = 16;
 constexpr std::size_t kEndedDrainsShown = 10;
 
-const char* name_of(WorkerState state) {
-  return std::array{"running", "holding", "draining"}.at(static_cast<std::size_t>(state));
-}
-
-const char* name_of(DrainOutcome outcome) {
-  constexpr std::array kNames{"running", "complete", "partial", "cancelled"};
-  return kNames.at(static_cast<std::size_t>(outcome));
-}
+using control::name_of;
 
 std::string time_until(double when, double now) {
   return format_seconds(std::max(0.0, when - now));
@@ -41,10 +34,15 @@ std::string receivers(const DrainReport& drain) {
   return fmt::to_string(fmt::join(parts, ", "));
 }
 
+std::string describe(const Forecast& forecast) {
+  if (forecast.lost_bytes > 0) return "loses " + format_size(forecast.lost_bytes);
+  return "saved in " + format_seconds(forecast.estimated_seconds);
+}
+
 Lines worker_table(const Status& status, double now) {
   if (status.workers.empty()) return {"no workers"};
-  std::vector<Lines> rows{
-      {"WORKER", "STATE", "OBJECTS", "HOLDS", "RESERVED", "MEMORY", "SENDS IN", "TIME LEFT"}};
+  std::vector<Lines> rows{{"WORKER", "STATE", "OBJECTS", "HOLDS", "RESERVED", "MEMORY", "SENDS IN",
+                           "TIME LEFT", "IF NOTICED NOW"}};
   for (const WorkerStatus& worker : status.workers) {
     const bool holding = worker.state == WorkerState::holding && worker.starts_at;
     rows.push_back(
@@ -52,7 +50,8 @@ Lines worker_table(const Status& status, double now) {
          worker.parking && worker.state == WorkerState::running ? "parking" : name_of(worker.state),
          fmt::to_string(worker.objects), format_size(worker.bytes), format_size(worker.reserved),
          format_size(worker.memory), holding ? time_until(*worker.starts_at, now) : "-",
-         worker.deadline ? time_until(*worker.deadline, now) : "-"});
+         worker.deadline ? time_until(*worker.deadline, now) : "-",
+         worker.if_noticed_now ? describe(*worker.if_noticed_now) : "-"});
   }
   return render_columns(rows);
 }

@@ -18,6 +18,7 @@ nanobind_add_module(
   binding/ledger.cpp
   binding/mailbox.cpp
   binding/module.cpp
+  binding/monitor.cpp
   binding/settings.cpp
   binding/watcher.cpp)
 sluice_configure(sluice_python)

@@ -9,15 +9,17 @@ BUILD_PACKAGES=(
   libspdlog-dev libfmt-dev libtomlplusplus-dev libcli11-dev libxxhash-dev liblz4-dev libssl-dev
 )
 TEST_PACKAGES=(libgtest-dev libgmock-dev libbenchmark-dev iproute2 python3-dev python3-venv)
-TEST_PACKAGES+=(nftables)
+TEST_PACKAGES+=(nftables chromium chromium-driver fonts-dejavu-core)
 SANITIZER_PACKAGES=(clang-16 libclang-rt-16-dev llvm-16)
 LINT_PACKAGES=(clang-format-22 clang-tidy-22)
 
 say() { echo "$*" >&2; }
 
+as_root() { if ((EUID == 0)); then "$@"; else sudo "$@"; fi; }
+
 # need_packages PACKAGE...: installs the missing ones on Debian 12, and names them elsewhere.
 need_packages() {
-  local package missing=() as_root=()
+  local package missing=()
   if ! grep -qsx 'VERSION_CODENAME=bookworm' /etc/os-release; then
     say "This is not Debian 12, so nothing is installed for you. Sluice needs your system's"
     say "equivalents of: $*"
@@ -28,16 +30,13 @@ need_packages() {
       missing+=("$package")
   done
   ((${#missing[@]})) || return 0
-  if ((EUID != 0)); then
-    if ! command -v sudo >/dev/null; then
-      say "Run this as root first: apt-get install ${missing[*]}"
-      exit 1
-    fi
-    as_root=(sudo)
+  if ((EUID != 0)) && ! command -v sudo >/dev/null; then
+    say "Run this as root first: apt-get install ${missing[*]}"
+    exit 1
   fi
   say "Installing ${missing[*]}"
-  "${as_root[@]}" apt-get update -qq
-  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+  as_root apt-get update -qq
+  as_root env DEBIAN_FRONTEND=noninteractive \
     apt-get install -y -qq --no-install-recommends "${missing[@]}"
 }
 
@@ -46,6 +45,22 @@ need_python_tools() {
   [[ -x .venv/bin/pip ]] || python3 -m venv .venv
   .venv/bin/pip install --quiet --disable-pip-version-check -r scripts/requirements.txt
   cp scripts/requirements.txt .venv/requirements.txt
+}
+
+# Debian has promtool only in the package of the server, which would start if it were installed.
+need_promtool() {
+  if command -v promtool >/dev/null || [[ -x .venv/bin/promtool ]]; then return; fi
+  if ! command -v apt-get >/dev/null; then
+    say "The tests of /metrics need promtool, which comes with Prometheus."
+    return
+  fi
+  local folder
+  folder=$(mktemp -d)
+  (cd "$folder" && apt-get download -qq prometheus 2>/dev/null) ||
+    { as_root apt-get update -qq && (cd "$folder" && apt-get download -qq prometheus); }
+  dpkg-deb --extract "$folder"/*.deb "$folder"
+  mv "$folder/usr/bin/promtool" .venv/bin/
+  rm -r "$folder"
 }
 
 # configure ON|OFF: sets up build/, with or without tests, benchmarks and the Python extension.

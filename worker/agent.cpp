@@ -75,9 +75,10 @@ Agent::Agent(const WorkerOptions& options)
 
 Agent::~Agent() { stop(); }
 
-void Agent::join(const WorkerOptions& options, const std::string& machine) {
+void Agent::join(const WorkerOptions& options, const std::string& machine,
+                 std::optional<Duration> grace) {
   session_.loop().post([this] { tick(); });
-  membership_.join(options, machine, engine_->endpoint());
+  membership_.join(options, machine, grace, engine_->endpoint());
 }
 
 // Notices go first, so that a leaver's copies never count as safe.

@@ -31,7 +31,8 @@ class Agent {
   ~Agent();
 
   // Throws Error if the coordinator cannot be reached, or refuses.
-  void join(const WorkerOptions& options, const std::string& machine);
+  void join(const WorkerOptions& options, const std::string& machine,
+            std::optional<Duration> grace);
   // Leaves at once. Tasks may still call in afterwards.
   void stop();
 

@@ -31,7 +31,8 @@ class Membership {
   Membership(control::Session& session, Listener listener, Logger log);
 
   // Throws Error if the coordinator cannot be reached, or refuses. `bound` is where peers connect.
-  void join(const WorkerOptions& options, const std::string& machine, const Endpoint& bound);
+  void join(const WorkerOptions& options, const std::string& machine, std::optional<Duration> grace,
+            const Endpoint& bound);
   // Ends the attempts to join again. Stop the session before this is destroyed.
   void give_up();
 

@@ -70,7 +70,7 @@ class Worker::Impl {
                        .on_blind = std::bind_front(&worker::Agent::set_blind, agent)});
       if (machine.empty()) machine = watcher_->machine_id();
     }
-    agent->join(options, machine);
+    agent->join(options, machine, watcher_ ? std::optional(watcher_->grace()) : std::nullopt);
     if (options.spot_aware && options.spot_aware->acknowledge) {
       acknowledge_ = std::bind_front(&Impl::acknowledge, this, options, machine);
     }

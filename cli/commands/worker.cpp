@@ -42,7 +42,7 @@ WorkerOptions read_options(const Arguments& arguments) {
       .machine_id = arguments.text("machine_id"),
       .spot_aware = read_spot_aware(arguments),
       .allocator = make_arena(),
-      .log = make_log(arguments),
+      .log = Log(arguments).sink(),
       .park_dir = parking ? parking->folder : "",
   };
 }

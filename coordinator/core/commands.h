@@ -99,12 +99,8 @@ struct Publish {
   DrainId drain = 0;
 };
 
-// A decision and its reason, for the log. `drain` is 0 if it concerns none.
-struct Note {
-  LogLevel level = LogLevel::info;
-  DrainId drain = 0;
-  std::string text;
-};
+// For the log.
+using Note = Decision;
 
 using Command = std::variant<Refuse, SetState, Admit, TakeStock, Reserve, Probe, Send, Abort,
                              Unpark, Fallback, Release, Publish, Note, Launch, Terminate,

@@ -91,12 +91,14 @@ class Core::Impl {
     auto reason = ledger_.objection(event);
     if (!reason) reason = state.fleet.admit(event, state.now);
     if (reason) {
-      state.out.note(LogLevel::warning, 0, "{} may not join: {}", event.name, *reason);
+      state.out.note(LogLevel::warning, {"join_refused", event.name}, event.name + " may not join",
+                     *reason);
       state.out.push(Refuse{event.worker, std::move(*reason)});
       return;
     }
-    state.out.note(LogLevel::info, 0, "{} has joined, with {}{}", event.name,
-                   format_size(event.memory), event.parking ? " for parking" : "");
+    state.out.note(LogLevel::info, {"joined", event.name},
+                   fmt::format("{} has joined, with {}{}", event.name, format_size(event.memory),
+                               event.parking ? " for parking" : ""));
     ledger_.join(state.fleet.at(event.worker));
     prober_.welcome(event.worker);
     if (!event.returning) pilot_.welcome(event.worker);
@@ -112,7 +114,8 @@ class Core::Impl {
   }
 
   void give_up(WorkerId worker, const std::string& cause) {
-    state.out.note(LogLevel::warning, 0, "lost worker {}: {}", state.fleet.at(worker).name, cause);
+    const std::string& name = state.fleet.at(worker).name;
+    state.out.note(LogLevel::warning, {"worker_lost", name}, "lost worker " + name, cause);
     state.out.push(Refuse{worker, "the coordinator gave it up: " + cause});
     on(WorkerLost{worker});
   }
@@ -144,9 +147,14 @@ class Core::Impl {
       Member& member = state.fleet.at(id);
       if (std::exchange(member.at_risk, event.at_risk) == event.at_risk) continue;
       state.plan_is_stale = true;
-      state.out.note(
-          LogLevel::info, 0, "{} is {}", member.name,
-          event.at_risk ? "at risk, and gets data only when others lack room" : "at risk no more");
+      if (event.at_risk) {
+        state.out.note(LogLevel::info, {"at_risk", member.name},
+                       member.name + " gets data only when others lack room",
+                       "it is at risk of a notice");
+      } else {
+        state.out.note(LogLevel::info, {"risk_over", member.name},
+                       member.name + " is at risk no more");
+      }
     }
   }
 
@@ -156,9 +164,13 @@ class Core::Impl {
     if (member == nullptr) return;
     const std::string why = printable(event.why.substr(0, kLongestCause));
     if (std::exchange(member->blind, why).empty() == why.empty()) return;
-    if (why.empty())
-      return state.out.note(LogLevel::info, 0, "{} can see notices again", member->name);
-    state.out.note(LogLevel::warning, 0, "{} cannot see notices from {}", member->name, why);
+    const std::string& name = member->name;
+    if (why.empty()) {
+      state.out.note(LogLevel::info, {"notices_seen", name}, name + " can see notices again");
+    } else {
+      state.out.note(LogLevel::warning, {"notices_unseen", name}, name + " cannot see notices",
+                     why);
+    }
   }
 
   void on(const Expected& event) {

@@ -117,9 +117,11 @@ void Dispatcher::launch(Drain& drain, const Lane& lane, CommandId id, Inventory:
 
   if (!drain.first_byte_at) drain.first_byte_at = state_.now;
   if (lane.last_resort && !std::exchange(drain.desperate, true)) {
-    state_.out.note(LogLevel::info, drain.id, "{} {} {}, as it would be lost otherwise",
-                    sender.name, receiver.parking ? "parks data on" : "relays data through",
-                    receiver.name);
+    state_.out.note(
+        LogLevel::info, {receiver.parking ? "park" : "relay", sender.name, drain.id},
+        fmt::format("{} {} {}", sender.name,
+                    receiver.parking ? "parks data on" : "relays data through", receiver.name),
+        "it would be lost otherwise");
   }
   state_.out.push(Send{id, drain.worker, lane.to, std::move(batch.objects)});
 }
@@ -208,8 +210,8 @@ void Dispatcher::blame(Ends ends, const std::string& cause) {
   sender.failed_to_reach(ends.second, costly, state_.now);
   drain.last_failure =
       fmt::format("sending to {} failed: {}", state_.fleet.at(ends.second).name, cause);
-  state_.out.note(news ? LogLevel::warning : LogLevel::debug, drain.id, "{}: {}", sender.name,
-                  drain.last_failure);
+  state_.out.note(news ? LogLevel::warning : LogLevel::debug,
+                  {"send_failed", sender.name, drain.id}, sender.name, drain.last_failure);
   std::erase_if(routes_[ends.first].lanes,
                 [&](const Lane& lane) { return lane.to == ends.second; });
 }

@@ -44,9 +44,10 @@ void Drains::notice_one(Member& member, const Notice& notice) {
   if (opened || deadline != deadline_before) {
     state_.plan_is_stale = true;
     drain.source = notice.source;
-    state_.out.note(LogLevel::info, drain.id, "{} has notice from {}, with {}", member.name,
-                    notice.source,
-                    deadline ? format_duration(*deadline - state_.now) + " left" : "no deadline");
+    state_.out.note(
+        LogLevel::info, {"notice", member.name, drain.id},
+        fmt::format("{} has notice from {}, with {}", member.name, notice.source,
+                    deadline ? format_duration(*deadline - state_.now) + " left" : "no deadline"));
   }
 
   if (const auto reason = reason_not_to_hold(drain)) {
@@ -77,8 +78,9 @@ void Drains::end_hold(Drain& drain, std::string_view reason) {
   drain.state = WorkerState::draining;
   drain.starts_at = state_.now;
   state_.plan_is_stale = true;
-  state_.out.note(LogLevel::info, drain.id, "{} starts to drain: {}",
-                  state_.fleet.at(drain.worker).name, reason);
+  const std::string& name = state_.fleet.at(drain.worker).name;
+  state_.out.note(LogLevel::info, {"start", name, drain.id}, name + " starts to drain",
+                  std::string(reason));
   state_.out.push(SetState{drain.worker, WorkerState::draining});
   state_.out.push(Admit{drain.worker, {.open = false}});
 }
@@ -133,9 +135,7 @@ void Drains::lose(const Member& member) {
         lost.empty() && drain->stuck.empty() && (drain->listed || member.usage.objects == 0);
     reports_.close(*drain, whole ? DrainOutcome::complete : DrainOutcome::partial, std::move(lost));
   } else {
-    state_.out.note(member.usage.objects > 0 ? LogLevel::warning : LogLevel::info, 0,
-                    "{} is gone without notice; it held {} in {} objects", member.name,
-                    format_size(member.usage.bytes), member.usage.objects);
+    reports_.vanish(member);
   }
   // What went there is not saved after all. The host lists it again where a leaver still has it.
   if (!member.leaving) {
@@ -203,8 +203,9 @@ void Drains::list_stuck(const ObjectsStuck& stuck) {
     if (const auto settled = state_.inventory.settle({object.key, object.version}))
       dispatcher_.settle(*settled, false);
     if (drain->stuck.add(object, stuck.cause)) {
-      state_.out.note(LogLevel::warning, drain->id, "{} cannot save {}: {}",
-                      state_.fleet.at(stuck.worker).name, object.key, stuck.cause);
+      const std::string& name = state_.fleet.at(stuck.worker).name;
+      state_.out.note(LogLevel::warning, {"stuck", name, drain->id},
+                      fmt::format("{} cannot save {}", name, object.key), stuck.cause);
     }
   }
   state_.plan_is_stale = true;

@@ -29,6 +29,8 @@ struct WorkerJoined {
   bool returning = false;
   // Further room on its disk, for leavers' data that no memory has room for. Usage counts both.
   std::uint64_t spill = 0;
+  // The length of the usual notice on its platform, if it listens for any. Only forecasts use it.
+  std::optional<Duration> grace;
 };
 
 // The worker is dead. Objects that this leaves unique on leavers are listed after this event.

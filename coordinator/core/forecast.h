@@ -1,12 +1,17 @@
 #pragma once
 
 #include <cstdint>
+#include <unordered_map>
 #include <vector>
 
 #include "base/vocabulary.h"
 #include "sluice/policy.h"
+#include "sluice/status.h"
 
+// What the planner would make of a notice that has not come.
 namespace sluice::core {
+
+struct State;
 
 // A possible destination, and what a probe showed of the path to it.
 struct Prospect {
@@ -20,5 +25,9 @@ inline constexpr std::uint64_t kForecastObjectBytes = 1'000'000;
 // kForecastObjectBytes, if it started as soon as it got a notice of this length.
 [[nodiscard]] std::uint64_t savable_bytes(const Policy& policy, Duration notice,
                                           const std::vector<Prospect>& prospects);
+
+// One for each member that neither leaves nor parks. The cost grows with their number, and not with
+// its square.
+[[nodiscard]] std::unordered_map<WorkerId, Forecast> forecast_each(const State& state);
 
 }  // namespace sluice::core

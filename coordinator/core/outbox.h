@@ -1,10 +1,12 @@
 #pragma once
 
+#include <string>
 #include <utility>
 #include <vector>
 
 #include <fmt/core.h>
 
+#include "base/decision.h"
 #include "coordinator/core/commands.h"
 
 namespace sluice::core {
@@ -16,9 +18,8 @@ class Outbox {
 
   void push(Command command) { commands_.push_back(std::move(command)); }
 
-  template <typename... Args>
-  void note(LogLevel level, DrainId drain, fmt::format_string<Args...> format, Args&&... args) {
-    push(Note{level, drain, fmt::format(format, std::forward<Args>(args)...)});
+  void note(LogLevel level, Topic topic, std::string what, std::string reason = {}) {
+    push(make_decision(level, topic, std::move(what), std::move(reason)));
   }
 
   [[nodiscard]] std::vector<Command> take() { return std::exchange(commands_, {}); }

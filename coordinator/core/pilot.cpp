@@ -171,8 +171,9 @@ void Pilot::follow_route(Drain& drain, const plan::Problem& problem, const plan:
   drain.homeless_bytes = route.homeless_bytes;
   if (!drain.first_byte_at && leaver.link.out.rate() > 0) drain.estimate = route.estimate;
   if (drain.listed && route.homeless_bytes > 0 && !std::exchange(drain.warned_short, true)) {
-    state_.out.note(LogLevel::warning, drain.id, "{} has no room yet for {}", leaver.name,
-                    format_size(route.homeless_bytes));
+    state_.out.note(
+        LogLevel::warning, {"no_room", leaver.name, drain.id},
+        fmt::format("{} has no room yet for {}", leaver.name, format_size(route.homeless_bytes)));
   }
   if (drain.state != WorkerState::holding) return;
 
@@ -197,13 +198,14 @@ void Pilot::follow_route(Drain& drain, const plan::Problem& problem, const plan:
     drains_.end_hold(drain, "room is running low, and cannot be reserved");
   } else if (drain.listed && measured(drain) && start_is_news(drain, state_.now)) {
     drain.announced_start = drain.starts_at;
-    state_.out.note(
-        LogLevel::info, drain.id, "{} holds for up to {}: {} should take {} at {}", leaver.name,
-        format_duration(*drain.starts_at - state_.now),
-        format_size(state_.inventory.stock(drain.worker).bytes),
-        format_duration(from_seconds(route.estimate)),
-        format_rate(std::min(leaver.link.out.rate(),
-                             state_.options.policy.max_bandwidth.value_or(plan::kForever))));
+    const double rate = std::min(leaver.link.out.rate(),
+                                 state_.options.policy.max_bandwidth.value_or(plan::kForever));
+    state_.out.note(LogLevel::info, {"hold", leaver.name, drain.id},
+                    fmt::format("{} holds for up to {}", leaver.name,
+                                format_duration(*drain.starts_at - state_.now)),
+                    fmt::format("{} should take {} at {}",
+                                format_size(state_.inventory.stock(drain.worker).bytes),
+                                format_duration(from_seconds(route.estimate)), format_rate(rate)));
   }
 }
 

@@ -39,7 +39,8 @@ void Prober::finish(const Probed& probed) {
   if (from == nullptr || to == nullptr) return;
   if (!probed.result) {
     from->failed_to_reach(to->id, false, state_.now);
-    state_.out.note(LogLevel::debug, 0, "a probe from {} to {} failed", from->name, to->name);
+    state_.out.note(LogLevel::debug, {"probe_failed", from->name},
+                    fmt::format("a probe from {} to {} failed", from->name, to->name));
     return;
   }
   from->troubles.erase(to->id);

@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "base/format.h"
+#include "coordinator/core/forecast.h"
 
 namespace sluice::core {
 namespace {
@@ -128,21 +129,33 @@ void Reports::publish_overdue(Drain& drain) {
   publish(report);
 }
 
+void Reports::vanish(const Member& member) {
+  const Usage& usage = member.usage;
+  vanished_bytes_ += usage.bytes;
+  state_.out.note(usage.objects > 0 ? LogLevel::warning : LogLevel::info, {"vanished", member.name},
+                  fmt::format("{} is gone without notice; it held {} in {} objects", member.name,
+                              format_size(usage.bytes), usage.objects));
+}
+
 void Reports::publish(const DrainReport& report) {
-  const std::string saved = format_size(report.saved_bytes);
+  const std::string& name = report.worker;
+  const std::string saved = fmt::format("{} saved {}", name, format_size(report.saved_bytes));
+  const auto topic = [&](std::string_view kind) { return Topic{kind, name, report.id}; };
   if (report.outcome == DrainOutcome::cancelled) {
-    state_.out.note(LogLevel::info, report.id, "{} stays: its notice was withdrawn", report.worker);
+    state_.out.note(LogLevel::info, topic("cancelled"), name + " stays",
+                    "its notice was withdrawn");
   } else if (report.outcome == DrainOutcome::partial) {
-    state_.out.note(LogLevel::error, report.id, "{} saved {} and lost {} in {} objects: {}",
-                    report.worker, saved, format_size(report.lost_bytes), report.lost_objects,
+    state_.out.note(LogLevel::error, topic("partial"),
+                    fmt::format("{} and lost {} in {} objects", saved,
+                                format_size(report.lost_bytes), report.lost_objects),
                     report.lost_because);
   } else {
-    state_.out.note(LogLevel::info, report.id, "{} saved {} and lost nothing", report.worker,
-                    saved);
+    state_.out.note(LogLevel::info, topic("complete"), saved + " and lost nothing");
   }
   if (report.abandoned_tasks > 0) {
-    state_.out.note(LogLevel::warning, report.id, "{} abandoned {} running tasks", report.worker,
-                    report.abandoned_tasks);
+    state_.out.note(LogLevel::warning, topic("tasks_abandoned"),
+                    fmt::format("{} abandoned {} running tasks", name, report.abandoned_tasks),
+                    "its time was up");
   }
   state_.out.push(Publish{report.id});
 }
@@ -169,7 +182,8 @@ std::vector<std::string> Reports::drained_machines() const {
 }
 
 Status Reports::status() const {
-  Status status{.machines = count_machines()};
+  Status status{.machines = count_machines(), .vanished_bytes = vanished_bytes_};
+  const std::unordered_map<WorkerId, Forecast> forecasts = forecast_each(state_);
   for (const auto& [id, member] : state_.fleet.members()) {
     WorkerStatus worker{.name = member.name,
                         .machine = member.machine,
@@ -180,6 +194,8 @@ Status Reports::status() const {
                         .parking = member.parking};
     worker.at_risk = member.at_risk;
     if (!member.blind.empty()) worker.cannot_see_notices = member.blind;
+    if (const auto it = forecasts.find(id); it != forecasts.end())
+      worker.if_noticed_now = it->second;
     if (const Drain* drain = state_.drain_of(id)) {
       worker.state = drain->state;
       worker.deadline = unix_time(drain->notices.deadline());

@@ -18,6 +18,8 @@ class Reports {
   void close(const Drain& drain, DrainOutcome outcome, std::vector<ObjectInfo> lost = {});
   // Logs and publishes what stands to be lost, for a leaver that is alive past its deadline.
   void publish_overdue(Drain& drain);
+  // Counts and logs a worker that has gone with no drain.
+  void vanish(const Member& member);
 
   [[nodiscard]] Status status() const;
   [[nodiscard]] std::optional<DrainReport> report(DrainId id) const;
@@ -43,6 +45,7 @@ class Reports {
   State& state_;
   std::deque<Ended> ended_;
   std::size_t more_keys_kept_ = 0;
+  std::uint64_t vanished_bytes_ = 0;
 };
 
 }  // namespace sluice::core

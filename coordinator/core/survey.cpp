@@ -10,16 +10,6 @@ constexpr double kGigabit = 125e6;
 // Expected bytes have no objects yet, and are planned as if cut into this many.
 constexpr std::uint64_t kExpectedObjects = 16;
 
-// What to assume of a link that has no measurement of its own. One is only moments away, and a low
-// guess would meanwhile turn data away from a new worker.
-double fastest_rate(const Fleet& fleet) {
-  double fastest = 0;
-  for (const Member* member : fleet.roster()) {
-    fastest = std::max({fastest, member->link.out.rate(), member->link.in.rate()});
-  }
-  return fastest > 0 ? fastest : kGigabit;
-}
-
 double rate_of(const Gauge& gauge, double otherwise) {
   return gauge.rate() > 0 ? gauge.rate() : otherwise;
 }
@@ -49,14 +39,10 @@ void add_parcels(plan::Sender& sender, const Drain& drain, const Usage& usage, c
 
 plan::Sender sender_for(const State& state, const Drain& drain, double assumed_rate) {
   const Member& member = state.fleet.at(drain.worker);
-  plan::Sender sender{.id = member.id,
-                      .need = plan::Need::voluntary,
-                      .started = drain.state == WorkerState::draining,
-                      .desperate = drain.desperate,
-                      .rate = rate_of(member.link.out, assumed_rate),
-                      .may_be_faster = !member.link.out.proved_full(state.now),
-                      .object_seconds = member.link.object_seconds,
-                      .latency = member.link.round_trip_seconds};
+  plan::Sender sender = as_sender(member, assumed_rate);
+  sender.started = drain.state == WorkerState::draining;
+  sender.desperate = drain.desperate;
+  sender.may_be_faster = !member.link.out.proved_full(state.now);
   if (const auto deadline = drain.notices.deadline(); deadline && *deadline > state.now) {
     sender.need = plan::Need::forced;
     sender.time_left = to_seconds(*deadline - state.now);
@@ -82,12 +68,30 @@ plan::Tier tier_of(const Member& member, TimePoint oldest_notice) {
 
 }  // namespace
 
+// A measurement is only moments away, and a low guess would meanwhile turn data away from a new
+// worker.
+double rate_to_assume(const Fleet& fleet) {
+  double fastest = 0;
+  for (const Member* member : fleet.roster()) {
+    fastest = std::max({fastest, member->link.out.rate(), member->link.in.rate()});
+  }
+  return fastest > 0 ? fastest : kGigabit;
+}
+
+plan::Sender as_sender(const Member& member, double assumed_rate) {
+  return {.id = member.id,
+          .need = plan::Need::voluntary,
+          .rate = rate_of(member.link.out, assumed_rate),
+          .object_seconds = member.link.object_seconds,
+          .latency = member.link.round_trip_seconds};
+}
+
 plan::Problem survey(const State& state) {
   plan::Problem problem{.safety_factor = state.options.policy.safety_factor};
   if (const auto due = state.fleet.replacement_due(state.now)) {
     problem.replacement_in = std::max(0.0, to_seconds(*due - state.now));
   }
-  const double assumed_rate = fastest_rate(state.fleet);
+  const double assumed_rate = rate_to_assume(state.fleet);
   TimePoint oldest_notice = state.now;
   problem.senders.reserve(state.drains.size());
   for (const auto& [worker, drain] : state.drains) {

@@ -93,8 +93,10 @@ void Unparker::continue_round() {
   if (parking != nullptr) {
     parkings_[round.parking] = {parking->usage.objects, round.smallest_left};
     if (round.returned_bytes > 0) {
-      state_.out.note(LogLevel::info, 0, "{} has returned {} to memory", parking->name,
-                      format_size(round.returned_bytes));
+      state_.out.note(LogLevel::info, {"unparked", parking->name},
+                      fmt::format("{} has returned {} to memory", parking->name,
+                                  format_size(round.returned_bytes)),
+                      "workers have room again");
     }
   }
   round_.reset();

@@ -13,5 +13,6 @@ sluice_library(
   requests.cpp
   writes.cpp)
 sluice_capnp(sluice_server archive.capnp)
-target_link_libraries(sluice_server PUBLIC sluice_control sluice_core sluice_journal sluice_providers)
+target_link_libraries(sluice_server PUBLIC sluice_control sluice_core sluice_journal sluice_monitor
+                                           sluice_providers)
 target_link_libraries(sluice_server PRIVATE PkgConfig::SLUICE_XXHASH)

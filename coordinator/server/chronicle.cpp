@@ -26,6 +26,7 @@ bool is_running(const DrainReport& report) { return report.outcome == DrainOutco
 Chronicle::Chronicle(const CoordinatorOptions& options, const core::Core& core, Archive& archive,
                      const Graveyard& graveyard)
     : log_(options.log),
+      record_(options),
       on_report_(options.on_report),
       core_(core),
       archive_(archive),
@@ -175,8 +176,10 @@ void Chronicle::close(Account& account) {
   account.open_until.reset();
   account.corrected = false;
 
-  log_(lost.empty() ? LogLevel::info : LogLevel::error, "drain {}: by now, {} saved {} and lost {}",
-       report.id, report.worker, format_size(report.saved_bytes), format_size(report.lost_bytes));
+  record_(make_decision(
+      lost.empty() ? LogLevel::info : LogLevel::error, {"corrected", report.worker, report.id},
+      fmt::format("by now, {} saved {} and lost {}", report.worker, format_size(report.saved_bytes),
+                  format_size(report.lost_bytes))));
   archive_.erase_stock(report.id);
   if (!lost.empty()) archive_.add_stock(report.id, lost);
   announce(report, account.process);
@@ -251,8 +254,9 @@ DrainReport Chronicle::view(const Account& account, const DrainReport* successor
   return report;
 }
 
-void Chronicle::amend(Status& status) const {
-  if (accounts_.empty()) return;
+Status Chronicle::status() const {
+  Status status = core_.status();
+  if (accounts_.empty()) return status;
   std::map<DrainId, DrainReport> reports;
   for (DrainReport& report : status.drains) reports[report.id] = std::move(report);
   for (const auto& [id, account] : accounts_) {
@@ -267,6 +271,7 @@ void Chronicle::amend(Status& status) const {
   for (auto& [id, report] : reports) {
     if (is_running(report) || ended-- <= kEndedKept) status.drains.push_back(std::move(report));
   }
+  return status;
 }
 
 std::optional<DrainReport> Chronicle::report(DrainId id) const {

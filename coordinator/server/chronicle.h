@@ -9,6 +9,7 @@
 
 #include "coordinator/core/core.h"
 #include "coordinator/server/archive.h"
+#include "coordinator/server/decision_log.h"
 #include "sluice/coordinator.h"
 
 namespace sluice::server {
@@ -39,7 +40,8 @@ class Chronicle {
   // Closes the accounts that have waited long enough.
   void sweep();
 
-  void amend(Status& status) const;
+  // The core's, with these accounts in place of its own reports.
+  [[nodiscard]] Status status() const;
   // By its public id, with all of its lost keys.
   [[nodiscard]] std::optional<DrainReport> report(DrainId id) const;
 
@@ -68,6 +70,7 @@ class Chronicle {
                                  std::size_t most_keys) const;
 
   Logger log_;
+  DecisionLog record_;
   std::function<void(const DrainReport&)> on_report_;
   const core::Core& core_;
   Archive& archive_;

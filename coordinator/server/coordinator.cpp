@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "coordinator/journal/journal.h"
+#include "coordinator/monitor/monitor.h"
 #include "coordinator/server/beacon.h"
 #include "coordinator/server/machines.h"
 #include "coordinator/server/requests.h"
@@ -50,8 +51,13 @@ class Coordinator::Impl {
 
   ~Impl() { loop_.stop(); }
 
-  void start(const Endpoint& address) {
-    endpoint_ = loop_.listen(address, [this](std::unique_ptr<transfer::Channel> channel) {
+  void start(const CoordinatorOptions& options) {
+    if (options.http) {
+      monitor_.emplace(*options.http, options.security, log_, [this](monitor::Monitor& asker) {
+        loop_.post([this, &asker] { asker.publish(chronicle_.status()); });
+      });
+    }
+    endpoint_ = loop_.listen(options.listen, [this](std::unique_ptr<transfer::Channel> channel) {
       connections_.adopt(std::move(channel));
     });
     machines_.start(endpoint_);
@@ -59,6 +65,9 @@ class Coordinator::Impl {
   }
 
   [[nodiscard]] const Endpoint& endpoint() const { return endpoint_; }
+  [[nodiscard]] std::optional<Endpoint> http_endpoint() const {
+    return monitor_ ? std::optional(monitor_->endpoint()) : std::nullopt;
+  }
 
  private:
   void receive(server::Caller caller, control::Message message) {
@@ -118,15 +127,18 @@ class Coordinator::Impl {
   server::Beacon beacon_;
   std::unique_ptr<transfer::Timer> pulse_;
   Endpoint endpoint_;
+  std::optional<monitor::Monitor> monitor_;
 };
 
 Coordinator::Coordinator(const CoordinatorOptions& options)
     : impl_(std::make_unique<Impl>(options)) {
-  impl_->start(options.listen);
+  impl_->start(options);
 }
 
 Coordinator::~Coordinator() = default;
 
 Endpoint Coordinator::endpoint() const { return impl_->endpoint(); }
+
+std::optional<Endpoint> Coordinator::http_endpoint() const { return impl_->http_endpoint(); }
 
 }  // namespace sluice

@@ -23,7 +23,7 @@ void for_each_page(std::vector<T> items, std::size_t page_size, Consume consume)
 
 Members::Members(const CoordinatorOptions& options, Connections& connections, CoreHost& host,
                  Directory& directory, Writes& writes, Chronicle& chronicle)
-    : log_(options.log),
+    : record_(options),
       connections_(connections),
       host_(host),
       directory_(directory),
@@ -56,7 +56,8 @@ void Members::join(Caller caller, const control::Join& join) {
                                 .machine = join.machine,
                                 .memory = join.memory,
                                 .parking = join.parking,
-                                .returning = process != join.worker});
+                                .returning = process != join.worker,
+                                .grace = join.grace});
   host_.run();
   // If the core has refused the worker, its connection is closed by now.
   connections_.answer(caller, control::Done{});
@@ -141,16 +142,14 @@ void Members::execute(core::Command command) {
                    tell(in.worker, control::Fallback{std::move(in.notices), locate(in.shares)});
                  },
                  [](const core::LedgerCommand auto&) {},
-                 [&](const core::Note& in) {
-                   if (in.drain == 0) return log_(in.level, "{}", in.text);
-                   log_(in.level, "drain {}: {}", in.drain, in.text);
-                 },
+                 [&](const core::Note& in) { record_(in); },
              },
              command);
 }
 
 void Members::lose(const Member& member, const std::string& cause) {
-  log_(LogLevel::warning, "lost worker {}: {}", member.name, cause);
+  record_(make_decision(LogLevel::warning, {"worker_lost", member.name},
+                        "lost worker " + member.name, cause));
   host_.post(core::WorkerLost{member.id});
   dismiss(member.id, control::Failure{Errc::refused, "the coordinator gave it up: " + cause});
 }
@@ -292,8 +291,9 @@ void Members::note_departure(WorkerId sender) {
 void Members::lose_copy(const Member& member, const ObjectRef& object) {
   Directory::Changes changes;
   const bool lost = directory_.lose_copy(object, member.id, changes);
-  log_(LogLevel::error, "the copy of \"{}\" on {} is damaged{}", printable(object.key), member.name,
-       lost ? ", and was the last" : "");
+  record_(make_decision(LogLevel::error, {"damaged", member.name},
+                        fmt::format("the copy of \"{}\" on {} is damaged{}", printable(object.key),
+                                    member.name, lost ? ", and was the last" : "")));
   publish(std::move(changes));
 }
 
@@ -365,7 +365,9 @@ void Members::forget(WorkerId worker) {
 
   Directory::Changes changes;
   if (const std::uint64_t lost = directory_.remove_worker(worker, changes); lost > 0) {
-    log_(LogLevel::error, "{} objects are lost with worker {}", lost, gone.mapped().name);
+    const std::string& name = gone.mapped().name;
+    record_(make_decision(LogLevel::error, {"objects_lost", name},
+                          fmt::format("{} objects are lost with worker {}", lost, name)));
   }
   publish(std::move(changes));
 

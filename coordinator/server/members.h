@@ -10,6 +10,7 @@
 #include "coordinator/server/chronicle.h"
 #include "coordinator/server/connections.h"
 #include "coordinator/server/core_host.h"
+#include "coordinator/server/decision_log.h"
 #include "coordinator/server/directory.h"
 #include "coordinator/server/writes.h"
 
@@ -82,7 +83,7 @@ class Members {
   void sync(WorkerId worker, std::function<void()> then);
   void tell(WorkerId worker, const control::Message& message);
 
-  Logger log_;
+  DecisionLog record_;
   Connections& connections_;
   CoreHost& host_;
   Directory& directory_;

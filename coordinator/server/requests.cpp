@@ -81,9 +81,7 @@ void Requests::serve(Caller caller, const control::Message& request) {
           },
           [&](const control::Why& in) { answer(begin_document(from, why(in.name))); },
           [&](const control::ReadStatus&) {
-            Status status = host_.core().status();
-            chronicle_.amend(status);
-            answer(begin_document(from, to_json(status)));
+            answer(begin_document(from, to_json(chronicle_.status())));
           },
           [&](const control::ReadReport& in) { answer(begin_document(from, report(in.drain))); },
           [&](const control::ReadMore&) { answer(continue_document(from)); },

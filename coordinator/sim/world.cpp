@@ -391,7 +391,7 @@ void World::obey(const core::Release& command) {
   expel(w);
 }
 
-void World::obey(const core::Note& command) { log(command.level, command.text); }
+void World::obey(const core::Note& command) { log(command.level, command.message); }
 
 void World::log(LogLevel level, std::string text) {
   if (narrator_) narrator_({clock_.now().time_since_epoch(), level, std::move(text)});

@@ -29,6 +29,10 @@ struct CoordinatorOptions {
   std::function<void(const DrainReport&)> on_report;
   // Called likewise, when a worker has gone with tasks running.
   std::function<void(const LostTasks&)> on_lost_tasks;
+  // Called likewise, with each decision. If it is set, they do not go to `log`.
+  std::function<void(const Decision&)> on_decision;
+  // Serves the live page, /metrics, /healthz and /api/status here, under the same `security`.
+  std::optional<Endpoint> http;
 };
 
 // Keeps the list of workers and the directory of keys, and runs every drain, on a thread of its
@@ -42,7 +46,10 @@ class Coordinator {
   Coordinator(const Coordinator&) = delete;
   Coordinator& operator=(const Coordinator&) = delete;
 
+  // Where it listens, with the port that it was given.
   [[nodiscard]] Endpoint endpoint() const;
+  // Likewise for `http`, if that was set.
+  [[nodiscard]] std::optional<Endpoint> http_endpoint() const;
 
  private:
   class Impl;

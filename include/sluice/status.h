@@ -11,6 +11,17 @@ namespace sluice {
 
 enum class WorkerState { running, holding, draining };
 
+// What would happen if this worker's machine, and no other, had its notice now. It counts every
+// byte as unique, and counts on no replacement.
+struct Forecast {
+  // The length of the usual notice there. If empty, the worker hears none, and only room matters.
+  std::optional<double> notice_seconds;
+  // How long the drain would take, before safety factor and margin.
+  double estimated_seconds = 0;
+  // What would find no room, or not arrive in time.
+  std::uint64_t lost_bytes = 0;
+};
+
 struct WorkerStatus {
   std::string name;
   std::string machine;
@@ -29,6 +40,8 @@ struct WorkerStatus {
   bool at_risk = false;
   // If set, why: the worker might miss its notice.
   std::optional<std::string> cannot_see_notices;
+  // Empty for a worker that is leaving or parks.
+  std::optional<Forecast> if_noticed_now;
 };
 
 struct MachineCounts {
@@ -75,6 +88,9 @@ struct Status {
   std::vector<DrainReport> drains;
   // Machines of those drains on which nothing of the fleet is left, not even the coordinator.
   std::vector<std::string> drained_machines;
+  // What workers held when they went without any notice, since the coordinator started. It counts
+  // bytes that have a copy elsewhere, or whose worker came back.
+  std::uint64_t vanished_bytes = 0;
 };
 
 // One JSON object, as `sluice status --json` prints it.

@@ -3,6 +3,8 @@
 #include <utility>
 #include <variant>
 
+#include "base/decision.h"
+#include "base/format.h"
 #include "python/binding/binding.h"
 #include "python/binding/settings.h"
 #include "transfer/control/status_json.h"
@@ -80,17 +82,19 @@ void bind_events(nb::module_& module) {
       .def(
           "__init__",
           [](WorkerJoined* self, WorkerId worker, std::string name, std::string machine,
-             Bytes memory, bool honours_reservations, bool parking, Bytes spill) {
+             Bytes memory, bool honours_reservations, bool parking, Bytes spill,
+             std::optional<Duration> grace) {
             new (self) WorkerJoined{.worker = worker,
                                     .name = std::move(name),
                                     .machine = std::move(machine),
                                     .memory = memory,
                                     .honours_reservations = honours_reservations,
                                     .parking = parking,
-                                    .spill = spill};
+                                    .spill = spill,
+                                    .grace = grace};
           },
           "worker"_a, "name"_a, "machine"_a, "memory"_a, "honours_reservations"_a = true,
-          "parking"_a = false, "spill"_a = 0);
+          "parking"_a = false, "spill"_a = 0, "grace"_a = nb::none());
   nb::class_<WorkerLost>(module, "WorkerLost").def(nb::init<WorkerId>(), "worker"_a);
   nb::class_<Usage>(module, "Usage")
       .def(nb::init<WorkerId, Bytes, std::uint64_t, Count, Bytes, Count>(), "worker"_a, "bytes"_a,
@@ -156,7 +160,10 @@ void bind_commands(nb::module_& module) {
   nb::class_<Note>(module, "Note")
       .def_ro("level", &Note::level)
       .def_ro("drain", &Note::drain)
-      .def_prop_ro("text", [](const Note& note) { return lenient_str(note.text); });
+      .def_ro("kind", &Note::kind)
+      .def_prop_ro("subject", [](const Note& note) { return lenient_str(note.subject); })
+      .def_prop_ro("reason", [](const Note& note) { return lenient_str(note.reason); })
+      .def_prop_ro("text", [](const Note& note) { return lenient_str(printable(log_line(note))); });
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include "base/format.h"
 #include "base/units.h"
+#include "coordinator/monitor/monitor.h"
 #include "python/binding/buffer.h"
 #include "python/binding/mailbox.h"
 #include "python/binding/settings.h"
@@ -21,18 +22,22 @@ struct Reported {
 
 void create(Server* self, std::shared_ptr<Mailbox> mailbox, const std::string& listen,
             const std::string& secret, bool insecure, const NamedSettings& policy,
-            const std::string& machine_id) {
+            const std::string& machine_id, const std::string& state_dir,
+            const std::optional<std::string>& http) {
   Server server(std::move(mailbox));
   server.start(CoordinatorOptions{
       .listen = parse_endpoint(listen, kDefaultCoordinatorPort),
       .security = {secret, insecure},
       .policy = policy_from(policy),
       .machine_id = machine_id,
+      .state_dir = state_dir,
       .log = server.mailbox().log_sink(),
       .on_report =
           [&box = server.mailbox()](const DrainReport& report) {
             box.post_message(Reported{control::report_to_json(report)});
           },
+      .on_decision = server.mailbox().decision_sink(),
+      .http = http ? std::optional(parse_endpoint(*http, monitor::kDefaultPort)) : std::nullopt,
   });
   new (self) Server(std::move(server));
 }
@@ -96,9 +101,14 @@ void bind_embedding(nb::module_& module) {
 
   nb::class_<Server>(module, "Coordinator")
       .def("__init__", create, "mailbox"_a, "listen"_a, "secret"_a, "insecure"_a, "policy"_a,
-           "machine_id"_a)
+           "machine_id"_a, "state_dir"_a, "http"_a.none())
       .def_prop_ro("address",
                    [](const Server& self) { return format_endpoint(self.get()->endpoint()); })
+      .def_prop_ro("page",
+                   [](const Server& self) {
+                     const auto address = self.get()->http_endpoint();
+                     return address ? std::optional(monitor::url_of(*address)) : std::nullopt;
+                   })
       .def("close", &Server::close);
 
   nb::class_<SharedClient>(module, "Client")

@@ -32,8 +32,14 @@ bool Mailbox::full() {
 }
 
 LogSink Mailbox::log_sink() {
-  return [this](LogLevel level, std::string_view text) {
-    if (!full()) post_message(core::Note{.level = level, .text = std::string(text)});
+  return [post = decision_sink()](LogLevel level, std::string_view text) {
+    post({.level = level, .message = std::string(text)});
+  };
+}
+
+std::function<void(const Decision&)> Mailbox::decision_sink() {
+  return [this](const Decision& decision) {
+    if (!full()) post_message(decision);
   };
 }
 

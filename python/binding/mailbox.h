@@ -33,8 +33,9 @@ class Mailbox {
     post([message = std::move(message)]() mutable { return nb::cast(std::move(message)); });
   }
 
-  // Posts lines as Note, and drops them while the mailbox is full. It must not outlive the mailbox.
+  // These post Note, and drop it while the mailbox is full. They must not outlive the mailbox.
   [[nodiscard]] LogSink log_sink();
+  [[nodiscard]] std::function<void(const Decision&)> decision_sink();
 
   // Readable while there is mail.
   [[nodiscard]] int descriptor() const { return event_; }

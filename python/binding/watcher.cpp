@@ -84,6 +84,7 @@ void bind_watcher(nb::module_& module) {
   nb::class_<Watcher>(module, "Watcher")
       .def("__init__", create, "settings"_a, "mailbox"_a)
       .def("machine_id", machine_id)
+      .def_prop_ro("grace", [](const Watcher& self) { return self.get()->grace(); })
       .def("start", start)
       .def("drained", drained, "machine"_a, "finished"_a)
       .def("close", &Watcher::close);

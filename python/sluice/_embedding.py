@@ -1,6 +1,7 @@
 """The coordinator of native workers, and its client, inside a Python program."""
 
 import json
+import os
 import select
 import socket
 import threading
@@ -20,7 +21,8 @@ class Coordinator:
     """Runs every drain of a fleet of native workers, on threads of its own.
 
     It listens before the constructor returns, and logs to the logger "sluice". `on_report` is
-    called on one of those threads whenever a drain's outcome changes.
+    called on one of those threads whenever a drain's outcome changes. With `http`, it serves
+    the live page at the URL in `page`.
     """
 
     def __init__(
@@ -31,13 +33,23 @@ class Coordinator:
         insecure: bool = False,
         policy: Policy | None = None,
         machine_id: str = "",
+        state_dir: str | os.PathLike[str] = "",
+        http: str | None = None,
         on_report: OnReport | None = None,
     ) -> None:
         mailbox = _native.Mailbox()
         server = _native.Coordinator(
-            mailbox, listen, secret, insecure, policy_settings(policy), machine_id
+            mailbox,
+            listen,
+            secret,
+            insecure,
+            policy_settings(policy),
+            machine_id,
+            os.fspath(state_dir),
+            http,
         )
         self.address: str = server.address
+        self.page: str | None = server.page
         open_while_running, closed = socket.socketpair()
         reader = threading.Thread(
             target=_deliver, args=(mailbox, closed, on_report), name="sluice", daemon=True

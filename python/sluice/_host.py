@@ -9,7 +9,9 @@ from collections.abc import Callable
 from typing import cast
 
 from sluice import _native
+from sluice._error import Error
 from sluice._log import log_note, logger
+from sluice._page import Page
 from sluice._policy import Policy, policy_settings
 from sluice._status import DrainReport, Status
 
@@ -43,6 +45,7 @@ class Host:
         self._turn: asyncio.Handle | None = None
         self._timer: asyncio.Handle | None = None
         self._wake_at: float | None = None
+        self._page: Page | None = None
         self._closed = False
 
     def post(self, event: "_native.Event") -> None:
@@ -65,8 +68,19 @@ class Host:
         text = self.core.report_json(drain)
         return cast(DrainReport, json.loads(text)) if text else None
 
+    def serve(self, http: str, secret_file: str | None = None) -> str:
+        """Serves the live page until `close`, and logs and returns its URL."""
+        if self._page:
+            raise Error(f"the page is at {self._page.url} already", "refused")
+        self._page = Page(self.core, http, secret_file, self._log)
+        self._log.info("page at %s", self._page.url)
+        return self._page.url
+
     def close(self) -> None:
         self._closed = True
+        if page := self._page:
+            self._page = None
+            page.close()
         self._events.clear()
         for handle in (self._turn, self._timer):
             if handle:

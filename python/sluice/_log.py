@@ -13,4 +13,5 @@ _LEVELS = {
 
 
 def log_note(note: Note, to: logging.Logger = logger) -> None:
-    to.log(_LEVELS[note.level], "%s%s", f"drain {note.drain}: " if note.drain else "", note.text)
+    fields = {name: getattr(note, name) for name in ("kind", "subject", "drain", "reason")}
+    to.log(_LEVELS[note.level], "%s", note.text, extra={"decision": fields} if note.kind else None)

@@ -63,6 +63,7 @@ class WorkerJoined:
         honours_reservations: bool = True,
         parking: bool = False,
         spill: int = 0,
+        grace: float | None = None,
     ) -> None: ...
 
 class WorkerLost:
@@ -207,6 +208,9 @@ class Publish:
 class Note:
     level: LogLevel
     drain: int
+    kind: str
+    subject: str
+    reason: str
     text: str
 
 class ListMachines:
@@ -314,6 +318,7 @@ class Mailbox:
 class Watcher:
     """Posts Notice, Withdrawn, Risk and Blind. It takes over SIGTERM until it is closed."""
 
+    grace: float
     def __init__(self, settings: Mapping[str, str], mailbox: Mailbox) -> None: ...
     def machine_id(self) -> str: ...
     def start(self) -> None: ...
@@ -335,10 +340,19 @@ class Engine:
     def probe(self, id: int, peer: Endpoint, duration: float) -> None: ...
     def close(self) -> None: ...
 
+class Monitor:
+    """Wakes its mailbox whenever it wants `publish` to be called."""
+
+    page: str
+    def __init__(self, mailbox: Mailbox, address: str, secret: str) -> None: ...
+    def publish(self, core: Core) -> None: ...
+    def close(self) -> None: ...
+
 class Coordinator:
     """Posts Reported."""
 
     address: str
+    page: str | None
     def __init__(
         self,
         mailbox: Mailbox,
@@ -347,6 +361,8 @@ class Coordinator:
         insecure: bool,
         policy: Mapping[str, str],
         machine_id: str,
+        state_dir: str,
+        http: str | None,
     ) -> None: ...
     def close(self) -> None: ...
 

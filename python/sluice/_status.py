@@ -3,6 +3,12 @@
 from typing import TypedDict
 
 
+class Forecast(TypedDict):
+    notice_seconds: float | None
+    estimated_seconds: float
+    lost_bytes: int
+
+
 class WorkerStatus(TypedDict):
     name: str
     machine: str
@@ -13,8 +19,10 @@ class WorkerStatus(TypedDict):
     reserved: int
     deadline: float | None
     starts_at: float | None
+    parking: bool
     at_risk: bool
     cannot_see_notices: str | None
+    if_noticed_now: Forecast | None
 
 
 class DrainReport(TypedDict):
@@ -42,3 +50,4 @@ class Status(TypedDict):
     machines: dict[str, int]
     drains: list[DrainReport]
     drained_machines: list[str]
+    vanished_bytes: int

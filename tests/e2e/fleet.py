@@ -64,7 +64,7 @@ def digests(folder):
 class Fleet(ExitStack):
     """A coordinator and its workers. It remembers what was stored, and ends all it started."""
 
-    def __init__(self, folder, *flags, env=None, listen="127.0.0.1:0"):
+    def __init__(self, folder, *flags, env=None, listen="127.0.0.1:0", stderr=None):
         super().__init__()
         self.folder = folder
         self.env = env or {}
@@ -72,8 +72,10 @@ class Fleet(ExitStack):
         self.metadata = {}
         self.stored = {}
         self.random = random.Random(1)
-        self.coordinator = self.spawn("coordinator", "--listen", listen, *flags)
+        self.coordinator = self.spawn("coordinator", "--listen", listen, *flags, stderr=stderr)
         self.address = self.coordinator.stdout.readline().rpartition(" ")[2].strip()
+        if "--http" in flags:
+            self.page = self.coordinator.stdout.readline().rpartition(" ")[2].strip()
         self.env = self.env | {"SLUICE_COORDINATOR": self.address}
 
     def spawn(self, *words, stderr=None):

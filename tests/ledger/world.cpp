@@ -217,7 +217,8 @@ void World::obey(const Release& command) {
 }
 
 void World::obey(const Note& command) {
-  log.push_back(fmt::format("{:.2f} {}", to_seconds(clock.now().time_since_epoch()), command.text));
+  log.push_back(
+      fmt::format("{:.2f} {}", to_seconds(clock.now().time_since_epoch()), command.message));
 }
 
 // The call takes effect at some moment between its start and its answer, restart or not.

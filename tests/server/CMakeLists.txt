@@ -2,7 +2,7 @@ sluice_test(server_unit_tests codec_test.cpp directory_test.cpp status_json_test
 target_link_libraries(server_unit_tests PRIVATE sluice_server sluice_json)
 
 sluice_test(server_tests drain_test.cpp fleet.cpp objects_test.cpp protocol_test.cpp tasks_test.cpp)
-target_link_libraries(server_tests PRIVATE Sluice::sluice)
+target_link_libraries(server_tests PRIVATE sluice_server sluice_worker)
 
 # For the fault suite.
 add_library(false_clock MODULE false_clock.cpp)

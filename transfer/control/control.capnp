@@ -76,6 +76,7 @@ struct Envelope {
       parking @65 :Bool;
       process @78 :UInt64;
       lastEpoch @79 :UInt64;
+      grace @84 :Int64 = -1;
     }
     load :group {
       tasks @10 :UInt32;

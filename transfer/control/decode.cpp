@@ -57,8 +57,9 @@ auto read_each(List list) {
 ListedObject read(schema::Listed::Reader in) { return {read_info(in), read_each(in.getWorkers())}; }
 
 Join read(In::Join::Reader in) {
-  return {in.getWorker(),        read(in.getName()), read(in.getMachine()), in.getMemory(),
-          read(in.getAddress()), in.getParking(),    in.getProcess(),       in.getLastEpoch()};
+  return {in.getWorker(),  read(in.getName()),    read(in.getMachine()),
+          in.getMemory(),  read(in.getAddress()), in.getParking(),
+          in.getProcess(), in.getLastEpoch(),     read_optional<Duration>(in.getGrace())};
 }
 
 Stored read(In::Stored::Reader in) {

@@ -112,6 +112,7 @@ void write(Out out, const Join& in) {
   join.setParking(in.parking);
   join.setProcess(in.process);
   join.setLastEpoch(in.last_epoch);
+  join.setGrace(nanoseconds(in.grace));
 }
 
 void write(Out out, const Held& in) {

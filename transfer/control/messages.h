@@ -44,6 +44,8 @@ struct Join {
   // The first incarnation of this process, which is `worker` unless it joins again.
   WorkerId process = 0;
   std::uint64_t last_epoch = 0;
+  // The length of its usual notice, if it listens for any.
+  std::optional<Duration> grace;
 };
 
 // A request, after Join: one page of what the worker has brought along.

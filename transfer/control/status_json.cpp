@@ -18,15 +18,16 @@ namespace sluice {
 
 BOOST_DESCRIBE_ENUM(WorkerState, running, holding, draining)
 BOOST_DESCRIBE_ENUM(DrainOutcome, running, complete, partial, cancelled)
+BOOST_DESCRIBE_STRUCT(Forecast, (), (notice_seconds, estimated_seconds, lost_bytes))
 BOOST_DESCRIBE_STRUCT(WorkerStatus, (),
                       (name, machine, state, bytes, objects, memory, reserved, deadline, starts_at,
-                       parking, at_risk, cannot_see_notices))
+                       parking, at_risk, cannot_see_notices, if_noticed_now))
 BOOST_DESCRIBE_STRUCT(MachineCounts, (), (pending, running, terminating))
 BOOST_DESCRIBE_STRUCT(DrainReport, (),
                       (id, worker, source, outcome, noticed_at, deadline, first_byte_at,
                        finished_at, estimated_seconds, saved_bytes, remaining_bytes, lost_bytes,
                        lost_objects, lost_keys, lost_because, abandoned_tasks, sent_to))
-BOOST_DESCRIBE_STRUCT(Status, (), (workers, machines, drains, drained_machines))
+BOOST_DESCRIBE_STRUCT(Status, (), (workers, machines, drains, drained_machines, vanished_bytes))
 
 namespace {
 
@@ -168,6 +169,10 @@ std::string to_json(const Status& status) { return Writer::print(status); }
 namespace control {
 
 std::string report_to_json(const DrainReport& report) { return Writer::print(report); }
+
+const char* name_of(WorkerState state) { return describe::enum_to_string(state, "unknown"); }
+
+const char* name_of(DrainOutcome outcome) { return describe::enum_to_string(outcome, "unknown"); }
 
 Status parse_status(std::string_view json) { return parse<Status>(json); }
 

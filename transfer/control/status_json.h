@@ -10,6 +10,10 @@ namespace sluice::control {
 
 [[nodiscard]] std::string report_to_json(const DrainReport& report);
 
+// As they stand in the JSON.
+[[nodiscard]] const char* name_of(WorkerState state);
+[[nodiscard]] const char* name_of(DrainOutcome outcome);
+
 // Unknown fields and values are skipped, and missing ones keep their defaults, so that releases can
 // be mixed. Anything else that is wrong throws Errc::protocol.
 [[nodiscard]] Status parse_status(std::string_view json);

@@ -12,6 +12,7 @@
 #include <boost/asio/this_coro.hpp>
 #include <boost/asio/use_awaitable.hpp>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include "base/format.h"
 #include "transfer/net/proof.h"
@@ -220,8 +221,7 @@ Async<std::shared_ptr<Connection>> Network::dial(Endpoint peer) const {
   }
 }
 
-Network::Listening Network::listen(const Executor& executor, const Endpoint& address,
-                                   OnAccept on_accept) const {
+int open_listener(const Executor& executor, const Endpoint& address, bool beyond_loopback) {
   const auto failure = [&](Errc code, std::string_view cause) {
     return Error(code, fmt::format("cannot listen on {}: {}", format_endpoint(address), cause));
   };
@@ -231,18 +231,26 @@ Network::Listening Network::listen(const Executor& executor, const Endpoint& add
       tcp::resolver::numeric_service | tcp::resolver::passive, error));
   if (error || found.empty()) throw failure(Errc::invalid_argument, error.message());
   const tcp::endpoint& local = found.front();
-  if (!local.address().is_loopback() && !tls_ && !insecure_) {
+  if (!local.address().is_loopback() && !beyond_loopback) {
     throw failure(Errc::invalid_argument,
                   "an address beyond loopback needs --secret-file, or an explicit --insecure");
   }
 
   const int socket = open_socket(local);
-  const auto listener = std::make_shared<Listener>(*this, executor, socket, std::move(on_accept));
   const int on = 1;
   if (setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
       bind(socket, local.data(), size_of(local)) != 0 || ::listen(socket, SOMAXCONN) != 0) {
-    throw failure(Errc::io, describe(errno));
+    const std::string cause = describe(errno);
+    close(socket);
+    throw failure(Errc::io, cause);
   }
+  return socket;
+}
+
+Network::Listening Network::listen(const Executor& executor, const Endpoint& address,
+                                   OnAccept on_accept) const {
+  const int socket = open_listener(executor, address, tls_ || insecure_);
+  const auto listener = std::make_shared<Listener>(*this, executor, socket, std::move(on_accept));
   spawn(executor, listener->run(), [listener](const std::optional<Error>& thrown) {
     if (thrown) throw Error(*thrown);
   });

@@ -43,6 +43,11 @@ class Network {
   Logger log_;
 };
 
+// Returns a socket that listens. Throws Error if it cannot, or if the address lies beyond loopback
+// and may not.
+[[nodiscard]] int open_listener(const Executor& executor, const Endpoint& address,
+                                bool beyond_loopback);
+
 // Both are empty if the socket is no longer connected.
 [[nodiscard]] Endpoint local_endpoint(int socket);
 [[nodiscard]] Endpoint remote_endpoint(int socket);

@@ -42,6 +42,8 @@ class Watcher::Impl {
     return id;
   }
 
+  [[nodiscard]] Duration grace() const { return platform_.notice; }
+
   // Each source has a thread, so that one that hangs never delays another.
   void start(Listener listener) {
     SLUICE_CHECK(threads_.empty());
@@ -135,6 +137,8 @@ Watcher::Watcher(const NoticeOptions& options, Logger log)
 Watcher::~Watcher() = default;
 
 std::string Watcher::machine_id() { return impl_->machine_id(); }
+
+Duration Watcher::grace() const { return impl_->grace(); }
 
 void Watcher::start(Listener listener) { impl_->start(std::move(listener)); }
 

@@ -32,6 +32,9 @@ class Watcher {
   // The platform's id for this machine, or empty. Blocks for a bounded time.
   [[nodiscard]] std::string machine_id();
 
+  // The length of the usual notice here.
+  [[nodiscard]] Duration grace() const;
+
   void start(Listener listener);
 
   // Says that this worker, on `machine`, has been released. `finished` is the fleet's

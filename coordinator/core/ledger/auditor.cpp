@@ -66,7 +66,7 @@ void Auditor::listed(const MachinesListed& listing) {
   open_listing_.reset();
   has_tried_listing_ = true;
   if (std::exchange(listing_error_, listing.error) != listing.error && !listing.error.empty()) {
-    state_.out.note(LogLevel::warning, 0, "cannot list the machines: {}", listing.error);
+    state_.out.note(LogLevel::warning, {"list_failed"}, "cannot list the machines", listing.error);
   }
   if (!listing.error.empty()) return;
 
@@ -173,8 +173,11 @@ void Auditor::report(ReportTasks report) {
   LostTasks& tasks = report.tasks;
   tasks.max_requeues =
       tasks.preempted ? options_.fleet.requeue_preempted : options_.fleet.requeue_failed;
-  state_.out.note(LogLevel::warning, 0, "tasks {} on {}: {}",
-                  tasks.preempted ? "preempted" : "failed", tasks.worker, tasks.count);
+  state_.out.note(LogLevel::warning,
+                  {tasks.preempted ? "tasks_preempted" : "tasks_failed", tasks.worker},
+                  fmt::format("{} tasks {} on {}", tasks.count,
+                              tasks.preempted ? "preempted" : "failed", tasks.worker),
+                  tasks.preempted ? "its machine is gone" : "its machine is still up");
   state_.out.push(std::move(report));
 }
 
@@ -184,8 +187,9 @@ void Auditor::end(Machine& machine, std::string fate) {
     return books_.enter(machine, MachineState::gone);
   }
   books_.enter(machine, MachineState::terminating);
-  state_.out.note(machine.left_in_order ? LogLevel::info : LogLevel::warning, 0,
-                  "machine {} is to be terminated: {}", machine.id, machine.fate);
+  state_.out.note(machine.left_in_order ? LogLevel::info : LogLevel::warning,
+                  {"terminate", machine.id},
+                  fmt::format("machine {} is to be terminated", machine.id), machine.fate);
 }
 
 void Auditor::terminate(Machine& machine) {
@@ -200,7 +204,8 @@ void Auditor::terminated(const Terminated& answer) {
   if (machine == nullptr || machine->state != MachineState::terminating) return;
   const bool accepted = answer.error.empty();
   if (std::exchange(machine->error, answer.error) != answer.error && !accepted) {
-    state_.out.note(LogLevel::warning, 0, "cannot terminate {}: {}", machine->id, answer.error);
+    state_.out.note(LogLevel::warning, {"terminate_failed", machine->id},
+                    "cannot terminate " + machine->id, answer.error);
   }
   machine->terminate_accepted |= accepted;
   machine->terminate_at =
@@ -210,7 +215,8 @@ void Auditor::terminated(const Terminated& answer) {
 
 void Auditor::close(Machine& machine) {
   books_.enter(machine, MachineState::gone);
-  state_.out.note(LogLevel::info, 0, "machine {} is gone", machine.id);
+  state_.out.note(LogLevel::info, {"gone", machine.id},
+                  fmt::format("machine {} is gone", machine.id));
 }
 
 }  // namespace sluice::core

@@ -143,10 +143,12 @@ void Launcher::recognise(const std::string& token, const std::string& id) {
   if (request != nullptr && request->id.empty()) {
     pool_of(*request).failures = 0;
     const Machine& machine = books_.identify(*request, id);
-    state_.out.note(LogLevel::info, 0, "machine {} is {}", id, machine.origin);
+    state_.out.note(LogLevel::info, {"launch", id}, fmt::format("machine {} is booting", id),
+                    machine.origin);
   } else if (known == nullptr || !known->managed()) {
     books_.adopt(id, "made by a launch that the provider had refused, or had answered already");
-    state_.out.note(LogLevel::warning, 0, "launch {} has made {} after all", token, id);
+    state_.out.note(LogLevel::warning, {"adopt", id}, fmt::format("machine {} is adopted", id),
+                    fmt::format("launch {} has made it after all", token));
   }
 }
 
@@ -171,16 +173,18 @@ void Launcher::fail(Machine& request, std::string trouble) {
   const Duration rest = std::min(kFirstRest * (1 << std::min(pool.failures++, 8U)), kLongestRest);
   pool.rests_until = state_.now + rest;
   pool.trouble = std::move(trouble);
-  state_.out.note(LogLevel::warning, 0, "cannot launch{}: {}; the next try is in {}",
-                  pool.name.empty() ? "" : " in pool " + pool.name, pool.trouble,
-                  format_duration(rest));
+  state_.out.note(LogLevel::warning, {"launch_failed", pool.name},
+                  pool.name.empty() ? "cannot launch" : "cannot launch in pool " + pool.name,
+                  fmt::format("{}; the next try is in {}", pool.trouble, format_duration(rest)));
 }
 
 void Launcher::avoid(Pool& pool, std::string trouble) {
   pool.rests_until = state_.now + options_.boot_timeout;
   pool.trouble = std::move(trouble);
-  state_.out.note(LogLevel::warning, 0, "pool {} is passed over for {}: {}", pool.name,
-                  format_duration(options_.boot_timeout), pool.trouble);
+  state_.out.note(LogLevel::warning, {"pool_avoided", pool.name},
+                  fmt::format("pool {} is passed over for {}", pool.name,
+                              format_duration(options_.boot_timeout)),
+                  pool.trouble);
 }
 
 // Tells the plan which replacements to expect.

@@ -175,7 +175,8 @@ void Ledger::on(const Scaled& event) {
   target_.scaled_at = state_.now;
   target_.shrinks_at_once = true;
   state_.out.push(RememberScale{event.machines});
-  state_.out.note(LogLevel::info, 0, "the target is now {}", target_.value());
+  state_.out.note(LogLevel::info, {"target"}, fmt::format("the target is now {}", target_.value()),
+                  fmt::format("it was scaled to {}", event.machines));
   changed_ = true;
 }
 

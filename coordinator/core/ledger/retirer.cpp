@@ -61,7 +61,8 @@ void Retirer::run() {
       room = room_after;
       --census.running;
       machine.fate = *reason;
-      state_.out.note(LogLevel::info, 0, "machine {} is retired: {}", machine.id, machine.fate);
+      state_.out.note(LogLevel::info, {"retire", machine.id},
+                      fmt::format("machine {} is retired", machine.id), machine.fate);
       drain(machine);
       // An idle machine takes its share of the target along, or it would be launched again.
       if (census.running < target_.value()) {

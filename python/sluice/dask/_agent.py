@@ -89,6 +89,7 @@ class Agent(WorkerPlugin):
             "full_at": store.full_at,
             "parking": settings.park_size > 0,
             "spot_aware": settings.spot_aware,
+            "grace": self._watcher.grace if self._watcher else None,
             "acknowledges": "acknowledge" in settings.notices,
         }
         worker.startup_information["sluice"] = lambda _: card

@@ -50,6 +50,15 @@ def status(client: Client) -> Status:
     return cast(Status, client.sync(ask, client.scheduler, "status"))
 
 
+def serve(client: Client, http: str = "127.0.0.1:7480", *, secret_file: str | None = None) -> str:
+    """Has the scheduler serve the live page and /metrics, and returns the URL.
+
+    Both arguments refer to the scheduler's machine. Beyond loopback it needs the secret.
+    """
+    answer = client.sync(ask, client.scheduler, "serve", http=http, secret_file=secret_file)
+    return cast(str, answer)
+
+
 def drain(
     client: Client, workers: Workers, *, within: Duration | None = None, wait: bool = True
 ) -> list[DrainReport]:

@@ -51,6 +51,7 @@ class Desk:
     def answer(self, question: str, arguments: str) -> str:
         answers: list[Callable[..., object]]
         answers = [self.hello, self.status, self.reports, self.drain, self.cancel, self.scaling]
+        answers.append(self._host.serve)
         try:
             method = {method.__name__: method for method in answers}[question]
             return json.dumps({"result": method(**json.loads(arguments))})

@@ -8,7 +8,14 @@ from distributed import Scheduler, Worker, WorkerPlugin
 from sluice import Error
 from sluice.dask._agent import Agent
 from sluice.dask._conductor import Conductor
-from sluice.dask._settings import WORKER_SETTINGS, Settings, configured_policy
+from sluice.dask._settings import (
+    SCHEDULER_SETTINGS,
+    WORKER_SETTINGS,
+    Settings,
+    configured_policy,
+    page_settings,
+    worker_flags,
+)
 
 
 class _Refusal(WorkerPlugin):
@@ -27,7 +34,7 @@ class _Preload(click.Command):
         rest = super().parse_args(ctx, args)
         if ctx.info_name is None:
             try:
-                Settings.read(ctx.params)
+                Settings.read(worker_flags(ctx.params))
                 configured_policy()
             except Error as error:
                 raise click.UsageError(f"sluice: {error}") from None
@@ -39,12 +46,16 @@ def _set_up(server: Any, **flags: object) -> None:
         conductor = Conductor(None)
         conductor.start_now(server)
         server.add_plugin(conductor)
+        if "http" in (page := page_settings(flags)):
+            conductor.host.serve(**page)
         return
     if not isinstance(server, Worker):
         raise Error("sluice.dask is a preload for a worker: use --preload")
     plugin: WorkerPlugin
     try:
-        plugin = Agent(Settings.read(flags), configured_policy())
+        if flags["http"] or flags["secret_file"]:
+            raise Error("--http and --secret-file belong to the scheduler's preload")
+        plugin = Agent(Settings.read(worker_flags(flags)), configured_policy())
     except Error as error:
         plugin = _Refusal(error)
     # A worker outlives a preload that fails, and would join unprotected. These plugins stop it.
@@ -62,6 +73,6 @@ dask_setup = _Preload(
             default=None,
             help=text,
         )
-        for name, value_name, text in WORKER_SETTINGS
+        for name, value_name, text in WORKER_SETTINGS + SCHEDULER_SETTINGS
     ],
 )

@@ -141,6 +141,7 @@ class Roster:
                 honours_reservations=False,
                 parking=member.parking,
                 spill=card["spill"],
+                grace=card["grace"],
             )
         )
         self.tell(member, "welcome")

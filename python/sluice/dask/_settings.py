@@ -18,6 +18,11 @@ WORKER_SETTINGS = [
     ("park_size", "SIZE", "Run no tasks, and keep this much on disk of what would be lost"),
     ("transfer_port", "PORT", "The port for data, or a range FIRST:LAST (default: any)"),
 ]
+SCHEDULER_SETTINGS = [
+    ("http", "HOST:PORT", "On a scheduler: serve the live page and /metrics here"),
+    ("secret_file", "FILE", "On a scheduler: the page's password, needed beyond loopback"),
+]
+_SCHEDULER_NAMES = [name for name, _, _ in SCHEDULER_SETTINGS]
 _VALUE_NAMES = {name: value_name for name, value_name, _ in WORKER_SETTINGS}
 _NOTICE_NAMES = {name for name, _, _ in _native.notice_settings()}
 _POLICY_NAMES = {policy_field.name for policy_field in fields(Policy)}
@@ -28,7 +33,7 @@ def _configured() -> dict[str, Any]:
         name.replace("-", "_"): value
         for name, value in (dask.config.get("sluice", None) or {}).items()
     }
-    _check_names(config, [*_VALUE_NAMES, *_POLICY_NAMES])
+    _check_names(config, [*_VALUE_NAMES, *_POLICY_NAMES, *_SCHEDULER_NAMES])
     return config
 
 
@@ -43,6 +48,16 @@ def _check_names(given: Mapping[str, object], known: list[str]) -> None:
 def configured_policy() -> Policy | None:
     given = {name: value for name, value in _configured().items() if name in _POLICY_NAMES}
     return Policy(**given) if given else None
+
+
+def worker_flags(flags: Mapping[str, object]) -> dict[str, object]:
+    return {name: value for name, value in flags.items() if name not in _SCHEDULER_NAMES}
+
+
+def page_settings(flags: Mapping[str, object]) -> dict[str, str]:
+    config = _configured()
+    values = {name: flags.get(name) or config.get(name) for name in _SCHEDULER_NAMES}
+    return {name: str(value) for name, value in values.items() if value is not None}
 
 
 def _text(name: str, value: object) -> str:

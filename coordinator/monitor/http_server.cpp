@@ -1,0 +1,144 @@
+#include "coordinator/monitor/http_server.h"
+
+#include <deque>
+
+#include <boost/asio/as_tuple.hpp>
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/use_awaitable.hpp>
+#include <boost/beast/core/flat_buffer.hpp>
+#include <boost/beast/core/tcp_stream.hpp>
+#include <boost/beast/http/empty_body.hpp>
+#include <boost/beast/http/read.hpp>
+#include <boost/beast/http/string_body.hpp>
+#include <boost/beast/http/write.hpp>
+#include <fcntl.h>
+
+#include "transfer/net/network.h"
+
+namespace sluice::monitor {
+namespace {
+
+using namespace std::chrono_literals;
+namespace asio = boost::asio;
+namespace beast = boost::beast;
+namespace http = beast::http;
+using asio::ip::tcp;
+using transfer::Async;
+
+constexpr std::size_t kMostConnections = 64;
+constexpr std::uint32_t kLargestHeader = 32 * 1024;
+constexpr Duration kTimeToAsk = 10s;
+constexpr Duration kTimeToRead = 30s;
+constexpr Duration kPauseAfterFailure = 100ms;
+
+http::response<http::string_body> to_message(Response response) {
+  http::response<http::string_body> message;
+  message.result(response.status);
+  message.set(http::field::content_type, response.type);
+  message.set(http::field::cache_control, "no-store");
+  message.set("X-Content-Type-Options", "nosniff");
+  for (const auto& [name, value] : response.headers) message.set(name, value);
+  message.body() = std::move(response.body);
+  message.prepare_payload();
+  return message;
+}
+
+Request to_request(const http::request_header<>& header) {
+  const std::string target(header.target());
+  return {.path = target.substr(0, target.find('?')),
+          .host = std::string(header[http::field::host]),
+          .authorization = std::string(header[http::field::authorization])};
+}
+
+Response read_only() {
+  return {.status = 405, .body = "this server is read-only\n", .headers = {{"Allow", "GET, HEAD"}}};
+}
+
+}  // namespace
+
+class HttpServer::Impl {
+ public:
+  Impl(const transfer::Executor& executor, const Endpoint& address, bool beyond_loopback)
+      : acceptor_(executor) {
+    const int socket = transfer::open_listener(executor, address, beyond_loopback);
+    endpoint_ = transfer::local_endpoint(socket);
+    acceptor_.assign(asio::ip::make_address(endpoint_.host).is_v6() ? tcp::v6() : tcp::v4(),
+                     socket);
+  }
+
+  void start(Handler handler) {
+    handler_ = std::move(handler);
+    transfer::spawn(acceptor_.get_executor(), accept());
+  }
+
+  [[nodiscard]] const Endpoint& endpoint() const { return endpoint_; }
+
+ private:
+  Async<> accept() {
+    transfer::Signal pause(acceptor_.get_executor());
+    while (true) {
+      tcp::socket socket(acceptor_.get_executor());
+      const auto [error] =
+          co_await acceptor_.async_accept(socket, asio::as_tuple(asio::use_awaitable));
+      if (error) {
+        co_await pause.wait(kPauseAfterFailure);
+      } else {
+        admit(std::move(socket));
+      }
+    }
+  }
+
+  // The oldest gives way, so that idle connections cannot lock a reader out.
+  void admit(tcp::socket socket) {
+    fcntl(socket.native_handle(), F_SETFD, FD_CLOEXEC);
+    std::erase_if(connections_, [](const auto& connection) { return connection.expired(); });
+    if (connections_.size() == kMostConnections) {
+      connections_.front().lock()->close();
+      connections_.pop_front();
+    }
+    const auto stream = std::make_shared<beast::tcp_stream>(std::move(socket));
+    connections_.push_back(stream);
+    // Whatever ends a conversation is the reader's affair, and is not logged.
+    transfer::spawn(acceptor_.get_executor(), converse(stream), [](const auto& /*cause*/) {});
+  }
+
+  Async<> converse(std::shared_ptr<beast::tcp_stream> stream) {
+    beast::flat_buffer buffer(kLargestHeader);
+    for (bool again = true; again;) {
+      http::request_parser<http::empty_body> parser;
+      parser.header_limit(kLargestHeader);
+      stream->expires_after(kTimeToAsk);
+      co_await http::async_read_header(*stream, buffer, parser, asio::use_awaitable);
+
+      const http::verb method = parser.get().method();
+      Response response = read_only();
+      if (method == http::verb::get || method == http::verb::head) {
+        Request request = to_request(parser.get());
+        response = co_await handler_(std::move(request));
+      }
+      auto message = to_message(std::move(response));
+      if (method == http::verb::head) message.body().clear();
+      again = parser.is_done() && parser.get().keep_alive();
+      message.keep_alive(again);
+      stream->expires_after(kTimeToRead);
+      co_await http::async_write(*stream, message, asio::use_awaitable);
+    }
+  }
+
+  tcp::acceptor acceptor_;
+  Endpoint endpoint_;
+  Handler handler_;
+  std::deque<std::weak_ptr<beast::tcp_stream>> connections_;
+};
+
+HttpServer::HttpServer(const transfer::Executor& executor, const Endpoint& address,
+                       bool beyond_loopback)
+    : impl_(std::make_unique<Impl>(executor, address, beyond_loopback)) {}
+
+HttpServer::~HttpServer() = default;
+
+void HttpServer::start(Handler handler) { impl_->start(std::move(handler)); }
+
+Endpoint HttpServer::endpoint() const { return impl_->endpoint(); }
+
+}  // namespace sluice::monitor

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "base/logger.h"
+#include "sluice/status.h"
+#include "sluice/types.h"
+
+namespace sluice::monitor {
+
+inline constexpr std::uint16_t kDefaultPort = 7480;
+
+// As in "http://127.0.0.1:7480/".
+[[nodiscard]] std::string url_of(const Endpoint& address);
+
+// Serves the live page, /metrics, /healthz and /api/status for any host of the core. It has a
+// thread of its own, and asks the host for its status only while somebody looks, and then a few
+// times a second at most, so that no number of readers delays a drain.
+class Monitor {
+ public:
+  // Runs on the monitor's thread, and must not block. The host answers with `publish`.
+  using Ask = std::function<void(Monitor&)>;
+
+  // Throws Error if it cannot listen, or if the address needs a secret.
+  Monitor(const Endpoint& address, const Security& security, Logger log, Ask ask);
+  ~Monitor();
+
+  Monitor(const Monitor&) = delete;
+  Monitor& operator=(const Monitor&) = delete;
+
+  [[nodiscard]] Endpoint endpoint() const;
+
+  // Thread-safe.
+  void publish(Status status);
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace sluice::monitor

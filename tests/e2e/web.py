@@ -1,0 +1,20 @@
+"""A plain HTTP client, which follows no proxy setting."""
+
+from contextlib import closing
+from http.client import HTTPConnection
+from types import SimpleNamespace
+from urllib.parse import urlsplit
+
+
+def fetch(url, method="GET", **headers):
+    parts = urlsplit(url)
+    with closing(HTTPConnection(parts.netloc, timeout=30)) as connection:
+        connection.request(method, parts.path, headers=headers)
+        reply = connection.getresponse()
+        return SimpleNamespace(status=reply.status, headers=reply.headers, text=reply.read().decode())
+
+
+def metrics(page):
+    lines = fetch(page + "metrics").text.splitlines()
+    samples = (line.rpartition(" ") for line in lines if not line.startswith("#"))
+    return {name: float(value) for name, _, value in samples}
