@@ -44,13 +44,20 @@ def wait_until(condition: Callable[[], T], seconds: float = 60, pause: float = 0
 class Cluster(contextlib.ExitStack):
     """A scheduler, a client and workers. It ends every process that it has started."""
 
-    def __init__(self, folder: Path, flags: Sequence[str] = (), security: Any = None) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        flags: Sequence[str] = (),
+        security: Any = None,
+        scheduler_flags: Sequence[str] = (),
+    ) -> None:
         super().__init__()
         self.folder = folder
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
         self._flags = flags
         file = folder / "scheduler.json"
-        self._spawn("scheduler", "scheduler", "--port", "0", "--scheduler-file", str(file))
+        address = ("--port", "0", "--scheduler-file", str(file))
+        self._spawn("scheduler", "scheduler", *address, *scheduler_flags)
         try:
             wait_until(lambda: file.exists() and file.read_text().endswith("}"))
             self.address = json.loads(file.read_text())["address"]

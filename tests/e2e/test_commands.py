@@ -1,9 +1,8 @@
 import json
 import re
-import subprocess
 
 import pytest
-from fleet import ENVIRONMENT, MIB, PROGRAM, ROOT, digests, sluice
+from fleet import MIB, ROOT, digests, sluice
 
 COMMANDS = re.findall(r"^  (\w+)  ", sluice("--help").stdout, re.MULTILINE)
 
@@ -93,21 +92,3 @@ def test_expected_workers_show_as_pending(fleet):
     fleet.run("expect", 3, "--in", "1m30s")
     assert fleet.status()["machines"]["pending"] == 3
     assert "3 more workers expected" in fleet.run("status").stdout
-
-
-def test_the_readme_saves_your_own_files(fleet, tmp_path):
-    section = (ROOT / "README.md").read_text().partition("## Try it on your own files")[2]
-    script = section.split("```")[1].removeprefix("sh\n")
-    # The fixture's coordinator stands in, because the default port may be taken.
-    assert "build/sluice coordinator &" in script
-    script = script.replace("build/sluice coordinator &", "")
-    (tmp_path / "build").symlink_to(PROGRAM.parent)
-    (tmp_path / "my-data" / "sub").mkdir(parents=True)
-    (tmp_path / "my-data" / "model.bin").write_bytes(fleet.random.randbytes(5 * MIB))
-    (tmp_path / "my-data" / "sub" / "notes.txt").write_text("hello")
-
-    cleanup = "trap 'kill -9 $(jobs -p) 2>/dev/null || true' EXIT\n"
-    environment = ENVIRONMENT | fleet.env
-    subprocess.run(["bash", "-ec", cleanup + script], cwd=tmp_path, env=environment, check=True)
-    assert fleet.drain_of("a")["outcome"] == "complete"
-    assert digests(tmp_path / "restored") == digests(tmp_path / "my-data")

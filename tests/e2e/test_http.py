@@ -1,28 +1,19 @@
 import base64
 import json
 import re
-import shutil
 import socket
-import subprocess
-import sys
 import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 from fleet import MIB, ROOT, sluice, wait_until
-from web import fetch, metrics
+from web import fetch, metrics, promtool
 
 
 @pytest.fixture
 def fleet(start_fleet):
     return start_fleet("--http", "0")
-
-
-def promtool(*words, text=None):
-    program = shutil.which("promtool") or Path(sys.executable).with_name("promtool")
-    result = subprocess.run([program, *words], input=text, text=True, capture_output=True)
-    assert result.returncode == 0, result.stdout + result.stderr
 
 
 def test_the_routes_are_read_only_and_on_loopback(fleet):

@@ -52,7 +52,9 @@ def test_it_follows_drains_without_a_reload(start_fleet, browser):
     assert browser.get_log("browser") == []
 
 
-def test_it_takes_the_secret_as_a_password_and_tells_when_it_is_stale(start_fleet, browser, tmp_path):
+def test_it_takes_the_secret_as_a_password_and_tells_when_it_is_stale(
+    start_fleet, browser, tmp_path
+):
     (tmp_path / "secret").write_text("sesame")
     fleet = start_fleet("--http", "0", env={"SLUICE_SECRET_FILE": str(tmp_path / "secret")})
     fleet.add_worker("a", 8)
@@ -67,10 +69,10 @@ async def thousand_workers(look):
 
     def execute(command):
         if isinstance(command, native.Probe):
-            bulk = native.Sample(GB // 25, 1, 0.04)
-            host.post(native.Probed(command.id, native.ProbeResult(0.001, bulk, bulk)))
+            bulk = (GB // 25, 1, 0.04)
+            host.post(native.Probed(command.id, (0.001, bulk, bulk)))
         elif isinstance(command, native.TakeStock):
-            objects = [native.ObjectInfo(f"{command.worker}/{n}", 1, GB) for n in range(5)]
+            objects = [(f"{command.worker}/{n}", 1, GB, None) for n in range(5)]
             host.post(native.ObjectsListed(command.worker, objects))
             host.post(native.StockTaken(command.id))
 

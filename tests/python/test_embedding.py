@@ -2,8 +2,10 @@
 
 import queue
 import subprocess
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from http.client import HTTPConnection
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -56,3 +58,12 @@ def test_errors_carry_their_code():
 def test_a_bad_policy_is_refused_by_name(field):
     with pytest.raises(sluice.Error, match=next(iter(field))):
         sluice.Policy(**field)
+
+
+def test_it_serves_the_page_and_keeps_a_journal(tmp_path):
+    with sluice.Coordinator(http="0", state_dir=tmp_path) as coordinator:
+        connection = HTTPConnection(urlsplit(coordinator.page).netloc)
+        with closing(connection):
+            connection.request("GET", "/healthz")
+            assert connection.getresponse().read() == b"ok\n"
+    assert list(tmp_path.iterdir())
