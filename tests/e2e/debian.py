@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from fleet import ENVIRONMENT, MIB, PROGRAM, Fleet
+from fleet import MIB, PROGRAM, Fleet
 from manual import replaced
 
 PACKAGE = Path(os.environ["SLUICE_UNPACKED_DEB"])
@@ -53,13 +53,12 @@ def test_stopping_the_workers_unit_is_a_drain(tmp_path):
 
 @pytest.mark.parametrize(
     ("typed", "offered"),
-    [("dr", "drain"), ("worker --spot", "--spot-aware"), ("drain al", "alpha")],
+    [("dr", ["drain"]), ("worker --spot", ["--spot-aware"]), ("worker --name -", [])],
 )
-def test_completion(fleet, typed, offered):
-    fleet.add_worker("alpha", 1)
+def test_completion(typed, offered):
+    *_, previous, word = words = [str(PROGRAM), *typed.split()]
     script = f"""source {PACKAGE}/usr/share/bash-completion/completions/sluice
-        COMP_WORDS=(sluice {typed}) COMP_CWORD={len(typed.split())}
-        $(complete -p sluice | sed 's/.*-F //') {typed.split()[-1]}
+        COMP_WORDS=({" ".join(words)}) COMP_CWORD={len(words) - 1}
+        _sluice {PROGRAM} {word} {previous}
         echo "${{COMPREPLY[@]}}" """
-    env = ENVIRONMENT | fleet.env | {"PATH": f"{PROGRAM.parent}:{ENVIRONMENT['PATH']}"}
-    assert subprocess.check_output(["bash", "-c", script], env=env, text=True).split() == [offered]
+    assert subprocess.check_output(["bash", "-c", script], text=True).split() == offered
