@@ -19,7 +19,6 @@ nanobind_add_module(
   binding/mailbox.cpp
   binding/module.cpp
   binding/monitor.cpp
-  binding/settings.cpp
   binding/watcher.cpp)
 sluice_configure(sluice_python)
 target_link_libraries(sluice_python PRIVATE sluice_server sluice_notices)

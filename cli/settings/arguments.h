@@ -27,6 +27,16 @@ struct Option {
 
 using Options = std::vector<Option>;
 
+template <typename Result>
+[[nodiscard]] Options as_options(std::span<const Setting<Result>> settings, const char* table) {
+  Options options;
+  for (const Setting<Result>& setting : settings) {
+    options.push_back({std::string(setting.name), std::string(setting.value_name),
+                       std::string(setting.help), table});
+  }
+  return options;
+}
+
 // Throws unless every key in `config` is the key of one of `options`, in its table.
 void check_config(const Table& config, std::span<const Option> options);
 

@@ -4,24 +4,8 @@
 
 namespace sluice::cli {
 
-Options notice_options() {
-  Options options;
-  for (const notices::Setting& setting : notices::settings()) {
-    options.push_back({std::string(setting.name), std::string(setting.value_name),
-                       std::string(setting.help), "worker"});
-  }
-  return options;
-}
+Options notice_options() { return as_options(notices::settings(), "worker"); }
 
-NoticeOptions read_notices(const Settings& settings) {
-  NoticeOptions options;
-  for (const notices::Setting& setting : notices::settings()) {
-    if (auto value = settings.find(setting.name)) {
-      if (setting.value_name == "FILE") value->text = value->path();
-      value->as([&](std::string_view text) { setting.read(text, options); });
-    }
-  }
-  return options;
-}
+NoticeOptions read_notices(const Settings& settings) { return settings.read(notices::settings()); }
 
 }  // namespace sluice::cli

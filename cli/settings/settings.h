@@ -1,13 +1,11 @@
 #pragma once
 
-#include <initializer_list>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
-#include <utility>
-#include <vector>
 
+#include "base/settings.h"
 #include "sluice/error.h"
 
 // Named values that a person wrote, in a flag, a variable or a file. Every error thrown here is
@@ -58,24 +56,20 @@ class Settings {
     return std::nullopt;
   }
 
+  template <typename Result>
+  [[nodiscard]] Result read(std::span<const Setting<Result>> settings) const {
+    Result result;
+    for (const Setting<Result>& setting : settings) {
+      if (auto value = find(setting.name)) {
+        if (setting.value_name == "FILE") value->text = value->path();
+        value->as([&](std::string_view text) { setting.read(text, result); });
+      }
+    }
+    return result;
+  }
+
  private:
   [[nodiscard]] virtual std::string describe_missing(std::string_view key) const = 0;
 };
-
-// The place of `text` among `names`, in any letter case.
-[[nodiscard]] std::size_t parse_choice(std::string_view text,
-                                       const std::vector<std::string>& names);
-
-// Makes a parser for an enumeration.
-template <typename Enum>
-[[nodiscard]] auto one_of(std::initializer_list<std::pair<const char*, Enum>> choices) {
-  std::vector<std::string> names;
-  std::vector<Enum> values;
-  for (const auto& [name, value] : choices) {
-    names.emplace_back(name);
-    values.push_back(value);
-  }
-  return [names, values](std::string_view text) { return values[parse_choice(text, names)]; };
-}
 
 }  // namespace sluice::cli

@@ -5,8 +5,8 @@
 
 #include "base/decision.h"
 #include "base/format.h"
+#include "base/settings.h"
 #include "python/binding/binding.h"
-#include "python/binding/settings.h"
 #include "transfer/control/status_json.h"
 
 namespace sluice::python {
@@ -175,9 +175,9 @@ void bind_core(nb::module_& module) {
   nb::class_<Core>(module, "Core")
       .def(
           "__init__",
-          [](Core* self, const NamedSettings& policy, std::string own_machine, double unix_epoch,
+          [](Core* self, const NamedTexts& policy, std::string own_machine, double unix_epoch,
              const std::optional<LedgerOptions>& ledger) {
-            new (self) Core({.policy = policy_from(policy),
+            new (self) Core({.policy = read_settings(policy_settings(), policy),
                              .own_machine = std::move(own_machine),
                              .unix_epoch = unix_epoch,
                              .ledger = ledger.value_or(LedgerOptions{})});

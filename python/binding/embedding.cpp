@@ -1,11 +1,11 @@
 #include <mutex>
 
 #include "base/format.h"
+#include "base/settings.h"
 #include "base/units.h"
 #include "coordinator/monitor/monitor.h"
 #include "python/binding/buffer.h"
 #include "python/binding/mailbox.h"
-#include "python/binding/settings.h"
 #include "sluice/client.h"
 #include "sluice/coordinator.h"
 #include "transfer/control/status_json.h"
@@ -21,14 +21,14 @@ struct Reported {
 };
 
 void create(Server* self, std::shared_ptr<Mailbox> mailbox, const std::string& listen,
-            const std::string& secret, bool insecure, const NamedSettings& policy,
+            const std::string& secret, bool insecure, const NamedTexts& policy,
             const std::string& machine_id, const std::string& state_dir,
             const std::optional<std::string>& http) {
   Server server(std::move(mailbox));
   server.start(CoordinatorOptions{
       .listen = parse_endpoint(listen, kDefaultCoordinatorPort),
       .security = {secret, insecure},
-      .policy = policy_from(policy),
+      .policy = read_settings(policy_settings(), policy),
       .machine_id = machine_id,
       .state_dir = state_dir,
       .log = server.mailbox().log_sink(),

@@ -1,7 +1,7 @@
 #include "worker/notices/watcher.h"
 
+#include "base/settings.h"
 #include "python/binding/mailbox.h"
-#include "python/binding/settings.h"
 #include "worker/notices/settings.h"
 
 namespace sluice::python {
@@ -24,16 +24,16 @@ struct Blind {
 
 nb::list list_settings() {
   nb::list list;
-  for (const notices::Setting& setting : notices::settings()) {
+  for (const auto& setting : notices::settings()) {
     list.append(nb::make_tuple(lenient_str(setting.name), lenient_str(setting.value_name),
                                lenient_str(setting.help)));
   }
   return list;
 }
 
-void create(Watcher* self, const NamedSettings& settings, std::shared_ptr<Mailbox> mailbox) {
+void create(Watcher* self, const NamedTexts& settings, std::shared_ptr<Mailbox> mailbox) {
   Watcher watcher(std::move(mailbox));
-  watcher.start(notices::read_settings(settings), Logger(watcher.mailbox().log_sink()));
+  watcher.start(read_settings(notices::settings(), settings), Logger(watcher.mailbox().log_sink()));
   new (self) Watcher(std::move(watcher));
 }
 
@@ -79,8 +79,9 @@ void bind_watcher(nb::module_& module) {
     return lenient_str(blind.why);
   });
   module.def("notice_settings", list_settings);
-  module.def("check_notice_settings",
-             [](const NamedSettings& settings) { std::ignore = notices::read_settings(settings); });
+  module.def("check_notice_settings", [](const NamedTexts& settings) {
+    std::ignore = read_settings(notices::settings(), settings);
+  });
   nb::class_<Watcher>(module, "Watcher")
       .def("__init__", create, "settings"_a, "mailbox"_a)
       .def("machine_id", machine_id)

@@ -47,7 +47,7 @@ TEST(NoticeSettings, EachReachesItsOption) {
                                                  {"drain_on_risk", "true"},
                                                  {"acknowledge", "true"}};
   ASSERT_EQ(texts.size(), settings().size());
-  const NoticeOptions options = read_settings(texts);
+  const NoticeOptions options = read_settings(settings(), texts);
   EXPECT_EQ(options.source, NoticeSource::azure);
   EXPECT_EQ(options.metadata_url, "http://127.0.0.1:1");
   EXPECT_EQ(options.grace, 2min);
@@ -60,8 +60,9 @@ TEST(NoticeSettings, EachReachesItsOption) {
 }
 
 TEST(NoticeSettings, AnErrorNamesTheSetting) {
-  EXPECT_FAILS_WITH(read_settings({{"grase", "2m"}}), "did you mean grace?");
-  EXPECT_FAILS_WITH(read_settings({{"notice_signal", "KILL"}}), "notice_signal: \"KILL\" is not");
+  EXPECT_FAILS_WITH(read_settings(settings(), {{"grase", "2m"}}), "did you mean grace?");
+  EXPECT_FAILS_WITH(read_settings(settings(), {{"notice_signal", "KILL"}}),
+                    "notice_signal: \"KILL\" is not");
 }
 
 }  // namespace
