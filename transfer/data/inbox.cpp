@@ -1,5 +1,7 @@
 #include "transfer/data/inbox.h"
 
+#include <algorithm>
+
 namespace sluice::transfer {
 
 Arrival::Arrival(const Offer& offer, ObjectSink& sink, const std::function<bool()>& make_room,
@@ -67,6 +69,11 @@ void Arrival::settle(const Chunk& chunk, bool intact) {
 bool Arrival::has(const Chunk& chunk) const {
   const std::scoped_lock lock(mutex_);
   return stored_.at(chunk.index);
+}
+
+bool Arrival::is_whole() const {
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::all_of(bytes_missing_, [](std::uint64_t bytes) { return bytes == 0; });
 }
 
 bool Inbox::add(BatchId id, Owner owner, const std::shared_ptr<Arrival>& arrival) {

@@ -32,6 +32,7 @@ class Arrival {
   void settle(const Chunk& chunk, bool intact);
 
   [[nodiscard]] bool has(const Chunk& chunk) const;
+  [[nodiscard]] bool is_whole() const;
   [[nodiscard]] bool is_drain() const { return origin_.kind == Origin::Kind::drain; }
 
  private:

@@ -1,5 +1,6 @@
 #include "transfer/data/receiver.h"
 
+#include <algorithm>
 #include <set>
 
 #include "transfer/data/stream_io.h"
@@ -23,7 +24,13 @@ class Receiver::Session {
   }
 
   void end(const Error& cause) {
-    const bool interrupted = !batches_.empty() || reading_ || cause.code() != Errc::unreachable;
+    // A leaver may be released, and exit, before it has closed its last batch.
+    const auto unfinished = [this](BatchId id) {
+      const auto arrival = receiver_.inbox_.find(id);
+      return arrival && !arrival->is_whole();
+    };
+    const bool interrupted =
+        std::ranges::any_of(batches_, unfinished) || reading_ || cause.code() != Errc::unreachable;
     receiver_.log_(interrupted ? LogLevel::warning : LogLevel::debug,
                    "a data connection has ended: {}", cause.what());
     if (claimed_) claimed_->settle(claimed_chunk_, false);
