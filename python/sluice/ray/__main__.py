@@ -1,0 +1,131 @@
+"""python -m sluice.ray [agent | status | why | drain]"""
+
+import argparse
+import asyncio
+import dataclasses
+import json
+import logging
+import os
+import sys
+import time
+
+from sluice import Error, Policy, _native
+from sluice._log import logger
+from sluice.ray import _api, _private
+from sluice.ray._agent import Agent
+
+_LOG_POLL_SECONDS = 0.25
+_FAILED, _WRONG_USAGE, _DATA_LOST = 1, 2, 3
+_POLICY = [field.name for field in dataclasses.fields(Policy)]
+
+
+def _parser() -> argparse.ArgumentParser:
+    common = argparse.ArgumentParser(add_help=False)
+    common.add_argument(
+        "--address", default=argparse.SUPPRESS, help="The cluster's address (default: auto)"
+    )
+    parser = argparse.ArgumentParser(
+        "python -m sluice.ray",
+        description="Keeps a preempted node's objects alive. Run it beside the head node.",
+        parents=[common],
+    )
+    parser.add_argument("--hold", choices=["replacement", "latest", "none"])
+    parser.add_argument("--margin", metavar="DURATION", help="Time kept free before a deadline")
+    parser.add_argument("--safety-factor", type=float, help="Multiplies the estimate")
+    parser.add_argument(
+        "--idle-timeout",
+        metavar="DURATION",
+        help="Drain a node that has done nothing but hold objects for this long",
+    )
+    parser.add_argument("--http", metavar="HOST:PORT", help="Serve the live page and /metrics here")
+    parser.add_argument(
+        "--secret-file", metavar="FILE", help="The page's password, needed beyond loopback"
+    )
+    commands = parser.add_subparsers(dest="command")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary, parents=[common])
+
+    agent = command("agent", "Run on each node: hears notices, and holds leavers' objects")
+    agent.add_argument("--node-id", help="Which node, if this host runs several")
+    agent.add_argument("--attached", action="store_true", help=argparse.SUPPRESS)
+    spot_aware = ("spot_aware", "", "Watch for termination notices, and take SIGTERM as one")
+    for name, value_name, summary in [spot_aware, *_api.NOTICE_SETTINGS]:
+        flag = f"--{name.replace('_', '-')}"
+        if value_name:
+            agent.add_argument(flag, metavar=value_name, help=summary.replace("%", "%%"))
+        else:
+            agent.add_argument(flag, nargs="?", const="true", metavar="BOOL", help=summary)
+
+    command("status", "Print the nodes and the drains as JSON")
+    command("why", "Name what keeps a node up").add_argument("node", nargs="?")
+    drain = command("drain", "Retire nodes, and print their reports as JSON")
+    drain.add_argument("nodes", nargs="+", metavar="node")
+    drain.add_argument("--within", metavar="DURATION", help="Their deadline (default: none)")
+    return parser
+
+
+def _connect(arguments: argparse.Namespace) -> None:
+    _private.check()
+    _private.connect(getattr(arguments, "address", "auto"), getattr(arguments, "node_id", None))
+
+
+def _conduct(arguments: argparse.Namespace) -> int:
+    policy = Policy(**{name: getattr(arguments, name, None) for name in _POLICY})
+    settings = _api.read_settings(
+        policy, arguments.idle_timeout, None, arguments.http, arguments.secret_file
+    )
+    _connect(arguments)
+    _api.start_conductor(settings)
+    logger.info("Sluice is running")
+    while True:
+        for level, line in _api.ask("take_log"):
+            logger.log(level, "%s", line)
+        time.sleep(_LOG_POLL_SECONDS)
+
+
+def _run_agent(arguments: argparse.Namespace) -> int:
+    notices = _api.read_notice_settings(
+        _native.parse_bool(arguments.spot_aware or "false"),
+        {name: getattr(arguments, name) for name, _, _ in _api.NOTICE_SETTINGS},
+    )
+    _connect(arguments)
+
+    agent = Agent(notices, outlives_conductor=not arguments.attached)
+    asyncio.new_event_loop().run_until_complete(agent.run())
+    # An ordinary exit would wait for pulls, and for a raylet that may be gone.
+    os._exit(0)
+
+
+def _ask(arguments: argparse.Namespace) -> int:
+    # Ray prints the cluster's errors, such as a node's death, to every driver's standard output.
+    results, sys.stdout = sys.stdout, sys.stderr
+    _connect(arguments)
+    if arguments.command == "why":
+        print(_api.why(arguments.node), file=results, flush=True)
+    elif arguments.command == "status":
+        print(json.dumps(_api.status()), file=results, flush=True)
+    else:
+        opened = _api.drain(arguments.nodes, within=arguments.within, wait=False)
+        logger.info("waiting for drain %s", ", ".join(str(report["id"]) for report in opened))
+        reports = _api.await_reports(opened)
+        print(json.dumps(reports), file=results, flush=True)
+        if any(report["outcome"] != "complete" for report in reports):
+            return _DATA_LOST
+    return 0
+
+
+def main() -> int:
+    arguments = _parser().parse_args()
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    try:
+        return {None: _conduct, "agent": _run_agent}.get(arguments.command, _ask)(arguments)
+    except (Error, ConnectionError) as error:
+        print(f"sluice: {error}", file=sys.stderr)
+        return _WRONG_USAGE if getattr(error, "code", "") == "invalid_argument" else _FAILED
+    except KeyboardInterrupt:
+        return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,147 @@
+"""What a driver can do. A node goes by its id, the start of that, or its IP address."""
+
+import os
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any, cast
+
+import ray
+
+from sluice import DrainReport, Error, Policy, Status, _native
+from sluice._policy import Duration, duration_text, to_seconds
+from sluice.ray import _messages as say
+from sluice.ray import _private
+from sluice.ray._conductor import Conductor, Settings
+from sluice.ray._idle import ledger_options
+
+_POLL_SECONDS = 0.1
+# Each agent keeps one call open.
+_MOST_CALLS = 100_000
+
+# Each one's name, what help calls its value (nothing for a switch), and its help.
+NOTICE_SETTINGS = [row for row in _native.notice_settings() if row[0] != "acknowledge"]
+
+
+def enable(
+    *,
+    policy: Policy | None = None,
+    idle_timeout: Duration | None = None,
+    http: str | None = None,
+    secret_file: str | os.PathLike[str] | None = None,
+    spot_aware: bool = True,
+    **settings: object,
+) -> str | None:
+    """Protects the cluster, and every node that joins it later, until the cluster ends.
+
+    With `idle_timeout`, it drains a node that has done nothing but hold objects for that long.
+    With `http`, the head node serves the live page, whose URL is returned.
+    It takes the agent's flags as keywords, and returns without waiting for the agents to start.
+    """
+    notices = read_notice_settings(spot_aware, settings)
+    agent_flags = {} if notices is None else {"spot_aware": "true", **notices}
+    return start_conductor(read_settings(policy, idle_timeout, agent_flags, http, secret_file))
+
+
+def status() -> Status:
+    """The nodes that have an agent, and the drains, as `sluice status --json` gives them."""
+    return cast(Status, ask("status"))
+
+
+def drain(
+    nodes: str | Iterable[str], *, within: Duration | None = None, wait: bool = True
+) -> list[DrainReport]:
+    """Retires the nodes, and returns a report for each. This cannot be taken back.
+
+    Without `within` they start at once, and wait for room as long as it takes.
+    """
+    names = [nodes] if isinstance(nodes, str) else list(nodes)
+    drains = ask("drain", names, None if within is None else to_seconds(within))
+    reports: list[DrainReport] = ask("reports", drains)
+    return await_reports(reports) if wait else reports
+
+
+def why(node: str | None = None) -> str:
+    """Names the tasks, actors and objects that keep the node up, or each node."""
+    return "\n".join(ask("why", node))
+
+
+def await_reports(reports: list[DrainReport]) -> list[DrainReport]:
+    while any(report["outcome"] == "running" for report in reports):
+        time.sleep(_POLL_SECONDS)
+        reports = ask("reports", [report["id"] for report in reports])
+    return reports
+
+
+def read_notice_settings(spot_aware: bool, given: Mapping[str, object]) -> dict[str, str] | None:
+    """None unless `spot_aware`. Raises Error, naming the setting, if one is wrong."""
+    kinds = {name: value_name for name, value_name, _ in NOTICE_SETTINGS}
+    texts = {}
+    for name, value in given.items():
+        if name not in kinds:
+            raise Error(f"{name}: there is no such setting")
+        if value is None:
+            continue
+        if not spot_aware:
+            raise Error(f"{name}: it needs spot_aware")
+        is_duration = kinds[name] == "DURATION" and isinstance(value, int | float)
+        texts[name] = duration_text(cast(float, value)) if is_duration else str(value)
+    _native.check_notice_settings(texts)
+    return texts if spot_aware else None
+
+
+def read_settings(
+    policy: Policy | None,
+    idle_timeout: Duration | None,
+    agent_flags: Mapping[str, str] | None,
+    http: str | None,
+    secret_file: str | os.PathLike[str] | None,
+) -> Settings:
+    idle_seconds = None if idle_timeout is None else to_seconds(idle_timeout)
+    # The core refuses a bad timeout here, rather than inside the actor.
+    _native.Core({}, ledger=ledger_options(idle_seconds))
+    if secret_file and not http:
+        raise Error("secret_file: it needs http")
+    # The actor has another working directory.
+    secret_path = os.path.abspath(secret_file) if secret_file else None
+    return Settings(policy, idle_seconds, agent_flags, http, secret_path)
+
+
+def start_conductor(settings: Settings) -> str | None:
+    """Returns the page's URL. Without `agent_flags`, the conductor ends with this process."""
+    _private.check()
+    actor = cast(Any, ray.remote(Conductor)).options(
+        name=say.NAME,
+        namespace=say.NAMESPACE,
+        get_if_exists=True,
+        lifetime=None if settings.agent_flags is None else "detached",
+        max_restarts=-1,
+        num_cpus=0,
+        resources={"node:__internal_head__": 0.001},
+        max_concurrency=_MOST_CALLS,
+        enable_task_events=False,
+    )
+    conductor = actor.remote(settings)
+    _handles.append(conductor)
+    page: str | Error | None = ask("start", settings)
+    if isinstance(page, Error):
+        ray.kill(conductor)
+        raise page
+    return page
+
+
+def ask(method: str, *arguments: object) -> Any:
+    try:
+        conductor = ray.get_actor(say.NAME, say.NAMESPACE)
+        return ray.get(getattr(conductor, method).remote(*arguments))
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause from None
+    except (ValueError, ray.exceptions.RayActorError):
+        raise Error(
+            "Sluice is not running on this cluster: run python -m sluice.ray beside the head, "
+            "or call sluice.ray.enable()",
+            "not_found",
+        ) from None
+
+
+# Ray ends an actor that is not detached when its creator lets go of it.
+_handles: list[object] = []

@@ -1,0 +1,145 @@
+"""The copies that one node holds for leavers.
+
+Ray may evict a copy until the object's owner has made it the primary one, which it does only after
+the old primary's node has died. A pin bridges that time.
+"""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import ray
+
+from sluice.ray import _private
+from sluice.ray._private import Process
+
+# An owner starts to recover objects within 100 ms of hearing that their node is dead.
+_RECOVERY_STARTS_WITHIN = 1.0
+# Ray starts a pull anew after a timeout, so this must outlast the slowest link.
+_SLOWEST_RATE = 5e6
+_LEAST_PATIENCE = 5.0
+_CHECK_PULL_EVERY = 0.25
+_OWNER_POLL = 0.005
+
+
+@dataclass(eq=False)
+class _Pin:
+    owner: Process
+    size: int
+    buffer: object
+    # Since when no leaver has had a copy.
+    clear_since: float | None = None
+
+
+class Pins:
+    def __init__(self, node: str) -> None:
+        self._node = node
+        self._pins: dict[str, _Pin] = {}
+        # Ray takes a node without a primary copy for idle, and may end it, pins and all.
+        self._anchor: object = None
+
+    def sizes(self) -> dict[str, int]:
+        return {object_id: pin.size for object_id, pin in self._pins.items()}
+
+    async def add(self, owner: Process, sizes: dict[str, int]) -> dict[str, int]:
+        """Returns the objects that are pinned here, and that their owner knows to be here."""
+        anchor = self._anchor or await asyncio.to_thread(ray.put, None)
+        try:
+            async with asyncio.timeout(patience := _patience(sizes)):
+                buffers = await self._pull(owner, list(sizes), patience)
+                await self._await_owner(owner, list(buffers))
+        except (TimeoutError, _private.Unreachable):
+            return {}
+        self._anchor = anchor
+        self._pins |= {one: _Pin(owner, sizes[one], buffer) for one, buffer in buffers.items()}
+        return {object_id: sizes[object_id] for object_id in buffers}
+
+    async def sweep(self) -> list[str]:
+        """Frees the pins that have done their job, and returns their objects."""
+        before = dict(self._pins)
+        needless = await asyncio.to_thread(_needless, before) if before else []
+        # One that has been pinned again meanwhile serves another leaver.
+        freed = [one for one in needless if self._pins[one] is before[one]]
+        for object_id in freed:
+            del self._pins[object_id]
+        if not self._pins:
+            self._anchor = None
+        return freed
+
+    async def _pull(self, owner: Process, ids: list[str], patience: float) -> dict[str, object]:
+        """Ray would wait in vain for an object that the program drops, so it starts over without.
+
+        Nothing crosses twice, since the earlier pull goes on until its time is up.
+        """
+        buffers: dict[str, object] = {}
+        ids = await _with_a_copy(owner, ids)
+        while ids:
+            pull = asyncio.create_task(asyncio.to_thread(_private.pull, owner, ids, patience))
+            asked = len(ids)
+            while len(ids) == asked and not pull.done():
+                await asyncio.wait([pull], timeout=_CHECK_PULL_EVERY)
+                buffers |= pull.result() if pull.done() else {}
+                ids = await _with_a_copy(owner, [one for one in ids if one not in buffers])
+        return buffers
+
+    async def _await_owner(self, owner: Process, ids: list[str]) -> None:
+        """An owner promotes only a copy that it has heard of."""
+        while ids:
+            places = await asyncio.to_thread(_private.locate, owner, ids)
+            ids = [one for one, at in places.items() if at.nodes and self._node not in at.in_memory]
+            if ids:
+                await asyncio.sleep(_OWNER_POLL)
+
+
+def _patience(sizes: dict[str, int]) -> float:
+    return _LEAST_PATIENCE + sum(sizes.values()) / _SLOWEST_RATE
+
+
+async def _with_a_copy(owner: Process, ids: list[str]) -> list[str]:
+    places = await asyncio.to_thread(_private.locate, owner, ids) if ids else {}
+    return [object_id for object_id, place in places.items() if place.nodes]
+
+
+def _needless(pins: dict[str, _Pin]) -> list[str]:
+    by_owner: defaultdict[Process, dict[str, _Pin]] = defaultdict(dict)
+    for object_id, pin in pins.items():
+        by_owner[pin.owner][object_id] = pin
+    # In this order, a leaver that dies in between is not taken for a node that stays.
+    leaving, nodes = _private.draining_nodes(), _private.live_nodes()
+    needless: list[str] = []
+    for owner, owned in by_owner.items():
+        try:
+            needless += _dropped_or_promoted(owner, owned, nodes.keys() - leaving.keys())
+        except _private.Unreachable:
+            if owner.node not in nodes or _has_exited(owner, nodes[owner.node]):
+                needless += owned
+    return needless
+
+
+def _dropped_or_promoted(
+    owner: Process, pins: dict[str, _Pin], staying: Collection[str]
+) -> list[str]:
+    places = _private.locate(owner, list(pins))
+    now = time.monotonic()
+    dropped, promoted = [], []
+    for object_id, pin in pins.items():
+        place = places.get(object_id)
+        if place is None or not place.nodes:
+            dropped.append(object_id)
+        elif any(node not in staying for node in place.nodes):
+            pin.clear_since = None
+        elif pin.clear_since is None:
+            pin.clear_since = now
+        elif now - pin.clear_since >= _RECOVERY_STARTS_WITHIN:
+            promoted.append(object_id)
+    _private.await_recovery(owner, promoted)
+    return dropped + promoted
+
+
+def _has_exited(process: Process, node: _private.Node) -> bool:
+    try:
+        return process not in _private.node_stats(node, with_refs=False).tasks
+    except _private.Unreachable:
+        return False

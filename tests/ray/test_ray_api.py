@@ -1,0 +1,47 @@
+"""What is checked before Sluice touches a cluster."""
+
+import subprocess
+import sys
+
+import pytest
+import ray
+
+import sluice.ray
+from sluice.ray import _private
+
+
+def test_this_ray_has_every_private_api():
+    assert _private.check() is None
+
+
+def test_an_old_ray_is_refused(monkeypatch):
+    monkeypatch.setattr(ray, "__version__", "2.9.3")
+    with pytest.raises(sluice.Error, match=r"supports Ray 2\.52 to .*, not 2\.9\.3"):
+        sluice.ray.enable(notice_source="signal")
+
+
+def test_a_missing_private_api_is_named(monkeypatch):
+    monkeypatch.delattr("ray._private.serialization._object_ref_deserializer")
+    with pytest.raises(sluice.Error, match=r"differs: .*_object_ref_deserializer"):
+        sluice.ray.enable(notice_source="signal")
+
+
+@pytest.mark.parametrize(
+    ("settings", "complaint"),
+    [
+        ({"grase": "2m"}, "grase: there is no such setting"),
+        ({"grace": "soon"}, "grace"),
+        ({"idle_timeout": 0}, "idle_timeout must be"),
+        ({"secret_file": "secret"}, "secret_file: it needs http"),
+        ({"spot_aware": False}, "notice_source: it needs spot_aware"),
+    ],
+)
+def test_a_bad_setting_is_named(settings, complaint):
+    with pytest.raises(sluice.Error, match=complaint):
+        sluice.ray.enable(notice_source="signal", **settings)
+
+
+def test_a_bad_flag_is_wrong_usage():
+    command = [sys.executable, "-m", "sluice.ray", "--address", "127.0.0.1:1", "--margin", "soon"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (result.returncode, "margin" in result.stderr) == (2, True)
