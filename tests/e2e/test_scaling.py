@@ -82,6 +82,24 @@ def test_slow_boots_cause_no_extra_launch_and_a_killed_worker_is_replaced_once(c
     assert f"its worker {victim} was lost" in fleet.run("why", victim).stdout
 
 
+def test_a_machine_outlives_the_lease_of_a_worker_that_holds_data(cloud, start_fleet):
+    cloud.allow("answer")
+    cloud.allow("boot")
+    cloud.config.write_text(cloud.config.read_text().replace("max = 3", 'max = 1\nlease = "4s"'))
+    fleet = start_fleet(*cloud.flags)
+    fleet.run("scale", 1)
+    wait_for_machines(fleet, running=1)
+    ((name, process),) = cloud.launched().items()
+    fleet.fill(name, 2, 1000)
+    os.killpg(process, signal.SIGSTOP)
+    wait_for_machines(fleet, terminating=1)
+    let_it_reconcile()
+    os.killpg(process, signal.SIGCONT)
+    wait_until(lambda: fleet.workers().get(name, {}).get("objects") == 2)
+    assert fleet.read_back() == fleet.stored
+    assert cloud.alive() == {name}
+
+
 @pytest.mark.parametrize("answered", [True, False])
 def test_a_coordinator_killed_between_launch_and_join_launches_no_extra(
     cloud, start_fleet, answered

@@ -168,6 +168,57 @@ TEST(Ledger, ASilentWorkerExpiresButAPauseOfTheHostCondemnsNobody) {
   EXPECT_THAT(world.status().workers, IsEmpty());
 }
 
+// The coordinator stops hearing from i-1, which holds an object that fits nowhere else.
+void cut_off(World& world, const std::optional<Notice>& notice = {}) {
+  world.boot = 0s;
+  world.tell(Scaled{1});
+  world.run_until(100ms);
+  world.boot = 60s;
+  world.store(1, 1, 20 * kGB);
+  if (notice) world.tell(Noticed{1, *notice});
+  world.processes.at(1).alive = false;
+  world.run_until(12s);
+  ASSERT_THAT(world.status().workers, IsEmpty());
+}
+
+TEST(Ledger, AWorkerThatWasLostWithDataMayReturnAndIsReplacedMeanwhile) {
+  World world;
+  cut_off(world);
+  EXPECT_EQ(world.status().machines.pending, 1);
+  EXPECT_THAT(world.why("i-1"), HasSubstr("unless a worker returns"));
+  world.run_until(38s);
+  world.store(world.start_worker("i-1/0", "i-1"), 1, 20 * kGB);
+  world.run_until(10min);
+  EXPECT_THAT(world.cloud.alive(), ElementsAre("i-1"));
+  EXPECT_EQ(world.objects_alive(), 1);
+}
+
+TEST(Ledger, TheWaitForALostWorkerEndsAndIsLongerForALeaver) {
+  const std::vector<std::pair<std::optional<Notice>, Duration>> cases{
+      {std::nullopt, 40s},
+      {Notice{"operator", 2min}, 2min},
+      {Notice{"operator", 1h}, 5min + 10s},
+      {Notice{"operator"}, 5min + 10s}};
+  for (const auto& [notice, end] : cases) {
+    World world;
+    cut_off(world, notice);
+    world.run_until(end - 1s);
+    EXPECT_EQ(world.cloud.instances.at("i-1").terminate_calls, 0);
+    world.run_until(end + 2s);
+    EXPECT_EQ(world.cloud.instances.at("i-1").terminate_calls, 1);
+  }
+}
+
+TEST(Ledger, ARestartDoesNotCutTheWaitForALostWorkerShort) {
+  World world;
+  cut_off(world);
+  world.restart();
+  world.run_until(30s);
+  world.start_worker("i-1/0", "i-1");
+  EXPECT_THAT(world.status().workers, SizeIs(1));
+  EXPECT_EQ(world.cloud.instances.at("i-1").terminate_calls, 0);
+}
+
 TEST(Ledger, WithoutAProviderOrLeasesItAsksForNothing) {
   Core core({.ledger = {.fleet = {.min = 3}}});
   for (const Event& event : {Event{Tick{}}, Event{Scaled{5}}, Event{Demanded{5}}}) {

@@ -39,9 +39,12 @@ void Auditor::run() {
       launcher_.never_joined(machine);
       end(machine, "no worker joined within " + format_duration(patience));
     }
+    if (machine.awaits_return && state_.now >= machine.spared_until) {
+      books_.enter(machine, MachineState::terminating);
+    }
     // Ending it before the verdict would make a failure look like a preemption.
-    if (machine.state == MachineState::terminating && machine.open_verdicts == 0 &&
-        state_.now >= machine.terminate_at) {
+    if (machine.state == MachineState::terminating && !machine.awaits_return &&
+        machine.open_verdicts == 0 && state_.now >= machine.terminate_at) {
       terminate(machine);
     }
   }
@@ -189,7 +192,9 @@ void Auditor::end(Machine& machine, std::string fate) {
   books_.enter(machine, MachineState::terminating);
   state_.out.note(machine.left_in_order ? LogLevel::info : LogLevel::warning,
                   {"terminate", machine.id},
-                  fmt::format("machine {} is to be terminated", machine.id), machine.fate);
+                  fmt::format("machine {} is to be terminated{}", machine.id,
+                              machine.awaits_return ? ", unless a worker returns" : ""),
+                  machine.fate);
 }
 
 void Auditor::terminate(Machine& machine) {

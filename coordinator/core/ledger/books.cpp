@@ -42,6 +42,7 @@ void Books::erase(Machine& machine) {
 void Books::enter(Machine& machine, MachineState state) {
   machine.state = state;
   machine.since = state_.now;
+  machine.awaits_return = state == MachineState::terminating && state_.now < machine.spared_until;
   if (state == MachineState::gone) gone_.push_back(machine.number);
   remember(machine);
 }
@@ -139,7 +140,11 @@ bool Books::has_open_request() const {
 }
 
 void Books::remember(const Machine& machine) {
-  if (machine.managed()) state_.out.push(RememberMachine{machine.token, machine});
+  if (!machine.managed()) return;
+  MachineRecord record = machine;
+  // The next run, too, must wait for its workers.
+  if (machine.awaits_return) record.state = MachineState::leaving;
+  state_.out.push(RememberMachine{machine.token, std::move(record)});
 }
 
 }  // namespace sluice::core

@@ -16,6 +16,7 @@ using namespace std::chrono_literals;
 constexpr Duration kLongestPause = 1s;
 // Changes that come together share one pass over the books.
 constexpr Duration kPausePerMachine = 10us;
+constexpr int kLeasesToReturn = 3;
 constexpr std::size_t kDeparturesRemembered = 64;
 constexpr std::uint32_t kMostMachines = 100'000;
 
@@ -59,7 +60,7 @@ std::optional<std::string> Ledger::objection(const WorkerJoined& worker) {
   // The id of a machine that is gone may have been given to a new one.
   const bool ended = machine->state == MachineState::gone && machine->terminate_calls > 0 &&
                      options_.scales && !books_.has_open_request();
-  const bool doomed = machine->state == MachineState::terminating;
+  const bool doomed = machine->state == MachineState::terminating && !machine->awaits_return;
   if (!ended && !doomed) return {};
   return fmt::format("machine '{}' is being terminated: {}", machine->id, machine->fate);
 }
@@ -67,6 +68,11 @@ std::optional<std::string> Ledger::objection(const WorkerJoined& worker) {
 void Ledger::join(const Member& member) {
   Machine& machine = machine_for(member);
   if (machine.state == MachineState::booting) launcher_.joined(machine);
+  if (machine.awaits_return) {
+    machine.left_in_order = false;
+    if (!machine.retiring) machine.fate.clear();
+  }
+  machine.spared_until = {};
   machine.workers.insert(member.id);
   machine.active_at = state_.now;
   tenants_[member.id] = {&machine, member.name};
@@ -96,7 +102,22 @@ void Ledger::use(const Usage& usage) {
 
 void Ledger::lose(WorkerId worker) {
   const Drain* drain = state_.drain_of(worker);
+  const Tenant& tenant = tenants_.at(worker);
+  // A host without leases knows that the worker is dead.
+  if (options_.leases && tenant.usage.objects > 0) {
+    TimePoint& until = tenant.machine->spared_until;
+    until = std::max(until, state_.now + time_to_return(drain));
+  }
   depart(worker, drain != nullptr && drain->notices.deadline());
+}
+
+// A leaver that is cut off drains by itself, and needs its machine for that.
+Duration Ledger::time_to_return(const Drain* drain) const {
+  const Duration least = kLeasesToReturn * options_.fleet.lease;
+  if (drain == nullptr) return least;
+  const Duration most = options_.fleet.boot_timeout;
+  const auto deadline = drain->notices.deadline();
+  return std::max(least, deadline ? std::min(*deadline - state_.now, most) : most);
 }
 
 void Ledger::follow(std::vector<Command>& commands) {

@@ -60,6 +60,7 @@ class Ledger {
   };
 
   [[nodiscard]] Machine& machine_for(const Member& member);
+  [[nodiscard]] Duration time_to_return(const Drain* drain) const;
   void depart(WorkerId worker, bool in_order);
   void reconcile();
   [[nodiscard]] TimePoint reconcile_at() const;

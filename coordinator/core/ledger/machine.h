@@ -62,6 +62,10 @@ struct Machine : MachineRecord {
   std::string fate;
   // It ended as a leaver, and not by failure.
   bool left_in_order = false;
+  // A worker that was lost with objects may only be cut off. It has until then to come back.
+  TimePoint spared_until;
+  // It is terminating, but the provider has not been told yet, and its workers may still return.
+  bool awaits_return = false;
   // Lost workers whose tasks wait for a listing to show whether the machine outlived them.
   std::uint32_t open_verdicts = 0;
   std::uint32_t terminate_calls = 0;

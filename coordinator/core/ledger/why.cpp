@@ -105,6 +105,11 @@ std::string Why::condition(const Machine& machine) const {
                          workers);
     }
     case MachineState::terminating:
+      if (machine.awaits_return) {
+        return fmt::format("will be terminated in {} unless a worker returns with its data: {}",
+                           format_duration(std::max(machine.spared_until, state_.now) - state_.now),
+                           machine.fate);
+      }
       return fmt::format("has been terminating for {} because {}; {}", since(machine.since),
                          machine.fate,
                          machine.error.empty() ? "no listing has shown it gone yet"
