@@ -305,8 +305,7 @@ void Agent::row() {
     if (end(WorkerExit::released)) log_(LogLevel::info, "drained: its peers have every object");
     return;
   }
-  if (lifeboat_.needs_round(now()))
-    lifeboat_.begin_round(storage_->list(), deadline.has_value(), now());
+  if (lifeboat_.needs_round(now())) lifeboat_.begin_round(storage_->list(), deadline, now());
   for (Lifeboat::Trip& trip : lifeboat_.next_trips(now())) {
     engine_->send({transfer::Origin::Kind::drain, *alone_as_}, trip.peer, std::move(trip.objects),
                   [this, ticket = trip.ticket](const std::optional<Error>& error) {

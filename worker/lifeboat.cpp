@@ -18,6 +18,15 @@ constexpr std::size_t kUnplannedPorts = 4;
 // A peer that takes this long no longer keeps less preferred ones waiting.
 constexpr Duration kSlowAfter = 2s;
 constexpr Duration kRetryAfter = 1s;
+constexpr int kMostDoublings = 4;
+
+// A round asks every peer about every object, which a stranded leaver must not do all the time.
+// Near the deadline it is worth it.
+Duration retry_after(int futile_rounds, std::optional<TimePoint> deadline, TimePoint now) {
+  const Duration pause = kRetryAfter * (1 << futile_rounds);
+  if (!deadline || *deadline <= now) return pause;
+  return std::clamp((*deadline - now) / 4, kRetryAfter, pause);
+}
 
 double worth(const ObjectInfo& object) {
   if (!object.recompute) return std::numeric_limits<double>::infinity();
@@ -74,7 +83,7 @@ bool Lifeboat::needs_round(TimePoint now) const {
   if (!round_) return true;
   if (!is_idle()) return false;
   const bool stuck = !round_->waiting.empty() || round_->quiet || !watched_.empty();
-  return !stuck || now >= round_->began_at + kRetryAfter;
+  return !stuck || now >= round_->retry_at;
 }
 
 bool Lifeboat::all_saved() const {
@@ -88,14 +97,21 @@ void Lifeboat::forget_drain() {
   last_sent_to_.clear();
 }
 
-void Lifeboat::begin_round(std::vector<ObjectInfo> objects, bool may_park, TimePoint now) {
+void Lifeboat::begin_round(std::vector<ObjectInfo> objects, std::optional<TimePoint> deadline,
+                           TimePoint now) {
+  const std::size_t left = round_ ? round_->waiting.size() : 0;
+  const bool in_vain = left > 0 && left >= round_->left_before;
+  const int futile = in_vain ? std::min(round_->futile_before + 1, kMostDoublings) : 0;
   std::ranges::sort(objects, std::greater{}, worth);
-  Round& round = round_.emplace(Round{.began_at = now, .objects = std::move(objects)});
+  Round& round = round_.emplace(Round{.retry_at = now + retry_after(futile, deadline, now),
+                                      .left_before = left,
+                                      .futile_before = futile,
+                                      .objects = std::move(objects)});
   for (const control::Haven& share : plan_) {
     round.ports[port_for(share.address)].planned_bytes += share.bytes;
   }
   for (const control::Haven& peer : peers_) {
-    if (peer.parking && !may_park) continue;
+    if (peer.parking && !deadline) continue;
     round.ports[port_for(peer.address)].otherwise =
         peer.parking ? Preference::parking : Preference::memory;
   }

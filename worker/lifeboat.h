@@ -36,7 +36,9 @@ class Lifeboat {
   void end_trip(Ticket ticket, std::optional<Errc> error);
 
   [[nodiscard]] bool needs_round(TimePoint now) const;
-  void begin_round(std::vector<ObjectInfo> objects, bool may_park, TimePoint now);
+  // Only a leaver with a deadline parks.
+  void begin_round(std::vector<ObjectInfo> objects, std::optional<TimePoint> deadline,
+                   TimePoint now);
   // The trips to start now. Each must be ended, unless the round is abandoned.
   [[nodiscard]] std::vector<Trip> next_trips(TimePoint now);
   [[nodiscard]] bool all_saved() const;
@@ -74,7 +76,11 @@ class Lifeboat {
   };
 
   struct Round {
-    TimePoint began_at;
+    // If it gets stuck, the next round begins no sooner.
+    TimePoint retry_at;
+    // What the rounds before it could not place, and how many in a row did no better.
+    std::size_t left_before = 0;
+    int futile_before = 0;
     std::vector<ObjectInfo> objects;  // the most valuable first
     std::set<std::size_t> waiting;
     std::vector<Port> ports;

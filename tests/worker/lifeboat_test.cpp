@@ -46,7 +46,10 @@ class Alone : public testing::Test {
   bool row(int steps = 2000) {
     for (; steps > 0 && !boat.all_saved(); --steps) {
       now += 10ms;
-      if (boat.needs_round(now)) boat.begin_round(objects, true, now);
+      if (boat.needs_round(now)) {
+        boat.begin_round(objects, deadline, now);
+        ++rounds;
+      }
       for (const auto& trip : boat.next_trips(now)) boat.end_trip(trip.ticket, deliver(trip));
     }
     return boat.all_saved();
@@ -54,6 +57,8 @@ class Alone : public testing::Test {
 
   Lifeboat boat;
   TimePoint now;
+  TimePoint deadline = now + 1h;
+  int rounds = 0;
   std::vector<ObjectInfo> objects;
   std::map<std::uint16_t, Peer> peers;
 };
@@ -77,6 +82,17 @@ TEST_F(Alone, SavesTheMostValuableAndDoesNotCallThatDone) {
   boat.set_peers({haven(1)});
   EXPECT_FALSE(row());
   EXPECT_THAT(peers[1].versions, ElementsAre(1, 2));
+}
+
+TEST_F(Alone, AStrandedLeaverAsksLessOftenButMoreOftenNearItsDeadline) {
+  hold(10);
+  deadline = now + 2min;
+  boat.set_peers({haven(1)});
+  EXPECT_FALSE(row(60s / 10ms));
+  EXPECT_EQ(rounds, 7);  // after 0, 1, 3, 7, 15, 31 and 47 s
+  EXPECT_FALSE(row(57s / 10ms));
+  peers[1].room = 10;
+  EXPECT_TRUE(row(2s / 10ms));
 }
 
 TEST_F(Alone, WaitsForTheCoordinatorsSendsAndChecksThem) {
