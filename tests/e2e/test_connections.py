@@ -1,6 +1,7 @@
 import re
+import resource
 import socket
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import pytest
 from fleet import sluice
@@ -38,6 +39,29 @@ def test_a_secret_guards_the_data_port_and_stays_out_of_sight(start_fleet, tmp_p
     assert "secret" in strangers.run("put", secret, status=1).stderr
     assert guarded.workers()["a"]["objects"] == 0
     assert secret.read_text() not in log.read_text()
+
+
+def test_silent_strangers_on_every_port_do_not_starve_a_drain(fleet):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        data_port = probe.getsockname()
+    fleet.add_worker("b", 8, "--listen", f"127.0.0.1:{data_port[1]}")
+    fleet.add_worker("a", 8)
+    fleet.fill("a", 4)
+    with ExitStack() as strangers:
+        for address in 400 * [data_port, tuple(fleet.address.split(":"))]:
+            strangers.enter_context(socket.create_connection(address))
+        fleet.run("drain", "a", "--wait")
+        assert fleet.read_back() == fleet.stored
+
+
+def test_a_low_soft_limit_on_open_files_is_raised(start_fleet):
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, hard))
+    try:
+        pid = start_fleet().coordinator.pid
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+    assert resource.prlimit(pid, resource.RLIMIT_NOFILE)[0] == min(hard, 65_536)
 
 
 def test_a_key_nested_too_deep_is_refused(tmp_path):
