@@ -109,9 +109,30 @@ void Archive::put_report(const DrainReport& report, WorkerId process) {
   journal_->erase(key_of(oldest));
 }
 
-void Archive::add_stock(DrainId drain, const std::vector<ObjectInfo>& page) {
+void Archive::open_drain(const DrainReport& report, WorkerId process,
+                         std::span<const ObjectInfo> stock) {
   if (journal_ == nullptr) return;
-  put(key_of(drain, stock_pages_[drain]++), control::encode(control::Held{page}));
+  // An earlier run may have died between the pages and the report of a drain with this id.
+  if (!reports_.contains(report.id)) erase_stock(report.id);
+  // A worker that has just returned may not have said yet what it holds.
+  if (!stock.empty()) put_pages(report.id, stock);
+  put_report(report, process);
+}
+
+void Archive::add_stock(DrainId drain, std::span<const ObjectInfo> objects) {
+  if (journal_ == nullptr) return;
+  put_pages(drain, objects);
+  commit_soon();
+}
+
+// No objects make an empty page, which says that they were listed.
+void Archive::put_pages(DrainId drain, std::span<const ObjectInfo> objects) {
+  do {
+    const auto page = objects.first(std::min(objects.size(), control::kPageObjects));
+    journal_->put(key_of(drain, stock_pages_[drain]++),
+                  control::encode(control::Held{{page.begin(), page.end()}}));
+    objects = objects.subspan(page.size());
+  } while (!objects.empty());
 }
 
 void Archive::erase_stock(DrainId drain) {
@@ -139,6 +160,10 @@ void Archive::commit() {
 
 void Archive::put(const journal::Key& key, journal::Value value) {
   journal_->put(key, std::move(value));
+  commit_soon();
+}
+
+void Archive::commit_soon() {
   const std::scoped_lock lock(mutex_);
   dirty_ = true;
   changed_.notify_one();

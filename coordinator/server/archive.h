@@ -6,6 +6,7 @@
 #include <mutex>
 #include <optional>
 #include <set>
+#include <span>
 #include <string>
 #include <thread>
 #include <vector>
@@ -35,6 +36,7 @@ class Archive {
   // Also the first version to issue. It is higher than any of an earlier epoch in the journal.
   [[nodiscard]] std::uint64_t epoch() const { return epoch_; }
   [[nodiscard]] bool is_restart() const { return is_restart_; }
+  [[nodiscard]] bool has_journal() const { return journal_ != nullptr; }
   [[nodiscard]] DrainId last_drain() const;
 
   // Fills the graveyard, and follows its changes from now on.
@@ -42,7 +44,9 @@ class Archive {
 
   [[nodiscard]] std::vector<Drain> drains() const;
   void put_report(const DrainReport& report, WorkerId process);
-  void add_stock(DrainId drain, const std::vector<ObjectInfo>& page);
+  // The report does not reach the disk before the stock.
+  void open_drain(const DrainReport& report, WorkerId process, std::span<const ObjectInfo> stock);
+  void add_stock(DrainId drain, std::span<const ObjectInfo> objects);
   void erase_stock(DrainId drain);
 
   // Waits for the disk. A failure is logged, and the changes are kept for another try.
@@ -50,6 +54,8 @@ class Archive {
 
  private:
   void put(const journal::Key& key, journal::Value value);
+  void put_pages(DrainId drain, std::span<const ObjectInfo> objects);
+  void commit_soon();
   void commit_in_background(const std::stop_token& stop);
 
   journal::Journal* journal_;

@@ -49,7 +49,8 @@ void Chronicle::reopen(Archive::Drain drain) {
   account.open_until = now() + from_seconds(time_left) + kRejoinTime;
 }
 
-void Chronicle::opened(DrainId drain, WorkerId process) {
+void Chronicle::opened(DrainId drain, WorkerId process,
+                       const std::function<std::vector<ObjectInfo>()>& stock) {
   if (!processes_.try_emplace(drain, process).second) return;
   for (auto& [id, account] : accounts_) {
     if (account.process != process || account.report.outcome == DrainOutcome::cancelled) continue;
@@ -59,7 +60,8 @@ void Chronicle::opened(DrainId drain, WorkerId process) {
     log_(LogLevel::info, "drain {} goes on as {} in this log", id, drain);
     break;
   }
-  if (const auto opening = report(public_id(drain))) archive_.put_report(*opening, process);
+  const auto opening = report(public_id(drain));
+  if (opening && archive_.has_journal()) archive_.open_drain(*opening, process, stock());
 }
 
 void Chronicle::listed(DrainId drain, const std::vector<ObjectInfo>& page) {

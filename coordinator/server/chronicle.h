@@ -23,8 +23,10 @@ class Chronicle {
   Chronicle(const CoordinatorOptions& options, const core::Core& core, Archive& archive,
             const Graveyard& graveyard);
 
-  // These take the core's ids. `process` is the leaver's first incarnation.
-  void opened(DrainId drain, WorkerId process);
+  // These take the core's ids. `process` is the leaver's first incarnation. `stock` gives what it
+  // is known to hold, and is called only if there is a journal.
+  void opened(DrainId drain, WorkerId process,
+              const std::function<std::vector<ObjectInfo>()>& stock);
   void listed(DrainId drain, const std::vector<ObjectInfo>& page);
   // The core is about to lose the leaver, which has not saved these objects.
   void cut_off(DrainId drain, const std::vector<ObjectInfo>& unsaved);

@@ -311,16 +311,16 @@ void Members::set_state(const core::SetState& command) {
   member.leaving = command.state != WorkerState::running;
   ++roster_;
   member.drain = host_.core().open_drain(member.id).value_or(member.drain);
-  if (member.leaving) chronicle_.opened(member.drain, member.process);
 
   const auto update_directory = [this, &member] {
     Directory::Changes changes;
     directory_.set_leaving(member.id, member.leaving, changes);
     publish(std::move(changes));
   };
-  if (member.leaving) return update_directory();
   // Receivers keep their copies until the worker has heard that it stays. It may have gone alone.
-  sync(member.id, update_directory);
+  if (!member.leaving) return sync(member.id, update_directory);
+  update_directory();
+  chronicle_.opened(member.drain, member.process, [&] { return directory_.unique_on(member.id); });
 }
 
 void Members::take_stock(const core::TakeStock& command) {

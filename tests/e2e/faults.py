@@ -1,8 +1,11 @@
 """What can go wrong between hosts, and with a disk."""
 
+import itertools
 import json
+import socket
 import subprocess
-from contextlib import contextmanager
+import threading
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -49,6 +52,63 @@ def partition(host, other):
     return Filter(host, "drop", f"ip saddr {other.address}", f"ip daddr {other.address}")
 
 
+class Garbler:
+    """Stands before a worker's data port. Once armed, it flips a byte in some of what comes in.
+
+    nftables could do that too, but not in a user namespace.
+    """
+
+    FRONT, BACK = 7001, 7002
+    FLIPPED_READS = (3, 30, 90, 200)
+
+    def __init__(self, host):
+        self.host = host
+        self.flags = ("--listen", f"{host.address}:{self.BACK}")
+        self.flags += ("--advertise", f"{host.address}:{self.FRONT}")
+        self.reads = None
+        self.flips = 0
+        with host.entered():
+            self.listener = socket.create_server((host.address, self.FRONT))
+        self.acceptor = threading.Thread(target=self.accept)
+        self.acceptor.start()
+
+    def arm(self):
+        self.reads = itertools.count()
+
+    def close(self):
+        self.listener.shutdown(socket.SHUT_RDWR)
+        self.acceptor.join()
+        self.listener.close()
+
+    def accept(self):
+        with suppress(OSError), self.host.entered():
+            while True:
+                outer, _ = self.listener.accept()
+                threading.Thread(target=self.relay, args=[outer], daemon=True).start()
+
+    def relay(self, outer):
+        with outer, socket.socket() as inner, suppress(OSError):
+            inner.connect((self.host.address, self.BACK))
+            answers = threading.Thread(target=self.pump, args=[inner, outer, bytes], daemon=True)
+            answers.start()
+            self.pump(outer, inner, self.garble)
+            answers.join()
+
+    def pump(self, source, target, change):
+        with suppress(OSError):
+            target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while data := source.recv(8192):
+                target.sendall(change(data))
+        with suppress(OSError):
+            target.shutdown(socket.SHUT_RDWR)
+
+    def garble(self, data):
+        if not self.reads or len(data) < 1400 or next(self.reads) not in self.FLIPPED_READS:
+            return data
+        self.flips += 1
+        return data[:700] + bytes([data[700] ^ 0x5A]) + data[701:]
+
+
 def false_clock(file):
     """The environment of a process whose wall clock is off by the seconds in `file`."""
     library = PROGRAM.with_name("libfalse_clock.so")
@@ -85,3 +145,7 @@ def wait_for_all_objects(fleet):
 
 def keys(fleet):
     return {entry["key"] for entry in json.loads(fleet.run("ls", "--json").stdout)["objects"]}
+
+
+def wait_for_journalled_drain(state_dir):
+    wait_until(lambda: b"noticed_at" in (state_dir / "journal").read_bytes())

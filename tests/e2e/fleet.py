@@ -94,7 +94,7 @@ class Fleet(ExitStack):
         return sluice(*words, status=status, env=self.env)
 
     def add_worker(self, name, memory_mib, *flags, host=None):
-        if host:
+        if host and "--listen" not in flags:
             flags = (*flags, "--listen", f"{host.address}:0")
         with inside(host):
             process = self.spawn("worker", "--name", name, "--memory", f"{memory_mib}MiB", *flags)

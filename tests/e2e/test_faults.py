@@ -24,21 +24,27 @@ class Scene:
         self.flags = ("--state-dir", folder / "state", "--margin", f"{MARGIN}s", "--insecure")
         self.start_fleet = start_fleet
         self.hosts = {}
+        self.garblers = []
 
-    def start(self, receivers="bc", env=None, workers_env=None):
+    def start(self, receivers="bc", env=None, workers_env=None, garbled=False):
         listen = f"{self.network.hub.address}:0"
         self.fleet = self.start_fleet(*self.flags, env=env, listen=listen)
         plain = {"SLUICE_COORDINATOR": self.fleet.address}
         self.fleet.env = plain | (workers_env or {})
         for name in "a" + receivers:
-            self.add(name)
+            self.add(name, garbled=garbled and name != "a")
         self.fleet.env = plain
         self.fleet.fill("a", OBJECTS, SIZE)
         self.hosts["a"].shape(MEGABITS)
         return self.fleet
 
-    def add(self, name, *flags):
+    def add(self, name, *flags, garbled=False):
         host = self.hosts[name] = self.network.add_host()
+        if garbled:
+            garbler = faults.Garbler(host)
+            self.fleet.callback(garbler.close)
+            self.garblers.append(garbler)
+            flags += garbler.flags
         self.fleet.add_worker(name, 32, "--insecure", *flags, host=host)
 
     def held_elsewhere(self):
@@ -51,7 +57,7 @@ class Scene:
         self.fleet.kill_at("a", time.time() + NOTICE)
         if self.stage == "hold":
             wait_until(lambda: self.fleet.drain_of("a")["estimated_seconds"])
-            time.sleep(1)  # until the journal has the leaver's objects, and the report can be exact
+            faults.wait_for_journalled_drain(self.folder / "state")
         else:
             wait_until(self.held_elsewhere)
         coordinator = self.fleet.coordinator
@@ -146,13 +152,12 @@ def test_packet_loss(scene):
 
 
 def test_flipped_bytes(scene):
-    """A virtual link checks no TCP checksum, so only Sluice's own can notice."""
-    scene.start()
+    scene.start(garbled=True)
     with scene.at_stage():
-        some = "meta length > 1400 numgen inc mod 10000 { 3, 50, 200, 400 }"
-        flips = faults.Filter(scene.hosts["a"], "@th,2000,32 set 0x5a5a5a5a", outgoing=some)
+        for garbler in scene.garblers:
+            garbler.arm()
     scene.expect_release()
-    flips.lift()
+    assert sum(garbler.flips for garbler in scene.garblers) >= 4
     scene.expect_nothing_lost()
 
 

@@ -52,10 +52,9 @@ def test_leavers_do_not_take_each_other_for_safe(fleet):
     time.sleep(4)
     assert [leaver.poll() for leaver in leavers] == [None, None]
 
-    faults.restart_coordinator(fleet)
+    faults.restart_coordinator(fleet, "--hold", "none")
     fleet.add_worker("late", 32)
-    fleet.add_worker("later", 32)
-    assert [leaver.wait(90) for leaver in leavers] == [0, 0]
+    assert [leaver.wait(30) for leaver in leavers] == [0, 0]
     assert fleet.read_back() == fleet.stored
 
 
@@ -128,6 +127,25 @@ def test_a_leaver_that_dies_with_its_coordinator_is_reported_exactly(start_fleet
     report = fleet.wait_for_report("a")
     assert (report["outcome"], report["sent_to"]) == ("partial", {"b": 3 * MIB})
     assert set(report["lost_keys"]) == fleet.stored.keys() - faults.keys(fleet)
+
+
+def test_a_coordinator_killed_just_after_a_notice_still_reports_exactly(start_fleet, tmp_path):
+    flags = ("--state-dir", tmp_path / "state")
+    fleet = start_fleet(*flags)
+    fleet.add_worker("b", 8)
+    leaver = fleet.add_worker("a", 8, *SIGNAL)
+    fleet.fill("a", 4)
+    leaver.send_signal(signal.SIGSTOP)  # so that it cannot confirm what it holds
+    fleet.run("drain", "a")
+    faults.wait_for_journalled_drain(tmp_path / "state")
+    fleet.coordinator.kill()
+    leaver.send_signal(signal.SIGCONT)
+    leaver.terminate()
+    assert leaver.wait(30) == 0
+
+    faults.restart_coordinator(fleet, *flags)
+    report = fleet.wait_for_report("a")
+    assert (report["outcome"], report["sent_to"]) == ("complete", {"b": 4 * MIB})
 
 
 def test_a_notice_for_the_coordinators_machine_ends_every_hold(start_fleet):

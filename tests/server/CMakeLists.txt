@@ -1,7 +1,9 @@
-sluice_test(server_unit_tests codec_test.cpp directory_test.cpp status_json_test.cpp)
+sluice_test(server_unit_tests archive_test.cpp codec_test.cpp directory_test.cpp status_json_test.cpp)
 target_link_libraries(server_unit_tests PRIVATE sluice_server sluice_json)
+target_compile_definitions(server_unit_tests PRIVATE SAMPLES="${CMAKE_CURRENT_SOURCE_DIR}")
 
-sluice_test(server_tests drain_test.cpp fleet.cpp objects_test.cpp protocol_test.cpp tasks_test.cpp)
+sluice_test(server_tests drain_test.cpp fleet.cpp objects_test.cpp protocol_test.cpp
+            recovery_test.cpp tasks_test.cpp)
 target_link_libraries(server_tests PRIVATE sluice_server sluice_worker)
 
 # For the fault suite.
@@ -11,6 +13,6 @@ set_target_properties(false_clock PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_
 
 # Built as a user's program is: it sees the public headers and nothing else.
 add_executable(example_scheduler ${PROJECT_SOURCE_DIR}/docs/scheduler.cpp)
-target_link_libraries(example_scheduler PRIVATE Sluice::sluice)
+target_link_libraries(example_scheduler PRIVATE sluice_server sluice_worker)
 add_test(NAME Docs.SchedulerKeepsEveryResult COMMAND example_scheduler)
 set_tests_properties(Docs.SchedulerKeepsEveryResult PROPERTIES TIMEOUT 180)

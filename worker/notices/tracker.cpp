@@ -64,7 +64,7 @@ void Tracker::give(const Warning& warning, TimePoint now) {
       warning.deadline.value_or(TimePoint::max()) > std::max(*given_->deadline, now) + kLeadSlack) {
     withdraw();
   }
-  if (!given_) given_.emplace();
+  if (!given_) given_ = Given{};
   given_->event = warning.event;
 
   const auto tell = [&](std::optional<Duration> time_left) {
