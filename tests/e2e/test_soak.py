@@ -3,6 +3,7 @@
 import itertools
 import os
 import shutil
+import statistics
 import tempfile
 import threading
 import time
@@ -24,6 +25,10 @@ def footprint(process):
     """Resident KiB, and open descriptors."""
     status = Path(f"/proc/{process.pid}/status").read_text()
     return int(status.partition("VmRSS:")[2].split()[0]), len(os.listdir(f"/proc/{process.pid}/fd"))
+
+
+def spread(values):
+    return f"{min(values)} to {max(values)} (median {statistics.median_low(values)})"
 
 
 class Traffic:
@@ -96,10 +101,11 @@ def test_waves_under_steady_reads_and_writes(start_fleet):
             ("worker fds", 24),
         ]
     ):
-        early = max(sample[index] for sample in samples[quarter : 2 * quarter])
-        late = max(sample[index] for sample in samples[-quarter:])
-        print(f"{what}: {early} in the second quarter, {late} in the last")
-        assert late <= early + slack
+        early = [sample[index] for sample in samples[quarter : 2 * quarter]]
+        late = [sample[index] for sample in samples[-quarter:]]
+        print(f"{what}: {spread(early)} in the second quarter, {spread(late)} in the last")
+        # Buffers and connections come and go with the transfers. A leak would raise the floor.
+        assert min(late) <= min(early) + slack
 
 
 def test_half_of_a_large_fleet_is_noticed_at_once(start_fleet):
@@ -120,3 +126,4 @@ def test_half_of_a_large_fleet_is_noticed_at_once(start_fleet):
     wait_until(lambda: fleet.workers().keys() == set(names[1::2]))
     assert {drain["outcome"] for drain in fleet.status()["drains"]} == {"complete"}
     assert fleet.read_back() == fleet.stored
+    fleet.coordinator.kill()  # or it would report each worker that the test ends as lost
