@@ -109,6 +109,9 @@ Finding forecast(const Policy& policy, const Machine& machine, const Status& sta
                               format_duration(machine.notice))};
   const bool room_is_short = savable < by_link;
   if (room_is_short) finding.text += fmt::format(" ({} with more room)", format_size(by_link));
+  if (policy.max_bandwidth) {
+    finding.text += fmt::format("; --max-bandwidth is {}", format_rate(*policy.max_bandwidth));
+  }
   if (held > 0) finding.text += fmt::format("; this machine holds {}", format_size(held));
   if (savable == 0 || savable < held) {
     finding.verdict = Verdict::failed;
@@ -138,8 +141,10 @@ void check_peers(const Endpoint& coordinator, const Security& security, const Ma
   const control::Inspection fleet = inspect(coordinator, security, peers);
   auto prospects = measure(peers, fleet.addresses, security, findings);
   if (prospects.empty()) return;
-  findings.push_back(forecast({.margin = fleet.margin, .safety_factor = fleet.safety_factor},
-                              machine, status, std::move(prospects)));
+  const Policy policy{.margin = fleet.margin,
+                      .safety_factor = fleet.safety_factor,
+                      .max_bandwidth = fleet.max_bandwidth};
+  findings.push_back(forecast(policy, machine, status, std::move(prospects)));
 }
 
 }  // namespace

@@ -235,7 +235,9 @@ void Requests::cancel(const std::string& name) {
 
 control::Inspection Requests::inspect(const control::Inspect& request) const {
   const Policy& policy = host_.core().policy();
-  control::Inspection inspection{.margin = policy.margin, .safety_factor = policy.safety_factor};
+  control::Inspection inspection{.margin = policy.margin,
+                                 .safety_factor = policy.safety_factor,
+                                 .max_bandwidth = policy.max_bandwidth};
   for (const std::string& name : request.workers) {
     inspection.addresses.push_back(members_.named(name).address);
   }

@@ -162,6 +162,13 @@ def test_doctor_says_how_much_could_be_saved_and_joins_nothing(fleet):
     assert (list(fleet.workers()), fleet.status()["drains"]) == (["home"], [])
 
 
+def test_doctor_believes_no_more_than_the_coordinators_max_bandwidth(start_fleet):
+    fleet = start_fleet("--max-bandwidth", "1MB/s", "--margin", "4s", "--safety-factor", "2")
+    fleet.add_worker("home", 256)
+    report = fleet.run("doctor", *SIGNALS_ONLY, "--grace", "25s").stdout
+    assert "10.0 MB could be saved within a notice of 25.0 s; --max-bandwidth is 1.0 MB/s" in report
+
+
 def test_doctor_does_not_probe_during_a_hold(fleet):
     fleet.add_worker("a", 32)
     fleet.fill("a", 1)

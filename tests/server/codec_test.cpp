@@ -54,7 +54,7 @@ std::vector<Message> every_message() {
           RiskHint{true},
           Blind{"aws: down"},
           Inspect{{"a"}},
-          Inspection{{peer}, 2s, 1.5},
+          Inspection{{peer}, 2s, 1.5, 1e8},
           Scale{1},
           Demand{1, 2},
           Why{"a"},

@@ -210,6 +210,7 @@ struct Envelope {
       addresses @71 :List(Address);
       margin @72 :Int64 = -1;
       safetyFactor @73 :Float64;
+      maxBandwidth @85 :Float64;  # 0 for none
     }
 
     scale :group {

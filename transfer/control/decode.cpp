@@ -109,8 +109,9 @@ Drain read(In::Drain::Reader in) {
 }
 
 Inspection read(In::Inspection::Reader in) {
+  const double ceiling = in.getMaxBandwidth();
   return {read_each(in.getAddresses()), read_optional<Duration>(in.getMargin()),
-          in.getSafetyFactor()};
+          in.getSafetyFactor(), ceiling == 0 ? std::nullopt : std::optional(ceiling)};
 }
 
 Message read(In::Reader in) {

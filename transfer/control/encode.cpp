@@ -248,6 +248,7 @@ void write(Out out, const Inspection& in) {
   write_each(inspection.initAddresses(count(in.addresses)), in.addresses);
   inspection.setMargin(nanoseconds(in.margin));
   inspection.setSafetyFactor(in.safety_factor);
+  inspection.setMaxBandwidth(in.max_bandwidth.value_or(0));
 }
 
 void write(Out out, const Scale& in) { out.initScale().setMachines(in.machines); }

@@ -115,6 +115,9 @@ void validate(const Message& message) {
                  [](const Inspection& in) {
                    check_duration("the margin", in.margin);
                    if (!(in.safety_factor >= 1)) reject("the safety factor must be at least 1");
+                   if (!(in.max_bandwidth.value_or(1) >= 1)) {
+                     reject("the most bandwidth must be at least 1 byte a second");
+                   }
                  },
                  [](const Cancel& in) { check_worker(in.worker); },
                  [](const Expect& in) { check_duration("the time until workers join", in.in); },

@@ -239,6 +239,7 @@ struct Inspection {
   std::vector<Endpoint> addresses;
   std::optional<Duration> margin;
   double safety_factor = 1;
+  std::optional<double> max_bandwidth;
 };
 
 // Also the answer to itself and to Demand, with the target that results.
