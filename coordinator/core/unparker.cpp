@@ -1,6 +1,7 @@
 #include "coordinator/core/unparker.h"
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "base/format.h"
@@ -16,6 +17,11 @@ constexpr double kSlowestRate = 2e6;
 constexpr std::size_t kSendsInFlight = 2;
 constexpr std::uint64_t kSendBytes = 64 << 20;
 constexpr std::size_t kSendObjects = 2048;
+// Each send goes to the least loaded worker, so this many for each leave them about level.
+constexpr std::uint64_t kSendsPerWorker = 8;
+// Replacements come close together, announced or not, and the first must not get everything.
+constexpr Duration kQuietAfterJoin = 3s;
+constexpr Duration kLongestPutOff = 30s;
 
 }  // namespace
 
@@ -55,13 +61,29 @@ std::uint64_t Unparker::most_room() const {
   return most;
 }
 
+bool Unparker::fleet_is_growing() const {
+  return state_.fleet.expected(state_.now) > 0 ||
+         std::ranges::any_of(state_.fleet.roster(), [&](const Member* member) {
+           return !member->parking && state_.now - member->joined_at < kQuietAfterJoin;
+         });
+}
+
 void Unparker::begin_round() {
+  const std::optional<TimePoint> put_off_at = std::exchange(put_off_at_, {});
   const std::uint64_t room = most_room();
   if (room == 0) return;
   for (const auto& [id, leftover] : parkings_) {
-    const std::uint64_t objects = state_.fleet.at(id).usage.objects;
-    if (objects == 0 || (objects == leftover.objects && room < leftover.smallest)) continue;
+    const Usage& usage = state_.fleet.at(id).usage;
+    if (usage.objects == 0 || (usage.objects == leftover.objects && room < leftover.smallest))
+      continue;
+    const TimePoint since = put_off_at.value_or(state_.now);
+    if (state_.now - since < kLongestPutOff && fleet_is_growing()) {
+      put_off_at_ = since;
+      return;
+    }
     round_ = {id, state_.out.next_id(), state_.now + kPatience};
+    round_->batch_bytes =
+        std::min(kSendBytes, usage.bytes / (kSendsPerWorker * state_.fleet.members().size()));
     return state_.out.push(TakeStock{round_->stock_request, id});
   }
 }
@@ -118,7 +140,7 @@ void Unparker::send_batch() {
         continue;
       }
       receiver = &state_.fleet.at(*place);
-    } else if (object.size > receiver->free_memory() || bytes >= kSendBytes ||
+    } else if (object.size > receiver->free_memory() || bytes + object.size > round.batch_bytes ||
                send.objects.size() == kSendObjects) {
       break;
     }

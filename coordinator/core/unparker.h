@@ -11,7 +11,7 @@
 namespace sluice::core {
 
 // Moves parked objects back to memory, one parking worker at a time. They are safe where they
-// are, so it takes no link or room while any drain is open.
+// are, so it takes no link or room while any drain is open, and lets replacements gather first.
 class Unparker {
  public:
   explicit Unparker(State& state) : state_(state) {}
@@ -50,9 +50,11 @@ class Unparker {
     std::map<CommandId, Flight> flights;
     std::uint64_t smallest_left = UINT64_MAX;
     std::uint64_t returned_bytes = 0;
+    std::uint64_t batch_bytes = 0;
   };
 
   [[nodiscard]] std::uint64_t most_room() const;
+  [[nodiscard]] bool fleet_is_growing() const;
   void begin_round();
   void continue_round();
   void send_batch();
@@ -64,6 +66,8 @@ class Unparker {
   std::map<WorkerId, Leftover> parkings_;
   std::optional<Round> round_;
   TimePoint look_at_;
+  // Since when a round has been put off for workers that may be about to join.
+  std::optional<TimePoint> put_off_at_;
 };
 
 }  // namespace sluice::core

@@ -81,6 +81,27 @@ TEST(Parking, SavesAWholeFleetAndHandsItBack) {
   EXPECT_EQ(wholly.totals.moved_bytes, 80 * kGB);
 }
 
+TEST(Parking, HandsBackEvenlyToReplacementsThatJoinInTurn) {
+  for (const bool announced : {false, true}) {
+    Scenario scenario{.workers = {leaver("a", 240 * kMB, 0s, 120s, kMB), disk()}};
+    for (const int n : {0, 1, 2}) {
+      scenario.workers.push_back(replacement(std::to_string(n), 200s + n * (announced ? 10s : 2s)));
+      if (!announced) scenario.workers.back().announced_at.reset();
+    }
+    const Outcome outcome = simulate(scenario);
+    for (const char* name : {"0", "1", "2"}) {
+      EXPECT_NEAR(static_cast<double>(bytes_on(outcome, name)), 80e6, 8e6) << announced;
+    }
+  }
+}
+
+TEST(Parking, DoesNotWaitLongForAReplacementThatNeverComes) {
+  const Outcome outcome =
+      simulate({.workers = {leaver("a", 2 * kGB), disk(), replacement("new", 130s),
+                            replacement("never", {})}});
+  EXPECT_EQ(bytes_on(outcome, "new"), 2 * kGB);
+}
+
 TEST(Relays, AreNotUsedWithNoReplacementExpected) {
   const Outcome outcome =
       simulate({.workers = {leaver("a", 10 * kGB), leaver("b", 10 * kGB, 40s)}});

@@ -18,6 +18,7 @@ def test_a_parking_worker_bridges_a_wave_and_hands_everything_back(cluster):
     result = spot_wave.run(cluster, "sluice", None)
     assert (result.lost, result.recomputed) == (0, 0)
     assert 1.99 <= result.moved_ratio <= 2.2
+    assert result.fullest_to_mean <= 1.25
     parking = cluster.workers()["parking"]["address"]
     ran = cluster.client.run(lambda dask_worker: dask_worker.state.executed_count)
     assert ran[parking] == 0
