@@ -55,8 +55,9 @@ void Prober::run() {
     if (Member* from = state_.fleet.find(probe.from))
       from->failed_to_reach(probe.to, true, state_.now);
   }
-  holds_open_ = std::ranges::any_of(
-      state_.drains, [](const auto& entry) { return entry.second.state == WorkerState::holding; });
+  may_cross_ = !state_.drains.empty() && std::ranges::none_of(state_.drains, [](const auto& entry) {
+    return entry.second.state == WorkerState::holding;
+  });
   for (auto& [worker, drain] : state_.drains) {
     if (drain.state == WorkerState::holding) probe_for_hold(drain);
   }
@@ -85,8 +86,8 @@ bool Prober::still_measuring(const Drain& drain) const {
 
 bool Prober::idle(const Member& member, Direction direction) const {
   const bool sends = direction == Direction::out;
-  // A probe the other way would delay this one's acknowledgements, and a hold rests on the result.
-  if (holds_open_ && (sends ? receivers_ : senders_).contains(member.id)) return false;
+  // A probe the other way would delay this one's acknowledgements.
+  if (!may_cross_ && (sends ? receivers_ : senders_).contains(member.id)) return false;
   return !(sends ? senders_ : receivers_).contains(member.id) &&
          !(sends ? member.link.out : member.link.in).carries_data();
 }

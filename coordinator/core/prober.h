@@ -58,7 +58,8 @@ class Prober {
   // An end has come free, or a worker has joined.
   bool may_start_more_ = false;
   bool run_requested_ = false;
-  bool holds_open_ = false;
+  // Every leaver is sending already, so a quick measurement is worth more than an exact one.
+  bool may_cross_ = false;
 };
 
 }  // namespace sluice::core

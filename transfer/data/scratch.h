@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <memory>
 #include <new>
@@ -7,6 +8,7 @@
 #include <sys/mman.h>
 #include <sys/uio.h>
 
+#include "transfer/data/messages.h"
 #include "transfer/objects.h"
 
 namespace sluice::transfer {
@@ -15,6 +17,8 @@ namespace sluice::transfer {
 // that a probe pays for page faults as a drain will.
 class Scratch {
  public:
+  static constexpr std::size_t kSmallestOnHugePages = std::size_t{256} << 10U;
+
   explicit Scratch(std::size_t bytes)
       : mapped_bytes_(bytes + (2 * kHugePageBytes)),
         mapping_(mmap(nullptr, mapped_bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
@@ -23,7 +27,7 @@ class Scratch {
     if (mapping_ == MAP_FAILED) throw std::bad_alloc();
     std::size_t space = mapped_bytes_;
     std::align(kHugePageBytes, bytes, buffer_.iov_base, space);
-    if (bytes >= kHugePageBytes / 8) madvise(mapping_, mapped_bytes_, MADV_HUGEPAGE);
+    if (bytes >= kSmallestOnHugePages) madvise(mapping_, mapped_bytes_, MADV_HUGEPAGE);
   }
 
   Scratch(const Scratch&) = delete;
@@ -31,6 +35,8 @@ class Scratch {
   ~Scratch() { munmap(mapping_, mapped_bytes_); }
 
   [[nodiscard]] iovec buffer() const { return buffer_; }
+  // Gives the pages back, so that the next use finds them fresh again.
+  void refresh() { madvise(mapping_, mapped_bytes_, MADV_DONTNEED); }
 
  private:
   static constexpr std::size_t kHugePageBytes = std::size_t{2} << 20U;
@@ -40,15 +46,16 @@ class Scratch {
   iovec buffer_;
 };
 
-// Takes a probe's objects, and drops them.
+// Takes a probe's objects, and drops them. It keeps its mapping from round to round: to make or end
+// one waits for any thread that is touching reserved memory, and a probe would time that wait.
 class ScratchSink final : public ObjectSink {
  public:
   std::optional<Slot> reserve(const ObjectInfo& object, Origin /*origin*/) override {
-    if (object.size < kSmallestMapped) {
+    if (object.size < Scratch::kSmallestOnHugePages) {
       const auto bytes = std::make_shared<std::vector<std::byte>>(object.size);
       return Slot{object, *bytes, bytes};
     }
-    const auto scratch = std::make_shared<Scratch>(object.size);
+    const std::shared_ptr<Scratch> scratch = borrow(object.size);
     return Slot{
         object, {static_cast<std::byte*>(scratch->buffer().iov_base), object.size}, scratch};
   }
@@ -56,7 +63,21 @@ class ScratchSink final : public ObjectSink {
   void commit(std::vector<Slot> /*slots*/, Origin /*origin*/) override {}
 
  private:
-  static constexpr std::size_t kSmallestMapped = 4096;
+  struct Kept {
+    Scratch scratch{kMaxProbeBytes};
+    std::atomic<bool> lent = false;
+  };
+
+  std::shared_ptr<Scratch> borrow(std::size_t bytes) {
+    if (bytes > kMaxProbeBytes || kept_->lent.exchange(true))
+      return std::make_shared<Scratch>(bytes);
+    return {&kept_->scratch, [kept = kept_](Scratch* scratch) {
+              scratch->refresh();
+              kept->lent = false;
+            }};
+  }
+
+  std::shared_ptr<Kept> kept_ = std::make_shared<Kept>();
 };
 
 }  // namespace sluice::transfer
