@@ -1,5 +1,6 @@
 """What is checked before Sluice touches a cluster."""
 
+import socket
 import subprocess
 import sys
 
@@ -41,7 +42,19 @@ def test_a_bad_setting_is_named(settings, complaint):
         sluice.ray.enable(notice_source="signal", **settings)
 
 
-def test_a_bad_flag_is_wrong_usage():
-    command = [sys.executable, "-m", "sluice.ray", "--address", "127.0.0.1:1", "--margin", "soon"]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
-    assert (result.returncode, "margin" in result.stderr) == (2, True)
+@pytest.mark.parametrize(
+    ("flags", "status", "complaint"),
+    [
+        (["--margin", "soon"], 2, "margin"),
+        (["--address", "ray://127.0.0.1"], 2, "HOST:PORT"),
+        ([], 1, "no Ray cluster answers"),
+    ],
+)
+def test_a_bad_flag_is_named(flags, status, complaint):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{deaf.getsockname()[1]}"
+        command = [sys.executable, "-m", "sluice.ray", "--address", address, *flags]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert result.returncode == status
+    assert complaint in result.stderr

@@ -72,6 +72,8 @@ def conductor(cluster, stayer, *flags, **options):
         cluster.await_agents(stayer)
         yield process
         assert process.poll() is None
+        process.terminate()
+        assert process.wait(60) == 0
     finally:
         process.kill()
         wait_for(is_gone)
@@ -200,7 +202,9 @@ def test_what_cannot_be_saved_is_named(cluster, stayer, elsewhere):
 def test_a_leaver_whose_objects_are_dropped_in_the_hold_loses_nothing(cluster, stayer):
     """Ray would end the node before Sluice has seen why."""
     [node] = cluster.add_workers(1)
-    agent = start(cluster, "agent", "--grace", "1h", node=node)
+    agent = start(cluster, "agent", "--grace", "1h", node=node[:12])
+    astray = start(cluster, "agent", node="nobody", stderr=subprocess.PIPE)
+    assert "sluice: 'nobody' names 0 live nodes" in astray.communicate()[1]
     ref = make.options(**on(node)).remote("dropped", SIZE)
     await_all([ref])
     with conductor(cluster, stayer, "--hold", "latest"):
@@ -215,7 +219,7 @@ def test_a_leaver_whose_objects_are_dropped_in_the_hold_loses_nothing(cluster, s
             with pytest.raises(sluice.Error, match=complaint):
                 sluice.ray.drain(name)
         if node in _private.live_nodes():
-            sluice.ray.drain(node)
+            sluice.ray.drain(node, wait=False)
         ended = wait_for(lambda: final_report(node))
         assert (ended["outcome"], ended["lost_objects"]) == ("complete", 0)
 

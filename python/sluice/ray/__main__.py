@@ -6,6 +6,8 @@ import dataclasses
 import json
 import logging
 import os
+import signal
+import socket
 import sys
 import time
 
@@ -15,6 +17,7 @@ from sluice.ray import _api, _private
 from sluice.ray._agent import Agent
 
 _LOG_POLL_SECONDS = 0.25
+_CONNECT_SECONDS = 10.0
 _FAILED, _WRONG_USAGE, _DATA_LOST = 1, 2, 3
 _POLICY = [field.name for field in dataclasses.fields(Policy)]
 
@@ -22,7 +25,7 @@ _POLICY = [field.name for field in dataclasses.fields(Policy)]
 def _parser() -> argparse.ArgumentParser:
     common = argparse.ArgumentParser(add_help=False)
     common.add_argument(
-        "--address", default=argparse.SUPPRESS, help="The cluster's address (default: auto)"
+        "--address", default=argparse.SUPPRESS, help="The head's HOST:PORT (default: auto)"
     )
     parser = argparse.ArgumentParser(
         "python -m sluice.ray",
@@ -65,9 +68,22 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _knock(address: str) -> None:
+    """Ray would try a wrong address for minutes."""
+    host, _, port = address.rpartition(":")
+    if not host or "/" in host or not port.isdecimal() or int(port) >= 1 << 16:
+        raise Error(f"--address: expected auto or the head's HOST:PORT, not {address!r}")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+    except OSError as error:
+        raise Error(f"no Ray cluster answers at {address}: {error}", "unreachable") from None
+
+
 def _connect(arguments: argparse.Namespace) -> None:
     _private.check()
-    _private.connect(getattr(arguments, "address", "auto"), getattr(arguments, "node_id", None))
+    if (address := getattr(arguments, "address", "auto")) != "auto":
+        _knock(address)
+    _private.connect(address, getattr(arguments, "node_id", None))
 
 
 def _conduct(arguments: argparse.Namespace) -> int:
@@ -76,6 +92,8 @@ def _conduct(arguments: argparse.Namespace) -> int:
         policy, arguments.idle_timeout, None, arguments.http, arguments.secret_file
     )
     _connect(arguments)
+    # Ray would print a stack trace.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     _api.start_conductor(settings)
     logger.info("Sluice is running")
     while True:

@@ -24,7 +24,7 @@ _NEEDED = {
     "_private.serialization": "_object_ref_deserializer SerializedRayObject.data",
     "_private.services": "get_node get_node_to_connect_for_driver",
     "_private.state": "state.get_draining_nodes state.actor_table state.total_resources_per_node",
-    "_raylet": "CoreWorker.get_objects InnerGcsClient.drain_node",
+    "_raylet": "CoreWorker.get_objects GcsClient InnerGcsClient.drain_node",
     _PROTOS + "autoscaler_pb2": "DRAIN_NODE_REASON_PREEMPTION",
     _PROTOS + "common_pb2": "Address ErrorType ObjectRefInfo CoreWorkerStats",
     _PROTOS + "core_worker_pb2": "GetObjectLocationsOwnerRequest GetObjectStatusRequest",
@@ -120,11 +120,24 @@ def connect(address: str, node: str | None) -> None:
     find = services.get_node_to_connect_for_driver
 
     def choose(gcs: Any, *arguments: object, **keywords: object) -> Any:
+        is_older = isinstance(gcs, str)
+        client = _module("_raylet").GcsClient(address=gcs) if is_older else gcs
+        live = [info for info in client.get_all_node_info().values() if info.state == info.ALIVE]
         if node is None:
-            return find(gcs, *arguments, **keywords)
-        if isinstance(gcs, str):  # older releases
-            return services.get_node(gcs, node)
-        return gcs.get_all_node_info()[ray.NodeID.from_hex(node)]
+            nearby = find(gcs, *arguments, **keywords)
+            if not is_older:
+                return nearby
+            # They take any node of this host, and the head is the one that stays.
+            hosts = {info.node_id.hex(): info.node_manager_address for info in live}
+            host = hosts.get(nearby["node_id"])
+            found = [one for one in live if one.is_head_node and one.node_manager_address == host]
+            if not found:
+                return nearby
+        else:
+            found = [info for info in live if info.node_id.hex().startswith(node)]
+        if len(found) != 1:
+            raise Error(f"{node!r} names {len(found)} live nodes, not one", "not_found")
+        return services.get_node(gcs, found[0].node_id.hex()) if is_older else found[0]
 
     with mock.patch.object(services, "get_node_to_connect_for_driver", choose):
         ray.init(address, namespace="sluice", log_to_driver=False, logging_level=logging.ERROR)
