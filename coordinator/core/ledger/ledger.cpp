@@ -237,6 +237,8 @@ void Ledger::reconcile() {
   changed_ = false;
   reconciled_at_ = state_.now;
   auditor_.run();
+  // Where something else sizes the fleet, an idle timeout still retires the adopted machines.
+  if (!options_.scales && options_.fleet.idle_timeout) retirer_.run();
   if (!options_.scales || (lists_before_launching_ && !auditor_.has_tried_listing())) return;
   retirer_.reinstate();
   launcher_.run(target_.value());
