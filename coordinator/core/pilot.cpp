@@ -31,6 +31,15 @@ bool differ_much(std::uint64_t a, std::uint64_t b) {
   return std::max(a, b) - std::min(a, b) > std::max(a, b) / 8;
 }
 
+// Anywhere, since a plan fills the receivers that it prefers, and the next can use others.
+bool has_spare_room(const State& state, double bytes) {
+  for (const Member* member : state.fleet.roster()) {
+    if (bytes <= 0) break;
+    if (!member->leaving && !member->parking) bytes -= static_cast<double>(member->spare);
+  }
+  return bytes <= 0;
+}
+
 bool start_is_news(const Drain& drain, TimePoint now) {
   if (!drain.announced_start) return true;
   const Duration earlier_by = *drain.announced_start - *drain.starts_at;
@@ -179,22 +188,19 @@ void Pilot::follow_route(Drain& drain, const plan::Problem& problem, const plan:
 
   drain.receivers.clear();
   double unguarded = 0;
-  double spare = 0;
   for (const plan::Leg& leg : route.legs)
     drain.receivers.push_back(problem.receivers[leg.receiver].id);
   std::ranges::sort(drain.receivers);
   drain.receivers.erase(std::ranges::unique(drain.receivers).begin(), drain.receivers.end());
   for (const WorkerId id : drain.receivers) {
     const Member& receiver = state_.fleet.at(id);
-    if (receiver.honours_reservations) continue;
-    unguarded += static_cast<double>(receiver.reserved);
-    spare += static_cast<double>(receiver.spare);
+    if (!receiver.honours_reservations) unguarded += static_cast<double>(receiver.reserved);
   }
 
   drain.starts_at = state_.now + from_seconds(std::max(route.start_in, 0.0));
   if (route.start_in <= 0 && !awaits_probe(drain)) {
     drains_.end_hold(drain, "the latest safe moment has come");
-  } else if (drain.listed && spare < unguarded * kSpareRoomNeeded) {
+  } else if (drain.listed && !has_spare_room(state_, unguarded * kSpareRoomNeeded)) {
     drains_.end_hold(drain, "room is running low, and cannot be reserved");
   } else if (drain.listed && measured(drain) && start_is_news(drain, state_.now)) {
     drain.announced_start = drain.starts_at;

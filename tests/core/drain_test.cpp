@@ -281,6 +281,22 @@ TEST(Holds, EndWhenRoomThatCannotBeReservedRunsLow) {
   EXPECT_EQ(host.worker("a").state, WorkerState::draining);
 }
 
+TEST(Holds, GoOnWhenAReplacementIsFullButOthersHaveRoom) {
+  PuppetHost host;
+  host.join(kA, "a", 4);
+  host.join(kB, "b", 4);
+  host.tell(
+      WorkerJoined{.worker = kC, .name = "c", .memory = 20 * kGB, .honours_reservations = false});
+  host.notice(kA, 100s);
+  host.notice(kB, 120s);
+  host.run_until(10s);
+  host.tell(
+      WorkerJoined{.worker = 4, .name = "new", .memory = 8 * kGB, .honours_reservations = false});
+  host.run_until(11s);
+  EXPECT_EQ(host.worker("a").state, WorkerState::draining);
+  EXPECT_EQ(host.worker("b").state, WorkerState::holding);
+}
+
 TEST(Holds, EndWhenTheCoordinatorsOwnMachineIsNoticed) {
   PuppetHost host({.own_machine = "i-head"});
   host.join(kA, "a", 4);
