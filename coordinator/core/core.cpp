@@ -220,7 +220,7 @@ class Core::Impl {
   Unparker unparker_{state};
   Drains drains_{state, dispatcher_, reports};
   Pilot pilot_{state, drains_, dispatcher_, prober_};
-  Ledger ledger_{state, drains_, reports, std::bind_front(&Impl::give_up, this)};
+  Ledger ledger_{state, drains_, std::bind_front(&Impl::give_up, this)};
 };
 
 Core::Core(Options options) : impl_(std::make_unique<Impl>(std::move(options))) {}
@@ -240,7 +240,11 @@ Status Core::status() const {
 std::optional<std::uint32_t> Core::target() const { return impl_->ledger().target(); }
 
 std::vector<std::string> Core::why(const std::string& name) const {
-  return impl_->ledger().why(name);
+  return why(name, std::bind_front(&Core::report, this));
+}
+
+std::vector<std::string> Core::why(const std::string& name, const FindReport& find_report) const {
+  return impl_->ledger().why(name, find_report);
 }
 
 std::optional<DrainReport> Core::report(DrainId drain) const {

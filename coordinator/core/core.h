@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -55,6 +56,10 @@ class Core {
   // Plain lines on the machine or worker of this name, and none if it is unknown. Without a name,
   // on the whole fleet.
   [[nodiscard]] std::vector<std::string> why(const std::string& name) const;
+  // For a host that corrects reports after the core has closed them.
+  [[nodiscard]] std::vector<std::string> why(
+      const std::string& name,
+      const std::function<std::optional<DrainReport>(DrainId)>& find_report) const;
 
   // The workers, with their room, that a leaver without a plan should turn to.
   [[nodiscard]] std::vector<Share> havens() const;

@@ -1,9 +1,11 @@
 #include "coordinator/server/chronicle.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "base/format.h"
+#include "coordinator/core/ledger/why.h"
 
 namespace sluice::server {
 namespace {
@@ -130,6 +132,12 @@ void Chronicle::take_over() {
     forget_missing(account);
     account = {std::move(*last), process.mapped()};
     miss(account, unsaved);
+    // The core can only count what a leaver had not yet listed.
+    std::vector<std::string>& keys = account.report.lost_keys;
+    if (keys.size() < account.report.lost_objects && keys.size() < unsaved.size()) {
+      keys.clear();
+      for (const ObjectInfo& object : unsaved) keys.push_back(object.key);
+    }
     archive_.erase_stock(id);
     archive_.add_stock(id, unsaved);
     archive_.put_report(account.report, account.process);
@@ -281,6 +289,21 @@ std::optional<DrainReport> Chronicle::report(DrainId id) const {
   if (found == accounts_.end()) return core_.report(id);
   const auto successor = core_.report(found->second.successor.value_or(0));
   return view(found->second, successor ? &*successor : nullptr, SIZE_MAX);
+}
+
+std::vector<std::string> Chronicle::why(const std::string& name) const {
+  std::set<DrainId> told;
+  auto lines = core_.why(name, [&](DrainId drain) {
+    told.insert(public_id(drain));
+    return report(public_id(drain));
+  });
+  const std::size_t of_this_run = lines.size();
+  for (const auto& [id, account] : accounts_) {
+    if (account.report.worker != name || told.contains(id)) continue;
+    if (lines.size() == of_this_run) lines.push_back(name + " has drained earlier");
+    if (const auto earlier = report(id)) core::Why::add_report(*earlier, lines);
+  }
+  return lines;
 }
 
 }  // namespace sluice::server

@@ -46,6 +46,8 @@ class Chronicle {
   [[nodiscard]] Status status() const;
   // By its public id, with all of its lost keys.
   [[nodiscard]] std::optional<DrainReport> report(DrainId id) const;
+  // The core's, with these accounts, which may be of workers that it has never known.
+  [[nodiscard]] std::vector<std::string> why(const std::string& name) const;
 
  private:
   struct Account {

@@ -256,7 +256,7 @@ std::uint32_t Requests::resize(core::Event event) {
 
 std::string Requests::why(const std::string& name) const {
   std::string text;
-  for (const std::string& line : host_.core().why(name)) text += printable(line) + '\n';
+  for (const std::string& line : chronicle_.why(name)) text += printable(line) + '\n';
   if (!text.empty()) return text;
   throw Error(Errc::not_found,
               fmt::format("no worker or machine is named \"{}\"", printable(name)));

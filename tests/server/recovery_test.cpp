@@ -129,6 +129,23 @@ TEST_F(Recovery, TheHostHearsOfTasksThatWentWithTheirWorker) {
   EXPECT_TRUE(lost["noticed"].preempted);
 }
 
+TEST_F(Recovery, WhyNamesEveryLostKeyEvenAfterARestart) {
+  start_with_journal();
+  add("a");
+  fill("a", 150, 10);
+  client->drain({"a"});
+  workers.erase("a");
+  ASSERT_TRUE(eventually([&] { return client->status().workers.empty(); }));
+  EXPECT_EQ(client->status().drains.at(0).lost_keys.size(), 100);
+
+  for (int start = 1; start <= 2; ++start) {
+    const std::string why = client->why("a");
+    for (const auto& [key, bytes] : stored) EXPECT_THAT(why, HasSubstr("lost: " + key + "\n"));
+    EXPECT_EQ(why.find("had notice"), why.rfind("had notice"));
+    start_again();
+  }
+}
+
 // A connection without a socket, so that thousands need no descriptors.
 struct FakeChannel : transfer::Channel {
   struct Peer {

@@ -4,7 +4,6 @@
 #include <iterator>
 
 #include "base/format.h"
-#include "coordinator/core/ledger/why.h"
 #include "sluice/error.h"
 
 namespace sluice::core {
@@ -45,10 +44,9 @@ bool is_busy(const Usage& usage) { return usage.tasks > 0 || usage.readers > 0; 
 
 }  // namespace
 
-Ledger::Ledger(State& state, Drains& drains, const Reports& reports, GiveUp give_up)
+Ledger::Ledger(State& state, Drains& drains, GiveUp give_up)
     : state_(state),
       options_(state.options.ledger),
-      reports_(reports),
       give_up_(std::move(give_up)),
       retirer_(state, books_, drains, target_) {
   validate(options_.fleet);
@@ -268,8 +266,8 @@ std::optional<std::uint32_t> Ledger::target() const {
   return target_.value();
 }
 
-std::vector<std::string> Ledger::why(const std::string& name) const {
-  const Why why{state_, books_, target_, launcher_, auditor_, reports_};
+std::vector<std::string> Ledger::why(const std::string& name, const FindReport& find_report) const {
+  const Why why{state_, books_, target_, launcher_, auditor_, find_report};
   return name.empty() ? why.fleet() : why.named(name);
 }
 

@@ -12,6 +12,7 @@
 #include "coordinator/core/ledger/leases.h"
 #include "coordinator/core/ledger/retirer.h"
 #include "coordinator/core/ledger/target.h"
+#include "coordinator/core/ledger/why.h"
 
 namespace sluice::core {
 
@@ -20,7 +21,7 @@ namespace sluice::core {
 class Ledger {
  public:
   // Throws Errc::invalid_argument if the options are not valid.
-  Ledger(State& state, Drains& drains, const Reports& reports, GiveUp give_up);
+  Ledger(State& state, Drains& drains, GiveUp give_up);
 
   // Why the worker may not join, if it may not.
   [[nodiscard]] std::optional<std::string> objection(const WorkerJoined& worker);
@@ -48,7 +49,8 @@ class Ledger {
   void count(MachineCounts& counts) const;
   // As in Core.
   [[nodiscard]] std::optional<std::uint32_t> target() const;
-  [[nodiscard]] std::vector<std::string> why(const std::string& name) const;
+  [[nodiscard]] std::vector<std::string> why(const std::string& name,
+                                             const FindReport& find_report) const;
 
  private:
   // What is needed of a worker after it has stopped being a member.
@@ -67,7 +69,6 @@ class Ledger {
 
   State& state_;
   const LedgerOptions& options_;
-  const Reports& reports_;
   GiveUp give_up_;
   Leases leases_{options_.fleet.lease};
   Target target_{options_.fleet};

@@ -198,21 +198,23 @@ void Why::add_story(const Machine& machine, Lines& lines) const {
 }
 
 void Why::add_drain(DrainId drain, Lines& lines) const {
-  const auto report = reports_.report(drain);
-  if (!report)
-    return lines.push_back(fmt::format("  the report of drain {} is no longer kept", drain));
+  if (const auto report = find_report_(drain)) return add_report(*report, lines);
+  lines.push_back(fmt::format("  the report of drain {} is no longer kept", drain));
+}
+
+void Why::add_report(const DrainReport& report, Lines& lines) {
   std::string places;
-  for (const auto& [receiver, bytes] : report->sent_to) {
+  for (const auto& [receiver, bytes] : report.sent_to) {
     add_to_list(places, fmt::format("{} to {}", format_size(bytes), receiver));
   }
-  std::string loss = report->outcome == DrainOutcome::running ? " so far" : ", and lost nothing";
-  if (report->outcome == DrainOutcome::partial) {
-    loss = fmt::format(", and lost {}: {}", amount(report->lost_bytes, report->lost_objects),
-                       report->lost_because);
+  std::string loss = report.outcome == DrainOutcome::running ? " so far" : ", and lost nothing";
+  if (report.outcome == DrainOutcome::partial) {
+    loss = fmt::format(", and lost {}: {}", amount(report.lost_bytes, report.lost_objects),
+                       report.lost_because);
   }
-  lines.push_back(fmt::format("  {} had notice from {} (drain {}), has sent {}{}", report->worker,
-                              report->source, drain, places.empty() ? "nothing" : places, loss));
-  for (const std::string& key : report->lost_keys) lines.push_back("    lost: " + printable(key));
+  lines.push_back(fmt::format("  {} had notice from {} (drain {}), has sent {}{}", report.worker,
+                              report.source, report.id, places.empty() ? "nothing" : places, loss));
+  for (const std::string& key : report.lost_keys) lines.push_back("    lost: " + printable(key));
 }
 
 std::string Why::since(TimePoint time) const { return format_duration(state_.now - time); }

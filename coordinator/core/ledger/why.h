@@ -1,13 +1,17 @@
 #pragma once
 
+#include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "coordinator/core/ledger/auditor.h"
 #include "coordinator/core/ledger/target.h"
-#include "coordinator/core/reports.h"
+#include "sluice/status.h"
 
 namespace sluice::core {
+
+using FindReport = std::function<std::optional<DrainReport>(DrainId)>;
 
 // The books in plain words.
 class Why {
@@ -15,18 +19,20 @@ class Why {
   using Lines = std::vector<std::string>;
 
   Why(const State& state, const Books& books, const Target& target, const Launcher& launcher,
-      const Auditor& auditor, const Reports& reports)
+      const Auditor& auditor, const FindReport& find_report)
       : state_(state),
         books_(books),
         target_(target),
         launcher_(launcher),
         auditor_(auditor),
-        reports_(reports) {}
+        find_report_(find_report) {}
 
   // The target, what stands in its way, and a line for each machine.
   [[nodiscard]] Lines fleet() const;
   // The story of each machine that has this id, or has had a worker of this name.
   [[nodiscard]] Lines named(const std::string& name) const;
+  // How a drain went, with every key that it lost.
+  static void add_report(const DrainReport& report, Lines& lines);
 
  private:
   [[nodiscard]] std::string target() const;
@@ -43,7 +49,7 @@ class Why {
   const Target& target_;
   const Launcher& launcher_;
   const Auditor& auditor_;
-  const Reports& reports_;
+  const FindReport& find_report_;
 };
 
 }  // namespace sluice::core
