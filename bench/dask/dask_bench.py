@@ -37,7 +37,12 @@ def wave(delays: list[float]) -> None:
             )
 
 
-def drain_seconds(count: int, size: int, by_sluice: bool) -> float:
+def level_memory(size: int) -> None:
+    """Takes back the free pages that a hypervisor has reclaimed, as scripts/bench does."""
+    np.ones(size * 5 // 4, dtype=np.uint8)
+
+
+def drain_seconds(count: int, size: int, by_sluice: bool, levelled: bool) -> float:
     """From the call to the leaver's removal, with one receiver."""
     with new_cluster() as cluster:
         client = cluster.client
@@ -49,6 +54,8 @@ def drain_seconds(count: int, size: int, by_sluice: bool) -> float:
             values = [block + n for n in range(start, min(count, start + step))]
             futures += client.scatter(values, workers=[a], hash=False, direct=True)
         time.sleep(1)
+        if levelled:
+            level_memory(count * size)
 
         began = time.perf_counter()
         if by_sluice:
@@ -64,8 +71,10 @@ def drain_seconds(count: int, size: int, by_sluice: bool) -> float:
         return seconds
 
 
-def speed(count: int, size: int, runs: int) -> None:
-    pairs = [[drain_seconds(count, size, by) for by in (False, True)] for _ in range(runs)]
+def speed(count: int, size: int, runs: int, levelled: bool) -> None:
+    pairs = [
+        [drain_seconds(count, size, by, levelled) for by in (False, True)] for _ in range(runs)
+    ]
     medians = []
     for name, times in zip(("retire_workers", "sluice"), zip(*pairs, strict=True), strict=True):
         medians.append(median := statistics.median(times))
@@ -74,8 +83,15 @@ def speed(count: int, size: int, runs: int) -> None:
     print(f"{count} x {size} bytes: {medians[0] / medians[1]:.2f} times as fast")
 
 
-def tasks_a_second(client: Any, count: int = 1000) -> float:
-    began = time.perf_counter()
+def processor_seconds(client: Any) -> float:
+    """Of the scheduler and the workers together."""
+    workers: dict[str, float] = client.run(time.process_time)
+    return float(client.run_on_scheduler(time.process_time)) + sum(workers.values())
+
+
+def cost_of_tasks(client: Any, count: int = 500) -> tuple[float, float]:
+    """The seconds that each empty task takes, by the clock and of processor time."""
+    used, began = processor_seconds(client), time.perf_counter()
     futures = client.map(abs, range(count), pure=False)
     client.gather(futures)
     del futures
@@ -83,7 +99,7 @@ def tasks_a_second(client: Any, count: int = 1000) -> float:
         lambda: not client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)),
         pause=0.01,
     )
-    return count / (time.perf_counter() - began)
+    return (time.perf_counter() - began) / count, (processor_seconds(client) - used) / count
 
 
 def overhead(runs: int) -> None:
@@ -91,14 +107,18 @@ def overhead(runs: int) -> None:
     with new_cluster() as stock, new_cluster() as protected:
         stock.add("a b")
         protected.add("a b", *spot(120))
-        ratios = []
+        costs: dict[Cluster, list[tuple[float, float]]] = {stock: [], protected: []}
         for run in range(runs + 1):
-            order = (stock, protected) if run % 2 else (protected, stock)
-            rates = {cluster: tasks_a_second(cluster.client) for cluster in order}
-            ratios.append(rates[protected] / rates[stock])
-    mean = statistics.geometric_mean(ratios[1:])
-    error = statistics.stdev(ratios[1:]) / runs**0.5
-    print(f"throughput with Sluice: {mean:.3f} of stock, standard error {error:.3f}, {runs} pairs")
+            for cluster in (stock, protected) if run % 2 else (protected, stock):
+                costs[cluster].append(cost_of_tasks(cluster.client))
+    # The first pair warms up.
+    without, with_sluice = (np.array(costs[cluster][1:]).T for cluster in (stock, protected))
+    for name, base, ours in zip(("time", "processor time"), without, with_sluice, strict=True):
+        error = np.std(ours - base, ddof=1) / runs**0.5 / base.mean()
+        print(
+            f"{name} for a task: {base.mean() * 1e6:.0f} us in stock Dask,",
+            f"{ours.mean() / base.mean() - 1:+.1%} with Sluice, standard error {error:.1%}",
+        )
 
 
 def main() -> None:
@@ -108,15 +128,16 @@ def main() -> None:
     parser.add_argument(
         "--replaced-after", type=float, nargs="+", default=[10, 16, 0], help="0 is too late"
     )
+    parser.add_argument("--cold", action="store_true", help="use no memory before a timed drain")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     match arguments.what:
         case "wave":
             wave(arguments.replaced_after)
         case "arrays":
-            speed(128, 16 << 20, arguments.runs or 3)
+            speed(128, 16 << 20, arguments.runs or 3, not arguments.cold)
         case "keys":
-            speed(50_000, 4 << 10, arguments.runs or 3)
+            speed(50_000, 4 << 10, arguments.runs or 3, not arguments.cold)
         case "overhead":
             overhead(arguments.runs or 40)
 
