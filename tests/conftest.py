@@ -4,6 +4,11 @@ import os
 import sys
 from pathlib import Path
 
+import pytest
+
+# Here, because the tests of more than one folder import it.
+pytest.register_assert_rewrite("fleet")
+
 ROOT = Path(__file__).resolve().parents[1]
 PACKAGE = [str(ROOT / "python"), str(ROOT / "build" / "python")]
 

@@ -2,11 +2,8 @@ import secrets
 from contextlib import ExitStack
 
 import pytest
-
-pytest.register_assert_rewrite("fleet")
-
-from fleet import Fleet  # noqa: E402
-from network import Network, NoNetworkError  # noqa: E402
+from fleet import Fleet
+from network import Network, NoNetworkError
 
 
 @pytest.fixture
