@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <deque>
 #include <random>
 #include <string>
 
@@ -55,11 +56,14 @@ struct Path {
       if (action == CodecChoice::Action::sample) {
         choice.sampled(1'000'000, static_cast<std::uint64_t>(1e6 / ratio), from_seconds(1 / lz4));
       }
-      const bool compresses = action == CodecChoice::Action::compress;
+      sent.push_back(action == CodecChoice::Action::compress);
+      if (sent.size() <= in_flight) continue;
+      const bool compresses = sent.front();
+      sent.pop_front();
       const Duration time =
           from_seconds(1 / (compresses ? std::min(wire * ratio, lz4 * free_cores) : wire));
       if (compresses) compressing += time;
-      choice.delivered(1'000'000, now += time);
+      choice.delivered(1'000'000, compresses, now += time);
     }
     return to_seconds(compressing) / to_seconds(length);
   }
@@ -68,11 +72,27 @@ struct Path {
   double ratio = 3;
   double lz4 = 500;
   double free_cores = 2;
+  std::size_t in_flight = 0;
+  std::deque<bool> sent;
   CodecChoice choice{2};
   TimePoint now;
 };
 
 TEST(CodecChoice, CompressesOnASlowLink) { EXPECT_GT(Path().run(20s), 0.95); }
+
+TEST(CodecChoice, DoesNotJudgeATrialByTheRawChunksStillInFlight) {
+  EXPECT_GT(Path{.in_flight = 20}.run(2s), 0.8);
+}
+
+TEST(CodecChoice, LearnsFromBatchesThatAreShorterThanAWindow) {
+  Path path;
+  for (int batch = 0; batch < 4; ++batch) {
+    path.run(40ms);
+    path.choice.pause();
+    path.now += 1s;
+  }
+  EXPECT_GT(path.run(40ms), 0.9);
+}
 
 TEST(CodecChoice, NeverTriesWhatCannotWin) {
   EXPECT_EQ(Path{.ratio = 1}.run(20s), 0);

@@ -21,6 +21,7 @@ constexpr Duration kLongestRest = 16s;
 
 CodecChoice::Action CodecChoice::next(TimePoint now) {
   const std::scoped_lock lock(mutex_);
+  if (!timed_until_) timed_until_ = now;
   if (compressing_ && now - raw_rate_at_ > kRawRateLasts) {
     compressing_ = false;
     window_ = {};
@@ -38,22 +39,25 @@ void CodecChoice::sampled(std::uint64_t bytes, std::uint64_t compressed_bytes, D
   window_.sample_seconds += to_seconds(time);
 }
 
-void CodecChoice::delivered(std::uint64_t bytes, TimePoint now) {
+void CodecChoice::delivered(std::uint64_t bytes, bool compressed, TimePoint now) {
   const std::scoped_lock lock(mutex_);
-  if (!window_.began) {
-    window_.began = now;
+  window_.length += now - timed_until_.value_or(now);
+  timed_until_ = now;
+  // Chunks from before a change can fill a whole window, and would be timed as the new codec's.
+  if (compressed != compressing_) {
+    window_.length = {};
+    window_.chunks = window_.bytes = 0;
     return;
   }
   window_.bytes += bytes;
-  const Duration length = now - *window_.began;
-  if (++window_.chunks < kFewestChunks || length < kShortestWindow) return;
-  judge(static_cast<double>(window_.bytes) / to_seconds(length), now);
+  if (++window_.chunks < kFewestChunks || window_.length < kShortestWindow) return;
+  judge(static_cast<double>(window_.bytes) / to_seconds(window_.length), now);
   window_ = {};
 }
 
 void CodecChoice::pause() {
   const std::scoped_lock lock(mutex_);
-  window_ = {};
+  timed_until_.reset();
 }
 
 void CodecChoice::judge(double rate, TimePoint now) {

@@ -22,15 +22,16 @@ class CodecChoice {
   [[nodiscard]] Action next(TimePoint now);
   void sampled(std::uint64_t bytes, std::uint64_t compressed_bytes, Duration time);
 
-  // A chunk with this many of the objects' own bytes has been acknowledged.
-  void delivered(std::uint64_t bytes, TimePoint now);
-  // The path has run out of work, so the time that follows says nothing.
+  // A chunk with this many of the objects' own bytes has been acknowledged. `compressed` is
+  // whether `next` said to compress it.
+  void delivered(std::uint64_t bytes, bool compressed, TimePoint now);
+  // The path has run out of work, so the time until its next chunk is not counted.
   void pause();
 
  private:
-  // A stretch of time in which the path was busy, and its chunks were treated alike.
+  // Chunks that were treated alike, and the time for which they kept the path busy.
   struct Window {
-    std::optional<TimePoint> began;
+    Duration length{};
     std::uint64_t chunks = 0;
     std::uint64_t bytes = 0;
     double sample_bytes = 0;
@@ -45,6 +46,7 @@ class CodecChoice {
   std::mutex mutex_;
   bool compressing_ = false;
   Window window_;
+  std::optional<TimePoint> timed_until_;  // none in a pause
   double raw_rate_ = 0;
   TimePoint raw_rate_at_;
   TimePoint next_sample_at_;

@@ -122,6 +122,7 @@ class Sender::Stream : public std::enable_shared_from_this<Stream> {
     Outbox::ChunkId chunk;
     // A probe's count as none, since they say nothing about a codec.
     std::uint64_t bytes = 0;
+    bool compressed = false;
   };
 
   void end(const Error& cause) {
@@ -153,9 +154,9 @@ class Sender::Stream : public std::enable_shared_from_this<Stream> {
     std::optional<Outbox::Piece> piece = path_->outbox().take_chunk();
     if (!piece) co_return false;
     expect_answer();
-    sent_.push_back(
-        {{piece->batch, piece->index}, piece->is_probe ? 0 : total_size(piece->payload)});
     const bool try_lz4 = !piece->is_probe && should_compress(piece->payload);
+    sent_.push_back(
+        {{piece->batch, piece->index}, piece->is_probe ? 0 : total_size(piece->payload), try_lz4});
     co_await write_chunk(*connection_, piece->batch, piece->index, std::move(piece->payload),
                          try_lz4);
     co_return true;
@@ -204,7 +205,7 @@ class Sender::Stream : public std::enable_shared_from_this<Stream> {
     if (sent.chunk != Outbox::ChunkId(ack.batch, ack.index)) throw_unexpected_message();
     sent_.pop_front();
     if (ack.status == Ack::Status::stored) path_->note_progress();
-    if (sent.bytes > 0) path_->codec().delivered(sent.bytes, Clock::now());
+    if (sent.bytes > 0) path_->codec().delivered(sent.bytes, sent.compressed, Clock::now());
     const bool more_due = path_->outbox().on_ack(ack);
     if (more_due && path_->outbox().idle()) path_->codec().pause();
     return more_due;
