@@ -168,7 +168,7 @@ struct FakeChannel : transfer::Channel {
 
 TEST(Connections, PastTheLimitOnClientsOnlyWorkersAreServed) {
   std::size_t served = 0;
-  server::Connections connections({[&](auto...) { ++served; }, [](auto...) {}}, {});
+  server::Connections connections({[&](const auto&...) { ++served; }, [](const auto&...) {}}, {});
   std::deque<FakeChannel::Peer> peers;
   const auto connect_and_say = [&](const control::Message& request) {
     connections.adopt(std::make_unique<FakeChannel>(peers.emplace_back()));

@@ -69,7 +69,7 @@ void check_join(const Join& join) {
   if (join.memory == 0) reject("a worker's memory must not be 0");
   check_size("a worker's memory", join.memory);
   check_name("a worker's host", join.address.host);
-  if (join.grace) check_duration("a worker's notice", *join.grace);
+  check_duration("a worker's notice", join.grace);
 }
 
 void check_probe_result(const ProbeResult& result) {
