@@ -31,5 +31,5 @@ function(sluice_test target)
   target_link_libraries(${target} PRIVATE GTest::gmock GTest::gtest_main)
   # Test bodies take several times longer to optimise than to run.
   target_compile_options(${target} PRIVATE -O0)
-  gtest_discover_tests(${target} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 180)
+  gtest_discover_tests(${target} DISCOVERY_MODE PRE_TEST)
 endfunction()

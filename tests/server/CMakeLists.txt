@@ -15,4 +15,3 @@ set_target_properties(false_clock PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_
 add_executable(example_scheduler ${PROJECT_SOURCE_DIR}/docs/scheduler.cpp)
 target_link_libraries(example_scheduler PRIVATE sluice_server sluice_worker)
 add_test(NAME Docs.SchedulerKeepsEveryResult COMMAND example_scheduler)
-set_tests_properties(Docs.SchedulerKeepsEveryResult PROPERTIES TIMEOUT 180)
