@@ -6,7 +6,10 @@ namespace sluice::transfer {
 
 Arrival::Arrival(const Offer& offer, ObjectSink& sink, const std::function<bool()>& make_room,
                  std::vector<Verdict::Answer>& answers)
-    : sink_(sink), origin_(offer.origin.value_or(Origin{})), chunk_bytes_(offer.chunk_bytes) {
+    : sink_(sink),
+      origin_(offer.origin.value_or(Origin{})),
+      is_probe_(!offer.origin),
+      chunk_bytes_(offer.chunk_bytes) {
   std::vector<Slot> complete;
   slots_.reserve(offer.objects.size());
   for (const ObjectInfo& object : offer.objects) {

@@ -34,10 +34,12 @@ class Arrival {
   [[nodiscard]] bool has(const Chunk& chunk) const;
   [[nodiscard]] bool is_whole() const;
   [[nodiscard]] bool is_drain() const { return origin_.kind == Origin::Kind::drain; }
+  [[nodiscard]] bool is_probe() const { return is_probe_; }
 
  private:
   ObjectSink& sink_;
   Origin origin_;
+  bool is_probe_;
   std::uint32_t chunk_bytes_;
   Extents extents_;  // one piece for each slot
 

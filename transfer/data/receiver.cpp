@@ -24,10 +24,10 @@ class Receiver::Session {
   }
 
   void end(const Error& cause) {
-    // A leaver may be released, and exit, before it has closed its last batch.
+    // A leaver may be released, and exit, before it has closed its last batch or ended a probe.
     const auto unfinished = [this](BatchId id) {
       const auto arrival = receiver_.inbox_.find(id);
-      return arrival && !arrival->is_whole();
+      return arrival && !arrival->is_probe() && !arrival->is_whole();
     };
     const bool interrupted =
         std::ranges::any_of(batches_, unfinished) || reading_ || cause.code() != Errc::unreachable;
