@@ -51,9 +51,14 @@ void Dispatcher::pump() {
   }
 }
 
-double Dispatcher::seconds_queued(const Path& path, const Member& sender) {
-  return std::max(static_cast<double>(path.bytes) / path.lane_rate,
-                  static_cast<double>(path.objects) * sender.link.object_seconds);
+// Each Send has its own rate, since that of a lane of empty objects is next to nothing.
+double Dispatcher::seconds_queued(const Path& path, const Member& sender) const {
+  double on_wire = 0;
+  for (const CommandId id : path.sends) {
+    const Flight& flight = flights_.at(id);
+    on_wire += static_cast<double>(flight.bytes_left) / flight.rate;
+  }
+  return std::max(on_wire, static_cast<double>(path.objects) * sender.link.object_seconds);
 }
 
 bool Dispatcher::has_window(const Member& sender, WorkerId to, std::size_t lanes_at_once) const {
@@ -108,12 +113,10 @@ void Dispatcher::launch(Drain& drain, const Lane& lane, CommandId id, Inventory:
     sender.link.out.open_path(path.expected_rate, state_.now);
     receiver.link.in.open_path(path.expected_rate, state_.now);
   }
-  path.lane_rate = lane.rate;
   path.sends.push_back(id);
-  path.bytes += batch.bytes;
   path.objects += batch.objects.size();
   receiver.incoming += batch.bytes;
-  flights_[id] = {ends, batch.bytes, batch.objects.size()};
+  flights_[id] = {ends, lane.rate, batch.bytes, batch.objects.size()};
 
   if (!drain.first_byte_at) drain.first_byte_at = state_.now;
   if (lane.last_resort && !std::exchange(drain.desperate, true)) {
@@ -133,7 +136,6 @@ void Dispatcher::settle(const Inventory::Settled& object, bool arrived) {
   Path& path = paths_.at(flight.ends);
   state_.fleet.at(flight.ends.second).incoming -= object.size;
   flight.bytes_left -= object.size;
-  path.bytes -= object.size;
   --flight.objects_left;
   --path.objects;
   if (arrived) {
@@ -185,7 +187,6 @@ void Dispatcher::end(CommandId id) {
   ready_.insert(sender.id);
 
   Path& path = paths_.at(flight.ends);
-  path.bytes -= flight.bytes_left;
   path.objects -= flight.objects_left;
   std::erase(path.sends, id);
   if (!path.sends.empty()) return;

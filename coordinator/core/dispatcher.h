@@ -53,6 +53,7 @@ class Dispatcher {
 
   struct Flight {
     Ends ends;
+    double rate = 0;
     std::uint64_t bytes_left = 0;
     std::uint64_t objects_left = 0;
     Sample arrived;
@@ -62,8 +63,6 @@ class Dispatcher {
   struct Path {
     std::vector<CommandId> sends;
     double expected_rate = 0;
-    double lane_rate = 0;
-    std::uint64_t bytes = 0;
     std::uint64_t objects = 0;
     TimePoint progress_at;
     TimePoint last_send_ended_at;
@@ -71,7 +70,7 @@ class Dispatcher {
     Sample sample;
   };
 
-  [[nodiscard]] static double seconds_queued(const Path& path, const Member& sender);
+  [[nodiscard]] double seconds_queued(const Path& path, const Member& sender) const;
   [[nodiscard]] bool has_window(const Member& sender, WorkerId to, std::size_t lanes_at_once) const;
   [[nodiscard]] Inventory::Batch next_batch(const Member& sender, Lane& lane, CommandId id);
   void launch(Drain& drain, const Lane& lane, CommandId id, Inventory::Batch batch);

@@ -17,6 +17,8 @@ constexpr const char* kSource = "scenario";
 constexpr Duration kUsualBoot = 60s;
 // A drain without a deadline may wait for room for ever. The run ends after this much of that.
 constexpr Duration kLongestLull = 2min;
+// The core may wait longer for a Send that was lost, on a path that it believes to be slow.
+constexpr Duration kLongestLullWithSends = 1h;
 constexpr std::size_t kMostTicksAtOnce = 100'000;
 
 WorkerId id_of(std::size_t w) { return w + 1; }
@@ -70,7 +72,7 @@ Outcome World::run() {
   for (std::size_t ticks = 0;;) {
     run_core();
     if (clock_.run_next(wake_at_.value_or(TimePoint::max()), on_arrival)) continue;
-    if (!wake_at_ || (*wake_at_ > busy_until_ + kLongestLull && !network_.next_arrival())) break;
+    if (!wake_at_ || (*wake_at_ > lull_ends_at() && !network_.next_arrival())) break;
     ticks = *wake_at_ > clock_.now() ? 0 : ticks + 1;
     if (ticks > kMostTicksAtOnce) throw std::logic_error("the core asks to be woken without end");
     clock_.move_to(*wake_at_);
@@ -78,6 +80,13 @@ Outcome World::run() {
   }
   outcome_.streams = wires_.take_streams();
   return std::move(outcome_);
+}
+
+TimePoint World::lull_ends_at() const {
+  const auto awaits = [](const Worker& worker) { return !worker.awaited.empty(); };
+  const TimePoint sent_until = std::ranges::any_of(workers_, awaits) ? clock_.now() : aborted_at_;
+  return std::clamp(sent_until + kLongestLull, busy_until_ + kLongestLull,
+                    busy_until_ + kLongestLullWithSends);
 }
 
 void World::plan_life(std::size_t w) {
@@ -369,6 +378,7 @@ std::uint64_t World::bytes_awaited(std::size_t w) const {
 }
 
 void World::obey(const core::Abort& command) {
+  aborted_at_ = clock_.now();
   for (Worker& worker : workers_) worker.awaited.erase(command.send);
   post(Post::lossy, [this, command] { wires_.abort(command.send); });
 }

@@ -44,6 +44,7 @@ class World {
   };
 
   // What the scenario makes happen.
+  [[nodiscard]] TimePoint lull_ends_at() const;
   void plan_life(std::size_t w);
   void join(std::size_t w);
   void give_notice(std::size_t w);
@@ -102,6 +103,7 @@ class World {
   std::optional<TimePoint> wake_at_;
   // The last scripted event or arrival.
   TimePoint busy_until_;
+  TimePoint aborted_at_;
   int expected_ = 0;
   Outcome outcome_;
 };

@@ -4,6 +4,7 @@ target_link_libraries(core_test PRIVATE sluice_sim)
 sluice_executable(chaos chaos.cpp)
 target_link_libraries(chaos PRIVATE sluice_sim)
 add_test(NAME Chaos.FiveThousandSeeds COMMAND chaos 5000)
+add_test(NAME Chaos.ALostSendAheadOfEmptyObjectsIsGivenUp COMMAND chaos 1 380820)
 
 if(SLUICE_BUILD_BENCHMARKS)
   sluice_test(bound_test bound_test.cpp)

@@ -112,7 +112,9 @@ void check_every_drain_ended(const Scenario& scenario, const Outcome& outcome) {
 
 // With no unannounced death and no late message, the reports know exactly what was lost.
 void check_reports_are_true(const Scenario& scenario, const Outcome& outcome) {
-  const auto surprises = [](const WorkerSpec& worker) { return worker.dies_at.has_value(); };
+  const auto surprises = [](const WorkerSpec& worker) {
+    return worker.dies_at.has_value() || worker.grace == Duration{};
+  };
   if (scenario.faults.seed != 0 || std::ranges::any_of(scenario.workers, surprises)) return;
   std::uint64_t reported = 0;
   for (const DrainReport& drain : outcome.status.drains) reported += drain.lost_bytes;
