@@ -152,10 +152,13 @@ bool Prober::probe_newcomer(Welcome& welcome) {
     return true;
 
   if (!idle(*member, welcome.direction)) return false;
-  if (const Member* partner = partner_for(*member, welcome.direction, welcome.tried)) {
-    welcome.tried.push_back(partner->id);
-    start(sends ? member->id : partner->id, sends ? partner->id : member->id);
-  }
+  const Member* partner = partner_for(*member, welcome.direction, welcome.tried);
+  if (partner == nullptr) return false;
+  // Data that goes the other way delays the acknowledgements, and the low rate would stand in the
+  // forecast until this worker's own notice.
+  if (sends && (member->reserved > 0 || partner->link.out.carries_data())) return false;
+  welcome.tried.push_back(partner->id);
+  start(sends ? member->id : partner->id, sends ? partner->id : member->id);
   return false;
 }
 

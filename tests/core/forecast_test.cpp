@@ -92,6 +92,18 @@ TEST_F(IfNoticedNow, RoomThatALeaverHasReservedDoesNotCount) {
   EXPECT_EQ(of("a").lost_bytes, 3 * kGigabyte);
 }
 
+TEST_F(IfNoticedNow, AReplacementsUplinkIsProbedOnlyOnceItsDataHasCome) {
+  host.join(100, "leaver", 8);
+  host.join(101, "old");
+  host.notice(100, 120s);
+  host.run_until(1s);
+  host.join(102, "new");
+  host.run_until(1500ms);
+  EXPECT_EQ(std::ranges::count(host.take<Probe>(), 102, &Probe::from), 0);
+  host.deliver_until(20s);
+  EXPECT_GT(std::ranges::count(host.take<Probe>(), 102, &Probe::from), 0);
+}
+
 TEST_F(IfNoticedNow, ScrapsOfRoomAllOverALargeFleetAddUp) {
   join("a", 20, 20);
   for (int n = 0; n < 19; ++n) join("peer-" + std::to_string(n), 0, 1);
