@@ -63,13 +63,11 @@ need_promtool() {
   rm -r "$folder"
 }
 
-# configure ON|OFF [FOLDER]: sets up build/, with or without tests, benchmarks and the Python
-# extension.
+# configure ON|OFF: sets up build/, with or without tests, benchmarks and the Python extension.
 configure() {
   local launcher=
   if command -v ccache >/dev/null; then launcher=ccache; fi
-  cmake --preset release -B "${2:-build}" --log-level=WARNING \
-    -DCMAKE_CXX_COMPILER_LAUNCHER="$launcher" \
+  cmake --preset release --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHER="$launcher" \
     -DSLUICE_BUILD_TESTS="$1" -DSLUICE_BUILD_BENCHMARKS="$1" -DSLUICE_BUILD_PYTHON="$1" >/dev/null
 }
 

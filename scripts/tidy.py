@@ -14,9 +14,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path.cwd()
-BUILD = ROOT / "build-lint"
+BUILD = ROOT / "build"
 PASSES = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "sluice-tidy"
-TIDY = ["clang-tidy-22", "-p", BUILD.name, "--quiet", "--extra-arg=-Wno-unknown-warning-option"]
+TIDY = ["clang-tidy-22", "-p", "build", "--quiet", "--extra-arg=-Wno-unknown-warning-option"]
 
 
 def fingerprint(command: str, settings: bytes) -> str:
