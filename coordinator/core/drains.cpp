@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "coordinator/core/fallback.h"
 
 namespace sluice::core {
 namespace {
@@ -50,6 +51,7 @@ void Drains::notice_one(Member& member, const Notice& notice) {
                     deadline ? format_duration(*deadline - state_.now) + " left" : "no deadline"));
   }
 
+  if (opened) open_fallback(state_, drain);
   if (const auto reason = reason_not_to_hold(drain)) {
     end_hold(drain, *reason);
   } else if (opened) {

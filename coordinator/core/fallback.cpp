@@ -13,6 +13,11 @@ constexpr std::size_t kMostHavens = 128;
 
 }  // namespace
 
+void open_fallback(State& state, const Drain& drain) {
+  if (state.options.fallbacks)
+    state.out.push(Fallback{drain.worker, drain.notices.list(state.now)});
+}
+
 void update_fallback(State& state, Drain& drain, const plan::Problem& problem,
                      const plan::Route& route) {
   if (!state.options.fallbacks) return;

@@ -72,6 +72,16 @@ TEST_F(StuckObjects, AreReportedBesideWhatAnEarlyDeathLoses) {
   EXPECT_THAT(report().lost_because, ::testing::HasSubstr("actor; the worker died"));
 }
 
+TEST(Fallbacks, ALeaverHasItsNoticeBeforeAnyPlan) {
+  PuppetHost host({.fallbacks = true});
+  host.join(1, "a", 1);
+  host.join(2, "b");
+  host.notice(1, 120s, "operator");
+  const std::vector<Fallback> told = host.take<Fallback>();
+  ASSERT_EQ(told.size(), 1);
+  EXPECT_EQ(told[0].notices.at(0).time_left, 120s);
+}
+
 TEST(SpillDisk, TakesOnlyWhatNoMemoryHasRoomFor) {
   const auto sent_to = [](int gigabytes) {
     PuppetHost host;

@@ -1,5 +1,6 @@
 """Each fault at each stage of a drain, on real processes and shaped links."""
 
+import re
 import signal
 import time
 from contextlib import contextmanager, suppress
@@ -22,6 +23,7 @@ class Scene:
         self.folder = folder
         self.stage = stage
         self.flags = ("--state-dir", folder / "state", "--margin", f"{MARGIN}s", "--insecure")
+        self.flags += ("--event-log", folder / "events")
         self.start_fleet = start_fleet
         self.hosts = {}
         self.garblers = []
@@ -56,7 +58,8 @@ class Scene:
         self.fleet.run("drain", "a", "--within", f"{NOTICE}s")
         self.fleet.kill_at("a", time.time() + NOTICE)
         if self.stage == "hold":
-            wait_until(lambda: self.fleet.drain_of("a")["estimated_seconds"])
+            # Either follows the leaver's own answer, or a long wait, so it has heard its notice.
+            wait_until(lambda: re.search('"(hold|start)"', (self.folder / "events").read_text()))
             faults.wait_for_journalled_drain(self.folder / "state")
         else:
             wait_until(self.held_elsewhere)
