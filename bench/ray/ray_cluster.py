@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import importlib
 import json
 import os
@@ -135,7 +136,8 @@ class Cluster:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def add_node(self, store: int = 100 * MIB, num_cpus: int = 1, **options: Any) -> str:
-        node = self._ray.add_node(
+        start = functools.partial(
+            self._ray.add_node,
             wait=False,
             node_ip_address="127.0.0.1",
             num_cpus=num_cpus,
@@ -145,6 +147,13 @@ class Cluster:
             include_log_monitor=False,
             **options,
         )
+        try:
+            node = start()
+        except Exception as error:
+            # Now and then a raylet never comes up, and Ray has no type for that.
+            if "timed out during startup" not in str(error):
+                raise
+            node = start()
         self._nodes[node.node_id] = node
         return cast(str, node.node_id)
 
