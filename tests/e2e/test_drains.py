@@ -9,6 +9,7 @@ import pytest
 from fleet import MIB, digests, sleep_until, wait_until
 
 
+@pytest.mark.alone
 def test_a_wave_lands_on_the_late_replacements(fleet):
     for index in range(6):
         fleet.add_spot_worker(f"old{index}", 300)
@@ -33,6 +34,7 @@ def test_a_wave_lands_on_the_late_replacements(fleet):
     assert max(on_new) <= 1.25 * sum(on_new) / 5
 
 
+@pytest.mark.alone
 def test_without_a_replacement_the_worker_holds_and_then_saves_everything(fleet):
     leaver = fleet.add_spot_worker("a", 300)
     fleet.add_worker("b", 300)
