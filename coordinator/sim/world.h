@@ -43,8 +43,10 @@ class World {
     std::map<CommandId, std::vector<ObjectId>> awaited;
   };
 
-  // What the scenario makes happen.
+  // When a run ends in which nothing but the core's timers is left.
   [[nodiscard]] TimePoint lull_ends_at() const;
+
+  // What the scenario makes happen.
   void plan_life(std::size_t w);
   void join(std::size_t w);
   void give_notice(std::size_t w);
@@ -103,6 +105,7 @@ class World {
   std::optional<TimePoint> wake_at_;
   // The last scripted event or arrival.
   TimePoint busy_until_;
+  // When the core last gave up a Send, which it may yet try again.
   TimePoint aborted_at_;
   int expected_ = 0;
   Outcome outcome_;
