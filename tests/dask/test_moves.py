@@ -1,5 +1,6 @@
 """What is moved, how, and what cannot be."""
 
+import asyncio
 import threading
 
 import numpy as np
@@ -10,6 +11,7 @@ from loop_cluster import on_loop, until
 import sluice.dask
 from sluice import _native
 from sluice.dask import _parcels
+from sluice.dask._port import Peer
 from sluice.dask._recompute import Recompute
 
 
@@ -83,6 +85,18 @@ async def test_dasks_comms_carry_the_plan_where_the_port_cannot_be_reached(c):
     assert (await c.status())["workers"][0]["state"] == "holding"
     await move_awkward_values(c, a, b)
     assert port.sent_bytes["engine"] == 0 < port.sent_bytes["dask"]
+
+
+@on_loop
+async def test_a_port_that_closes_as_it_knocks_falls_back_on_dasks_comms(c):
+    a, b = await c.add("a b")
+    port = a.plugins["sluice"].port
+    # Another port than b's own, so that no earlier knock answers for it.
+    probe = asyncio.create_task(port.probe(Peer(b.address, b.port), 0.01))
+    await asyncio.sleep(0)
+    port.close()
+    _, (probed_bytes, _, _), _ = await probe
+    assert probed_bytes > 0
 
 
 def test_an_arrays_buffer_is_sent_in_place():

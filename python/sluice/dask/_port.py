@@ -74,6 +74,8 @@ class Port:
         return self._engine.endpoint[1]
 
     def close(self) -> None:
+        for knock, _ in self._knocks.values():
+            knock.cancel()
         if engine := self._engine:
             self._engine = None
             engine.close()
@@ -147,7 +149,7 @@ class Port:
         knock, made_at = self._knocks[peer]
         if not knock.done():
             await asyncio.wait([knock], timeout=max(0.0, made_at + _CONNECT_SECONDS - now))
-        return knock.done() and knock.result() and self._engine is not None
+        return self._engine is not None and knock.done() and knock.result()
 
     async def _knock(self, peer: Peer) -> bool:
         error = await self._send_by_engine(peer, [_KNOCK])
