@@ -3,6 +3,8 @@
 import pytest
 import spot_wave
 
+pytestmark = pytest.mark.alone
+
 
 @pytest.mark.parametrize("replaced_after", [10, 16])
 def test_a_wave_over_every_worker_loses_nothing(cluster, replaced_after):
