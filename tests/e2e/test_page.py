@@ -46,7 +46,7 @@ def test_it_follows_drains_without_a_reload(start_fleet, browser):
     assert len(texts(browser, ".drain .hold, .drain .transfer")) == 2
 
     fleet.run("drain", "b", markup, "--within", "3s", "--wait", status=3)
-    assert "objects lost" in shows(browser, ".drain", "no worker had room")[0]
+    assert "no worker had room" in shows(browser, ".drain", "objects lost")[0]
     shows(browser, "#tiles .card", "Lost\n8.4 MB")
     assert texts(browser, "img") == []
     assert browser.get_log("browser") == []
