@@ -21,7 +21,7 @@ nanobind_add_module(
   binding/monitor.cpp
   binding/watcher.cpp)
 sluice_configure(sluice_python)
-target_link_libraries(sluice_python PRIVATE sluice_server sluice_notices)
+target_link_libraries(sluice_python PRIVATE sluice_server sluice_notices sluice_parking)
 # Another module in the process may have its own Boost or fmt.
 target_link_options(sluice_python PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(

@@ -78,7 +78,7 @@ Agent::~Agent() { stop(); }
 void Agent::join(const WorkerOptions& options, const std::string& machine,
                  std::optional<Duration> grace) {
   session_.loop().post([this] { tick(); });
-  membership_.join(options, machine, grace, engine_->endpoint());
+  membership_.join(options, machine, grace, storage_->disk_rate(), engine_->endpoint());
 }
 
 // Notices go first, so that a leaver's copies never count as safe.

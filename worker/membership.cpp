@@ -38,7 +38,8 @@ Membership::Membership(control::Session& session, Listener listener, Logger log)
     : session_(session), listener_(std::move(listener)), log_(std::move(log)) {}
 
 void Membership::join(const WorkerOptions& options, const std::string& machine,
-                      std::optional<Duration> grace, const Endpoint& bound) {
+                      std::optional<Duration> grace, std::uint64_t disk_rate,
+                      const Endpoint& bound) {
   const Endpoint route = session_.connect(
       options.coordinator,
       {std::bind_front(&Membership::receive, this), std::bind_front(&Membership::lose, this)});
@@ -50,7 +51,8 @@ void Membership::join(const WorkerOptions& options, const std::string& machine,
              .memory = options.memory,
              .address = address,
              .parking = !options.park_dir.empty(),
-             .grace = grace};
+             .grace = grace,
+             .disk_rate = disk_rate};
   }
   introduce();
   log_(LogLevel::info, "worker {} joined {} with {}, serving on {}", options.name,

@@ -32,7 +32,7 @@ class Membership {
 
   // Throws Error if the coordinator cannot be reached, or refuses. `bound` is where peers connect.
   void join(const WorkerOptions& options, const std::string& machine, std::optional<Duration> grace,
-            const Endpoint& bound);
+            std::uint64_t disk_rate, const Endpoint& bound);
   // Ends the attempts to join again. Stop the session before this is destroyed.
   void give_up();
 

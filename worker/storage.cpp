@@ -3,7 +3,10 @@
 #include <mutex>
 #include <utility>
 
+#include "base/format.h"
+#include "sluice/error.h"
 #include "worker/intake.h"
+#include "worker/parking/disk_rate.h"
 #include "worker/parking/disk_store.h"
 #include "worker/store/store.h"
 
@@ -24,6 +27,7 @@ class InMemory final : public Storage {
   void set_reserved(std::uint64_t bytes) override { store_.set_reserved(bytes); }
   [[nodiscard]] std::vector<ObjectInfo> list() const override { return store_.list(); }
   [[nodiscard]] std::uint64_t room_for_writes() const override { return store_.room_for_writes(); }
+  [[nodiscard]] std::uint64_t disk_rate() const override { return 0; }
 
  private:
   Store store_;
@@ -37,7 +41,17 @@ class OnDisk final : public Storage {
       : on_receipt_(std::move(listener.on_receipt)),
         store_(options.park_dir, options.memory,
                {std::bind_front(&OnDisk::acknowledge, this), std::move(listener.on_damaged)},
-               Logger{options.log}) {}
+               Logger{options.log}) {
+    const Logger log{options.log};
+    try {
+      disk_rate_ = parking::measure_disk_rate(options.park_dir);
+      log(LogLevel::info, "the parking disk takes {}",
+          format_rate(static_cast<double>(disk_rate_)));
+    } catch (const Error& error) {
+      // What a full disk holds must still be served.
+      log(LogLevel::warning, "the parking disk's speed is unknown: {}", error.what());
+    }
+  }
 
   transfer::ObjectSource& source() override { return store_; }
   transfer::ObjectSink& sink() override { return store_; }
@@ -50,6 +64,7 @@ class OnDisk final : public Storage {
   void set_reserved(std::uint64_t /*bytes*/) override {}
   [[nodiscard]] std::vector<ObjectInfo> list() const override { return store_.list(); }
   [[nodiscard]] std::uint64_t room_for_writes() const override { return 0; }
+  [[nodiscard]] std::uint64_t disk_rate() const override { return disk_rate_; }
 
  private:
   void acknowledge(const std::vector<ObjectInfo>& objects, transfer::Origin origin) {
@@ -63,6 +78,7 @@ class OnDisk final : public Storage {
   std::function<void()> on_receipt_;
   std::mutex mutex_;
   std::vector<control::Stored> receipts_;
+  std::uint64_t disk_rate_ = 0;
   parking::DiskStore store_;
 };
 

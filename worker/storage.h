@@ -38,6 +38,8 @@ class Storage {
 
   [[nodiscard]] virtual std::vector<ObjectInfo> list() const = 0;
   [[nodiscard]] virtual std::uint64_t room_for_writes() const = 0;
+  // The bytes a second that its disk takes, or 0 if it has none or that is unknown.
+  [[nodiscard]] virtual std::uint64_t disk_rate() const = 0;
 };
 
 }  // namespace sluice::worker

@@ -31,6 +31,8 @@ struct WorkerJoined {
   std::uint64_t spill = 0;
   // The length of the usual notice on its platform, if it listens for any. Only forecasts use it.
   std::optional<Duration> grace;
+  // The bytes a second that its disk takes, if all that it receives goes there. 0 for no limit.
+  std::uint64_t disk_rate = 0;
 };
 
 // The worker is dead. Objects that this leaves unique on leavers are listed after this event.

@@ -57,6 +57,7 @@ std::optional<std::string> Fleet::admit(const WorkerJoined& worker, TimePoint no
                              .machine = worker.machine,
                              .memory = worker.memory,
                              .spill = worker.spill,
+                             .disk_rate = worker.disk_rate,
                              .grace = worker.grace,
                              .honours_reservations = worker.honours_reservations,
                              .parking = worker.parking,

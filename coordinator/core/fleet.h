@@ -34,6 +34,7 @@ struct Member {
   std::string machine;
   std::uint64_t memory = 0;
   std::uint64_t spill = 0;
+  std::uint64_t disk_rate = 0;
   std::optional<Duration> grace;
   bool honours_reservations = true;
   bool parking = false;

@@ -14,6 +14,11 @@ double rate_of(const Gauge& gauge, double otherwise) {
   return gauge.rate() > 0 ? gauge.rate() : otherwise;
 }
 
+double intake_rate(const Member& member, double otherwise) {
+  const double link = rate_of(member.link.in, otherwise);
+  return member.disk_rate > 0 ? std::min(link, static_cast<double>(member.disk_rate)) : link;
+}
+
 void add_parcels(plan::Sender& sender, const Drain& drain, const Usage& usage, const Stock& stock) {
   sender.bytes_in_flight = stock.bytes;
   sender.objects_in_flight = stock.in_flight.size();
@@ -113,7 +118,7 @@ plan::Problem survey(const State& state) {
          .spill = member.spill,
          .room = member.free(),
          .bytes_in_flight = member.link.in.still_to_carry(member.incoming, state.now),
-         .rate = rate_of(member.link.in, assumed_rate),
+         .rate = intake_rate(member, assumed_rate),
          .may_be_faster = !member.link.in.proved_full(state.now),
          .as_sender = as_sender});
   }

@@ -57,7 +57,8 @@ void Members::join(Caller caller, const control::Join& join) {
                                 .memory = join.memory,
                                 .parking = join.parking,
                                 .returning = process != join.worker,
-                                .grace = join.grace});
+                                .grace = join.grace,
+                                .disk_rate = join.disk_rate});
   host_.run();
   // If the core has refused the worker, its connection is closed by now.
   connections_.answer(caller, control::Done{});

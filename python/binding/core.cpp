@@ -83,7 +83,7 @@ void bind_events(nb::module_& module) {
           "__init__",
           [](WorkerJoined* self, WorkerId worker, std::string name, std::string machine,
              Bytes memory, bool honours_reservations, bool parking, Bytes spill,
-             std::optional<Duration> grace) {
+             std::optional<Duration> grace, Bytes disk_rate) {
             new (self) WorkerJoined{.worker = worker,
                                     .name = std::move(name),
                                     .machine = std::move(machine),
@@ -91,10 +91,11 @@ void bind_events(nb::module_& module) {
                                     .honours_reservations = honours_reservations,
                                     .parking = parking,
                                     .spill = spill,
-                                    .grace = grace};
+                                    .grace = grace,
+                                    .disk_rate = disk_rate};
           },
           "worker"_a, "name"_a, "machine"_a, "memory"_a, "honours_reservations"_a = true,
-          "parking"_a = false, "spill"_a = 0, "grace"_a = nb::none());
+          "parking"_a = false, "spill"_a = 0, "grace"_a = nb::none(), "disk_rate"_a = 0);
   nb::class_<WorkerLost>(module, "WorkerLost").def(nb::init<WorkerId>(), "worker"_a);
   nb::class_<Usage>(module, "Usage")
       .def(nb::init<WorkerId, Bytes, std::uint64_t, Count, Bytes, Count>(), "worker"_a, "bytes"_a,

@@ -281,6 +281,23 @@ TEST(Holds, EndWhenRoomThatCannotBeReservedRunsLow) {
   EXPECT_EQ(host.worker("a").state, WorkerState::draining);
 }
 
+TEST(Holds, AllowForTheSlowerOfAParkingDiskAndItsLink) {
+  const auto holds_at = [](std::uint64_t disk_rate, Duration time) {
+    PuppetHost host;
+    host.join(kA, "a", 4);
+    host.tell(WorkerJoined{
+        .worker = kB, .name = "disk", .memory = 10 * kGB, .parking = true, .disk_rate = disk_rate});
+    host.notice(kA, 120s);
+    host.run_until(time);
+    return host.worker("a").state == WorkerState::holding;
+  };
+  // The 4 GB take 40 s on the slow disk, and 4 s on the link.
+  EXPECT_TRUE(holds_at(kGB / 10, 50s));
+  EXPECT_FALSE(holds_at(kGB / 10, 70s));
+  EXPECT_TRUE(holds_at(10 * kGB, 100s));
+  EXPECT_FALSE(holds_at(10 * kGB, 110s));
+}
+
 TEST(Holds, GoOnWhenAReplacementIsFullButOthersHaveRoom) {
   PuppetHost host;
   host.join(kA, "a", 4);

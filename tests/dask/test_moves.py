@@ -143,6 +143,21 @@ async def test_parked_keys_can_be_read(c):
 
 
 @on_loop
+async def test_a_leaver_that_could_park_holds_for_its_replacement(c):
+    a = await c.add("a")
+    await c.add("parking", "--park-size", "1GB")
+    x = await c.put(a, x=np.arange(100_000))
+    drain = c.drain(a, within=600)
+    await until(lambda: c.conductor.roster.named("a").admits)
+    await asyncio.sleep(1)
+    assert c.holders(x) == {"a"}
+
+    await c.add("b")
+    [report] = await drain
+    assert report["sent_to"].keys() == {"b"}
+
+
+@on_loop
 async def test_what_cannot_move_is_named_and_the_rest_is_saved(c):
     a, b = await c.add("a b", nthreads=2)
     here = {"workers": [a.address]}

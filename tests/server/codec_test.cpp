@@ -16,7 +16,7 @@ std::vector<Message> every_message() {
   return {Unknown{},
           Done{},
           Failure{Errc::no_room, "full"},
-          Join{1, "größe", "m", 2, peer, true, 3, 4, Duration{5}},
+          Join{1, "größe", "m", 2, peer, true, 3, 4, Duration{5}, 6},
           Load{1, 2, 3},
           Stored{{transfer::Origin::Kind::drain, 4}, {{"k", 1, 2, 3s}}},
           Notice{"aws", 0s, true},

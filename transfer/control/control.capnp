@@ -77,6 +77,7 @@ struct Envelope {
       process @78 :UInt64;
       lastEpoch @79 :UInt64;
       grace @84 :Int64 = -1;
+      diskRate @86 :UInt64;  # 0 for no limit
     }
     load :group {
       tasks @10 :UInt32;

@@ -59,7 +59,8 @@ ListedObject read(schema::Listed::Reader in) { return {read_info(in), read_each(
 Join read(In::Join::Reader in) {
   return {in.getWorker(),  read(in.getName()),    read(in.getMachine()),
           in.getMemory(),  read(in.getAddress()), in.getParking(),
-          in.getProcess(), in.getLastEpoch(),     read_optional<Duration>(in.getGrace())};
+          in.getProcess(), in.getLastEpoch(),     read_optional<Duration>(in.getGrace()),
+          in.getDiskRate()};
 }
 
 Stored read(In::Stored::Reader in) {

@@ -113,6 +113,7 @@ void write(Out out, const Join& in) {
   join.setProcess(in.process);
   join.setLastEpoch(in.last_epoch);
   join.setGrace(nanoseconds(in.grace));
+  join.setDiskRate(in.disk_rate);
 }
 
 void write(Out out, const Held& in) {

@@ -46,6 +46,8 @@ struct Join {
   std::uint64_t last_epoch = 0;
   // The length of its usual notice, if it listens for any.
   std::optional<Duration> grace;
+  // The bytes a second that a parking worker's disk takes, or 0.
+  std::uint64_t disk_rate = 0;
 };
 
 // A request, after Join: one page of what the worker has brought along.

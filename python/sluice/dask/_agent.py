@@ -86,6 +86,7 @@ class Agent(WorkerPlugin):
             "machine": self._machine,
             "memory": memory,
             "spill": spill,
+            "disk_rate": await asyncio.to_thread(store.measure_disk_rate),
             "full_at": store.full_at,
             "parking": settings.park_size > 0,
             "spot_aware": settings.spot_aware,

@@ -138,10 +138,12 @@ class Roster:
                 member.name,
                 card["machine"],
                 card["memory"],
-                honours_reservations=False,
+                # No task can take a parking worker's room.
+                honours_reservations=member.parking,
                 parking=member.parking,
                 spill=card["spill"],
                 grace=card["grace"],
+                disk_rate=card["disk_rate"],
             )
         )
         self.tell(member, "welcome")

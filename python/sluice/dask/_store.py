@@ -13,7 +13,7 @@ from distributed.spill import SpillBuffer
 from distributed.system import MEMORY_LIMIT
 from distributed.worker_state_machine import FreeKeysEvent, TaskState, UpdateDataEvent
 
-from sluice import Error
+from sluice import Error, _native
 from sluice.dask._parcels import SMALL_BYTES, Packed, Spilled
 
 # Dask's defaults, which stand in where a threshold is turned off.
@@ -48,6 +48,10 @@ class Store:
             return self._target, 0
         disk = int(shutil.disk_usage(self._worker.local_directory).free * _SHARE_OF_FREE_DISK)
         return self._target, min(disk, self._worker.memory_manager.max_spill or disk)
+
+    def measure_disk_rate(self) -> int:
+        """The bytes a second that a parking worker's disk takes, and 0 for any other worker."""
+        return _native.measure_disk_rate(self._worker.local_directory) if self._park_size else 0
 
     def headroom(self) -> int:
         """What may arrive now without a risk that the worker pauses."""
