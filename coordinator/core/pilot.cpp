@@ -209,7 +209,7 @@ void Pilot::follow_route(Drain& drain, const plan::Problem& problem, const plan:
     state_.out.note(LogLevel::info, {"hold", leaver.name, drain.id},
                     fmt::format("{} holds for up to {}", leaver.name,
                                 format_duration(*drain.starts_at - state_.now)),
-                    fmt::format("{} should take {} at {}",
+                    fmt::format("{} should take {}; it can send {}",
                                 format_size(state_.inventory.stock(drain.worker).bytes),
                                 format_duration(from_seconds(route.estimate)), format_rate(rate)));
   }
