@@ -9,4 +9,4 @@ namespace sluice {
 // For our own bugs, never for bad input. It stays on in release builds. It throws
 // std::logic_error, because an abort would take the embedding scheduler and its data along.
 #define SLUICE_CHECK(condition) \
-  ((condition) ? void() : ::sluice::check_failed(#condition, __FILE__, __LINE__))
+  ((condition) ? void() : ::sluice::check_failed(#condition, __FILE_NAME__, __LINE__))

@@ -1,12 +1,13 @@
-"""Runs clang-tidy on the given files, but not on one that has passed as it is now.
+"""Runs clang-tidy on the batches that have the given files, but not on one that has passed as it is.
 
-A pass is remembered under a hash of the tool, its settings, the compile command, the file and
-every header that it includes.
+A pass is remembered under a hash of the tool, its settings, the compile command, and every file
+that the batch includes.
 """
 
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -45,18 +46,27 @@ def passes(file: str, command: str | None, settings: bytes) -> bool:
     return result.returncode == 0
 
 
+def sources_in(unit: Path) -> list[Path]:
+    if unit.parent.name != "Unity":
+        return [unit]
+    return [Path(name).resolve() for name in re.findall(r'#include "(.+)"', unit.read_text())]
+
+
 def main(files: list[str]) -> int:
     PASSES.mkdir(parents=True, exist_ok=True)
     entries = json.loads((BUILD / "compile_commands.json").read_text())
     commands = {Path(entry["file"]).resolve(): entry["command"] for entry in entries}
     version = subprocess.run([TIDY[0], "--version"], capture_output=True, check=True).stdout
     settings = version + shlex.join(TIDY).encode() + (ROOT / ".clang-tidy").read_bytes()
+    unit_of = {source: unit for unit in commands for source in sources_in(unit)}
+    sources = [Path(file).resolve() for file in files]
+    units = sorted({unit_of.get(source, source) for source in sources})
 
-    def check(file: str) -> bool:
-        return passes(file, commands.get(Path(file).resolve()), settings)
+    def check(unit: Path) -> bool:
+        return passes(str(unit), commands.get(unit), settings)
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        results = list(pool.map(check, files))
+        results = list(pool.map(check, units))
     return 0 if all(results) else 1
 
 

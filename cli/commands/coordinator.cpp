@@ -38,7 +38,7 @@ WorkerOptions parking_worker(const Arguments& arguments, const Parking& parking,
 
 Endpoint parse_http(std::string_view text) { return parse_endpoint(text, monitor::kDefaultPort); }
 
-Exit run(const Arguments& arguments) {
+Exit run_coordinator(const Arguments& arguments) {
   // With SIGPIPE caught, a log reader that goes away does not take the fleet along.
   catch_signals({SIGINT, SIGTERM, SIGPIPE});
   const auto parking = read_parking(arguments);
@@ -91,7 +91,7 @@ With a [provider] in its config file, it also launches and ends machines.
 Examples:
   sluice coordinator --http 7480
   sluice coordinator --listen 0.0.0.0:7420 --secret-file fleet.secret --hold latest)",
-      .run = run,
+      .run = run_coordinator,
   };
 }
 

@@ -55,7 +55,7 @@ Lines compare(const WavePlan& plan, const WaveOutcome& held, const WaveOutcome& 
   return render_columns(rows);
 }
 
-Exit run(const Arguments& /*arguments*/) {
+Exit run_demo(const Arguments& /*arguments*/) {
   catch_signals({SIGINT, SIGTERM});
   const WavePlan plan;
   fmt::print(
@@ -83,7 +83,7 @@ prints what it measured. It takes about 40 s and under 1 GB of memory, and uses 
 
 Example:
   sluice demo)",
-      .run = run,
+      .run = run_demo,
   };
 }
 

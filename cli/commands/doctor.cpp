@@ -29,7 +29,7 @@ Lines render(const Findings& findings) {
   return lines;
 }
 
-Exit run(const Arguments& arguments) {
+Exit run_doctor(const Arguments& arguments) {
   const Endpoint coordinator = read_coordinator(arguments);
   const Security security = read_client_security(arguments);
   Findings findings;
@@ -61,7 +61,7 @@ It exits 1 if a check fails.
 
 Example:
   sluice doctor --config /etc/sluice.toml)",
-      .run = run,
+      .run = run_doctor,
   };
 }
 

@@ -12,7 +12,7 @@
 namespace sluice::cli {
 namespace {
 
-Exit run(const Arguments& arguments) {
+Exit run_get(const Arguments& arguments) {
   const std::string destination = arguments.require("to").path();
   Client client = connect(arguments);
   std::vector<std::string> keys = arguments.operands();
@@ -56,7 +56,7 @@ Command get_command() {
 Examples:
   sluice get --to restored
   sluice get model.bin logs/run-1.txt --to .)",
-      .run = run,
+      .run = run_get,
   };
 }
 

@@ -10,7 +10,7 @@
 namespace sluice::cli {
 namespace {
 
-Exit run(const Arguments& arguments) {
+Exit run_prestop(const Arguments& arguments) {
   const std::string name = arguments.require("name").text;
   const Duration grace = arguments.get("grace", parse_duration).value_or(notices::kDefaultGrace);
   Client client = connect(arguments);
@@ -42,7 +42,7 @@ It ends when the drain does, or at the deadline with status 3 if data is left.
 Examples:
   sluice prestop
   SLUICE_NAME=a SLUICE_GRACE=2m sluice prestop)",
-      .run = run,
+      .run = run_prestop,
   };
 }
 

@@ -10,7 +10,7 @@
 namespace sluice::cli {
 namespace {
 
-Exit run(const Arguments& arguments) {
+Exit run_put(const Arguments& arguments) {
   const PutOptions options{.worker = arguments.text("worker"),
                            .recompute = arguments.get("recompute", parse_duration)};
   const Inputs inputs = collect_inputs(arguments.operands());
@@ -53,7 +53,7 @@ An existing key gets a newer version.
 Examples:
   sluice put results/ model.bin
   sluice put --worker a --recompute 30s cache/)",
-      .run = run,
+      .run = run_put,
   };
 }
 

@@ -25,7 +25,7 @@ void write_picture(const std::string& path, const std::string& svg) {
                                     std::generic_category().message(errno)));
 }
 
-Exit run(const Arguments& arguments) {
+Exit run_simulate(const Arguments& arguments) {
   const sim::Scenario scenario = read_scenario(Table::load(arguments.operands().front()));
   Lines lines;
   const sim::Outcome outcome = sim::simulate(scenario, [&](const sim::TimelineEntry& entry) {
@@ -76,7 +76,7 @@ with this in wave.toml:
   memory = "64GB"
   bandwidth = "10Gbit/s"
   joins_at = "70s")",
-      .run = run,
+      .run = run_simulate,
   };
 }
 

@@ -9,7 +9,7 @@
 namespace sluice::cli {
 namespace {
 
-Exit run(const Arguments& arguments) {
+Exit run_status(const Arguments& arguments) {
   const bool json = arguments.enabled("json");
   const bool watch = arguments.enabled("watch");
   Client client = connect(arguments);
@@ -48,7 +48,7 @@ Command status_command() {
           {"watch", "", "Keep showing it until Ctrl-C"},
       }),
       .notes = "Examples:\n  sluice status --watch\n  sluice status --json | jq '.drains[-1]'",
-      .run = run,
+      .run = run_status,
   };
 }
 

@@ -47,7 +47,7 @@ WorkerOptions read_options(const Arguments& arguments) {
   };
 }
 
-Exit run(const Arguments& arguments) {
+Exit run_worker(const Arguments& arguments) {
   const WorkerOptions options = read_options(arguments);
   const Logger log(options.log);
   // With SIGPIPE caught, a log reader that goes away does not take the data along.
@@ -96,7 +96,7 @@ Examples:
   sluice worker --name a --memory 4GiB
   sluice worker --name b --memory 48GiB --spot-aware --listen 0.0.0.0:0 \
     --coordinator 10.0.0.5:7420 --secret-file fleet.secret)",
-      .run = run,
+      .run = run_worker,
   };
 }
 

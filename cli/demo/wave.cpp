@@ -36,8 +36,8 @@ std::vector<std::uint64_t> contents_of(std::size_t index, std::uint64_t bytes) {
 }
 
 // A spot instance: a metadata service, and a worker that watches it.
-struct Machine {
-  Machine(const std::string& name, std::uint64_t memory, const Endpoint& coordinator)
+struct SpotMachine {
+  SpotMachine(const std::string& name, std::uint64_t memory, const Endpoint& coordinator)
       : metadata("i-" + name),
         server([this](const http::Request& request) { return metadata.answer(request); }),
         worker({"worker", "--name", name, "--memory", std::to_string(memory), "--coordinator",
@@ -144,7 +144,7 @@ class Wave {
   void act_on_leaver(std::size_t index) {
     const double since_notice = timeline_.now - notice_time(index);
     Lane& lane = lanes()[index];
-    Machine& machine = machines_[index];
+    SpotMachine& machine = machines_[index];
     if (since_notice >= 0 && !lane.deadline) {
       lane.deadline = notice_time(index) + plan_.grace;
       machine.metadata.interrupt(
@@ -187,7 +187,7 @@ class Wave {
   WavePlan plan_;
   Coordinator coordinator_;
   Client client_;
-  std::deque<Machine> machines_;
+  std::deque<SpotMachine> machines_;
   Timeline timeline_;
 };
 

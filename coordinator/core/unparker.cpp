@@ -15,8 +15,8 @@ constexpr Duration kLookEvery = 1s;
 constexpr Duration kPatience = 10s;
 constexpr double kSlowestRate = 2e6;
 constexpr std::size_t kSendsInFlight = 2;
-constexpr std::uint64_t kSendBytes = 64 << 20;
-constexpr std::size_t kSendObjects = 2048;
+constexpr std::uint64_t kReturnBytes = 64 << 20;
+constexpr std::size_t kReturnObjects = 2048;
 // Each send goes to the least loaded worker, so this many for each leave them about level.
 constexpr std::uint64_t kSendsPerWorker = 8;
 // Replacements come close together, announced or not, and the first must not get everything.
@@ -83,7 +83,7 @@ void Unparker::begin_round() {
     }
     round_ = {id, state_.out.next_id(), state_.now + kPatience};
     round_->batch_bytes =
-        std::min(kSendBytes, usage.bytes / (kSendsPerWorker * state_.fleet.members().size()));
+        std::min(kReturnBytes, usage.bytes / (kSendsPerWorker * state_.fleet.members().size()));
     return state_.out.push(TakeStock{round_->stock_request, id});
   }
 }
@@ -141,7 +141,7 @@ void Unparker::send_batch() {
       }
       receiver = &state_.fleet.at(*place);
     } else if (object.size > receiver->free_memory() || bytes + object.size > round.batch_bytes ||
-               send.objects.size() == kSendObjects) {
+               send.objects.size() == kReturnObjects) {
       break;
     }
     flight.objects[object.key] = object;

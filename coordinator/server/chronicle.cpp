@@ -6,6 +6,7 @@
 
 #include "base/format.h"
 #include "coordinator/core/ledger/why.h"
+#include "coordinator/server/clock.h"
 
 namespace sluice::server {
 namespace {
@@ -18,7 +19,6 @@ constexpr std::size_t kKeysInStatus = 100;
 constexpr std::size_t kEndedKept = 1000;
 constexpr std::size_t kMissingKept = 1'000'000;
 
-TimePoint now() { return std::chrono::steady_clock::now(); }
 double unix_now() { return to_seconds(std::chrono::system_clock::now().time_since_epoch()); }
 
 bool is_running(const DrainReport& report) { return report.outcome == DrainOutcome::running; }

@@ -5,6 +5,7 @@
 #include "coordinator/journal/journal.h"
 #include "coordinator/monitor/monitor.h"
 #include "coordinator/server/beacon.h"
+#include "coordinator/server/clock.h"
 #include "coordinator/server/machines.h"
 #include "coordinator/server/requests.h"
 
@@ -14,8 +15,6 @@ namespace {
 // Several times what a worker waits between two attempts to join.
 constexpr std::chrono::milliseconds kTimeToRebuild{1500};
 constexpr std::chrono::seconds kClientPatience{10};
-
-TimePoint now() { return std::chrono::steady_clock::now(); }
 
 std::unique_ptr<journal::Journal> open_journal(const std::string& folder, const Logger& log) {
   return folder.empty() ? nullptr : std::make_unique<journal::Journal>(folder, log);
@@ -46,7 +45,7 @@ class Coordinator::Impl {
         pulse_(loop_.make_timer()) {
     archive_.keep(directory_.graveyard());
     writes_.witness(directory_.graveyard().highest_floor());
-    if (archive_.is_restart()) requests_.postpone_until(now() + kTimeToRebuild);
+    if (archive_.is_restart()) requests_.postpone_until(server::now() + kTimeToRebuild);
   }
 
   ~Impl() { loop_.stop(); }
@@ -103,7 +102,7 @@ class Coordinator::Impl {
   }
 
   void beat() {
-    pulse_->set(now() + server::Beacon::kInterval, [this] { beat(); });
+    pulse_->set(server::now() + server::Beacon::kInterval, [this] { beat(); });
     connections_.sweep(kClientPatience / server::Beacon::kInterval);
     settle();
     beacon_.beat();

@@ -3,6 +3,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "coordinator/server/clock.h"
 #include "coordinator/server/machines.h"
 
 namespace sluice::server {
@@ -10,8 +11,6 @@ namespace {
 
 // How soon the core is woken after a step that failed, and so asked for no time.
 constexpr std::chrono::milliseconds kRetryAfterBug{250};
-
-TimePoint now() { return std::chrono::steady_clock::now(); }
 
 core::Options core_options(const CoordinatorOptions& options, DrainId last_drain) {
   const Duration unix_time = std::chrono::system_clock::now().time_since_epoch();

@@ -5,6 +5,7 @@
 
 #include "base/format.h"
 #include "base/overloaded.h"
+#include "coordinator/server/clock.h"
 #include "transfer/control/status_json.h"
 
 namespace sluice::server {
@@ -14,8 +15,6 @@ constexpr const char* kOperator = "operator";
 constexpr std::size_t kDocumentPartBytes = std::size_t{1} << 20U;
 
 constexpr std::size_t kMostPostponed = 16'384;
-
-TimePoint now() { return std::chrono::steady_clock::now(); }
 
 template <typename... Kinds>
 bool is_one_of(const control::Message& message) {

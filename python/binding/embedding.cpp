@@ -20,10 +20,10 @@ struct Reported {
   std::string json;
 };
 
-void create(Server* self, std::shared_ptr<Mailbox> mailbox, const std::string& listen,
-            const std::string& secret, bool insecure, const NamedTexts& policy,
-            const std::string& machine_id, const std::string& state_dir,
-            const std::optional<std::string>& http) {
+void create_server(Server* self, std::shared_ptr<Mailbox> mailbox, const std::string& listen,
+                   const std::string& secret, bool insecure, const NamedTexts& policy,
+                   const std::string& machine_id, const std::string& state_dir,
+                   const std::optional<std::string>& http) {
   Server server(std::move(mailbox));
   server.start(CoordinatorOptions{
       .listen = parse_endpoint(listen, kDefaultCoordinatorPort),
@@ -100,7 +100,7 @@ void bind_embedding(nb::module_& module) {
   nb::class_<Reported>(module, "Reported").def_ro("json", &Reported::json);
 
   nb::class_<Server>(module, "Coordinator")
-      .def("__init__", create, "mailbox"_a, "listen"_a, "secret"_a, "insecure"_a, "policy"_a,
+      .def("__init__", create_server, "mailbox"_a, "listen"_a, "secret"_a, "insecure"_a, "policy"_a,
            "machine_id"_a, "state_dir"_a, "http"_a.none())
       .def_prop_ro("address",
                    [](const Server& self) { return format_endpoint(self.get()->endpoint()); })

@@ -157,8 +157,8 @@ struct Parcels {
 
 using Engine = Running<Parcels>;
 
-void create(Engine* self, std::shared_ptr<Mailbox> mailbox, const Endpoint& listen,
-            const std::string& secret, bool encrypt) {
+void create_engine(Engine* self, std::shared_ptr<Mailbox> mailbox, const Endpoint& listen,
+                   const std::string& secret, bool encrypt) {
   Engine engine(std::move(mailbox));
   engine.start(transfer::EngineOptions{.listen = listen,
                                        .security = {.secret = secret},
@@ -206,7 +206,7 @@ void bind_engine(nb::module_& module) {
       .def_ro("send", &Arrived::send);
 
   nb::class_<Engine>(module, "Engine")
-      .def("__init__", create, "mailbox"_a, "listen"_a, "secret"_a, "encrypt"_a = true)
+      .def("__init__", create_engine, "mailbox"_a, "listen"_a, "secret"_a, "encrypt"_a = true)
       .def_prop_ro("endpoint", [](const Engine& self) { return self.get()->engine.endpoint(); })
       .def(
           "set_room",

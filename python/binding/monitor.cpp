@@ -10,8 +10,8 @@ namespace {
 using namespace nb::literals;
 using Monitor = Running<monitor::Monitor>;
 
-void create(Monitor* self, std::shared_ptr<Mailbox> mailbox, const std::string& address,
-            const std::string& secret) {
+void create_monitor(Monitor* self, std::shared_ptr<Mailbox> mailbox, const std::string& address,
+                    const std::string& secret) {
   Monitor running(std::move(mailbox));
   Mailbox& box = running.mailbox();
   running.start(parse_endpoint(address, monitor::kDefaultPort), Security{secret},
@@ -24,7 +24,7 @@ void create(Monitor* self, std::shared_ptr<Mailbox> mailbox, const std::string& 
 
 void bind_monitor(nb::module_& module) {
   nb::class_<Monitor>(module, "Monitor")
-      .def("__init__", create, "mailbox"_a, "address"_a, "secret"_a)
+      .def("__init__", create_monitor, "mailbox"_a, "address"_a, "secret"_a)
       .def_prop_ro("page",
                    [](const Monitor& self) { return monitor::url_of(self.get()->endpoint()); })
       .def(

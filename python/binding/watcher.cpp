@@ -31,7 +31,7 @@ nb::list list_settings() {
   return list;
 }
 
-void create(Watcher* self, const NamedTexts& settings, std::shared_ptr<Mailbox> mailbox) {
+void create_watcher(Watcher* self, const NamedTexts& settings, std::shared_ptr<Mailbox> mailbox) {
   Watcher watcher(std::move(mailbox));
   watcher.start(read_settings(notices::settings(), settings), Logger(watcher.mailbox().log_sink()));
   new (self) Watcher(std::move(watcher));
@@ -83,7 +83,7 @@ void bind_watcher(nb::module_& module) {
     std::ignore = read_settings(notices::settings(), settings);
   });
   nb::class_<Watcher>(module, "Watcher")
-      .def("__init__", create, "settings"_a, "mailbox"_a)
+      .def("__init__", create_watcher, "settings"_a, "mailbox"_a)
       .def("machine_id", machine_id)
       .def_prop_ro("grace", [](const Watcher& self) { return self.get()->grace(); })
       .def("start", start)

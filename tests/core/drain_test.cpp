@@ -15,7 +15,6 @@ using ::testing::IsEmpty;
 using ::testing::Pair;
 using ::testing::SizeIs;
 
-constexpr std::uint64_t kGB = PuppetHost::kGB;
 constexpr WorkerId kA = 1;
 constexpr WorkerId kB = 2;
 constexpr WorkerId kC = 3;

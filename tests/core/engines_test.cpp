@@ -13,8 +13,6 @@ using ::testing::IsEmpty;
 using ::testing::Pair;
 using ::testing::SizeIs;
 
-constexpr std::uint64_t kGB = PuppetHost::kGB;
-
 class StuckObjects : public ::testing::Test {
  protected:
   // The leaver a has a0, which can be moved, and an actor, which cannot.

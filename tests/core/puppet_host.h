@@ -13,12 +13,12 @@ namespace sluice::core {
 
 using namespace std::chrono_literals;
 
+inline constexpr std::uint64_t kGB = 1'000'000'000;
+
 // A host that answers probes and stock-taking by itself, and leaves every other event to the
 // test, so that a race can be played step by step. Links measure 1 GB/s.
 class PuppetHost {
  public:
-  static constexpr std::uint64_t kGB = 1'000'000'000;
-
   explicit PuppetHost(Options options = {}) : core(std::move(options)) {}
 
   void tell(Event event) {

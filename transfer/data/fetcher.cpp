@@ -8,7 +8,7 @@ namespace sluice::transfer {
 namespace {
 
 constexpr std::size_t kMaxReadersPerPeer = 4;
-constexpr Duration kIdleTimeout = kSilenceTimeout / 4;
+constexpr Duration kReaderIdleTimeout = kSilenceTimeout / 4;
 constexpr int kAttemptsIfCorrupt = 3;
 
 }  // namespace
@@ -32,7 +32,7 @@ class Fetcher::Reader : public std::enable_shared_from_this<Reader> {
         request->done(std::move(error));
         woken = true;
       } else if (woken) {
-        woken = co_await wake_.wait(kIdleTimeout);
+        woken = co_await wake_.wait(kReaderIdleTimeout);
       } else {
         co_return;
       }

@@ -10,8 +10,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration kFirstRest = 1s;
-constexpr Duration kLongestRest = 30s;
+constexpr Duration kFirstPoolRest = 1s;
+constexpr Duration kLongestPoolRest = 30s;
 
 }  // namespace
 
@@ -160,7 +160,7 @@ void Launcher::never_joined(const Machine& machine) {
   Pool& pool = pool_of(machine);
   if (machine.rejoining) return;
   if (&pool != &pools_.back()) return avoid(pool, "a machine never joined");
-  pool.rests_until = std::max(pool.rests_until, state_.now + kFirstRest);
+  pool.rests_until = std::max(pool.rests_until, state_.now + kFirstPoolRest);
 }
 
 void Launcher::fail(Machine& request, std::string trouble) {
@@ -170,7 +170,8 @@ void Launcher::fail(Machine& request, std::string trouble) {
   Pool& pool = pool_of(request);
   // Launches that fail together are one failure.
   if (pool.rests_until > state_.now) return;
-  const Duration rest = std::min(kFirstRest * (1 << std::min(pool.failures++, 8U)), kLongestRest);
+  const Duration rest =
+      std::min(kFirstPoolRest * (1 << std::min(pool.failures++, 8U)), kLongestPoolRest);
   pool.rests_until = state_.now + rest;
   pool.trouble = std::move(trouble);
   state_.out.note(LogLevel::warning, {"launch_failed", pool.name},

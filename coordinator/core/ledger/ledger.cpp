@@ -12,7 +12,7 @@ namespace {
 using namespace std::chrono_literals;
 
 // Timeouts are kept to within this.
-constexpr Duration kLongestPause = 1s;
+constexpr Duration kLongestReconcilePause = 1s;
 // Changes that come together share one pass over the books.
 constexpr Duration kPausePerMachine = 10us;
 constexpr int kLeasesToReturn = 3;
@@ -245,7 +245,7 @@ void Ledger::reconcile() {
 
 TimePoint Ledger::reconcile_at() const {
   const Duration pause =
-      changed_ ? kPausePerMachine * static_cast<int>(books_.size()) : kLongestPause;
+      changed_ ? kPausePerMachine * static_cast<int>(books_.size()) : kLongestReconcilePause;
   return std::min(reconciled_at_ + pause, auditor_.list_at());
 }
 
