@@ -1,4 +1,4 @@
-"""Runs clang-tidy on the batches that have the given files, but not on one that has passed as it is.
+"""Runs clang-tidy on the batches that have the given files, unless they have passed as they are.
 
 A pass is remembered under a hash of the tool, its settings, the compile command, and every file
 that the batch includes.
