@@ -86,6 +86,12 @@ def only_on(node: str) -> dict[str, Any]:
     return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}
 
 
+def _runs_a_task(node: str) -> bool:
+    with contextlib.suppress(ray.exceptions.TaskUnschedulableError):
+        return bool(ray.get(ray.remote(lambda: True).options(**only_on(node)).remote()))
+    return False
+
+
 class Cluster:
     """This process becomes a driver on the head, which runs no tasks."""
 
@@ -159,7 +165,14 @@ class Cluster:
 
     def add_workers(self, count: int, store: int = 100 * MIB) -> list[str]:
         nodes = [self.add_node(store) for _ in range(count)]
-        self.await_tasks(*nodes)
+        for index, node in enumerate(nodes):
+            if self._dies_before_its_first_task(node):
+                # It is rare, and its cause is unknown, so the logs are worth a look.
+                for log in self.folder.glob("ray/session_latest/logs/raylet*.err"):
+                    print(log.read_text(errors="replace"), file=sys.stderr)
+                self.kill(node)
+                nodes[index] = self.add_node(store)
+                self.await_tasks(nodes[index])
         return nodes
 
     def start(self, *arguments: str, **options: Any) -> "subprocess.Popen[str]":
@@ -177,14 +190,7 @@ class Cluster:
 
     def await_tasks(self, *nodes: str) -> None:
         """Ray lists a node a moment before it can place a task there."""
-        nothing = ray.remote(lambda: True)
-
-        def take_tasks() -> object:
-            with contextlib.suppress(ray.exceptions.TaskUnschedulableError):
-                return ray.get([nothing.options(**only_on(node)).remote() for node in nodes])
-            return False
-
-        wait_for(take_tasks)
+        wait_for(lambda: all(map(_runs_a_task, nodes)))
 
     def await_agents(self, *nodes: str) -> None:
         def joined() -> bool:
@@ -200,6 +206,11 @@ class Cluster:
     def stats(self, node: str, with_refs: bool = False) -> Any:
         """Ray's own figures for the node."""
         return _private._ask_raylet(_private.live_nodes()[node], with_refs)
+
+    def _dies_before_its_first_task(self, node: str) -> bool:
+        raylet = self._nodes[node].all_processes["raylet"][0].process
+        wait_for(lambda: raylet.poll() is not None or _runs_a_task(node))
+        return raylet.poll() is not None
 
     def _autoscaler(self) -> tuple[dict[str, Any], dict[str, str]]:
         """Ray's own, with its provider that starts nodes on this machine."""
