@@ -39,6 +39,18 @@ class Unloadable:
         return int, ("not a number",)
 
 
+class LoadsAtSecondTry:
+    tries = 0
+
+    def __getstate__(self):
+        return True
+
+    def __setstate__(self, state):
+        LoadsAtSecondTry.tries += 1
+        if LoadsAtSecondTry.tries == 1:
+            raise ImportError("cannot import a name from a partially initialized module")
+
+
 def awkward_values():
     square = np.arange(1_000_000.0).reshape(1000, 1000)
     return {
@@ -185,6 +197,16 @@ async def test_what_cannot_move_is_named_and_the_rest_is_saved(c):
         assert cause in report["lost_because"]
     assert await c.client.gather(others) == list(range(20))
     await Event("go").set()
+
+
+@on_loop
+async def test_a_value_whose_first_load_loses_a_race_of_imports_is_saved(c):
+    a, _ = await c.add("a b")
+    value = c.client.submit(LoadsAtSecondTry, workers=[a.address], allow_other_workers=True)
+    await wait(value)
+    [report] = await c.drain(a, within=10)
+    assert (report["outcome"], c.holders(value)) == ("complete", {"b"})
+    assert LoadsAtSecondTry.tries == 2
 
 
 @on_loop

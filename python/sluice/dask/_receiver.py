@@ -31,6 +31,15 @@ class _Expected:
     void: set[int] = field(default_factory=set)
 
 
+async def _values_of(item: Item) -> Sequence[object]:
+    try:
+        return await asyncio.to_thread(item.values)
+    except Exception:
+        # A new worker's loop imports modules to load its first tasks, and an import of the same
+        # package in a thread can fail for that. On the loop, the two take turns.
+        return item.values()
+
+
 class Receiver:
     def __init__(self, store: Store, tell: Callable[..., None], freed: Callable[[], None]) -> None:
         self._store = store
@@ -89,7 +98,7 @@ class Receiver:
 
     async def _load(self, send: int, item: Item) -> dict[int, object]:
         try:
-            return dict(zip(item.places, await asyncio.to_thread(item.values), strict=True))
+            return dict(zip(item.places, await _values_of(item), strict=True))
         except Exception as error:
             cause = f"the receiver cannot load it ({type(error).__name__}: {error})"[:200]
             self._tell("unreadable", send=send, places=item.places, cause=cause)
