@@ -11,14 +11,14 @@ from processes import spot, wait_until
 GRACE, WAVES = 5, 3
 
 
-def run_through_waves(cluster, compute):
+def run_through_waves(cluster, compute, *flags):
     """Starts `compute` anew for each wave, and replaces every worker while it runs."""
     generations = [[f"{letter}{wave}" for letter in "ab"] for wave in range(WAVES + 1)]
-    cluster.add(" ".join(generations[0]), *spot(GRACE))
+    cluster.add(" ".join(generations[0]), *flags, *spot(GRACE))
     results = []
     for wave, (old, new) in enumerate(itertools.pairwise(generations)):
         for name in new:
-            cluster.start(name, *spot(GRACE))
+            cluster.start(name, *flags, *spot(GRACE))
         cluster.wait_for_boot(*new)
         future = compute()
         wait_until(lambda: any(cluster.client.processing().values()))
@@ -78,6 +78,7 @@ def test_a_dataframe_merge_with_a_p2p_shuffle(cluster):
             return cluster.client.compute(merged.map_partitions(slowly(0.08), meta=merged._meta))
 
     expected = left.merge(right, on="key").sort_values("x", ignore_index=True)
-    for result in run_through_waves(cluster, compute):
+    # Dask's event loop and its merge task would race to import it, which can end a new worker.
+    for result in run_through_waves(cluster, compute, "--preload", "dask.dataframe"):
         pd.testing.assert_frame_equal(result.sort_values("x", ignore_index=True), expected)
     assert "initialized by task" in cluster.log("scheduler"), "no P2P shuffle ran"
