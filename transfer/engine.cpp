@@ -32,9 +32,17 @@ class Engine::Impl {
   }
 
   void send(std::optional<Origin> origin, const Endpoint& peer, Job::Open open,
-            std::vector<ObjectRef> objects, Done done) {
-    sender.send(peer, std::make_shared<Job>(origin, std::move(open), deferred(std::move(done))),
-                std::move(objects));
+            std::vector<ObjectRef> objects, Done done, std::optional<Duration> limit = {}) {
+    const auto job = std::make_shared<Job>(origin, std::move(open), deferred(std::move(done)));
+    sender.send(peer, job, std::move(objects));
+    if (limit) spawn(lanes.at(0), abort_after(*limit, job));
+  }
+
+  Async<> abort_after(Duration limit, std::weak_ptr<Job> job) {
+    Signal never(lanes.at(0));
+    std::ignore = co_await never.wait(limit);
+    if (const auto late = job.lock())
+      sender.abort([&](const Job& any) { return &any == late.get(); });
   }
 
   ObjectSource& source;
@@ -60,7 +68,12 @@ void Engine::send(Origin origin, const Endpoint& peer, std::vector<ObjectRef> ob
   impl_->send(origin, peer, open, std::move(objects), std::move(done));
 }
 
-void Engine::abort(CommandId id) { impl_->sender.abort(id); }
+void Engine::abort(CommandId id) {
+  impl_->sender.abort([id](const Job& job) {
+    const std::optional<Origin>& origin = job.origin();
+    return origin && origin->kind == Origin::Kind::drain && origin->id == id;
+  });
+}
 
 void Engine::fetch(CommandId id, const Endpoint& peer, ObjectRef object, Done done) {
   impl_->fetcher.fetch(peer, {id, std::move(object), impl_->deferred(std::move(done))});
@@ -69,8 +82,8 @@ void Engine::fetch(CommandId id, const Endpoint& peer, ObjectRef object, Done do
 void Engine::probe(const Endpoint& peer, Duration duration,
                    std::function<void(std::optional<ProbeResult>)> done) {
   const auto send = [impl = impl_.get(), peer](Job::Open open, std::vector<ObjectRef> objects,
-                                               Done sent) {
-    impl->send(std::nullopt, peer, std::move(open), std::move(objects), std::move(sent));
+                                               std::optional<Duration> limit, Done sent) {
+    impl->send(std::nullopt, peer, std::move(open), std::move(objects), std::move(sent), limit);
   };
   run_probe(send, duration, std::move(done));
 }

@@ -81,9 +81,9 @@ struct Node {
     return std::move(outcome);
   }
 
-  std::optional<ProbeResult> probe(const Endpoint& peer) {
+  std::optional<ProbeResult> probe(const Endpoint& peer, Duration duration = 20ms) {
     const auto result = std::make_shared<std::promise<std::optional<ProbeResult>>>();
-    engine->probe(peer, 20ms, [result](auto measured) { result->set_value(measured); });
+    engine->probe(peer, duration, [result](auto measured) { result->set_value(measured); });
     return result->get_future().get();
   }
 
@@ -216,6 +216,16 @@ TEST(Engine, ProbesWithoutTakingRoom) {
   EXPECT_GT(std::min(result.bulk.elapsed, result.small.elapsed), 0s);
   full.engine.reset();
   EXPECT_FALSE(a.probe(full.endpoint));
+}
+
+TEST(Engine, DropsAProbeThatOverrunsAndKeepsThePath) {
+  Node a, b;
+  const Proxy proxy(b.endpoint, {.freeze_at = 200'000});
+  EXPECT_FALSE(a.probe(proxy.endpoint(), 600ms));
+  EXPECT_TRUE(proxy.frozen());
+  const int connections = proxy.connections();
+  EXPECT_EQ(a.send(proxy.endpoint(), {a.add("empty", 0)}).get(), kSuccess);
+  EXPECT_EQ(proxy.connections(), connections);
 }
 
 // A send of one large object, whose chunks have stopped arriving.

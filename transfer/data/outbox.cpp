@@ -210,11 +210,8 @@ void Outbox::restart_lead() {
   }
 }
 
-bool Outbox::abort(CommandId drain_send) {
-  const auto matches = [&](const std::shared_ptr<Batch>& batch) {
-    const std::optional<Origin>& origin = batch->job->origin();
-    return origin && origin->kind == Origin::Kind::drain && origin->id == drain_send;
-  };
+bool Outbox::abort(const Job::Filter& chosen) {
+  const auto matches = [&](const std::shared_ptr<Batch>& batch) { return chosen(*batch->job); };
   Batches aborted;
   {
     const std::scoped_lock lock(mutex_);

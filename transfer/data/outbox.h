@@ -19,6 +19,7 @@ class Job {
  public:
   using Open = std::function<std::optional<Payload>(const ObjectRef&)>;
   using Done = std::function<void(std::optional<Error>)>;
+  using Filter = std::function<bool(const Job&)>;
 
   // Without an origin, it is a probe.
   Job(std::optional<Origin> origin, Open open, Done done)
@@ -72,7 +73,7 @@ class Outbox {
   bool on_verdict(const Verdict& verdict);
   bool on_ack(const Ack& ack);
   bool on_resumed(const Ack& ack);
-  bool abort(CommandId drain_send);
+  bool abort(const Job::Filter& chosen);
 
   // The stream that took the chunk has broken before its acknowledgement.
   void put_back(ChunkId chunk);

@@ -15,6 +15,9 @@ constexpr std::uint64_t kFirstBulkBytes = 16U << 10U;
 constexpr std::uint64_t kNoiseBytes = 256U << 10U;
 constexpr double kWorthGrowing = 1.5;
 constexpr double kFastestGrowth = 4;
+// A round that grew on a fast link is far too large if the link then slows. It is dropped when it
+// has outlasted the whole probe by this much, or it would take the link from a drain.
+constexpr Duration kLongestOverrun = std::chrono::seconds{1};
 constexpr std::uint64_t kSmallObjects = 256;
 constexpr std::uint64_t kSmallObjectBytes = 16;
 // What a real object costs beyond a made-up one: both stores, the directory and the core. It is the
@@ -55,6 +58,7 @@ class Probe : public std::enable_shared_from_this<Probe> {
     send_(
         [noise = noise_, size](const ObjectRef& object) { return repeat(noise, object, size); },
         std::vector(count, ObjectRef{"probe", 1}),
+        size > kFirstBulkBytes ? std::optional(duration_ + kLongestOverrun) : std::nullopt,
         [self = shared_from_this(), next, began = Clock::now()](const std::optional<Error>& error) {
           if (error) {
             self->done_(std::nullopt);

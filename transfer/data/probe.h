@@ -10,8 +10,9 @@
 namespace sluice::transfer {
 
 // Sends made-up objects over the path to be measured, and calls `done` later, on another stack.
-using ProbeSend =
-    std::function<void(Job::Open open, std::vector<ObjectRef> objects, Job::Done done)>;
+// A send that outlasts its `limit` is aborted.
+using ProbeSend = std::function<void(Job::Open open, std::vector<ObjectRef> objects,
+                                     std::optional<Duration> limit, Job::Done done)>;
 
 // Measures a path in rounds. Each round is timed until its last acknowledgement, so socket buffers
 // cannot flatter it, and each figure rests on several, so one hiccup cannot spoil it.

@@ -279,10 +279,10 @@ void Sender::send(const Endpoint& peer, const std::shared_ptr<Job>& job,
   found->second->wake();
 }
 
-void Sender::abort(CommandId drain_send) {
+void Sender::abort(const Job::Filter& chosen) {
   const std::scoped_lock lock(mutex_);
   for (const auto& [name, path] : paths_) {
-    if (path->outbox().abort(drain_send)) path->wake();
+    if (path->outbox().abort(chosen)) path->wake();
   }
 }
 

@@ -18,7 +18,7 @@ class Sender {
   Sender(const Network& network, Lanes& lanes) : network_(network), lanes_(lanes) {}
 
   void send(const Endpoint& peer, const std::shared_ptr<Job>& job, std::vector<ObjectRef> objects);
-  void abort(CommandId drain_send);
+  void abort(const Job::Filter& chosen);
 
  private:
   class Path;
