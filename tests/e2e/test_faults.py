@@ -32,12 +32,17 @@ class Scene:
         listen = f"{self.network.hub.address}:0"
         self.fleet = self.start_fleet(*self.flags, env=env, listen=listen)
         plain = {"SLUICE_COORDINATOR": self.fleet.address}
-        self.fleet.env = plain | (workers_env or {})
-        for name in "a" + receivers:
-            self.add(name, garbled=garbled and name != "a")
+        for_workers = plain | (workers_env or {})
+        self.fleet.env = for_workers
+        self.add("a")
         self.fleet.env = plain
         self.fleet.fill("a", OBJECTS, SIZE)
+        # Before it has peers, or a probe from the unshaped link would still be on its way.
         self.hosts["a"].shape(MEGABITS)
+        self.fleet.env = for_workers
+        for name in receivers:
+            self.add(name, garbled=garbled)
+        self.fleet.env = plain
         return self.fleet
 
     def add(self, name, *flags, garbled=False):
