@@ -5,7 +5,7 @@ include(GNUInstallDirs)
 
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME library)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/Sluice)
-install(TARGETS sluice EXPORT SluiceTargets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS sluice_archive EXPORT SluiceTargets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/sluice TYPE INCLUDE)
 install(EXPORT SluiceTargets NAMESPACE Sluice:: DESTINATION ${package_dir})
 # Every release builds the programs that were written for an earlier one.
