@@ -28,8 +28,9 @@ std::optional<transfer::Slot> Intake::reserve(const ObjectInfo& object, transfer
 void Intake::commit(std::vector<transfer::Slot> slots, transfer::Origin origin) {
   {
     const std::lock_guard lock(mutex_);
-    for (const transfer::Slot& slot : slots) add_receipt(receipts_, slot.info, origin);
-    store_.commit(std::move(slots), origin);
+    for (const ObjectInfo& kept : store_.keep(std::move(slots))) {
+      add_receipt(receipts_, kept, origin);
+    }
   }
   on_receipt_();
 }

@@ -27,5 +27,20 @@ TEST(Intake, GathersReceiptsByOriginIntoPages) {
   EXPECT_TRUE(intake.take_receipts().empty());
 }
 
+TEST(Intake, IssuesNoReceiptForAnObjectThatTheStoreDrops) {
+  Store store(10, nullptr);
+  Intake intake(store, [] {});
+  const transfer::Origin origin{transfer::Origin::Kind::drain, 7};
+  intake.commit({intake.reserve({"a", 1, 10}, origin).value()}, origin);
+  transfer::Slot duplicate = intake.reserve({"a", 1, 10}, origin).value();
+  store.erase({"a", 1});
+  intake.commit({intake.reserve({"b", 2, 10}, origin).value()}, origin);
+  ASSERT_EQ(intake.take_receipts().size(), 1);
+
+  intake.commit({std::move(duplicate)}, origin);
+  EXPECT_FALSE(store.open({"a", 1}));
+  EXPECT_TRUE(intake.take_receipts().empty());
+}
+
 }  // namespace
 }  // namespace sluice::worker

@@ -129,6 +129,11 @@ std::optional<Slot> Store::reserve(const ObjectInfo& object, Origin origin) {
 }
 
 void Store::commit(std::vector<Slot> slots, Origin origin) {
+  std::vector<ObjectInfo> kept = keep(std::move(slots));
+  if (on_commit_ && !kept.empty()) on_commit_(std::move(kept), origin);
+}
+
+std::vector<ObjectInfo> Store::keep(std::vector<Slot> slots) {
   std::vector<ObjectInfo> committed;
   committed.reserve(slots.size());
   {
@@ -148,7 +153,7 @@ void Store::commit(std::vector<Slot> slots, Origin origin) {
     }
   }
   slots.clear();
-  if (on_commit_ && !committed.empty()) on_commit_(std::move(committed), origin);
+  return committed;
 }
 
 bool Store::erase(const ObjectRef& object) {

@@ -40,6 +40,8 @@ class Store final : public transfer::ObjectSource, public transfer::ObjectSink {
   [[nodiscard]] std::optional<transfer::Slot> reserve(const ObjectInfo& object,
                                                       transfer::Origin origin) override;
   void commit(std::vector<transfer::Slot> slots, transfer::Origin origin) override;
+  // Commits without calling OnCommit, and returns the objects that are here now.
+  [[nodiscard]] std::vector<ObjectInfo> keep(std::vector<transfer::Slot> slots);
 
   // Returns whether that version was here. Its room is free at once; its memory, when its last
   // reader has finished.
