@@ -209,6 +209,19 @@ TEST(Ledger, TheWaitForALostWorkerEndsAndIsLongerForALeaver) {
   }
 }
 
+TEST(Ledger, AWorkerThatWasEmptyWhenLastHeardIsWaitedForToo) {
+  World world;
+  world.boot = 0s;
+  world.tell(Scaled{1});
+  world.run_until(100ms);
+  world.boot = 60s;
+  world.processes.at(1).alive = false;
+  world.run_until(39s);
+  EXPECT_EQ(world.cloud.instances.at("i-1").terminate_calls, 0);
+  world.run_until(42s);
+  EXPECT_EQ(world.cloud.instances.at("i-1").terminate_calls, 1);
+}
+
 TEST(Ledger, ARestartDoesNotCutTheWaitForALostWorkerShort) {
   World world;
   cut_off(world);

@@ -101,8 +101,9 @@ void Ledger::use(const Usage& usage) {
 void Ledger::lose(WorkerId worker) {
   const Drain* drain = state_.drain_of(worker);
   const Tenant& tenant = tenants_.at(worker);
-  // A host without leases knows that the worker is dead.
-  if (options_.leases && tenant.usage.objects > 0) {
+  // A host without leases knows that the worker is dead. With leases it may only be cut off, and a
+  // leaver may have sent it objects since it last reported.
+  if (options_.leases) {
     TimePoint& until = tenant.machine->spared_until;
     until = std::max(until, state_.now + time_to_return(drain));
   }
