@@ -1,9 +1,5 @@
 find_package(benchmark CONFIG REQUIRED)
 
-if(NOT TARGET sluice_arena)
-  add_subdirectory(${PROJECT_SOURCE_DIR}/cli/arena arena)
-endif()
-
 sluice_executable(transfer_bench transfer_bench.cpp)
 target_link_libraries(transfer_bench PRIVATE sluice_arena sluice_store sluice_transfer
                                              benchmark::benchmark_main)

@@ -13,9 +13,9 @@
 #include <unistd.h>
 
 #include "base/check.h"
-#include "cli/arena/arena.h"
-#include "transfer/engine.h"
-#include "worker/store/store.h"
+#include "worker/store/memory/arena/arena.h"
+#include "transfer/data/engine.h"
+#include "worker/store/memory/store.h"
 
 namespace sluice {
 namespace {

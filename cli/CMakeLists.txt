@@ -2,8 +2,6 @@ find_package(CLI11 CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
 find_package(tomlplusplus CONFIG REQUIRED)
 
-add_subdirectory(arena)
-
 # The parts of the program that need no fleet, so that they can be tested without one.
 sluice_library(
   sluice_cli_parts

@@ -11,7 +11,7 @@
 #include "base/decision.h"
 #include "base/format.h"
 #include "cli/terminal.h"
-#include "transfer/control/utf8.h"
+#include "transfer/rpc/utf8.h"
 
 namespace sluice::cli {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "base/format.h"
 #include "base/vocabulary.h"
-#include "transfer/control/status_json.h"
+#include "transfer/rpc/status_json.h"
 
 namespace sluice::cli {
 namespace {

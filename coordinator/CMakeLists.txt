@@ -1,5 +1,4 @@
 add_subdirectory(core)
-add_subdirectory(journal)
 add_subdirectory(monitor)
 add_subdirectory(providers)
 add_subdirectory(server)

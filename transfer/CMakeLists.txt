@@ -6,8 +6,8 @@ pkg_check_modules(SLUICE_LZ4 REQUIRED IMPORTED_TARGET GLOBAL liblz4)
 
 sluice_library(
   sluice_transfer
-  channel.cpp
   data/codec_choice.cpp
+  data/engine.cpp
   data/fetcher.cpp
   data/inbox.cpp
   data/lz4.cpp
@@ -17,11 +17,11 @@ sluice_library(
   data/receiver.cpp
   data/sender.cpp
   data/stream_io.cpp
-  engine.cpp
-  frame.cpp
   net/async.cpp
   net/buffers.cpp
+  net/channel.cpp
   net/connection.cpp
+  net/frame.cpp
   net/hello.cpp
   net/network.cpp
   net/proof.cpp
@@ -40,4 +40,4 @@ if(SLUICE_XXH_DISPATCH)
   set_source_files_properties(net/buffers.cpp PROPERTIES COMPILE_DEFINITIONS SLUICE_XXH_DISPATCH)
 endif()
 
-add_subdirectory(control)
+add_subdirectory(rpc)

@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "sluice/client.h"
-#include "transfer/control/limits.h"
-#include "worker/agent.h"
+#include "transfer/rpc/limits.h"
+#include "worker/agent/agent.h"
 #include "worker/notices/watcher.h"
 
 namespace sluice {

@@ -7,7 +7,7 @@
 #include "cli/commands/commands.h"
 #include "cli/commands/common.h"
 #include "cli/render.h"
-#include "transfer/control/utf8.h"
+#include "transfer/rpc/utf8.h"
 
 namespace sluice::cli {
 namespace {

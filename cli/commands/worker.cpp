@@ -7,7 +7,7 @@
 #include "base/format.h"
 #include "base/logger.h"
 #include "base/units.h"
-#include "cli/arena/arena.h"
+#include "worker/store/memory/arena/arena.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/common.h"
 #include "cli/commands/parking.h"

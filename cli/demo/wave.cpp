@@ -19,7 +19,7 @@
 #include "sluice/client.h"
 #include "sluice/coordinator.h"
 #include "sluice/error.h"
-#include "worker/notices/aws_mock.h"
+#include "worker/notices/sources/aws_mock.h"
 
 namespace sluice::cli {
 namespace {

@@ -6,10 +6,10 @@
 #include "base/format.h"
 #include "cli/doctor/findings.h"
 #include "cli/render.h"
-#include "coordinator/core/forecast.h"
+#include "coordinator/core/drain/forecast.h"
 #include "sluice/client.h"
-#include "transfer/control/session.h"
-#include "transfer/engine.h"
+#include "transfer/rpc/session.h"
+#include "transfer/data/engine.h"
 
 namespace sluice::cli {
 namespace {

@@ -1,30 +1,30 @@
 sluice_library(
   sluice_core
   core.cpp
-  dispatcher.cpp
-  drain.cpp
-  drains.cpp
-  fallback.cpp
-  fleet.cpp
-  forecast.cpp
-  inventory.cpp
-  ledger/auditor.cpp
-  ledger/books.cpp
-  ledger/launcher.cpp
-  ledger/leases.cpp
-  ledger/ledger.cpp
-  ledger/retirer.cpp
-  ledger/room.cpp
-  ledger/why.cpp
-  link.cpp
-  pilot.cpp
-  plan/lanes.cpp
+  drain/drain.cpp
+  drain/drains.cpp
+  drain/fallback.cpp
+  drain/forecast.cpp
+  drain/problem.cpp
+  drain/replanner.cpp
+  drain/reports.cpp
+  machines/launcher.cpp
+  machines/ledger.cpp
+  machines/machine_table.cpp
+  machines/reconciler.cpp
+  machines/retirer.cpp
+  machines/room.cpp
+  machines/why.cpp
+  measure/link.cpp
+  measure/prober.cpp
+  members/leases.cpp
+  members/members.cpp
+  move/send_tracker.cpp
+  move/unparker.cpp
+  objects/immovable.cpp
+  objects/known_copies.cpp
+  plan/paths.cpp
   plan/placement.cpp
   plan/plan.cpp
-  plan/timing.cpp
-  prober.cpp
-  reports.cpp
-  stuck.cpp
-  survey.cpp
-  unparker.cpp)
+  plan/timing.cpp)
 target_link_libraries(sluice_core PUBLIC sluice_base)

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/vocabulary.h"
-#include "coordinator/core/ledger/messages.h"
+#include "coordinator/core/machines/messages.h"
 #include "sluice/log.h"
 #include "sluice/status.h"
 

@@ -5,15 +5,15 @@
 
 #include "base/check.h"
 #include "base/format.h"
-#include "coordinator/core/dispatcher.h"
-#include "coordinator/core/drains.h"
-#include "coordinator/core/fallback.h"
-#include "coordinator/core/ledger/ledger.h"
-#include "coordinator/core/pilot.h"
-#include "coordinator/core/prober.h"
-#include "coordinator/core/reports.h"
+#include "coordinator/core/move/send_tracker.h"
+#include "coordinator/core/drain/drains.h"
+#include "coordinator/core/drain/fallback.h"
+#include "coordinator/core/machines/ledger.h"
+#include "coordinator/core/drain/replanner.h"
+#include "coordinator/core/measure/prober.h"
+#include "coordinator/core/drain/reports.h"
 #include "coordinator/core/state.h"
-#include "coordinator/core/unparker.h"
+#include "coordinator/core/move/unparker.h"
 #include "sluice/error.h"
 
 namespace sluice::core {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/vocabulary.h"
-#include "coordinator/core/ledger/messages.h"
+#include "coordinator/core/machines/messages.h"
 
 // What a host tells the core. Late and repeated events are harmless.
 namespace sluice::core {

@@ -3,9 +3,9 @@
 #include <map>
 
 #include "coordinator/core/core.h"
-#include "coordinator/core/drain.h"
-#include "coordinator/core/fleet.h"
-#include "coordinator/core/inventory.h"
+#include "coordinator/core/drain/drain.h"
+#include "coordinator/core/members/members.h"
+#include "coordinator/core/objects/known_copies.h"
 #include "coordinator/core/outbox.h"
 
 namespace sluice::core {

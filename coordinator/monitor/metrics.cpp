@@ -9,8 +9,8 @@
 
 #include <fmt/format.h>
 
-#include "transfer/control/status_json.h"
-#include "transfer/control/utf8.h"
+#include "transfer/rpc/status_json.h"
+#include "transfer/rpc/utf8.h"
 
 namespace sluice::monitor {
 namespace {

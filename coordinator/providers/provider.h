@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "coordinator/core/ledger/messages.h"
+#include "coordinator/core/machines/messages.h"
 
 namespace sluice::providers {
 

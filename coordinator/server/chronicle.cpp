@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/format.h"
-#include "coordinator/core/ledger/why.h"
+#include "coordinator/core/machines/why.h"
 #include "coordinator/server/clock.h"
 
 namespace sluice::server {

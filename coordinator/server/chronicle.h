@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "coordinator/core/core.h"
-#include "coordinator/server/archive.h"
+#include "coordinator/server/journal/persistent_state.h"
 #include "coordinator/server/decision_log.h"
 #include "sluice/coordinator.h"
 

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "base/format.h"
-#include "transfer/control/codec.h"
+#include "transfer/rpc/codec.h"
 
 namespace sluice::server {
 

@@ -7,8 +7,8 @@
 #include <unordered_map>
 
 #include "base/logger.h"
-#include "transfer/channel.h"
-#include "transfer/control/messages.h"
+#include "transfer/net/channel.h"
+#include "transfer/rpc/messages.h"
 
 namespace sluice::server {
 

@@ -2,9 +2,9 @@
 
 #include <utility>
 
-#include "coordinator/journal/journal.h"
+#include "coordinator/server/journal/journal.h"
 #include "coordinator/monitor/monitor.h"
-#include "coordinator/server/beacon.h"
+#include "coordinator/server/heartbeats.h"
 #include "coordinator/server/clock.h"
 #include "coordinator/server/machines.h"
 #include "coordinator/server/requests.h"

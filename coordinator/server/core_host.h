@@ -8,7 +8,7 @@
 #include "base/logger.h"
 #include "coordinator/core/core.h"
 #include "sluice/coordinator.h"
-#include "transfer/channel.h"
+#include "transfer/net/channel.h"
 
 namespace sluice::server {
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/overloaded.h"
-#include "coordinator/journal/ledger.h"
+#include "coordinator/server/journal/ledger.h"
 
 namespace sluice::server {
 namespace {

@@ -3,7 +3,7 @@
 #include <functional>
 #include <optional>
 
-#include "coordinator/journal/journal.h"
+#include "coordinator/server/journal/journal.h"
 #include "coordinator/providers/runner.h"
 #include "coordinator/server/core_host.h"
 

@@ -6,7 +6,7 @@
 #include "base/format.h"
 #include "base/overloaded.h"
 #include "coordinator/server/clock.h"
-#include "transfer/control/status_json.h"
+#include "transfer/rpc/status_json.h"
 
 namespace sluice::server {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <unordered_map>
 
-#include "coordinator/server/members.h"
+#include "coordinator/server/sessions.h"
 
 namespace sluice::server {
 

@@ -7,7 +7,7 @@
 #include "base/format.h"
 #include "base/settings.h"
 #include "python/binding/binding.h"
-#include "transfer/control/status_json.h"
+#include "transfer/rpc/status_json.h"
 
 namespace sluice::python {
 namespace {

@@ -8,7 +8,7 @@
 #include "python/binding/mailbox.h"
 #include "sluice/client.h"
 #include "sluice/coordinator.h"
-#include "transfer/control/status_json.h"
+#include "transfer/rpc/status_json.h"
 
 namespace sluice::python {
 namespace {

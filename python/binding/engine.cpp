@@ -1,4 +1,4 @@
-#include "transfer/engine.h"
+#include "transfer/data/engine.h"
 
 #include <array>
 #include <atomic>

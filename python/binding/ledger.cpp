@@ -1,4 +1,4 @@
-#include "coordinator/core/ledger/messages.h"
+#include "coordinator/core/machines/messages.h"
 #include "coordinator/providers/provider.h"
 #include "python/binding/binding.h"
 

@@ -4,7 +4,7 @@
 #include "base/units.h"
 #include "python/binding/binding.h"
 #include "sluice/error.h"
-#include "worker/parking/disk_rate.h"
+#include "worker/store/disk/disk_rate.h"
 
 namespace sluice::python {
 namespace {

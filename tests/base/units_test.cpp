@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "base/text.h"
-#include "tests/base/failure.h"
+#include "tests/support/failure.h"
 
 namespace sluice {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "tests/base/failure.h"
-#include "tests/base/scratch_folder.h"
+#include "tests/support/failure.h"
+#include "tests/support/scratch_folder.h"
 
 namespace sluice::cli {
 namespace {

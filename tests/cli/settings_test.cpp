@@ -1,6 +1,6 @@
 #include "base/units.h"
 #include "cli/settings/policy.h"
-#include "tests/base/failure.h"
+#include "tests/support/failure.h"
 
 namespace sluice::cli {
 namespace {

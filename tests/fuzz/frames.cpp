@@ -2,8 +2,8 @@
 
 #include "base/check.h"
 #include "tests/fuzz/target.h"
-#include "transfer/control/codec.h"
-#include "transfer/control/status_json.h"
+#include "transfer/rpc/codec.h"
+#include "transfer/rpc/status_json.h"
 #include "transfer/data/messages.h"
 #include "transfer/net/hello.h"
 

@@ -1,7 +1,7 @@
 #include <array>
 
 #include "base/check.h"
-#include "coordinator/journal/format.h"
+#include "coordinator/server/journal/format.h"
 #include "tests/fuzz/target.h"
 #include "transfer/net/buffers.h"
 

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "tests/fuzz/target.h"
-#include "worker/notices/clouds.h"
+#include "worker/notices/sources/clouds.h"
 #include "worker/notices/dates.h"
 
 namespace sluice {

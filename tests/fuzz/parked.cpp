@@ -1,6 +1,6 @@
 #include "base/check.h"
 #include "tests/fuzz/target.h"
-#include "worker/parking/format.h"
+#include "worker/store/disk/format.h"
 
 namespace sluice::fuzz {
 namespace {

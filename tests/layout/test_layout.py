@@ -36,7 +36,7 @@ def offence(file, header):
         return "public headers use the standard library alone"
     if part == "coordinator/core/" and not header.startswith(("fmt/", "boost/unordered/")):
         return "the core does no I/O" if re.fullmatch(HAS_EFFECTS, header) or not standard else None
-    if header.startswith("jemalloc/") and part != "cli/":
+    if header.startswith("jemalloc/") and not file.startswith("worker/store/memory/arena/"):
         return "jemalloc cannot be loaded into Python"
     return None
 
@@ -57,9 +57,9 @@ def test_includes_follow_the_arrows():
     ("file", "header"),
     [
         ("worker/a.cpp", "coordinator/core/core.h"),
-        ("coordinator/server/a.cpp", "worker/gate.h"),
-        ("transfer/a.cpp", "../worker/gate.h"),
-        ("coordinator/core/a.cpp", "transfer/engine.h"),
+        ("coordinator/server/a.cpp", "worker/agent/gate.h"),
+        ("transfer/a.cpp", "../worker/agent/gate.h"),
+        ("coordinator/core/a.cpp", "transfer/data/engine.h"),
         ("coordinator/core/a.cpp", "boost/asio.hpp"),
         ("coordinator/core/a.cpp", "mutex"),
         ("include/sluice/a.h", "spdlog/spdlog.h"),

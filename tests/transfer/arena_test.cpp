@@ -1,4 +1,4 @@
-#include "cli/arena/arena.h"
+#include "worker/store/memory/arena/arena.h"
 
 #include <algorithm>
 #include <cstring>
@@ -7,7 +7,7 @@
 
 #include <gtest/gtest.h>
 
-#include "cli/arena/ranges.h"
+#include "worker/store/memory/arena/ranges.h"
 #include "tests/transfer/support.h"
 
 namespace sluice::cli {

@@ -1,4 +1,4 @@
-#include "transfer/channel.h"
+#include "transfer/net/channel.h"
 
 #include <deque>
 #include <future>

@@ -1,4 +1,4 @@
-#include "transfer/engine.h"
+#include "transfer/data/engine.h"
 
 #include <algorithm>
 #include <cstring>
@@ -8,7 +8,7 @@
 #include <gtest/gtest.h>
 
 #include "tests/transfer/support.h"
-#include "worker/store/store.h"
+#include "worker/store/memory/store.h"
 
 namespace sluice::transfer {
 namespace {

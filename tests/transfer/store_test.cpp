@@ -1,8 +1,8 @@
-#include "worker/store/store.h"
+#include "worker/store/memory/store.h"
 
 #include <gtest/gtest.h>
 
-#include "worker/store/heap_allocator.h"
+#include "worker/store/memory/heap_allocator.h"
 
 namespace sluice::worker {
 namespace {

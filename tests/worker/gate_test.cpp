@@ -1,4 +1,4 @@
-#include "worker/gate.h"
+#include "worker/agent/gate.h"
 
 #include <gtest/gtest.h>
 

@@ -6,7 +6,7 @@
 
 #include "base/check.h"
 #include "transfer/net/buffers.h"
-#include "transfer/objects.h"
+#include "transfer/data/objects.h"
 
 namespace sluice::transfer {
 

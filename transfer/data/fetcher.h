@@ -8,7 +8,7 @@
 
 #include "transfer/data/lanes.h"
 #include "transfer/net/network.h"
-#include "transfer/objects.h"
+#include "transfer/data/objects.h"
 
 namespace sluice::transfer {
 

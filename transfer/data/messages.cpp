@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "transfer/frame.h"
+#include "transfer/net/frame.h"
 #include "transfer/wire.capnp.h"
 
 namespace sluice::transfer {

@@ -6,8 +6,8 @@
 #include <variant>
 #include <vector>
 
-#include "transfer/channel.h"
-#include "transfer/objects.h"
+#include "transfer/net/channel.h"
+#include "transfer/data/objects.h"
 
 // What data connections say. wire.capnp explains each message.
 namespace sluice::transfer {

@@ -9,7 +9,7 @@
 #include <sys/uio.h>
 
 #include "transfer/data/messages.h"
-#include "transfer/objects.h"
+#include "transfer/data/objects.h"
 
 namespace sluice::transfer {
 

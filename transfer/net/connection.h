@@ -8,7 +8,7 @@
 
 #include <boost/asio/posix/stream_descriptor.hpp>
 
-#include "transfer/channel.h"
+#include "transfer/net/channel.h"
 #include "transfer/net/async.h"
 #include "transfer/net/buffers.h"
 #include "transfer/net/tls.h"

@@ -4,7 +4,7 @@
 
 #include <fmt/core.h>
 
-#include "transfer/frame.h"
+#include "transfer/net/frame.h"
 #include "transfer/wire.capnp.h"
 
 namespace sluice::transfer {

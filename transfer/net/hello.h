@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <span>
 
-#include "transfer/channel.h"
+#include "transfer/net/channel.h"
 
 namespace sluice::transfer {
 

@@ -7,9 +7,9 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "sluice/error.h"
-#include "worker/notices/clouds.h"
-#include "worker/notices/local.h"
-#include "worker/notices/signal.h"
+#include "worker/notices/sources/clouds.h"
+#include "worker/notices/sources/local.h"
+#include "worker/notices/sources/signal.h"
 
 namespace sluice::notices {
 namespace {

@@ -8,7 +8,7 @@
 #include <queue>
 #include <tuple>
 
-#include "coordinator/core/plan/intake.h"
+#include "coordinator/core/plan/bookings.h"
 #include "coordinator/core/plan/plan.h"
 
 namespace sluice::core::plan {

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace sluice {
+
+// An open file or folder. Every failure throws Errc::io, with the path and the cause.
+class File {
+ public:
+  // `flags` are those of open(2). A new file is for its owner alone.
+  File(std::string path, int flags);
+  ~File();
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+
+  // Returns false if another holds the lock. It ends with this object, or with the process.
+  [[nodiscard]] bool try_lock();
+  [[nodiscard]] std::string read_all();
+  void write(std::string_view bytes);
+  // Returns once the disk has all that was written.
+  void sync();
+  void rename(std::string path);
+
+ private:
+  [[noreturn]] void fail(std::string_view action) const;
+
+  std::string path_;
+  int descriptor_;
+};
+
+}  // namespace sluice

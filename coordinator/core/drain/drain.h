@@ -1,0 +1,109 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/vocabulary.h"
+#include "coordinator/core/objects/immovable.h"
+#include "sluice/policy.h"
+#include "sluice/status.h"
+
+namespace sluice::core {
+
+// The notices that stand for one worker, at most one from each source.
+class Notices {
+ public:
+  // A repeated notice can bring its deadline forward, but never put it back.
+  void add(const Notice& notice, TimePoint now);
+  // Returns false if the source has given none.
+  bool withdraw(const std::string& source) { return by_source_.erase(source) > 0; }
+
+  [[nodiscard]] bool empty() const { return by_source_.empty(); }
+  [[nodiscard]] bool covers_machine(const std::string& source) const;
+  [[nodiscard]] std::vector<std::string> sources() const;
+  [[nodiscard]] std::vector<Notice> list(TimePoint now) const;
+  // The earliest, if any notice has one.
+  [[nodiscard]] std::optional<TimePoint> deadline() const;
+  [[nodiscard]] Duration margin(const Policy& policy) const;
+  // Whether one came without a deadline.
+  [[nodiscard]] bool start_at_once() const;
+
+ private:
+  struct Standing {
+    TimePoint heard_at;
+    std::optional<TimePoint> deadline;
+    bool start_at_once = false;
+    bool whole_machine = false;
+  };
+
+  [[nodiscard]] const Standing* earliest() const;
+
+  std::map<std::string, Standing> by_source_;
+};
+
+// The state of one leaver, from its notice to its release or death.
+struct Drain {
+  DrainId id = 0;
+  WorkerId worker = 0;
+  std::string source;
+  Notices notices;
+  WorkerState state = WorkerState::holding;
+  TimePoint noticed_at;
+
+  // The TakeStock that awaits its answer.
+  struct StockRequest {
+    // An answer to this request, or to a repeat of it, will do.
+    CommandId first_id = 0;
+    TimePoint repeat_at;
+    bool last_check = false;
+  };
+  std::optional<StockRequest> stock_request;
+  // The first inventory is complete.
+  bool listed = false;
+  Stuck stuck;
+
+  // One of the paths that it plans to use has been probed since the notice.
+  bool path_probed = false;
+  // A replacement has been counted as this leaver's.
+  bool replaced = false;
+  // It has begun to use the destinations of last resort.
+  bool desperate = false;
+  // It is alive past its deadline with objects unsaved, and has been reported as partial.
+  bool overdue = false;
+  std::optional<std::uint64_t> lost_bytes_reported;
+
+  // From the latest plan.
+  std::optional<TimePoint> starts_at;
+  std::optional<double> estimate;
+  std::vector<WorkerId> receivers;
+  std::uint64_t homeless_bytes = 0;
+  std::optional<TimePoint> announced_start;
+  bool warned_short = false;
+  // The gate, as the host was last told.
+  std::optional<TimePoint> admits_until;
+  std::uint64_t admits_bytes = 0;
+
+  // The last Fallback.
+  struct FallbackGist {
+    std::vector<std::string> sources;
+    std::optional<TimePoint> deadline;
+    std::vector<WorkerId> receivers;
+
+    bool operator==(const FallbackGist&) const = default;
+  };
+  FallbackGist fallback;
+  TimePoint fallback_expires_at;
+
+  std::optional<TimePoint> first_byte_at;
+  struct Delivered {
+    std::string receiver;
+    std::uint64_t bytes = 0;
+  };
+  std::map<WorkerId, Delivered> delivered;
+  std::string last_failure;
+};
+
+}  // namespace sluice::core

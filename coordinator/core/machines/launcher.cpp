@@ -1,0 +1,216 @@
+#include "coordinator/core/machines/launcher.h"
+
+#include <algorithm>
+
+#include "base/format.h"
+#include "coordinator/core/machines/room.h"
+
+namespace sluice::core {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration kFirstPoolRest = 1s;
+constexpr Duration kLongestPoolRest = 30s;
+
+}  // namespace
+
+Launcher::Launcher(State& state, Books& books)
+    : state_(state), books_(books), options_(state.options.ledger.fleet) {
+  for (const std::string& name : options_.pools) pools_.push_back({name});
+  if (pools_.empty()) pools_.emplace_back();
+}
+
+void Launcher::run(std::uint32_t target) {
+  take_stock();
+  const Census census = books_.census();
+  charged_ = census.charged;
+  std::uint32_t capacity = census.capacity();
+
+  // Above the target, a leaver is still replaced if its data would otherwise have nowhere to go.
+  const bool short_of_room = census.leaving > 0 && !Room::of(state_).suffices();
+  const auto holds_data = [](const Member& member) { return member.usage.objects > 0; };
+  const auto must_go = [&](const Member& member) {
+    return state_.drains.at(member.id).notices.deadline().has_value();
+  };
+  for (Machine& machine : books_.all()) {
+    if (machine.state != MachineState::leaving || !lacks_replacement(machine)) continue;
+    if (machine.retiring && !books_.any_worker(machine, must_go)) continue;
+    if (capacity >= target && !(short_of_room && books_.any_worker(machine, holds_data))) continue;
+    if (launch(&machine, "launched to replace " + machine.id)) ++capacity;
+  }
+  while (capacity < target &&
+         launch(nullptr, fmt::format("launched to reach the target of {}", target))) {
+    ++capacity;
+  }
+  if (options_.hint_launches > 0) replace_hinted();
+
+  // Only the provider's answer can tell whether a machine that it lists is ours to end.
+  for (Machine* request : in_doubt_) {
+    if (request->has_lookalike && pool_of(*request).rests_until <= state_.now) ask(*request);
+  }
+  announce();
+}
+
+void Launcher::take_stock() {
+  in_doubt_.clear();
+  on_trial_.clear();
+  for (Machine& machine : books_.all()) {
+    if (machine.awaits_answer() && state_.now - machine.since >= options_.boot_timeout) {
+      fail(machine, "the provider did not answer");
+    }
+    if (machine.state == MachineState::requested && machine.in_doubt) in_doubt_.push_back(&machine);
+    if (!machine.pending() || machine.slow || machine.rejoining) continue;
+
+    Pool& pool = pool_of(machine);
+    if (&pool != &pools_.back() && state_.now - machine.opened_at >= options_.fallback_after) {
+      machine.slow = true;
+      avoid(pool, "a machine has not joined after " + format_duration(options_.fallback_after));
+    } else if (machine.awaits_answer() && pool.failures > 0) {
+      on_trial_.push_back(&pool);
+    }
+  }
+}
+
+bool Launcher::launch(Machine* replaced, std::string origin) {
+  const auto pool = std::ranges::find_if(
+      pools_, [&](const Pool& other) { return other.rests_until <= state_.now; });
+  if (pool == pools_.end() || std::ranges::count(on_trial_, &*pool) > 0) return false;
+
+  // An earlier launch that may have worked is asked for again, so that it cannot be doubled.
+  const auto earlier = std::ranges::find_if(
+      in_doubt_, [&](const Machine* other) { return &pool_of(*other) == &*pool; });
+  Machine* request = nullptr;
+  if (earlier != in_doubt_.end()) {
+    request = *earlier;
+    request->opened_at = state_.now;
+    request->slow = false;
+    in_doubt_.erase(earlier);
+  } else if (charged_ < options_.max) {
+    request = &books_.open(
+        {.token = books_.next_token(), .pool = pool->name, .origin = std::move(origin)});
+    ++charged_;
+  } else {
+    return false;
+  }
+
+  if (replaced != nullptr) replaced->replacement = request->token;
+  if (pool->failures > 0) on_trial_.push_back(&*pool);
+  ask(*request);
+  return true;
+}
+
+void Launcher::ask(Machine& request) {
+  request.in_doubt = request.has_lookalike = false;
+  request.since = state_.now;
+  state_.out.push(Launch{request.token, request.pool});
+}
+
+void Launcher::replace_hinted() {
+  while (!hint_launches_.empty() && state_.now - hint_launches_.front() >= 1h) {
+    hint_launches_.pop_front();
+  }
+  const auto at_risk = [](const Member& member) { return member.at_risk; };
+  for (Machine& machine : books_.all()) {
+    if (hint_launches_.size() >= options_.hint_launches) return;
+    if (machine.state == MachineState::running && machine.managed() &&
+        books_.any_worker(machine, at_risk) && lacks_replacement(machine) &&
+        launch(&machine, fmt::format("launched to replace {}, which is at risk", machine.id))) {
+      hint_launches_.push_back(state_.now);
+    }
+  }
+}
+
+void Launcher::answered(const Launched& answer) {
+  if (!answer.machine.empty()) recognise(answer.token, answer.machine);
+  Machine* request = books_.with_token(answer.token);
+  if (request == nullptr || request->state != MachineState::requested) return;
+
+  if (!answer.error.empty()) return fail(*request, answer.error);
+  fail(*request, answer.machine.empty() ? "the provider had no machine to give"
+                                        : "the provider answered with the id of an earlier launch");
+  books_.erase(*request);
+}
+
+void Launcher::recognise(const std::string& token, const std::string& id) {
+  Machine* request = books_.with_token(token);
+  const bool ours =
+      request != nullptr || token.starts_with(state_.options.ledger.token_prefix + "-");
+  const Machine* known = books_.with_id(id);
+  const bool taken = known != nullptr && known->managed() && known->state != MachineState::gone;
+  if (!ours || taken || (request != nullptr && request->id == id)) return;
+
+  if (request != nullptr && request->id.empty()) {
+    pool_of(*request).failures = 0;
+    const Machine& machine = books_.identify(*request, id);
+    state_.out.note(LogLevel::info, {"launch", id}, fmt::format("machine {} is booting", id),
+                    machine.origin);
+  } else if (known == nullptr || !known->managed()) {
+    books_.adopt(id, "made by a launch that the provider had refused, or had answered already");
+    state_.out.note(LogLevel::warning, {"adopt", id}, fmt::format("machine {} is adopted", id),
+                    fmt::format("launch {} has made it after all", token));
+  }
+}
+
+void Launcher::joined(const Machine& machine) {
+  if (!machine.rejoining) last_boot_ = state_.now - machine.opened_at;
+}
+
+void Launcher::never_joined(const Machine& machine) {
+  Pool& pool = pool_of(machine);
+  if (machine.rejoining) return;
+  if (&pool != &pools_.back()) return avoid(pool, "a machine never joined");
+  pool.rests_until = std::max(pool.rests_until, state_.now + kFirstPoolRest);
+}
+
+void Launcher::fail(Machine& request, std::string trouble) {
+  request.in_doubt = true;
+  request.since = state_.now;
+  request.error = trouble;
+  Pool& pool = pool_of(request);
+  // Launches that fail together are one failure.
+  if (pool.rests_until > state_.now) return;
+  const Duration rest =
+      std::min(kFirstPoolRest * (1 << std::min(pool.failures++, 8U)), kLongestPoolRest);
+  pool.rests_until = state_.now + rest;
+  pool.trouble = std::move(trouble);
+  state_.out.note(LogLevel::warning, {"launch_failed", pool.name},
+                  pool.name.empty() ? "cannot launch" : "cannot launch in pool " + pool.name,
+                  fmt::format("{}; the next try is in {}", pool.trouble, format_duration(rest)));
+}
+
+void Launcher::avoid(Pool& pool, std::string trouble) {
+  pool.rests_until = state_.now + options_.boot_timeout;
+  pool.trouble = std::move(trouble);
+  state_.out.note(LogLevel::warning, {"pool_avoided", pool.name},
+                  fmt::format("pool {} is passed over for {}", pool.name,
+                              format_duration(options_.boot_timeout)),
+                  pool.trouble);
+}
+
+// Tells the plan which replacements to expect.
+void Launcher::announce() {
+  std::uint32_t count = 0;
+  TimePoint due = TimePoint::max();
+  for (const Machine& machine : books_.all()) {
+    if (!machine.pending()) continue;
+    ++count;
+    due = std::min(due, machine.opened_at + last_boot_);
+  }
+  state_.plan_is_stale |= state_.fleet.expect_launches(count, due);
+}
+
+// A restored launch may be from a pool that is no longer configured.
+Launcher::Pool& Launcher::pool_of(const Machine& machine) {
+  const auto it = std::ranges::find(pools_, machine.pool, &Pool::name);
+  return it == pools_.end() ? pools_.back() : *it;
+}
+
+bool Launcher::lacks_replacement(const Machine& machine) {
+  const Machine* replacement = books_.with_token(machine.replacement);
+  if (replacement == nullptr) return true;
+  const bool on_its_way = replacement->pending() && !replacement->slow;
+  return !on_its_way && replacement->workers.empty() && !replacement->left_in_order;
+}
+
+}  // namespace sluice::core

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <string>
+#include <vector>
+
+#include "coordinator/core/machines/machine_table.h"
+
+namespace sluice::core {
+
+// Decides what to launch, and in which pool, and follows each launch until it joins or fails.
+class Launcher {
+ public:
+  struct Pool {
+    std::string name;
+    // In a row. While there are any, one launch at a time tries the pool.
+    std::uint32_t failures = 0;
+    TimePoint rests_until;
+    std::string trouble;
+  };
+
+  Launcher(State& state, Books& books);
+
+  void run(std::uint32_t target);
+  void answered(const Launched& answer);
+  // The provider says that this launch made this machine. The token may be anyone's.
+  void recognise(const std::string& token, const std::string& id);
+  void joined(const Machine& machine);
+  void never_joined(const Machine& machine);
+
+  [[nodiscard]] const std::vector<Pool>& pools() const { return pools_; }
+
+ private:
+  // Returns false if nothing can be launched for now.
+  bool launch(Machine* replaced, std::string origin);
+  void ask(Machine& request);
+  void replace_hinted();
+  void take_stock();
+  void fail(Machine& request, std::string trouble);
+  void avoid(Pool& pool, std::string trouble);
+  void announce();
+
+  [[nodiscard]] Pool& pool_of(const Machine& machine);
+  [[nodiscard]] bool lacks_replacement(const Machine& machine);
+
+  State& state_;
+  Books& books_;
+  const FleetOptions& options_;
+  std::vector<Pool> pools_;
+  std::deque<TimePoint> hint_launches_;
+  Duration last_boot_ = std::chrono::seconds{60};
+
+  // For the length of one `run`.
+  std::uint32_t charged_ = 0;
+  std::vector<Machine*> in_doubt_;
+  std::vector<const Pool*> on_trial_;
+};
+
+}  // namespace sluice::core

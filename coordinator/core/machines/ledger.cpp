@@ -1,0 +1,275 @@
+#include "coordinator/core/machines/ledger.h"
+
+#include <algorithm>
+#include <iterator>
+
+#include "base/format.h"
+#include "sluice/error.h"
+
+namespace sluice::core {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Timeouts are kept to within this.
+constexpr Duration kLongestReconcilePause = 1s;
+// Changes that come together share one pass over the books.
+constexpr Duration kPausePerMachine = 10us;
+constexpr int kLeasesToReturn = 3;
+constexpr std::size_t kDeparturesRemembered = 64;
+constexpr std::uint32_t kMostMachines = 100'000;
+
+void validate(const FleetOptions& fleet) {
+  const auto reject = [](const std::string& why) { throw Error(Errc::invalid_argument, why); };
+  if (fleet.min > fleet.max)
+    reject(fmt::format("min ({}) is above max ({})", fleet.min, fleet.max));
+  if (fleet.max > kMostMachines) reject(fmt::format("max must be at most {}", kMostMachines));
+  for (const auto& [name, duration] : {std::pair{"idle_timeout", fleet.idle_timeout.value_or(1s)},
+                                       {"boot_timeout", fleet.boot_timeout},
+                                       {"reconcile_every", fleet.reconcile_every},
+                                       {"lease", fleet.lease},
+                                       {"fallback_after", fleet.fallback_after}}) {
+    if (duration < 10ms || duration > kLongestDuration) {
+      reject(fmt::format("{} must be between 10 ms and 10 years", name));
+    }
+  }
+}
+
+// A worker without a machine id is a machine of its own, and goes by its name.
+const std::string& machine_id(const auto& worker) {
+  return worker.machine.empty() ? worker.name : worker.machine;
+}
+
+bool is_busy(const Usage& usage) { return usage.tasks > 0 || usage.readers > 0; }
+
+}  // namespace
+
+Ledger::Ledger(State& state, Drains& drains, GiveUp give_up)
+    : state_(state),
+      options_(state.options.ledger),
+      give_up_(std::move(give_up)),
+      retirer_(state, books_, drains, target_) {
+  validate(options_.fleet);
+}
+
+std::optional<std::string> Ledger::objection(const WorkerJoined& worker) {
+  const Machine* machine = books_.with_id(machine_id(worker));
+  if (machine == nullptr) return {};
+  // The id of a machine that is gone may have been given to a new one.
+  const bool ended = machine->state == MachineState::gone && machine->terminate_calls > 0 &&
+                     options_.scales && !books_.has_open_request();
+  const bool doomed = machine->state == MachineState::terminating && !machine->awaits_return;
+  if (!ended && !doomed) return {};
+  return fmt::format("machine '{}' is being terminated: {}", machine->id, machine->fate);
+}
+
+void Ledger::join(const Member& member) {
+  Machine& machine = machine_for(member);
+  if (machine.state == MachineState::booting) launcher_.joined(machine);
+  if (machine.awaits_return) {
+    machine.left_in_order = false;
+    if (!machine.retiring) machine.fate.clear();
+  }
+  machine.spared_until = {};
+  machine.workers.insert(member.id);
+  machine.active_at = state_.now;
+  tenants_[member.id] = {&machine, member.name};
+  if (machine.retiring) retirer_.drain(machine);
+  books_.follow_workers(machine);
+  hear(member.id);
+  changed_ = true;
+}
+
+Machine& Ledger::machine_for(const Member& member) {
+  Machine* machine = books_.with_id(machine_id(member));
+  if (machine != nullptr && machine->state != MachineState::gone) return *machine;
+  // A listing that was wrong has closed it too early.
+  if (machine != nullptr && machine->managed() && machine->is_untouched()) return *machine;
+  return books_.open({.id = machine_id(member), .state = MachineState::running});
+}
+
+void Ledger::hear(WorkerId worker) {
+  if (options_.leases && tenants_.contains(worker)) leases_.renew(worker, state_.now);
+}
+
+void Ledger::use(const Usage& usage) {
+  Tenant& tenant = tenants_.at(usage.worker);
+  if (is_busy(usage) || is_busy(tenant.usage)) tenant.machine->active_at = state_.now;
+  tenant.usage = usage;
+}
+
+void Ledger::lose(WorkerId worker) {
+  const Drain* drain = state_.drain_of(worker);
+  const Tenant& tenant = tenants_.at(worker);
+  // A host without leases knows that the worker is dead. With leases it may only be cut off, and a
+  // leaver may have sent it objects since it last reported.
+  if (options_.leases) {
+    TimePoint& until = tenant.machine->spared_until;
+    until = std::max(until, state_.now + time_to_return(drain));
+  }
+  depart(worker, drain != nullptr && drain->notices.deadline());
+}
+
+// A leaver that is cut off drains by itself, and needs its machine for that.
+Duration Ledger::time_to_return(const Drain* drain) const {
+  const Duration least = kLeasesToReturn * options_.fleet.lease;
+  if (drain == nullptr) return least;
+  const Duration most = options_.fleet.boot_timeout;
+  const auto deadline = drain->notices.deadline();
+  return std::max(least, deadline ? std::min(*deadline - state_.now, most) : most);
+}
+
+void Ledger::follow(std::vector<Command>& commands) {
+  // Releases come first, because their workers are no members any more.
+  for (const Command& command : commands) {
+    const auto* release = std::get_if<Release>(&command);
+    if (release != nullptr) tenants_.at(release->worker).machine->workers.erase(release->worker);
+  }
+  for (const Command& command : commands) {
+    if (const auto* release = std::get_if<Release>(&command)) depart(release->worker, true);
+    const auto* change = std::get_if<SetState>(&command);
+    if (change == nullptr || state_.fleet.find(change->worker) == nullptr) continue;
+    Tenant& tenant = tenants_.at(change->worker);
+    const Drain* drain = state_.drain_of(change->worker);
+    tenant.drain = drain == nullptr ? 0 : drain->id;
+    books_.follow_workers(*tenant.machine);
+    changed_ = true;
+  }
+  std::ranges::move(state_.out.take(), std::back_inserter(commands));
+}
+
+// A worker goes in order if it is released, or was known to have little time left.
+void Ledger::depart(WorkerId worker, bool in_order) {
+  const Tenant tenant = std::move(tenants_.extract(worker).mapped());
+  Machine& machine = *tenant.machine;
+  leases_.end(worker);
+  machine.workers.erase(worker);
+  if (machine.departures.size() == kDeparturesRemembered) {
+    machine.departures.erase(machine.departures.begin());
+  }
+  machine.departures.push_back(
+      {tenant.name, state_.now, tenant.drain, tenant.usage.bytes, tenant.usage.objects});
+  if (tenant.usage.tasks > 0) {
+    auditor_.judge({worker, {tenant.name, tenant.usage.tasks, in_order}}, machine);
+  }
+  changed_ = true;
+
+  if (machine.state == MachineState::gone || machine.state == MachineState::terminating) return;
+  if (!machine.workers.empty()) return books_.follow_workers(machine);
+  machine.left_in_order = in_order || machine.state == MachineState::leaving;
+  if (machine.retiring) return auditor_.end(machine, machine.fate);
+  auditor_.end(machine, in_order ? "its workers have left after a notice"
+                                 : fmt::format("its worker {} was lost", tenant.name));
+}
+
+void Ledger::on(const Restored& event) {
+  if (!options_.has_provider) return;
+  // An id may have been used again, and then belongs to the entry that is opened last.
+  std::vector<MachineRecord> records = event.machines;
+  std::ranges::partition(records, [](const auto& one) { return one.state == MachineState::gone; });
+  for (MachineRecord& record : records) {
+    const bool had_joined =
+        record.state == MachineState::running || record.state == MachineState::leaving;
+    const bool was_leaving = record.state == MachineState::leaving;
+    if (had_joined) record.state = MachineState::booting;
+    Machine& machine = books_.open(std::move(record));
+    machine.rejoining = machine.ever_listed = had_joined;
+    machine.slow = was_leaving;
+    if (machine.state == MachineState::requested) {
+      machine.in_doubt = lists_before_launching_ = true;
+      machine.call_ends_by = state_.now + options_.fleet.boot_timeout;
+      machine.error = "the coordinator stopped before the provider had answered";
+    } else if (machine.state != MachineState::booting) {
+      machine.fate = "that was decided before a restart";
+      machine.terminate_calls = 1;
+    }
+  }
+  target_.scaled = event.scale.value_or(0);
+  target_.shrinks_at_once = event.scale.has_value();
+  changed_ = true;
+}
+
+void Ledger::on(const Scaled& event) {
+  if (!options_.scales) return;
+  target_.scaled = event.machines;
+  target_.scaled_at = state_.now;
+  target_.shrinks_at_once = true;
+  state_.out.push(RememberScale{event.machines});
+  state_.out.note(LogLevel::info, {"target"}, fmt::format("the target is now {}", target_.value()),
+                  fmt::format("it was scaled to {}", event.machines));
+  changed_ = true;
+}
+
+void Ledger::on(const Demanded& event) {
+  const std::uint32_t slots = std::max(event.tasks_per_machine, 1U);
+  const std::uint32_t machines = (event.tasks / slots) + (event.tasks % slots > 0 ? 1 : 0);
+  if (std::exchange(target_.demanded, machines) == machines) return;
+  target_.shrinks_at_once = false;
+  changed_ = true;
+}
+
+void Ledger::on(const Adopted& event) {
+  if (options_.has_provider && !event.machine.empty()) books_.adopt(event.machine, "adopted");
+}
+
+void Ledger::on(const Launched& event) {
+  launcher_.answered(event);
+  changed_ = true;
+}
+
+void Ledger::on(const Terminated& event) { auditor_.terminated(event); }
+
+void Ledger::on(const MachinesListed& event) {
+  auditor_.listed(event);
+  auditor_.run();
+  changed_ = true;
+}
+
+void Ledger::run() {
+  for (const WorkerId worker : leases_.take_expired(state_.now)) {
+    give_up_(worker, "no heartbeat for " + format_duration(options_.fleet.lease));
+  }
+  if (options_.has_provider && state_.now >= reconcile_at()) reconcile();
+}
+
+void Ledger::reconcile() {
+  changed_ = false;
+  reconciled_at_ = state_.now;
+  auditor_.run();
+  // Where something else sizes the fleet, an idle timeout still retires the adopted machines.
+  if (!options_.scales && options_.fleet.idle_timeout) retirer_.run();
+  if (!options_.scales || (lists_before_launching_ && !auditor_.has_tried_listing())) return;
+  retirer_.reinstate();
+  launcher_.run(target_.value());
+  retirer_.run();
+}
+
+TimePoint Ledger::reconcile_at() const {
+  const Duration pause =
+      changed_ ? kPausePerMachine * static_cast<int>(books_.size()) : kLongestReconcilePause;
+  return std::min(reconciled_at_ + pause, auditor_.list_at());
+}
+
+std::optional<TimePoint> Ledger::wake_at() const {
+  if (!options_.has_provider) return leases_.wake_at();
+  return std::min(reconcile_at(), leases_.wake_at().value_or(TimePoint::max()));
+}
+
+void Ledger::count(MachineCounts& counts) const {
+  if (!options_.has_provider) return;
+  const Census census = books_.census();
+  counts.pending = state_.fleet.announced(state_.now) + census.pending;
+  counts.terminating = census.terminating;
+}
+
+std::optional<std::uint32_t> Ledger::target() const {
+  if (!options_.scales) return {};
+  return target_.value();
+}
+
+std::vector<std::string> Ledger::why(const std::string& name, const FindReport& find_report) const {
+  const Why why{state_, books_, target_, launcher_, auditor_, find_report};
+  return name.empty() ? why.fleet() : why.named(name);
+}
+
+}  // namespace sluice::core

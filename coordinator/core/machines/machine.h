@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "coordinator/core/machines/messages.h"
+
+namespace sluice::core {
+
+// What kept a running machine up when the ledger last looked.
+enum class Keeper {
+  target,      // the fleet needs it
+  work,        // it is busy, or has not been idle for long enough
+  data,        // what it holds fits nowhere else
+  leavers,     // a worker with a near deadline may need its room or its link
+  parking,     // it carries a parking worker
+  coordinator  // the host runs on it
+};
+
+// A worker that has left a machine.
+struct Departure {
+  std::string worker;
+  TimePoint at;
+  // 0 if it went without one.
+  DrainId drain = 0;
+  std::uint64_t bytes = 0;
+  std::uint64_t objects = 0;
+};
+
+struct Machine : MachineRecord {
+  // Rises with each new entry in the books. An id may be used again, but this never is.
+  std::uint64_t number = 0;
+  TimePoint opened_at;
+  TimePoint identified_at;
+  // When it entered its state.
+  TimePoint since;
+  std::set<WorkerId> workers;
+  std::vector<Departure> departures;
+
+  // Its launch has failed, and yet may have made a machine.
+  bool in_doubt = false;
+  // A call that an earlier run has made may be under way until then.
+  TimePoint call_ends_by;
+  // The provider lists a machine that may be this one.
+  bool has_lookalike = false;
+  // Another pool has been asked in its place.
+  bool slow = false;
+  // It had joined before the host was restarted.
+  bool rejoining = false;
+  bool ever_listed = false;
+
+  TimePoint active_at;
+  Keeper keeper = Keeper::target;
+  // The ledger itself has asked its workers to leave.
+  bool retiring = false;
+  // The token of the launch that replaces it.
+  std::string replacement;
+
+  // Why it is leaving, terminating or gone.
+  std::string fate;
+  // It ended as a leaver, and not by failure.
+  bool left_in_order = false;
+  // A worker that was lost with objects may only be cut off. It has until then to come back.
+  TimePoint spared_until;
+  // It is terminating, but the provider has not been told yet, and its workers may still return.
+  bool awaits_return = false;
+  // Lost workers whose tasks wait for a listing to show whether the machine outlived them.
+  std::uint32_t open_verdicts = 0;
+  std::uint32_t terminate_calls = 0;
+  bool terminate_accepted = false;
+  TimePoint terminate_at;
+  // Of its latest launch or termination.
+  std::string error;
+
+  [[nodiscard]] bool managed() const { return !token.empty(); }
+  [[nodiscard]] bool is_untouched() const { return departures.empty() && terminate_calls == 0; }
+  [[nodiscard]] bool awaits_answer() const { return state == MachineState::requested && !in_doubt; }
+  [[nodiscard]] bool pending() const { return awaits_answer() || state == MachineState::booting; }
+  [[nodiscard]] std::string label() const { return id.empty() ? "launch " + token : id; }
+};
+
+}  // namespace sluice::core

@@ -1,0 +1,150 @@
+#include "coordinator/core/machines/machine_table.h"
+
+#include <algorithm>
+
+namespace sluice::core {
+namespace {
+
+constexpr std::size_t kGoneRemembered = 1000;
+
+Machine* look_up(const std::unordered_map<std::string, Machine*>& index, const std::string& key) {
+  const auto it = index.find(key);
+  return it == index.end() ? nullptr : it->second;
+}
+
+}  // namespace
+
+Machine& Books::open(MachineRecord record) {
+  for (; gone_.size() > kGoneRemembered; gone_.pop_front()) {
+    Machine* oldest = with_number(gone_.front());
+    if (oldest != nullptr && oldest->state == MachineState::gone) erase(*oldest);
+  }
+
+  Machine& machine = machines_[++last_number_];
+  static_cast<MachineRecord&>(machine) = std::move(record);
+  machine.number = last_number_;
+  machine.opened_at = machine.identified_at = machine.active_at = state_.now;
+  if (!machine.id.empty()) by_id_[machine.id] = &machine;
+  if (machine.managed()) by_token_[machine.token] = &machine;
+  enter(machine, machine.state);
+  return machine;
+}
+
+void Books::erase(Machine& machine) {
+  if (with_id(machine.id) == &machine) by_id_.erase(machine.id);
+  if (with_token(machine.token) == &machine) {
+    by_token_.erase(machine.token);
+    state_.out.push(RememberMachine{machine.token});
+  }
+  machines_.erase(machine.number);
+}
+
+void Books::enter(Machine& machine, MachineState state) {
+  machine.state = state;
+  machine.since = state_.now;
+  machine.awaits_return = state == MachineState::terminating && state_.now < machine.spared_until;
+  if (state == MachineState::gone) gone_.push_back(machine.number);
+  remember(machine);
+}
+
+Machine& Books::identify(Machine& launch, const std::string& id) {
+  Machine* joined = with_id(id);
+  if (joined == nullptr || joined->state == MachineState::gone) {
+    launch.id = id;
+    launch.identified_at = state_.now;
+    launch.in_doubt = false;
+    launch.error.clear();
+    by_id_[id] = &launch;
+    enter(launch, MachineState::booting);
+    return launch;
+  }
+
+  // Its worker was quicker than the provider's answer.
+  joined->token = launch.token;
+  joined->pool = launch.pool;
+  joined->origin = launch.origin;
+  joined->opened_at = launch.opened_at;
+  by_token_[joined->token] = joined;
+  erase(launch);
+  remember(*joined);
+  return *joined;
+}
+
+Machine& Books::adopt(const std::string& id, std::string origin) {
+  Machine* machine = with_id(id);
+  if (machine == nullptr || machine->state == MachineState::gone) {
+    machine = &open({.id = id, .state = MachineState::booting});
+  }
+  if (machine->managed()) return *machine;
+  machine->token = next_token();
+  machine->origin = std::move(origin);
+  by_token_[machine->token] = machine;
+  remember(*machine);
+  return *machine;
+}
+
+void Books::follow_workers(Machine& machine) {
+  const bool stays = any_worker(machine, [](const Member& member) { return !member.leaving; });
+  const MachineState state = stays ? MachineState::running : MachineState::leaving;
+  if (state != machine.state) enter(machine, state);
+}
+
+std::string Books::next_token() {
+  return fmt::format("{}-{}", state_.options.ledger.token_prefix, ++tokens_issued_);
+}
+
+Machine* Books::with_id(const std::string& id) { return look_up(by_id_, id); }
+
+Machine* Books::with_token(const std::string& token) { return look_up(by_token_, token); }
+
+Machine* Books::with_number(std::uint64_t number) {
+  const auto it = machines_.find(number);
+  return it == machines_.end() ? nullptr : &it->second;
+}
+
+Census Books::census() const {
+  const auto takes_work = [](const Member& member) { return !member.leaving && !member.parking; };
+  Census census;
+  std::uint32_t former_leavers = 0;
+  for (const Machine& machine : all()) {
+    switch (machine.state) {
+      case MachineState::requested:
+      case MachineState::booting:
+        ++census.charged;
+        if (machine.pending()) ++census.pending;
+        if (machine.pending() && machine.slow) ++census.slow;
+        break;
+      case MachineState::running:
+        if (any_worker(machine, takes_work)) ++census.running;
+        break;
+      case MachineState::leaving:
+        ++census.leaving;
+        break;
+      case MachineState::terminating:
+        ++census.terminating;
+        ++(machine.left_in_order ? former_leavers : census.charged);
+        break;
+      case MachineState::gone:
+        break;
+    }
+  }
+  // If the provider ends nothing, machines must not pile up without bound.
+  const std::uint32_t excused = std::min(former_leavers, state_.options.ledger.fleet.max);
+  census.charged += census.running + former_leavers - excused;
+  return census;
+}
+
+bool Books::has_open_request() const {
+  return std::ranges::any_of(
+      all(), [](const Machine& machine) { return machine.state == MachineState::requested; });
+}
+
+void Books::remember(const Machine& machine) {
+  if (!machine.managed()) return;
+  MachineRecord record = machine;
+  // The next run, too, must wait for its workers.
+  if (machine.awaits_return) record.state = MachineState::leaving;
+  state_.out.push(RememberMachine{machine.token, std::move(record)});
+}
+
+}  // namespace sluice::core

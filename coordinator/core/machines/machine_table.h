@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <ranges>
+#include <string>
+#include <unordered_map>
+
+#include "coordinator/core/machines/machine.h"
+#include "coordinator/core/state.h"
+
+namespace sluice::core {
+
+// Counted afresh from the books each time, so that no count can drift.
+struct Census {
+  // With a worker that stays and takes work.
+  std::uint32_t running = 0;
+  std::uint32_t pending = 0;
+  // Those of the pending ones that the fleet has stopped waiting for.
+  std::uint32_t slow = 0;
+  std::uint32_t leaving = 0;
+  std::uint32_t terminating = 0;
+  // What counts toward `max`: every machine that may exist, except leavers.
+  std::uint32_t charged = 0;
+
+  [[nodiscard]] std::uint32_t capacity() const { return running + pending - slow; }
+};
+
+// An entry for every machine, and for the latest ones that are gone. The host is told to remember
+// each change to a managed one.
+class Books {
+ public:
+  explicit Books(State& state) : state_(state) {}
+
+  // It takes the id over from any entry that has it.
+  Machine& open(MachineRecord record);
+  void erase(Machine& machine);
+  void enter(Machine& machine, MachineState state);
+  // Gives a launch the id of its machine, and returns the entry that stands for both from now on.
+  Machine& identify(Machine& launch, const std::string& id);
+  // Makes the machine with this id a managed one.
+  Machine& adopt(const std::string& id, std::string origin);
+  // Brings the state of a machine with workers in line with theirs.
+  void follow_workers(Machine& machine);
+
+  [[nodiscard]] std::string next_token();
+  [[nodiscard]] Machine* with_id(const std::string& id);
+  [[nodiscard]] Machine* with_token(const std::string& token);
+  [[nodiscard]] Machine* with_number(std::uint64_t number);
+  // Oldest first.
+  [[nodiscard]] auto all() { return std::views::values(machines_); }
+  [[nodiscard]] auto all() const { return std::views::values(machines_); }
+  [[nodiscard]] std::size_t size() const { return machines_.size(); }
+
+  [[nodiscard]] Census census() const;
+  // Whether a launch has no id yet, so that any unknown machine may turn out to be its.
+  [[nodiscard]] bool has_open_request() const;
+
+  template <typename Test>
+  [[nodiscard]] bool any_worker(const Machine& machine, Test test) const {
+    for (const WorkerId worker : machine.workers) {
+      if (test(state_.fleet.at(worker))) return true;
+    }
+    return false;
+  }
+
+ private:
+  void remember(const Machine& machine);
+
+  State& state_;
+  std::map<std::uint64_t, Machine> machines_;
+  std::unordered_map<std::string, Machine*> by_id_;
+  std::unordered_map<std::string, Machine*> by_token_;
+  std::deque<std::uint64_t> gone_;
+  std::uint64_t last_number_ = 0;
+  std::uint64_t tokens_issued_ = 0;
+};
+
+}  // namespace sluice::core

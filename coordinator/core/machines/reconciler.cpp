@@ -1,0 +1,227 @@
+#include "coordinator/core/machines/reconciler.h"
+
+#include <algorithm>
+#include <string_view>
+#include <unordered_set>
+
+#include "base/format.h"
+
+namespace sluice::core {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration kShortestListingGap = 500ms;
+constexpr Duration kFirstTerminateRetry = 1s;
+constexpr Duration kLongestTerminateRetry = 60s;
+
+Duration backoff(Duration first, std::uint32_t calls) {
+  if (first >= kLongestTerminateRetry) return first;
+  return std::min(first * (1 << std::min(calls - 1, 10U)), kLongestTerminateRetry);
+}
+
+}  // namespace
+
+Auditor::Auditor(State& state, Books& books, Launcher& launcher, GiveUp give_up)
+    : state_(state),
+      books_(books),
+      launcher_(launcher),
+      give_up_(std::move(give_up)),
+      options_(state.options.ledger) {}
+
+void Auditor::run() {
+  const Duration patience = options_.fleet.boot_timeout;
+  while (!verdicts_.empty() && state_.now - verdicts_.front().lost_at >= patience) {
+    close_verdict(false);
+  }
+  for (Machine& machine : books_.all()) {
+    if (machine.state == MachineState::booting && state_.now - machine.since >= patience) {
+      launcher_.never_joined(machine);
+      end(machine, "no worker joined within " + format_duration(patience));
+    }
+    if (machine.awaits_return && state_.now >= machine.spared_until) {
+      books_.enter(machine, MachineState::terminating);
+    }
+    // Ending it before the verdict would make a failure look like a preemption.
+    if (machine.state == MachineState::terminating && !machine.awaits_return &&
+        machine.open_verdicts == 0 && state_.now >= machine.terminate_at) {
+      terminate(machine);
+    }
+  }
+
+  if (state_.now < list_at()) return;
+  has_tried_listing_ |= open_listing_.has_value();
+  open_listing_ = state_.out.next_id();
+  asked_at_ = state_.now;
+  list_soon_ = false;
+  state_.out.push(ListMachines{*open_listing_});
+}
+
+TimePoint Auditor::list_at() const {
+  if (open_listing_) return asked_at_ + std::max(options_.fleet.boot_timeout, lag());
+  if (!has_tried_listing_) return state_.now;
+  const Duration gap = options_.fleet.reconcile_every;
+  return asked_at_ + (list_soon_ ? std::min(gap, kShortestListingGap) : gap);
+}
+
+void Auditor::listed(const MachinesListed& listing) {
+  if (listing.id != open_listing_) return;
+  open_listing_.reset();
+  has_tried_listing_ = true;
+  if (std::exchange(listing_error_, listing.error) != listing.error && !listing.error.empty()) {
+    state_.out.note(LogLevel::warning, {"list_failed"}, "cannot list the machines", listing.error);
+  }
+  if (!listing.error.empty()) return;
+
+  for (const ListedMachine& listed : listing.machines) {
+    if (!listed.token.empty()) launcher_.recognise(listed.token, listed.id);
+  }
+  const bool ids_are_settled = !books_.has_open_request();
+  std::unordered_set<std::string_view> ids;
+  bool strangers_are_listed = false;
+  for (const ListedMachine& listed : listing.machines) {
+    ids.insert(listed.id);
+    present(listed, ids_are_settled);
+    const Machine* machine = books_.with_id(listed.id);
+    strangers_are_listed |= listed.token.empty() && (machine == nullptr || !machine->managed());
+  }
+
+  while (!verdicts_.empty() && verdicts_.front().lost_at <= asked_at_) {
+    const Machine* machine = books_.with_number(verdicts_.front().machine);
+    close_verdict(machine == nullptr || !ids.contains(machine->id));
+  }
+  for (Machine& machine : books_.all()) {
+    if (machine.state == MachineState::requested) {
+      review_doubt(machine, strangers_are_listed);
+    } else if (machine.state != MachineState::gone && !ids.contains(machine.id)) {
+      absent(machine);
+    }
+  }
+}
+
+void Auditor::present(const ListedMachine& listed, bool ids_are_settled) {
+  if (listed.id == state_.options.own_machine) return;
+  Machine* machine = books_.with_id(listed.id);
+  const bool known = machine != nullptr && machine->managed();
+  if (!known && options_.fleet.adopt && ids_are_settled) {
+    machine = &books_.adopt(listed.id, "adopted from the provider's list");
+  }
+  if (machine == nullptr) return;
+  machine->ever_listed = true;
+
+  const bool same = listed.token.empty() ? ids_are_settled : listed.token == machine->token;
+  if (!known || !same || machine->state != MachineState::gone || machine->since > asked_at_) return;
+  // One of two listings was stale. A wait shows which.
+  if (machine->is_untouched()) return books_.enter(*machine, MachineState::booting);
+  machine->terminate_at = state_.now + lag();
+  books_.enter(*machine, MachineState::terminating);
+}
+
+void Auditor::absent(Machine& machine) {
+  if (asked_at_ < machine.identified_at) return;
+  if (!machine.workers.empty()) {
+    // A listing may be wrong, so a worker that may be alive keeps its data until its lease ends.
+    const auto has_time_left = [&](const Member& member) {
+      const Drain* drain = state_.drain_of(member.id);
+      return drain == nullptr || drain->notices.deadline().value_or(TimePoint::max()) > asked_at_;
+    };
+    const bool taken = machine.ever_listed && !books_.any_worker(machine, has_time_left);
+    if (!taken && !(options_.trusts_listing && machine.managed())) return;
+    machine.fate = "the provider no longer lists it";
+    close(machine);
+    for (const WorkerId worker : std::set(machine.workers)) give_up_(worker, "its machine is gone");
+    return;
+  }
+
+  // A new machine may be missing from listings for a while, even after one has shown it.
+  const Duration age = asked_at_ - machine.identified_at;
+  const bool expected = machine.terminate_accepted && machine.left_in_order;
+  const bool would_show =
+      machine.ever_listed || machine.terminate_accepted || age >= options_.fleet.boot_timeout;
+  if (!expected && (age < lag() || !would_show)) return;
+  if (machine.state == MachineState::booting) {
+    machine.fate = "it went before a worker had joined";
+    launcher_.never_joined(machine);
+  }
+  close(machine);
+}
+
+void Auditor::review_doubt(Machine& request, bool strangers_are_listed) {
+  if (!request.in_doubt) return;
+  request.has_lookalike = strangers_are_listed;
+  if (strangers_are_listed || asked_at_ < std::max(request.since, request.call_ends_by) + lag())
+    return;
+  request.fate = "it failed: " + request.error;
+  books_.enter(request, MachineState::gone);
+}
+
+void Auditor::judge(ReportTasks report, Machine& machine) {
+  report.tasks.preempted |= machine.state == MachineState::gone;
+  const bool provider_knows = options_.has_provider && (machine.managed() || machine.ever_listed);
+  if (report.tasks.preempted || !provider_knows) return this->report(std::move(report));
+  verdicts_.push_back({std::move(report), machine.number, state_.now});
+  ++machine.open_verdicts;
+  list_soon_ = true;
+}
+
+void Auditor::close_verdict(bool preempted) {
+  Verdict verdict = std::move(verdicts_.front());
+  verdicts_.pop_front();
+  if (Machine* machine = books_.with_number(verdict.machine)) --machine->open_verdicts;
+  verdict.report.tasks.preempted = preempted;
+  report(std::move(verdict.report));
+}
+
+void Auditor::report(ReportTasks report) {
+  LostTasks& tasks = report.tasks;
+  tasks.max_requeues =
+      tasks.preempted ? options_.fleet.requeue_preempted : options_.fleet.requeue_failed;
+  state_.out.note(LogLevel::warning,
+                  {tasks.preempted ? "tasks_preempted" : "tasks_failed", tasks.worker},
+                  fmt::format("{} tasks {} on {}", tasks.count,
+                              tasks.preempted ? "preempted" : "failed", tasks.worker),
+                  tasks.preempted ? "its machine is gone" : "its machine is still up");
+  state_.out.push(std::move(report));
+}
+
+void Auditor::end(Machine& machine, std::string fate) {
+  machine.fate = std::move(fate);
+  if (!machine.managed() || machine.id == state_.options.own_machine) {
+    return books_.enter(machine, MachineState::gone);
+  }
+  books_.enter(machine, MachineState::terminating);
+  state_.out.note(machine.left_in_order ? LogLevel::info : LogLevel::warning,
+                  {"terminate", machine.id},
+                  fmt::format("machine {} is to be terminated{}", machine.id,
+                              machine.awaits_return ? ", unless a worker returns" : ""),
+                  machine.fate);
+}
+
+void Auditor::terminate(Machine& machine) {
+  ++machine.terminate_calls;
+  // The answer brings this forward.
+  machine.terminate_at = state_.now + options_.fleet.boot_timeout;
+  state_.out.push(Terminate{machine.id});
+}
+
+void Auditor::terminated(const Terminated& answer) {
+  Machine* machine = books_.with_id(answer.machine);
+  if (machine == nullptr || machine->state != MachineState::terminating) return;
+  const bool accepted = answer.error.empty();
+  if (std::exchange(machine->error, answer.error) != answer.error && !accepted) {
+    state_.out.note(LogLevel::warning, {"terminate_failed", machine->id},
+                    "cannot terminate " + machine->id, answer.error);
+  }
+  machine->terminate_accepted |= accepted;
+  machine->terminate_at =
+      state_.now + backoff(accepted ? lag() : kFirstTerminateRetry, machine->terminate_calls);
+  list_soon_ |= machine->terminate_calls == 1;
+}
+
+void Auditor::close(Machine& machine) {
+  books_.enter(machine, MachineState::gone);
+  state_.out.note(LogLevel::info, {"gone", machine.id},
+                  fmt::format("machine {} is gone", machine.id));
+}
+
+}  // namespace sluice::core

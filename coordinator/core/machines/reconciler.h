@@ -1,0 +1,69 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "coordinator/core/machines/machine_table.h"
+#include "coordinator/core/machines/launcher.h"
+
+namespace sluice::core {
+
+// Declares a member dead, and tells the host why.
+using GiveUp = std::function<void(WorkerId, const std::string& cause)>;
+
+// Checks the books against the provider's list, and sees each machine out: it ends those that
+// have no worker, and finds out what became of the tasks on them.
+class Auditor {
+ public:
+  Auditor(State& state, Books& books, Launcher& launcher, GiveUp give_up);
+
+  void run();
+  void listed(const MachinesListed& listing);
+  void terminated(const Terminated& answer);
+
+  // Reports the tasks of a worker that has gone, as soon as their fate is known.
+  void judge(ReportTasks report, Machine& machine);
+  // Closes the entry of a machine without workers, by way of the provider if it is managed.
+  void end(Machine& machine, std::string fate);
+
+  [[nodiscard]] bool has_tried_listing() const { return has_tried_listing_; }
+  // Empty if the latest listing worked.
+  [[nodiscard]] const std::string& listing_error() const { return listing_error_; }
+  [[nodiscard]] TimePoint list_at() const;
+
+ private:
+  struct Verdict {
+    ReportTasks report;
+    std::uint64_t machine = 0;
+    TimePoint lost_at;
+  };
+
+  void present(const ListedMachine& listed, bool ids_are_settled);
+  void absent(Machine& machine);
+  void review_doubt(Machine& request, bool strangers_are_listed);
+  void close_verdict(bool preempted);
+  void report(ReportTasks report);
+  void terminate(Machine& machine);
+  void close(Machine& machine);
+
+  // How far behind a listing may be.
+  [[nodiscard]] Duration lag() const { return 3 * options_.fleet.reconcile_every; }
+
+  State& state_;
+  Books& books_;
+  Launcher& launcher_;
+  GiveUp give_up_;
+  const LedgerOptions& options_;
+  // Oldest first.
+  std::deque<Verdict> verdicts_;
+
+  std::optional<CommandId> open_listing_;
+  TimePoint asked_at_;
+  bool has_tried_listing_ = false;
+  bool list_soon_ = false;
+  std::string listing_error_;
+};
+
+}  // namespace sluice::core

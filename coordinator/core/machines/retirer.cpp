@@ -1,0 +1,122 @@
+#include "coordinator/core/machines/retirer.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "base/format.h"
+#include "coordinator/core/machines/room.h"
+
+namespace sluice::core {
+namespace {
+
+constexpr const char* kSource = "fleet";
+
+}  // namespace
+
+void Retirer::reinstate() {
+  const Census census = books_.census();
+  if (census.leaving == 0) return;
+  std::uint32_t capacity = census.capacity();
+  std::uint32_t charged = census.charged;
+  const Room room = Room::of(state_);
+  const bool room_is_needed = room.urgent && !room.suffices();
+  for (Machine& machine : books_.all()) {
+    if ((capacity >= target_.value() && !room_is_needed) || charged >= target_.limits.max) return;
+    if (!can_stay(machine)) continue;
+    machine.retiring = false;
+    machine.fate.clear();
+    machine.active_at = state_.now;
+    for (const WorkerId worker : machine.workers)
+      drains_.withdraw(state_.fleet.at(worker), kSource);
+    books_.follow_workers(machine);
+    ++capacity;
+    ++charged;
+  }
+}
+
+// It must still be whole, and have no other notice.
+bool Retirer::can_stay(const Machine& machine) const {
+  if (machine.state != MachineState::leaving || !machine.retiring) return false;
+  if (!machine.departures.empty() && machine.departures.back().at >= machine.since) return false;
+  return !books_.any_worker(machine, [&](const Member& member) {
+    return state_.drains.at(member.id).notices.sources().size() > 1;
+  });
+}
+
+// All that can go are chosen in one step, so that none of them receives from another.
+void Retirer::run() {
+  Census census = books_.census();
+  Room room = Room::of(state_);
+  for (const Candidate& candidate : candidates()) {
+    Machine& machine = *candidate.machine;
+    const auto reason = reason_to_retire(candidate, census.running);
+    const Room room_after = room.without(machine, state_);
+    if (!reason) {
+      machine.keeper = census.running > target_.value() ? Keeper::work : Keeper::target;
+    } else if (room.urgent) {
+      machine.keeper = Keeper::leavers;
+    } else if (!room_after.suffices()) {
+      machine.keeper = Keeper::data;
+    } else {
+      room = room_after;
+      --census.running;
+      machine.fate = *reason;
+      state_.out.note(LogLevel::info, {"retire", machine.id},
+                      fmt::format("machine {} is retired", machine.id), machine.fate);
+      drain(machine);
+      // An idle machine takes its share of the target along, or it would be launched again.
+      if (census.running < target_.value()) {
+        target_.scaled = target_.value() - 1;
+        state_.out.push(RememberScale{target_.scaled});
+      }
+    }
+  }
+}
+
+void Retirer::drain(Machine& machine) {
+  machine.retiring = true;
+  for (const WorkerId worker : machine.workers) drains_.notice(state_.fleet.at(worker), {kSource});
+  books_.follow_workers(machine);
+}
+
+// The cheapest to lose comes first.
+std::vector<Retirer::Candidate> Retirer::candidates() {
+  std::vector<Candidate> found;
+  for (Machine& machine : books_.all()) {
+    if (machine.state != MachineState::running || !machine.managed()) continue;
+    if (machine.id == state_.options.own_machine) {
+      machine.keeper = Keeper::coordinator;
+    } else if (books_.any_worker(machine, [](const Member& member) { return member.parking; })) {
+      machine.keeper = Keeper::parking;
+    } else {
+      Candidate& candidate = found.emplace_back(Candidate{&machine});
+      for (const WorkerId worker : machine.workers) {
+        const Member& member = state_.fleet.at(worker);
+        candidate.replaced |= member.at_risk && !machine.replacement.empty();
+        candidate.busy |= member.usage.tasks > 0 || member.usage.readers > 0;
+        candidate.bytes += member.usage.bytes;
+      }
+    }
+  }
+  std::ranges::sort(found, {}, [](const Candidate& one) {
+    return std::tuple(!one.replaced, one.busy, one.bytes, one.machine->active_at,
+                      one.machine->number);
+  });
+  return found;
+}
+
+std::optional<std::string> Retirer::reason_to_retire(const Candidate& candidate,
+                                                     std::uint32_t running) const {
+  if (running > target_.value()) {
+    if (candidate.replaced) return "it is at risk, and has been replaced";
+    if (target_.shrinks_at_once || running > target_.limits.max) {
+      return fmt::format("the fleet was above its target of {}", target_.value());
+    }
+  }
+  const Duration idle_for = state_.now - std::max(candidate.machine->active_at, target_.scaled_at);
+  const std::uint32_t floor = target_.limits.idle_timeout ? target_.floor() : target_.value();
+  if (candidate.busy || idle_for < target_.idle_timeout() || running <= floor) return {};
+  return "it was idle for " + format_duration(idle_for);
+}
+
+}  // namespace sluice::core

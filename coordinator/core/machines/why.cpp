@@ -1,0 +1,222 @@
+#include "coordinator/core/machines/why.h"
+
+#include <algorithm>
+
+#include "base/format.h"
+
+namespace sluice::core {
+namespace {
+
+constexpr std::size_t kGoneShown = 5;
+
+void add_to_list(std::string& list, const std::string& item) {
+  list += list.empty() ? item : ", " + item;
+}
+
+std::string amount(std::uint64_t bytes, std::uint64_t objects) {
+  return fmt::format("{} in {} object{}", format_size(bytes), objects, objects == 1 ? "" : "s");
+}
+
+}  // namespace
+
+Why::Lines Why::fleet() const {
+  Lines lines{target()};
+  for (const Launcher::Pool& pool : launcher_.pools()) {
+    if (pool.trouble.empty() || (pool.failures == 0 && pool.rests_until <= state_.now)) continue;
+    lines.push_back(fmt::format("the last launch{} did not work: {}",
+                                pool.name.empty() ? "" : " in pool " + pool.name, pool.trouble));
+  }
+  if (!auditor_.listing_error().empty()) {
+    lines.push_back("the machines cannot be listed: " + auditor_.listing_error());
+  }
+
+  std::vector<const Machine*> gone;
+  for (const Machine& machine : books_.all()) {
+    if (machine.state != MachineState::gone) {
+      lines.push_back(headline(machine));
+    } else if (!machine.id.empty()) {
+      gone.push_back(&machine);
+    }
+  }
+  std::ranges::sort(gone, std::greater{},
+                    [](const Machine* one) { return std::pair(one->since, one->number); });
+  gone.resize(std::min(gone.size(), kGoneShown));
+  for (const Machine* machine : gone) lines.push_back(headline(*machine));
+  return lines;
+}
+
+Why::Lines Why::named(const std::string& name) const {
+  const auto has_the_name = [&](const Member& member) { return member.name == name; };
+  Lines lines;
+  for (const Machine& machine : books_.all()) {
+    if (machine.id == name || books_.any_worker(machine, has_the_name) ||
+        std::ranges::count(machine.departures, name, &Departure::worker) > 0) {
+      add_story(machine, lines);
+    }
+  }
+  return lines;
+}
+
+std::string Why::target() const {
+  if (!state_.options.ledger.has_provider) {
+    return "no provider is configured, so no machine is launched or terminated";
+  }
+  if (!state_.options.ledger.scales) return "something else launches the machines";
+  const std::uint32_t target = target_.value();
+  const std::uint32_t wanted = std::max(target_.scaled, target_.demanded);
+  const char* source = target_.demanded > target_.scaled ? "the demand" : "scale";
+  std::string basis = fmt::format("set by {}", source);
+  if (wanted > target) basis = fmt::format("the max; {} asks for {}", source, wanted);
+  if (wanted < target || wanted == 0) basis = "the min";
+
+  const Census census = books_.census();
+  const bool capped = census.capacity() < target && census.charged >= target_.limits.max;
+  return fmt::format("the target is {} ({}): {} running, {} pending, {} leaving, {} terminating{}",
+                     target, basis, census.running, census.pending, census.leaving,
+                     census.terminating,
+                     capped ? "; more would pass the max until failed machines are gone" : "");
+}
+
+std::string Why::headline(const Machine& machine) const {
+  std::string workers;
+  for (const WorkerId worker : machine.workers) add_to_list(workers, state_.fleet.at(worker).name);
+  if (workers.empty() && !machine.departures.empty()) workers = machine.departures.back().worker;
+  const bool named_alike = workers.empty() || workers == machine.id;
+  return fmt::format("{}{} {}", machine.label(), named_alike ? "" : " (" + workers + ")",
+                     condition(machine));
+}
+
+std::string Why::condition(const Machine& machine) const {
+  switch (machine.state) {
+    case MachineState::requested:
+      if (machine.in_doubt) return "may or may not have made a machine: " + machine.error;
+      return "has waited for the provider for " + since(machine.since);
+    case MachineState::booting:
+      if (machine.rejoining)
+        return "has not rejoined since the restart " + since(machine.since) + " ago";
+      return fmt::format("has been booting for {}; it was {}", since(machine.since),
+                         machine.origin);
+    case MachineState::running:
+      return "is up because " + keeper(machine);
+    case MachineState::leaving: {
+      std::string workers;
+      for (const WorkerId id : machine.workers) add_to_list(workers, progress(state_.fleet.at(id)));
+      return fmt::format("is leaving{}: {}", machine.retiring ? " because " + machine.fate : "",
+                         workers);
+    }
+    case MachineState::terminating:
+      if (machine.awaits_return) {
+        return fmt::format("will be terminated in {} unless a worker returns with its data: {}",
+                           format_duration(std::max(machine.spared_until, state_.now) - state_.now),
+                           machine.fate);
+      }
+      return fmt::format("has been terminating for {} because {}; {}", since(machine.since),
+                         machine.fate,
+                         machine.error.empty() ? "no listing has shown it gone yet"
+                                               : "the last call failed: " + machine.error);
+    case MachineState::gone:
+      break;
+  }
+  return fmt::format("went {} ago: {}", since(machine.since), machine.fate);
+}
+
+std::string Why::keeper(const Machine& machine) const {
+  if (!machine.managed()) return "Sluice did not launch it, and so never ends it";
+  if (!state_.options.ledger.scales) return "its worker is alive";
+  Usage total;
+  for (const WorkerId worker : machine.workers) {
+    const Usage& usage = state_.fleet.at(worker).usage;
+    total.bytes += usage.bytes;
+    total.objects += usage.objects;
+    total.tasks += usage.tasks;
+    total.readers += usage.readers;
+  }
+  switch (machine.keeper) {
+    case Keeper::target:
+      break;
+    case Keeper::work:
+      if (total.tasks + total.readers > 0) {
+        return fmt::format("it is busy (tasks: {}, readers: {})", total.tasks, total.readers);
+      }
+      return fmt::format("it has been idle for only {} of {}",
+                         since(std::max(machine.active_at, target_.scaled_at)),
+                         format_duration(target_.idle_timeout()));
+    case Keeper::data:
+      return fmt::format("without it there would be no room for the data; it holds {}",
+                         amount(total.bytes, total.objects));
+    case Keeper::leavers:
+      return "a worker with a near deadline may need its room";
+    case Keeper::parking:
+      return "it carries a parking worker";
+    case Keeper::coordinator:
+      return "the coordinator runs on it";
+  }
+  return fmt::format("the target is {}", target_.value());
+}
+
+std::string Why::progress(const Member& leaver) const {
+  const Drain& drain = state_.drains.at(leaver.id);
+  const Stock& stock = state_.inventory.stock(leaver.id);
+  std::string doing = "is being checked for the last time";
+  if (drain.state == WorkerState::holding) {
+    doing = "holds its data after a notice from " + drain.source;
+  } else if (drain.homeless_bytes > 0) {
+    doing = "waits for room for " + format_size(drain.homeless_bytes);
+  } else if (stock.objects > 0) {
+    doing = "has yet to send " + amount(stock.bytes, stock.objects);
+  } else if (leaver.usage.tasks > 0) {
+    doing = "waits for its tasks";
+  } else if (leaver.usage.readers > 0) {
+    doing = "waits for its readers";
+  }
+  return leaver.name + " " + doing;
+}
+
+void Why::add_story(const Machine& machine, Lines& lines) const {
+  lines.push_back(headline(machine));
+  if (machine.managed()) {
+    lines.push_back(fmt::format("  it was {}{}", machine.origin,
+                                machine.pool.empty() ? "" : ", in pool " + machine.pool));
+  }
+  for (const Departure& departure : machine.departures) {
+    if (departure.drain != 0) {
+      add_drain(departure.drain, lines);
+    } else {
+      lines.push_back(fmt::format("  {} went without notice, and with {}", departure.worker,
+                                  amount(departure.bytes, departure.objects)));
+    }
+  }
+  for (const WorkerId worker : machine.workers) {
+    const Member& member = state_.fleet.at(worker);
+    if (member.leaving) {
+      add_drain(state_.drains.at(worker).id, lines);
+    } else {
+      lines.push_back(fmt::format("  {} holds {}", member.name,
+                                  amount(member.usage.bytes, member.usage.objects)));
+    }
+  }
+}
+
+void Why::add_drain(DrainId drain, Lines& lines) const {
+  if (const auto report = find_report_(drain)) return add_report(*report, lines);
+  lines.push_back(fmt::format("  the report of drain {} is no longer kept", drain));
+}
+
+void Why::add_report(const DrainReport& report, Lines& lines) {
+  std::string places;
+  for (const auto& [receiver, bytes] : report.sent_to) {
+    add_to_list(places, fmt::format("{} to {}", format_size(bytes), receiver));
+  }
+  std::string loss = report.outcome == DrainOutcome::running ? " so far" : ", and lost nothing";
+  if (report.outcome == DrainOutcome::partial) {
+    loss = fmt::format(", and lost {}: {}", amount(report.lost_bytes, report.lost_objects),
+                       report.lost_because);
+  }
+  lines.push_back(fmt::format("  {} had notice from {} (drain {}), has sent {}{}", report.worker,
+                              report.source, report.id, places.empty() ? "nothing" : places, loss));
+  for (const std::string& key : report.lost_keys) lines.push_back("    lost: " + printable(key));
+}
+
+std::string Why::since(TimePoint time) const { return format_duration(state_.now - time); }
+
+}  // namespace sluice::core

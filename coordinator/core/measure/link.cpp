@@ -1,0 +1,141 @@
+#include "coordinator/core/measure/link.h"
+
+#include <algorithm>
+
+namespace sluice::core {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Two rates differ for real, and not by noise, when one is under this share of the other.
+constexpr double kClearlyLess = 0.7;
+constexpr double kAboutEqual = 1.05;
+constexpr Duration kWindow = 1s;
+constexpr Duration kProofLasts = 20s;
+
+double bytes_per_second(std::uint64_t bytes, double seconds) {
+  return std::max(1.0, static_cast<double>(bytes) / std::max(seconds, 1e-6));
+}
+
+void learn_rate(Link& from, Link& to, double rate, bool alone, TimePoint now) {
+  if (alone) {
+    observe(from.out, to.in, rate, now);
+  } else {
+    from.out.raise(rate, now);
+    to.in.raise(rate, now);
+  }
+}
+
+double object_cost(const Sample& sample, double rate) {
+  const double on_wire = static_cast<double>(sample.bytes) / rate;
+  return std::max(0.0, to_seconds(sample.elapsed) - on_wire) / static_cast<double>(sample.objects);
+}
+
+}  // namespace
+
+bool Gauge::proved_full(TimePoint now) const { return now - full_at_ < kProofLasts; }
+
+bool Gauge::oversubscribed() const { return paths_ > 1 && offered_ > rate_ * kAboutEqual; }
+
+bool Gauge::contended_since(TimePoint since) const {
+  return oversubscribed() || contended_at_ > since;
+}
+
+void Gauge::open_path(double expected, TimePoint now) {
+  if (paths_++ == 0) {
+    progress_at_ = window_start_ = now;
+    window_bytes_ = 0;
+    offered_ = 0;
+  }
+  offered_ += expected;
+}
+
+void Gauge::close_path(double expected, TimePoint now) {
+  if (oversubscribed()) contended_at_ = now;
+  offered_ -= expected;
+  --paths_;
+}
+
+void Gauge::carried(std::uint64_t bytes, TimePoint began, TimePoint now) {
+  progress_at_ = now;
+  // Counting what crossed before the window would overstate the rate.
+  const double share =
+      began < window_start_ ? to_seconds(now - window_start_) / to_seconds(now - began) : 1;
+  window_bytes_ += static_cast<double>(bytes) * share;
+  if (now - window_start_ < kWindow) return;
+
+  const double seen = window_bytes_ / to_seconds(now - window_start_);
+  if (seen > rate_ * kAboutEqual) {
+    full_at_ = kLongAgo;
+  } else if (oversubscribed()) {
+    full_at_ = now;
+  }
+  if (paths_ > 1) raise(seen, now);
+  window_start_ = now;
+  window_bytes_ = 0;
+}
+
+std::uint64_t Gauge::still_to_carry(std::uint64_t in_flight, TimePoint now) const {
+  const double crossed = std::min(rate_, offered_) * to_seconds(now - progress_at_);
+  return static_cast<std::uint64_t>(std::max(0.0, static_cast<double>(in_flight) - crossed));
+}
+
+void Gauge::raise(double rate, TimePoint now) {
+  if (rate < rate_) return;
+  rate_ = rate;
+  measured_at_ = now;
+}
+
+void observe(Gauge& out, Gauge& in, double rate, TimePoint now) {
+  const double believed = std::min(out.rate_, in.rate_);
+  const bool slowed = rate < believed * kClearlyLess;
+  // One hiccup must not end a hold, which cannot be taken back.
+  out.doubted_ = slowed && !out.doubted_;
+  if (out.doubted_) return;
+
+  for (Gauge* end : {&out, &in}) {
+    if (slowed) {
+      // Either end may be at fault. Later samples clear the one that is not.
+      end->rate_ = rate;
+      end->fastest_peer_ = 0;
+      end->full_at_ = kLongAgo;
+    } else if (end->rate_ < rate * kClearlyLess) {
+      end->rate_ = rate;
+    } else if (end->rate_ < std::max(rate, believed * kAboutEqual)) {
+      end->rate_ = (end->rate_ + rate) / 2;
+    }
+    end->measured_at_ = now;
+  }
+  out.fastest_peer_ = std::max(out.fastest_peer_, in.rate_);
+  in.fastest_peer_ = std::max(in.fastest_peer_, out.rate_);
+}
+
+bool untested(const Gauge& out, const Gauge& in) {
+  const Gauge& slower = out.rate_ < in.rate_ ? out : in;
+  const double faster = std::max(out.rate_, in.rate_);
+  return slower.rate_ == 0 || std::max(slower.rate_, slower.fastest_peer_) < faster * kClearlyLess;
+}
+
+void learn_from_probe(Link& from, Link& to, const ProbeResult& result, bool alone, TimePoint now) {
+  const double rate = bytes_per_second(result.bulk.bytes, to_seconds(result.bulk.elapsed));
+  learn_rate(from, to, rate, alone, now);
+  if (!alone || from.out.doubted()) return;
+  from.round_trip_seconds = to_seconds(result.round_trip);
+  if (result.small.objects > 0) from.object_seconds = object_cost(result.small, rate);
+}
+
+void learn_from_transfer(Link& from, Link& to, const Sample& sample, bool alone, TimePoint now) {
+  // One sample cannot tell rate from cost, so it corrects the one that took most of the time.
+  constexpr std::uint64_t kSmallObject = 32 << 10;
+  const double rate = std::min(from.out.rate(), to.in.rate());
+  const double elapsed = to_seconds(sample.elapsed);
+  const double overhead = from.object_seconds * static_cast<double>(sample.objects);
+  if (rate > 0 && (overhead > elapsed / 2 || sample.bytes < sample.objects * kSmallObject)) {
+    if (alone) from.object_seconds = object_cost(sample, rate);
+  } else if (sample.bytes > 0) {
+    const double on_wire = std::max(elapsed - overhead, elapsed / 2);
+    learn_rate(from, to, bytes_per_second(sample.bytes, on_wire), alone, now);
+  }
+}
+
+}  // namespace sluice::core

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "coordinator/core/core.h"
+#include "tests/coordinator/machines/cloud.h"
+
+namespace sluice::core {
+
+using namespace std::chrono_literals;
+
+inline constexpr std::uint64_t kGB = 1'000'000'000;
+
+struct Process {
+  std::string name;
+  std::string machine;
+  std::map<std::string, std::uint64_t> objects;
+  std::uint32_t tasks = 0;
+  bool alive = true;
+  bool leaving = false;
+};
+
+// The real core, with a cloud and workers in virtual time. Links carry 1 GB/s. It throws as soon as
+// the core breaks a rule of the fleet.
+class World {
+ public:
+  explicit World(FleetOptions fleet = {}, std::uint64_t seed = 1);
+
+  void tell(Event event);
+  void run_until(Duration time);
+  // The next core knows only what this one asked to have remembered.
+  void restart(Duration downtime = {});
+  // The host itself stands still.
+  void pause(Duration length) { paused_until_ = clock.now() + length; }
+
+  WorkerId start_worker(const std::string& name, const std::string& machine);
+  // The first live worker on the machine.
+  [[nodiscard]] WorkerId worker_on(const std::string& machine) const;
+  void store(WorkerId worker, int count, std::uint64_t size = kGB);
+  void set_tasks(WorkerId worker, std::uint32_t tasks);
+  // The cloud announces the machine's end, and keeps its word.
+  void preempt(const std::string& machine, Duration grace);
+
+  [[nodiscard]] Status status() const { return core->status(); }
+  [[nodiscard]] std::string why(const std::string& name = {}) const;
+  [[nodiscard]] std::size_t objects_alive() const;
+
+  sim::Network no_network{0};
+  sim::Clock clock{no_network};
+  Cloud cloud;
+  std::unique_ptr<Core> core;
+  std::map<WorkerId, Process> processes;
+  std::vector<LostTasks> lost_tasks;
+  std::vector<std::string> log;
+
+  Duration boot = 60s;
+  int workers_per_machine = 1;
+  std::uint64_t memory = 16 * kGB;
+  // Workers are named after the lowest address that is free, and not after their machine.
+  bool reuses_addresses = false;
+
+ private:
+  void boot_core();
+  void join(WorkerId worker);
+  void beat();
+  void report_usage(WorkerId worker);
+  void check() const;
+  [[nodiscard]] std::string name_for(const std::string& machine, int index) const;
+  [[nodiscard]] std::vector<ObjectInfo> unique_on(WorkerId worker) const;
+  template <typename Call>
+  void call_cloud(const Call& call);
+
+  void obey(const Refuse& command) { processes.at(command.worker).alive = false; }
+  void obey(const SetState& command);
+  void obey(const TakeStock& command);
+  void obey(const Probe& command);
+  void obey(const Send& command);
+  void obey(const Abort& command) { aborted_.insert(command.send); }
+  void obey(const Release& command);
+  void obey(const Note& command);
+  void obey(const Launch& command);
+  void obey(const Terminate& command);
+  void obey(const ListMachines& command);
+  void obey(const RememberMachine& command);
+  void obey(const RememberScale& command) { scale_ = command.machines; }
+  void obey(const ReportTasks& command) { lost_tasks.push_back(command.tasks); }
+  void obey(const auto& /*command*/) {}
+
+  FleetOptions fleet_;
+  int run_ = 0;
+  bool stepping_ = false;
+  std::deque<Event> events_;
+  std::optional<TimePoint> wake_at_;
+  TimePoint paused_until_;
+  std::set<CommandId> aborted_;
+  std::map<std::string, TimePoint> deadlines_;
+  std::set<std::string> leavers_;
+  int objects_made_ = 0;
+  std::map<std::string, MachineRecord> journal_;
+  std::optional<std::uint32_t> scale_;
+};
+
+}  // namespace sluice::core

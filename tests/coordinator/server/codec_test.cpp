@@ -1,0 +1,120 @@
+#include "transfer/rpc/codec.h"
+
+#include <random>
+
+#include <gmock/gmock.h>
+
+namespace sluice::control {
+namespace {
+
+using namespace std::chrono_literals;
+
+// One of each kind, in the variant's order, with no field at its default.
+std::vector<Message> every_message() {
+  const Endpoint peer{"host", 9};
+  const std::vector<ObjectRef> objects{{std::string("a\0\xff", 3), 1}, {"b", 2}};
+  return {Unknown{},
+          Done{},
+          Failure{Errc::no_room, "full"},
+          Join{1, "größe", "m", 2, peer, true, 3, 4, Duration{5}, 6},
+          Load{1, 2, 3},
+          Stored{{transfer::Origin::Kind::drain, 4}, {{"k", 1, 2, 3s}}},
+          Notice{"aws", 0s, true},
+          Withdraw{"aws"},
+          SendFailed{1, "reset"},
+          Probed{1, ProbeResult{1ms, {2, 3, 4ms}, {5, 6, 7ms}}},
+          Synced{},
+          Sync{},
+          SetState{WorkerState::draining},
+          Admission{true, 1s, 0},
+          Reserve{5},
+          Probe{1, peer, 2ms},
+          Send{1, peer, objects},
+          Abort{1},
+          Erase{objects},
+          Release{},
+          BeginPut{"k", 1, 2s, "w"},
+          Placement{1, peer},
+          EndPut{1, true},
+          Locate{"k"},
+          Location{1, {peer}},
+          Remove{"k"},
+          List{"k"},
+          Listing{{{{"k", 1, 2, 3s}, {"a", "b"}}}},
+          Drain{{"a", "b"}, 1s},
+          Drains{{1, 2}},
+          Cancel{"a"},
+          Expect{1, 2s},
+          ReadStatus{},
+          ReadReport{1},
+          ReadMore{},
+          Document{"{", true},
+          Held{{{"k", 1, 2, 3s}}},
+          Damaged{{"k", 1}},
+          RiskHint{true},
+          Blind{"aws: down"},
+          Inspect{{"a"}},
+          Inspection{{peer}, 2s, 1.5, 1e8},
+          Scale{1},
+          Demand{1, 2},
+          Why{"a"},
+          Alive{1},
+          Peers{{{peer, 1, true}}},
+          Fallback{{{"aws", 1s, true}}, {{peer, 1, true}}}};
+}
+
+TEST(Codec, EveryMessageSurvivesTheWire) {
+  const auto messages = every_message();
+  ASSERT_EQ(messages.size(), std::variant_size_v<Message>);
+  for (std::size_t kind = 0; kind < messages.size(); ++kind) {
+    const auto frame = encode(messages[kind], 42);
+    const Envelope decoded = decode(frame);
+    EXPECT_EQ(decoded.message.index(), kind);
+    EXPECT_EQ(encode(decoded.message, decoded.request), frame) << "kind " << kind;
+  }
+}
+
+TEST(Codec, KeepsNoneApartFromZeroAndFromATimeThatHasPassed) {
+  const auto time_left = [](std::optional<Duration> sent) {
+    return std::get<Notice>(decode(encode(Notice{"aws", sent})).message).time_left;
+  };
+  EXPECT_EQ(time_left(std::nullopt), std::nullopt);
+  EXPECT_EQ(time_left(0s), 0s);
+  EXPECT_EQ(time_left(-1ns), 0s);
+}
+
+TEST(Codec, NamesTheValueThatIsOutsideItsLimits) {
+  const std::vector<std::pair<Message, std::string>> cases{
+      {Locate{""}, "a key must not be empty"},
+      {Remove{std::string(4097, 'k')}, "4097 bytes long"},
+      {BeginPut{"k", UINT64_MAX}, "an object's size"},
+      {Join{1, "a\nb", "", 1}, "a\\x0ab"},
+      {Join{1, "a\xff", "", 1}, "a\\xff"},
+      {Join{0, "a", "", 1}, "incarnation"},
+      {Drain{{"a"}, Duration::max()}, "ten years"},
+  };
+  for (const auto& [message, cause] : cases) {
+    EXPECT_THAT([frame = encode(message)] { return decode(frame); },
+                testing::ThrowsMessage<Error>(testing::HasSubstr(cause)));
+  }
+}
+
+TEST(Codec, ADamagedFrameThrowsNothingButError) {
+  std::mt19937_64 random(1);
+  int refused = 0;
+  for (const Message& message : every_message()) {
+    for (int round = 0; round < 100; ++round) {
+      auto frame = encode(message);
+      frame[random() % frame.size()] ^= std::uint64_t{1} << (random() % 64);
+      try {
+        std::ignore = decode(frame);
+      } catch (const Error&) {
+        ++refused;
+      }
+    }
+  }
+  EXPECT_GT(refused, 0);
+}
+
+}  // namespace
+}  // namespace sluice::control

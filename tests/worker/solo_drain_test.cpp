@@ -1,0 +1,133 @@
+#include "worker/agent/solo_drain.h"
+
+#include <random>
+
+#include <gmock/gmock.h>
+
+namespace sluice::worker {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::ElementsAre;
+
+struct Peer {
+  std::uint64_t room = 0;
+  bool alive = true;
+  std::set<std::uint64_t> versions;
+};
+
+control::Haven haven(std::uint16_t port, std::uint64_t bytes = 0, bool parking = false) {
+  return {{.port = port}, bytes, parking};
+}
+
+class Alone : public testing::Test {
+ protected:
+  void hold(std::uint64_t size, std::optional<Duration> recompute = {}) {
+    objects.push_back({"k", objects.size(), size, recompute});
+  }
+
+  std::optional<Errc> deliver(const Lifeboat::Trip& trip) {
+    Peer& peer = peers[trip.peer.port];
+    if (!peer.alive) return Errc::unreachable;
+    std::optional<Errc> error;
+    for (const ObjectRef& object : trip.objects) {
+      const std::uint64_t size = objects[object.version].size;
+      if (peer.versions.contains(object.version)) continue;
+      if (size > peer.room) {
+        error = Errc::no_room;
+        continue;
+      }
+      peer.room -= size;
+      peer.versions.insert(object.version);
+    }
+    return error;
+  }
+
+  bool row(int steps = 2000) {
+    for (; steps > 0 && !boat.all_saved(); --steps) {
+      now += 10ms;
+      if (boat.needs_round(now)) {
+        boat.begin_round(objects, deadline, now);
+        ++rounds;
+      }
+      for (const auto& trip : boat.next_trips(now)) boat.end_trip(trip.ticket, deliver(trip));
+    }
+    return boat.all_saved();
+  }
+
+  Lifeboat boat;
+  TimePoint now;
+  TimePoint deadline = now + 1h;
+  int rounds = 0;
+  std::vector<ObjectInfo> objects;
+  std::map<std::uint16_t, Peer> peers;
+};
+
+TEST_F(Alone, FollowsThePlanThenUsesMemoryAndLastParking) {
+  for (int i = 0; i < 6; ++i) hold(10);
+  peers = {{1, {100}}, {2, {30}}, {3, {100}}};
+  boat.set_plan({haven(1, 20)});
+  boat.set_peers({haven(3, 0, true), haven(2)});
+  ASSERT_TRUE(row());
+  EXPECT_EQ(peers[1].versions.size(), 2);
+  EXPECT_EQ(peers[2].versions.size(), 3);
+  EXPECT_EQ(peers[3].versions.size(), 1);
+}
+
+TEST_F(Alone, SavesTheMostValuableAndDoesNotCallThatDone) {
+  hold(10, 1s);
+  hold(10);
+  hold(10, 9s);
+  peers[1].room = 20;
+  boat.set_peers({haven(1)});
+  EXPECT_FALSE(row());
+  EXPECT_THAT(peers[1].versions, ElementsAre(1, 2));
+}
+
+TEST_F(Alone, AStrandedLeaverAsksLessOftenButMoreOftenNearItsDeadline) {
+  hold(10);
+  deadline = now + 2min;
+  boat.set_peers({haven(1)});
+  EXPECT_FALSE(row(60s / 10ms));
+  EXPECT_EQ(rounds, 7);  // after 0, 1, 3, 7, 15, 31 and 47 s
+  EXPECT_FALSE(row(57s / 10ms));
+  peers[1].room = 10;
+  EXPECT_TRUE(row(2s / 10ms));
+}
+
+TEST_F(Alone, WaitsForTheCoordinatorsSendsAndChecksThem) {
+  hold(10);
+  peers = {{1, {100}}, {2, {100}}};
+  boat.set_peers({haven(2)});
+  const auto ticket = boat.watch({.port = 1}, {{"k", 0}});
+  EXPECT_FALSE(row());
+  EXPECT_TRUE(peers[2].versions.empty());
+
+  boat.end_trip(ticket, {});
+  peers[1].alive = false;
+  EXPECT_TRUE(row());
+  EXPECT_THAT(peers[2].versions, ElementsAre(0));
+}
+
+TEST_F(Alone, EndsWithEveryObjectOnOneLivePeer) {
+  for (unsigned seed = 0; seed < 100; ++seed) {
+    std::mt19937 random(seed);
+    boat = {};
+    objects.clear();
+    for (int i = 0; i < 50; ++i) hold(random() % (4 << 20));
+    peers = {{1, {random() % (100 << 20)}}, {2, {random() % (100 << 20)}}, {3, {200 << 20}}};
+    boat.set_plan({haven(1, random() % (100 << 20))});
+    boat.set_peers({haven(1), haven(2), haven(3, 0, true)});
+    ASSERT_FALSE(row(1));
+    Peer& dying = peers[static_cast<std::uint16_t>(1 + random() % 2)];
+    dying = {.alive = false};
+    ASSERT_TRUE(row()) << seed;
+
+    std::multiset<std::uint64_t> all;
+    for (const auto& [port, peer] : peers) all.insert(peer.versions.begin(), peer.versions.end());
+    for (const ObjectInfo& object : objects) ASSERT_EQ(all.count(object.version), 1) << seed;
+  }
+}
+
+}  // namespace
+}  // namespace sluice::worker

@@ -1,0 +1,189 @@
+#include "sluice/client.h"
+
+#include <algorithm>
+#include <iterator>
+#include <thread>
+
+#include "base/format.h"
+#include "transfer/client/blocking_transfer.h"
+#include "transfer/rpc/session.h"
+#include "transfer/rpc/status_json.h"
+
+namespace sluice {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Longer than it takes the coordinator to give up a silent worker, and so to name another.
+constexpr Duration kRetryTime = 15s;
+// The coordinator may count room as free a moment before the worker has freed it.
+constexpr Duration kRetryTimeForRoom = 1s;
+
+// Paces the attempts at one call. The time counts from the first failure.
+class Retries {
+ public:
+  // Throws `error`, as the failure to `action`, once it has been tried for `limit`.
+  void check(const Error& error, Duration limit, std::string_view action, std::string_view key) {
+    const auto now = std::chrono::steady_clock::now();
+    if (!first_failure_) first_failure_ = now;
+    if (now - *first_failure_ < limit) return;
+    throw Error(error.code(),
+                fmt::format("cannot {} \"{}\": {}", action, printable(key), error.what()));
+  }
+
+  void pause() {
+    std::this_thread::sleep_for(pause_);
+    pause_ = std::min<Duration>(2 * pause_, 250ms);
+  }
+
+ private:
+  std::optional<TimePoint> first_failure_;
+  Duration pause_ = 1ms;
+};
+
+}  // namespace
+
+class Client::Impl {
+ public:
+  Impl(const Endpoint& coordinator, const Security& security)
+      : session(security, {}), security_(security) {
+    session.connect(coordinator);
+  }
+
+  // Returns what went wrong at the worker, where another attempt may do better.
+  std::optional<Error> try_put(const control::BeginPut& put, std::span<const std::byte> bytes) {
+    const auto place = session.call<control::Placement>(put);
+    try {
+      courier().deliver(session.reach(place.address),
+                        {put.key, place.version, put.size, put.recompute}, bytes);
+    } catch (const Error& error) {
+      session.call(control::EndPut{.version = place.version, .sent = false});
+      return error;
+    }
+    try {
+      session.call(control::EndPut{.version = place.version, .sent = true});
+    } catch (const Error& error) {
+      return error;
+    }
+    return std::nullopt;
+  }
+
+  std::variant<std::vector<std::byte>, Error> try_get(const std::string& key,
+                                                      const control::Location& location) {
+    Error failure(Errc::protocol, "the coordinator named no worker that holds it");
+    for (const Endpoint& holder : location.holders) {
+      try {
+        return courier().fetch(session.reach(holder), {key, location.version});
+      } catch (const Error& error) {
+        // Only the coordinator can say that a key does not exist.
+        failure = error.code() == Errc::not_found ? Error(Errc::unreachable, error.what()) : error;
+      }
+    }
+    return failure;
+  }
+
+  std::string read_document(const control::Message& request) {
+    auto document = session.call<control::Document>(request);
+    std::string text = std::move(document.part);
+    while (document.more) {
+      document = session.call<control::Document>(control::ReadMore{});
+      text += document.part;
+    }
+    return text;
+  }
+
+  control::Session session;
+
+ private:
+  // Its threads start only when an object has to move.
+  control::Courier& courier() { return courier_ ? *courier_ : courier_.emplace(security_); }
+
+  Security security_;
+  std::optional<control::Courier> courier_;
+};
+
+Client::Client(const Endpoint& coordinator, const Security& security)
+    : impl_(std::make_unique<Impl>(coordinator, security)) {}
+
+Client::~Client() = default;
+Client::Client(Client&&) noexcept = default;
+Client& Client::operator=(Client&&) noexcept = default;
+
+void Client::put(const std::string& key, std::span<const std::byte> bytes,
+                 const PutOptions& options) {
+  const control::BeginPut put{key, bytes.size(), options.recompute, options.worker};
+  Retries retries;
+  while (const auto error = impl_->try_put(put, bytes)) {
+    const Duration limit = error->code() == Errc::no_room ? kRetryTimeForRoom : kRetryTime;
+    retries.check(*error, limit, "store", key);
+    retries.pause();
+  }
+}
+
+std::vector<std::byte> Client::get(const std::string& key) {
+  Retries retries;
+  control::Location tried;
+  for (;;) {
+    auto location = impl_->session.call<control::Location>(control::Locate{key});
+    // An object that has moved or been overwritten is followed at once.
+    if (location == tried) retries.pause();
+    auto outcome = impl_->try_get(key, location);
+    if (auto* bytes = std::get_if<std::vector<std::byte>>(&outcome)) return std::move(*bytes);
+    const Error& error = std::get<Error>(outcome);
+    retries.check(error, error.code() == Errc::no_room ? 0s : kRetryTime, "read", key);
+    tried = std::move(location);
+  }
+}
+
+bool Client::remove(const std::string& key) {
+  try {
+    impl_->session.call(control::Remove{key});
+    return true;
+  } catch (const Error& error) {
+    if (error.code() != Errc::not_found) throw;
+    return false;
+  }
+}
+
+std::vector<ListedObject> Client::list() {
+  std::vector<ListedObject> all;
+  for (;;) {
+    const control::List request{all.empty() ? std::string{} : all.back().object.key};
+    auto page = impl_->session.call<control::Listing>(request);
+    if (page.objects.empty()) return all;
+    std::ranges::move(page.objects, std::back_inserter(all));
+  }
+}
+
+std::vector<std::uint64_t> Client::drain(const std::vector<std::string>& workers,
+                                         std::optional<Duration> within) {
+  return impl_->session.call<control::Drains>(control::Drain{workers, within}).ids;
+}
+
+void Client::cancel(const std::string& worker) { impl_->session.call(control::Cancel{worker}); }
+
+void Client::expect(std::uint32_t count, Duration in) {
+  impl_->session.call(control::Expect{count, in});
+}
+
+std::uint32_t Client::scale(std::uint32_t machines) {
+  return impl_->session.call<control::Scale>(control::Scale{machines}).machines;
+}
+
+std::uint32_t Client::demand(std::uint32_t tasks, std::uint32_t tasks_per_machine) {
+  return impl_->session.call<control::Scale>(control::Demand{tasks, tasks_per_machine}).machines;
+}
+
+std::string Client::why(const std::string& name) {
+  return impl_->read_document(control::Why{name});
+}
+
+Status Client::status() {
+  return control::parse_status(impl_->read_document(control::ReadStatus{}));
+}
+
+DrainReport Client::report(std::uint64_t drain_id) {
+  return control::parse_report(impl_->read_document(control::ReadReport{drain_id}));
+}
+
+}  // namespace sluice

@@ -1,0 +1,12 @@
+sluice_library(
+  sluice_control
+  ../client/blocking_transfer.cpp
+  ../client/client.cpp
+  decode.cpp
+  encode.cpp
+  limits.cpp
+  session.cpp
+  status_json.cpp
+  utf8.cpp)
+sluice_capnp(sluice_control control.capnp)
+target_link_libraries(sluice_control PUBLIC sluice_transfer PRIVATE sluice_json)

@@ -1,0 +1,230 @@
+#include "transfer/rpc/codec.h"
+#include "transfer/rpc/control.capnp.h"
+#include "transfer/rpc/limits.h"
+#include "transfer/net/frame.h"
+
+namespace sluice::control {
+namespace {
+
+using In = schema::Envelope;
+
+std::string read(capnp::Text::Reader text) { return {text.begin(), text.size()}; }
+
+std::string read(capnp::Data::Reader data) { return {data.asChars().begin(), data.size()}; }
+
+template <typename T>
+std::optional<T> read_optional(std::int64_t number) {
+  return number == -1 ? std::nullopt : std::optional{static_cast<T>(number)};
+}
+
+Endpoint read(schema::Address::Reader in) { return {read(in.getHost()), in.getPort()}; }
+
+ObjectRef read(schema::Ref::Reader in) { return {read(in.getKey()), in.getVersion()}; }
+
+Sample read(schema::Sample::Reader in) {
+  return {in.getBytes(), in.getObjects(), Duration{in.getElapsed()}};
+}
+
+template <typename Reader>
+ObjectInfo read_info(Reader in) {
+  return {read(in.getKey()), in.getVersion(), in.getSize(),
+          read_optional<Duration>(in.getRecompute())};
+}
+
+ObjectInfo read(schema::Info::Reader in) { return read_info(in); }
+
+Haven read(schema::Haven::Reader in) {
+  return {read(in.getAddress()), in.getBytes(), in.getParking()};
+}
+
+template <typename Reader>
+Notice read_notice(Reader in) {
+  return {read(in.getSource()), read_optional<Duration>(in.getTimeLeft()), in.getWholeMachine()};
+}
+
+Notice read(schema::Standing::Reader in) { return read_notice(in); }
+
+ListedObject read(schema::Listed::Reader in);
+
+template <typename List>
+auto read_each(List list) {
+  std::vector<decltype(read(list[0]))> items;
+  items.reserve(list.size());
+  for (const auto item : list) items.push_back(read(item));
+  return items;
+}
+
+ListedObject read(schema::Listed::Reader in) { return {read_info(in), read_each(in.getWorkers())}; }
+
+Join read(In::Join::Reader in) {
+  return {in.getWorker(),  read(in.getName()),    read(in.getMachine()),
+          in.getMemory(),  read(in.getAddress()), in.getParking(),
+          in.getProcess(), in.getLastEpoch(),     read_optional<Duration>(in.getGrace()),
+          in.getDiskRate()};
+}
+
+Stored read(In::Stored::Reader in) {
+  using Kind = transfer::Origin::Kind;
+  return {{in.getByDrain() ? Kind::drain : Kind::write, in.getId()}, read_each(in.getObjects())};
+}
+
+Probed read(In::Probed::Reader in) {
+  if (!in.hasResult()) return {in.getId()};
+  const auto result = in.getResult();
+  return {in.getId(), ProbeResult{Duration{result.getRoundTrip()}, read(result.getBulk()),
+                                  read(result.getSmall())}};
+}
+
+Drains read(In::Drains::Reader in) {
+  Drains drains;
+  for (const DrainId id : in.getIds()) drains.ids.push_back(id);
+  return drains;
+}
+
+Failure read(In::Failure::Reader in) {
+  return {static_cast<Errc>(in.getCode()), read(in.getText())};
+}
+
+Load read(In::Load::Reader in) { return {in.getTasks(), in.getTaskOutputBytes(), in.getReaders()}; }
+
+Admission read(In::Admission::Reader in) {
+  return {in.getOpen(), read_optional<Duration>(in.getWithin()),
+          read_optional<std::uint64_t>(in.getOutputBytes())};
+}
+
+Probe read(In::Probe::Reader in) {
+  return {in.getId(), read(in.getPeer()), Duration{in.getDuration()}};
+}
+
+Send read(In::Send::Reader in) {
+  return {in.getId(), read(in.getPeer()), read_each(in.getObjects())};
+}
+
+BeginPut read(In::BeginPut::Reader in) {
+  return {read(in.getKey()), in.getSize(), read_optional<Duration>(in.getRecompute()),
+          read(in.getWorker())};
+}
+
+Drain read(In::Drain::Reader in) {
+  return {read_each(in.getWorkers()), read_optional<Duration>(in.getWithin())};
+}
+
+Inspection read(In::Inspection::Reader in) {
+  const double ceiling = in.getMaxBandwidth();
+  return {read_each(in.getAddresses()), read_optional<Duration>(in.getMargin()),
+          in.getSafetyFactor(), ceiling == 0 ? std::nullopt : std::optional(ceiling)};
+}
+
+Message read(In::Reader in) {
+  switch (in.which()) {
+    case In::UNKNOWN:
+      break;
+    case In::DONE:
+      return Done{};
+    case In::FAILURE:
+      return read(in.getFailure());
+    case In::JOIN:
+      return read(in.getJoin());
+    case In::HELD:
+      return Held{read_each(in.getHeld().getObjects())};
+    case In::DAMAGED:
+      return Damaged{read(in.getDamaged().getObject())};
+    case In::ALIVE:
+      return Alive{in.getAlive().getEpoch()};
+    case In::PEERS:
+      return Peers{read_each(in.getPeers().getHavens())};
+    case In::FALLBACK:
+      return Fallback{read_each(in.getFallback().getNotices()),
+                      read_each(in.getFallback().getShares())};
+    case In::LOAD:
+      return read(in.getLoad());
+    case In::STORED:
+      return read(in.getStored());
+    case In::NOTICE:
+      return read_notice(in.getNotice());
+    case In::WITHDRAW:
+      return Withdraw{read(in.getWithdraw().getSource())};
+    case In::SEND_FAILED:
+      return SendFailed{in.getSendFailed().getSend(), read(in.getSendFailed().getCause())};
+    case In::PROBED:
+      return read(in.getProbed());
+    case In::SYNCED:
+      return Synced{};
+    case In::SYNC:
+      return Sync{};
+    case In::SET_STATE:
+      return SetState{static_cast<WorkerState>(in.getSetState().getState())};
+    case In::ADMISSION:
+      return read(in.getAdmission());
+    case In::RESERVE:
+      return Reserve{in.getReserve().getBytes()};
+    case In::PROBE:
+      return read(in.getProbe());
+    case In::SEND:
+      return read(in.getSend());
+    case In::ABORT:
+      return Abort{in.getAbort().getSend()};
+    case In::ERASE:
+      return Erase{read_each(in.getErase().getObjects())};
+    case In::RELEASE:
+      return Release{};
+    case In::BEGIN_PUT:
+      return read(in.getBeginPut());
+    case In::PLACEMENT:
+      return Placement{in.getPlacement().getVersion(), read(in.getPlacement().getAddress())};
+    case In::END_PUT:
+      return EndPut{in.getEndPut().getVersion(), in.getEndPut().getSent()};
+    case In::LOCATE:
+      return Locate{read(in.getLocate().getKey())};
+    case In::LOCATION:
+      return Location{in.getLocation().getVersion(), read_each(in.getLocation().getHolders())};
+    case In::REMOVE:
+      return Remove{read(in.getRemove().getKey())};
+    case In::LIST:
+      return List{read(in.getList().getAfter())};
+    case In::LISTING:
+      return Listing{read_each(in.getListing().getObjects())};
+    case In::DRAIN:
+      return read(in.getDrain());
+    case In::DRAINS:
+      return read(in.getDrains());
+    case In::CANCEL:
+      return Cancel{read(in.getCancel().getWorker())};
+    case In::EXPECT:
+      return Expect{in.getExpect().getCount(), Duration{in.getExpect().getIn()}};
+    case In::RISK_HINT:
+      return RiskHint{in.getRiskHint().getAtRisk()};
+    case In::BLIND:
+      return Blind{read(in.getBlind().getWhy())};
+    case In::INSPECT:
+      return Inspect{read_each(in.getInspect().getWorkers())};
+    case In::INSPECTION:
+      return read(in.getInspection());
+    case In::SCALE:
+      return Scale{in.getScale().getMachines()};
+    case In::DEMAND:
+      return Demand{in.getDemand().getTasks(), in.getDemand().getTasksPerMachine()};
+    case In::WHY:
+      return Why{read(in.getWhy().getName())};
+    case In::READ_STATUS:
+      return ReadStatus{};
+    case In::READ_REPORT:
+      return ReadReport{in.getReadReport().getDrain()};
+    case In::READ_MORE:
+      return ReadMore{};
+    case In::DOCUMENT:
+      return Document{read(in.getDocument().getPart()), in.getDocument().getMore()};
+  }
+  return Unknown{};
+}
+
+}  // namespace
+
+Envelope decode(std::span<const std::uint64_t> frame) {
+  Envelope envelope = transfer::read_frame<In>(
+      frame, [](In::Reader root) { return Envelope{root.getRequest(), read(root)}; });
+  validate(envelope.message);
+  return envelope;
+}
+
+}  // namespace sluice::control

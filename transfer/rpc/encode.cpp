@@ -1,0 +1,281 @@
+#include <algorithm>
+
+#include "transfer/rpc/codec.h"
+#include "transfer/rpc/control.capnp.h"
+#include "transfer/net/frame.h"
+
+namespace sluice::control {
+namespace {
+
+using Out = schema::Envelope::Builder;
+
+capnp::Text::Reader text(const std::string& value) { return {value.c_str(), value.size()}; }
+
+capnp::Data::Reader data(const std::string& value) {
+  return {reinterpret_cast<const kj::byte*>(value.data()), value.size()};
+}
+
+// A time that has run out must not be taken for "none".
+std::int64_t nanoseconds(std::optional<Duration> duration) {
+  return duration ? std::max<std::int64_t>(duration->count(), 0) : -1;
+}
+
+template <typename T>
+unsigned count(const std::vector<T>& items) {
+  return static_cast<unsigned>(items.size());
+}
+
+void write(schema::Address::Builder out, const Endpoint& address) {
+  out.setHost(text(address.host));
+  out.setPort(address.port);
+}
+
+void write(schema::Ref::Builder out, const ObjectRef& object) {
+  out.setKey(data(object.key));
+  out.setVersion(object.version);
+}
+
+void write(schema::Sample::Builder out, const Sample& sample) {
+  out.setBytes(sample.bytes);
+  out.setObjects(sample.objects);
+  out.setElapsed(nanoseconds(sample.elapsed));
+}
+
+void write(capnp::List<capnp::Text>::Builder out, const std::vector<std::string>& names) {
+  for (unsigned i = 0; i < out.size(); ++i) out.set(i, text(names[i]));
+}
+
+template <typename Builder>
+void write(Builder out, const ObjectInfo& object) {
+  out.setKey(data(object.key));
+  out.setVersion(object.version);
+  out.setSize(object.size);
+  out.setRecompute(nanoseconds(object.recompute));
+}
+
+void write(schema::Listed::Builder out, const ListedObject& listed) {
+  write(out, listed.object);
+  write(out.initWorkers(count(listed.workers)), listed.workers);
+}
+
+void write(schema::Haven::Builder out, const Haven& haven) {
+  write(out.initAddress(), haven.address);
+  out.setBytes(haven.bytes);
+  out.setParking(haven.parking);
+}
+
+template <typename Builder>
+void write_notice(Builder out, const Notice& notice) {
+  out.setSource(text(notice.source));
+  out.setTimeLeft(nanoseconds(notice.time_left));
+  out.setWholeMachine(notice.whole_machine);
+}
+
+void write(schema::Standing::Builder out, const Notice& notice) { write_notice(out, notice); }
+
+template <typename List, typename T>
+void write_each(List out, const std::vector<T>& items) {
+  for (unsigned i = 0; i < out.size(); ++i) write(out[i], items[i]);
+}
+
+void write(Out out, const Unknown&) { out.setUnknown(); }
+void write(Out out, const Done&) { out.setDone(); }
+void write(Out out, const Synced&) { out.setSynced(); }
+void write(Out out, const Sync&) { out.setSync(); }
+void write(Out out, const Release&) { out.setRelease(); }
+void write(Out out, const ReadStatus&) { out.setReadStatus(); }
+void write(Out out, const ReadMore&) { out.setReadMore(); }
+void write(Out out, const Withdraw& in) { out.initWithdraw().setSource(text(in.source)); }
+void write(Out out, const RiskHint& in) { out.initRiskHint().setAtRisk(in.at_risk); }
+void write(Out out, const Blind& in) { out.initBlind().setWhy(text(in.why)); }
+void write(Out out, const Reserve& in) { out.initReserve().setBytes(in.bytes); }
+void write(Out out, const Abort& in) { out.initAbort().setSend(in.send); }
+void write(Out out, const Locate& in) { out.initLocate().setKey(data(in.key)); }
+void write(Out out, const Remove& in) { out.initRemove().setKey(data(in.key)); }
+void write(Out out, const List& in) { out.initList().setAfter(data(in.after)); }
+void write(Out out, const Cancel& in) { out.initCancel().setWorker(text(in.worker)); }
+void write(Out out, const ReadReport& in) { out.initReadReport().setDrain(in.drain); }
+
+void write(Out out, const Failure& in) {
+  auto failure = out.initFailure();
+  failure.setCode(static_cast<std::uint16_t>(in.code));
+  failure.setText(text(in.text));
+}
+
+void write(Out out, const Join& in) {
+  auto join = out.initJoin();
+  join.setWorker(in.worker);
+  join.setName(text(in.name));
+  join.setMachine(text(in.machine));
+  join.setMemory(in.memory);
+  write(join.initAddress(), in.address);
+  join.setParking(in.parking);
+  join.setProcess(in.process);
+  join.setLastEpoch(in.last_epoch);
+  join.setGrace(nanoseconds(in.grace));
+  join.setDiskRate(in.disk_rate);
+}
+
+void write(Out out, const Held& in) {
+  write_each(out.initHeld().initObjects(count(in.objects)), in.objects);
+}
+
+void write(Out out, const Damaged& in) { write(out.initDamaged().initObject(), in.object); }
+
+void write(Out out, const Load& in) {
+  auto load = out.initLoad();
+  load.setTasks(in.tasks);
+  load.setTaskOutputBytes(in.task_output_bytes);
+  load.setReaders(in.readers);
+}
+
+void write(Out out, const Stored& in) {
+  auto stored = out.initStored();
+  stored.setByDrain(in.origin.kind == transfer::Origin::Kind::drain);
+  stored.setId(in.origin.id);
+  write_each(stored.initObjects(count(in.objects)), in.objects);
+}
+
+void write(Out out, const Notice& in) { write_notice(out.initNotice(), in); }
+void write(Out out, const Alive& in) { out.initAlive().setEpoch(in.epoch); }
+
+void write(Out out, const Peers& in) {
+  write_each(out.initPeers().initHavens(count(in.havens)), in.havens);
+}
+
+void write(Out out, const Fallback& in) {
+  auto fallback = out.initFallback();
+  write_each(fallback.initNotices(count(in.notices)), in.notices);
+  write_each(fallback.initShares(count(in.shares)), in.shares);
+}
+
+void write(Out out, const SendFailed& in) {
+  auto failed = out.initSendFailed();
+  failed.setSend(in.send);
+  failed.setCause(text(in.cause));
+}
+
+void write(Out out, const Probed& in) {
+  auto probed = out.initProbed();
+  probed.setId(in.id);
+  if (!in.result) return;
+  auto result = probed.initResult();
+  result.setRoundTrip(nanoseconds(in.result->round_trip));
+  write(result.initBulk(), in.result->bulk);
+  write(result.initSmall(), in.result->small);
+}
+
+void write(Out out, const SetState& in) {
+  out.initSetState().setState(static_cast<std::uint16_t>(in.state));
+}
+
+void write(Out out, const Admission& in) {
+  auto admission = out.initAdmission();
+  admission.setOpen(in.open);
+  admission.setWithin(nanoseconds(in.within));
+  admission.setOutputBytes(in.output_bytes ? static_cast<std::int64_t>(*in.output_bytes) : -1);
+}
+
+void write(Out out, const Probe& in) {
+  auto probe = out.initProbe();
+  probe.setId(in.id);
+  write(probe.initPeer(), in.peer);
+  probe.setDuration(nanoseconds(in.duration));
+}
+
+void write(Out out, const Send& in) {
+  auto send = out.initSend();
+  send.setId(in.id);
+  write(send.initPeer(), in.peer);
+  write_each(send.initObjects(count(in.objects)), in.objects);
+}
+
+void write(Out out, const Erase& in) {
+  write_each(out.initErase().initObjects(count(in.objects)), in.objects);
+}
+
+void write(Out out, const BeginPut& in) {
+  auto put = out.initBeginPut();
+  put.setKey(data(in.key));
+  put.setSize(in.size);
+  put.setRecompute(nanoseconds(in.recompute));
+  put.setWorker(text(in.worker));
+}
+
+void write(Out out, const Placement& in) {
+  auto placement = out.initPlacement();
+  placement.setVersion(in.version);
+  write(placement.initAddress(), in.address);
+}
+
+void write(Out out, const EndPut& in) {
+  auto end = out.initEndPut();
+  end.setVersion(in.version);
+  end.setSent(in.sent);
+}
+
+void write(Out out, const Location& in) {
+  auto location = out.initLocation();
+  location.setVersion(in.version);
+  write_each(location.initHolders(count(in.holders)), in.holders);
+}
+
+void write(Out out, const Listing& in) {
+  write_each(out.initListing().initObjects(count(in.objects)), in.objects);
+}
+
+void write(Out out, const Drain& in) {
+  auto drain = out.initDrain();
+  write(drain.initWorkers(count(in.workers)), in.workers);
+  drain.setWithin(nanoseconds(in.within));
+}
+
+void write(Out out, const Drains& in) {
+  out.initDrains().setIds(kj::arrayPtr(in.ids.data(), in.ids.size()));
+}
+
+void write(Out out, const Expect& in) {
+  auto expect = out.initExpect();
+  expect.setCount(in.count);
+  expect.setIn(nanoseconds(in.in));
+}
+
+void write(Out out, const Inspect& in) {
+  write(out.initInspect().initWorkers(count(in.workers)), in.workers);
+}
+
+void write(Out out, const Inspection& in) {
+  auto inspection = out.initInspection();
+  write_each(inspection.initAddresses(count(in.addresses)), in.addresses);
+  inspection.setMargin(nanoseconds(in.margin));
+  inspection.setSafetyFactor(in.safety_factor);
+  inspection.setMaxBandwidth(in.max_bandwidth.value_or(0));
+}
+
+void write(Out out, const Scale& in) { out.initScale().setMachines(in.machines); }
+
+void write(Out out, const Demand& in) {
+  auto demand = out.initDemand();
+  demand.setTasks(in.tasks);
+  demand.setTasksPerMachine(in.tasks_per_machine);
+}
+
+void write(Out out, const Why& in) { out.initWhy().setName(data(in.name)); }
+
+void write(Out out, const Document& in) {
+  auto document = out.initDocument();
+  document.setPart(data(in.part));
+  document.setMore(in.more);
+}
+
+}  // namespace
+
+transfer::Frame encode(const Message& message, RequestId request) {
+  capnp::MallocMessageBuilder builder;
+  auto envelope = builder.initRoot<schema::Envelope>();
+  envelope.setRequest(request);
+  std::visit([&](const auto& body) { write(envelope, body); }, message);
+  return transfer::to_frame(builder);
+}
+
+}  // namespace sluice::control

@@ -1,0 +1,135 @@
+#include "transfer/rpc/limits.h"
+
+#include <string_view>
+
+#include <fmt/core.h>
+
+#include "base/format.h"
+#include "base/overloaded.h"
+#include "transfer/rpc/utf8.h"
+
+namespace sluice::control {
+namespace {
+
+template <typename... Args>
+[[noreturn]] void reject(fmt::format_string<Args...> format, Args&&... args) {
+  throw Error(Errc::invalid_argument, fmt::format(format, std::forward<Args>(args)...));
+}
+
+void check_length(std::string_view what, std::string_view value, std::size_t limit) {
+  if (value.empty()) reject("{} must not be empty", what);
+  if (value.size() > limit) {
+    reject("{} is {} bytes long, and the limit is {}", what, value.size(), limit);
+  }
+}
+
+void check_key(std::string_view key) { check_length("a key", key, kMaxKeyBytes); }
+
+void check_name(std::string_view what, std::string_view name) {
+  check_length(what, name, kMaxNameBytes);
+  const std::string shown = printable(as_utf8(name));
+  if (shown != name) {
+    reject("{} must be UTF-8 text without control characters, unlike \"{}\"", what, shown);
+  }
+}
+
+void check_worker(std::string_view name) { check_name("a worker's name", name); }
+
+void check_size(std::string_view what, std::uint64_t bytes) {
+  if (bytes > kLargestSize) reject("{} is {}, and the limit is 1 PiB", what, format_size(bytes));
+}
+
+void check_duration(std::string_view what, std::optional<Duration> duration) {
+  if (!duration) return;
+  if (*duration < Duration::zero()) reject("{} must not be negative", what);
+  if (*duration > kLongestDuration) reject("{} must not be longer than ten years", what);
+}
+
+void check_objects(const std::vector<ObjectRef>& objects) {
+  for (const ObjectRef& object : objects) check_key(object.key);
+}
+
+void check_objects(const std::vector<ObjectInfo>& objects) {
+  for (const ObjectInfo& object : objects) {
+    check_key(object.key);
+    check_size("an object's size", object.size);
+    check_duration("the recompute time", object.recompute);
+  }
+}
+
+void check_notice(const Notice& notice) {
+  check_name("a notice's source", notice.source);
+  check_duration("the time left", notice.time_left);
+}
+
+void check_join(const Join& join) {
+  if (join.worker == 0) reject("a worker's incarnation must not be 0");
+  check_worker(join.name);
+  if (!join.machine.empty()) check_name("a machine's id", join.machine);
+  if (join.memory == 0) reject("a worker's memory must not be 0");
+  check_size("a worker's memory", join.memory);
+  check_name("a worker's host", join.address.host);
+  check_duration("a worker's notice", join.grace);
+}
+
+void check_probe_result(const ProbeResult& result) {
+  check_duration("a round trip", result.round_trip);
+  for (const Sample& sample : {result.bulk, result.small}) {
+    check_size("a probe's size", sample.bytes);
+    check_duration("a probe's time", sample.elapsed);
+  }
+}
+
+}  // namespace
+
+void validate(const Message& message) {
+  std::visit(Overloaded{
+                 [](const Join& in) { check_join(in); },
+                 [](const Load& in) { check_size("the tasks' output", in.task_output_bytes); },
+                 [](const Stored& in) { check_objects(in.objects); },
+                 [](const Held& in) { check_objects(in.objects); },
+                 [](const Notice& in) { check_notice(in); },
+                 [](const Fallback& in) {
+                   for (const Notice& notice : in.notices) check_notice(notice);
+                 },
+                 [](const Withdraw& in) { check_name("a notice's source", in.source); },
+                 [](const Probed& in) {
+                   if (in.result) check_probe_result(*in.result);
+                 },
+                 [](const Admission& in) { check_duration("the time for tasks", in.within); },
+                 [](const Probe& in) { check_duration("a probe's time", in.duration); },
+                 [](const Send& in) { check_objects(in.objects); },
+                 [](const Erase& in) { check_objects(in.objects); },
+                 [](const BeginPut& in) {
+                   check_key(in.key);
+                   check_size("an object's size", in.size);
+                   check_duration("the recompute time", in.recompute);
+                   if (!in.worker.empty()) check_worker(in.worker);
+                 },
+                 [](const Locate& in) { check_key(in.key); },
+                 [](const Remove& in) { check_key(in.key); },
+                 [](const Drain& in) {
+                   for (const std::string& name : in.workers) check_worker(name);
+                   check_duration("the time for a drain", in.within);
+                 },
+                 [](const Inspection& in) {
+                   check_duration("the margin", in.margin);
+                   if (!(in.safety_factor >= 1)) reject("the safety factor must be at least 1");
+                   if (!(in.max_bandwidth.value_or(1) >= 1)) {
+                     reject("the most bandwidth must be at least 1 byte a second");
+                   }
+                 },
+                 [](const Cancel& in) { check_worker(in.worker); },
+                 [](const Expect& in) { check_duration("the time until workers join", in.in); },
+                 [](const Demand& in) {
+                   if (in.tasks_per_machine == 0) reject("a machine must take at least one task");
+                 },
+                 [](const Why& in) {
+                   if (!in.name.empty()) check_name("a name", in.name);
+                 },
+                 [](const auto&) {},
+             },
+             message);
+}
+
+}  // namespace sluice::control

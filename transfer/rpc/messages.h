@@ -1,0 +1,291 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/vocabulary.h"
+#include "sluice/client.h"
+#include "sluice/error.h"
+#include "sluice/status.h"
+#include "transfer/data/objects.h"
+
+// The control protocol as plain values. docs/protocol.md shows how they follow each other.
+namespace sluice::control {
+
+// So many objects fit in a frame, even with the longest keys.
+inline constexpr std::size_t kPageObjects = 4096;
+
+// A message of a later release. As a request it is refused, and otherwise ignored.
+struct Unknown {};
+
+// The answer to a request that has no result.
+struct Done {};
+
+// The answer to a request that failed. Without a request, the reason why the connection ends.
+struct Failure {
+  Errc code = Errc::refused;
+  std::string text;
+};
+
+// From a worker. It also gives notice with a Notice.
+
+// A request, which makes the connection this incarnation's for as long as it is a member.
+struct Join {
+  WorkerId worker = 0;
+  std::string name;
+  std::string machine;
+  std::uint64_t memory = 0;
+  Endpoint address;
+  bool parking = false;
+  // The first incarnation of this process, which is `worker` unless it joins again.
+  WorkerId process = 0;
+  std::uint64_t last_epoch = 0;
+  // The length of its usual notice, if it listens for any.
+  std::optional<Duration> grace;
+  // The bytes a second that a parking worker's disk takes, or 0.
+  std::uint64_t disk_rate = 0;
+};
+
+// A request, after Join: one page of what the worker has brought along.
+struct Held {
+  std::vector<ObjectInfo> objects;
+};
+
+// The worker's copy has failed its checksum, and is gone.
+struct Damaged {
+  ObjectRef object;
+};
+
+// Sent when it changes, and as the heartbeat.
+struct Load {
+  std::uint32_t tasks = 0;
+  std::uint64_t task_output_bytes = 0;
+  std::uint32_t readers = 0;
+
+  bool operator==(const Load&) const = default;
+};
+
+// The worker holds all of these objects, and has checked them. A write's id is its version.
+struct Stored {
+  transfer::Origin origin;
+  std::vector<ObjectInfo> objects;
+};
+
+struct Withdraw {
+  std::string source;
+};
+
+struct RiskHint {
+  bool at_risk = false;
+};
+
+// Why the worker cannot see notices. Empty once it can again.
+struct Blind {
+  std::string why;
+};
+
+struct SendFailed {
+  CommandId send = 0;
+  std::string cause;
+};
+
+struct Probed {
+  CommandId id = 0;
+  std::optional<ProbeResult> result;
+};
+
+// Answers a Sync: the worker has obeyed all that came before it, and has reported all it knows.
+struct Synced {};
+
+// To a worker. Its gate is set with an Admission.
+
+// The coordinator's heartbeat, and the first thing that it says after a Join. Clients send it too.
+struct Alive {
+  // New with each start of a coordinator.
+  std::uint64_t epoch = 0;
+};
+
+// A worker that a leaver can send to by itself.
+struct Haven {
+  Endpoint address;
+  // Its share of a plan, or its room.
+  std::uint64_t bytes = 0;
+  bool parking = false;
+};
+
+// Each of these two replaces the previous one.
+struct Peers {
+  std::vector<Haven> havens;
+};
+
+// For a leaver: why it leaves, and where its objects are to go.
+struct Fallback {
+  std::vector<Notice> notices;
+  std::vector<Haven> shares;
+};
+
+// What a leaver sends by itself has this bit and its incarnation for an id.
+inline constexpr CommandId kLoneSend = CommandId{1} << 63U;
+
+[[nodiscard]] inline std::optional<WorkerId> lone_sender(transfer::Origin origin) {
+  if (origin.kind != transfer::Origin::Kind::drain || origin.id < kLoneSend) return std::nullopt;
+  return origin.id - kLoneSend;
+}
+
+struct Sync {};
+
+struct SetState {
+  WorkerState state = WorkerState::running;
+};
+
+struct Reserve {
+  std::uint64_t bytes = 0;
+};
+
+struct Probe {
+  CommandId id = 0;
+  Endpoint peer;
+  Duration duration{};
+};
+
+struct Send {
+  CommandId id = 0;
+  Endpoint peer;
+  std::vector<ObjectRef> objects;
+};
+
+struct Abort {
+  CommandId send = 0;
+};
+
+struct Erase {
+  std::vector<ObjectRef> objects;
+};
+
+struct Release {};
+
+// A client's requests, each followed by its answer unless that is Done.
+
+// From a worker, it is the result of one of its tasks, and stays on that worker.
+struct BeginPut {
+  std::string key;
+  std::uint64_t size = 0;
+  std::optional<Duration> recompute;
+  std::string worker;
+};
+
+struct Placement {
+  std::uint64_t version = 0;
+  Endpoint address;
+};
+
+// If the bytes were sent, it is answered once the fleet can read them. If not, it gives up the put.
+struct EndPut {
+  std::uint64_t version = 0;
+  bool sent = false;
+};
+
+struct Locate {
+  std::string key;
+};
+
+struct Location {
+  std::uint64_t version = 0;
+  // Those that stay come first.
+  std::vector<Endpoint> holders;
+
+  bool operator==(const Location&) const = default;
+};
+
+struct Remove {
+  std::string key;
+};
+
+struct List {
+  std::string after;
+};
+
+// One page, which is empty at the end.
+struct Listing {
+  std::vector<ListedObject> objects;
+};
+
+struct Drain {
+  std::vector<std::string> workers;
+  std::optional<Duration> within;
+};
+
+struct Drains {
+  std::vector<DrainId> ids;
+};
+
+struct Cancel {
+  std::string worker;
+};
+
+struct Expect {
+  std::uint32_t count = 0;
+  Duration in{};
+};
+
+struct Inspect {
+  std::vector<std::string> workers;
+};
+
+// Where those workers are, and the parts of the policy that decide how much a drain can save.
+struct Inspection {
+  std::vector<Endpoint> addresses;
+  std::optional<Duration> margin;
+  double safety_factor = 1;
+  std::optional<double> max_bandwidth;
+};
+
+// Also the answer to itself and to Demand, with the target that results.
+struct Scale {
+  std::uint32_t machines = 0;
+};
+
+struct Demand {
+  std::uint32_t tasks = 0;
+  std::uint32_t tasks_per_machine = 1;
+};
+
+// Answered with a Document of plain lines.
+struct Why {
+  std::string name;
+};
+
+struct ReadStatus {};
+
+struct ReadReport {
+  DrainId drain = 0;
+};
+
+struct ReadMore {};
+
+// A part of a text. ReadMore asks for the next.
+struct Document {
+  std::string part;
+  bool more = false;
+};
+
+using Message =
+    std::variant<Unknown, Done, Failure, Join, Load, Stored, Notice, Withdraw, SendFailed, Probed,
+                 Synced, Sync, SetState, Admission, Reserve, Probe, Send, Abort, Erase, Release,
+                 BeginPut, Placement, EndPut, Locate, Location, Remove, List, Listing, Drain,
+                 Drains, Cancel, Expect, ReadStatus, ReadReport, ReadMore, Document, Held, Damaged,
+                 RiskHint, Blind, Inspect, Inspection, Scale, Demand, Why, Alive, Peers, Fallback>;
+
+// Numbers a request, and comes back with its answer. It is 0 on every other message.
+using RequestId = std::uint64_t;
+
+struct Envelope {
+  RequestId request = 0;
+  Message message;
+};
+
+}  // namespace sluice::control

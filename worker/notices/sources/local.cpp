@@ -1,0 +1,97 @@
+#include "worker/notices/sources/local.h"
+
+#include <filesystem>
+#include <fstream>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include "base/text.h"
+#include "sluice/error.h"
+
+namespace sluice::notices {
+namespace {
+
+namespace fs = std::filesystem;
+
+class DeadlineSource final : public Source {
+ public:
+  DeadlineSource(std::string name, WallTime deadline, Duration lead)
+      : Source({std::move(name)}), deadline_(deadline), lead_(lead) {}
+
+  // Worked out afresh, because the wall clock may be set meanwhile.
+  std::optional<Warning> read(const std::stop_token& /*stop*/) override {
+    return Warning{.deadline = to_monotonic(deadline_), .lead = lead_};
+  }
+
+ private:
+  WallTime deadline_;
+  Duration lead_;
+};
+
+class FileSource final : public Source {
+ public:
+  FileSource(std::string path, Duration grace)
+      : Source({.name = "file", .withdraws = true}), path_(std::move(path)), grace_(grace) {}
+
+  std::optional<Warning> read(const std::stop_token& /*stop*/) override {
+    std::error_code error;
+    const fs::file_status status = fs::status(path_, error);
+    if (status.type() == fs::file_type::not_found) {
+      const fs::path folder = fs::absolute(path_).parent_path();
+      if (fs::is_directory(folder, error)) return std::nullopt;
+      throw Error(Errc::io, fmt::format("there is no folder {}", folder.string()));
+    }
+    if (!fs::is_regular_file(status)) {
+      throw Error(Errc::io,
+                  fmt::format("{}: {}", path_, error ? error.message() : "not a regular file"));
+    }
+    return interpret();
+  }
+
+ private:
+  [[nodiscard]] Warning interpret() const {
+    std::ifstream file(path_);
+    std::string text(256, '\0');
+    text.resize(file.read(text.data(), std::ssize(text)).gcount());
+    Warning warning{.deadline = TimePoint::clock::now() + grace_, .at_once = !file.is_open()};
+    try {
+      if (!trim(text).empty()) warning.deadline = to_monotonic(parse_moment(text, wall_now()));
+    } catch (const Error&) {
+      warning.at_once = true;  // It may have meant less time than the grace.
+    }
+    return warning;
+  }
+
+  std::string path_;
+  Duration grace_;
+};
+
+class BlindSource final : public Source {
+ public:
+  BlindSource(std::string name, std::string why)
+      : Source({std::move(name)}), why_(std::move(why)) {}
+
+  std::optional<Warning> read(const std::stop_token& /*stop*/) override {
+    throw Error(Errc::refused, why_);
+  }
+
+ private:
+  std::string why_;
+};
+
+}  // namespace
+
+std::unique_ptr<Source> make_deadline_source(std::string name, WallTime deadline, Duration lead) {
+  return std::make_unique<DeadlineSource>(std::move(name), deadline, lead);
+}
+
+std::unique_ptr<Source> make_file_source(std::string path, Duration grace) {
+  return std::make_unique<FileSource>(std::move(path), grace);
+}
+
+std::unique_ptr<Source> make_blind_source(std::string name, std::string why) {
+  return std::make_unique<BlindSource>(std::move(name), std::move(why));
+}
+
+}  // namespace sluice::notices

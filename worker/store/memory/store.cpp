@@ -1,0 +1,199 @@
+#include "worker/store/memory/store.h"
+
+#include <algorithm>
+#include <mutex>
+#include <string_view>
+#include <utility>
+
+#include <boost/unordered/unordered_flat_map.hpp>
+
+#include "worker/store/memory/heap_allocator.h"
+
+namespace sluice::worker {
+
+using transfer::Origin;
+using transfer::Slot;
+
+// What blocks need of the store, and may need after it has gone.
+struct Store::Memory {
+  std::uint64_t& incoming(Origin::Kind kind) {
+    return kind == Origin::Kind::drain ? incoming_drains : incoming_writes;
+  }
+
+  [[nodiscard]] std::uint64_t room(Origin::Kind kind) const {
+    const std::uint64_t unused = limit - held - incoming_writes;
+    const std::uint64_t for_drains =
+        kind == Origin::Kind::drain ? incoming_drains : std::max(reserved, incoming_drains);
+    return unused - std::min(unused, for_drains);
+  }
+
+  std::shared_ptr<Allocator> allocator;
+  std::uint64_t limit = 0;
+
+  // Guards the index too. No block may be destroyed under it.
+  std::mutex mutex;
+  std::uint64_t held = 0;
+  std::uint64_t incoming_writes = 0;
+  std::uint64_t incoming_drains = 0;
+  std::uint64_t reserved = 0;
+};
+
+// One object's bytes, shared by the index, its slot and its readers.
+class Store::Block {
+ public:
+  Block(std::shared_ptr<Memory> memory, ObjectInfo info)
+      : memory_(std::move(memory)), info_(std::move(info)) {}
+
+  Block(const Block&) = delete;
+  Block& operator=(const Block&) = delete;
+
+  ~Block() {
+    if (data_ != nullptr) memory_->allocator->deallocate(data_, info_.size);
+    if (incoming_as_) {
+      const std::scoped_lock lock(memory_->mutex);
+      end_incoming();
+    }
+  }
+
+  // These two need the lock.
+  void begin_incoming(Origin::Kind kind) {
+    incoming_as_ = kind;
+    memory_->incoming(kind) += info_.size;
+  }
+  void end_incoming() {
+    if (incoming_as_) memory_->incoming(*incoming_as_) -= info_.size;
+    incoming_as_.reset();
+  }
+
+  [[nodiscard]] bool allocate() {
+    if (info_.size == 0) return true;
+    data_ = memory_->allocator->allocate(info_.size);
+    return data_ != nullptr;
+  }
+
+  [[nodiscard]] const ObjectInfo& info() const { return info_; }
+  [[nodiscard]] std::span<std::byte> bytes() const { return {data_, info_.size}; }
+
+ private:
+  std::shared_ptr<Memory> memory_;
+  ObjectInfo info_;
+  std::byte* data_ = nullptr;
+  std::optional<Origin::Kind> incoming_as_;
+};
+
+struct Store::Index {
+  // The key is a view of the block's own.
+  using Name = std::pair<std::string_view, std::uint64_t>;
+  struct Hash {
+    std::size_t operator()(const Name& name) const {
+      return std::hash<std::string_view>{}(name.first) ^ name.second;
+    }
+  };
+
+  // A drain of small objects is mostly lookups, and a flat map misses the cache less.
+  boost::unordered_flat_map<Name, std::shared_ptr<Block>, Hash> blocks;
+};
+
+Store::Store(std::uint64_t limit, std::shared_ptr<Allocator> allocator, OnCommit on_commit)
+    : memory_(std::make_shared<Memory>()),
+      index_(std::make_unique<Index>()),
+      on_commit_(std::move(on_commit)) {
+  memory_->allocator = allocator ? std::move(allocator) : std::make_shared<HeapAllocator>();
+  memory_->limit = limit;
+}
+
+Store::~Store() = default;
+
+std::optional<transfer::Payload> Store::open(const ObjectRef& object) {
+  std::unique_lock lock(memory_->mutex);
+  const auto found = index_->blocks.find({object.key, object.version});
+  if (found == index_->blocks.end()) return std::nullopt;
+  std::shared_ptr<Block> block = found->second;
+  lock.unlock();
+  return transfer::Payload{block->info(), {block->bytes()}, std::move(block)};
+}
+
+std::optional<Slot> Store::reserve(const ObjectInfo& object, Origin origin) {
+  auto block = std::make_shared<Block>(memory_, object);
+  {
+    const std::scoped_lock lock(memory_->mutex);
+    const auto found = index_->blocks.find({object.key, object.version});
+    if (found != index_->blocks.end()) {
+      return Slot{.info = found->second->info(), .owner = found->second, .complete = true};
+    }
+    if (object.size > memory_->room(origin.kind)) return std::nullopt;
+    block->begin_incoming(origin.kind);
+  }
+  if (!block->allocate()) return std::nullopt;
+  return Slot{object, block->bytes(), std::move(block)};
+}
+
+void Store::commit(std::vector<Slot> slots, Origin origin) {
+  std::vector<ObjectInfo> kept = keep(std::move(slots));
+  if (on_commit_ && !kept.empty()) on_commit_(std::move(kept), origin);
+}
+
+std::vector<ObjectInfo> Store::keep(std::vector<Slot> slots) {
+  std::vector<ObjectInfo> committed;
+  committed.reserve(slots.size());
+  {
+    const std::scoped_lock lock(memory_->mutex);
+    for (Slot& slot : slots) {
+      const auto block = std::static_pointer_cast<Block>(slot.owner);
+      const ObjectInfo& info = block->info();
+      const Index::Name name{info.key, info.version};
+      block->end_incoming();
+      if (!index_->blocks.contains(name)) {
+        // Only a duplicate whose first copy was erased meanwhile can lack room by now.
+        if (info.size > memory_->room(Origin::Kind::drain)) continue;
+        index_->blocks.emplace(name, block);
+        memory_->held += info.size;
+      }
+      committed.push_back(std::move(slot.info));
+    }
+  }
+  slots.clear();
+  return committed;
+}
+
+bool Store::erase(const ObjectRef& object) {
+  std::shared_ptr<Block> block;  // declared first, to be freed after the lock
+  const std::scoped_lock lock(memory_->mutex);
+  const auto found = index_->blocks.find({object.key, object.version});
+  if (found == index_->blocks.end()) return false;
+  block = std::move(found->second);
+  index_->blocks.erase(found);
+  memory_->held -= block->info().size;
+  return true;
+}
+
+void Store::set_reserved(std::uint64_t bytes) {
+  std::unique_lock lock(memory_->mutex);
+  memory_->reserved = bytes;
+  const std::uint64_t yet_to_come = bytes - std::min(bytes, memory_->incoming_drains);
+  const std::uint64_t expected = std::min(yet_to_come, memory_->room(Origin::Kind::drain));
+  lock.unlock();
+  memory_->allocator->expect(expected);
+}
+
+std::vector<ObjectInfo> Store::list() const {
+  const std::scoped_lock lock(memory_->mutex);
+  std::vector<ObjectInfo> objects;
+  objects.reserve(index_->blocks.size());
+  for (const auto& [name, block] : index_->blocks) objects.push_back(block->info());
+  return objects;
+}
+
+Store::Totals Store::totals() const {
+  const std::scoped_lock lock(memory_->mutex);
+  return {.bytes = memory_->held,
+          .objects = index_->blocks.size(),
+          .incoming_bytes = memory_->incoming_writes + memory_->incoming_drains};
+}
+
+std::uint64_t Store::room_for_writes() const {
+  const std::scoped_lock lock(memory_->mutex);
+  return memory_->room(Origin::Kind::write);
+}
+
+}  // namespace sluice::worker

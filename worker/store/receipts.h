@@ -1,0 +1,39 @@
+#pragma once
+
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "transfer/rpc/messages.h"
+#include "worker/store/memory/store.h"
+
+namespace sluice::worker {
+
+// Gathers objects of one origin into pages.
+void add_receipt(std::vector<control::Stored>& receipts, const ObjectInfo& object,
+                 transfer::Origin origin);
+
+// The way into the store. It keeps a receipt for every object that arrives, for the coordinator.
+// Thread-safe.
+class Intake final : public transfer::ObjectSink {
+ public:
+  // `on_receipt` is called, on the committing thread, when there is something to take.
+  Intake(Store& store, std::function<void()> on_receipt);
+
+  [[nodiscard]] std::optional<transfer::Slot> reserve(const ObjectInfo& object,
+                                                      transfer::Origin origin) override;
+  void commit(std::vector<transfer::Slot> slots, transfer::Origin origin) override;
+
+  // Covers every object that the store has had so far, so no receipt trails a later erasure's
+  // confirmation.
+  [[nodiscard]] std::vector<control::Stored> take_receipts();
+
+ private:
+  Store& store_;
+  std::function<void()> on_receipt_;
+  std::mutex mutex_;
+  std::vector<control::Stored> receipts_;
+};
+
+}  // namespace sluice::worker

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "base/logger.h"
+#include "sluice/worker.h"
+#include "transfer/rpc/messages.h"
+#include "transfer/data/objects.h"
+
+namespace sluice::worker {
+
+// Where a worker keeps its objects: in memory, or on disk if it parks. Thread-safe.
+class Storage {
+ public:
+  // Called on any thread.
+  struct Listener {
+    // There is something for `take_receipts`.
+    std::function<void()> on_receipt;
+    std::function<void(ObjectRef)> on_damaged;
+  };
+
+  // Throws Error if the parking folder cannot be used.
+  static std::unique_ptr<Storage> make(const WorkerOptions& options, Listener listener);
+
+  virtual ~Storage() = default;
+
+  [[nodiscard]] virtual transfer::ObjectSource& source() = 0;
+  [[nodiscard]] virtual transfer::ObjectSink& sink() = 0;
+
+  [[nodiscard]] virtual std::vector<control::Stored> take_receipts() = 0;
+  virtual void erase(const ObjectRef& object) = 0;
+  // Calls `then`, on any thread, once earlier erasures are final and earlier arrivals have
+  // receipts.
+  virtual void flush(std::function<void()> then) = 0;
+  virtual void set_reserved(std::uint64_t bytes) = 0;
+
+  [[nodiscard]] virtual std::vector<ObjectInfo> list() const = 0;
+  [[nodiscard]] virtual std::uint64_t room_for_writes() const = 0;
+  // The bytes a second that its disk takes, or 0 if it has none or that is unknown.
+  [[nodiscard]] virtual std::uint64_t disk_rate() const = 0;
+};
+
+}  // namespace sluice::worker
