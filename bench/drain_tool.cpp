@@ -19,8 +19,8 @@
 #include "base/vocabulary.h"
 #include "sluice/client.h"
 #include "sluice/error.h"
-#include "transfer/rpc/codec.h"
 #include "transfer/data/engine.h"
+#include "transfer/rpc/codec.h"
 
 namespace sluice {
 namespace {

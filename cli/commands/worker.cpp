@@ -7,7 +7,6 @@
 #include "base/format.h"
 #include "base/logger.h"
 #include "base/units.h"
-#include "worker/store/memory/arena/arena.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/common.h"
 #include "cli/commands/parking.h"
@@ -15,6 +14,7 @@
 #include "cli/log.h"
 #include "cli/settings/notices.h"
 #include "cli/terminal.h"
+#include "worker/store/memory/arena/arena.h"
 
 namespace sluice::cli {
 namespace {
@@ -41,7 +41,7 @@ WorkerOptions read_options(const Arguments& arguments) {
       .security = read_listener_security(arguments),
       .machine_id = arguments.text("machine_id"),
       .spot_aware = read_spot_aware(arguments),
-      .allocator = make_arena(),
+      .allocator = worker::make_arena(),
       .log = Log(arguments).sink(),
       .park_dir = parking ? parking->folder : "",
   };

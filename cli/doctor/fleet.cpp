@@ -8,8 +8,8 @@
 #include "cli/render.h"
 #include "coordinator/core/drain/forecast.h"
 #include "sluice/client.h"
-#include "transfer/rpc/session.h"
 #include "transfer/data/engine.h"
+#include "transfer/rpc/session.h"
 
 namespace sluice::cli {
 namespace {

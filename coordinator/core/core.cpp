@@ -5,15 +5,15 @@
 
 #include "base/check.h"
 #include "base/format.h"
-#include "coordinator/core/move/send_tracker.h"
 #include "coordinator/core/drain/drains.h"
 #include "coordinator/core/drain/fallback.h"
-#include "coordinator/core/machines/ledger.h"
 #include "coordinator/core/drain/replanner.h"
-#include "coordinator/core/measure/prober.h"
 #include "coordinator/core/drain/reports.h"
-#include "coordinator/core/state.h"
+#include "coordinator/core/machines/ledger.h"
+#include "coordinator/core/measure/prober.h"
+#include "coordinator/core/move/send_tracker.h"
 #include "coordinator/core/move/unparker.h"
+#include "coordinator/core/state.h"
 #include "sluice/error.h"
 
 namespace sluice::core {
@@ -45,11 +45,11 @@ class Core::Impl {
     SLUICE_CHECK(now >= state.now);
     state.now = now;
     std::visit([this](const auto& alternative) { on(alternative); }, event);
-    for (const WorkerId worker : state.inventory.take_emptied()) {
+    for (const WorkerId worker : state.copies.take_emptied()) {
       if (Drain* drain = state.drain_of(worker)) drains_.advance(*drain);
     }
     // Planning and sending are each worth a step of their own.
-    if (!std::exchange(has_planned_, false)) dispatcher_.pump();
+    if (!std::exchange(has_planned_, false)) sends_.pump();
     std::vector<Command> commands = state.out.take();
     ledger_.follow(commands);
     return {std::move(commands), wake_at()};
@@ -62,10 +62,10 @@ class Core::Impl {
 
  private:
   [[nodiscard]] std::optional<TimePoint> wake_at() const {
-    if (dispatcher_.has_work()) return state.now;
+    if (sends_.has_work()) return state.now;
     std::optional<TimePoint> earliest;
     for (const auto time :
-         {pilot_.wake_at(), prober_.wake_at(), unparker_.wake_at(), ledger_.wake_at()}) {
+         {replanner_.wake_at(), prober_.wake_at(), unparker_.wake_at(), ledger_.wake_at()}) {
       if (time) earliest = std::clamp(*time, state.now, earliest.value_or(TimePoint::max()));
     }
     return earliest;
@@ -75,12 +75,12 @@ class Core::Impl {
     const auto due = [&](std::optional<TimePoint> time) { return time && *time <= state.now; };
     // First, because the ledger hears of a release only at the end of the step.
     if (due(ledger_.wake_at())) ledger_.run();
-    if (due(pilot_.wake_at())) {
-      pilot_.replan();
+    if (due(replanner_.wake_at())) {
+      replanner_.replan();
       prober_.run_soon();
       has_planned_ = true;
-    } else if (!dispatcher_.has_work() && due(prober_.wake_at())) {
-      dispatcher_.give_up_stalled();
+    } else if (!sends_.has_work() && due(prober_.wake_at())) {
+      sends_.give_up_stalled();
       prober_.run();
     }
     if (due(unparker_.wake_at())) unparker_.run();
@@ -101,7 +101,7 @@ class Core::Impl {
                                event.parking ? " for parking" : ""));
     ledger_.join(state.fleet.at(event.worker));
     prober_.welcome(event.worker);
-    if (!event.returning) pilot_.welcome(event.worker);
+    if (!event.returning) replanner_.welcome(event.worker);
     state.plan_is_stale |= event.returning;
     if (event.parking) unparker_.welcome(event.worker);
   }
@@ -143,7 +143,7 @@ class Core::Impl {
   void on(const RiskHinted& event) {
     const Member* hinted = state.fleet.find(event.worker);
     if (hinted == nullptr) return;
-    for (const WorkerId id : state.fleet.housemates(*hinted)) {
+    for (const WorkerId id : state.fleet.on_same_machine(*hinted)) {
       Member& member = state.fleet.at(id);
       if (std::exchange(member.at_risk, event.at_risk) == event.at_risk) continue;
       state.plan_is_stale = true;
@@ -158,7 +158,7 @@ class Core::Impl {
     }
   }
 
-  void on(const Blinded& event) {
+  void on(const SourceHealth& event) {
     constexpr std::size_t kLongestCause = 512;
     Member* member = state.fleet.find(event.worker);
     if (member == nullptr) return;
@@ -182,8 +182,8 @@ class Core::Impl {
     unparker_.drop(event);
     drains_.drop_stuck(event);
     for (const ObjectRef& object : event.objects) {
-      if (const auto settled = state.inventory.settle(object)) {
-        dispatcher_.settle(*settled, false);
+      if (const auto settled = state.copies.settle(object)) {
+        sends_.settle(*settled, false);
         state.plan_is_stale = true;
       }
     }
@@ -200,7 +200,7 @@ class Core::Impl {
   }
 
   void on(const SendFailed& event) {
-    dispatcher_.fail(event);
+    sends_.fail(event);
     unparker_.fail(event.send);
   }
 
@@ -215,11 +215,11 @@ class Core::Impl {
   void on(const LedgerEvent auto& event) { ledger_.on(event); }
 
   bool has_planned_ = false;
-  Dispatcher dispatcher_{state};
+  SendTracker sends_{state};
   Prober prober_{state};
   Unparker unparker_{state};
-  Drains drains_{state, dispatcher_, reports};
-  Pilot pilot_{state, drains_, dispatcher_, prober_};
+  Drains drains_{state, sends_, reports};
+  Replanner replanner_{state, drains_, sends_, prober_};
   Ledger ledger_{state, drains_, std::bind_front(&Impl::give_up, this)};
 };
 
@@ -262,7 +262,7 @@ std::vector<std::string> Core::notice_sources(WorkerId worker) const {
   return drain == nullptr ? std::vector<std::string>{} : drain->notices.sources();
 }
 
-std::vector<Share> Core::havens() const { return find_havens(impl_->state.fleet); }
+std::vector<Share> Core::peers() const { return find_fallback_peers(impl_->state.fleet); }
 
 std::optional<WorkerId> Core::place(std::uint64_t size, std::optional<WorkerId> only) const {
   return impl_->state.fleet.place(size, only);

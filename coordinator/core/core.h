@@ -62,7 +62,7 @@ class Core {
       const std::function<std::optional<DrainReport>(DrainId)>& find_report) const;
 
   // The workers, with their room, that a leaver without a plan should turn to.
-  [[nodiscard]] std::vector<Share> havens() const;
+  [[nodiscard]] std::vector<Share> peers() const;
 
   // Where a write of `size` bytes should go: the least loaded worker that stays and has the room,
   // or `only` if that one does.

@@ -70,7 +70,7 @@ struct RiskHinted {
 };
 
 // The worker cannot read a source of notices. `why` is empty once it can again.
-struct Blinded {
+struct SourceHealth {
   WorkerId worker = 0;
   std::string why;
 };
@@ -131,7 +131,7 @@ struct Probed {
 
 using Event = std::variant<Tick, WorkerJoined, WorkerLost, Usage, Noticed, NoticeWithdrawn,
                            RiskHinted, Expected, ObjectsListed, ObjectsDropped, ObjectsStuck,
-                           ObjectsSaved, SendFailed, StockTaken, Probed, Blinded, Restored, Heard,
-                           Scaled, Demanded, Adopted, Launched, Terminated, MachinesListed>;
+                           ObjectsSaved, SendFailed, StockTaken, Probed, SourceHealth, Restored,
+                           Heard, Scaled, Demanded, Adopted, Launched, Terminated, MachinesListed>;
 
 }  // namespace sluice::core

@@ -14,8 +14,8 @@ namespace sluice::core {
 struct State {
   Options options;
   TimePoint now;
-  Fleet fleet;
-  Inventory inventory;
+  Members fleet;
+  KnownCopies copies;
   std::map<WorkerId, Drain> drains;
   Outbox out;
   // Something that the plan rests on has changed.

@@ -25,18 +25,18 @@ bool is_running(const DrainReport& report) { return report.outcome == DrainOutco
 
 }  // namespace
 
-Chronicle::Chronicle(const CoordinatorOptions& options, const core::Core& core, Archive& archive,
-                     const Graveyard& graveyard)
+Chronicle::Chronicle(const CoordinatorOptions& options, const core::Core& core,
+                     PersistentState& archive, const Tombstones& tombstones)
     : log_(options.log),
       record_(options),
       on_report_(options.on_report),
       core_(core),
       archive_(archive),
-      graveyard_(graveyard) {
-  for (Archive::Drain& drain : archive_.drains()) reopen(std::move(drain));
+      tombstones_(tombstones) {
+  for (PersistentState::Drain& drain : archive_.drains()) reopen(std::move(drain));
 }
 
-void Chronicle::reopen(Archive::Drain drain) {
+void Chronicle::reopen(PersistentState::Drain drain) {
   Account& account = accounts_[drain.report.id];
   account = {std::move(drain.report), drain.process};
   DrainReport& report = account.report;
@@ -159,7 +159,7 @@ void Chronicle::close(Account& account) {
   DrainReport& report = account.report;
   std::vector<ObjectInfo> lost;
   for (const auto& [version, object] : account.missing) {
-    if (!account.open_until || !graveyard_.is_dead(object.key, version)) lost.push_back(object);
+    if (!account.open_until || !tombstones_.is_dead(object.key, version)) lost.push_back(object);
   }
   forget_missing(account);
   miss(account, lost);

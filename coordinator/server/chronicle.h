@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "coordinator/core/core.h"
-#include "coordinator/server/journal/persistent_state.h"
 #include "coordinator/server/decision_log.h"
+#include "coordinator/server/journal/persistent_state.h"
 #include "sluice/coordinator.h"
 
 namespace sluice::server {
@@ -20,8 +20,8 @@ namespace sluice::server {
 // goes on under the same id.
 class Chronicle {
  public:
-  Chronicle(const CoordinatorOptions& options, const core::Core& core, Archive& archive,
-            const Graveyard& graveyard);
+  Chronicle(const CoordinatorOptions& options, const core::Core& core, PersistentState& archive,
+            const Tombstones& tombstones);
 
   // These take the core's ids. `process` is the leaver's first incarnation. `stock` gives what it
   // is known to hold, and is called only if there is a journal.
@@ -64,7 +64,7 @@ class Chronicle {
     bool corrected = false;
   };
 
-  void reopen(Archive::Drain drain);
+  void reopen(PersistentState::Drain drain);
   void miss(Account& account, const std::vector<ObjectInfo>& objects);
   void forget_missing(Account& account);
   void close(Account& account);
@@ -77,8 +77,8 @@ class Chronicle {
   DecisionLog record_;
   std::function<void(const DrainReport&)> on_report_;
   const core::Core& core_;
-  Archive& archive_;
-  const Graveyard& graveyard_;
+  PersistentState& archive_;
+  const Tombstones& tombstones_;
 
   // By public id.
   std::map<DrainId, Account> accounts_;

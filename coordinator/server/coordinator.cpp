@@ -2,10 +2,10 @@
 
 #include <utility>
 
-#include "coordinator/server/journal/journal.h"
 #include "coordinator/monitor/monitor.h"
-#include "coordinator/server/heartbeats.h"
 #include "coordinator/server/clock.h"
+#include "coordinator/server/heartbeats.h"
+#include "coordinator/server/journal/journal.h"
 #include "coordinator/server/machines.h"
 #include "coordinator/server/requests.h"
 
@@ -36,15 +36,15 @@ class Coordinator::Impl {
               [this](core::Command command) {
                 if (!machines_.execute(command)) members_.execute(std::move(command));
               }),
-        chronicle_(options, host_.core(), archive_, directory_.graveyard()),
+        chronicle_(options, host_.core(), archive_, directory_.tombstones()),
         writes_(archive_.epoch()),
         members_(options, connections_, host_, directory_, writes_, chronicle_),
         requests_(connections_, host_, directory_, writes_, members_, chronicle_, archive_),
         machines_(options, loop_, host_, journal_.get()),
-        beacon_(archive_.epoch(), connections_, host_, members_),
+        heartbeats_(archive_.epoch(), connections_, host_, members_),
         pulse_(loop_.make_timer()) {
-    archive_.keep(directory_.graveyard());
-    writes_.witness(directory_.graveyard().highest_floor());
+    archive_.keep(directory_.tombstones());
+    writes_.witness(directory_.tombstones().highest_floor());
     if (archive_.is_restart()) requests_.postpone_until(server::now() + kTimeToRebuild);
   }
 
@@ -98,14 +98,14 @@ class Coordinator::Impl {
   void settle() {
     host_.run();
     chronicle_.take_over();
-    beacon_.spread_changes();
+    heartbeats_.spread_changes();
   }
 
   void beat() {
-    pulse_->set(server::now() + server::Beacon::kInterval, [this] { beat(); });
-    connections_.sweep(kClientPatience / server::Beacon::kInterval);
+    pulse_->set(server::now() + server::Heartbeats::kInterval, [this] { beat(); });
+    connections_.sweep(kClientPatience / server::Heartbeats::kInterval);
     settle();
-    beacon_.beat();
+    heartbeats_.beat();
     requests_.resume();
     chronicle_.sweep();
   }
@@ -113,7 +113,7 @@ class Coordinator::Impl {
   Logger log_;
   // Null without a state folder.
   std::unique_ptr<journal::Journal> journal_;
-  server::Archive archive_;
+  server::PersistentState archive_;
   transfer::Loop loop_;
   server::Connections connections_;
   server::CoreHost host_;
@@ -123,7 +123,7 @@ class Coordinator::Impl {
   server::Members members_;
   server::Requests requests_;
   server::Machines machines_;
-  server::Beacon beacon_;
+  server::Heartbeats heartbeats_;
   std::unique_ptr<transfer::Timer> pulse_;
   Endpoint endpoint_;
   std::optional<monitor::Monitor> monitor_;

@@ -7,11 +7,11 @@
 namespace sluice::server {
 
 // Shows the workers that the coordinator is alive, and tells them of peers to turn to if it is not.
-class Beacon {
+class Heartbeats {
  public:
   static constexpr std::chrono::milliseconds kInterval{500};
 
-  Beacon(std::uint64_t epoch, Connections& connections, const CoreHost& host, Members& members)
+  Heartbeats(std::uint64_t epoch, Connections& connections, const CoreHost& host, Members& members)
       : epoch_(epoch), connections_(connections), host_(host), members_(members) {}
 
   // Call it every kInterval.

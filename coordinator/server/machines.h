@@ -3,9 +3,9 @@
 #include <functional>
 #include <optional>
 
-#include "coordinator/server/journal/journal.h"
 #include "coordinator/providers/runner.h"
 #include "coordinator/server/core_host.h"
+#include "coordinator/server/journal/journal.h"
 
 namespace sluice::server {
 

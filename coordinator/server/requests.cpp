@@ -28,7 +28,7 @@ Error no_such_key(const std::string& key) {
 }  // namespace
 
 Requests::Requests(Connections& connections, CoreHost& host, Directory& directory, Writes& writes,
-                   Members& members, Chronicle& chronicle, Archive& archive)
+                   Members& members, Chronicle& chronicle, PersistentState& archive)
     : connections_(connections),
       host_(host),
       directory_(directory),
@@ -180,7 +180,7 @@ void Requests::remove(Caller caller, const std::string& key) {
   Directory::Changes changes;
   if (!directory_.remove(key, changes, writes_.next_version())) {
     // A worker that has not returned since a restart may have it.
-    directory_.graveyard().bury(key, writes_.first_version());
+    directory_.tombstones().add(key, writes_.first_version());
     throw no_such_key(key);
   }
   // With its holder away, only the journal can keep the key from coming back.

@@ -12,7 +12,7 @@ namespace sluice::server {
 class Requests {
  public:
   Requests(Connections& connections, CoreHost& host, Directory& directory, Writes& writes,
-           Members& members, Chronicle& chronicle, Archive& archive);
+           Members& members, Chronicle& chronicle, PersistentState& archive);
 
   // Throws Error if the request fails.
   void serve(Caller caller, const control::Message& request);
@@ -54,7 +54,7 @@ class Requests {
   Writes& writes_;
   Members& members_;
   Chronicle& chronicle_;
-  Archive& archive_;
+  PersistentState& archive_;
   TimePoint postponed_until_;
   std::vector<std::pair<Caller, control::Message>> postponed_;
   std::unordered_map<ConnectionId, OpenDocument> documents_;

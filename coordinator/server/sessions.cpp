@@ -90,7 +90,7 @@ void Members::receive(Member& member, control::Message message) {
           },
           [&](control::Stored& stored) {
             if (stored.origin.kind == transfer::Origin::Kind::drain) {
-              if (const auto sender = control::lone_sender(stored.origin)) note_departure(*sender);
+              if (const auto sender = control::solo_sender(stored.origin)) note_departure(*sender);
               return commit_copies(id, stored.origin.id, std::move(stored.objects));
             }
             for (const ObjectInfo& object : stored.objects) {
@@ -101,7 +101,7 @@ void Members::receive(Member& member, control::Message message) {
           [&](const Notice& notice) { host_.post(core::Noticed{id, notice}); },
           [&](const control::Withdraw& in) { host_.post(core::NoticeWithdrawn{id, in.source}); },
           [&](const control::RiskHint& in) { host_.post(core::RiskHinted{id, in.at_risk}); },
-          [&](const control::Blind& in) { host_.post(core::Blinded{id, in.why}); },
+          [&](const control::Blind& in) { host_.post(core::SourceHealth{id, in.why}); },
           [&](const control::SendFailed& in) {
             host_.post(core::SendFailed{in.send, printable(in.cause)});
           },
@@ -209,14 +209,14 @@ Member* Members::on(ConnectionId connection) {
   return found == by_connection_.end() ? nullptr : found->second;
 }
 
-std::vector<control::Haven> Members::locate(const std::vector<core::Share>& shares) const {
-  std::vector<control::Haven> havens;
+std::vector<control::FallbackPeer> Members::locate(const std::vector<core::Share>& shares) const {
+  std::vector<control::FallbackPeer> peers;
   for (const core::Share& share : shares) {
     const auto found = members_.find(share.to);
     if (found == members_.end()) continue;
-    havens.push_back({found->second.address, share.bytes, found->second.parking});
+    peers.push_back({found->second.address, share.bytes, found->second.parking});
   }
-  return havens;
+  return peers;
 }
 
 const Member& Members::named(const std::string& name) const {

@@ -65,7 +65,8 @@ class Members {
   [[nodiscard]] const std::map<WorkerId, Member>& all() const { return members_; }
   // Changes whenever a worker comes, goes, or begins or ceases to leave.
   [[nodiscard]] std::uint64_t roster() const { return roster_; }
-  [[nodiscard]] std::vector<control::Haven> locate(const std::vector<core::Share>& shares) const;
+  [[nodiscard]] std::vector<control::FallbackPeer> locate(
+      const std::vector<core::Share>& shares) const;
   [[nodiscard]] bool empty() const { return members_.empty(); }
 
  private:

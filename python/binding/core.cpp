@@ -105,7 +105,7 @@ void bind_events(nb::module_& module) {
       .def(nb::init<WorkerId, std::string>(), "worker"_a, "source"_a);
   nb::class_<RiskHinted>(module, "RiskHinted")
       .def(nb::init<WorkerId, bool>(), "worker"_a, "at_risk"_a = true);
-  nb::class_<Blinded>(module, "Blinded")
+  nb::class_<SourceHealth>(module, "Blinded")
       .def(nb::init<WorkerId, std::string>(), "worker"_a, "why"_a);
   nb::class_<Expected>(module, "Expected").def(nb::init<Count, Duration>(), "count"_a, "within"_a);
   nb::class_<ObjectsListed>(module, "ObjectsListed")

@@ -2,16 +2,16 @@
 
 #include "base/check.h"
 #include "tests/fuzz/target.h"
-#include "transfer/rpc/codec.h"
-#include "transfer/rpc/status_json.h"
 #include "transfer/data/messages.h"
 #include "transfer/net/hello.h"
+#include "transfer/rpc/codec.h"
+#include "transfer/rpc/status_json.h"
 
 namespace sluice::fuzz {
 
 std::vector<std::string> seeds() {
   const ObjectInfo object{"key", 1, 2, Duration{3}};
-  const control::Haven haven{{"host", 1}, 2};
+  const control::FallbackPeer fallback_peer{{"host", 1}, 2};
   std::vector<std::string> all{to_json({.workers = {{.name = "a"}}, .drains = {{.id = 1}}})};
   for (const transfer::Frame& frame : {
            transfer::encode(transfer::Hello{}),
@@ -23,8 +23,8 @@ std::vector<std::string> seeds() {
            control::encode(control::Join{1, "name", "machine", 2}, 1),
            control::encode(control::Stored{{}, {object}}),
            control::encode(control::Probed{1, ProbeResult{}}),
-           control::encode(control::Send{1, haven.address, {{"key", 1}}}),
-           control::encode(control::Fallback{{{"aws", Duration{1}}}, {haven}}),
+           control::encode(control::Send{1, fallback_peer.address, {{"key", 1}}}),
+           control::encode(control::Fallback{{{"aws", Duration{1}}}, {fallback_peer}}),
            control::encode(control::Listing{{{object, {"a", "b"}}}}, 1),
            control::encode(control::Drain{{"a"}, Duration{1}}, 1),
        }) {

@@ -4,8 +4,8 @@
 #include <algorithm>
 
 #include "tests/fuzz/target.h"
-#include "worker/notices/sources/clouds.h"
 #include "worker/notices/dates.h"
+#include "worker/notices/sources/clouds.h"
 
 namespace sluice {
 namespace {

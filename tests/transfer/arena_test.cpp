@@ -7,10 +7,10 @@
 
 #include <gtest/gtest.h>
 
-#include "worker/store/memory/arena/ranges.h"
 #include "tests/transfer/support.h"
+#include "worker/store/memory/arena/ranges.h"
 
-namespace sluice::cli {
+namespace sluice::worker {
 namespace {
 
 constexpr std::size_t kMiB = std::size_t{1} << 20U;
@@ -86,4 +86,4 @@ TEST(Ranges, AgreeWithABitForEachOffset) {
 }
 
 }  // namespace
-}  // namespace sluice::cli
+}  // namespace sluice::worker

@@ -5,9 +5,9 @@
 namespace sluice::worker {
 namespace {
 
-TEST(Intake, GathersReceiptsByOriginIntoPages) {
+TEST(Receipts, GathersReceiptsByOriginIntoPages) {
   Store store(1'000'000, nullptr);
-  Intake intake(store, [] {});
+  Receipts intake(store, [] {});
   const auto arrive = [&](std::uint64_t version, CommandId send) {
     const transfer::Origin origin{transfer::Origin::Kind::drain, send};
     intake.commit({intake.reserve({std::to_string(version), version, 1}, origin).value()}, origin);
@@ -27,9 +27,9 @@ TEST(Intake, GathersReceiptsByOriginIntoPages) {
   EXPECT_TRUE(intake.take_receipts().empty());
 }
 
-TEST(Intake, IssuesNoReceiptForAnObjectThatTheStoreDrops) {
+TEST(Receipts, IssuesNoReceiptForAnObjectThatTheStoreDrops) {
   Store store(10, nullptr);
-  Intake intake(store, [] {});
+  Receipts intake(store, [] {});
   const transfer::Origin origin{transfer::Origin::Kind::drain, 7};
   intake.commit({intake.reserve({"a", 1, 10}, origin).value()}, origin);
   transfer::Slot duplicate = intake.reserve({"a", 1, 10}, origin).value();

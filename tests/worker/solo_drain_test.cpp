@@ -16,7 +16,8 @@ struct Peer {
   std::set<std::uint64_t> versions;
 };
 
-control::Haven haven(std::uint16_t port, std::uint64_t bytes = 0, bool parking = false) {
+control::FallbackPeer fallback_peer(std::uint16_t port, std::uint64_t bytes = 0,
+                                    bool parking = false) {
   return {{.port = port}, bytes, parking};
 }
 
@@ -26,7 +27,7 @@ class Alone : public testing::Test {
     objects.push_back({"k", objects.size(), size, recompute});
   }
 
-  std::optional<Errc> deliver(const Lifeboat::Trip& trip) {
+  std::optional<Errc> deliver(const SoloDrain::Trip& trip) {
     Peer& peer = peers[trip.peer.port];
     if (!peer.alive) return Errc::unreachable;
     std::optional<Errc> error;
@@ -55,7 +56,7 @@ class Alone : public testing::Test {
     return boat.all_saved();
   }
 
-  Lifeboat boat;
+  SoloDrain boat;
   TimePoint now;
   TimePoint deadline = now + 1h;
   int rounds = 0;
@@ -66,8 +67,8 @@ class Alone : public testing::Test {
 TEST_F(Alone, FollowsThePlanThenUsesMemoryAndLastParking) {
   for (int i = 0; i < 6; ++i) hold(10);
   peers = {{1, {100}}, {2, {30}}, {3, {100}}};
-  boat.set_plan({haven(1, 20)});
-  boat.set_peers({haven(3, 0, true), haven(2)});
+  boat.set_plan({fallback_peer(1, 20)});
+  boat.set_peers({fallback_peer(3, 0, true), fallback_peer(2)});
   ASSERT_TRUE(row());
   EXPECT_EQ(peers[1].versions.size(), 2);
   EXPECT_EQ(peers[2].versions.size(), 3);
@@ -79,7 +80,7 @@ TEST_F(Alone, SavesTheMostValuableAndDoesNotCallThatDone) {
   hold(10);
   hold(10, 9s);
   peers[1].room = 20;
-  boat.set_peers({haven(1)});
+  boat.set_peers({fallback_peer(1)});
   EXPECT_FALSE(row());
   EXPECT_THAT(peers[1].versions, ElementsAre(1, 2));
 }
@@ -87,7 +88,7 @@ TEST_F(Alone, SavesTheMostValuableAndDoesNotCallThatDone) {
 TEST_F(Alone, AStrandedLeaverAsksLessOftenButMoreOftenNearItsDeadline) {
   hold(10);
   deadline = now + 2min;
-  boat.set_peers({haven(1)});
+  boat.set_peers({fallback_peer(1)});
   EXPECT_FALSE(row(60s / 10ms));
   EXPECT_EQ(rounds, 7);  // after 0, 1, 3, 7, 15, 31 and 47 s
   EXPECT_FALSE(row(57s / 10ms));
@@ -98,7 +99,7 @@ TEST_F(Alone, AStrandedLeaverAsksLessOftenButMoreOftenNearItsDeadline) {
 TEST_F(Alone, WaitsForTheCoordinatorsSendsAndChecksThem) {
   hold(10);
   peers = {{1, {100}}, {2, {100}}};
-  boat.set_peers({haven(2)});
+  boat.set_peers({fallback_peer(2)});
   const auto ticket = boat.watch({.port = 1}, {{"k", 0}});
   EXPECT_FALSE(row());
   EXPECT_TRUE(peers[2].versions.empty());
@@ -116,8 +117,8 @@ TEST_F(Alone, EndsWithEveryObjectOnOneLivePeer) {
     objects.clear();
     for (int i = 0; i < 50; ++i) hold(random() % (4 << 20));
     peers = {{1, {random() % (100 << 20)}}, {2, {random() % (100 << 20)}}, {3, {200 << 20}}};
-    boat.set_plan({haven(1, random() % (100 << 20))});
-    boat.set_peers({haven(1), haven(2), haven(3, 0, true)});
+    boat.set_plan({fallback_peer(1, random() % (100 << 20))});
+    boat.set_peers({fallback_peer(1), fallback_peer(2), fallback_peer(3, 0, true)});
     ASSERT_FALSE(row(1));
     Peer& dying = peers[static_cast<std::uint16_t>(1 + random() % 2)];
     dying = {.alive = false};

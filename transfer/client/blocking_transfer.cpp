@@ -18,10 +18,11 @@ std::optional<Error> run(Start start) {
 
 }  // namespace
 
-Courier::Courier(const Security& security) : engine_({.security = security}, *this, *this) {}
+BlockingTransfer::BlockingTransfer(const Security& security)
+    : engine_({.security = security}, *this, *this) {}
 
-void Courier::deliver(const Endpoint& worker, const ObjectInfo& object,
-                      std::span<const std::byte> bytes) {
+void BlockingTransfer::deliver(const Endpoint& worker, const ObjectInfo& object,
+                               std::span<const std::byte> bytes) {
   // After a failure on one stream, another may still be reading the caller's memory. The promise
   // is broken, which ends the wait for it, when the last copy of the payload goes.
   auto owner = std::make_shared<std::promise<void>>();
@@ -42,7 +43,7 @@ void Courier::deliver(const Endpoint& worker, const ObjectInfo& object,
   if (error) throw Error(*error);
 }
 
-std::vector<std::byte> Courier::fetch(const Endpoint& worker, const ObjectRef& object) {
+std::vector<std::byte> BlockingTransfer::fetch(const Endpoint& worker, const ObjectRef& object) {
   const auto error = run([&](transfer::Engine::Done done) {
     engine_.fetch(++last_fetch_, worker, object, std::move(done));
   });
@@ -54,12 +55,13 @@ std::vector<std::byte> Courier::fetch(const Endpoint& worker, const ObjectRef& o
   return std::move(*bytes);
 }
 
-std::optional<transfer::Payload> Courier::open(const ObjectRef& object) {
+std::optional<transfer::Payload> BlockingTransfer::open(const ObjectRef& object) {
   const std::lock_guard lock(mutex_);
   return outgoing_ && outgoing_->info.version == object.version ? outgoing_ : std::nullopt;
 }
 
-std::optional<transfer::Slot> Courier::reserve(const ObjectInfo& object, transfer::Origin) {
+std::optional<transfer::Slot> BlockingTransfer::reserve(const ObjectInfo& object,
+                                                        transfer::Origin) {
   try {
     const auto bytes = std::make_shared<std::vector<std::byte>>(object.size);
     return transfer::Slot{object, *bytes, bytes};
@@ -68,7 +70,7 @@ std::optional<transfer::Slot> Courier::reserve(const ObjectInfo& object, transfe
   }
 }
 
-void Courier::commit(std::vector<transfer::Slot> slots, transfer::Origin) {
+void BlockingTransfer::commit(std::vector<transfer::Slot> slots, transfer::Origin) {
   const std::lock_guard lock(mutex_);
   for (transfer::Slot& slot : slots) {
     arrived_ = std::static_pointer_cast<std::vector<std::byte>>(std::move(slot.owner));

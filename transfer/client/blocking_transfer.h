@@ -13,9 +13,9 @@ namespace sluice::control {
 
 // Carries one object at a time between a client's memory and a worker. Calls block, and throw
 // Error when they fail.
-class Courier final : private transfer::ObjectSource, private transfer::ObjectSink {
+class BlockingTransfer final : private transfer::ObjectSource, private transfer::ObjectSink {
  public:
-  explicit Courier(const Security& security);
+  explicit BlockingTransfer(const Security& security);
 
   // Sends from `bytes` without a copy, and has let go of them when it returns.
   void deliver(const Endpoint& worker, const ObjectInfo& object, std::span<const std::byte> bytes);

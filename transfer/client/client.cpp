@@ -96,10 +96,12 @@ class Client::Impl {
 
  private:
   // Its threads start only when an object has to move.
-  control::Courier& courier() { return courier_ ? *courier_ : courier_.emplace(security_); }
+  control::BlockingTransfer& courier() {
+    return courier_ ? *courier_ : courier_.emplace(security_);
+  }
 
   Security security_;
-  std::optional<control::Courier> courier_;
+  std::optional<control::BlockingTransfer> courier_;
 };
 
 Client::Client(const Endpoint& coordinator, const Security& security)

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "base/check.h"
-#include "transfer/net/buffers.h"
 #include "transfer/data/objects.h"
+#include "transfer/net/buffers.h"
 
 namespace sluice::transfer {
 

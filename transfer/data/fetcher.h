@@ -7,8 +7,8 @@
 #include <string>
 
 #include "transfer/data/lanes.h"
-#include "transfer/net/network.h"
 #include "transfer/data/objects.h"
+#include "transfer/net/network.h"
 
 namespace sluice::transfer {
 

@@ -6,8 +6,8 @@
 #include <variant>
 #include <vector>
 
-#include "transfer/net/channel.h"
 #include "transfer/data/objects.h"
+#include "transfer/net/channel.h"
 
 // What data connections say. wire.capnp explains each message.
 namespace sluice::transfer {

@@ -8,9 +8,9 @@
 
 #include <boost/asio/posix/stream_descriptor.hpp>
 
-#include "transfer/net/channel.h"
 #include "transfer/net/async.h"
 #include "transfer/net/buffers.h"
+#include "transfer/net/channel.h"
 #include "transfer/net/tls.h"
 
 namespace sluice::transfer {

@@ -24,7 +24,7 @@ struct Info {
   recompute @3 :Int64 = -1;
 }
 
-struct Haven {
+struct FallbackPeer {
   address @0 :Address;
   bytes @1 :UInt64;
   parking @2 :Bool;
@@ -229,11 +229,11 @@ struct Envelope {
       epoch @80 :UInt64;
     }
     peers :group {
-      havens @81 :List(Haven);
+      peers @81 :List(FallbackPeer);
     }
     fallback :group {
       notices @82 :List(Standing);
-      shares @83 :List(Haven);
+      shares @83 :List(FallbackPeer);
     }
   }
 }

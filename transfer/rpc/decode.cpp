@@ -1,7 +1,7 @@
+#include "transfer/net/frame.h"
 #include "transfer/rpc/codec.h"
 #include "transfer/rpc/control.capnp.h"
 #include "transfer/rpc/limits.h"
-#include "transfer/net/frame.h"
 
 namespace sluice::control {
 namespace {
@@ -33,7 +33,7 @@ ObjectInfo read_info(Reader in) {
 
 ObjectInfo read(schema::Info::Reader in) { return read_info(in); }
 
-Haven read(schema::Haven::Reader in) {
+FallbackPeer read(schema::FallbackPeer::Reader in) {
   return {read(in.getAddress()), in.getBytes(), in.getParking()};
 }
 
@@ -132,7 +132,7 @@ Message read(In::Reader in) {
     case In::ALIVE:
       return Alive{in.getAlive().getEpoch()};
     case In::PEERS:
-      return Peers{read_each(in.getPeers().getHavens())};
+      return Peers{read_each(in.getPeers().getPeers())};
     case In::FALLBACK:
       return Fallback{read_each(in.getFallback().getNotices()),
                       read_each(in.getFallback().getShares())};

@@ -1,8 +1,8 @@
 #include <algorithm>
 
+#include "transfer/net/frame.h"
 #include "transfer/rpc/codec.h"
 #include "transfer/rpc/control.capnp.h"
-#include "transfer/net/frame.h"
 
 namespace sluice::control {
 namespace {
@@ -58,10 +58,10 @@ void write(schema::Listed::Builder out, const ListedObject& listed) {
   write(out.initWorkers(count(listed.workers)), listed.workers);
 }
 
-void write(schema::Haven::Builder out, const Haven& haven) {
-  write(out.initAddress(), haven.address);
-  out.setBytes(haven.bytes);
-  out.setParking(haven.parking);
+void write(schema::FallbackPeer::Builder out, const FallbackPeer& fallback_peer) {
+  write(out.initAddress(), fallback_peer.address);
+  out.setBytes(fallback_peer.bytes);
+  out.setParking(fallback_peer.parking);
 }
 
 template <typename Builder>
@@ -140,7 +140,7 @@ void write(Out out, const Notice& in) { write_notice(out.initNotice(), in); }
 void write(Out out, const Alive& in) { out.initAlive().setEpoch(in.epoch); }
 
 void write(Out out, const Peers& in) {
-  write_each(out.initPeers().initHavens(count(in.havens)), in.havens);
+  write_each(out.initPeers().initPeers(count(in.peers)), in.peers);
 }
 
 void write(Out out, const Fallback& in) {

@@ -110,7 +110,7 @@ struct Alive {
 };
 
 // A worker that a leaver can send to by itself.
-struct Haven {
+struct FallbackPeer {
   Endpoint address;
   // Its share of a plan, or its room.
   std::uint64_t bytes = 0;
@@ -119,21 +119,21 @@ struct Haven {
 
 // Each of these two replaces the previous one.
 struct Peers {
-  std::vector<Haven> havens;
+  std::vector<FallbackPeer> peers;
 };
 
 // For a leaver: why it leaves, and where its objects are to go.
 struct Fallback {
   std::vector<Notice> notices;
-  std::vector<Haven> shares;
+  std::vector<FallbackPeer> shares;
 };
 
 // What a leaver sends by itself has this bit and its incarnation for an id.
-inline constexpr CommandId kLoneSend = CommandId{1} << 63U;
+inline constexpr CommandId kSoloSend = CommandId{1} << 63U;
 
-[[nodiscard]] inline std::optional<WorkerId> lone_sender(transfer::Origin origin) {
-  if (origin.kind != transfer::Origin::Kind::drain || origin.id < kLoneSend) return std::nullopt;
-  return origin.id - kLoneSend;
+[[nodiscard]] inline std::optional<WorkerId> solo_sender(transfer::Origin origin) {
+  if (origin.kind != transfer::Origin::Kind::drain || origin.id < kSoloSend) return std::nullopt;
+  return origin.id - kSoloSend;
 }
 
 struct Sync {};

@@ -210,17 +210,17 @@ void Agent::obey(control::Message message) {
                  [&](const control::SetState& in) { set_state(in.state); },
                  [&](control::Peers& in) {
                    // Leavers that have no plan should not all begin with the same peers.
-                   std::ranges::shuffle(in.havens, std::minstd_rand(membership_.incarnation()));
-                   for (control::Haven& peer : in.havens)
+                   std::ranges::shuffle(in.peers, std::minstd_rand(membership_.incarnation()));
+                   for (control::FallbackPeer& peer : in.peers)
                      peer.address = session_.reach(peer.address);
-                   lifeboat_.set_peers(std::move(in.havens));
+                   solo_.set_peers(std::move(in.peers));
                  },
                  [&](control::Fallback& in) {
                    notices_.learn(in.notices, now());
                    door_.set_leaving(true);
-                   for (control::Haven& share : in.shares)
+                   for (control::FallbackPeer& share : in.shares)
                      share.address = session_.reach(share.address);
-                   lifeboat_.set_plan(std::move(in.shares));
+                   solo_.set_plan(std::move(in.shares));
                  },
                  [&](const Admission& admission) { gate_.admit(admission, now()); },
                  [&](const control::Reserve& in) { storage_->set_reserved(in.bytes); },
@@ -249,17 +249,17 @@ void Agent::set_state(WorkerState state) {
   notices_.learn({}, now());
   door_.set_leaving(!notices_.empty());
   return_from_boat();
-  lifeboat_.forget_drain();
+  solo_.forget_drain();
 }
 
 void Agent::send_objects(control::Send send) {
   const Endpoint peer = session_.reach(send.peer);
-  const Lifeboat::Ticket ticket = notices_.empty() ? 0 : lifeboat_.watch(peer, send.objects);
+  const SoloDrain::Ticket ticket = notices_.empty() ? 0 : solo_.watch(peer, send.objects);
   engine_->send({transfer::Origin::Kind::drain, send.id}, peer, std::move(send.objects),
                 [this, ticket, id = send.id,
                  self = membership_.incarnation()](const std::optional<Error>& error) {
                   session_.loop().post(
-                      [this, ticket, code = code_of(error)] { lifeboat_.end_trip(ticket, code); });
+                      [this, ticket, code = code_of(error)] { solo_.end_trip(ticket, code); });
                   // The receiver reports what has arrived. And the coordinator knows already what
                   // it has aborted, or has had erased here.
                   if (!error || error->code() == Errc::cancelled) return;
@@ -287,7 +287,7 @@ void Agent::tick() {
   if (!notices_.empty() && !alone_as_) {
     log_(LogLevel::warning, "no word from the coordinator for {}: draining without it",
          format_duration(silence));
-    alone_as_ = control::kLoneSend | membership_.incarnation();
+    alone_as_ = control::kSoloSend | membership_.incarnation();
     gate_.admit({.open = false}, now());
   }
   row();
@@ -301,16 +301,16 @@ void Agent::row() {
   if (!alone_as_) return;
   const auto deadline = notices_.deadline();
   const bool in_use = gate_.running().tasks > 0 || engine_->readers() > 0;
-  if (lifeboat_.all_saved() && (!in_use || (deadline && now() >= *deadline))) {
+  if (solo_.all_saved() && (!in_use || (deadline && now() >= *deadline))) {
     if (end(WorkerExit::released)) log_(LogLevel::info, "drained: its peers have every object");
     return;
   }
-  if (lifeboat_.needs_round(now())) lifeboat_.begin_round(storage_->list(), deadline, now());
-  for (Lifeboat::Trip& trip : lifeboat_.next_trips(now())) {
+  if (solo_.needs_round(now())) solo_.begin_round(storage_->list(), deadline, now());
+  for (SoloDrain::Trip& trip : solo_.next_trips(now())) {
     engine_->send({transfer::Origin::Kind::drain, *alone_as_}, trip.peer, std::move(trip.objects),
                   [this, ticket = trip.ticket](const std::optional<Error>& error) {
                     session_.loop().post([this, ticket, code = code_of(error)] {
-                      lifeboat_.end_trip(ticket, code);
+                      solo_.end_trip(ticket, code);
                       row();
                     });
                   });
@@ -321,7 +321,7 @@ void Agent::return_from_boat() {
   if (!alone_as_) return;
   log_(LogLevel::info, "no longer draining alone");
   engine_->abort(*std::exchange(alone_as_, {}));
-  lifeboat_.abandon_round();
+  solo_.abandon_round();
 }
 
 void Agent::report() {

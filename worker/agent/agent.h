@@ -10,12 +10,12 @@
 
 #include "base/logger.h"
 #include "sluice/worker.h"
-#include "transfer/rpc/session.h"
 #include "transfer/data/engine.h"
+#include "transfer/rpc/session.h"
 #include "worker/agent/door.h"
 #include "worker/agent/gate.h"
-#include "worker/agent/solo_drain.h"
 #include "worker/agent/membership.h"
+#include "worker/agent/solo_drain.h"
 #include "worker/agent/standing_notices.h"
 #include "worker/store/storage.h"
 
@@ -81,7 +81,7 @@ class Agent {
   int syncs_due_ = 0;
   control::Load reported_load_;
   StandingNotices notices_;
-  Lifeboat lifeboat_;
+  SoloDrain solo_;
   // The id of its own sends, while it drains without a coordinator.
   std::optional<CommandId> alone_as_;
   control::RiskHint risk_;

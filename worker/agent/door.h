@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "transfer/rpc/messages.h"
 #include "transfer/data/objects.h"
+#include "transfer/rpc/messages.h"
 
 namespace sluice::worker {
 
@@ -19,7 +19,7 @@ class Door final : public transfer::ObjectSink {
 
   [[nodiscard]] std::optional<transfer::Slot> reserve(const ObjectInfo& object,
                                                       transfer::Origin origin) override {
-    if (leaving_ && control::lone_sender(origin)) return std::nullopt;
+    if (leaving_ && control::solo_sender(origin)) return std::nullopt;
     return inside_.reserve(object, origin);
   }
 

@@ -18,7 +18,7 @@ constexpr std::size_t kEpochsRemembered = 1000;
 
 WorkerId new_incarnation() {
   std::random_device source;
-  return std::uniform_int_distribution<WorkerId>{1, control::kLoneSend - 1}(source);
+  return std::uniform_int_distribution<WorkerId>{1, control::kSoloSend - 1}(source);
 }
 
 // `route` is this end of the control connection, which the rest of the fleet can likely reach too.

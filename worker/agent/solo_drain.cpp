@@ -35,7 +35,7 @@ double worth(const ObjectInfo& object) {
 
 }  // namespace
 
-Lifeboat::Ticket Lifeboat::watch(const Endpoint& peer, const std::vector<ObjectRef>& objects) {
+SoloDrain::Ticket SoloDrain::watch(const Endpoint& peer, const std::vector<ObjectRef>& objects) {
   auto& versions = watched_[++last_ticket_];
   for (const ObjectRef& object : objects) {
     versions.push_back(object.version);
@@ -44,7 +44,7 @@ Lifeboat::Ticket Lifeboat::watch(const Endpoint& peer, const std::vector<ObjectR
   return last_ticket_;
 }
 
-void Lifeboat::end_trip(Ticket ticket, std::optional<Errc> error) {
+void SoloDrain::end_trip(Ticket ticket, std::optional<Errc> error) {
   if (const auto watched = watched_.extract(ticket); watched && error == Errc::unreachable) {
     for (const std::uint64_t version : watched.mapped()) last_sent_to_.erase(version);
   }
@@ -73,32 +73,32 @@ void Lifeboat::end_trip(Ticket ticket, std::optional<Errc> error) {
   }
 }
 
-bool Lifeboat::is_idle() const {
+bool SoloDrain::is_idle() const {
   return round_->voyages.empty() && std::ranges::all_of(round_->ports, [](const Port& port) {
            return port.to_confirm.empty();
          });
 }
 
-bool Lifeboat::needs_round(TimePoint now) const {
+bool SoloDrain::needs_round(TimePoint now) const {
   if (!round_) return true;
   if (!is_idle()) return false;
   const bool stuck = !round_->waiting.empty() || round_->quiet || !watched_.empty();
   return !stuck || now >= round_->retry_at;
 }
 
-bool Lifeboat::all_saved() const {
+bool SoloDrain::all_saved() const {
   return round_ && round_->quiet && is_idle() && round_->waiting.empty();
 }
 
-void Lifeboat::abandon_round() { round_.reset(); }
+void SoloDrain::abandon_round() { round_.reset(); }
 
-void Lifeboat::forget_drain() {
+void SoloDrain::forget_drain() {
   plan_.clear();
   last_sent_to_.clear();
 }
 
-void Lifeboat::begin_round(std::vector<ObjectInfo> objects, std::optional<TimePoint> deadline,
-                           TimePoint now) {
+void SoloDrain::begin_round(std::vector<ObjectInfo> objects, std::optional<TimePoint> deadline,
+                            TimePoint now) {
   const std::size_t left = round_ ? round_->waiting.size() : 0;
   const bool in_vain = left > 0 && left >= round_->left_before;
   const int futile = in_vain ? std::min(round_->futile_before + 1, kMostDoublings) : 0;
@@ -107,10 +107,10 @@ void Lifeboat::begin_round(std::vector<ObjectInfo> objects, std::optional<TimePo
                                       .left_before = left,
                                       .futile_before = futile,
                                       .objects = std::move(objects)});
-  for (const control::Haven& share : plan_) {
+  for (const control::FallbackPeer& share : plan_) {
     round.ports[port_for(share.address)].planned_bytes += share.bytes;
   }
-  for (const control::Haven& peer : peers_) {
+  for (const control::FallbackPeer& peer : peers_) {
     if (peer.parking && !deadline) continue;
     round.ports[port_for(peer.address)].otherwise =
         peer.parking ? Preference::parking : Preference::memory;
@@ -135,7 +135,7 @@ void Lifeboat::begin_round(std::vector<ObjectInfo> objects, std::optional<TimePo
   }
 }
 
-std::vector<Lifeboat::Trip> Lifeboat::next_trips(TimePoint now) {
+std::vector<SoloDrain::Trip> SoloDrain::next_trips(TimePoint now) {
   std::vector<Trip> trips;
   if (!round_) return trips;
   std::vector<Port>& ports = round_->ports;
@@ -164,14 +164,14 @@ std::vector<Lifeboat::Trip> Lifeboat::next_trips(TimePoint now) {
   return trips;
 }
 
-std::size_t Lifeboat::port_for(const Endpoint& address) {
+std::size_t SoloDrain::port_for(const Endpoint& address) {
   std::vector<Port>& ports = round_->ports;
   const std::size_t index = std::ranges::find(ports, address, &Port::address) - ports.begin();
   if (index == ports.size()) ports.push_back({.address = address});
   return index;
 }
 
-Lifeboat::Batch Lifeboat::load(Port& port) {
+SoloDrain::Batch SoloDrain::load(Port& port) {
   const std::uint64_t limit =
       port.planned_bytes > 0 ? std::min(port.planned_bytes, kTripBytes) : kTripBytes;
   Batch batch;
@@ -193,7 +193,7 @@ Lifeboat::Batch Lifeboat::load(Port& port) {
   return batch;
 }
 
-Lifeboat::Trip Lifeboat::depart(std::size_t port, Batch batch, TimePoint now) {
+SoloDrain::Trip SoloDrain::depart(std::size_t port, Batch batch, TimePoint now) {
   Port& to = round_->ports[port];
   ++to.trips;
   to.last_departure = now;
@@ -207,7 +207,7 @@ Lifeboat::Trip Lifeboat::depart(std::size_t port, Batch batch, TimePoint now) {
   return trip;
 }
 
-void Lifeboat::put_back(const Batch& batch) {
+void SoloDrain::put_back(const Batch& batch) {
   for (const std::size_t i : batch) {
     round_->waiting.insert(i);
     last_sent_to_.erase(round_->objects[i].version);

@@ -18,7 +18,7 @@ namespace sluice::worker {
 //
 // It works in rounds. Each offers every object, to the peer that got it last if there is one, which
 // costs no payload. The drain is over after a round in which those peers still had everything.
-class Lifeboat {
+class SoloDrain {
  public:
   using Ticket = std::uint64_t;
 
@@ -28,8 +28,8 @@ class Lifeboat {
     std::vector<ObjectRef> objects;
   };
 
-  void set_plan(std::vector<control::Haven> shares) { plan_ = std::move(shares); }
-  void set_peers(std::vector<control::Haven> peers) { peers_ = std::move(peers); }
+  void set_plan(std::vector<control::FallbackPeer> shares) { plan_ = std::move(shares); }
+  void set_peers(std::vector<control::FallbackPeer> peers) { peers_ = std::move(peers); }
 
   // Follows a Send of the coordinator's, so that its objects are not sent twice.
   [[nodiscard]] Ticket watch(const Endpoint& peer, const std::vector<ObjectRef>& objects);
@@ -95,8 +95,8 @@ class Lifeboat {
   Trip depart(std::size_t port, Batch batch, TimePoint now);
   void put_back(const Batch& batch);
 
-  std::vector<control::Haven> plan_;
-  std::vector<control::Haven> peers_;
+  std::vector<control::FallbackPeer> plan_;
+  std::vector<control::FallbackPeer> peers_;
   Ticket last_ticket_ = 0;
   // The versions in each of the coordinator's Sends that is under way.
   std::map<Ticket, std::vector<std::uint64_t>> watched_;

@@ -18,14 +18,14 @@ void add_receipt(std::vector<control::Stored>& receipts, const ObjectInfo& objec
   receipts.back().objects.push_back(object);
 }
 
-Intake::Intake(Store& store, std::function<void()> on_receipt)
+Receipts::Receipts(Store& store, std::function<void()> on_receipt)
     : store_(store), on_receipt_(std::move(on_receipt)) {}
 
-std::optional<transfer::Slot> Intake::reserve(const ObjectInfo& object, transfer::Origin origin) {
+std::optional<transfer::Slot> Receipts::reserve(const ObjectInfo& object, transfer::Origin origin) {
   return store_.reserve(object, origin);
 }
 
-void Intake::commit(std::vector<transfer::Slot> slots, transfer::Origin origin) {
+void Receipts::commit(std::vector<transfer::Slot> slots, transfer::Origin origin) {
   {
     const std::lock_guard lock(mutex_);
     for (const ObjectInfo& kept : store_.keep(std::move(slots))) {
@@ -35,7 +35,7 @@ void Intake::commit(std::vector<transfer::Slot> slots, transfer::Origin origin) 
   on_receipt_();
 }
 
-std::vector<control::Stored> Intake::take_receipts() {
+std::vector<control::Stored> Receipts::take_receipts() {
   const std::lock_guard lock(mutex_);
   return std::exchange(receipts_, {});
 }

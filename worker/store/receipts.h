@@ -16,10 +16,10 @@ void add_receipt(std::vector<control::Stored>& receipts, const ObjectInfo& objec
 
 // The way into the store. It keeps a receipt for every object that arrives, for the coordinator.
 // Thread-safe.
-class Intake final : public transfer::ObjectSink {
+class Receipts final : public transfer::ObjectSink {
  public:
   // `on_receipt` is called, on the committing thread, when there is something to take.
-  Intake(Store& store, std::function<void()> on_receipt);
+  Receipts(Store& store, std::function<void()> on_receipt);
 
   [[nodiscard]] std::optional<transfer::Slot> reserve(const ObjectInfo& object,
                                                       transfer::Origin origin) override;

@@ -5,10 +5,10 @@
 
 #include "base/format.h"
 #include "sluice/error.h"
-#include "worker/store/receipts.h"
 #include "worker/store/disk/disk_rate.h"
 #include "worker/store/disk/disk_store.h"
 #include "worker/store/memory/store.h"
+#include "worker/store/receipts.h"
 
 namespace sluice::worker {
 namespace {
@@ -17,11 +17,11 @@ class InMemory final : public Storage {
  public:
   InMemory(const WorkerOptions& options, Listener listener)
       : store_(options.memory, options.allocator),
-        intake_(store_, std::move(listener.on_receipt)) {}
+        receipts_(store_, std::move(listener.on_receipt)) {}
 
   transfer::ObjectSource& source() override { return store_; }
-  transfer::ObjectSink& sink() override { return intake_; }
-  std::vector<control::Stored> take_receipts() override { return intake_.take_receipts(); }
+  transfer::ObjectSink& sink() override { return receipts_; }
+  std::vector<control::Stored> take_receipts() override { return receipts_.take_receipts(); }
   void erase(const ObjectRef& object) override { store_.erase(object); }
   void flush(std::function<void()> then) override { then(); }
   void set_reserved(std::uint64_t bytes) override { store_.set_reserved(bytes); }
@@ -31,7 +31,7 @@ class InMemory final : public Storage {
 
  private:
   Store store_;
-  Intake intake_;
+  Receipts receipts_;
 };
 
 // It takes no writes, so it has nothing to keep them from.

@@ -6,8 +6,8 @@
 
 #include "base/logger.h"
 #include "sluice/worker.h"
-#include "transfer/rpc/messages.h"
 #include "transfer/data/objects.h"
+#include "transfer/rpc/messages.h"
 
 namespace sluice::worker {
 

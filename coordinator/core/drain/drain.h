@@ -63,14 +63,14 @@ struct Drain {
   std::optional<StockRequest> stock_request;
   // The first inventory is complete.
   bool listed = false;
-  Stuck stuck;
+  ImmovableObjects immovable;
 
   // One of the paths that it plans to use has been probed since the notice.
   bool path_probed = false;
   // A replacement has been counted as this leaver's.
   bool replaced = false;
   // It has begun to use the destinations of last resort.
-  bool desperate = false;
+  bool uses_last_resort = false;
   // It is alive past its deadline with objects unsaved, and has been reported as partial.
   bool overdue = false;
   std::optional<std::uint64_t> lost_bytes_reported;
@@ -79,7 +79,7 @@ struct Drain {
   std::optional<TimePoint> starts_at;
   std::optional<double> estimate;
   std::vector<WorkerId> receivers;
-  std::uint64_t homeless_bytes = 0;
+  std::uint64_t bytes_without_room = 0;
   std::optional<TimePoint> announced_start;
   bool warned_short = false;
   // The gate, as the host was last told.

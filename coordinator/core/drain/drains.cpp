@@ -22,8 +22,9 @@ TimePoint rank_of(const Drain& drain) { return drain.notices.deadline().value_or
 
 void Drains::notice(Member& member, const Notice& notice) {
   if (!notice.whole_machine) return notice_one(member, notice);
-  state_.fleet.condemn(member.machine, notice.time_left, state_.now);
-  for (const WorkerId id : state_.fleet.housemates(member)) notice_one(state_.fleet.at(id), notice);
+  state_.fleet.block_machine(member.machine, notice.time_left, state_.now);
+  for (const WorkerId id : state_.fleet.on_same_machine(member))
+    notice_one(state_.fleet.at(id), notice);
   if (member.machine.empty() || member.machine != state_.options.own_machine) return;
   for (auto& [worker, drain] : state_.drains) {
     if (const auto reason = reason_not_to_hold(drain)) end_hold(drain, *reason);
@@ -41,7 +42,7 @@ void Drains::notice_one(Member& member, const Notice& notice) {
   const auto deadline_before = drain.notices.deadline();
   drain.notices.add(notice, state_.now);
   const auto deadline = drain.notices.deadline();
-  state_.inventory.open(member.id, rank_of(drain));
+  state_.copies.open(member.id, rank_of(drain));
   if (opened || deadline != deadline_before) {
     state_.plan_is_stale = true;
     drain.source = notice.source;
@@ -62,14 +63,14 @@ void Drains::notice_one(Member& member, const Notice& notice) {
   }
   if (!opened) return;
   member.leaving = true;
-  dispatcher_.stop_sending_to(member.id);
+  sends_.stop_sending_to(member.id);
   take_stock(drain, false);
 }
 
 std::optional<std::string_view> Drains::reason_not_to_hold(const Drain& drain) const {
   if (drain.notices.start_at_once()) return "a notice without a deadline starts at once";
   if (state_.options.policy.hold == Hold::none) return "the policy is not to hold";
-  if (state_.fleet.condemned(state_.options.own_machine, state_.now)) {
+  if (state_.fleet.is_blocked(state_.options.own_machine, state_.now)) {
     return "the coordinator's own machine is leaving";
   }
   return {};
@@ -92,12 +93,12 @@ void Drains::withdraw(const Member& member, const std::string& source) {
   if (own == nullptr) return;
   std::vector<WorkerId> covered{member.id};
   if (own->notices.covers_machine(source)) {
-    covered = state_.fleet.housemates(member);
+    covered = state_.fleet.on_same_machine(member);
     const auto still_condemns = [&](const std::string& other) {
       return other != source && own->notices.covers_machine(other);
     };
     if (std::ranges::none_of(own->notices.sources(), still_condemns))
-      state_.fleet.reprieve(member.machine);
+      state_.fleet.unblock_machine(member.machine);
   }
 
   for (const WorkerId id : covered) {
@@ -111,16 +112,15 @@ void Drains::withdraw(const Member& member, const std::string& source) {
     } else {
       drain->notices = std::move(remaining);
       drain->overdue &= drain->notices.deadline().value_or(TimePoint::max()) <= state_.now;
-      state_.inventory.open(id, rank_of(*drain));
+      state_.copies.open(id, rank_of(*drain));
     }
   }
 }
 
 void Drains::cancel(Drain& drain) {
   const WorkerId worker = drain.worker;
-  dispatcher_.stop_sending_from(worker);
-  for (const auto& object : state_.inventory.close_as_safe(worker))
-    dispatcher_.settle(object, false);
+  sends_.stop_sending_from(worker);
+  for (const auto& object : state_.copies.close_as_safe(worker)) sends_.settle(object, false);
   state_.fleet.at(worker).leaving = false;
   state_.out.push(SetState{worker, WorkerState::running});
   state_.out.push(Admit{worker, {}});
@@ -131,10 +131,10 @@ void Drains::cancel(Drain& drain) {
 void Drains::lose(const Member& member) {
   const WorkerId worker = member.id;
   if (Drain* drain = state_.drain_of(worker)) {
-    dispatcher_.stop_sending_from(worker);
-    std::vector<ObjectInfo> lost = state_.inventory.close_as_gone(worker);
+    sends_.stop_sending_from(worker);
+    std::vector<ObjectInfo> lost = state_.copies.close_as_gone(worker);
     const bool whole =
-        lost.empty() && drain->stuck.empty() && (drain->listed || member.usage.objects == 0);
+        lost.empty() && drain->immovable.empty() && (drain->listed || member.usage.objects == 0);
     reports_.close(*drain, whole ? DrainOutcome::complete : DrainOutcome::partial, std::move(lost));
   } else {
     reports_.vanish(member);
@@ -148,15 +148,15 @@ void Drains::lose(const Member& member) {
 
 void Drains::release(Drain& drain) {
   const WorkerId worker = drain.worker;
-  dispatcher_.stop_sending_from(worker);
-  state_.inventory.close_as_gone(worker);
+  sends_.stop_sending_from(worker);
+  state_.copies.close_as_gone(worker);
   state_.out.push(Release{worker});
-  reports_.close(drain, drain.stuck.empty() ? DrainOutcome::complete : DrainOutcome::partial);
+  reports_.close(drain, drain.immovable.empty() ? DrainOutcome::complete : DrainOutcome::partial);
   forget(worker);
 }
 
 void Drains::forget(WorkerId worker) {
-  dispatcher_.stop_sending_to(worker);
+  sends_.stop_sending_to(worker);
   state_.drains.erase(worker);
   state_.fleet.remove(worker);
   state_.plan_is_stale = true;
@@ -187,9 +187,8 @@ void Drains::list(const ObjectsListed& listed) {
   Drain* drain = state_.drain_of(listed.worker);
   if (drain == nullptr) return;
   for (const ObjectInfo& object : listed.objects) {
-    if (drain->stuck.has(object)) continue;
-    if (const auto older = state_.inventory.add(listed.worker, object))
-      dispatcher_.settle(*older, false);
+    if (drain->immovable.has(object)) continue;
+    if (const auto older = state_.copies.add(listed.worker, object)) sends_.settle(*older, false);
   }
   // A long listing is not a lost request.
   if (drain->stock_request && !drain->listed) {
@@ -198,16 +197,16 @@ void Drains::list(const ObjectsListed& listed) {
   state_.plan_is_stale = true;
 }
 
-void Drains::list_stuck(const ObjectsStuck& stuck) {
-  Drain* drain = state_.drain_of(stuck.worker);
+void Drains::list_stuck(const ObjectsStuck& immovable) {
+  Drain* drain = state_.drain_of(immovable.worker);
   if (drain == nullptr) return;
-  for (const ObjectInfo& object : stuck.objects) {
-    if (const auto settled = state_.inventory.settle({object.key, object.version}))
-      dispatcher_.settle(*settled, false);
-    if (drain->stuck.add(object, stuck.cause)) {
-      const std::string& name = state_.fleet.at(stuck.worker).name;
+  for (const ObjectInfo& object : immovable.objects) {
+    if (const auto settled = state_.copies.settle({object.key, object.version}))
+      sends_.settle(*settled, false);
+    if (drain->immovable.add(object, immovable.cause)) {
+      const std::string& name = state_.fleet.at(immovable.worker).name;
       state_.out.note(LogLevel::warning, {"stuck", name, drain->id},
-                      fmt::format("{} cannot save {}", name, object.key), stuck.cause);
+                      fmt::format("{} cannot save {}", name, object.key), immovable.cause);
     }
   }
   state_.plan_is_stale = true;
@@ -215,9 +214,9 @@ void Drains::list_stuck(const ObjectsStuck& stuck) {
 
 void Drains::drop_stuck(const ObjectsDropped& dropped) {
   for (auto& [worker, drain] : state_.drains) {
-    if (drain.stuck.empty()) continue;
-    for (const ObjectRef& object : dropped.objects) drain.stuck.drop(object);
-    if (drain.stuck.empty()) advance(drain);
+    if (drain.immovable.empty()) continue;
+    for (const ObjectRef& object : dropped.objects) drain.immovable.drop(object);
+    if (drain.immovable.empty()) advance(drain);
   }
 }
 
@@ -225,15 +224,15 @@ void Drains::save(const ObjectsSaved& saved) {
   Member* receiver = state_.fleet.find(saved.to);
   if (receiver == nullptr) return;
   for (const ObjectRef& object : saved.objects) {
-    const auto settled = receiver->leaving ? state_.inventory.hand_over(object, saved.to)
-                                           : state_.inventory.settle(object);
+    const auto settled = receiver->leaving ? state_.copies.hand_over(object, saved.to)
+                                           : state_.copies.settle(object);
     if (!settled) continue;
     receiver->usage.bytes += settled->size;
     ++receiver->usage.objects;
     Drain::Delivered& delivered = state_.drains.at(settled->sender).delivered[saved.to];
     if (delivered.receiver.empty()) delivered.receiver = receiver->name;
     delivered.bytes += settled->size;
-    dispatcher_.settle(*settled, settled->send == saved.send);
+    sends_.settle(*settled, settled->send == saved.send);
   }
 }
 
@@ -241,9 +240,9 @@ bool Drains::may_go(const Drain& drain) const {
   const Member& member = state_.fleet.at(drain.worker);
   const TimePoint deadline = drain.notices.deadline().value_or(TimePoint::max());
   const TimePoint due = deadline - drain.notices.margin(state_.options.policy);
-  return drain.state == WorkerState::draining && state_.inventory.stock(drain.worker).empty() &&
+  return drain.state == WorkerState::draining && state_.copies.stock(drain.worker).empty() &&
          !member.link.in.carries_data() &&
-         ((member.usage.tasks == 0 && drain.stuck.empty()) || state_.now >= due) &&
+         ((member.usage.tasks == 0 && drain.immovable.empty()) || state_.now >= due) &&
          (member.usage.readers == 0 || state_.now >= deadline);
 }
 
@@ -255,7 +254,7 @@ void Drains::advance(Drain& drain) {
   }
 
   const auto deadline = drain.notices.deadline();
-  const bool unsaved = state_.inventory.stock(drain.worker).objects > 0;
+  const bool unsaved = state_.copies.stock(drain.worker).objects > 0;
   if (deadline && state_.now >= *deadline && unsaved && drain.listed && !drain.overdue) {
     drain.overdue = true;
     reports_.publish_overdue(drain);

@@ -4,8 +4,8 @@
 #include <optional>
 #include <string_view>
 
-#include "coordinator/core/move/send_tracker.h"
 #include "coordinator/core/drain/reports.h"
+#include "coordinator/core/move/send_tracker.h"
 #include "coordinator/core/state.h"
 
 namespace sluice::core {
@@ -14,15 +14,15 @@ namespace sluice::core {
 // Each goes its own way; none waits for another.
 class Drains {
  public:
-  Drains(State& state, Dispatcher& dispatcher, Reports& reports)
-      : state_(state), dispatcher_(dispatcher), reports_(reports) {}
+  Drains(State& state, SendTracker& sends, Reports& reports)
+      : state_(state), sends_(sends), reports_(reports) {}
 
   void notice(Member& member, const Notice& notice);
   void withdraw(const Member& member, const std::string& source);
   void lose(const Member& member);
   void stock_taken(CommandId id);
   void list(const ObjectsListed& listed);
-  void list_stuck(const ObjectsStuck& stuck);
+  void list_stuck(const ObjectsStuck& immovable);
   void drop_stuck(const ObjectsDropped& dropped);
   void save(const ObjectsSaved& saved);
 
@@ -42,7 +42,7 @@ class Drains {
   void forget(WorkerId worker);
 
   State& state_;
-  Dispatcher& dispatcher_;
+  SendTracker& sends_;
   Reports& reports_;
   DrainId last_id_ = 0;
   std::map<CommandId, WorkerId> stock_requests_;

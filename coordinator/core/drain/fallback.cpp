@@ -9,7 +9,7 @@ namespace sluice::core {
 namespace {
 
 constexpr std::chrono::seconds kFallbackLasts{1};
-constexpr std::size_t kMostHavens = 128;
+constexpr std::size_t kMostFallbackPeers = 128;
 
 }  // namespace
 
@@ -40,7 +40,7 @@ void update_fallback(State& state, Drain& drain, const plan::Problem& problem,
   state.out.push(std::move(fallback));
 }
 
-std::vector<Share> find_havens(const Fleet& fleet) {
+std::vector<Share> find_fallback_peers(const Members& fleet) {
   std::vector<const Member*> stayers;
   for (const auto& [id, member] : fleet.members()) {
     if (!member.leaving) stayers.push_back(&member);
@@ -49,11 +49,11 @@ std::vector<Share> find_havens(const Fleet& fleet) {
   std::ranges::sort(stayers, std::greater{}, [](const Member* member) {
     return std::tuple{member->parking, !member->at_risk, member->free(), member->id};
   });
-  std::vector<Share> havens;
+  std::vector<Share> peers;
   for (const Member* member : stayers) {
-    if (havens.size() < kMostHavens) havens.push_back({member->id, member->free()});
+    if (peers.size() < kMostFallbackPeers) peers.push_back({member->id, member->free()});
   }
-  return havens;
+  return peers;
 }
 
 }  // namespace sluice::core

@@ -15,6 +15,6 @@ void open_fallback(State& state, const Drain& drain);
 void update_fallback(State& state, Drain& drain, const plan::Problem& problem,
                      const plan::Route& route);
 
-[[nodiscard]] std::vector<Share> find_havens(const Fleet& fleet);
+[[nodiscard]] std::vector<Share> find_fallback_peers(const Members& fleet);
 
 }  // namespace sluice::core

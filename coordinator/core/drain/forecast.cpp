@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "coordinator/core/drain/drain.h"
+#include "coordinator/core/drain/problem.h"
 #include "coordinator/core/measure/link.h"
 #include "coordinator/core/plan/plan.h"
-#include "coordinator/core/drain/problem.h"
 
 namespace sluice::core {
 namespace {
@@ -44,10 +44,10 @@ plan::Problem pose(const Policy& policy, Duration notice, const std::vector<Pros
 }
 
 bool saves_all(plan::Problem& problem, std::uint64_t objects) {
-  problem.senders.front().parcels = {{.lot = 0,
-                                      .bytes = objects * kForecastObjectBytes,
-                                      .objects = objects,
-                                      .smallest = kForecastObjectBytes}};
+  problem.senders.front().groups = {{.group = 0,
+                                     .bytes = objects * kForecastObjectBytes,
+                                     .objects = objects,
+                                     .smallest = kForecastObjectBytes}};
   const plan::Route route = plan::make_plan(problem).routes.front();
   return route.short_bytes == 0 && route.start_in >= 0;
 }
@@ -56,7 +56,7 @@ bool saves_all(plan::Problem& problem, std::uint64_t objects) {
 class Vacancies {
  public:
   explicit Vacancies(const State& state) {
-    for (plan::Receiver receiver : survey(state).receivers) {
+    for (plan::Receiver receiver : make_problem(state).receivers) {
       const Member& member = state.fleet.at(receiver.id);
       const std::uint64_t promised = member.reserved - std::min(member.reserved, member.incoming);
       receiver.room -= std::min(receiver.room, promised);
@@ -105,7 +105,7 @@ plan::Sender if_noticed(const Member& member, double assumed_rate, const Policy&
   give_notice(sender, member.grace.value_or(kLongestDuration), policy);
   if (const Usage& usage = member.usage; usage.bytes > 0) {
     const std::uint64_t objects = std::max(usage.objects, std::uint64_t{1});
-    sender.parcels.push_back(
+    sender.groups.push_back(
         {.bytes = usage.bytes, .objects = objects, .smallest = usage.bytes / objects});
   }
   return sender;
@@ -136,7 +136,7 @@ std::unordered_map<WorkerId, Forecast> forecast_each(const State& state) {
   std::unordered_map<WorkerId, Forecast> forecasts;
   for (const Member* member : state.fleet.roster()) {
     if (!exposed(*member) || forecasts.contains(member->id)) continue;
-    const std::vector<WorkerId> machine = state.fleet.housemates(*member);
+    const std::vector<WorkerId> machine = state.fleet.on_same_machine(*member);
     plan::Problem problem{.receivers = vacancies.without(machine),
                           .safety_factor = policy.safety_factor};
     for (const WorkerId id : machine) {

@@ -10,8 +10,8 @@ constexpr double kGigabit = 125e6;
 // Expected bytes have no objects yet, and are planned as if cut into this many.
 constexpr std::uint64_t kExpectedObjects = 16;
 
-double rate_of(const Gauge& gauge, double otherwise) {
-  return gauge.rate() > 0 ? gauge.rate() : otherwise;
+double rate_of(const RateEstimate& estimate, double otherwise) {
+  return estimate.rate() > 0 ? estimate.rate() : otherwise;
 }
 
 double intake_rate(const Member& member, double otherwise) {
@@ -19,26 +19,27 @@ double intake_rate(const Member& member, double otherwise) {
   return member.disk_rate > 0 ? std::min(link, static_cast<double>(member.disk_rate)) : link;
 }
 
-void add_parcels(plan::Sender& sender, const Drain& drain, const Usage& usage, const Stock& stock) {
+void add_groups(plan::Sender& sender, const Drain& drain, const Usage& usage,
+                const UnsafeObjects& stock) {
   sender.bytes_in_flight = stock.bytes;
   sender.objects_in_flight = stock.in_flight.size();
-  for (const auto& [id, lot] : stock.lots) {
-    sender.bytes_in_flight -= lot.bytes;
+  for (const auto& [id, group] : stock.groups) {
+    sender.bytes_in_flight -= group.bytes;
     // Triage needs the whole list, so nothing is sent before that is in.
-    sender.parcels.push_back({drain.listed ? std::optional(id) : std::nullopt, lot.bytes,
-                              lot.records.size(), lot.smallest, lot.recompute_seconds});
+    sender.groups.push_back({drain.listed ? std::optional(id) : std::nullopt, group.bytes,
+                             group.records.size(), group.smallest, group.recompute_seconds});
   }
   if (!drain.listed && usage.bytes > stock.bytes) {
     const std::uint64_t objects = usage.objects - std::min(usage.objects, stock.objects);
-    sender.parcels.push_back({.bytes = usage.bytes - stock.bytes,
-                              .objects = std::max(objects, kExpectedObjects),
-                              .smallest = 1});
+    sender.groups.push_back({.bytes = usage.bytes - stock.bytes,
+                             .objects = std::max(objects, kExpectedObjects),
+                             .smallest = 1});
   }
   if (usage.task_output_bytes > 0) {
-    sender.parcels.push_back({.bytes = usage.task_output_bytes,
-                              .objects = std::max(usage.tasks, 1U),
-                              .smallest = 1,
-                              .recompute_seconds = 0});
+    sender.groups.push_back({.bytes = usage.task_output_bytes,
+                             .objects = std::max(usage.tasks, 1U),
+                             .smallest = 1,
+                             .recompute_seconds = 0});
   }
 }
 
@@ -46,7 +47,7 @@ plan::Sender sender_for(const State& state, const Drain& drain, double assumed_r
   const Member& member = state.fleet.at(drain.worker);
   plan::Sender sender = as_sender(member, assumed_rate);
   sender.started = drain.state == WorkerState::draining;
-  sender.desperate = drain.desperate;
+  sender.uses_last_resort = drain.uses_last_resort;
   sender.may_be_faster = !member.link.out.proved_full(state.now);
   if (const auto deadline = drain.notices.deadline(); deadline && *deadline > state.now) {
     sender.need = plan::Need::forced;
@@ -55,11 +56,11 @@ plan::Sender sender_for(const State& state, const Drain& drain, double assumed_r
   } else if (deadline) {
     sender.need = plan::Need::overdue;
   }
-  add_parcels(sender, drain, member.usage, state.inventory.stock(member.id));
+  add_groups(sender, drain, member.usage, state.copies.stock(member.id));
   sender.bytes_in_flight = member.link.out.still_to_carry(sender.bytes_in_flight, state.now);
-  for (const auto& [peer, trouble] : member.troubles) {
-    if (trouble.rests_until > state.now) sender.resting.push_back(peer);
-    if (trouble.suspect_until > state.now) sender.suspect.push_back(peer);
+  for (const auto& [peer, trouble] : member.backoffs) {
+    if (trouble.retry_at > state.now) sender.backing_off.push_back(peer);
+    if (trouble.distrusted_until > state.now) sender.distrusted.push_back(peer);
   }
   return sender;
 }
@@ -75,7 +76,7 @@ plan::Tier tier_of(const Member& member, TimePoint oldest_notice) {
 
 // A measurement is only moments away, and a low guess would meanwhile turn data away from a new
 // worker.
-double rate_to_assume(const Fleet& fleet) {
+double rate_to_assume(const Members& fleet) {
   double fastest = 0;
   for (const Member* member : fleet.roster()) {
     fastest = std::max({fastest, member->link.out.rate(), member->link.in.rate()});
@@ -91,7 +92,7 @@ plan::Sender as_sender(const Member& member, double assumed_rate) {
           .latency = member.link.round_trip_seconds};
 }
 
-plan::Problem survey(const State& state) {
+plan::Problem make_problem(const State& state) {
   plan::Problem problem{.safety_factor = state.options.policy.safety_factor};
   if (const auto due = state.fleet.replacement_due(state.now)) {
     problem.replacement_in = std::max(0.0, to_seconds(*due - state.now));

@@ -6,10 +6,10 @@
 namespace sluice::core {
 
 // The state as the planner sees it. The senders are in the order of `state.drains`.
-[[nodiscard]] plan::Problem survey(const State& state);
+[[nodiscard]] plan::Problem make_problem(const State& state);
 
 // What to assume of a link that has no measurement of its own.
-[[nodiscard]] double rate_to_assume(const Fleet& fleet);
+[[nodiscard]] double rate_to_assume(const Members& fleet);
 
 // The member's own link, with no deadline and no data yet.
 [[nodiscard]] plan::Sender as_sender(const Member& member, double assumed_rate);

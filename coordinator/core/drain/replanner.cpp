@@ -48,13 +48,13 @@ bool start_is_news(const Drain& drain, TimePoint now) {
 
 }  // namespace
 
-void Pilot::welcome(WorkerId worker) {
+void Replanner::welcome(WorkerId worker) {
   if (state_.drains.empty()) return;
   newcomers_.push_back(worker);
   state_.plan_is_stale = true;
 }
 
-std::optional<TimePoint> Pilot::wake_at() const {
+std::optional<TimePoint> Replanner::wake_at() const {
   if (state_.drains.empty() && !room_is_reserved_) return {};
   if (!state_.plan_is_stale) return plan_expires_at_;
   const auto drains = static_cast<Duration::rep>(state_.drains.size());
@@ -64,10 +64,10 @@ std::optional<TimePoint> Pilot::wake_at() const {
   return std::min(plan_expires_at_, planned_at_ + pause);
 }
 
-void Pilot::replan() {
+void Replanner::replan() {
   end_holds_that_are_due();
 
-  plan::Problem problem = survey(state_);
+  plan::Problem problem = make_problem(state_);
   plan::Plan plan = plan::make_plan(problem);
   reserve(problem, plan);
   free_leavers(problem, plan);
@@ -84,7 +84,7 @@ void Pilot::replan() {
     if (drain.state == WorkerState::holding) set_gate(drain, problem.senders[s], spare_room);
     problem.senders[s].started = drain.state == WorkerState::draining;
   }
-  plan::open_lanes(problem, plan);
+  plan::open_paths(problem, plan);
   dispatch(problem, plan);
 
   planned_at_ = state_.now;
@@ -93,19 +93,19 @@ void Pilot::replan() {
   for (auto& [worker, drain] : state_.drains) {
     drains_.advance(drain);
     plan_expires_at_ = std::min(plan_expires_at_, drains_.wake_at(drain));
-    for (const auto& [peer, trouble] : state_.fleet.at(worker).troubles) {
-      if (trouble.rests_until > state_.now)
-        plan_expires_at_ = std::min(plan_expires_at_, trouble.rests_until);
+    for (const auto& [peer, trouble] : state_.fleet.at(worker).backoffs) {
+      if (trouble.retry_at > state_.now)
+        plan_expires_at_ = std::min(plan_expires_at_, trouble.retry_at);
     }
   }
 }
 
-bool Pilot::measured(const Drain& drain) const {
+bool Replanner::measured(const Drain& drain) const {
   return state_.fleet.at(drain.worker).link.out.measured_at() > drain.noticed_at;
 }
 
 // A start cannot be taken back, so it waits a moment for a probe that may show it to be needless.
-bool Pilot::awaits_probe(const Drain& drain) const {
+bool Replanner::awaits_probe(const Drain& drain) const {
   const Duration waited = state_.now - drain.noticed_at;
   const Duration length = drain.notices.deadline().value_or(state_.now) - drain.noticed_at;
   return waited < std::min(kSecondOpinionWait, length / 50) &&
@@ -114,14 +114,14 @@ bool Pilot::awaits_probe(const Drain& drain) const {
 
 // A worker that brings its notice along is returning to a restarted host, with its peers just
 // behind.
-bool Pilot::alone_for_good(const Drain& drain) const {
+bool Replanner::alone_for_good(const Drain& drain) const {
   const bool returning = drain.noticed_at - state_.fleet.at(drain.worker).joined_at < 250ms;
   return state_.fleet.members().size() == 1 && !returning;
 }
 
 // This comes before the new plan, which could win a little more time only by giving up the
 // preferred receivers.
-void Pilot::end_holds_that_are_due() {
+void Replanner::end_holds_that_are_due() {
   for (auto& [worker, drain] : state_.drains) {
     if (drain.state != WorkerState::holding) continue;
     const Duration length = *drain.notices.deadline() - drain.noticed_at;
@@ -135,7 +135,7 @@ void Pilot::end_holds_that_are_due() {
   }
 }
 
-void Pilot::free_leavers(const plan::Problem& problem, const plan::Plan& plan) {
+void Replanner::free_leavers(const plan::Problem& problem, const plan::Plan& plan) {
   for (const WorkerId id : std::exchange(newcomers_, {})) {
     const Member* newcomer = state_.fleet.find(id);
     if (state_.options.policy.hold != Hold::replacement || newcomer == nullptr ||
@@ -147,7 +147,7 @@ void Pilot::free_leavers(const plan::Problem& problem, const plan::Plan& plan) {
     for (std::size_t s = 0; s < problem.senders.size(); ++s) {
       Drain& drain = state_.drains.at(problem.senders[s].id);
       // One that is already waiting for room needs the replacement more than one that holds.
-      const bool waits = drain.state == WorkerState::holding || drain.homeless_bytes > 0;
+      const bool waits = drain.state == WorkerState::holding || drain.bytes_without_room > 0;
       if (waits && !drain.replaced && plan.routes[s].slack < least_slack) {
         freed = &drain;
         least_slack = plan.routes[s].slack;
@@ -159,7 +159,7 @@ void Pilot::free_leavers(const plan::Problem& problem, const plan::Plan& plan) {
   }
 }
 
-void Pilot::reserve(const plan::Problem& problem, const plan::Plan& plan) {
+void Replanner::reserve(const plan::Problem& problem, const plan::Plan& plan) {
   room_is_reserved_ = false;
   std::size_t r = 0;
   for (Member* entry : state_.fleet.roster()) {
@@ -175,14 +175,14 @@ void Pilot::reserve(const plan::Problem& problem, const plan::Plan& plan) {
   }
 }
 
-void Pilot::follow_route(Drain& drain, const plan::Problem& problem, const plan::Route& route) {
+void Replanner::follow_route(Drain& drain, const plan::Problem& problem, const plan::Route& route) {
   const Member& leaver = state_.fleet.at(drain.worker);
-  drain.homeless_bytes = route.homeless_bytes;
+  drain.bytes_without_room = route.bytes_without_room;
   if (!drain.first_byte_at && leaver.link.out.rate() > 0) drain.estimate = route.estimate;
-  if (drain.listed && route.homeless_bytes > 0 && !std::exchange(drain.warned_short, true)) {
-    state_.out.note(
-        LogLevel::warning, {"no_room", leaver.name, drain.id},
-        fmt::format("{} has no room yet for {}", leaver.name, format_size(route.homeless_bytes)));
+  if (drain.listed && route.bytes_without_room > 0 && !std::exchange(drain.warned_short, true)) {
+    state_.out.note(LogLevel::warning, {"no_room", leaver.name, drain.id},
+                    fmt::format("{} has no room yet for {}", leaver.name,
+                                format_size(route.bytes_without_room)));
   }
   if (drain.state != WorkerState::holding) return;
 
@@ -210,13 +210,13 @@ void Pilot::follow_route(Drain& drain, const plan::Problem& problem, const plan:
                     fmt::format("{} holds for up to {}", leaver.name,
                                 format_duration(*drain.starts_at - state_.now)),
                     fmt::format("{} should take {}; it can send {}",
-                                format_size(state_.inventory.stock(drain.worker).bytes),
+                                format_size(state_.copies.stock(drain.worker).bytes),
                                 format_duration(from_seconds(route.estimate)), format_rate(rate)));
   }
 }
 
 // New outputs may use half of what is left of the hold, and must be there in time to be sent.
-void Pilot::set_gate(Drain& drain, const plan::Sender& sender, std::uint64_t spare_room) {
+void Replanner::set_gate(Drain& drain, const plan::Sender& sender, std::uint64_t spare_room) {
   if (state_.options.policy.while_holding == WhileHolding::pause) return;
   const double rate = sender.rate / state_.options.policy.safety_factor;
   const double hold_left = to_seconds(*drain.starts_at - state_.now);
@@ -236,19 +236,19 @@ void Pilot::set_gate(Drain& drain, const plan::Sender& sender, std::uint64_t spa
   state_.out.push(Admit{drain.worker, {.within = within, .output_bytes = output_bytes}});
 }
 
-void Pilot::dispatch(const plan::Problem& problem, const plan::Plan& plan) {
+void Replanner::dispatch(const plan::Problem& problem, const plan::Plan& plan) {
   for (std::size_t s = 0; s < problem.senders.size(); ++s) {
     const plan::Sender& sender = problem.senders[s];
-    std::vector<Dispatcher::Lane> lanes;
-    for (const plan::Lane& planned : plan.routes[s].lanes) {
+    std::vector<SendTracker::Path> paths;
+    for (const plan::Path& planned : plan.routes[s].paths) {
       const plan::Receiver& receiver = problem.receivers[planned.receiver];
-      Dispatcher::Lane lane{receiver.id, planned.rate, receiver.tier >= plan::Tier::parking};
+      SendTracker::Path path{receiver.id, planned.rate, receiver.tier >= plan::Tier::parking};
       for (const plan::Leg& leg : planned.legs) {
-        lane.orders.push_back({*sender.parcels[leg.parcel].lot, leg.bytes});
+        path.orders.push_back({*sender.groups[leg.group].group, leg.bytes});
       }
-      lanes.push_back(std::move(lane));
+      paths.push_back(std::move(path));
     }
-    dispatcher_.assign(sender.id, std::move(lanes), plan.routes[s].lanes_at_once);
+    sends_.assign(sender.id, std::move(paths), plan.routes[s].paths_at_once);
   }
 }
 

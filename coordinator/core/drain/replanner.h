@@ -3,20 +3,20 @@
 #include <optional>
 #include <vector>
 
-#include "coordinator/core/move/send_tracker.h"
 #include "coordinator/core/drain/drains.h"
-#include "coordinator/core/plan/plan.h"
 #include "coordinator/core/measure/prober.h"
+#include "coordinator/core/move/send_tracker.h"
+#include "coordinator/core/plan/plan.h"
 #include "coordinator/core/state.h"
 
 namespace sluice::core {
 
 // Has the plan made when it is due, and acts on it: ends holds, sets gates, reserves room, and
 // gives the dispatcher its lanes.
-class Pilot {
+class Replanner {
  public:
-  Pilot(State& state, Drains& drains, Dispatcher& dispatcher, Prober& prober)
-      : state_(state), drains_(drains), dispatcher_(dispatcher), prober_(prober) {}
+  Replanner(State& state, Drains& drains, SendTracker& sends, Prober& prober)
+      : state_(state), drains_(drains), sends_(sends), prober_(prober) {}
 
   // The worker may be the replacement that ends a hold.
   void welcome(WorkerId worker);
@@ -37,7 +37,7 @@ class Pilot {
 
   State& state_;
   Drains& drains_;
-  Dispatcher& dispatcher_;
+  SendTracker& sends_;
   Prober& prober_;
   std::vector<WorkerId> newcomers_;
   bool room_is_reserved_ = false;

@@ -44,7 +44,7 @@ DrainReport Reports::outline(const Drain& drain) const {
 
 std::string Reports::cause_of_loss(const Drain& drain) const {
   const auto deadline = drain.notices.deadline();
-  if (drain.homeless_bytes > 0 && drain.last_failure.empty()) return "no worker had room";
+  if (drain.bytes_without_room > 0 && drain.last_failure.empty()) return "no worker had room";
   if (deadline && *deadline - state_.now > drain.notices.margin(state_.options.policy)) {
     return fmt::format("the worker died {} before its deadline",
                        format_duration(*deadline - state_.now));
@@ -54,25 +54,26 @@ std::string Reports::cause_of_loss(const Drain& drain) const {
 }
 
 std::string Reports::causes_of_loss(const Drain& drain, bool lost_movable) const {
-  std::string causes = drain.stuck.describe();
+  std::string causes = drain.immovable.describe();
   if (lost_movable) causes += (causes.empty() ? "" : "; ") + cause_of_loss(drain);
   return causes;
 }
 
 DrainReport Reports::describe_open(const Drain& drain, std::size_t most_keys) const {
   DrainReport report = outline(drain);
-  const Stock& stock = state_.inventory.stock(drain.worker);
+  const UnsafeObjects& stock = state_.copies.stock(drain.worker);
   if (!drain.overdue) {
     report.remaining_bytes = stock.bytes;
-    for (const ObjectInfo& object : drain.stuck.objects()) report.remaining_bytes += object.size;
+    for (const ObjectInfo& object : drain.immovable.objects())
+      report.remaining_bytes += object.size;
     return report;
   }
   report.outcome = DrainOutcome::partial;
   report.finished_at = report.deadline;
   report.lost_bytes = stock.bytes;
   report.lost_objects = stock.objects;
-  report.lost_keys = state_.inventory.keys(drain.worker, most_keys);
-  for (const ObjectInfo& object : drain.stuck.objects()) {
+  report.lost_keys = state_.copies.keys(drain.worker, most_keys);
+  for (const ObjectInfo& object : drain.immovable.objects()) {
     report.lost_bytes += object.size;
     ++report.lost_objects;
     if (report.lost_keys.size() < most_keys) report.lost_keys.push_back(object.key);
@@ -88,8 +89,8 @@ void Reports::close(const Drain& drain, DrainOutcome outcome, std::vector<Object
   report.finished_at = unix_time(state_.now);
   const bool lost_movable = !lost.empty();
   if (outcome == DrainOutcome::partial) {
-    const std::vector<ObjectInfo> stuck = drain.stuck.objects();
-    lost.insert(lost.begin(), stuck.begin(), stuck.end());
+    const std::vector<ObjectInfo> immovable = drain.immovable.objects();
+    lost.insert(lost.begin(), immovable.begin(), immovable.end());
   }
   report.lost_objects = lost.size();
   for (ObjectInfo& object : lost) {

@@ -10,33 +10,34 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration kFirstPoolRest = 1s;
-constexpr Duration kLongestPoolRest = 30s;
+constexpr Duration kFirstPoolBackoff = 1s;
+constexpr Duration kLongestPoolBackoff = 30s;
 
 }  // namespace
 
-Launcher::Launcher(State& state, Books& books)
-    : state_(state), books_(books), options_(state.options.ledger.fleet) {
+Launcher::Launcher(State& state, MachineTable& machines)
+    : state_(state), machines_(machines), options_(state.options.ledger.fleet) {
   for (const std::string& name : options_.pools) pools_.push_back({name});
   if (pools_.empty()) pools_.emplace_back();
 }
 
 void Launcher::run(std::uint32_t target) {
   take_stock();
-  const Census census = books_.census();
-  charged_ = census.charged;
-  std::uint32_t capacity = census.capacity();
+  const MachineTally tally = machines_.tally();
+  charged_ = tally.charged;
+  std::uint32_t capacity = tally.capacity();
 
   // Above the target, a leaver is still replaced if its data would otherwise have nowhere to go.
-  const bool short_of_room = census.leaving > 0 && !Room::of(state_).suffices();
+  const bool short_of_room = tally.leaving > 0 && !Room::of(state_).suffices();
   const auto holds_data = [](const Member& member) { return member.usage.objects > 0; };
   const auto must_go = [&](const Member& member) {
     return state_.drains.at(member.id).notices.deadline().has_value();
   };
-  for (Machine& machine : books_.all()) {
+  for (Machine& machine : machines_.all()) {
     if (machine.state != MachineState::leaving || !lacks_replacement(machine)) continue;
-    if (machine.retiring && !books_.any_worker(machine, must_go)) continue;
-    if (capacity >= target && !(short_of_room && books_.any_worker(machine, holds_data))) continue;
+    if (machine.retiring && !machines_.any_worker(machine, must_go)) continue;
+    if (capacity >= target && !(short_of_room && machines_.any_worker(machine, holds_data)))
+      continue;
     if (launch(&machine, "launched to replace " + machine.id)) ++capacity;
   }
   while (capacity < target &&
@@ -47,15 +48,15 @@ void Launcher::run(std::uint32_t target) {
 
   // Only the provider's answer can tell whether a machine that it lists is ours to end.
   for (Machine* request : in_doubt_) {
-    if (request->has_lookalike && pool_of(*request).rests_until <= state_.now) ask(*request);
+    if (request->may_be_listed && pool_of(*request).retry_at <= state_.now) ask(*request);
   }
   announce();
 }
 
 void Launcher::take_stock() {
   in_doubt_.clear();
-  on_trial_.clear();
-  for (Machine& machine : books_.all()) {
+  being_retried_.clear();
+  for (Machine& machine : machines_.all()) {
     if (machine.awaits_answer() && state_.now - machine.since >= options_.boot_timeout) {
       fail(machine, "the provider did not answer");
     }
@@ -67,15 +68,15 @@ void Launcher::take_stock() {
       machine.slow = true;
       avoid(pool, "a machine has not joined after " + format_duration(options_.fallback_after));
     } else if (machine.awaits_answer() && pool.failures > 0) {
-      on_trial_.push_back(&pool);
+      being_retried_.push_back(&pool);
     }
   }
 }
 
 bool Launcher::launch(Machine* replaced, std::string origin) {
-  const auto pool = std::ranges::find_if(
-      pools_, [&](const Pool& other) { return other.rests_until <= state_.now; });
-  if (pool == pools_.end() || std::ranges::count(on_trial_, &*pool) > 0) return false;
+  const auto pool =
+      std::ranges::find_if(pools_, [&](const Pool& other) { return other.retry_at <= state_.now; });
+  if (pool == pools_.end() || std::ranges::count(being_retried_, &*pool) > 0) return false;
 
   // An earlier launch that may have worked is asked for again, so that it cannot be doubled.
   const auto earlier = std::ranges::find_if(
@@ -87,21 +88,21 @@ bool Launcher::launch(Machine* replaced, std::string origin) {
     request->slow = false;
     in_doubt_.erase(earlier);
   } else if (charged_ < options_.max) {
-    request = &books_.open(
-        {.token = books_.next_token(), .pool = pool->name, .origin = std::move(origin)});
+    request = &machines_.open(
+        {.token = machines_.next_token(), .pool = pool->name, .origin = std::move(origin)});
     ++charged_;
   } else {
     return false;
   }
 
   if (replaced != nullptr) replaced->replacement = request->token;
-  if (pool->failures > 0) on_trial_.push_back(&*pool);
+  if (pool->failures > 0) being_retried_.push_back(&*pool);
   ask(*request);
   return true;
 }
 
 void Launcher::ask(Machine& request) {
-  request.in_doubt = request.has_lookalike = false;
+  request.in_doubt = request.may_be_listed = false;
   request.since = state_.now;
   state_.out.push(Launch{request.token, request.pool});
 }
@@ -111,10 +112,10 @@ void Launcher::replace_hinted() {
     hint_launches_.pop_front();
   }
   const auto at_risk = [](const Member& member) { return member.at_risk; };
-  for (Machine& machine : books_.all()) {
+  for (Machine& machine : machines_.all()) {
     if (hint_launches_.size() >= options_.hint_launches) return;
     if (machine.state == MachineState::running && machine.managed() &&
-        books_.any_worker(machine, at_risk) && lacks_replacement(machine) &&
+        machines_.any_worker(machine, at_risk) && lacks_replacement(machine) &&
         launch(&machine, fmt::format("launched to replace {}, which is at risk", machine.id))) {
       hint_launches_.push_back(state_.now);
     }
@@ -123,30 +124,30 @@ void Launcher::replace_hinted() {
 
 void Launcher::answered(const Launched& answer) {
   if (!answer.machine.empty()) recognise(answer.token, answer.machine);
-  Machine* request = books_.with_token(answer.token);
+  Machine* request = machines_.with_token(answer.token);
   if (request == nullptr || request->state != MachineState::requested) return;
 
   if (!answer.error.empty()) return fail(*request, answer.error);
   fail(*request, answer.machine.empty() ? "the provider had no machine to give"
                                         : "the provider answered with the id of an earlier launch");
-  books_.erase(*request);
+  machines_.erase(*request);
 }
 
 void Launcher::recognise(const std::string& token, const std::string& id) {
-  Machine* request = books_.with_token(token);
+  Machine* request = machines_.with_token(token);
   const bool ours =
       request != nullptr || token.starts_with(state_.options.ledger.token_prefix + "-");
-  const Machine* known = books_.with_id(id);
+  const Machine* known = machines_.with_id(id);
   const bool taken = known != nullptr && known->managed() && known->state != MachineState::gone;
   if (!ours || taken || (request != nullptr && request->id == id)) return;
 
   if (request != nullptr && request->id.empty()) {
     pool_of(*request).failures = 0;
-    const Machine& machine = books_.identify(*request, id);
+    const Machine& machine = machines_.identify(*request, id);
     state_.out.note(LogLevel::info, {"launch", id}, fmt::format("machine {} is booting", id),
                     machine.origin);
   } else if (known == nullptr || !known->managed()) {
-    books_.adopt(id, "made by a launch that the provider had refused, or had answered already");
+    machines_.adopt(id, "made by a launch that the provider had refused, or had answered already");
     state_.out.note(LogLevel::warning, {"adopt", id}, fmt::format("machine {} is adopted", id),
                     fmt::format("launch {} has made it after all", token));
   }
@@ -160,7 +161,7 @@ void Launcher::never_joined(const Machine& machine) {
   Pool& pool = pool_of(machine);
   if (machine.rejoining) return;
   if (&pool != &pools_.back()) return avoid(pool, "a machine never joined");
-  pool.rests_until = std::max(pool.rests_until, state_.now + kFirstPoolRest);
+  pool.retry_at = std::max(pool.retry_at, state_.now + kFirstPoolBackoff);
 }
 
 void Launcher::fail(Machine& request, std::string trouble) {
@@ -169,10 +170,10 @@ void Launcher::fail(Machine& request, std::string trouble) {
   request.error = trouble;
   Pool& pool = pool_of(request);
   // Launches that fail together are one failure.
-  if (pool.rests_until > state_.now) return;
+  if (pool.retry_at > state_.now) return;
   const Duration rest =
-      std::min(kFirstPoolRest * (1 << std::min(pool.failures++, 8U)), kLongestPoolRest);
-  pool.rests_until = state_.now + rest;
+      std::min(kFirstPoolBackoff * (1 << std::min(pool.failures++, 8U)), kLongestPoolBackoff);
+  pool.retry_at = state_.now + rest;
   pool.trouble = std::move(trouble);
   state_.out.note(LogLevel::warning, {"launch_failed", pool.name},
                   pool.name.empty() ? "cannot launch" : "cannot launch in pool " + pool.name,
@@ -180,7 +181,7 @@ void Launcher::fail(Machine& request, std::string trouble) {
 }
 
 void Launcher::avoid(Pool& pool, std::string trouble) {
-  pool.rests_until = state_.now + options_.boot_timeout;
+  pool.retry_at = state_.now + options_.boot_timeout;
   pool.trouble = std::move(trouble);
   state_.out.note(LogLevel::warning, {"pool_avoided", pool.name},
                   fmt::format("pool {} is passed over for {}", pool.name,
@@ -192,7 +193,7 @@ void Launcher::avoid(Pool& pool, std::string trouble) {
 void Launcher::announce() {
   std::uint32_t count = 0;
   TimePoint due = TimePoint::max();
-  for (const Machine& machine : books_.all()) {
+  for (const Machine& machine : machines_.all()) {
     if (!machine.pending()) continue;
     ++count;
     due = std::min(due, machine.opened_at + last_boot_);
@@ -207,7 +208,7 @@ Launcher::Pool& Launcher::pool_of(const Machine& machine) {
 }
 
 bool Launcher::lacks_replacement(const Machine& machine) {
-  const Machine* replacement = books_.with_token(machine.replacement);
+  const Machine* replacement = machines_.with_token(machine.replacement);
   if (replacement == nullptr) return true;
   const bool on_its_way = replacement->pending() && !replacement->slow;
   return !on_its_way && replacement->workers.empty() && !replacement->left_in_order;

@@ -16,11 +16,11 @@ class Launcher {
     std::string name;
     // In a row. While there are any, one launch at a time tries the pool.
     std::uint32_t failures = 0;
-    TimePoint rests_until;
+    TimePoint retry_at;
     std::string trouble;
   };
 
-  Launcher(State& state, Books& books);
+  Launcher(State& state, MachineTable& machines);
 
   void run(std::uint32_t target);
   void answered(const Launched& answer);
@@ -45,7 +45,7 @@ class Launcher {
   [[nodiscard]] bool lacks_replacement(const Machine& machine);
 
   State& state_;
-  Books& books_;
+  MachineTable& machines_;
   const FleetOptions& options_;
   std::vector<Pool> pools_;
   std::deque<TimePoint> hint_launches_;
@@ -54,7 +54,7 @@ class Launcher {
   // For the length of one `run`.
   std::uint32_t charged_ = 0;
   std::vector<Machine*> in_doubt_;
-  std::vector<const Pool*> on_trial_;
+  std::vector<const Pool*> being_retried_;
 };
 
 }  // namespace sluice::core

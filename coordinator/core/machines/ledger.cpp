@@ -48,19 +48,19 @@ Ledger::Ledger(State& state, Drains& drains, GiveUp give_up)
     : state_(state),
       options_(state.options.ledger),
       give_up_(std::move(give_up)),
-      retirer_(state, books_, drains, target_) {
+      retirer_(state, machines_, drains, target_) {
   validate(options_.fleet);
 }
 
 std::optional<std::string> Ledger::objection(const WorkerJoined& worker) {
-  const Machine* machine = books_.with_id(machine_id(worker));
+  const Machine* machine = machines_.with_id(machine_id(worker));
   if (machine == nullptr) return {};
   // The id of a machine that is gone may have been given to a new one.
   const bool ended = machine->state == MachineState::gone && machine->terminate_calls > 0 &&
-                     options_.scales && !books_.has_open_request();
+                     options_.scales && !machines_.has_open_request();
   const bool doomed = machine->state == MachineState::terminating && !machine->awaits_return;
   if (!ended && !doomed) return {};
-  return fmt::format("machine '{}' is being terminated: {}", machine->id, machine->fate);
+  return fmt::format("machine '{}' is being terminated: {}", machine->id, machine->end_reason);
 }
 
 void Ledger::join(const Member& member) {
@@ -68,43 +68,43 @@ void Ledger::join(const Member& member) {
   if (machine.state == MachineState::booting) launcher_.joined(machine);
   if (machine.awaits_return) {
     machine.left_in_order = false;
-    if (!machine.retiring) machine.fate.clear();
+    if (!machine.retiring) machine.end_reason.clear();
   }
   machine.spared_until = {};
   machine.workers.insert(member.id);
   machine.active_at = state_.now;
-  tenants_[member.id] = {&machine, member.name};
+  occupants_[member.id] = {&machine, member.name};
   if (machine.retiring) retirer_.drain(machine);
-  books_.follow_workers(machine);
+  machines_.follow_workers(machine);
   hear(member.id);
   changed_ = true;
 }
 
 Machine& Ledger::machine_for(const Member& member) {
-  Machine* machine = books_.with_id(machine_id(member));
+  Machine* machine = machines_.with_id(machine_id(member));
   if (machine != nullptr && machine->state != MachineState::gone) return *machine;
   // A listing that was wrong has closed it too early.
   if (machine != nullptr && machine->managed() && machine->is_untouched()) return *machine;
-  return books_.open({.id = machine_id(member), .state = MachineState::running});
+  return machines_.open({.id = machine_id(member), .state = MachineState::running});
 }
 
 void Ledger::hear(WorkerId worker) {
-  if (options_.leases && tenants_.contains(worker)) leases_.renew(worker, state_.now);
+  if (options_.leases && occupants_.contains(worker)) leases_.renew(worker, state_.now);
 }
 
 void Ledger::use(const Usage& usage) {
-  Tenant& tenant = tenants_.at(usage.worker);
-  if (is_busy(usage) || is_busy(tenant.usage)) tenant.machine->active_at = state_.now;
-  tenant.usage = usage;
+  Occupant& occupant = occupants_.at(usage.worker);
+  if (is_busy(usage) || is_busy(occupant.usage)) occupant.machine->active_at = state_.now;
+  occupant.usage = usage;
 }
 
 void Ledger::lose(WorkerId worker) {
   const Drain* drain = state_.drain_of(worker);
-  const Tenant& tenant = tenants_.at(worker);
+  const Occupant& occupant = occupants_.at(worker);
   // A host without leases knows that the worker is dead. With leases it may only be cut off, and a
   // leaver may have sent it objects since it last reported.
   if (options_.leases) {
-    TimePoint& until = tenant.machine->spared_until;
+    TimePoint& until = occupant.machine->spared_until;
     until = std::max(until, state_.now + time_to_return(drain));
   }
   depart(worker, drain != nullptr && drain->notices.deadline());
@@ -123,16 +123,16 @@ void Ledger::follow(std::vector<Command>& commands) {
   // Releases come first, because their workers are no members any more.
   for (const Command& command : commands) {
     const auto* release = std::get_if<Release>(&command);
-    if (release != nullptr) tenants_.at(release->worker).machine->workers.erase(release->worker);
+    if (release != nullptr) occupants_.at(release->worker).machine->workers.erase(release->worker);
   }
   for (const Command& command : commands) {
     if (const auto* release = std::get_if<Release>(&command)) depart(release->worker, true);
     const auto* change = std::get_if<SetState>(&command);
     if (change == nullptr || state_.fleet.find(change->worker) == nullptr) continue;
-    Tenant& tenant = tenants_.at(change->worker);
+    Occupant& occupant = occupants_.at(change->worker);
     const Drain* drain = state_.drain_of(change->worker);
-    tenant.drain = drain == nullptr ? 0 : drain->id;
-    books_.follow_workers(*tenant.machine);
+    occupant.drain = drain == nullptr ? 0 : drain->id;
+    machines_.follow_workers(*occupant.machine);
     changed_ = true;
   }
   std::ranges::move(state_.out.take(), std::back_inserter(commands));
@@ -140,26 +140,27 @@ void Ledger::follow(std::vector<Command>& commands) {
 
 // A worker goes in order if it is released, or was known to have little time left.
 void Ledger::depart(WorkerId worker, bool in_order) {
-  const Tenant tenant = std::move(tenants_.extract(worker).mapped());
-  Machine& machine = *tenant.machine;
+  const Occupant occupant = std::move(occupants_.extract(worker).mapped());
+  Machine& machine = *occupant.machine;
   leases_.end(worker);
   machine.workers.erase(worker);
   if (machine.departures.size() == kDeparturesRemembered) {
     machine.departures.erase(machine.departures.begin());
   }
   machine.departures.push_back(
-      {tenant.name, state_.now, tenant.drain, tenant.usage.bytes, tenant.usage.objects});
-  if (tenant.usage.tasks > 0) {
-    auditor_.judge({worker, {tenant.name, tenant.usage.tasks, in_order}}, machine);
+      {occupant.name, state_.now, occupant.drain, occupant.usage.bytes, occupant.usage.objects});
+  if (occupant.usage.tasks > 0) {
+    reconciler_.report_lost_tasks({worker, {occupant.name, occupant.usage.tasks, in_order}},
+                                  machine);
   }
   changed_ = true;
 
   if (machine.state == MachineState::gone || machine.state == MachineState::terminating) return;
-  if (!machine.workers.empty()) return books_.follow_workers(machine);
+  if (!machine.workers.empty()) return machines_.follow_workers(machine);
   machine.left_in_order = in_order || machine.state == MachineState::leaving;
-  if (machine.retiring) return auditor_.end(machine, machine.fate);
-  auditor_.end(machine, in_order ? "its workers have left after a notice"
-                                 : fmt::format("its worker {} was lost", tenant.name));
+  if (machine.retiring) return reconciler_.end(machine, machine.end_reason);
+  reconciler_.end(machine, in_order ? "its workers have left after a notice"
+                                    : fmt::format("its worker {} was lost", occupant.name));
 }
 
 void Ledger::on(const Restored& event) {
@@ -172,7 +173,7 @@ void Ledger::on(const Restored& event) {
         record.state == MachineState::running || record.state == MachineState::leaving;
     const bool was_leaving = record.state == MachineState::leaving;
     if (had_joined) record.state = MachineState::booting;
-    Machine& machine = books_.open(std::move(record));
+    Machine& machine = machines_.open(std::move(record));
     machine.rejoining = machine.ever_listed = had_joined;
     machine.slow = was_leaving;
     if (machine.state == MachineState::requested) {
@@ -180,7 +181,7 @@ void Ledger::on(const Restored& event) {
       machine.call_ends_by = state_.now + options_.fleet.boot_timeout;
       machine.error = "the coordinator stopped before the provider had answered";
     } else if (machine.state != MachineState::booting) {
-      machine.fate = "that was decided before a restart";
+      machine.end_reason = "that was decided before a restart";
       machine.terminate_calls = 1;
     }
   }
@@ -209,7 +210,7 @@ void Ledger::on(const Demanded& event) {
 }
 
 void Ledger::on(const Adopted& event) {
-  if (options_.has_provider && !event.machine.empty()) books_.adopt(event.machine, "adopted");
+  if (options_.has_provider && !event.machine.empty()) machines_.adopt(event.machine, "adopted");
 }
 
 void Ledger::on(const Launched& event) {
@@ -217,11 +218,11 @@ void Ledger::on(const Launched& event) {
   changed_ = true;
 }
 
-void Ledger::on(const Terminated& event) { auditor_.terminated(event); }
+void Ledger::on(const Terminated& event) { reconciler_.terminated(event); }
 
 void Ledger::on(const MachinesListed& event) {
-  auditor_.listed(event);
-  auditor_.run();
+  reconciler_.listed(event);
+  reconciler_.run();
   changed_ = true;
 }
 
@@ -235,10 +236,10 @@ void Ledger::run() {
 void Ledger::reconcile() {
   changed_ = false;
   reconciled_at_ = state_.now;
-  auditor_.run();
+  reconciler_.run();
   // Where something else sizes the fleet, an idle timeout still retires the adopted machines.
   if (!options_.scales && options_.fleet.idle_timeout) retirer_.run();
-  if (!options_.scales || (lists_before_launching_ && !auditor_.has_tried_listing())) return;
+  if (!options_.scales || (lists_before_launching_ && !reconciler_.has_tried_listing())) return;
   retirer_.reinstate();
   launcher_.run(target_.value());
   retirer_.run();
@@ -246,8 +247,8 @@ void Ledger::reconcile() {
 
 TimePoint Ledger::reconcile_at() const {
   const Duration pause =
-      changed_ ? kPausePerMachine * static_cast<int>(books_.size()) : kLongestReconcilePause;
-  return std::min(reconciled_at_ + pause, auditor_.list_at());
+      changed_ ? kPausePerMachine * static_cast<int>(machines_.size()) : kLongestReconcilePause;
+  return std::min(reconciled_at_ + pause, reconciler_.list_at());
 }
 
 std::optional<TimePoint> Ledger::wake_at() const {
@@ -257,9 +258,9 @@ std::optional<TimePoint> Ledger::wake_at() const {
 
 void Ledger::count(MachineCounts& counts) const {
   if (!options_.has_provider) return;
-  const Census census = books_.census();
-  counts.pending = state_.fleet.announced(state_.now) + census.pending;
-  counts.terminating = census.terminating;
+  const MachineTally tally = machines_.tally();
+  counts.pending = state_.fleet.announced(state_.now) + tally.pending;
+  counts.terminating = tally.terminating;
 }
 
 std::optional<std::uint32_t> Ledger::target() const {
@@ -268,7 +269,7 @@ std::optional<std::uint32_t> Ledger::target() const {
 }
 
 std::vector<std::string> Ledger::why(const std::string& name, const FindReport& find_report) const {
-  const Why why{state_, books_, target_, launcher_, auditor_, find_report};
+  const Why why{state_, machines_, target_, launcher_, reconciler_, find_report};
   return name.empty() ? why.fleet() : why.named(name);
 }
 

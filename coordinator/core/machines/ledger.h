@@ -6,13 +6,13 @@
 #include <vector>
 
 #include "coordinator/core/drain/drains.h"
-#include "coordinator/core/machines/reconciler.h"
-#include "coordinator/core/machines/machine_table.h"
 #include "coordinator/core/machines/launcher.h"
-#include "coordinator/core/members/leases.h"
+#include "coordinator/core/machines/machine_table.h"
+#include "coordinator/core/machines/reconciler.h"
 #include "coordinator/core/machines/retirer.h"
 #include "coordinator/core/machines/target.h"
 #include "coordinator/core/machines/why.h"
+#include "coordinator/core/members/leases.h"
 
 namespace sluice::core {
 
@@ -54,7 +54,7 @@ class Ledger {
 
  private:
   // What is needed of a worker after it has stopped being a member.
-  struct Tenant {
+  struct Occupant {
     Machine* machine = nullptr;
     std::string name;
     Usage usage;
@@ -72,11 +72,11 @@ class Ledger {
   GiveUp give_up_;
   Leases leases_{options_.fleet.lease};
   Target target_{options_.fleet};
-  Books books_{state_};
-  Launcher launcher_{state_, books_};
-  Auditor auditor_{state_, books_, launcher_, give_up_};
+  MachineTable machines_{state_};
+  Launcher launcher_{state_, machines_};
+  Reconciler reconciler_{state_, machines_, launcher_, give_up_};
   Retirer retirer_;
-  std::unordered_map<WorkerId, Tenant> tenants_;
+  std::unordered_map<WorkerId, Occupant> occupants_;
 
   // Machines may exist that only a listing will show.
   bool lists_before_launching_ = options_.fleet.adopt;

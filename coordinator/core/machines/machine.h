@@ -10,7 +10,7 @@
 namespace sluice::core {
 
 // What kept a running machine up when the ledger last looked.
-enum class Keeper {
+enum class ReasonToStay {
   target,      // the fleet needs it
   work,        // it is busy, or has not been idle for long enough
   data,        // what it holds fits nowhere else
@@ -44,7 +44,7 @@ struct Machine : MachineRecord {
   // A call that an earlier run has made may be under way until then.
   TimePoint call_ends_by;
   // The provider lists a machine that may be this one.
-  bool has_lookalike = false;
+  bool may_be_listed = false;
   // Another pool has been asked in its place.
   bool slow = false;
   // It had joined before the host was restarted.
@@ -52,14 +52,14 @@ struct Machine : MachineRecord {
   bool ever_listed = false;
 
   TimePoint active_at;
-  Keeper keeper = Keeper::target;
+  ReasonToStay reason_to_stay = ReasonToStay::target;
   // The ledger itself has asked its workers to leave.
   bool retiring = false;
   // The token of the launch that replaces it.
   std::string replacement;
 
   // Why it is leaving, terminating or gone.
-  std::string fate;
+  std::string end_reason;
   // It ended as a leaver, and not by failure.
   bool left_in_order = false;
   // A worker that was lost with objects may only be cut off. It has until then to come back.
@@ -67,7 +67,7 @@ struct Machine : MachineRecord {
   // It is terminating, but the provider has not been told yet, and its workers may still return.
   bool awaits_return = false;
   // Lost workers whose tasks wait for a listing to show whether the machine outlived them.
-  std::uint32_t open_verdicts = 0;
+  std::uint32_t open_queries = 0;
   std::uint32_t terminate_calls = 0;
   bool terminate_accepted = false;
   TimePoint terminate_at;

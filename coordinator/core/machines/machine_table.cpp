@@ -14,7 +14,7 @@ Machine* look_up(const std::unordered_map<std::string, Machine*>& index, const s
 
 }  // namespace
 
-Machine& Books::open(MachineRecord record) {
+Machine& MachineTable::open(MachineRecord record) {
   for (; gone_.size() > kGoneRemembered; gone_.pop_front()) {
     Machine* oldest = with_number(gone_.front());
     if (oldest != nullptr && oldest->state == MachineState::gone) erase(*oldest);
@@ -30,7 +30,7 @@ Machine& Books::open(MachineRecord record) {
   return machine;
 }
 
-void Books::erase(Machine& machine) {
+void MachineTable::erase(Machine& machine) {
   if (with_id(machine.id) == &machine) by_id_.erase(machine.id);
   if (with_token(machine.token) == &machine) {
     by_token_.erase(machine.token);
@@ -39,7 +39,7 @@ void Books::erase(Machine& machine) {
   machines_.erase(machine.number);
 }
 
-void Books::enter(Machine& machine, MachineState state) {
+void MachineTable::enter(Machine& machine, MachineState state) {
   machine.state = state;
   machine.since = state_.now;
   machine.awaits_return = state == MachineState::terminating && state_.now < machine.spared_until;
@@ -47,7 +47,7 @@ void Books::enter(Machine& machine, MachineState state) {
   remember(machine);
 }
 
-Machine& Books::identify(Machine& launch, const std::string& id) {
+Machine& MachineTable::identify(Machine& launch, const std::string& id) {
   Machine* joined = with_id(id);
   if (joined == nullptr || joined->state == MachineState::gone) {
     launch.id = id;
@@ -70,7 +70,7 @@ Machine& Books::identify(Machine& launch, const std::string& id) {
   return *joined;
 }
 
-Machine& Books::adopt(const std::string& id, std::string origin) {
+Machine& MachineTable::adopt(const std::string& id, std::string origin) {
   Machine* machine = with_id(id);
   if (machine == nullptr || machine->state == MachineState::gone) {
     machine = &open({.id = id, .state = MachineState::booting});
@@ -83,46 +83,46 @@ Machine& Books::adopt(const std::string& id, std::string origin) {
   return *machine;
 }
 
-void Books::follow_workers(Machine& machine) {
+void MachineTable::follow_workers(Machine& machine) {
   const bool stays = any_worker(machine, [](const Member& member) { return !member.leaving; });
   const MachineState state = stays ? MachineState::running : MachineState::leaving;
   if (state != machine.state) enter(machine, state);
 }
 
-std::string Books::next_token() {
+std::string MachineTable::next_token() {
   return fmt::format("{}-{}", state_.options.ledger.token_prefix, ++tokens_issued_);
 }
 
-Machine* Books::with_id(const std::string& id) { return look_up(by_id_, id); }
+Machine* MachineTable::with_id(const std::string& id) { return look_up(by_id_, id); }
 
-Machine* Books::with_token(const std::string& token) { return look_up(by_token_, token); }
+Machine* MachineTable::with_token(const std::string& token) { return look_up(by_token_, token); }
 
-Machine* Books::with_number(std::uint64_t number) {
+Machine* MachineTable::with_number(std::uint64_t number) {
   const auto it = machines_.find(number);
   return it == machines_.end() ? nullptr : &it->second;
 }
 
-Census Books::census() const {
+MachineTally MachineTable::tally() const {
   const auto takes_work = [](const Member& member) { return !member.leaving && !member.parking; };
-  Census census;
+  MachineTally tally;
   std::uint32_t former_leavers = 0;
   for (const Machine& machine : all()) {
     switch (machine.state) {
       case MachineState::requested:
       case MachineState::booting:
-        ++census.charged;
-        if (machine.pending()) ++census.pending;
-        if (machine.pending() && machine.slow) ++census.slow;
+        ++tally.charged;
+        if (machine.pending()) ++tally.pending;
+        if (machine.pending() && machine.slow) ++tally.slow;
         break;
       case MachineState::running:
-        if (any_worker(machine, takes_work)) ++census.running;
+        if (any_worker(machine, takes_work)) ++tally.running;
         break;
       case MachineState::leaving:
-        ++census.leaving;
+        ++tally.leaving;
         break;
       case MachineState::terminating:
-        ++census.terminating;
-        ++(machine.left_in_order ? former_leavers : census.charged);
+        ++tally.terminating;
+        ++(machine.left_in_order ? former_leavers : tally.charged);
         break;
       case MachineState::gone:
         break;
@@ -130,16 +130,16 @@ Census Books::census() const {
   }
   // If the provider ends nothing, machines must not pile up without bound.
   const std::uint32_t excused = std::min(former_leavers, state_.options.ledger.fleet.max);
-  census.charged += census.running + former_leavers - excused;
-  return census;
+  tally.charged += tally.running + former_leavers - excused;
+  return tally;
 }
 
-bool Books::has_open_request() const {
+bool MachineTable::has_open_request() const {
   return std::ranges::any_of(
       all(), [](const Machine& machine) { return machine.state == MachineState::requested; });
 }
 
-void Books::remember(const Machine& machine) {
+void MachineTable::remember(const Machine& machine) {
   if (!machine.managed()) return;
   MachineRecord record = machine;
   // The next run, too, must wait for its workers.

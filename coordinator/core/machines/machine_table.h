@@ -13,7 +13,7 @@
 namespace sluice::core {
 
 // Counted afresh from the books each time, so that no count can drift.
-struct Census {
+struct MachineTally {
   // With a worker that stays and takes work.
   std::uint32_t running = 0;
   std::uint32_t pending = 0;
@@ -29,9 +29,9 @@ struct Census {
 
 // An entry for every machine, and for the latest ones that are gone. The host is told to remember
 // each change to a managed one.
-class Books {
+class MachineTable {
  public:
-  explicit Books(State& state) : state_(state) {}
+  explicit MachineTable(State& state) : state_(state) {}
 
   // It takes the id over from any entry that has it.
   Machine& open(MachineRecord record);
@@ -53,7 +53,7 @@ class Books {
   [[nodiscard]] auto all() const { return std::views::values(machines_); }
   [[nodiscard]] std::size_t size() const { return machines_.size(); }
 
-  [[nodiscard]] Census census() const;
+  [[nodiscard]] MachineTally tally() const;
   // Whether a launch has no id yet, so that any unknown machine may turn out to be its.
   [[nodiscard]] bool has_open_request() const;
 

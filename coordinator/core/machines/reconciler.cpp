@@ -22,29 +22,29 @@ Duration backoff(Duration first, std::uint32_t calls) {
 
 }  // namespace
 
-Auditor::Auditor(State& state, Books& books, Launcher& launcher, GiveUp give_up)
+Reconciler::Reconciler(State& state, MachineTable& machines, Launcher& launcher, GiveUp give_up)
     : state_(state),
-      books_(books),
+      machines_(machines),
       launcher_(launcher),
       give_up_(std::move(give_up)),
       options_(state.options.ledger) {}
 
-void Auditor::run() {
+void Reconciler::run() {
   const Duration patience = options_.fleet.boot_timeout;
-  while (!verdicts_.empty() && state_.now - verdicts_.front().lost_at >= patience) {
-    close_verdict(false);
+  while (!queries_.empty() && state_.now - queries_.front().lost_at >= patience) {
+    close_query(false);
   }
-  for (Machine& machine : books_.all()) {
+  for (Machine& machine : machines_.all()) {
     if (machine.state == MachineState::booting && state_.now - machine.since >= patience) {
       launcher_.never_joined(machine);
       end(machine, "no worker joined within " + format_duration(patience));
     }
     if (machine.awaits_return && state_.now >= machine.spared_until) {
-      books_.enter(machine, MachineState::terminating);
+      machines_.enter(machine, MachineState::terminating);
     }
     // Ending it before the verdict would make a failure look like a preemption.
     if (machine.state == MachineState::terminating && !machine.awaits_return &&
-        machine.open_verdicts == 0 && state_.now >= machine.terminate_at) {
+        machine.open_queries == 0 && state_.now >= machine.terminate_at) {
       terminate(machine);
     }
   }
@@ -57,14 +57,14 @@ void Auditor::run() {
   state_.out.push(ListMachines{*open_listing_});
 }
 
-TimePoint Auditor::list_at() const {
+TimePoint Reconciler::list_at() const {
   if (open_listing_) return asked_at_ + std::max(options_.fleet.boot_timeout, lag());
   if (!has_tried_listing_) return state_.now;
   const Duration gap = options_.fleet.reconcile_every;
   return asked_at_ + (list_soon_ ? std::min(gap, kShortestListingGap) : gap);
 }
 
-void Auditor::listed(const MachinesListed& listing) {
+void Reconciler::listed(const MachinesListed& listing) {
   if (listing.id != open_listing_) return;
   open_listing_.reset();
   has_tried_listing_ = true;
@@ -76,21 +76,21 @@ void Auditor::listed(const MachinesListed& listing) {
   for (const ListedMachine& listed : listing.machines) {
     if (!listed.token.empty()) launcher_.recognise(listed.token, listed.id);
   }
-  const bool ids_are_settled = !books_.has_open_request();
+  const bool all_ids_known = !machines_.has_open_request();
   std::unordered_set<std::string_view> ids;
   bool strangers_are_listed = false;
   for (const ListedMachine& listed : listing.machines) {
     ids.insert(listed.id);
-    present(listed, ids_are_settled);
-    const Machine* machine = books_.with_id(listed.id);
+    present(listed, all_ids_known);
+    const Machine* machine = machines_.with_id(listed.id);
     strangers_are_listed |= listed.token.empty() && (machine == nullptr || !machine->managed());
   }
 
-  while (!verdicts_.empty() && verdicts_.front().lost_at <= asked_at_) {
-    const Machine* machine = books_.with_number(verdicts_.front().machine);
-    close_verdict(machine == nullptr || !ids.contains(machine->id));
+  while (!queries_.empty() && queries_.front().lost_at <= asked_at_) {
+    const Machine* machine = machines_.with_number(queries_.front().machine);
+    close_query(machine == nullptr || !ids.contains(machine->id));
   }
-  for (Machine& machine : books_.all()) {
+  for (Machine& machine : machines_.all()) {
     if (machine.state == MachineState::requested) {
       review_doubt(machine, strangers_are_listed);
     } else if (machine.state != MachineState::gone && !ids.contains(machine.id)) {
@@ -99,25 +99,25 @@ void Auditor::listed(const MachinesListed& listing) {
   }
 }
 
-void Auditor::present(const ListedMachine& listed, bool ids_are_settled) {
+void Reconciler::present(const ListedMachine& listed, bool all_ids_known) {
   if (listed.id == state_.options.own_machine) return;
-  Machine* machine = books_.with_id(listed.id);
+  Machine* machine = machines_.with_id(listed.id);
   const bool known = machine != nullptr && machine->managed();
-  if (!known && options_.fleet.adopt && ids_are_settled) {
-    machine = &books_.adopt(listed.id, "adopted from the provider's list");
+  if (!known && options_.fleet.adopt && all_ids_known) {
+    machine = &machines_.adopt(listed.id, "adopted from the provider's list");
   }
   if (machine == nullptr) return;
   machine->ever_listed = true;
 
-  const bool same = listed.token.empty() ? ids_are_settled : listed.token == machine->token;
+  const bool same = listed.token.empty() ? all_ids_known : listed.token == machine->token;
   if (!known || !same || machine->state != MachineState::gone || machine->since > asked_at_) return;
   // One of two listings was stale. A wait shows which.
-  if (machine->is_untouched()) return books_.enter(*machine, MachineState::booting);
+  if (machine->is_untouched()) return machines_.enter(*machine, MachineState::booting);
   machine->terminate_at = state_.now + lag();
-  books_.enter(*machine, MachineState::terminating);
+  machines_.enter(*machine, MachineState::terminating);
 }
 
-void Auditor::absent(Machine& machine) {
+void Reconciler::absent(Machine& machine) {
   if (asked_at_ < machine.identified_at) return;
   if (!machine.workers.empty()) {
     // A listing may be wrong, so a worker that may be alive keeps its data until its lease ends.
@@ -125,9 +125,9 @@ void Auditor::absent(Machine& machine) {
       const Drain* drain = state_.drain_of(member.id);
       return drain == nullptr || drain->notices.deadline().value_or(TimePoint::max()) > asked_at_;
     };
-    const bool taken = machine.ever_listed && !books_.any_worker(machine, has_time_left);
+    const bool taken = machine.ever_listed && !machines_.any_worker(machine, has_time_left);
     if (!taken && !(options_.trusts_listing && machine.managed())) return;
-    machine.fate = "the provider no longer lists it";
+    machine.end_reason = "the provider no longer lists it";
     close(machine);
     for (const WorkerId worker : std::set(machine.workers)) give_up_(worker, "its machine is gone");
     return;
@@ -140,39 +140,39 @@ void Auditor::absent(Machine& machine) {
       machine.ever_listed || machine.terminate_accepted || age >= options_.fleet.boot_timeout;
   if (!expected && (age < lag() || !would_show)) return;
   if (machine.state == MachineState::booting) {
-    machine.fate = "it went before a worker had joined";
+    machine.end_reason = "it went before a worker had joined";
     launcher_.never_joined(machine);
   }
   close(machine);
 }
 
-void Auditor::review_doubt(Machine& request, bool strangers_are_listed) {
+void Reconciler::review_doubt(Machine& request, bool strangers_are_listed) {
   if (!request.in_doubt) return;
-  request.has_lookalike = strangers_are_listed;
+  request.may_be_listed = strangers_are_listed;
   if (strangers_are_listed || asked_at_ < std::max(request.since, request.call_ends_by) + lag())
     return;
-  request.fate = "it failed: " + request.error;
-  books_.enter(request, MachineState::gone);
+  request.end_reason = "it failed: " + request.error;
+  machines_.enter(request, MachineState::gone);
 }
 
-void Auditor::judge(ReportTasks report, Machine& machine) {
+void Reconciler::report_lost_tasks(ReportTasks report, Machine& machine) {
   report.tasks.preempted |= machine.state == MachineState::gone;
   const bool provider_knows = options_.has_provider && (machine.managed() || machine.ever_listed);
   if (report.tasks.preempted || !provider_knows) return this->report(std::move(report));
-  verdicts_.push_back({std::move(report), machine.number, state_.now});
-  ++machine.open_verdicts;
+  queries_.push_back({std::move(report), machine.number, state_.now});
+  ++machine.open_queries;
   list_soon_ = true;
 }
 
-void Auditor::close_verdict(bool preempted) {
-  Verdict verdict = std::move(verdicts_.front());
-  verdicts_.pop_front();
-  if (Machine* machine = books_.with_number(verdict.machine)) --machine->open_verdicts;
-  verdict.report.tasks.preempted = preempted;
-  report(std::move(verdict.report));
+void Reconciler::close_query(bool preempted) {
+  LostTasksQuery query = std::move(queries_.front());
+  queries_.pop_front();
+  if (Machine* machine = machines_.with_number(query.machine)) --machine->open_queries;
+  query.report.tasks.preempted = preempted;
+  report(std::move(query.report));
 }
 
-void Auditor::report(ReportTasks report) {
+void Reconciler::report(ReportTasks report) {
   LostTasks& tasks = report.tasks;
   tasks.max_requeues =
       tasks.preempted ? options_.fleet.requeue_preempted : options_.fleet.requeue_failed;
@@ -184,28 +184,28 @@ void Auditor::report(ReportTasks report) {
   state_.out.push(std::move(report));
 }
 
-void Auditor::end(Machine& machine, std::string fate) {
-  machine.fate = std::move(fate);
+void Reconciler::end(Machine& machine, std::string end_reason) {
+  machine.end_reason = std::move(end_reason);
   if (!machine.managed() || machine.id == state_.options.own_machine) {
-    return books_.enter(machine, MachineState::gone);
+    return machines_.enter(machine, MachineState::gone);
   }
-  books_.enter(machine, MachineState::terminating);
+  machines_.enter(machine, MachineState::terminating);
   state_.out.note(machine.left_in_order ? LogLevel::info : LogLevel::warning,
                   {"terminate", machine.id},
                   fmt::format("machine {} is to be terminated{}", machine.id,
                               machine.awaits_return ? ", unless a worker returns" : ""),
-                  machine.fate);
+                  machine.end_reason);
 }
 
-void Auditor::terminate(Machine& machine) {
+void Reconciler::terminate(Machine& machine) {
   ++machine.terminate_calls;
   // The answer brings this forward.
   machine.terminate_at = state_.now + options_.fleet.boot_timeout;
   state_.out.push(Terminate{machine.id});
 }
 
-void Auditor::terminated(const Terminated& answer) {
-  Machine* machine = books_.with_id(answer.machine);
+void Reconciler::terminated(const Terminated& answer) {
+  Machine* machine = machines_.with_id(answer.machine);
   if (machine == nullptr || machine->state != MachineState::terminating) return;
   const bool accepted = answer.error.empty();
   if (std::exchange(machine->error, answer.error) != answer.error && !accepted) {
@@ -218,8 +218,8 @@ void Auditor::terminated(const Terminated& answer) {
   list_soon_ |= machine->terminate_calls == 1;
 }
 
-void Auditor::close(Machine& machine) {
-  books_.enter(machine, MachineState::gone);
+void Reconciler::close(Machine& machine) {
+  machines_.enter(machine, MachineState::gone);
   state_.out.note(LogLevel::info, {"gone", machine.id},
                   fmt::format("machine {} is gone", machine.id));
 }

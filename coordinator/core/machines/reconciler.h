@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
-#include "coordinator/core/machines/machine_table.h"
 #include "coordinator/core/machines/launcher.h"
+#include "coordinator/core/machines/machine_table.h"
 
 namespace sluice::core {
 
@@ -15,18 +15,18 @@ using GiveUp = std::function<void(WorkerId, const std::string& cause)>;
 
 // Checks the books against the provider's list, and sees each machine out: it ends those that
 // have no worker, and finds out what became of the tasks on them.
-class Auditor {
+class Reconciler {
  public:
-  Auditor(State& state, Books& books, Launcher& launcher, GiveUp give_up);
+  Reconciler(State& state, MachineTable& machines, Launcher& launcher, GiveUp give_up);
 
   void run();
   void listed(const MachinesListed& listing);
   void terminated(const Terminated& answer);
 
   // Reports the tasks of a worker that has gone, as soon as their fate is known.
-  void judge(ReportTasks report, Machine& machine);
+  void report_lost_tasks(ReportTasks report, Machine& machine);
   // Closes the entry of a machine without workers, by way of the provider if it is managed.
-  void end(Machine& machine, std::string fate);
+  void end(Machine& machine, std::string end_reason);
 
   [[nodiscard]] bool has_tried_listing() const { return has_tried_listing_; }
   // Empty if the latest listing worked.
@@ -34,16 +34,16 @@ class Auditor {
   [[nodiscard]] TimePoint list_at() const;
 
  private:
-  struct Verdict {
+  struct LostTasksQuery {
     ReportTasks report;
     std::uint64_t machine = 0;
     TimePoint lost_at;
   };
 
-  void present(const ListedMachine& listed, bool ids_are_settled);
+  void present(const ListedMachine& listed, bool all_ids_known);
   void absent(Machine& machine);
   void review_doubt(Machine& request, bool strangers_are_listed);
-  void close_verdict(bool preempted);
+  void close_query(bool preempted);
   void report(ReportTasks report);
   void terminate(Machine& machine);
   void close(Machine& machine);
@@ -52,12 +52,12 @@ class Auditor {
   [[nodiscard]] Duration lag() const { return 3 * options_.fleet.reconcile_every; }
 
   State& state_;
-  Books& books_;
+  MachineTable& machines_;
   Launcher& launcher_;
   GiveUp give_up_;
   const LedgerOptions& options_;
   // Oldest first.
-  std::deque<Verdict> verdicts_;
+  std::deque<LostTasksQuery> queries_;
 
   std::optional<CommandId> open_listing_;
   TimePoint asked_at_;

@@ -14,21 +14,21 @@ constexpr const char* kSource = "fleet";
 }  // namespace
 
 void Retirer::reinstate() {
-  const Census census = books_.census();
-  if (census.leaving == 0) return;
-  std::uint32_t capacity = census.capacity();
-  std::uint32_t charged = census.charged;
+  const MachineTally tally = machines_.tally();
+  if (tally.leaving == 0) return;
+  std::uint32_t capacity = tally.capacity();
+  std::uint32_t charged = tally.charged;
   const Room room = Room::of(state_);
   const bool room_is_needed = room.urgent && !room.suffices();
-  for (Machine& machine : books_.all()) {
+  for (Machine& machine : machines_.all()) {
     if ((capacity >= target_.value() && !room_is_needed) || charged >= target_.limits.max) return;
     if (!can_stay(machine)) continue;
     machine.retiring = false;
-    machine.fate.clear();
+    machine.end_reason.clear();
     machine.active_at = state_.now;
     for (const WorkerId worker : machine.workers)
       drains_.withdraw(state_.fleet.at(worker), kSource);
-    books_.follow_workers(machine);
+    machines_.follow_workers(machine);
     ++capacity;
     ++charged;
   }
@@ -38,34 +38,35 @@ void Retirer::reinstate() {
 bool Retirer::can_stay(const Machine& machine) const {
   if (machine.state != MachineState::leaving || !machine.retiring) return false;
   if (!machine.departures.empty() && machine.departures.back().at >= machine.since) return false;
-  return !books_.any_worker(machine, [&](const Member& member) {
+  return !machines_.any_worker(machine, [&](const Member& member) {
     return state_.drains.at(member.id).notices.sources().size() > 1;
   });
 }
 
 // All that can go are chosen in one step, so that none of them receives from another.
 void Retirer::run() {
-  Census census = books_.census();
+  MachineTally tally = machines_.tally();
   Room room = Room::of(state_);
   for (const Candidate& candidate : candidates()) {
     Machine& machine = *candidate.machine;
-    const auto reason = reason_to_retire(candidate, census.running);
+    const auto reason = reason_to_retire(candidate, tally.running);
     const Room room_after = room.without(machine, state_);
     if (!reason) {
-      machine.keeper = census.running > target_.value() ? Keeper::work : Keeper::target;
+      machine.reason_to_stay =
+          tally.running > target_.value() ? ReasonToStay::work : ReasonToStay::target;
     } else if (room.urgent) {
-      machine.keeper = Keeper::leavers;
+      machine.reason_to_stay = ReasonToStay::leavers;
     } else if (!room_after.suffices()) {
-      machine.keeper = Keeper::data;
+      machine.reason_to_stay = ReasonToStay::data;
     } else {
       room = room_after;
-      --census.running;
-      machine.fate = *reason;
+      --tally.running;
+      machine.end_reason = *reason;
       state_.out.note(LogLevel::info, {"retire", machine.id},
-                      fmt::format("machine {} is retired", machine.id), machine.fate);
+                      fmt::format("machine {} is retired", machine.id), machine.end_reason);
       drain(machine);
       // An idle machine takes its share of the target along, or it would be launched again.
-      if (census.running < target_.value()) {
+      if (tally.running < target_.value()) {
         target_.scaled = target_.value() - 1;
         state_.out.push(RememberScale{target_.scaled});
       }
@@ -76,18 +77,18 @@ void Retirer::run() {
 void Retirer::drain(Machine& machine) {
   machine.retiring = true;
   for (const WorkerId worker : machine.workers) drains_.notice(state_.fleet.at(worker), {kSource});
-  books_.follow_workers(machine);
+  machines_.follow_workers(machine);
 }
 
 // The cheapest to lose comes first.
 std::vector<Retirer::Candidate> Retirer::candidates() {
   std::vector<Candidate> found;
-  for (Machine& machine : books_.all()) {
+  for (Machine& machine : machines_.all()) {
     if (machine.state != MachineState::running || !machine.managed()) continue;
     if (machine.id == state_.options.own_machine) {
-      machine.keeper = Keeper::coordinator;
-    } else if (books_.any_worker(machine, [](const Member& member) { return member.parking; })) {
-      machine.keeper = Keeper::parking;
+      machine.reason_to_stay = ReasonToStay::coordinator;
+    } else if (machines_.any_worker(machine, [](const Member& member) { return member.parking; })) {
+      machine.reason_to_stay = ReasonToStay::parking;
     } else {
       Candidate& candidate = found.emplace_back(Candidate{&machine});
       for (const WorkerId worker : machine.workers) {

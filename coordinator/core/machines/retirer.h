@@ -13,8 +13,8 @@ namespace sluice::core {
 // has no room, and notes for every other machine what keeps it up.
 class Retirer {
  public:
-  Retirer(State& state, Books& books, Drains& drains, Target& target)
-      : state_(state), books_(books), drains_(drains), target_(target) {}
+  Retirer(State& state, MachineTable& machines, Drains& drains, Target& target)
+      : state_(state), machines_(machines), drains_(drains), target_(target) {}
 
   // Takes back retirements that the fleet has come to regret, which is quicker than a launch.
   void reinstate();
@@ -36,7 +36,7 @@ class Retirer {
   [[nodiscard]] bool can_stay(const Machine& machine) const;
 
   State& state_;
-  Books& books_;
+  MachineTable& machines_;
   Drains& drains_;
   Target& target_;
 };

@@ -21,7 +21,7 @@ Room Room::of(const State& state) {
   }
   for (const auto& [worker, drain] : state.drains) {
     const Usage& usage = state.fleet.at(worker).usage;
-    const Stock& stock = state.inventory.stock(worker);
+    const UnsafeObjects& stock = state.copies.stock(worker);
     room.bytes_to_move += (drain.listed ? stock.bytes : usage.bytes) + usage.task_output_bytes;
     room.objects_to_move += drain.listed ? stock.objects : usage.objects;
     const auto deadline = drain.notices.deadline();

@@ -22,16 +22,16 @@ std::string amount(std::uint64_t bytes, std::uint64_t objects) {
 Why::Lines Why::fleet() const {
   Lines lines{target()};
   for (const Launcher::Pool& pool : launcher_.pools()) {
-    if (pool.trouble.empty() || (pool.failures == 0 && pool.rests_until <= state_.now)) continue;
+    if (pool.trouble.empty() || (pool.failures == 0 && pool.retry_at <= state_.now)) continue;
     lines.push_back(fmt::format("the last launch{} did not work: {}",
                                 pool.name.empty() ? "" : " in pool " + pool.name, pool.trouble));
   }
-  if (!auditor_.listing_error().empty()) {
-    lines.push_back("the machines cannot be listed: " + auditor_.listing_error());
+  if (!reconciler_.listing_error().empty()) {
+    lines.push_back("the machines cannot be listed: " + reconciler_.listing_error());
   }
 
   std::vector<const Machine*> gone;
-  for (const Machine& machine : books_.all()) {
+  for (const Machine& machine : machines_.all()) {
     if (machine.state != MachineState::gone) {
       lines.push_back(headline(machine));
     } else if (!machine.id.empty()) {
@@ -48,8 +48,8 @@ Why::Lines Why::fleet() const {
 Why::Lines Why::named(const std::string& name) const {
   const auto has_the_name = [&](const Member& member) { return member.name == name; };
   Lines lines;
-  for (const Machine& machine : books_.all()) {
-    if (machine.id == name || books_.any_worker(machine, has_the_name) ||
+  for (const Machine& machine : machines_.all()) {
+    if (machine.id == name || machines_.any_worker(machine, has_the_name) ||
         std::ranges::count(machine.departures, name, &Departure::worker) > 0) {
       add_story(machine, lines);
     }
@@ -69,11 +69,10 @@ std::string Why::target() const {
   if (wanted > target) basis = fmt::format("the max; {} asks for {}", source, wanted);
   if (wanted < target || wanted == 0) basis = "the min";
 
-  const Census census = books_.census();
-  const bool capped = census.capacity() < target && census.charged >= target_.limits.max;
+  const MachineTally tally = machines_.tally();
+  const bool capped = tally.capacity() < target && tally.charged >= target_.limits.max;
   return fmt::format("the target is {} ({}): {} running, {} pending, {} leaving, {} terminating{}",
-                     target, basis, census.running, census.pending, census.leaving,
-                     census.terminating,
+                     target, basis, tally.running, tally.pending, tally.leaving, tally.terminating,
                      capped ? "; more would pass the max until failed machines are gone" : "");
 }
 
@@ -97,30 +96,30 @@ std::string Why::condition(const Machine& machine) const {
       return fmt::format("has been booting for {}; it was {}", since(machine.since),
                          machine.origin);
     case MachineState::running:
-      return "is up because " + keeper(machine);
+      return "is up because " + reason_to_stay(machine);
     case MachineState::leaving: {
       std::string workers;
       for (const WorkerId id : machine.workers) add_to_list(workers, progress(state_.fleet.at(id)));
-      return fmt::format("is leaving{}: {}", machine.retiring ? " because " + machine.fate : "",
-                         workers);
+      return fmt::format("is leaving{}: {}",
+                         machine.retiring ? " because " + machine.end_reason : "", workers);
     }
     case MachineState::terminating:
       if (machine.awaits_return) {
         return fmt::format("will be terminated in {} unless a worker returns with its data: {}",
                            format_duration(std::max(machine.spared_until, state_.now) - state_.now),
-                           machine.fate);
+                           machine.end_reason);
       }
       return fmt::format("has been terminating for {} because {}; {}", since(machine.since),
-                         machine.fate,
+                         machine.end_reason,
                          machine.error.empty() ? "no listing has shown it gone yet"
                                                : "the last call failed: " + machine.error);
     case MachineState::gone:
       break;
   }
-  return fmt::format("went {} ago: {}", since(machine.since), machine.fate);
+  return fmt::format("went {} ago: {}", since(machine.since), machine.end_reason);
 }
 
-std::string Why::keeper(const Machine& machine) const {
+std::string Why::reason_to_stay(const Machine& machine) const {
   if (!machine.managed()) return "Sluice did not launch it, and so never ends it";
   if (!state_.options.ledger.scales) return "its worker is alive";
   Usage total;
@@ -131,24 +130,24 @@ std::string Why::keeper(const Machine& machine) const {
     total.tasks += usage.tasks;
     total.readers += usage.readers;
   }
-  switch (machine.keeper) {
-    case Keeper::target:
+  switch (machine.reason_to_stay) {
+    case ReasonToStay::target:
       break;
-    case Keeper::work:
+    case ReasonToStay::work:
       if (total.tasks + total.readers > 0) {
         return fmt::format("it is busy (tasks: {}, readers: {})", total.tasks, total.readers);
       }
       return fmt::format("it has been idle for only {} of {}",
                          since(std::max(machine.active_at, target_.scaled_at)),
                          format_duration(target_.idle_timeout()));
-    case Keeper::data:
+    case ReasonToStay::data:
       return fmt::format("without it there would be no room for the data; it holds {}",
                          amount(total.bytes, total.objects));
-    case Keeper::leavers:
+    case ReasonToStay::leavers:
       return "a worker with a near deadline may need its room";
-    case Keeper::parking:
+    case ReasonToStay::parking:
       return "it carries a parking worker";
-    case Keeper::coordinator:
+    case ReasonToStay::coordinator:
       return "the coordinator runs on it";
   }
   return fmt::format("the target is {}", target_.value());
@@ -156,12 +155,12 @@ std::string Why::keeper(const Machine& machine) const {
 
 std::string Why::progress(const Member& leaver) const {
   const Drain& drain = state_.drains.at(leaver.id);
-  const Stock& stock = state_.inventory.stock(leaver.id);
+  const UnsafeObjects& stock = state_.copies.stock(leaver.id);
   std::string doing = "is being checked for the last time";
   if (drain.state == WorkerState::holding) {
     doing = "holds its data after a notice from " + drain.source;
-  } else if (drain.homeless_bytes > 0) {
-    doing = "waits for room for " + format_size(drain.homeless_bytes);
+  } else if (drain.bytes_without_room > 0) {
+    doing = "waits for room for " + format_size(drain.bytes_without_room);
   } else if (stock.objects > 0) {
     doing = "has yet to send " + amount(stock.bytes, stock.objects);
   } else if (leaver.usage.tasks > 0) {

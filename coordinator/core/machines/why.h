@@ -18,13 +18,13 @@ class Why {
  public:
   using Lines = std::vector<std::string>;
 
-  Why(const State& state, const Books& books, const Target& target, const Launcher& launcher,
-      const Auditor& auditor, const FindReport& find_report)
+  Why(const State& state, const MachineTable& machines, const Target& target,
+      const Launcher& launcher, const Reconciler& reconciler, const FindReport& find_report)
       : state_(state),
-        books_(books),
+        machines_(machines),
         target_(target),
         launcher_(launcher),
-        auditor_(auditor),
+        reconciler_(reconciler),
         find_report_(find_report) {}
 
   // The target, what stands in its way, and a line for each machine.
@@ -38,17 +38,17 @@ class Why {
   [[nodiscard]] std::string target() const;
   [[nodiscard]] std::string headline(const Machine& machine) const;
   [[nodiscard]] std::string condition(const Machine& machine) const;
-  [[nodiscard]] std::string keeper(const Machine& machine) const;
+  [[nodiscard]] std::string reason_to_stay(const Machine& machine) const;
   [[nodiscard]] std::string progress(const Member& leaver) const;
   void add_story(const Machine& machine, Lines& lines) const;
   void add_drain(DrainId drain, Lines& lines) const;
   [[nodiscard]] std::string since(TimePoint time) const;
 
   const State& state_;
-  const Books& books_;
+  const MachineTable& machines_;
   const Target& target_;
   const Launcher& launcher_;
-  const Auditor& auditor_;
+  const Reconciler& reconciler_;
   const FindReport& find_report_;
 };
 

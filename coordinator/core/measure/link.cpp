@@ -33,15 +33,15 @@ double object_cost(const Sample& sample, double rate) {
 
 }  // namespace
 
-bool Gauge::proved_full(TimePoint now) const { return now - full_at_ < kProofLasts; }
+bool RateEstimate::proved_full(TimePoint now) const { return now - full_at_ < kProofLasts; }
 
-bool Gauge::oversubscribed() const { return paths_ > 1 && offered_ > rate_ * kAboutEqual; }
+bool RateEstimate::oversubscribed() const { return paths_ > 1 && offered_ > rate_ * kAboutEqual; }
 
-bool Gauge::contended_since(TimePoint since) const {
+bool RateEstimate::contended_since(TimePoint since) const {
   return oversubscribed() || contended_at_ > since;
 }
 
-void Gauge::open_path(double expected, TimePoint now) {
+void RateEstimate::open_path(double expected, TimePoint now) {
   if (paths_++ == 0) {
     progress_at_ = window_start_ = now;
     window_bytes_ = 0;
@@ -50,13 +50,13 @@ void Gauge::open_path(double expected, TimePoint now) {
   offered_ += expected;
 }
 
-void Gauge::close_path(double expected, TimePoint now) {
+void RateEstimate::close_path(double expected, TimePoint now) {
   if (oversubscribed()) contended_at_ = now;
   offered_ -= expected;
   --paths_;
 }
 
-void Gauge::carried(std::uint64_t bytes, TimePoint began, TimePoint now) {
+void RateEstimate::carried(std::uint64_t bytes, TimePoint began, TimePoint now) {
   progress_at_ = now;
   // Counting what crossed before the window would overstate the rate.
   const double share =
@@ -75,25 +75,25 @@ void Gauge::carried(std::uint64_t bytes, TimePoint began, TimePoint now) {
   window_bytes_ = 0;
 }
 
-std::uint64_t Gauge::still_to_carry(std::uint64_t in_flight, TimePoint now) const {
+std::uint64_t RateEstimate::still_to_carry(std::uint64_t in_flight, TimePoint now) const {
   const double crossed = std::min(rate_, offered_) * to_seconds(now - progress_at_);
   return static_cast<std::uint64_t>(std::max(0.0, static_cast<double>(in_flight) - crossed));
 }
 
-void Gauge::raise(double rate, TimePoint now) {
+void RateEstimate::raise(double rate, TimePoint now) {
   if (rate < rate_) return;
   rate_ = rate;
   measured_at_ = now;
 }
 
-void observe(Gauge& out, Gauge& in, double rate, TimePoint now) {
+void observe(RateEstimate& out, RateEstimate& in, double rate, TimePoint now) {
   const double believed = std::min(out.rate_, in.rate_);
   const bool slowed = rate < believed * kClearlyLess;
   // One hiccup must not end a hold, which cannot be taken back.
   out.doubted_ = slowed && !out.doubted_;
   if (out.doubted_) return;
 
-  for (Gauge* end : {&out, &in}) {
+  for (RateEstimate* end : {&out, &in}) {
     if (slowed) {
       // Either end may be at fault. Later samples clear the one that is not.
       end->rate_ = rate;
@@ -110,8 +110,8 @@ void observe(Gauge& out, Gauge& in, double rate, TimePoint now) {
   in.fastest_peer_ = std::max(in.fastest_peer_, out.rate_);
 }
 
-bool untested(const Gauge& out, const Gauge& in) {
-  const Gauge& slower = out.rate_ < in.rate_ ? out : in;
+bool untested(const RateEstimate& out, const RateEstimate& in) {
+  const RateEstimate& slower = out.rate_ < in.rate_ ? out : in;
   const double faster = std::max(out.rate_, in.rate_);
   return slower.rate_ == 0 || std::max(slower.rate_, slower.fastest_peer_) < faster * kClearlyLess;
 }

@@ -10,7 +10,7 @@ inline constexpr TimePoint kLongAgo{-kLongestDuration};
 
 // What is known of one direction of a worker's link. A path shows only the slower of its two ends,
 // so the rate is what this end has proved that it can do, and the truth may be more.
-class Gauge {
+class RateEstimate {
  public:
   // Bytes a second, or 0 before any measurement.
   [[nodiscard]] double rate() const { return rate_; }
@@ -34,11 +34,11 @@ class Gauge {
   [[nodiscard]] std::uint64_t still_to_carry(std::uint64_t in_flight, TimePoint now) const;
 
   // Learns from a path that had both of its ends to itself.
-  friend void observe(Gauge& out, Gauge& in, double rate, TimePoint now);
+  friend void observe(RateEstimate& out, RateEstimate& in, double rate, TimePoint now);
   // Learns from a path that may have shared them, and so only shows a least rate.
   void raise(double rate, TimePoint now);
   // Whether a probe from `out` to `in` could show something that no earlier sample could.
-  friend bool untested(const Gauge& out, const Gauge& in);
+  friend bool untested(const RateEstimate& out, const RateEstimate& in);
 
  private:
   [[nodiscard]] bool oversubscribed() const;
@@ -57,8 +57,8 @@ class Gauge {
 };
 
 struct Link {
-  Gauge out;
-  Gauge in;
+  RateEstimate out;
+  RateEstimate in;
   // What each object costs the worker when it sends, beyond its bytes.
   double object_seconds = 0;
   double round_trip_seconds = 0;

@@ -43,7 +43,7 @@ void Prober::finish(const Probed& probed) {
                     fmt::format("a probe from {} to {} failed", from->name, to->name));
     return;
   }
-  from->troubles.erase(to->id);
+  from->backoffs.erase(to->id);
   const bool alone = !from->link.out.carries_data() && !to->link.in.carries_data();
   learn_from_probe(from->link, to->link, *probed.result, alone, state_.now);
 }
@@ -77,7 +77,7 @@ std::optional<TimePoint> Prober::wake_at() const {
 }
 
 bool Prober::still_measuring(const Drain& drain) const {
-  const Gauge& out = state_.fleet.at(drain.worker).link.out;
+  const RateEstimate& out = state_.fleet.at(drain.worker).link.out;
   const auto unknown = [&](WorkerId id) {
     return !drain.path_probed || untested(out, state_.fleet.at(id).link.in);
   };
@@ -119,7 +119,7 @@ Member* Prober::partner_for(const Member& member, Direction direction,
 void Prober::probe_for_hold(Drain& drain) {
   const Member& leaver = state_.fleet.at(drain.worker);
   if (!idle(leaver, Direction::out)) return;
-  const Gauge& out = leaver.link.out;
+  const RateEstimate& out = leaver.link.out;
 
   const Member* stalest = nullptr;
   for (const WorkerId id : drain.receivers) {

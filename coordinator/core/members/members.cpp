@@ -12,14 +12,14 @@ using namespace std::chrono_literals;
 
 constexpr std::size_t kRetiredRemembered = 100'000;
 // A machine that is stopped, and not deleted, may come back under the same id.
-constexpr Duration kCondemnedBeyondDeadline = 60s;
-constexpr Duration kCondemnedWithoutDeadline = 10min;
+constexpr Duration kBlockedBeyondDeadline = 60s;
+constexpr Duration kBlockedWithoutDeadline = 10min;
 constexpr Duration kExpectationLapsesAfter = 2min;
 
-constexpr Duration kFirstRest = 50ms;
-constexpr Duration kLongestRest = 2s;
-constexpr Duration kSuspectFor = 30s;
-constexpr std::uint32_t kFailuresToSuspect = 3;
+constexpr Duration kFirstBackoff = 50ms;
+constexpr Duration kLongestBackoff = 2s;
+constexpr Duration kDistrustFor = 30s;
+constexpr std::uint32_t kFailuresToDistrust = 3;
 
 }  // namespace
 
@@ -28,28 +28,28 @@ std::uint64_t Member::free() const {
 }
 
 void Member::failed_to_reach(WorkerId peer, bool costly, TimePoint now) {
-  std::erase_if(troubles,
-                [&](const auto& entry) { return entry.second.rests_until + kSuspectFor < now; });
-  Trouble& trouble = troubles[peer];
-  trouble.rests_until =
-      now + std::min(kFirstRest * (1 << std::min(trouble.failures, 8U)), kLongestRest);
+  std::erase_if(backoffs,
+                [&](const auto& entry) { return entry.second.retry_at + kDistrustFor < now; });
+  PeerBackoff& trouble = backoffs[peer];
+  trouble.retry_at =
+      now + std::min(kFirstBackoff * (1 << std::min(trouble.failures, 8U)), kLongestBackoff);
   ++trouble.failures;
-  const bool suspect = costly || trouble.failures >= kFailuresToSuspect;
-  trouble.suspect_until = suspect ? now + kSuspectFor : trouble.rests_until;
+  const bool distrusted = costly || trouble.failures >= kFailuresToDistrust;
+  trouble.distrusted_until = distrusted ? now + kDistrustFor : trouble.retry_at;
 }
 
 bool Member::trusts(WorkerId peer, TimePoint now) const {
-  const auto it = troubles.find(peer);
-  return it == troubles.end() || it->second.suspect_until <= now;
+  const auto it = backoffs.find(peer);
+  return it == backoffs.end() || it->second.distrusted_until <= now;
 }
 
-std::optional<std::string> Fleet::admit(const WorkerJoined& worker, TimePoint now) {
+std::optional<std::string> Members::admit(const WorkerJoined& worker, TimePoint now) {
   if (members_.contains(worker.worker)) return {};
   if (retired_.contains(worker.worker)) return "this process has already left the fleet";
   if (names_.contains(worker.name)) {
     return fmt::format("a live worker is already named '{}'", worker.name);
   }
-  if (!worker.returning && condemned(worker.machine, now)) {
+  if (!worker.returning && is_blocked(worker.machine, now)) {
     return fmt::format("machine '{}' has had its termination notice", worker.machine);
   }
   members_[worker.worker] = {.id = worker.worker,
@@ -70,7 +70,7 @@ std::optional<std::string> Fleet::admit(const WorkerJoined& worker, TimePoint no
   return {};
 }
 
-void Fleet::remove(WorkerId worker) {
+void Members::remove(WorkerId worker) {
   const Member& member = at(worker);
   names_.erase(member.name);
   if (const auto it = machines_.find(member.machine); it != machines_.end()) {
@@ -89,50 +89,51 @@ void Fleet::remove(WorkerId worker) {
   }
 }
 
-Member* Fleet::find(WorkerId worker) {
+Member* Members::find(WorkerId worker) {
   const auto it = index_.find(worker);
   return it == index_.end() ? nullptr : it->second;
 }
 
-std::vector<WorkerId> Fleet::housemates(const Member& member) const {
+std::vector<WorkerId> Members::on_same_machine(const Member& member) const {
   const auto it = machines_.find(member.machine);
   if (it == machines_.end()) return {member.id};
   return {it->second.begin(), it->second.end()};
 }
 
-void Fleet::condemn(const std::string& machine, std::optional<Duration> time_left, TimePoint now) {
+void Members::block_machine(const std::string& machine, std::optional<Duration> time_left,
+                            TimePoint now) {
   if (machine.empty()) return;
-  std::erase_if(condemned_until_, [&](const auto& entry) { return entry.second <= now; });
-  condemned_until_[machine] =
-      now + (time_left ? *time_left + kCondemnedBeyondDeadline : kCondemnedWithoutDeadline);
+  std::erase_if(blocked_until_, [&](const auto& entry) { return entry.second <= now; });
+  blocked_until_[machine] =
+      now + (time_left ? *time_left + kBlockedBeyondDeadline : kBlockedWithoutDeadline);
 }
 
-bool Fleet::condemned(const std::string& machine, TimePoint now) const {
-  const auto it = condemned_until_.find(machine);
-  return it != condemned_until_.end() && now < it->second;
+bool Members::is_blocked(const std::string& machine, TimePoint now) const {
+  const auto it = blocked_until_.find(machine);
+  return it != blocked_until_.end() && now < it->second;
 }
 
-void Fleet::expect(const Expected& expected, TimePoint now) {
+void Members::expect(const Expected& expected, TimePoint now) {
   joins_expected_ = joins_ + expected.count;
   joins_due_ = now + expected.in;
 }
 
-bool Fleet::expect_launches(std::uint32_t count, TimePoint due) {
+bool Members::expect_launches(std::uint32_t count, TimePoint due) {
   launches_due_ = due;
   return std::exchange(launches_, count) != count;
 }
 
-std::uint32_t Fleet::announced(TimePoint now) const {
+std::uint32_t Members::announced(TimePoint now) const {
   if (joins_ >= joins_expected_ || now > joins_due_ + kExpectationLapsesAfter) return 0;
   return static_cast<std::uint32_t>(joins_expected_ - joins_);
 }
 
-std::optional<TimePoint> Fleet::replacement_due(TimePoint now) const {
+std::optional<TimePoint> Members::replacement_due(TimePoint now) const {
   if (expected(now) == 0) return {};
   return announced(now) == 0 ? launches_due_ : std::min(joins_due_, launches_due_);
 }
 
-std::optional<WorkerId> Fleet::place(std::uint64_t size, std::optional<WorkerId> only) const {
+std::optional<WorkerId> Members::place(std::uint64_t size, std::optional<WorkerId> only) const {
   const auto load = [](const Member& member) {
     return member.usage.bytes + std::max(member.reserved, member.incoming);
   };

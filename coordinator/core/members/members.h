@@ -20,12 +20,12 @@
 namespace sluice::core {
 
 // Failures on the way to one peer.
-struct Trouble {
+struct PeerBackoff {
   std::uint32_t failures = 0;
   // Nothing is sent there before this time,
-  TimePoint rests_until;
+  TimePoint retry_at;
   // and no plan counts on it before this one.
-  TimePoint suspect_until;
+  TimePoint distrusted_until;
 };
 
 struct Member {
@@ -50,7 +50,7 @@ struct Member {
   // Why it cannot see notices, or empty.
   std::string blind;
   Link link;
-  std::map<WorkerId, Trouble> troubles;
+  std::map<WorkerId, PeerBackoff> backoffs;
 
   // The limit and the spill disk, less what is held and in flight.
   [[nodiscard]] std::uint64_t free() const;
@@ -61,7 +61,7 @@ struct Member {
 };
 
 // Who is a member, who may become one, and who is on the way.
-class Fleet {
+class Members {
  public:
   // Returns why the worker may not join, or nothing if it is a member now.
   [[nodiscard]] std::optional<std::string> admit(const WorkerJoined& worker, TimePoint now);
@@ -77,12 +77,12 @@ class Fleet {
   [[nodiscard]] const std::vector<Member*>& roster() { return roster_; }
   [[nodiscard]] std::span<const Member* const> roster() const { return roster_; }
   // The members on the same machine, itself included.
-  [[nodiscard]] std::vector<WorkerId> housemates(const Member& member) const;
+  [[nodiscard]] std::vector<WorkerId> on_same_machine(const Member& member) const;
 
   // Refuses new workers on a machine that is about to be taken away.
-  void condemn(const std::string& machine, std::optional<Duration> time_left, TimePoint now);
-  void reprieve(const std::string& machine) { condemned_until_.erase(machine); }
-  [[nodiscard]] bool condemned(const std::string& machine, TimePoint now) const;
+  void block_machine(const std::string& machine, std::optional<Duration> time_left, TimePoint now);
+  void unblock_machine(const std::string& machine) { blocked_until_.erase(machine); }
+  [[nodiscard]] bool is_blocked(const std::string& machine, TimePoint now) const;
 
   void expect(const Expected& expected, TimePoint now);
   // The ledger's own launches. Returns whether their number has changed.
@@ -102,7 +102,7 @@ class Fleet {
   boost::unordered_flat_map<WorkerId, Member*> index_;
   std::unordered_set<std::string> names_;
   std::unordered_map<std::string, std::set<WorkerId>> machines_;
-  std::unordered_map<std::string, TimePoint> condemned_until_;
+  std::unordered_map<std::string, TimePoint> blocked_until_;
   std::unordered_set<WorkerId> retired_;
   std::deque<WorkerId> retired_in_order_;
   std::uint64_t joins_ = 0;

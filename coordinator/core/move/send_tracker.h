@@ -14,30 +14,30 @@
 namespace sluice::core {
 
 // Turns the lanes of the plan into Sends, keeps their paths full, and follows each to its end.
-class Dispatcher {
+class SendTracker {
  public:
   struct Order {
-    LotId lot = 0;
+    GroupId group = 0;
     std::uint64_t bytes = 0;
   };
 
-  struct Lane {
+  struct Path {
     WorkerId to = 0;
     double rate = 0;
     bool last_resort = false;
     std::deque<Order> orders;
   };
 
-  explicit Dispatcher(State& state) : state_(state) {}
+  explicit SendTracker(State& state) : state_(state) {}
 
   // Replaces the leaver's lanes, of which it uses the first `at_once`. Sends in flight go on.
-  void assign(WorkerId leaver, std::vector<Lane> lanes, std::size_t at_once);
+  void assign(WorkerId leaver, std::vector<Path> paths, std::size_t at_once);
   // Issues the Sends that are due, but only as many as one short step allows.
   void pump();
   [[nodiscard]] bool has_work() const { return !ready_.empty(); }
 
   // An object needs no more sending, because it has `arrived` or for another reason.
-  void settle(const Inventory::Settled& object, bool arrived);
+  void settle(const KnownCopies::Settled& object, bool arrived);
   void fail(const SendFailed& failure);
   void give_up_stalled();
   void stop_sending_to(WorkerId receiver);
@@ -47,11 +47,11 @@ class Dispatcher {
   using Ends = std::pair<WorkerId, WorkerId>;
 
   struct Route {
-    std::vector<Lane> lanes;
+    std::vector<Path> paths;
     std::size_t at_once = 0;
   };
 
-  struct Flight {
+  struct PendingSend {
     Ends ends;
     double rate = 0;
     std::uint64_t bytes_left = 0;
@@ -60,7 +60,7 @@ class Dispatcher {
   };
 
   // A sender and a receiver with Sends in flight between them.
-  struct Path {
+  struct OpenPath {
     std::vector<CommandId> sends;
     double expected_rate = 0;
     std::uint64_t objects = 0;
@@ -70,11 +70,11 @@ class Dispatcher {
     Sample sample;
   };
 
-  [[nodiscard]] double seconds_queued(const Path& path, const Member& sender) const;
-  [[nodiscard]] bool has_window(const Member& sender, WorkerId to, std::size_t lanes_at_once) const;
-  [[nodiscard]] Inventory::Batch next_batch(const Member& sender, Lane& lane, CommandId id);
-  void launch(Drain& drain, const Lane& lane, CommandId id, Inventory::Batch batch);
-  void measure(const Flight& flight);
+  [[nodiscard]] double seconds_queued(const OpenPath& in_use, const Member& sender) const;
+  [[nodiscard]] bool has_window(const Member& sender, WorkerId to, std::size_t paths_at_once) const;
+  [[nodiscard]] KnownCopies::Batch next_batch(const Member& sender, Path& path, CommandId id);
+  void launch(Drain& drain, const Path& path, CommandId id, KnownCopies::Batch batch);
+  void measure(const PendingSend& pending);
   void end(CommandId id);
   void abort(Ends ends);
   void blame(Ends ends, const std::string& cause);
@@ -82,8 +82,8 @@ class Dispatcher {
   State& state_;
   std::unordered_map<WorkerId, Route> routes_;
   std::set<WorkerId> ready_;
-  std::unordered_map<CommandId, Flight> flights_;
-  std::map<Ends, Path> paths_;
+  std::unordered_map<CommandId, PendingSend> pending_;
+  std::map<Ends, OpenPath> open_paths_;
 };
 
 }  // namespace sluice::core

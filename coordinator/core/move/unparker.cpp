@@ -41,9 +41,9 @@ void Unparker::run() {
   if (!round_) return begin_round();
 
   std::vector<CommandId> stalled;
-  for (const auto& [id, flight] : round_->flights) {
-    const bool broken = !parkings_.contains(round_->parking) || !state_.fleet.find(flight.to);
-    if (broken || flight.give_up_at <= state_.now) stalled.push_back(id);
+  for (const auto& [id, pending] : round_->pending_sends) {
+    const bool broken = !parkings_.contains(round_->parking) || !state_.fleet.find(pending.to);
+    if (broken || pending.give_up_at <= state_.now) stalled.push_back(id);
   }
   for (const CommandId id : stalled) {
     state_.out.push(Abort{id, round_->parking});
@@ -103,14 +103,15 @@ void Unparker::stock_taken(CommandId id) {
 void Unparker::continue_round() {
   Round& round = *round_;
   if (round.stock_request != 0) return;
-  std::erase_if(round.flights, [](const auto& entry) { return entry.second.objects.empty(); });
+  std::erase_if(round.pending_sends,
+                [](const auto& entry) { return entry.second.objects.empty(); });
   const Member* parking = state_.fleet.find(round.parking);
   if (parking == nullptr || !state_.drains.empty()) {
     round.waiting.clear();
     round.smallest_left = 0;
   }
-  while (!round.waiting.empty() && round.flights.size() < kSendsInFlight) send_batch();
-  if (!round.flights.empty()) return;
+  while (!round.waiting.empty() && round.pending_sends.size() < kSendsInFlight) send_batch();
+  if (!round.pending_sends.empty()) return;
 
   if (parking != nullptr) {
     parkings_[round.parking] = {parking->usage.objects, round.smallest_left};
@@ -128,7 +129,7 @@ void Unparker::send_batch() {
   Round& round = *round_;
   const std::uint64_t room = most_room();
   Member* receiver = nullptr;
-  Flight flight;
+  PendingSend pending;
   Send send{.from = round.parking};
   std::uint64_t bytes = 0;
   for (; !round.waiting.empty(); round.waiting.erase(round.waiting.begin())) {
@@ -144,7 +145,7 @@ void Unparker::send_batch() {
                send.objects.size() == kReturnObjects) {
       break;
     }
-    flight.objects[object.key] = object;
+    pending.objects[object.key] = object;
     bytes += object.size;
     receiver->incoming += object.size;
     send.objects.push_back({object.key, object.version});
@@ -152,28 +153,28 @@ void Unparker::send_batch() {
   if (receiver == nullptr) return;
 
   send.id = state_.out.next_id();
-  send.to = flight.to = receiver->id;
-  flight.give_up_at =
+  send.to = pending.to = receiver->id;
+  pending.give_up_at =
       state_.now + kPatience + from_seconds(static_cast<double>(bytes) / kSlowestRate);
-  round.flights[send.id] = std::move(flight);
+  round.pending_sends[send.id] = std::move(pending);
   state_.out.push(std::move(send));
 }
 
-std::optional<std::uint64_t> Unparker::land(Flight& flight, const ObjectRef& object) {
-  const auto it = flight.objects.find(object.key);
-  if (it == flight.objects.end() || it->second.version != object.version) return {};
+std::optional<std::uint64_t> Unparker::finish(PendingSend& pending, const ObjectRef& object) {
+  const auto it = pending.objects.find(object.key);
+  if (it == pending.objects.end() || it->second.version != object.version) return {};
   const std::uint64_t size = it->second.size;
-  flight.objects.erase(it);
-  if (Member* receiver = state_.fleet.find(flight.to)) receiver->incoming -= size;
+  pending.objects.erase(it);
+  if (Member* receiver = state_.fleet.find(pending.to)) receiver->incoming -= size;
   return size;
 }
 
 void Unparker::save(const ObjectsSaved& saved) {
   Member* receiver = state_.fleet.find(saved.to);
-  if (!round_ || receiver == nullptr || !round_->flights.contains(saved.send)) return;
+  if (!round_ || receiver == nullptr || !round_->pending_sends.contains(saved.send)) return;
   Unpark unpark{round_->parking};
   for (const ObjectRef& object : saved.objects) {
-    const auto size = land(round_->flights.at(saved.send), object);
+    const auto size = finish(round_->pending_sends.at(saved.send), object);
     if (!size) continue;
     receiver->usage.bytes += *size;
     ++receiver->usage.objects;
@@ -189,7 +190,7 @@ void Unparker::save(const ObjectsSaved& saved) {
 void Unparker::drop(const ObjectsDropped& dropped) {
   if (!round_) return;
   for (const ObjectRef& object : dropped.objects) {
-    for (auto& [id, flight] : round_->flights) land(flight, object);
+    for (auto& [id, pending] : round_->pending_sends) finish(pending, object);
     if (const auto it = round_->waiting.find(object.key);
         it != round_->waiting.end() && it->second.version == object.version) {
       round_->waiting.erase(it);
@@ -199,16 +200,16 @@ void Unparker::drop(const ObjectsDropped& dropped) {
 }
 
 void Unparker::fail(CommandId send) {
-  if (!round_ || !round_->flights.contains(send)) return;
+  if (!round_ || !round_->pending_sends.contains(send)) return;
   abandon(send);
   continue_round();
 }
 
 // Ends the round early, so that a fault is not tried again before the next look.
 void Unparker::abandon(CommandId send) {
-  const Flight flight = std::move(round_->flights.extract(send).mapped());
-  if (Member* receiver = state_.fleet.find(flight.to)) {
-    for (const auto& [key, object] : flight.objects) receiver->incoming -= object.size;
+  const PendingSend pending = std::move(round_->pending_sends.extract(send).mapped());
+  if (Member* receiver = state_.fleet.find(pending.to)) {
+    for (const auto& [key, object] : pending.objects) receiver->incoming -= object.size;
   }
   round_->waiting.clear();
   round_->smallest_left = 0;

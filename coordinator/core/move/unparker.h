@@ -35,7 +35,7 @@ class Unparker {
     std::uint64_t smallest = 0;
   };
 
-  struct Flight {
+  struct PendingSend {
     WorkerId to = 0;
     TimePoint give_up_at;
     std::unordered_map<std::string, ObjectInfo> objects;
@@ -47,7 +47,7 @@ class Unparker {
     CommandId stock_request = 0;
     TimePoint give_up_at;
     std::map<std::string, ObjectInfo> waiting;
-    std::map<CommandId, Flight> flights;
+    std::map<CommandId, PendingSend> pending_sends;
     std::uint64_t smallest_left = UINT64_MAX;
     std::uint64_t returned_bytes = 0;
     std::uint64_t batch_bytes = 0;
@@ -59,7 +59,7 @@ class Unparker {
   void continue_round();
   void send_batch();
   // Takes the object out of its flight, and returns its size if it was in it.
-  std::optional<std::uint64_t> land(Flight& flight, const ObjectRef& object);
+  std::optional<std::uint64_t> finish(PendingSend& pending, const ObjectRef& object);
   void abandon(CommandId send);
 
   State& state_;

@@ -15,30 +15,30 @@ constexpr std::size_t kCausesNamed = 10;
 
 }  // namespace
 
-bool Stuck::add(const ObjectInfo& object, const std::string& cause) {
+bool ImmovableObjects::add(const ObjectInfo& object, const std::string& cause) {
   Entry& entry = by_key_[object.key];
   if (entry.object.version <= object.version) entry = {object, cause};
   return std::exchange(last_cause_, cause) != cause;
 }
 
-void Stuck::drop(const ObjectRef& object) {
+void ImmovableObjects::drop(const ObjectRef& object) {
   const auto it = by_key_.find(object.key);
   if (it != by_key_.end() && it->second.object.version == object.version) by_key_.erase(it);
 }
 
-bool Stuck::has(const ObjectInfo& object) const {
+bool ImmovableObjects::has(const ObjectInfo& object) const {
   const auto it = by_key_.find(object.key);
   return it != by_key_.end() && it->second.object.version == object.version;
 }
 
-std::vector<ObjectInfo> Stuck::objects() const {
+std::vector<ObjectInfo> ImmovableObjects::objects() const {
   std::vector<ObjectInfo> all;
   all.reserve(by_key_.size());
   for (const auto& [key, entry] : by_key_) all.push_back(entry.object);
   return all;
 }
 
-std::string Stuck::describe() const {
+std::string ImmovableObjects::describe() const {
   std::map<std::string_view, std::vector<std::string_view>> keys_by_cause;
   for (const auto& [key, entry] : by_key_) keys_by_cause[entry.cause].push_back(key);
 

@@ -10,7 +10,7 @@
 namespace sluice::core {
 
 // The objects on one leaver that cannot be moved, and so will be lost with it.
-class Stuck {
+class ImmovableObjects {
  public:
   // Returns whether the cause is a new one.
   bool add(const ObjectInfo& object, const std::string& cause);

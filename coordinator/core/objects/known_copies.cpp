@@ -19,21 +19,21 @@ std::uint32_t hash_of(std::string_view key) {
 
 }  // namespace
 
-Inventory::Inventory() : index_(kShards) {}
+KnownCopies::KnownCopies() : index_(kShards) {}
 
 // Sizes in a lot differ by less than a factor of 2, and recompute times per byte by less than 9%.
-LotId Inventory::lot_of(const Record& record) {
-  constexpr LotId kSizeClasses = 65;
-  const auto size_class = static_cast<LotId>(std::bit_width(record.size));
+GroupId KnownCopies::group_of(const Record& record) {
+  constexpr GroupId kSizeClasses = 65;
+  const auto size_class = static_cast<GroupId>(std::bit_width(record.size));
   if (record.recompute_seconds < 0) return -1 - size_class;
   const double per_byte = record.recompute_seconds / (static_cast<double>(record.size) + 1);
-  const auto worth_class = static_cast<LotId>(8 * std::log2(1 + per_byte * 1e18));
+  const auto worth_class = static_cast<GroupId>(8 * std::log2(1 + per_byte * 1e18));
   return worth_class * kSizeClasses + size_class;
 }
 
-Inventory::Shard& Inventory::shard(std::uint32_t hash) { return index_[hash % kShards]; }
+KnownCopies::Shard& KnownCopies::shard(std::uint32_t hash) { return index_[hash % kShards]; }
 
-std::optional<RecordId> Inventory::find(std::string_view key) {
+std::optional<RecordId> KnownCopies::find(std::string_view key) {
   const Lookup lookup{key, hash_of(key), &records_};
   const Shard& entries = shard(lookup.hash);
   const auto it = entries.find(lookup);
@@ -41,15 +41,15 @@ std::optional<RecordId> Inventory::find(std::string_view key) {
   return it->record;
 }
 
-std::optional<RecordId> Inventory::find(const ObjectRef& object) {
+std::optional<RecordId> KnownCopies::find(const ObjectRef& object) {
   const auto id = find(object.key);
   if (id && records_[*id].version != object.version) return {};
   return id;
 }
 
-void Inventory::open(WorkerId leaver, TimePoint rank) { leavers_[leaver].rank = rank; }
+void KnownCopies::open(WorkerId leaver, TimePoint rank) { leavers_[leaver].rank = rank; }
 
-std::optional<Inventory::Settled> Inventory::add(WorkerId leaver, const ObjectInfo& object) {
+std::optional<KnownCopies::Settled> KnownCopies::add(WorkerId leaver, const ObjectInfo& object) {
   std::optional<Settled> superseded;
   if (const auto known = find(object.key)) {
     const Record& record = records_[*known];
@@ -80,7 +80,7 @@ std::optional<Inventory::Settled> Inventory::add(WorkerId leaver, const ObjectIn
   return superseded;
 }
 
-void Inventory::add_holder(RecordId id, WorkerId leaver, bool as_sender) {
+void KnownCopies::add_holder(RecordId id, WorkerId leaver, bool as_sender) {
   if (records_[id].sender == leaver) return;
   WorkerId keeps_copy = leaver;
   if (as_sender) {
@@ -91,16 +91,16 @@ void Inventory::add_holder(RecordId id, WorkerId leaver, bool as_sender) {
   if (leavers_.at(keeps_copy).stock.copies.insert(id).second) copies_[id].push_back(keeps_copy);
 }
 
-void Inventory::drop_copy(RecordId id, WorkerId leaver) {
+void KnownCopies::drop_copy(RecordId id, WorkerId leaver) {
   if (leavers_.at(leaver).stock.copies.erase(id) == 0) return;
   const auto holders = copies_.find(id);
   std::erase(holders->second, leaver);
   if (holders->second.empty()) copies_.erase(holders);
 }
 
-void Inventory::attach(RecordId id, WorkerId sender, CommandId send) {
+void KnownCopies::attach(RecordId id, WorkerId sender, CommandId send) {
   Record& record = records_[id];
-  Stock& stock = leavers_.at(sender).stock;
+  UnsafeObjects& stock = leavers_.at(sender).stock;
   record.sender = sender;
   record.send = send;
   stock.bytes += record.size;
@@ -108,21 +108,21 @@ void Inventory::attach(RecordId id, WorkerId sender, CommandId send) {
 
   std::vector<RecordId>* list = &stock.in_flight;
   if (send == 0) {
-    Lot& lot = stock.lots[lot_of(record)];
-    lot.bytes += record.size;
-    lot.smallest = std::min(lot.smallest, record.size);
+    ObjectGroup& group = stock.groups[group_of(record)];
+    group.bytes += record.size;
+    group.smallest = std::min(group.smallest, record.size);
     if (record.recompute_seconds >= 0) {
-      lot.recompute_seconds = lot.recompute_seconds.value_or(0) + record.recompute_seconds;
+      group.recompute_seconds = group.recompute_seconds.value_or(0) + record.recompute_seconds;
     }
-    list = &lot.records;
+    list = &group.records;
   }
   record.position = static_cast<std::uint32_t>(list->size());
   list->push_back(id);
 }
 
-Inventory::Settled Inventory::detach(RecordId id) {
+KnownCopies::Settled KnownCopies::detach(RecordId id) {
   const Record& record = records_[id];
-  Stock& stock = leavers_.at(record.sender).stock;
+  UnsafeObjects& stock = leavers_.at(record.sender).stock;
   stock.bytes -= record.size;
   --stock.objects;
 
@@ -135,22 +135,22 @@ Inventory::Settled Inventory::detach(RecordId id) {
   if (record.send != 0) {
     remove_from(stock.in_flight);
   } else {
-    const auto it = stock.lots.find(lot_of(record));
-    Lot& lot = it->second;
-    remove_from(lot.records);
-    lot.bytes -= record.size;
-    if (lot.recompute_seconds) *lot.recompute_seconds -= record.recompute_seconds;
-    if (lot.records.empty()) stock.lots.erase(it);
+    const auto it = stock.groups.find(group_of(record));
+    ObjectGroup& group = it->second;
+    remove_from(group.records);
+    group.bytes -= record.size;
+    if (group.recompute_seconds) *group.recompute_seconds -= record.recompute_seconds;
+    if (group.records.empty()) stock.groups.erase(it);
   }
   return {record.sender, record.send, record.size};
 }
 
-Inventory::Settled Inventory::erase(RecordId id) {
+KnownCopies::Settled KnownCopies::erase(RecordId id) {
   const Settled settled = detach(id);
   if (stock(settled.sender).empty()) emptied_.push_back(settled.sender);
   if (const auto holders = copies_.extract(id)) {
     for (const WorkerId holder : holders.mapped()) {
-      Stock& held = leavers_.at(holder).stock;
+      UnsafeObjects& held = leavers_.at(holder).stock;
       held.copies.erase(id);
       if (held.empty()) emptied_.push_back(holder);
     }
@@ -162,13 +162,14 @@ Inventory::Settled Inventory::erase(RecordId id) {
   return settled;
 }
 
-std::optional<Inventory::Settled> Inventory::settle(const ObjectRef& object) {
+std::optional<KnownCopies::Settled> KnownCopies::settle(const ObjectRef& object) {
   const auto id = find(object);
   if (!id) return {};
   return erase(*id);
 }
 
-std::optional<Inventory::Settled> Inventory::hand_over(const ObjectRef& object, WorkerId relay) {
+std::optional<KnownCopies::Settled> KnownCopies::hand_over(const ObjectRef& object,
+                                                           WorkerId relay) {
   const auto id = find(object);
   if (!id || records_[*id].sender == relay) return {};
   const Record& record = records_[*id];
@@ -177,10 +178,11 @@ std::optional<Inventory::Settled> Inventory::hand_over(const ObjectRef& object, 
   return settled;
 }
 
-bool Inventory::take(WorkerId leaver, LotId lot, CommandId send, BatchLimits limits, Batch& batch) {
-  auto& lots = leavers_.at(leaver).stock.lots;
-  const auto found = lots.find(lot);
-  if (found == lots.end() || found->second.smallest > limits.most_bytes) return false;
+bool KnownCopies::take(WorkerId leaver, GroupId group, CommandId send, BatchLimits limits,
+                       Batch& batch) {
+  auto& groups = leavers_.at(leaver).stock.groups;
+  const auto found = groups.find(group);
+  if (found == groups.end() || found->second.smallest > limits.most_bytes) return false;
 
   std::vector<RecordId> chosen;
   std::uint64_t bytes = 0;
@@ -208,7 +210,7 @@ bool Inventory::take(WorkerId leaver, LotId lot, CommandId send, BatchLimits lim
   return !chosen.empty();
 }
 
-void Inventory::put_back(WorkerId leaver, CommandId send) {
+void KnownCopies::put_back(WorkerId leaver, CommandId send) {
   const std::vector<RecordId> in_flight = stock(leaver).in_flight;
   for (const RecordId id : in_flight) {
     if (records_[id].send != send) continue;
@@ -217,18 +219,18 @@ void Inventory::put_back(WorkerId leaver, CommandId send) {
   }
 }
 
-std::vector<RecordId> Inventory::records_of(const Stock& stock, std::size_t limit) const {
+std::vector<RecordId> KnownCopies::records_of(const UnsafeObjects& stock, std::size_t limit) const {
   std::vector<RecordId> ids;
   const auto append = [&](const std::vector<RecordId>& list) {
     const auto count = static_cast<std::ptrdiff_t>(std::min(list.size(), limit - ids.size()));
     ids.insert(ids.end(), list.begin(), list.begin() + count);
   };
-  for (const auto& [id, lot] : stock.lots) append(lot.records);
+  for (const auto& [id, group] : stock.groups) append(group.records);
   append(stock.in_flight);
   return ids;
 }
 
-std::vector<Inventory::Settled> Inventory::close_as_safe(WorkerId leaver) {
+std::vector<KnownCopies::Settled> KnownCopies::close_as_safe(WorkerId leaver) {
   std::vector<RecordId> ids = records_of(stock(leaver), SIZE_MAX);
   ids.insert(ids.end(), stock(leaver).copies.begin(), stock(leaver).copies.end());
   std::vector<Settled> settled;
@@ -238,8 +240,8 @@ std::vector<Inventory::Settled> Inventory::close_as_safe(WorkerId leaver) {
   return settled;
 }
 
-std::vector<ObjectInfo> Inventory::close_as_gone(WorkerId leaver) {
-  const Stock& held = stock(leaver);
+std::vector<ObjectInfo> KnownCopies::close_as_gone(WorkerId leaver) {
+  const UnsafeObjects& held = stock(leaver);
   SLUICE_CHECK(held.in_flight.empty());
   std::vector<ObjectInfo> lost;
   for (const RecordId id : records_of(held, SIZE_MAX)) {
@@ -257,12 +259,12 @@ std::vector<ObjectInfo> Inventory::close_as_gone(WorkerId leaver) {
   return lost;
 }
 
-std::vector<std::string> Inventory::keys(WorkerId leaver, std::size_t limit) const {
+std::vector<std::string> KnownCopies::keys(WorkerId leaver, std::size_t limit) const {
   std::vector<std::string> result;
   for (const RecordId id : records_of(stock(leaver), limit)) result.push_back(records_[id].key);
   return result;
 }
 
-std::vector<WorkerId> Inventory::take_emptied() { return std::exchange(emptied_, {}); }
+std::vector<WorkerId> KnownCopies::take_emptied() { return std::exchange(emptied_, {}); }
 
 }  // namespace sluice::core

@@ -17,11 +17,11 @@
 namespace sluice::core {
 
 using RecordId = std::uint32_t;
-using LotId = std::int32_t;
+using GroupId = std::int32_t;
 
 // One leaver's waiting objects of about the same size and worth. Plans are made for lots, so that
 // their cost does not grow with the number of objects.
-struct Lot {
+struct ObjectGroup {
   std::vector<RecordId> records;
   std::uint64_t bytes = 0;
   // No object in the lot is smaller.
@@ -31,11 +31,11 @@ struct Lot {
 };
 
 // The unique objects on one leaver.
-struct Stock {
+struct UnsafeObjects {
   // Those that it is to send, waiting or in flight.
   std::uint64_t bytes = 0;
   std::uint64_t objects = 0;
-  std::map<LotId, Lot> lots;
+  std::map<GroupId, ObjectGroup> groups;
   std::vector<RecordId> in_flight;
   // Those that it holds too, but that another leaver is to send.
   std::unordered_set<RecordId> copies;
@@ -45,7 +45,7 @@ struct Stock {
 
 // Every unique object on every leaver, once. One holder is its sender; if that one dies, the next
 // takes over.
-class Inventory {
+class KnownCopies {
  public:
   // Where an object stood when it stopped being its sender's concern.
   struct Settled {
@@ -68,13 +68,15 @@ class Inventory {
     std::size_t most_objects = 0;
   };
 
-  Inventory();
-  Inventory(const Inventory&) = delete;
-  Inventory& operator=(const Inventory&) = delete;
+  KnownCopies();
+  KnownCopies(const KnownCopies&) = delete;
+  KnownCopies& operator=(const KnownCopies&) = delete;
 
   // Opens a leaver's stock, or changes its rank. Of an object's holders, the highest in rank sends.
   void open(WorkerId leaver, TimePoint rank);
-  [[nodiscard]] const Stock& stock(WorkerId leaver) const { return leavers_.at(leaver).stock; }
+  [[nodiscard]] const UnsafeObjects& stock(WorkerId leaver) const {
+    return leavers_.at(leaver).stock;
+  }
 
   // Returns what became of an older version, if this one supersedes it.
   std::optional<Settled> add(WorkerId leaver, const ObjectInfo& object);
@@ -86,7 +88,7 @@ class Inventory {
   std::optional<Settled> hand_over(const ObjectRef& object, WorkerId relay);
 
   // Puts objects of one lot in flight, adding them to `batch`. Returns whether any fitted.
-  bool take(WorkerId leaver, LotId lot, CommandId send, BatchLimits limits, Batch& batch);
+  bool take(WorkerId leaver, GroupId group, CommandId send, BatchLimits limits, Batch& batch);
   void put_back(WorkerId leaver, CommandId send);
 
   // The leaver stays after all, so all that it holds is safe.
@@ -114,7 +116,7 @@ class Inventory {
   };
 
   struct Leaver {
-    Stock stock;
+    UnsafeObjects stock;
     TimePoint rank;
   };
 
@@ -141,11 +143,12 @@ class Inventory {
   };
   using Shard = boost::unordered_flat_set<Entry, Hash, Equal>;
 
-  [[nodiscard]] static LotId lot_of(const Record& record);
+  [[nodiscard]] static GroupId group_of(const Record& record);
   [[nodiscard]] Shard& shard(std::uint32_t hash);
   [[nodiscard]] std::optional<RecordId> find(std::string_view key);
   [[nodiscard]] std::optional<RecordId> find(const ObjectRef& object);
-  [[nodiscard]] std::vector<RecordId> records_of(const Stock& stock, std::size_t limit) const;
+  [[nodiscard]] std::vector<RecordId> records_of(const UnsafeObjects& stock,
+                                                 std::size_t limit) const;
   void add_holder(RecordId id, WorkerId leaver, bool as_sender);
   void drop_copy(RecordId id, WorkerId leaver);
   void attach(RecordId id, WorkerId sender, CommandId send);

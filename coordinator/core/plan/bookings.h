@@ -31,9 +31,9 @@ class Window {
 
 // The bookings on one receiver's link. They can all be kept if, for each deadline, the link can
 // carry everything that is due by then.
-class Intake {
+class Bookings {
  public:
-  explicit Intake(const Receiver& receiver)
+  explicit Bookings(const Receiver& receiver)
       : rate_(receiver.rate), in_flight_(static_cast<double>(receiver.bytes_in_flight)) {}
 
   // The bytes that can be added within `window` without making any booking late.

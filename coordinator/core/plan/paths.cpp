@@ -20,7 +20,7 @@ constexpr double kSecondsOfWork = 1;
 
 struct Candidate {
   std::size_t sender = 0;
-  Lane lane;
+  Path path;
   bool in_time = true;
   bool irreplaceable = false;
   bool opened = false;
@@ -29,7 +29,7 @@ struct Candidate {
 // Parking and relays wait for the latest safe moment, if a replacement may yet make them needless.
 bool held_back(const Problem& problem, const Sender& sender, const Route& route, const Leg& leg) {
   const Tier tier = problem.receivers[leg.receiver].tier;
-  if (tier < Tier::parking || sender.desperate || route.start_in <= 0) return false;
+  if (tier < Tier::parking || sender.uses_last_resort || route.start_in <= 0) return false;
   return problem.replacement_in.has_value();
 }
 
@@ -41,14 +41,14 @@ std::vector<Candidate> candidates_of(const Problem& problem, const Plan& plan) {
     if (!sender.started) continue;
     const std::size_t first = candidates.size();
     for (const Leg& leg : plan.routes[s].legs) {
-      const Parcel& parcel = sender.parcels[leg.parcel];
-      if (!parcel.lot || held_back(problem, sender, plan.routes[s], leg)) continue;
+      const Group& group = sender.groups[leg.group];
+      if (!group.group || held_back(problem, sender, plan.routes[s], leg)) continue;
       std::size_t& index = slot[leg.receiver];
       if (index == SIZE_MAX || index < first) {
         index = candidates.size();
-        candidates.push_back({s, {leg.receiver}, leg.in_time, !parcel.recompute_seconds});
+        candidates.push_back({s, {leg.receiver}, leg.in_time, !group.recompute_seconds});
       }
-      candidates[index].lane.legs.push_back(leg);
+      candidates[index].path.legs.push_back(leg);
     }
   }
   return candidates;
@@ -63,10 +63,10 @@ double payload_rate(const Sender& sender) {
 std::vector<Candidate> most_urgent_first(const Problem& problem, const Plan& plan) {
   std::vector<Candidate> candidates = candidates_of(problem, plan);
   const bool triage = std::ranges::any_of(
-      plan.routes, [](const Route& route) { return route.short_bytes > route.homeless_bytes; });
+      plan.routes, [](const Route& route) { return route.short_bytes > route.bytes_without_room; });
   std::ranges::sort(candidates, {}, [&](const Candidate& candidate) {
     const Sender& sender = problem.senders[candidate.sender];
-    const std::size_t r = candidate.lane.receiver;
+    const std::size_t r = candidate.path.receiver;
     // Of one sender's receivers, the one with the most to do must not stand idle.
     const double backlog = static_cast<double>(plan.reserved[r]) / problem.receivers[r].rate;
     return std::tuple{sender.need,
@@ -93,15 +93,15 @@ class Links {
     for (const Receiver& receiver : problem.receivers) free_in_.push_back(receiver.rate);
   }
 
-  void open_lanes() {
+  void open_paths() {
     for (Candidate& candidate : candidates_) {
       const std::size_t s = candidate.sender;
-      if (candidate.opened || plan_.routes[s].lanes_at_once == kMostLanesPerSender) continue;
+      if (candidate.opened || plan_.routes[s].paths_at_once == kMostLanesPerSender) continue;
       const double path = path_rate(candidate);
-      const double share = std::min({path, free_out_[s], free_in_[candidate.lane.receiver]});
+      const double share = std::min({path, free_out_[s], free_in_[candidate.path.receiver]});
       if (share < path * kLeastShare) continue;
       free_out_[s] -= share;
-      ++plan_.routes[s].lanes_at_once;
+      ++plan_.routes[s].paths_at_once;
       open(candidate, share);
     }
   }
@@ -123,24 +123,24 @@ class Links {
     for (Candidate& candidate : candidates_) {
       if (candidate.opened || seconds_of_work_[candidate.sender] >= kSecondsOfWork) continue;
       const double path = path_rate(candidate);
-      if (free_in_[candidate.lane.receiver] >= path) open(candidate, path);
+      if (free_in_[candidate.path.receiver] >= path) open(candidate, path);
     }
   }
 
  private:
   [[nodiscard]] double path_rate(const Candidate& candidate) const {
-    return std::min(rate_[candidate.sender], problem_.receivers[candidate.lane.receiver].rate);
+    return std::min(rate_[candidate.sender], problem_.receivers[candidate.path.receiver].rate);
   }
 
   void open(Candidate& candidate, double share) {
-    for (const Leg& leg : candidate.lane.legs) {
+    for (const Leg& leg : candidate.path.legs) {
       seconds_of_work_[candidate.sender] +=
           static_cast<double>(leg.bytes) / rate_[candidate.sender];
     }
-    free_in_[candidate.lane.receiver] -= share;
+    free_in_[candidate.path.receiver] -= share;
     candidate.opened = true;
-    candidate.lane.rate = share;
-    plan_.routes[candidate.sender].lanes.push_back(std::move(candidate.lane));
+    candidate.path.rate = share;
+    plan_.routes[candidate.sender].paths.push_back(std::move(candidate.path));
   }
 
   const Problem& problem_;
@@ -154,14 +154,14 @@ class Links {
 
 }  // namespace
 
-void open_lanes(const Problem& problem, Plan& plan) {
+void open_paths(const Problem& problem, Plan& plan) {
   Links links(problem, plan);
-  links.open_lanes();
+  links.open_paths();
   // Trials come after everyone has had a turn, and those that can hurt another leaver come last.
   links.offer_more_to_senders();
-  links.open_lanes();
+  links.open_paths();
   links.offer_more_to_receivers();
-  links.open_lanes();
+  links.open_paths();
   links.add_lanes_to_follow();
 }
 

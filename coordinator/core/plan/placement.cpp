@@ -24,9 +24,9 @@ constexpr double kLongestLeastPiece = 0.5;
 
 constexpr std::size_t kTiers = static_cast<std::size_t>(Tier::relay) + 1;
 
-struct Claim {
+struct GroupShare {
   std::size_t sender = 0;
-  std::size_t parcel = 0;
+  std::size_t group = 0;
   double worth = 0;
   // The mean size of its objects. Pieces are multiples of it, so that room is not cut to slivers.
   double grain = 0;
@@ -35,12 +35,11 @@ struct Claim {
 
 // Recompute time per byte of room, or per second of link where that is what is short. It is
 // rounded, so that slack decides between parcels of about the same worth.
-double worth_of(const Sender& sender, const Parcel& parcel, bool link_is_short) {
-  if (!parcel.recompute_seconds) return kForever;
-  const double price = link_is_short
-                           ? sender.seconds_for(parcel.bytes, parcel.objects) * sender.rate
-                           : static_cast<double>(parcel.bytes);
-  return std::floor(16 * std::log2(std::max(*parcel.recompute_seconds, 1e-12) / (price + 1)));
+double worth_of(const Sender& sender, const Group& group, bool link_is_short) {
+  if (!group.recompute_seconds) return kForever;
+  const double price = link_is_short ? sender.seconds_for(group.bytes, group.objects) * sender.rate
+                                     : static_cast<double>(group.bytes);
+  return std::floor(16 * std::log2(std::max(*group.recompute_seconds, 1e-12) / (price + 1)));
 }
 
 class Placement {
@@ -61,27 +60,29 @@ class Placement {
     }
     sinks_.reserve(problem.receivers.size());
     for (const Receiver& receiver : problem.receivers)
-      sinks_.push_back({Intake(receiver), receiver.room, receiver.spill});
+      sinks_.push_back({Bookings(receiver), receiver.room, receiver.spill});
   }
 
   void run() {
-    std::vector<Claim> claims = claims_by_worth();
+    std::vector<GroupShare> shares = shares_by_worth();
     line_up();
-    for (Claim& claim : claims) place_on_stayers(claim);
-    if (std::ranges::all_of(claims, [](const Claim& claim) { return claim.objects_left == 0; })) {
+    for (GroupShare& share : shares) place_on_stayers(share);
+    if (std::ranges::all_of(shares,
+                            [](const GroupShare& share) { return share.objects_left == 0; })) {
       return;
     }
 
-    for (const Claim& claim : claims) plan_.routes[claim.sender].short_bytes += bytes_left(claim);
+    for (const GroupShare& share : shares)
+      plan_.routes[share.sender].short_bytes += bytes_left(share);
     limit_relays();
-    for (Claim& claim : claims) place_on_relays(claim);
+    for (GroupShare& share : shares) place_on_relays(share);
 
     // Rates are taken pessimistically and deadlines are approximate, so the rest is tried anyway.
     line_up();
-    for (Claim& claim : claims) {
-      for (const Tier tier : {Tier::fresh, Tier::staying, Tier::at_risk}) pour(claim, tier, {});
-      if (would_be_lost(claim)) pour(claim, Tier::parking, {});
-      plan_.routes[claim.sender].homeless_bytes += bytes_left(claim);
+    for (GroupShare& share : shares) {
+      for (const Tier tier : {Tier::fresh, Tier::staying, Tier::at_risk}) pour(share, tier, {});
+      if (would_be_lost(share)) pour(share, Tier::parking, {});
+      plan_.routes[share.sender].bytes_without_room += bytes_left(share);
     }
   }
 
@@ -93,7 +94,7 @@ class Placement {
   };
 
   struct Sink {
-    Intake intake;
+    Bookings bookings;
     std::uint64_t room = 0;
     std::uint64_t spill = 0;
     std::size_t refusals = 0;
@@ -106,7 +107,7 @@ class Placement {
   using Entry = std::pair<double, std::size_t>;
   using Queue = std::priority_queue<Entry, std::vector<Entry>, std::greater<>>;
 
-  [[nodiscard]] std::vector<Claim> claims_by_worth() const {
+  [[nodiscard]] std::vector<GroupShare> shares_by_worth() const {
     double room = 0;
     for (const Receiver& receiver : problem_.receivers) {
       if (receiver.tier != Tier::relay) room += static_cast<double>(receiver.room);
@@ -117,37 +118,37 @@ class Placement {
       room -= static_cast<double>(sender.bytes()) * share_in_time;
     }
 
-    std::vector<Claim> claims;
+    std::vector<GroupShare> shares;
     for (std::size_t s = 0; s < problem_.senders.size(); ++s) {
       const Sender& sender = problem_.senders[s];
-      for (std::size_t p = 0; p < sender.parcels.size(); ++p) {
-        const Parcel& parcel = sender.parcels[p];
-        claims.push_back({s, p, worth_of(sender, parcel, room >= 0),
-                          static_cast<double>(parcel.bytes) / static_cast<double>(parcel.objects),
-                          parcel.objects});
+      for (std::size_t p = 0; p < sender.groups.size(); ++p) {
+        const Group& group = sender.groups[p];
+        shares.push_back({s, p, worth_of(sender, group, room >= 0),
+                          static_cast<double>(group.bytes) / static_cast<double>(group.objects),
+                          group.objects});
       }
     }
     // Large objects go before small ones, which can fill the gaps.
-    std::ranges::sort(claims, {}, [&](const Claim& claim) {
-      return std::tuple{problem_.senders[claim.sender].need,
-                        -claim.worth,
-                        plan_.routes[claim.sender].slack,
-                        claim.sender,
-                        -claim.grain,
-                        claim.parcel};
+    std::ranges::sort(shares, {}, [&](const GroupShare& share) {
+      return std::tuple{problem_.senders[share.sender].need,
+                        -share.worth,
+                        plan_.routes[share.sender].slack,
+                        share.sender,
+                        -share.grain,
+                        share.group};
     });
-    return claims;
+    return shares;
   }
 
-  [[nodiscard]] bool would_be_lost(const Claim& claim) const {
-    return problem_.senders[claim.sender].need != Need::voluntary;
+  [[nodiscard]] bool would_be_lost(const GroupShare& share) const {
+    return problem_.senders[share.sender].need != Need::voluntary;
   }
 
-  [[nodiscard]] static std::uint64_t bytes_of(const Claim& claim, std::uint64_t objects) {
-    return static_cast<std::uint64_t>(std::ceil(claim.grain * static_cast<double>(objects)));
+  [[nodiscard]] static std::uint64_t bytes_of(const GroupShare& share, std::uint64_t objects) {
+    return static_cast<std::uint64_t>(std::ceil(share.grain * static_cast<double>(objects)));
   }
-  [[nodiscard]] static std::uint64_t bytes_left(const Claim& claim) {
-    return bytes_of(claim, claim.objects_left);
+  [[nodiscard]] static std::uint64_t bytes_left(const GroupShare& share) {
+    return bytes_of(share, share.objects_left);
   }
 
   // The lowest goes first: the latest deadline among relays, and else the least share of memory.
@@ -168,20 +169,20 @@ class Placement {
     for (std::size_t t = 0; t < kTiers; ++t) queues_[t] = Queue({}, std::move(entries[t]));
   }
 
-  void place_on_stayers(Claim& claim) {
+  void place_on_stayers(GroupShare& share) {
     may_spill_ = false;
-    place_on_workers(claim);
+    place_on_workers(share);
     may_spill_ = true;
-    if (has_spill_) place_on_workers(claim);
-    if (would_be_lost(claim)) pour(claim, Tier::parking, Pace::flat_out);
+    if (has_spill_) place_on_workers(share);
+    if (would_be_lost(share)) pour(share, Tier::parking, Pace::flat_out);
   }
 
-  void place_on_workers(Claim& claim) {
+  void place_on_workers(GroupShare& share) {
     for (const Pace pace : kPaces) {
-      pour(claim, Tier::fresh, pace);
-      pour(claim, Tier::staying, pace);
+      pour(share, Tier::fresh, pace);
+      pour(share, Tier::staying, pace);
     }
-    for (const Pace pace : kPaces) pour(claim, Tier::at_risk, pace);
+    for (const Pace pace : kPaces) pour(share, Tier::at_risk, pace);
   }
 
   // A relay takes only what it can pass on, after its own data, to room that is there or expected.
@@ -206,12 +207,12 @@ class Placement {
     if (problem_.replacement_in) onward_room_ = kForever;
   }
 
-  void place_on_relays(Claim& claim) {
-    if (!would_be_lost(claim) || onward_room_ < claim.grain) return;
-    const std::uint64_t before = bytes_left(claim);
-    for (const Pace pace : kPaces) pour(claim, Tier::relay, pace);
-    const std::uint64_t relayed = before - bytes_left(claim);
-    plan_.routes[claim.sender].short_bytes -= relayed;
+  void place_on_relays(GroupShare& share) {
+    if (!would_be_lost(share) || onward_room_ < share.grain) return;
+    const std::uint64_t before = bytes_left(share);
+    for (const Pace pace : kPaces) pour(share, Tier::relay, pace);
+    const std::uint64_t relayed = before - bytes_left(share);
+    plan_.routes[share.sender].short_bytes -= relayed;
     onward_room_ -= static_cast<double>(relayed);
   }
 
@@ -219,7 +220,7 @@ class Placement {
     const auto among = [&](const std::vector<WorkerId>& ids) {
       return std::ranges::find(ids, receiver.id) != ids.end();
     };
-    if (among(sender.resting) || (in_time && among(sender.suspect))) return false;
+    if (among(sender.backing_off) || (in_time && among(sender.distrusted))) return false;
     if (receiver.tier != Tier::relay) return true;
     // Data only ever moves to a clearly later deadline, so it cannot go round in circles.
     const Sender& relay = problem_.senders[receiver.as_sender];
@@ -227,29 +228,30 @@ class Placement {
   }
 
   // How many of the claim's objects the receiver can take as its next piece.
-  [[nodiscard]] std::uint64_t piece_for(const Claim& claim, const Sink& sink, double most) const {
-    if (claim.grain == 0) return static_cast<std::uint64_t>(most);
-    const Parcel& parcel = problem_.senders[claim.sender].parcels[claim.parcel];
+  [[nodiscard]] std::uint64_t piece_for(const GroupShare& share, const Sink& sink,
+                                        double most) const {
+    if (share.grain == 0) return static_cast<std::uint64_t>(most);
+    const Group& group = problem_.senders[share.sender].groups[share.group];
     const std::uint64_t room = may_spill_ ? sink.room : sink.room - std::min(sink.room, sink.spill);
     const double by_room =
-        std::max(static_cast<double>(room) / claim.grain, room >= parcel.smallest ? 1.0 : 0.0);
-    const double by_level = std::max(1.0, sources_[claim.sender].piece_bytes / claim.grain);
+        std::max(static_cast<double>(room) / share.grain, room >= group.smallest ? 1.0 : 0.0);
+    const double by_level = std::max(1.0, sources_[share.sender].piece_bytes / share.grain);
     return static_cast<std::uint64_t>(
-        std::min({most, by_room, by_level, sink.link_bytes / claim.grain}));
+        std::min({most, by_room, by_level, sink.link_bytes / share.grain}));
   }
 
   // Without a pace, neither link's time is counted.
-  void pour(Claim& claim, Tier tier, std::optional<Pace> pace) {
-    const Sender& sender = problem_.senders[claim.sender];
-    Source& source = sources_[claim.sender];
+  void pour(GroupShare& share, Tier tier, std::optional<Pace> pace) {
+    const Sender& sender = problem_.senders[share.sender];
+    Source& source = sources_[share.sender];
     Queue& queue = queues_[static_cast<std::size_t>(tier)];
-    const double each = claim.grain / sender.rate + sender.object_seconds + 1e-12;
+    const double each = share.grain / sender.rate + sender.object_seconds + 1e-12;
     const std::size_t patience = kRefusalsInAll / (sinks_.size() + 1) + 2;
     ++pours_;
 
     std::vector<Entry> passed;
     while (!queue.empty()) {
-      const double most = std::min(static_cast<double>(claim.objects_left),
+      const double most = std::min(static_cast<double>(share.objects_left),
                                    pace ? source.seconds_left / each : kForever);
       if (most < 1) break;
       const Entry entry = queue.top();
@@ -258,35 +260,35 @@ class Placement {
       if (sink.pour != pours_) {
         sink.pour = pours_;
         sink.leg.reset();
-        sink.link_bytes = pace ? sink.intake.available(source.window, *pace) : kForever;
+        sink.link_bytes = pace ? sink.bookings.available(source.window, *pace) : kForever;
       }
       const bool usable = may_use(sender, problem_.receivers[entry.second], pace.has_value());
-      const std::uint64_t objects = usable ? piece_for(claim, sink, most) : 0;
+      const std::uint64_t objects = usable ? piece_for(share, sink, most) : 0;
       if (objects == 0) {
         if (++sink.refusals < patience) passed.push_back(entry);
         continue;
       }
       source.seconds_left -= each * static_cast<double>(objects);
-      grant(claim, entry.second, objects, pace.has_value());
+      grant(share, entry.second, objects, pace.has_value());
       queue.push(entry_for(entry.second));
     }
     for (const Entry& entry : passed) queue.push(entry);
   }
 
-  void grant(Claim& claim, std::size_t receiver, std::uint64_t objects, bool in_time) {
+  void grant(GroupShare& share, std::size_t receiver, std::uint64_t objects, bool in_time) {
     Sink& sink = sinks_[receiver];
-    const std::uint64_t bytes = std::min(bytes_of(claim, objects), sink.room);
-    claim.objects_left -= objects;
+    const std::uint64_t bytes = std::min(bytes_of(share, objects), sink.room);
+    share.objects_left -= objects;
     sink.room -= bytes;
     sink.link_bytes -= static_cast<double>(bytes);
     if (in_time) {
-      sink.intake.book(sources_[claim.sender].window, static_cast<double>(bytes));
+      sink.bookings.book(sources_[share.sender].window, static_cast<double>(bytes));
       plan_.reserved[receiver] += bytes;
     }
-    std::vector<Leg>& legs = plan_.routes[claim.sender].legs;
+    std::vector<Leg>& legs = plan_.routes[share.sender].legs;
     if (!sink.leg) {
       sink.leg = legs.size();
-      legs.push_back({claim.parcel, receiver, 0, in_time});
+      legs.push_back({share.group, receiver, 0, in_time});
     }
     legs[*sink.leg].bytes += bytes;
   }

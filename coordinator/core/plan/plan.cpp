@@ -4,13 +4,13 @@ namespace sluice::core::plan {
 
 std::uint64_t Sender::bytes() const {
   std::uint64_t total = bytes_in_flight;
-  for (const Parcel& parcel : parcels) total += parcel.bytes;
+  for (const Group& group : groups) total += group.bytes;
   return total;
 }
 
 double Sender::own_seconds() const {
   std::uint64_t objects = objects_in_flight;
-  for (const Parcel& parcel : parcels) objects += parcel.objects;
+  for (const Group& group : groups) objects += group.objects;
   return seconds_for(bytes(), objects) + latency;
 }
 

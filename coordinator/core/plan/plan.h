@@ -16,9 +16,9 @@ namespace sluice::core::plan {
 inline constexpr double kForever = std::numeric_limits<double>::infinity();
 
 // Similar objects on one sender.
-struct Parcel {
+struct Group {
   // Empty for bytes that are expected, but not listed yet.
-  std::optional<std::int32_t> lot;
+  std::optional<std::int32_t> group;
   std::uint64_t bytes = 0;
   std::uint64_t objects = 0;
   std::uint64_t smallest = 0;
@@ -38,7 +38,7 @@ struct Sender {
   Need need = Need::forced;
   bool started = false;
   // Whether it may use the destinations of last resort before its latest safe moment.
-  bool desperate = false;
+  bool uses_last_resort = false;
   double time_left = kForever;
   double margin = 0;
   double rate = 0;
@@ -48,10 +48,10 @@ struct Sender {
   double latency = 0;
   std::uint64_t bytes_in_flight = 0;
   std::uint64_t objects_in_flight = 0;
-  std::vector<Parcel> parcels;
+  std::vector<Group> groups;
   // Receivers that it must leave alone for now, and ones that it may try but not count on.
-  std::vector<WorkerId> resting;
-  std::vector<WorkerId> suspect;
+  std::vector<WorkerId> backing_off;
+  std::vector<WorkerId> distrusted;
 
   [[nodiscard]] double seconds_for(std::uint64_t bytes, std::uint64_t objects) const {
     return static_cast<double>(bytes) / rate + static_cast<double>(objects) * object_seconds;
@@ -89,7 +89,7 @@ struct Problem {
 
 // Part of a parcel, bound for one receiver.
 struct Leg {
-  std::size_t parcel = 0;
+  std::size_t group = 0;
   std::size_t receiver = 0;
   std::uint64_t bytes = 0;
   // If not, it is tried only with link that nobody else wants, and no room is reserved for it.
@@ -97,7 +97,7 @@ struct Leg {
 };
 
 // A path to use now, with its legs in the order to send them.
-struct Lane {
+struct Path {
   std::size_t receiver = 0;
   double rate = 0;
   std::vector<Leg> legs;
@@ -109,7 +109,7 @@ struct Route {
   // Bytes that no leg saves in time.
   std::uint64_t short_bytes = 0;
   // Those of them for which no room is left at all.
-  std::uint64_t homeless_bytes = 0;
+  std::uint64_t bytes_without_room = 0;
   // The time left, less the time that its own link needs.
   double slack = 0;
   // Before safety factor and margin.
@@ -117,8 +117,8 @@ struct Route {
   // The latest safe moment. It is negative if that has passed.
   double start_in = 0;
   // The first `lanes_at_once` are used now. Each of the others follows when one has run out.
-  std::vector<Lane> lanes;
-  std::size_t lanes_at_once = 0;
+  std::vector<Path> paths;
+  std::size_t paths_at_once = 0;
 };
 
 struct Plan {
@@ -130,7 +130,7 @@ struct Plan {
 
 // Decides where and when. Holds end by the result, and then `open_lanes` decides who sends now.
 [[nodiscard]] Plan make_plan(const Problem& problem);
-void open_lanes(const Problem& problem, Plan& plan);
+void open_paths(const Problem& problem, Plan& plan);
 
 // The two stages of `make_plan`.
 void place(const Problem& problem, Plan& plan);

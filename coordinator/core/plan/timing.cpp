@@ -50,8 +50,8 @@ void estimate(const Problem& problem, Plan& plan) {
     Route& route = plan.routes[s];
     route.estimate = sender.own_seconds();
     for (const Leg& leg : route.legs) {
-      const double intake = seconds_on(problem.receivers[leg.receiver], load[leg.receiver]);
-      route.estimate = std::max(route.estimate, intake + sender.latency);
+      const double bookings = seconds_on(problem.receivers[leg.receiver], load[leg.receiver]);
+      route.estimate = std::max(route.estimate, bookings + sender.latency);
     }
   };
 

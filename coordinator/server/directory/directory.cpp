@@ -79,12 +79,12 @@ void Directory::write(ObjectInfo object, WorkerId worker, Changes& changes) {
   const auto [position, is_new] = entries_.try_emplace(std::move(object.key));
   auto& [key, entry] = *position;
   if (is_new) {
-    if (lost_.erase(hash_of(key)) > 0) graveyard_.bury(key, object.version);
+    if (lost_.erase(hash_of(key)) > 0) tombstones_.add(key, object.version);
   } else if (entry.version > object.version) {
     changes.obsolete[worker].push_back({key, object.version});
     return;
   } else {
-    graveyard_.bury(key, object.version);
+    tombstones_.add(key, object.version);
     retire_version(entry, changes);
   }
 
@@ -117,7 +117,7 @@ Directory::Copy Directory::add_copy(const ObjectRef& object, WorkerId worker, Ch
 }
 
 Directory::Copy Directory::restore(const ObjectInfo& object, WorkerId worker, Changes& changes) {
-  if (!by_version_.contains(object.version) && !graveyard_.is_dead(object.key, object.version)) {
+  if (!by_version_.contains(object.version) && !tombstones_.is_dead(object.key, object.version)) {
     write(object, worker, changes);
     return by_version_.contains(object.version) ? Copy::saved : Copy::needless;
   }
@@ -155,10 +155,10 @@ bool Directory::remove(const std::string& key, Changes& changes, std::uint64_t f
   const auto found = entries_.find(key);
   if (found == entries_.end()) {
     if (lost_.erase(hash_of(key)) == 0) return false;
-    graveyard_.bury(key, floor);
+    tombstones_.add(key, floor);
     return true;
   }
-  graveyard_.bury(key, std::max(floor, found->second.version + 1));
+  tombstones_.add(key, std::max(floor, found->second.version + 1));
   retire_version(found->second, changes);
   entries_.erase(found);
   return true;

@@ -73,7 +73,7 @@ class Directory {
   void spare_erased(WorkerId worker, const std::vector<ObjectRef>& objects);
   // Returns whether the key existed, or was lost. No version below `floor` can be restored then.
   bool remove(const std::string& key, Changes& changes, std::uint64_t floor = 0);
-  [[nodiscard]] Graveyard& graveyard() { return graveyard_; }
+  [[nodiscard]] Tombstones& tombstones() { return tombstones_; }
 
   [[nodiscard]] std::optional<Record> find(const std::string& key) const;
   // Whether the key went with its last holder. Only the latest kLostKeys are remembered.
@@ -131,7 +131,7 @@ class Directory {
   bool forget_if_lost(Entry& entry);
   void remember_lost(const std::string& key);
 
-  Graveyard graveyard_;
+  Tombstones tombstones_;
   std::map<std::string, Entry> entries_;
   // A drain commits its copies through this index, without comparing keys down a tree.
   std::unordered_map<std::uint64_t, Entry*> by_version_;

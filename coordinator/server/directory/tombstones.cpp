@@ -5,16 +5,16 @@
 namespace sluice::server {
 namespace {
 
-Graveyard::Digest digest_of(std::string_view key) {
+Tombstones::Digest digest_of(std::string_view key) {
   const XXH128_hash_t hash = XXH3_128bits(key.data(), key.size());
   return {hash.high64, hash.low64};
 }
 
 }  // namespace
 
-void Graveyard::bury(std::string_view key, std::uint64_t floor) { bury(digest_of(key), floor); }
+void Tombstones::add(std::string_view key, std::uint64_t floor) { add(digest_of(key), floor); }
 
-void Graveyard::bury(const Digest& key, std::uint64_t floor) {
+void Tombstones::add(const Digest& key, std::uint64_t floor) {
   const auto [position, is_new] = floors_.try_emplace(key, floor);
   if (!is_new) {
     if (position->second >= floor) return;
@@ -29,7 +29,7 @@ void Graveyard::bury(const Digest& key, std::uint64_t floor) {
   if (watcher_) watcher_(oldest, std::nullopt);
 }
 
-bool Graveyard::is_dead(std::string_view key, std::uint64_t version) const {
+bool Tombstones::is_dead(std::string_view key, std::uint64_t version) const {
   const auto found = floors_.find(digest_of(key));
   return found != floors_.end() && version < found->second;
 }

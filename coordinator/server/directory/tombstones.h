@@ -14,7 +14,7 @@ namespace sluice::server {
 
 // Remembers removals and overwrites, so that a worker which has missed them cannot undo them when
 // it returns. It keeps digests, so that the bound on their number is one on memory too.
-class Graveyard {
+class Tombstones {
  public:
   using Digest = std::array<std::uint64_t, 2>;
   // Hears of each new floor, and with none, of a grave that is forgotten.
@@ -24,8 +24,8 @@ class Graveyard {
   static constexpr std::size_t kKeys = 1'000'000;
 
   // Versions of the key below `floor` are dead.
-  void bury(std::string_view key, std::uint64_t floor);
-  void bury(const Digest& key, std::uint64_t floor);
+  void add(std::string_view key, std::uint64_t floor);
+  void add(const Digest& key, std::uint64_t floor);
   void watch(Watcher watcher) { watcher_ = std::move(watcher); }
 
   [[nodiscard]] bool is_dead(std::string_view key, std::uint64_t version) const;

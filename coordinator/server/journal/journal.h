@@ -6,8 +6,8 @@
 #include <optional>
 #include <string>
 
-#include "base/logger.h"
 #include "base/file.h"
+#include "base/logger.h"
 #include "coordinator/server/journal/format.h"
 
 namespace sluice::journal {

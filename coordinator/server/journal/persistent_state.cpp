@@ -4,11 +4,11 @@
 #include <cstring>
 #include <utility>
 
-#include "coordinator/server/journal/state.capnp.h"
 #include "coordinator/server/directory/writes.h"
+#include "coordinator/server/journal/state.capnp.h"
+#include "transfer/net/frame.h"
 #include "transfer/rpc/codec.h"
 #include "transfer/rpc/status_json.h"
-#include "transfer/net/frame.h"
 
 namespace sluice::server {
 namespace {
@@ -28,7 +28,7 @@ std::uint64_t decode_number(const journal::Value& value) {
   return transfer::read_frame<schema::Number>(value, [](auto in) { return in.getValue(); });
 }
 
-journal::Key key_of(const Graveyard::Digest& digest) {
+journal::Key key_of(const Tombstones::Digest& digest) {
   return {Kind::grave, {reinterpret_cast<const char*>(digest.data()), sizeof digest}};
 }
 
@@ -43,7 +43,7 @@ DrainId drain_in(const std::string& name) { return std::strtoull(name.c_str(), n
 }  // namespace
 
 // Microseconds of Unix time keep versions rising across restarts, and exact in any reader of JSON.
-Archive::Archive(journal::Journal* journal, Logger log)
+PersistentState::PersistentState(journal::Journal* journal, Logger log)
     : journal_(journal),
       log_(std::move(log)),
       epoch_(std::chrono::system_clock::now().time_since_epoch() / 1us) {
@@ -56,25 +56,25 @@ Archive::Archive(journal::Journal* journal, Logger log)
   for (const auto& [name, value] : journal_->read(Kind::stock)) ++stock_pages_[drain_in(name)];
   journal_->put({Kind::epoch}, encode_number(epoch_));
   journal_->commit();
-  committer_ = std::jthread(std::bind_front(&Archive::commit_in_background, this));
+  committer_ = std::jthread(std::bind_front(&PersistentState::commit_in_background, this));
 }
 
-DrainId Archive::last_drain() const { return reports_.empty() ? 0 : *reports_.rbegin(); }
+DrainId PersistentState::last_drain() const { return reports_.empty() ? 0 : *reports_.rbegin(); }
 
-void Archive::keep(Graveyard& graveyard) {
+void PersistentState::keep(Tombstones& tombstones) {
   if (journal_ == nullptr) return;
   for (const auto& [name, value] : journal_->read(Kind::grave)) {
-    Graveyard::Digest digest{};
+    Tombstones::Digest digest{};
     std::memcpy(digest.data(), name.data(), std::min(name.size(), sizeof digest));
-    graveyard.bury(digest, decode_number(value));
+    tombstones.add(digest, decode_number(value));
   }
-  graveyard.watch([this](const Graveyard::Digest& digest, std::optional<std::uint64_t> floor) {
+  tombstones.watch([this](const Tombstones::Digest& digest, std::optional<std::uint64_t> floor) {
     if (floor) return put(key_of(digest), encode_number(*floor));
     journal_->erase(key_of(digest));
   });
 }
 
-std::vector<Archive::Drain> Archive::drains() const {
+std::vector<PersistentState::Drain> PersistentState::drains() const {
   if (journal_ == nullptr) return {};
   std::map<DrainId, std::vector<ObjectInfo>> stocks;
   for (const auto& [name, value] : journal_->read(Kind::stock)) {
@@ -94,7 +94,7 @@ std::vector<Archive::Drain> Archive::drains() const {
   return drains;
 }
 
-void Archive::put_report(const DrainReport& report, WorkerId process) {
+void PersistentState::put_report(const DrainReport& report, WorkerId process) {
   if (journal_ == nullptr) return;
   capnp::MallocMessageBuilder message;
   auto out = message.initRoot<schema::Drain>();
@@ -109,8 +109,8 @@ void Archive::put_report(const DrainReport& report, WorkerId process) {
   journal_->erase(key_of(oldest));
 }
 
-void Archive::open_drain(const DrainReport& report, WorkerId process,
-                         std::span<const ObjectInfo> stock) {
+void PersistentState::open_drain(const DrainReport& report, WorkerId process,
+                                 std::span<const ObjectInfo> stock) {
   if (journal_ == nullptr) return;
   // An earlier run may have died between the pages and the report of a drain with this id.
   if (!reports_.contains(report.id)) erase_stock(report.id);
@@ -119,14 +119,14 @@ void Archive::open_drain(const DrainReport& report, WorkerId process,
   put_report(report, process);
 }
 
-void Archive::add_stock(DrainId drain, std::span<const ObjectInfo> objects) {
+void PersistentState::add_stock(DrainId drain, std::span<const ObjectInfo> objects) {
   if (journal_ == nullptr) return;
   put_pages(drain, objects);
   commit_soon();
 }
 
 // No objects make an empty page, which says that they were listed.
-void Archive::put_pages(DrainId drain, std::span<const ObjectInfo> objects) {
+void PersistentState::put_pages(DrainId drain, std::span<const ObjectInfo> objects) {
   do {
     const auto page = objects.first(std::min(objects.size(), control::kPageObjects));
     journal_->put(key_of(drain, stock_pages_[drain]++),
@@ -135,14 +135,14 @@ void Archive::put_pages(DrainId drain, std::span<const ObjectInfo> objects) {
   } while (!objects.empty());
 }
 
-void Archive::erase_stock(DrainId drain) {
+void PersistentState::erase_stock(DrainId drain) {
   const auto pages = stock_pages_.extract(drain);
   for (std::uint64_t page = 0; pages && page < pages.mapped(); ++page) {
     journal_->erase(key_of(drain, page));
   }
 }
 
-void Archive::commit() {
+void PersistentState::commit() {
   if (journal_ == nullptr) return;
   std::optional<Error> failure;
   try {
@@ -158,18 +158,18 @@ void Archive::commit() {
   dirty_ |= failing_;
 }
 
-void Archive::put(const journal::Key& key, journal::Value value) {
+void PersistentState::put(const journal::Key& key, journal::Value value) {
   journal_->put(key, std::move(value));
   commit_soon();
 }
 
-void Archive::commit_soon() {
+void PersistentState::commit_soon() {
   const std::scoped_lock lock(mutex_);
   dirty_ = true;
   changed_.notify_one();
 }
 
-void Archive::commit_in_background(const std::stop_token& stop) {
+void PersistentState::commit_in_background(const std::stop_token& stop) {
   for (bool last = false; !last;) {
     std::unique_lock lock(mutex_);
     changed_.wait_for(lock, stop, failing_ ? 1000ms : 10ms, [] { return false; });

@@ -12,8 +12,8 @@
 #include <vector>
 
 #include "base/vocabulary.h"
-#include "coordinator/server/journal/journal.h"
 #include "coordinator/server/directory/tombstones.h"
+#include "coordinator/server/journal/journal.h"
 #include "sluice/status.h"
 
 namespace sluice::server {
@@ -21,7 +21,7 @@ namespace sluice::server {
 // What the server keeps in the journal: its epoch, graves and drains. A thread of its own takes
 // changes to the disk, so that a slow or full one delays no drain. Without a journal, it keeps
 // nothing.
-class Archive {
+class PersistentState {
  public:
   struct Drain {
     DrainReport report;
@@ -31,7 +31,7 @@ class Archive {
   };
 
   // Begins a new epoch. Throws Error if the journal cannot be read or written.
-  Archive(journal::Journal* journal, Logger log);
+  PersistentState(journal::Journal* journal, Logger log);
 
   // Also the first version to issue. It is higher than any of an earlier epoch in the journal.
   [[nodiscard]] std::uint64_t epoch() const { return epoch_; }
@@ -40,7 +40,7 @@ class Archive {
   [[nodiscard]] DrainId last_drain() const;
 
   // Fills the graveyard, and follows its changes from now on.
-  void keep(Graveyard& graveyard);
+  void keep(Tombstones& tombstones);
 
   [[nodiscard]] std::vector<Drain> drains() const;
   void put_report(const DrainReport& report, WorkerId process);

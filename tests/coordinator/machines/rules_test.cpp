@@ -1,5 +1,5 @@
-#include "tests/support/failure.h"
 #include "tests/coordinator/machines/world.h"
+#include "tests/support/failure.h"
 
 namespace sluice::core {
 namespace {

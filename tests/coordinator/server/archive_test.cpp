@@ -1,7 +1,6 @@
-#include "coordinator/server/journal/persistent_state.h"
-
 #include <gmock/gmock.h>
 
+#include "coordinator/server/journal/persistent_state.h"
 #include "tests/support/scratch_folder.h"
 
 namespace sluice::server {
@@ -13,13 +12,13 @@ using testing::SizeIs;
 
 // A coordinator wrote the sample. It stored "kept" and "removed" on a, and removed the second. a
 // died in its drain, and the coordinator was killed while b, which held "open", was draining.
-TEST(Archive, ReadsVersion1) {
+TEST(PersistentState, ReadsVersion1) {
   const ScratchFolder scratch;
   std::filesystem::copy_file(SAMPLES "/archive-1.journal", scratch / "journal");
   journal::Journal journal(scratch / "");
-  Graveyard graveyard;
-  Archive archive(&journal, {});
-  archive.keep(graveyard);
+  Tombstones tombstones;
+  PersistentState archive(&journal, {});
+  archive.keep(tombstones);
   EXPECT_TRUE(archive.is_restart());
   EXPECT_EQ(archive.last_drain(), 2);
 
@@ -33,20 +32,21 @@ TEST(Archive, ReadsVersion1) {
 
   const std::uint64_t version = drains[0].stock.value().at(0).version;
   EXPECT_GT(archive.epoch(), version);
-  EXPECT_TRUE(graveyard.is_dead("removed", version));
-  EXPECT_FALSE(graveyard.is_dead("kept", version));
+  EXPECT_TRUE(tombstones.is_dead("removed", version));
+  EXPECT_FALSE(tombstones.is_dead("kept", version));
 }
 
-TEST(Archive, ADrainOpensWithItsOwnStockOfAnySize) {
+TEST(PersistentState, ADrainOpensWithItsOwnStockOfAnySize) {
   const ScratchFolder scratch;
   journal::Journal journal(scratch / "state");
-  Archive(&journal, {}).add_stock(1, std::vector<ObjectInfo>{{"of a drain that never opened", 1}});
+  PersistentState(&journal, {})
+      .add_stock(1, std::vector<ObjectInfo>{{"of a drain that never opened", 1}});
   {
-    Archive archive(&journal, {});
+    PersistentState archive(&journal, {});
     archive.open_drain({.id = 1}, 7, std::vector<ObjectInfo>(10'000, {"k", 2}));
     archive.open_drain({.id = 2}, 8, {});
   }
-  const auto drains = Archive(&journal, {}).drains();
+  const auto drains = PersistentState(&journal, {}).drains();
   EXPECT_EQ(drains.at(0).stock.value().size(), 10'000);
   EXPECT_FALSE(drains.at(1).stock.has_value());
 }

@@ -1,8 +1,8 @@
 #include <future>
 
 #include "tests/coordinator/server/fleet.h"
-#include "transfer/rpc/codec.h"
 #include "transfer/client/blocking_transfer.h"
+#include "transfer/rpc/codec.h"
 #include "transfer/rpc/session.h"
 
 namespace sluice::test {
@@ -17,7 +17,8 @@ class SlowPut {
   }
 
   void finish() {
-    control::Courier({}).deliver(place_.address, {"k", place_.version, bytes_.size()}, bytes_);
+    control::BlockingTransfer({}).deliver(place_.address, {"k", place_.version, bytes_.size()},
+                                          bytes_);
     session_.call(control::EndPut{place_.version, true});
   }
 

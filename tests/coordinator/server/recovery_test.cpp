@@ -6,8 +6,8 @@
 #include <future>
 
 #include "coordinator/server/connections.h"
-#include "tests/support/scratch_folder.h"
 #include "tests/coordinator/server/fleet.h"
+#include "tests/support/scratch_folder.h"
 #include "transfer/rpc/codec.h"
 
 namespace sluice::test {

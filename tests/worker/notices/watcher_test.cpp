@@ -7,8 +7,8 @@
 
 #include "tests/support/failure.h"
 #include "tests/support/scratch_folder.h"
-#include "worker/notices/sources/aws_mock.h"
 #include "worker/notices/platform.h"
+#include "worker/notices/sources/aws_mock.h"
 #include "worker/notices/tracker.h"
 
 namespace sluice::notices {

@@ -1,6 +1,6 @@
 #include "base/text.h"
-#include "worker/notices/sources/clouds.h"
 #include "worker/notices/dates.h"
+#include "worker/notices/sources/clouds.h"
 #include "worker/notices/sources/metadata.h"
 #include "worker/notices/sources/token_service.h"
 

@@ -12,9 +12,9 @@ namespace sluice::parking {
 // A thread that takes all the items that have gathered while it was busy as one batch. The
 // destructor lets it finish them.
 template <typename Item>
-class Chores {
+class BatchThread {
  public:
-  explicit Chores(std::function<void(std::vector<Item>&)> handle)
+  explicit BatchThread(std::function<void(std::vector<Item>&)> handle)
       : handle_(std::move(handle)), thread_([this](const std::stop_token& stop) { run(stop); }) {}
 
   void add(Item item) {

@@ -280,10 +280,10 @@ class DiskStore::Impl {
 
  public:
   // The threads come last, so that they end first. A check may still queue a write.
-  Chores<Write> writes{[this](std::vector<Write>& batch) { write(batch); }};
+  BatchThread<Write> writes{[this](std::vector<Write>& batch) { write(batch); }};
 
  private:
-  Chores<std::function<void()>> checks_{[](std::vector<std::function<void()>>& batch) {
+  BatchThread<std::function<void()>> checks_{[](std::vector<std::function<void()>>& batch) {
     for (const auto& run : batch) run();
   }};
 };

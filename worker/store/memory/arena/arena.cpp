@@ -9,10 +9,10 @@
 #include <sys/types.h>
 #include <unistd.h>
 
-#include "worker/store/memory/arena/region.h"
 #include "sluice/error.h"
+#include "worker/store/memory/arena/region.h"
 
-namespace sluice::cli {
+namespace sluice::worker {
 namespace {
 
 constexpr ssize_t kDecayMilliseconds = 1000;
@@ -108,4 +108,4 @@ class Arena final : public Allocator {
 
 std::shared_ptr<Allocator> make_arena() { return std::make_shared<Arena>(); }
 
-}  // namespace sluice::cli
+}  // namespace sluice::worker

@@ -4,11 +4,11 @@
 
 #include "sluice/allocator.h"
 
-namespace sluice::cli {
+namespace sluice::worker {
 
 // Memory for objects alone, on huge pages: a jemalloc arena for small ones, and a Region for the
 // rest. Freed memory returns to the system within about a second.
 // Throws Errc::io if jemalloc refuses.
 [[nodiscard]] std::shared_ptr<Allocator> make_arena();
 
-}  // namespace sluice::cli
+}  // namespace sluice::worker

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <iterator>
 
-namespace sluice::cli {
+namespace sluice::worker {
 
 void Ranges::add(Range range) {
   for (auto next = reaching(range.begin); next != ends_.end() && next->first <= range.end;) {
@@ -58,4 +58,4 @@ Ranges::Ends::const_iterator Ranges::erase(Ends::const_iterator position) {
   return ends_.erase(position);
 }
 
-}  // namespace sluice::cli
+}  // namespace sluice::worker

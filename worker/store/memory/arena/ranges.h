@@ -6,7 +6,7 @@
 #include <set>
 #include <utility>
 
-namespace sluice::cli {
+namespace sluice::worker {
 
 struct Range {
   std::size_t begin = 0;
@@ -42,4 +42,4 @@ class Ranges {
   std::size_t total_ = 0;
 };
 
-}  // namespace sluice::cli
+}  // namespace sluice::worker

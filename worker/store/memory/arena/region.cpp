@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-namespace sluice::cli {
+namespace sluice::worker {
 namespace {
 
 constexpr std::size_t kCacheLine = 64;
@@ -142,4 +142,4 @@ void Region::advise(Range range, int advice) const {
   if (range.begin < range.end) madvise(base_ + range.begin, range.size(), advice);
 }
 
-}  // namespace sluice::cli
+}  // namespace sluice::worker

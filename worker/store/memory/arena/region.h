@@ -7,7 +7,7 @@
 
 #include "worker/store/memory/arena/ranges.h"
 
-namespace sluice::cli {
+namespace sluice::worker {
 
 // One stretch of address space, on huge pages, in which objects lie end to end. Size classes would
 // waste up to a quarter of each object, since a huge page is resident as a whole.
@@ -51,4 +51,4 @@ class Region {
   std::thread tender_;
 };
 
-}  // namespace sluice::cli
+}  // namespace sluice::worker
