@@ -186,5 +186,19 @@ TEST(DataMessage, IsRefusedIfMalformedOrPastALimit) {
   EXPECT_THAT(read(encode(Offer{.chunk_bytes = 0})), fails_with("chunk size"));
 }
 
+TEST(PortCheck, OnlyAPortWithoutAListenerRefuses) {
+  Loop loop({}, {});
+  const auto refuses = [&](const Endpoint& address) {
+    std::promise<bool> answer;
+    loop.check_port(address, [&](bool refused) { answer.set_value(refused); });
+    return answer.get_future().get();
+  };
+  std::optional<EchoServer> server(std::in_place);
+  const Endpoint address = server->endpoint();
+  EXPECT_FALSE(refuses(address));
+  server.reset();
+  EXPECT_TRUE(refuses(address));
+}
+
 }  // namespace
 }  // namespace sluice::transfer

@@ -280,6 +280,13 @@ void Loop::connect(const Endpoint& address,
   impl_->connect(address, std::move(on_connected), std::move(on_failed));
 }
 
+void Loop::check_port(const Endpoint& address, std::function<void(bool)> done) {
+  spawn(impl_->executor(), transfer::check_port(address),
+        [done = std::move(done)](const std::optional<Error>& error) {
+          done(error && error->code() == Errc::refused);
+        });
+}
+
 std::unique_ptr<Timer> Loop::make_timer() { return std::make_unique<AsioTimer>(impl_->executor()); }
 
 }  // namespace sluice::transfer

@@ -71,6 +71,10 @@ class Loop {
   void connect(const Endpoint& address, std::function<void(std::unique_ptr<Channel>)> on_connected,
                std::function<void(const Error&)> on_failed);
 
+  // Thread-safe. Tells, within a bounded time, whether the address refuses connections, which shows
+  // that nothing listens there. A peer that cannot be reached does not refuse.
+  void check_port(const Endpoint& address, std::function<void(bool refused)> done);
+
   [[nodiscard]] std::unique_ptr<Timer> make_timer();
 
  private:

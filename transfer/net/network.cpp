@@ -96,6 +96,7 @@ Async<std::shared_ptr<Connection>> connect_to(Executor executor, tcp::endpoint a
     socklen_t size = sizeof error;
     getsockopt(socket, SOL_SOCKET, SO_ERROR, &error, &size);
   }
+  if (error == ECONNREFUSED) throw Error(Errc::refused, describe(error));
   if (error != 0) throw Error(Errc::unreachable, describe(error));
   co_return connection;
 }
@@ -108,7 +109,7 @@ Async<std::shared_ptr<Connection>> connect_to_any(Endpoint peer) {
     try {
       co_return co_await connect_to(executor, address);
     } catch (const Error& error) {
-      failure = error;
+      failure = Error(Errc::unreachable, error.what());
     }
   }
   throw Error(failure);
@@ -218,6 +219,19 @@ Async<std::shared_ptr<Connection>> Network::dial(Endpoint peer) const {
   } catch (const Error& error) {
     throw Error(error.code(),
                 fmt::format("cannot connect to {}: {}", format_endpoint(peer), error.what()));
+  }
+}
+
+Async<> check_port(Endpoint peer) {
+  const Executor executor = co_await asio::this_coro::executor;
+  const std::vector<tcp::endpoint> addresses = co_await resolve(executor, peer);
+  for (const tcp::endpoint& address : addresses) {
+    try {
+      co_await connect_to(executor, address);
+      co_return;
+    } catch (const Error& error) {
+      if (error.code() != Errc::refused || &address == &addresses.back()) throw;
+    }
   }
 }
 

@@ -43,6 +43,10 @@ class Network {
   Logger log_;
 };
 
+// Connects and hangs up, within a bounded time. Throws Errc::refused only if every address of the
+// peer answers that nothing listens there.
+[[nodiscard]] Async<> check_port(Endpoint peer);
+
 // Returns a socket that listens. Throws Error if it cannot, or if the address lies beyond loopback
 // and may not.
 [[nodiscard]] int open_listener(const Executor& executor, const Endpoint& address,

@@ -78,6 +78,8 @@ struct Envelope {
       lastEpoch @79 :UInt64;
       grace @84 :Int64 = -1;
       diskRate @86 :UInt64;  # 0 for no limit
+      learnt @87 :List(Standing);
+      record @88 :Data;
     }
     load :group {
       tasks @10 :UInt32;
@@ -234,6 +236,9 @@ struct Envelope {
     fallback :group {
       notices @82 :List(Standing);
       shares @83 :List(FallbackPeer);
+    }
+    remember :group {
+      record @89 :Data;
     }
   }
 }

@@ -57,10 +57,10 @@ auto read_each(List list) {
 ListedObject read(schema::Listed::Reader in) { return {read_info(in), read_each(in.getWorkers())}; }
 
 Join read(In::Join::Reader in) {
-  return {in.getWorker(),  read(in.getName()),    read(in.getMachine()),
-          in.getMemory(),  read(in.getAddress()), in.getParking(),
-          in.getProcess(), in.getLastEpoch(),     read_optional<Duration>(in.getGrace()),
-          in.getDiskRate()};
+  return {in.getWorker(),   read(in.getName()),        read(in.getMachine()),
+          in.getMemory(),   read(in.getAddress()),     in.getParking(),
+          in.getProcess(),  in.getLastEpoch(),         read_optional<Duration>(in.getGrace()),
+          in.getDiskRate(), read_each(in.getLearnt()), read(in.getRecord())};
 }
 
 Stored read(In::Stored::Reader in) {
@@ -136,6 +136,8 @@ Message read(In::Reader in) {
     case In::FALLBACK:
       return Fallback{read_each(in.getFallback().getNotices()),
                       read_each(in.getFallback().getShares())};
+    case In::REMEMBER:
+      return Remember{read(in.getRemember().getRecord())};
     case In::LOAD:
       return read(in.getLoad());
     case In::STORED:

@@ -114,7 +114,11 @@ void write(Out out, const Join& in) {
   join.setLastEpoch(in.last_epoch);
   join.setGrace(nanoseconds(in.grace));
   join.setDiskRate(in.disk_rate);
+  write_each(join.initLearnt(count(in.learnt)), in.learnt);
+  join.setRecord(data(in.record));
 }
+
+void write(Out out, const Remember& in) { out.initRemember().setRecord(data(in.record)); }
 
 void write(Out out, const Held& in) {
   write_each(out.initHeld().initObjects(count(in.objects)), in.objects);

@@ -70,6 +70,7 @@ void check_join(const Join& join) {
   check_size("a worker's memory", join.memory);
   check_name("a worker's host", join.address.host);
   check_duration("a worker's notice", join.grace);
+  for (const Notice& notice : join.learnt) check_notice(notice);
 }
 
 void check_probe_result(const ProbeResult& result) {

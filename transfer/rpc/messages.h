@@ -48,6 +48,10 @@ struct Join {
   std::optional<Duration> grace;
   // The bytes a second that a parking worker's disk takes, or 0.
   std::uint64_t disk_rate = 0;
+  // The notices that it knows only from a Fallback. It repeats its own as messages.
+  std::vector<Notice> learnt;
+  // The latest Remember's record, unless the worker has been told since that it stays.
+  std::string record;
 };
 
 // A request, after Join: one page of what the worker has brought along.
@@ -135,6 +139,12 @@ inline constexpr CommandId kSoloSend = CommandId{1} << 63U;
   if (origin.kind != transfer::Origin::Kind::drain || origin.id < kSoloSend) return std::nullopt;
   return origin.id - kSoloSend;
 }
+
+// A leaver keeps this record of its drain, unread, and returns it in every Join. A coordinator
+// without a journal resumes the drain from it.
+struct Remember {
+  std::string record;
+};
 
 struct Sync {};
 
@@ -278,7 +288,8 @@ using Message =
                  Synced, Sync, SetState, Admission, Reserve, Probe, Send, Abort, Erase, Release,
                  BeginPut, Placement, EndPut, Locate, Location, Remove, List, Listing, Drain,
                  Drains, Cancel, Expect, ReadStatus, ReadReport, ReadMore, Document, Held, Damaged,
-                 RiskHint, Blind, Inspect, Inspection, Scale, Demand, Why, Alive, Peers, Fallback>;
+                 RiskHint, Blind, Inspect, Inspection, Scale, Demand, Why, Alive, Peers, Fallback,
+                 Remember>;
 
 // Numbers a request, and comes back with its answer. It is 0 on every other message.
 using RequestId = std::uint64_t;

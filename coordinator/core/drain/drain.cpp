@@ -6,65 +6,9 @@ namespace sluice::core {
 
 using namespace std::chrono_literals;
 
-void Notices::add(const Notice& notice, TimePoint now) {
-  Standing& standing = by_source_.try_emplace(notice.source, Standing{now}).first->second;
-  standing.whole_machine |= notice.whole_machine;
-  if (!notice.time_left) {
-    standing.start_at_once = true;
-    return;
-  }
-  const TimePoint deadline = now + std::clamp(*notice.time_left, Duration{}, kLongestDuration);
-  standing.deadline = std::min(deadline, standing.deadline.value_or(deadline));
-}
-
-bool Notices::covers_machine(const std::string& source) const {
-  const auto it = by_source_.find(source);
-  return it != by_source_.end() && it->second.whole_machine;
-}
-
-std::vector<std::string> Notices::sources() const {
-  std::vector<std::string> names;
-  names.reserve(by_source_.size());
-  for (const auto& [source, standing] : by_source_) names.push_back(source);
-  return names;
-}
-
-std::vector<Notice> Notices::list(TimePoint now) const {
-  std::vector<Notice> notices;
-  for (const auto& [source, standing] : by_source_) {
-    if (standing.start_at_once) notices.push_back({source, {}, standing.whole_machine});
-    if (!standing.deadline) continue;
-    notices.push_back(
-        {source, std::max(*standing.deadline - now, Duration{}), standing.whole_machine});
-  }
-  return notices;
-}
-
-const Notices::Standing* Notices::earliest() const {
-  const Standing* found = nullptr;
-  for (const auto& [source, standing] : by_source_) {
-    if (standing.deadline && (found == nullptr || standing.deadline < found->deadline)) {
-      found = &standing;
-    }
-  }
-  return found;
-}
-
-std::optional<TimePoint> Notices::deadline() const {
-  const Standing* standing = earliest();
-  return standing == nullptr ? std::nullopt : standing->deadline;
-}
-
-Duration Notices::margin(const Policy& policy) const {
-  const Standing* standing = earliest();
-  if (standing == nullptr) return {};
-  const Duration length = *standing->deadline - standing->heard_at;
-  return policy.margin.value_or(std::clamp<Duration>(length / 10, 2s, 15s));
-}
-
-bool Notices::start_at_once() const {
-  return std::ranges::any_of(by_source_,
-                             [](const auto& entry) { return entry.second.start_at_once; });
+Duration margin_of(const Notices& notices, const Policy& policy) {
+  if (!notices.deadline()) return {};
+  return policy.margin.value_or(std::clamp<Duration>(notices.length() / 10, 2s, 15s));
 }
 
 }  // namespace sluice::core

@@ -6,43 +6,14 @@
 #include <string>
 #include <vector>
 
-#include "base/vocabulary.h"
+#include "base/notices.h"
 #include "coordinator/core/objects/immovable.h"
 #include "sluice/policy.h"
 #include "sluice/status.h"
 
 namespace sluice::core {
 
-// The notices that stand for one worker, at most one from each source.
-class Notices {
- public:
-  // A repeated notice can bring its deadline forward, but never put it back.
-  void add(const Notice& notice, TimePoint now);
-  // Returns false if the source has given none.
-  bool withdraw(const std::string& source) { return by_source_.erase(source) > 0; }
-
-  [[nodiscard]] bool empty() const { return by_source_.empty(); }
-  [[nodiscard]] bool covers_machine(const std::string& source) const;
-  [[nodiscard]] std::vector<std::string> sources() const;
-  [[nodiscard]] std::vector<Notice> list(TimePoint now) const;
-  // The earliest, if any notice has one.
-  [[nodiscard]] std::optional<TimePoint> deadline() const;
-  [[nodiscard]] Duration margin(const Policy& policy) const;
-  // Whether one came without a deadline.
-  [[nodiscard]] bool start_at_once() const;
-
- private:
-  struct Standing {
-    TimePoint heard_at;
-    std::optional<TimePoint> deadline;
-    bool start_at_once = false;
-    bool whole_machine = false;
-  };
-
-  [[nodiscard]] const Standing* earliest() const;
-
-  std::map<std::string, Standing> by_source_;
-};
+[[nodiscard]] Duration margin_of(const Notices& notices, const Policy& policy);
 
 // The state of one leaver, from its notice to its release or death.
 struct Drain {

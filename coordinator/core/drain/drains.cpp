@@ -239,7 +239,7 @@ void Drains::save(const ObjectsSaved& saved) {
 bool Drains::may_go(const Drain& drain) const {
   const Member& member = state_.fleet.at(drain.worker);
   const TimePoint deadline = drain.notices.deadline().value_or(TimePoint::max());
-  const TimePoint due = deadline - drain.notices.margin(state_.options.policy);
+  const TimePoint due = deadline - margin_of(drain.notices, state_.options.policy);
   return drain.state == WorkerState::draining && state_.copies.stock(drain.worker).empty() &&
          !member.link.in.carries_data() &&
          ((member.usage.tasks == 0 && drain.immovable.empty()) || state_.now >= due) &&
@@ -268,7 +268,7 @@ TimePoint Drains::wake_at(const Drain& drain) const {
   };
   if (const auto deadline = drain.notices.deadline()) {
     consider(*deadline);
-    consider(*deadline - drain.notices.margin(state_.options.policy));
+    consider(*deadline - margin_of(drain.notices, state_.options.policy));
   }
   if (drain.state == WorkerState::holding && drain.starts_at) consider(*drain.starts_at);
   return earliest;

@@ -19,7 +19,7 @@ void give_notice(plan::Sender& sender, Duration length, const Policy& policy) {
   notices.add({.time_left = length}, now);
   sender.need = plan::Need::forced;
   sender.time_left = to_seconds(length);
-  sender.margin = to_seconds(notices.margin(policy));
+  sender.margin = to_seconds(margin_of(notices, policy));
 }
 
 plan::Problem pose(const Policy& policy, Duration notice, const std::vector<Prospect>& prospects) {

@@ -52,7 +52,7 @@ plan::Sender sender_for(const State& state, const Drain& drain, double assumed_r
   if (const auto deadline = drain.notices.deadline(); deadline && *deadline > state.now) {
     sender.need = plan::Need::forced;
     sender.time_left = to_seconds(*deadline - state.now);
-    sender.margin = to_seconds(drain.notices.margin(state.options.policy));
+    sender.margin = to_seconds(margin_of(drain.notices, state.options.policy));
   } else if (deadline) {
     sender.need = plan::Need::overdue;
   }

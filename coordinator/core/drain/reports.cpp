@@ -45,7 +45,7 @@ DrainReport Reports::outline(const Drain& drain) const {
 std::string Reports::cause_of_loss(const Drain& drain) const {
   const auto deadline = drain.notices.deadline();
   if (drain.bytes_without_room > 0 && drain.last_failure.empty()) return "no worker had room";
-  if (deadline && *deadline - state_.now > drain.notices.margin(state_.options.policy)) {
+  if (deadline && *deadline - state_.now > margin_of(drain.notices, state_.options.policy)) {
     return fmt::format("the worker died {} before its deadline",
                        format_duration(*deadline - state_.now));
   }

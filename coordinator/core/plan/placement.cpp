@@ -8,6 +8,7 @@
 #include <queue>
 #include <tuple>
 
+#include "base/triage.h"
 #include "coordinator/core/plan/bookings.h"
 #include "coordinator/core/plan/plan.h"
 
@@ -39,7 +40,7 @@ double worth_of(const Sender& sender, const Group& group, bool link_is_short) {
   if (!group.recompute_seconds) return kForever;
   const double price = link_is_short ? sender.seconds_for(group.bytes, group.objects) * sender.rate
                                      : static_cast<double>(group.bytes);
-  return std::floor(16 * std::log2(std::max(*group.recompute_seconds, 1e-12) / (price + 1)));
+  return std::floor(16 * std::log2(worth(std::max(*group.recompute_seconds, 1e-12), price)));
 }
 
 class Placement {

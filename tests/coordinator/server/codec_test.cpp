@@ -16,7 +16,7 @@ std::vector<Message> every_message() {
   return {Unknown{},
           Done{},
           Failure{Errc::no_room, "full"},
-          Join{1, "größe", "m", 2, peer, true, 3, 4, Duration{5}, 6},
+          Join{1, "größe", "m", 2, peer, true, 3, 4, Duration{5}, 6, {{"operator", 1s}}, "record"},
           Load{1, 2, 3},
           Stored{{transfer::Origin::Kind::drain, 4}, {{"k", 1, 2, 3s}}},
           Notice{"aws", 0s, true},
@@ -60,7 +60,8 @@ std::vector<Message> every_message() {
           Why{"a"},
           Alive{1},
           Peers{{{peer, 1, true}}},
-          Fallback{{{"aws", 1s, true}}, {{peer, 1, true}}}};
+          Fallback{{{"aws", 1s, true}}, {{peer, 1, true}}},
+          Remember{"record"}};
 }
 
 TEST(Codec, EveryMessageSurvivesTheWire) {

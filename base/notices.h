@@ -1,0 +1,46 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/vocabulary.h"
+
+namespace sluice {
+
+// The notices that stand for one worker, at most one from each source.
+class Notices {
+ public:
+  // A repeated notice can bring its deadline forward, but never put it back. `heard_ago` is how
+  // long a source that is new here has been known elsewhere.
+  void add(const Notice& notice, TimePoint now, Duration heard_ago = {});
+  // Returns false if the source has given none.
+  bool withdraw(const std::string& source) { return by_source_.erase(source) > 0; }
+
+  [[nodiscard]] bool empty() const { return by_source_.empty(); }
+  [[nodiscard]] bool covers_machine(const std::string& source) const;
+  [[nodiscard]] std::vector<std::string> sources() const;
+  // A source that has given a notice with a deadline and one without is listed twice.
+  [[nodiscard]] std::vector<Notice> list(TimePoint now) const;
+  // The earliest deadline, if any notice has one.
+  [[nodiscard]] std::optional<TimePoint> deadline() const;
+  // The time from the first word of the notice with the earliest deadline to that deadline.
+  [[nodiscard]] Duration length() const;
+  // Whether a notice came without a deadline.
+  [[nodiscard]] bool start_at_once() const;
+
+ private:
+  struct Standing {
+    TimePoint heard_at;
+    std::optional<TimePoint> deadline;
+    bool start_at_once = false;
+    bool whole_machine = false;
+  };
+
+  [[nodiscard]] const Standing* earliest() const;
+
+  std::map<std::string, Standing> by_source_;
+};
+
+}  // namespace sluice
