@@ -9,12 +9,12 @@ sluice_library(
   data/codec_choice.cpp
   data/engine.cpp
   data/fetcher.cpp
-  data/inbox.cpp
+  data/incoming_batch.cpp
   data/lz4.cpp
   data/messages.cpp
-  data/outbox.cpp
   data/probe.cpp
   data/receiver.cpp
+  data/send_queue.cpp
   data/sender.cpp
   data/stream_io.cpp
   net/async.cpp

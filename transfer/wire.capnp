@@ -22,7 +22,7 @@ struct Message {
 
     # Sending. The first connection to a peer carries offers, and the others carry chunks.
     offer @1 :Offer;
-    verdict @2 :Verdict;
+    offerReply @2 :OfferReply;
     chunk @3 :Chunk;
     ack @4 :Ack;
     close @5 :UInt64;  # The batch is finished or given up: its unfilled room is free again.
@@ -58,7 +58,7 @@ struct Offer {
   }
 }
 
-struct Verdict {
+struct OfferReply {
   batch @0 :UInt64;
   answers @1 :List(Answer);  # One for each object offered.
 

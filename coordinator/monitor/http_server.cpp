@@ -75,7 +75,7 @@ class HttpServer::Impl {
 
  private:
   Async<> accept() {
-    transfer::Signal pause(acceptor_.get_executor());
+    transfer::Wakeup pause(acceptor_.get_executor());
     while (true) {
       tcp::socket socket(acceptor_.get_executor());
       const auto [error] =

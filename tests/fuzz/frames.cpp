@@ -17,7 +17,7 @@ std::vector<std::string> seeds() {
            transfer::encode(transfer::Hello{}),
            transfer::encode(
                transfer::Offer{1, transfer::Origin{}, transfer::kMinChunkBytes, {object}}),
-           transfer::encode(transfer::Verdict{1, {transfer::Verdict::Answer::have}}),
+           transfer::encode(transfer::OfferReply{1, {transfer::OfferReply::Answer::have}}),
            transfer::encode(transfer::Chunk{1, 2, 3, 4}),
            transfer::encode(transfer::Found{object}),
            control::encode(control::Join{1, "name", "machine", 2}, 1),

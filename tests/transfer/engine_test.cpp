@@ -23,9 +23,9 @@ constexpr Origin kDrain{Origin::Kind::drain, 7};
 constexpr Outcome kSuccess;
 
 // Hands each object out in many uneven parts, some of them empty.
-class Splintered final : public ObjectSource {
+class FragmentedSource final : public ObjectSource {
  public:
-  explicit Splintered(ObjectSource& whole) : whole_(whole) {}
+  explicit FragmentedSource(ObjectSource& whole) : whole_(whole) {}
 
   std::optional<Payload> open(const ObjectRef& object) override {
     std::optional<Payload> payload = whole_.open(object);
@@ -100,7 +100,7 @@ struct Node {
   }
 
   worker::Store store;
-  Splintered source;
+  FragmentedSource source;
   std::optional<Engine> engine;
   Endpoint endpoint;
 };

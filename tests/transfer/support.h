@@ -135,25 +135,25 @@ class Proxy {
   }
 
   void forward_until_cut(const std::stop_token& stop, const std::array<RawSocket, 2>& ends) {
-    const std::size_t spoiled = faults_.on_answers ? 1 : 0;
-    const int great_cuts = great_cuts_;
+    const std::size_t faulty_side = faults_.on_answers ? 1 : 0;
+    const int full_cuts = full_cuts_;
     std::uint64_t seen = 0;
-    while (!stop.stop_requested() && great_cuts_ == great_cuts) {
+    while (!stop.stop_requested() && full_cuts_ == full_cuts) {
       if (bytes_ >= faults_.cut_at && seen > kHandshakeAndOffer && cuts_left_-- > 0) {
-        if (faults_.cut_all) ++great_cuts_;
+        if (faults_.cut_all) ++full_cuts_;
         return;
       }
       std::array<pollfd, 2> inputs{ends[0].input(), ends[1].input()};
       if (seen >= faults_.freeze_at) {
         frozen_ = true;
-        inputs[spoiled].fd = -1;
+        inputs[faulty_side].fd = -1;
       }
       poll(inputs.data(), inputs.size(), kPollMilliseconds);
       for (std::size_t from = 0; from < ends.size(); ++from) {
         if (inputs[from].revents == 0) continue;
         std::string bytes = ends[from].read_some();
         if (bytes.empty()) return;
-        if (from == spoiled) {
+        if (from == faulty_side) {
           const std::uint64_t place = faults_.flip_at - seen;
           if (faults_.flip_at >= seen && place < bytes.size() && flips_left_-- > 0)
             bytes[place] ^= 1;
@@ -168,7 +168,7 @@ class Proxy {
   Faults faults_;
   std::atomic<int> flips_left_;
   std::atomic<int> cuts_left_;
-  std::atomic<int> great_cuts_ = 0;
+  std::atomic<int> full_cuts_ = 0;
   std::atomic<std::uint64_t> bytes_ = 0;
   std::atomic<int> connections_ = 0;
   std::atomic<bool> frozen_ = false;

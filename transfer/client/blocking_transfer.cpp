@@ -26,7 +26,7 @@ void BlockingTransfer::deliver(const Endpoint& worker, const ObjectInfo& object,
   // After a failure on one stream, another may still be reading the caller's memory. The promise
   // is broken, which ends the wait for it, when the last copy of the payload goes.
   auto owner = std::make_shared<std::promise<void>>();
-  const auto let_go = owner->get_future();
+  const auto released = owner->get_future();
   std::unique_lock lock(mutex_);
   outgoing_ = transfer::Payload{object, {bytes}, std::move(owner)};
   lock.unlock();
@@ -39,7 +39,7 @@ void BlockingTransfer::deliver(const Endpoint& worker, const ObjectInfo& object,
   lock.lock();
   outgoing_.reset();
   lock.unlock();
-  let_go.wait();
+  released.wait();
   if (error) throw Error(*error);
 }
 

@@ -54,8 +54,8 @@ class Client::Impl {
   std::optional<Error> try_put(const control::BeginPut& put, std::span<const std::byte> bytes) {
     const auto place = session.call<control::Placement>(put);
     try {
-      courier().deliver(session.reach(place.address),
-                        {put.key, place.version, put.size, put.recompute}, bytes);
+      data_transfer().deliver(session.reach(place.address),
+                              {put.key, place.version, put.size, put.recompute}, bytes);
     } catch (const Error& error) {
       session.call(control::EndPut{.version = place.version, .sent = false});
       return error;
@@ -73,7 +73,7 @@ class Client::Impl {
     Error failure(Errc::protocol, "the coordinator named no worker that holds it");
     for (const Endpoint& holder : location.holders) {
       try {
-        return courier().fetch(session.reach(holder), {key, location.version});
+        return data_transfer().fetch(session.reach(holder), {key, location.version});
       } catch (const Error& error) {
         // Only the coordinator can say that a key does not exist.
         failure = error.code() == Errc::not_found ? Error(Errc::unreachable, error.what()) : error;
@@ -96,12 +96,12 @@ class Client::Impl {
 
  private:
   // Its threads start only when an object has to move.
-  control::BlockingTransfer& courier() {
-    return courier_ ? *courier_ : courier_.emplace(security_);
+  control::BlockingTransfer& data_transfer() {
+    return data_transfer_ ? *data_transfer_ : data_transfer_.emplace(security_);
   }
 
   Security security_;
-  std::optional<control::BlockingTransfer> courier_;
+  std::optional<control::BlockingTransfer> data_transfer_;
 };
 
 Client::Client(const Endpoint& coordinator, const Security& security)

@@ -12,17 +12,17 @@ constexpr Duration kShortestWindow = 80ms;
 constexpr std::uint64_t kFewestChunks = 12;
 constexpr Duration kSampleEvery = 10ms;
 // A trial must promise this much gain, as it also costs the receiver and may well fail.
-constexpr double kWorthTrying = 1.2;
-constexpr Duration kRawRateLasts = 5s;
-constexpr Duration kShortestRest = 500ms;
-constexpr Duration kLongestRest = 16s;
+constexpr double kLeastGainForTrial = 1.2;
+constexpr Duration kRawRateLifetime = 5s;
+constexpr Duration kShortestBackoff = 500ms;
+constexpr Duration kLongestBackoff = 16s;
 
 }  // namespace
 
 CodecChoice::Action CodecChoice::next(TimePoint now) {
   const std::scoped_lock lock(mutex_);
   if (!timed_until_) timed_until_ = now;
-  if (compressing_ && now - raw_rate_at_ > kRawRateLasts) {
+  if (compressing_ && now - raw_rate_at_ > kRawRateLifetime) {
     compressing_ = false;
     window_ = {};
   }
@@ -51,7 +51,7 @@ void CodecChoice::delivered(std::uint64_t bytes, bool compressed, TimePoint now)
   }
   window_.bytes += bytes;
   if (++window_.chunks < kFewestChunks || window_.length < kShortestWindow) return;
-  judge(static_cast<double>(window_.bytes) / to_seconds(window_.length), now);
+  evaluate_window(static_cast<double>(window_.bytes) / to_seconds(window_.length), now);
   window_ = {};
 }
 
@@ -60,22 +60,22 @@ void CodecChoice::pause() {
   timed_until_.reset();
 }
 
-void CodecChoice::judge(double rate, TimePoint now) {
+void CodecChoice::evaluate_window(double rate, TimePoint now) {
   if (!compressing_) {
     raw_rate_ = rate;
     raw_rate_at_ = now;
-    compressing_ = now >= next_trial_at_ && promised_rate() > rate * kWorthTrying;
+    compressing_ = now >= next_trial_at_ && predicted_rate() > rate * kLeastGainForTrial;
   } else if (rate > raw_rate_) {
-    rest_ = {};
+    backoff_ = {};
   } else {
     compressing_ = false;
-    rest_ = std::clamp(2 * rest_, kShortestRest, kLongestRest);
-    next_trial_at_ = now + rest_;
+    backoff_ = std::clamp(2 * backoff_, kShortestBackoff, kLongestBackoff);
+    next_trial_at_ = now + backoff_;
   }
 }
 
 // The wire or the processors set the pace, whichever is slower.
-double CodecChoice::promised_rate() const {
+double CodecChoice::predicted_rate() const {
   if (window_.sample_compressed_bytes == 0 || window_.sample_seconds == 0) return 0;
   return std::min(raw_rate_ * window_.sample_bytes / window_.sample_compressed_bytes,
                   threads_ * window_.sample_bytes / window_.sample_seconds);

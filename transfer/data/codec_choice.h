@@ -39,8 +39,8 @@ class CodecChoice {
     double sample_seconds = 0;
   };
 
-  void judge(double rate, TimePoint now);
-  [[nodiscard]] double promised_rate() const;
+  void evaluate_window(double rate, TimePoint now);
+  [[nodiscard]] double predicted_rate() const;
 
   double threads_;
   std::mutex mutex_;
@@ -51,7 +51,7 @@ class CodecChoice {
   TimePoint raw_rate_at_;
   TimePoint next_sample_at_;
   TimePoint next_trial_at_;
-  Duration rest_{};  // after the last trial, if it failed
+  Duration backoff_{};  // after the last trial, if it failed
 };
 
 }  // namespace sluice::transfer

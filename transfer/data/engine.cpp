@@ -13,42 +13,43 @@ class Engine::Impl {
       : source(objects),
         network(Service::data, options.security, options.log, options.encrypt),
         receiver(objects, sink, std::move(options.on_readers_changed), options.log),
-        lanes(options.log),
-        sender(network, lanes),
-        fetcher(network, lanes, sink) {
+        threads(options.log),
+        sender(network, threads),
+        fetcher(network, threads, sink) {
     if (!options.listen) return;
     const auto on_accept = [this](std::shared_ptr<Connection> connection) {
-      connection->move_to(lanes.at(lanes.pick()));
+      connection->move_to(threads.at(threads.pick()));
       receiver.serve(std::move(connection));
     };
-    endpoint = network.listen(lanes.at(0), *options.listen, on_accept).address;
+    endpoint = network.listen(threads.at(0), *options.listen, on_accept).address;
   }
 
   // Callbacks run one at a time, in the order in which their work ended, and under no lock.
   Done deferred(Done done) {
     return [this, done = std::move(done)](std::optional<Error> error) mutable {
-      lanes.post(0, [done = std::move(done), error = std::move(error)] { done(error); });
+      threads.post(0, [done = std::move(done), error = std::move(error)] { done(error); });
     };
   }
 
-  void send(std::optional<Origin> origin, const Endpoint& peer, Job::Open open,
+  void send(std::optional<Origin> origin, const Endpoint& peer, SendOperation::Open open,
             std::vector<ObjectRef> objects, Done done, std::optional<Duration> limit = {}) {
-    const auto job = std::make_shared<Job>(origin, std::move(open), deferred(std::move(done)));
-    sender.send(peer, job, std::move(objects));
-    if (limit) spawn(lanes.at(0), abort_after(*limit, job));
+    const auto operation =
+        std::make_shared<SendOperation>(origin, std::move(open), deferred(std::move(done)));
+    sender.send(peer, operation, std::move(objects));
+    if (limit) spawn(threads.at(0), abort_after(*limit, operation));
   }
 
-  Async<> abort_after(Duration limit, std::weak_ptr<Job> job) {
-    Signal never(lanes.at(0));
+  Async<> abort_after(Duration limit, std::weak_ptr<SendOperation> operation) {
+    Wakeup never(threads.at(0));
     std::ignore = co_await never.wait(limit);
-    if (const auto late = job.lock())
-      sender.abort([&](const Job& any) { return &any == late.get(); });
+    if (const auto late = operation.lock())
+      sender.abort([&](const SendOperation& any) { return &any == late.get(); });
   }
 
   ObjectSource& source;
   Network network;
   Receiver receiver;
-  Lanes lanes;
+  IoThreadPool threads;
   Sender sender;
   Fetcher fetcher;
   Endpoint endpoint;
@@ -57,7 +58,7 @@ class Engine::Impl {
 Engine::Engine(EngineOptions options, ObjectSource& source, ObjectSink& sink)
     : impl_(std::make_unique<Impl>(std::move(options), source, sink)) {}
 
-Engine::~Engine() { impl_->lanes.stop(); }
+Engine::~Engine() { impl_->threads.stop(); }
 
 Endpoint Engine::endpoint() const { return impl_->endpoint; }
 
@@ -69,8 +70,8 @@ void Engine::send(Origin origin, const Endpoint& peer, std::vector<ObjectRef> ob
 }
 
 void Engine::abort(CommandId id) {
-  impl_->sender.abort([id](const Job& job) {
-    const std::optional<Origin>& origin = job.origin();
+  impl_->sender.abort([id](const SendOperation& operation) {
+    const std::optional<Origin>& origin = operation.origin();
     return origin && origin->kind == Origin::Kind::drain && origin->id == id;
   });
 }
@@ -81,7 +82,8 @@ void Engine::fetch(CommandId id, const Endpoint& peer, ObjectRef object, Done do
 
 void Engine::probe(const Endpoint& peer, Duration duration,
                    std::function<void(std::optional<ProbeResult>)> done) {
-  const auto send = [impl = impl_.get(), peer](Job::Open open, std::vector<ObjectRef> objects,
+  const auto send = [impl = impl_.get(), peer](SendOperation::Open open,
+                                               std::vector<ObjectRef> objects,
                                                std::optional<Duration> limit, Done sent) {
     impl->send(std::nullopt, peer, std::move(open), std::move(objects), std::move(sent), limit);
   };

@@ -7,21 +7,21 @@
 namespace sluice::transfer {
 namespace {
 
-constexpr std::size_t kMaxReadersPerPeer = 4;
-constexpr Duration kReaderIdleTimeout = kSilenceTimeout / 4;
+constexpr std::size_t kMaxConnectionsPerPeer = 4;
+constexpr Duration kFetchIdleTimeout = kSilenceTimeout / 4;
 constexpr int kAttemptsIfCorrupt = 3;
 
 }  // namespace
 
 // Works through one peer's queue on one connection, and ends when it has been idle for a while.
-class Fetcher::Reader : public std::enable_shared_from_this<Reader> {
+class Fetcher::FetchConnection : public std::enable_shared_from_this<FetchConnection> {
  public:
-  Reader(Fetcher& fetcher, Endpoint peer, std::size_t lane)
+  FetchConnection(Fetcher& fetcher, Endpoint peer, std::size_t thread_index)
       : fetcher_(fetcher),
         peer_(std::move(peer)),
         name_(format_endpoint(peer_)),
-        lane_(lane),
-        wake_(fetcher.lanes_.at(lane)) {}
+        thread_index_(thread_index),
+        wake_(fetcher.threads_.at(thread_index)) {}
 
   Async<> run() {
     bool woken = true;
@@ -32,7 +32,7 @@ class Fetcher::Reader : public std::enable_shared_from_this<Reader> {
         request->done(std::move(error));
         woken = true;
       } else if (woken) {
-        woken = co_await wake_.wait(kReaderIdleTimeout);
+        woken = co_await wake_.wait(kFetchIdleTimeout);
       } else {
         co_return;
       }
@@ -50,10 +50,10 @@ class Fetcher::Reader : public std::enable_shared_from_this<Reader> {
       request = std::move(peer.queue.front());
       peer.queue.pop_front();
     } else if (stay) {
-      peer.idle[this] = {lane_, [weak = weak_from_this()] {
+      peer.idle[this] = {thread_index_, [weak = weak_from_this()] {
                            if (const auto self = weak.lock()) self->wake_.notify();
                          }};
-    } else if (--peer.readers == 0) {
+    } else if (--peer.connections == 0) {
       fetcher_.peers_.erase(name_);
     }
     return request;
@@ -90,8 +90,8 @@ class Fetcher::Reader : public std::enable_shared_from_this<Reader> {
       connection_ = co_await fetcher_.network_.dial(peer_);
     }
     connection_->close_if_stalled(kStallTimeout);
-    const Fetch question{request.object};
-    co_await write_message(*connection_, question);
+    const Fetch message{request.object};
+    co_await write_message(*connection_, message);
     const Frame answer = co_await connection_->read_frame();
     answered_ = true;
     const std::optional<ObjectInfo> object = decode_as<Found>(answer).object;
@@ -135,8 +135,8 @@ class Fetcher::Reader : public std::enable_shared_from_this<Reader> {
   Fetcher& fetcher_;
   Endpoint peer_;
   std::string name_;
-  std::size_t lane_;
-  Signal wake_;
+  std::size_t thread_index_;
+  Wakeup wake_;
   std::shared_ptr<Connection> connection_;
   bool answered_ = false;
 };
@@ -146,15 +146,15 @@ void Fetcher::fetch(const Endpoint& peer, Request request) {
   Peer& state = peers_[format_endpoint(peer)];
   state.queue.push_back(std::move(request));
   if (!state.idle.empty()) {
-    auto [lane, wake] = std::move(state.idle.extract(state.idle.begin()).mapped());
-    lanes_.post(lane, std::move(wake));
-  } else if (state.readers < kMaxReadersPerPeer) {
-    ++state.readers;
-    const std::size_t lane = lanes_.pick();
-    auto reader = std::make_shared<Reader>(*this, peer, lane);
-    Async<> task = reader->run();
-    spawn(lanes_.at(lane), std::move(task),
-          [owner = std::move(reader)](const std::optional<Error>& thrown) {
+    auto [thread_index, wake] = std::move(state.idle.extract(state.idle.begin()).mapped());
+    threads_.post(thread_index, std::move(wake));
+  } else if (state.connections < kMaxConnectionsPerPeer) {
+    ++state.connections;
+    const std::size_t thread_index = threads_.pick();
+    auto connection = std::make_shared<FetchConnection>(*this, peer, thread_index);
+    Async<> task = connection->run();
+    spawn(threads_.at(thread_index), std::move(task),
+          [owner = std::move(connection)](const std::optional<Error>& thrown) {
             if (thrown) throw Error(*thrown);
           });
   }

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <string>
 
-#include "transfer/data/lanes.h"
+#include "transfer/data/io_thread_pool.h"
 #include "transfer/data/objects.h"
 #include "transfer/net/network.h"
 
@@ -22,23 +22,23 @@ class Fetcher {
     std::function<void(std::optional<Error>)> done;
   };
 
-  Fetcher(const Network& network, Lanes& lanes, ObjectSink& sink)
-      : network_(network), lanes_(lanes), sink_(sink) {}
+  Fetcher(const Network& network, IoThreadPool& threads, ObjectSink& sink)
+      : network_(network), threads_(threads), sink_(sink) {}
 
   void fetch(const Endpoint& peer, Request request);
 
  private:
-  class Reader;
+  class FetchConnection;
 
   struct Peer {
     std::deque<Request> queue;
-    std::size_t readers = 0;
+    std::size_t connections = 0;
     // The lane of each reader that waits for a request, and how to wake it there.
-    std::map<const Reader*, std::pair<std::size_t, std::function<void()>>> idle;
+    std::map<const FetchConnection*, std::pair<std::size_t, std::function<void()>>> idle;
   };
 
   const Network& network_;
-  Lanes& lanes_;
+  IoThreadPool& threads_;
   ObjectSink& sink_;
   std::mutex mutex_;
   std::map<std::string, Peer> peers_;  // those with a reader

@@ -66,12 +66,12 @@ void write(Builder root, const Offer& offer) {
   for (unsigned i = 0; i < objects.size(); ++i) write_object(objects[i], offer.objects[i]);
 }
 
-void write(Builder root, const Verdict& verdict) {
-  auto out = root.initVerdict();
-  out.setBatch(verdict.batch);
-  auto answers = out.initAnswers(static_cast<unsigned>(verdict.answers.size()));
+void write(Builder root, const OfferReply& reply) {
+  auto out = root.initOfferReply();
+  out.setBatch(reply.batch);
+  auto answers = out.initAnswers(static_cast<unsigned>(reply.answers.size()));
   for (unsigned i = 0; i < answers.size(); ++i) {
-    answers.set(i, static_cast<schema::Verdict::Answer>(verdict.answers[i]));
+    answers.set(i, static_cast<schema::OfferReply::Answer>(reply.answers[i]));
   }
 }
 
@@ -128,15 +128,15 @@ Offer read_offer(schema::Offer::Reader in) {
   return offer;
 }
 
-Verdict read_verdict(schema::Verdict::Reader in) {
-  Verdict verdict{.batch = in.getBatch()};
+OfferReply read_offer_reply(schema::OfferReply::Reader in) {
+  OfferReply reply{.batch = in.getBatch()};
   const auto answers = in.getAnswers();
-  require(answers.size() <= kMaxBatchObjects, "too many answers in one verdict");
-  verdict.answers.reserve(answers.size());
+  require(answers.size() <= kMaxBatchObjects, "too many answers in one reply");
+  reply.answers.reserve(answers.size());
   for (const auto answer : answers) {
-    verdict.answers.push_back(read_enum(answer, Verdict::Answer::have));
+    reply.answers.push_back(read_enum(answer, OfferReply::Answer::have));
   }
-  return verdict;
+  return reply;
 }
 
 Chunk read_chunk(schema::Chunk::Reader in) {
@@ -156,8 +156,8 @@ Message read_message(schema::Message::Reader in) {
       return Ping{};
     case schema::Message::OFFER:
       return read_offer(in.getOffer());
-    case schema::Message::VERDICT:
-      return read_verdict(in.getVerdict());
+    case schema::Message::OFFER_REPLY:
+      return read_offer_reply(in.getOfferReply());
     case schema::Message::CHUNK:
       return read_chunk(in.getChunk());
     case schema::Message::ACK:

@@ -30,7 +30,7 @@ struct Offer {
   std::vector<ObjectInfo> objects;
 };
 
-struct Verdict {
+struct OfferReply {
   enum class Answer : std::uint16_t { send, no_room, have };
   BatchId batch = 0;
   std::vector<Answer> answers;
@@ -70,7 +70,7 @@ struct Found {
 struct Fetched {};
 
 using Message =
-    std::variant<Ping, Offer, Verdict, Chunk, Ack, Close, Resume, Fetch, Found, Fetched>;
+    std::variant<Ping, Offer, OfferReply, Chunk, Ack, Close, Resume, Fetch, Found, Fetched>;
 
 [[nodiscard]] Frame encode(const Message& message);
 

@@ -8,10 +8,12 @@
 namespace sluice::transfer {
 
 // One accepted connection.
-class Receiver::Session {
+class Receiver::ConnectionHandler {
  public:
-  Session(Receiver& receiver, std::shared_ptr<Connection> connection)
-      : receiver_(receiver), id_(++receiver.sessions_begun_), connection_(std::move(connection)) {}
+  ConnectionHandler(Receiver& receiver, std::shared_ptr<Connection> connection)
+      : receiver_(receiver),
+        id_(++receiver.connections_accepted_),
+        connection_(std::move(connection)) {}
 
   // Ends only by throwing.
   Async<> run() {
@@ -26,62 +28,62 @@ class Receiver::Session {
   void end(const Error& cause) {
     // A leaver may be released, and exit, before it has closed its last batch or ended a probe.
     const auto unfinished = [this](BatchId id) {
-      const auto arrival = receiver_.inbox_.find(id);
-      return arrival && !arrival->is_probe() && !arrival->is_whole();
+      const auto batch = receiver_.batch_table_.find(id);
+      return batch && !batch->is_probe() && !batch->is_complete();
     };
-    const bool interrupted =
-        std::ranges::any_of(batches_, unfinished) || reading_ || cause.code() != Errc::unreachable;
+    const bool interrupted = std::ranges::any_of(batch_ids_, unfinished) || reading_ ||
+                             cause.code() != Errc::unreachable;
     receiver_.log_(interrupted ? LogLevel::warning : LogLevel::debug,
                    "a data connection has ended: {}", cause.what());
-    if (claimed_) claimed_->settle(claimed_chunk_, false);
-    for (const BatchId id : batches_) receiver_.inbox_.abandon(id, id_);
+    if (current_batch_) current_batch_->end_chunk(current_chunk_, false);
+    for (const BatchId id : batch_ids_) receiver_.batch_table_.abandon(id, id_);
     const Executor executor = connection_->executor();
-    if (!batches_.empty()) spawn(executor, expire_orphans(executor, receiver_.inbox_, id_));
+    if (!batch_ids_.empty()) spawn(executor, expire_orphans(executor, receiver_.batch_table_, id_));
     set_reading(false);
   }
 
  private:
-  static Async<> expire_orphans(Executor executor, Inbox& inbox, Inbox::Owner owner) {
-    Signal never(executor);
+  static Async<> expire_orphans(Executor executor, BatchTable& table, BatchTable::Owner owner) {
+    Wakeup never(executor);
     std::ignore = co_await never.wait(kResumeTimeout);
-    inbox.remove_orphans(owner);
+    table.remove_orphans(owner);
   }
 
   // A sender closes its finished batches before it opens more.
   void check_open_batches() const {
-    if (batches_.size() >= kMaxOpenBatches) {
+    if (batch_ids_.size() >= kMaxOpenBatches) {
       throw Error(Errc::protocol, "bad data message: too many open batches");
     }
   }
 
   Async<> handle(const Offer& offer) {
     check_open_batches();
-    Verdict verdict{.batch = offer.batch};
+    OfferReply reply{.batch = offer.batch};
     ObjectSink& sink = offer.origin ? receiver_.sink_ : receiver_.scratch_sink_;
     // A sender that is here comes before one that may return.
-    const auto make_room = [this] { return receiver_.inbox_.remove_orphans(); };
-    const auto arrival = std::make_shared<Arrival>(offer, sink, make_room, verdict.answers);
-    if (!receiver_.inbox_.add(offer.batch, id_, arrival)) throw_unexpected_message();
-    batches_.insert(offer.batch);
-    return write_message(*connection_, std::move(verdict));
+    const auto make_room = [this] { return receiver_.batch_table_.remove_orphans(); };
+    const auto batch = std::make_shared<IncomingBatch>(offer, sink, make_room, reply.answers);
+    if (!receiver_.batch_table_.add(offer.batch, id_, batch)) throw_unexpected_message();
+    batch_ids_.insert(offer.batch);
+    return write_message(*connection_, std::move(reply));
   }
 
   Async<> handle(const Chunk& chunk) {
-    const Ack::Status status = co_await take(chunk);
+    const Ack::Status status = co_await receive_chunk(chunk);
     const Ack ack{chunk.batch, chunk.index, status};
     co_await write_message(*connection_, ack);
   }
 
   Async<> handle(const Close& close) {
-    batches_.erase(close.batch);
-    receiver_.inbox_.remove(close.batch);
+    batch_ids_.erase(close.batch);
+    receiver_.batch_table_.remove(close.batch);
     co_return;
   }
 
   Async<> handle(const Resume& resume) {
     check_open_batches();
-    const bool open = receiver_.inbox_.adopt(resume.batch, id_);
-    if (open) batches_.insert(resume.batch);
+    const bool open = receiver_.batch_table_.adopt(resume.batch, id_);
+    if (open) batch_ids_.insert(resume.batch);
     return write_message(*connection_,
                          Ack{resume.batch, 0, open ? Ack::Status::stored : Ack::Status::unwanted});
   }
@@ -116,25 +118,25 @@ class Receiver::Session {
     throw_unexpected_message();
   }
 
-  Async<Ack::Status> take(const Chunk& chunk) {
-    const std::shared_ptr<Arrival> arrival = receiver_.inbox_.find(chunk.batch);
+  Async<Ack::Status> receive_chunk(const Chunk& chunk) {
+    const std::shared_ptr<IncomingBatch> batch = receiver_.batch_table_.find(chunk.batch);
     std::optional<Buffers> destination;
-    if (arrival) destination = arrival->claim(chunk, eviction());
+    if (batch) destination = batch->begin_chunk(chunk, eviction());
 
     if (!destination) {
       const Scratch scratch(chunk.bytes);
       Chunk as_sent = chunk;
       as_sent.compressed = false;
       std::ignore = co_await read_payload(*connection_, as_sent, Buffers(1, scratch.buffer()));
-      if (!arrival) co_return Ack::Status::unwanted;
-      co_return arrival->has(chunk) ? Ack::Status::stored : Ack::Status::corrupt;
+      if (!batch) co_return Ack::Status::unwanted;
+      co_return batch->has(chunk) ? Ack::Status::stored : Ack::Status::corrupt;
     }
 
-    claimed_ = arrival;
-    claimed_chunk_ = chunk;
+    current_batch_ = batch;
+    current_chunk_ = chunk;
     const bool intact = co_await read_payload(*connection_, chunk, std::move(*destination));
-    claimed_.reset();
-    arrival->settle(chunk, intact);
+    current_batch_.reset();
+    batch->end_chunk(chunk, intact);
     if (!intact) receiver_.log_(LogLevel::warning, "a chunk came with the wrong checksum");
     co_return intact ? Ack::Status::stored : Ack::Status::corrupt;
   }
@@ -157,12 +159,12 @@ class Receiver::Session {
   }
 
   Receiver& receiver_;
-  Inbox::Owner id_;
+  BatchTable::Owner id_;
   std::shared_ptr<Connection> connection_;
-  std::set<BatchId> batches_;  // offered here, and still open
+  std::set<BatchId> batch_ids_;  // offered here, and still open
   // The chunk being read, to be given back if the connection breaks.
-  std::shared_ptr<Arrival> claimed_;
-  Chunk claimed_chunk_;
+  std::shared_ptr<IncomingBatch> current_batch_;
+  Chunk current_chunk_;
   bool reading_ = false;
 };
 
@@ -175,9 +177,9 @@ Receiver::Receiver(ObjectSource& source, ObjectSink& sink, std::function<void()>
 
 void Receiver::serve(std::shared_ptr<Connection> connection) {
   const Executor executor = connection->executor();
-  const auto session = std::make_shared<Session>(*this, std::move(connection));
-  spawn(executor, session->run(),
-        [session](const std::optional<Error>& cause) { session->end(*cause); });
+  const auto handler = std::make_shared<ConnectionHandler>(*this, std::move(connection));
+  spawn(executor, handler->run(),
+        [handler](const std::optional<Error>& cause) { handler->end(*cause); });
 }
 
 }  // namespace sluice::transfer

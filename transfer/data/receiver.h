@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "base/logger.h"
-#include "transfer/data/inbox.h"
+#include "transfer/data/incoming_batch.h"
 #include "transfer/data/scratch.h"
 #include "transfer/net/connection.h"
 
@@ -24,15 +24,15 @@ class Receiver {
   [[nodiscard]] std::uint32_t readers() const { return readers_; }
 
  private:
-  class Session;
+  class ConnectionHandler;
 
   ObjectSource& source_;
   ObjectSink& sink_;
   std::function<void()> on_readers_changed_;
   Logger log_;
   ScratchSink scratch_sink_;
-  Inbox inbox_;
-  std::atomic<Inbox::Owner> sessions_begun_ = 0;
+  BatchTable batch_table_;
+  std::atomic<BatchTable::Owner> connections_accepted_ = 0;
   std::atomic<std::uint32_t> readers_ = 0;
 };
 

@@ -38,46 +38,46 @@ class Sender::Path : public std::enable_shared_from_this<Path> {
   Path(Sender& sender, Endpoint peer)
       : sender_(sender),
         peer_(std::move(peer)),
-        first_lane_(sender.lanes_.pick()),
-        outbox_(sender.lanes_.streams_per_path()),
-        codec_(sender.lanes_.size()) {}
+        first_thread_(sender.threads_.pick()),
+        queue_(sender.threads_.streams_per_path()),
+        codec_(sender.threads_.size()) {}
 
-  Outbox& outbox() { return outbox_; }
+  SendQueue& queue() { return queue_; }
   CodecChoice& codec() { return codec_; }
   [[nodiscard]] const Endpoint& peer() const { return peer_; }
 
   // Wakes the connections that have work, and opens more if there is work for them.
   void wake();
   // Starts a new connection in the place of a broken one, or else closes the path.
-  void replace(std::size_t place, const Error& cause);
+  void replace(std::size_t index, const Error& cause);
   void note_progress() { breaks_ = 0; }
   void close(const Error& cause);
 
  private:
-  struct Member {
-    std::size_t lane = 0;
+  struct StreamHandle {
+    std::size_t thread_index = 0;
     // Only its own lane may own a stream.
     std::weak_ptr<Stream> stream;
   };
 
-  Member start_stream(std::size_t place);
+  StreamHandle start_stream(std::size_t index);
 
   Sender& sender_;
   Endpoint peer_;
-  std::size_t first_lane_;
-  Outbox outbox_;
+  std::size_t first_thread_;
+  SendQueue queue_;
   CodecChoice codec_;
   std::atomic<std::size_t> breaks_ = 0;
   std::mutex mutex_;
-  std::vector<Member> members_;  // the lead comes first
+  std::vector<StreamHandle> streams_;  // the lead comes first
   bool closed_ = false;
 };
 
 // One connection of a path.
 class Sender::Stream : public std::enable_shared_from_this<Stream> {
  public:
-  Stream(std::shared_ptr<Path> path, std::size_t place, const Executor& executor)
-      : path_(std::move(path)), place_(place), lead_(place == 0), wake_(executor) {}
+  Stream(std::shared_ptr<Path> path, std::size_t index, const Executor& executor)
+      : path_(std::move(path)), index_(index), carries_offers_(index == 0), wake_(executor) {}
 
   // The stream ends with the first of its tasks.
   static void supervise(std::shared_ptr<Stream> stream, const Executor& executor, Async<> task) {
@@ -97,7 +97,7 @@ class Sender::Stream : public std::enable_shared_from_this<Stream> {
       bool wrote = co_await write_next();
       // A ping looks like progress, so none goes out while an answer is due.
       if (!wrote && unanswered_ == 0 && Clock::now() - last_write >= kPingInterval) {
-        if (lead_ && path_->outbox().close_if_idle_for(kIdleTimeout)) break;
+        if (carries_offers_ && path_->queue().close_if_idle_for(kIdleTimeout)) break;
         co_await write_message(*connection_, Ping());
         wrote = true;
       }
@@ -119,7 +119,7 @@ class Sender::Stream : public std::enable_shared_from_this<Stream> {
 
  private:
   struct Sent {
-    Outbox::ChunkId chunk;
+    SendQueue::ChunkId chunk;
     // A probe's count as none, since they say nothing about a codec.
     std::uint64_t bytes = 0;
     bool compressed = false;
@@ -131,17 +131,17 @@ class Sender::Stream : public std::enable_shared_from_this<Stream> {
                        (cause.code() == Errc::unreachable || cause.code() == Errc::corrupt);
     close(cause);
     if (!broke) return path_->close(cause);
-    if (lead_) path_->outbox().restart_lead();
-    for (const Sent& sent : sent_) path_->outbox().put_back(sent.chunk);
-    path_->replace(place_, cause);
+    if (carries_offers_) path_->queue().restart_offers();
+    for (const Sent& sent : sent_) path_->queue().requeue(sent.chunk);
+    path_->replace(index_, cause);
   }
 
   // Not in the co_await itself, where GCC 12 miscompiles a conditional.
-  Async<bool> write_next() { return lead_ ? write_messages() : write_next_chunk(); }
+  Async<bool> write_next() { return carries_offers_ ? write_messages() : write_next_chunk(); }
 
   Async<bool> write_messages() {
     std::vector<Frame> frames;
-    for (const Message& message : path_->outbox().take_messages()) {
+    for (const Message& message : path_->queue().take_messages()) {
       if (!std::holds_alternative<Close>(message)) expect_answer();
       frames.push_back(encode(message));
     }
@@ -151,13 +151,13 @@ class Sender::Stream : public std::enable_shared_from_this<Stream> {
   }
 
   Async<bool> write_next_chunk() {
-    std::optional<Outbox::Piece> piece = path_->outbox().take_chunk();
-    if (!piece) co_return false;
+    std::optional<SendQueue::OutgoingChunk> chunk = path_->queue().take_chunk();
+    if (!chunk) co_return false;
     expect_answer();
-    const bool try_lz4 = !piece->is_probe && should_compress(piece->payload);
+    const bool try_lz4 = !chunk->is_probe && should_compress(chunk->payload);
     sent_.push_back(
-        {{piece->batch, piece->index}, piece->is_probe ? 0 : total_size(piece->payload), try_lz4});
-    co_await write_chunk(*connection_, piece->batch, piece->index, std::move(piece->payload),
+        {{chunk->batch, chunk->index}, chunk->is_probe ? 0 : total_size(chunk->payload), try_lz4});
+    co_await write_chunk(*connection_, chunk->batch, chunk->index, std::move(chunk->payload),
                          try_lz4);
     co_return true;
   }
@@ -184,7 +184,8 @@ class Sender::Stream : public std::enable_shared_from_this<Stream> {
         const Frame frame = co_await connection_->read_frame();
         if (unanswered_ == 0) throw_unexpected_message();
         if (--unanswered_ == 0) connection_->keep_open();
-        if (lead_ ? on_lead_answer(decode(frame)) : on_ack(decode_as<Ack>(frame))) path_->wake();
+        if (carries_offers_ ? on_offer_stream_answer(decode(frame)) : on_ack(decode_as<Ack>(frame)))
+          path_->wake();
       }
     } catch (const Error& error) {
       throw Error(error.code(), fmt::format("cannot send to {}: {}", format_endpoint(path_->peer()),
@@ -192,29 +193,29 @@ class Sender::Stream : public std::enable_shared_from_this<Stream> {
     }
   }
 
-  bool on_lead_answer(const Message& answer) {
-    if (const auto* verdict = std::get_if<Verdict>(&answer)) {
-      return path_->outbox().on_verdict(*verdict);
+  bool on_offer_stream_answer(const Message& answer) {
+    if (const auto* reply = std::get_if<OfferReply>(&answer)) {
+      return path_->queue().on_offer_reply(*reply);
     }
-    if (const auto* ack = std::get_if<Ack>(&answer)) return path_->outbox().on_resumed(*ack);
+    if (const auto* ack = std::get_if<Ack>(&answer)) return path_->queue().on_resumed(*ack);
     throw_unexpected_message();
   }
 
   bool on_ack(const Ack& ack) {
     const Sent sent = sent_.front();
-    if (sent.chunk != Outbox::ChunkId(ack.batch, ack.index)) throw_unexpected_message();
+    if (sent.chunk != SendQueue::ChunkId(ack.batch, ack.index)) throw_unexpected_message();
     sent_.pop_front();
     if (ack.status == Ack::Status::stored) path_->note_progress();
     if (sent.bytes > 0) path_->codec().delivered(sent.bytes, sent.compressed, Clock::now());
-    const bool more_due = path_->outbox().on_ack(ack);
-    if (more_due && path_->outbox().idle()) path_->codec().pause();
+    const bool more_due = path_->queue().on_ack(ack);
+    if (more_due && path_->queue().idle()) path_->codec().pause();
     return more_due;
   }
 
   std::shared_ptr<Path> path_;
-  std::size_t place_;
-  bool lead_;
-  Signal wake_;
+  std::size_t index_;
+  bool carries_offers_;
+  Wakeup wake_;
   std::shared_ptr<Connection> connection_;
   std::size_t unanswered_ = 0;
   std::deque<Sent> sent_;  // and not yet acknowledged
@@ -222,35 +223,35 @@ class Sender::Stream : public std::enable_shared_from_this<Stream> {
 };
 
 void Sender::Path::wake() {
-  const std::size_t wanted = 1 + std::min(outbox_.chunks_due(), sender_.lanes_.streams_per_path());
+  const std::size_t wanted = 1 + std::min(queue_.chunks_due(), sender_.threads_.streams_per_path());
   const std::scoped_lock lock(mutex_);
   if (closed_) return;
   // Any stream may be the idle one.
-  for (const Member& member : std::span(members_).first(
-           wanted > 1 ? members_.size() : std::min<std::size_t>(members_.size(), 1))) {
-    sender_.lanes_.post(member.lane, [weak = member.stream] {
+  for (const StreamHandle& handle : std::span(streams_).first(
+           wanted > 1 ? streams_.size() : std::min<std::size_t>(streams_.size(), 1))) {
+    sender_.threads_.post(handle.thread_index, [weak = handle.stream] {
       if (const auto stream = weak.lock()) stream->wake();
     });
   }
-  while (members_.size() < wanted) members_.push_back(start_stream(members_.size()));
+  while (streams_.size() < wanted) streams_.push_back(start_stream(streams_.size()));
 }
 
-Sender::Path::Member Sender::Path::start_stream(std::size_t place) {
-  const std::size_t lane = first_lane_ + place;
-  const Executor executor = sender_.lanes_.at(lane);
-  auto stream = std::make_shared<Stream>(shared_from_this(), place, executor);
-  Member member{lane, stream};
+Sender::Path::StreamHandle Sender::Path::start_stream(std::size_t index) {
+  const std::size_t thread_index = first_thread_ + index;
+  const Executor executor = sender_.threads_.at(thread_index);
+  auto stream = std::make_shared<Stream>(shared_from_this(), index, executor);
+  StreamHandle handle{thread_index, stream};
   Async<> task = stream->run(sender_.network_);
   Stream::supervise(std::move(stream), executor, std::move(task));
-  return member;
+  return handle;
 }
 
-void Sender::Path::replace(std::size_t place, const Error& cause) {
-  const std::size_t most_breaks = kBreaksPerConnection * (1 + sender_.lanes_.streams_per_path());
-  if (++breaks_ > most_breaks || outbox_.close_if_idle_for(Duration::zero())) return close(cause);
+void Sender::Path::replace(std::size_t index, const Error& cause) {
+  const std::size_t most_breaks = kBreaksPerConnection * (1 + sender_.threads_.streams_per_path());
+  if (++breaks_ > most_breaks || queue_.close_if_idle_for(Duration::zero())) return close(cause);
   {
     const std::scoped_lock lock(mutex_);
-    if (!closed_) members_.at(place) = start_stream(place);
+    if (!closed_) streams_.at(index) = start_stream(index);
   }
   wake();
 }
@@ -258,39 +259,39 @@ void Sender::Path::replace(std::size_t place, const Error& cause) {
 void Sender::Path::close(const Error& cause) {
   const std::scoped_lock lock(mutex_);
   if (std::exchange(closed_, true)) return;
-  outbox_.close(cause);
-  for (const Member& member : members_) {
-    sender_.lanes_.post(member.lane, [weak = member.stream, cause] {
+  queue_.close(cause);
+  for (const StreamHandle& handle : streams_) {
+    sender_.threads_.post(handle.thread_index, [weak = handle.stream, cause] {
       if (const auto stream = weak.lock()) stream->close(cause);
     });
   }
 }
 
-void Sender::send(const Endpoint& peer, const std::shared_ptr<Job>& job,
+void Sender::send(const Endpoint& peer, const std::shared_ptr<SendOperation>& operation,
                   std::vector<ObjectRef> objects) {
   const std::string name = format_endpoint(peer);
   const std::scoped_lock lock(mutex_);
   auto found = paths_.find(name);
-  if (found == paths_.end() || !found->second->outbox().submit(job, objects)) {
+  if (found == paths_.end() || !found->second->queue().submit(operation, objects)) {
     prune();
     found = paths_.insert_or_assign(name, std::make_shared<Path>(*this, peer)).first;
-    SLUICE_CHECK(found->second->outbox().submit(job, objects));
+    SLUICE_CHECK(found->second->queue().submit(operation, objects));
   }
   found->second->wake();
 }
 
-void Sender::abort(const Job::Filter& chosen) {
+void Sender::abort(const SendOperation::Filter& chosen) {
   const std::scoped_lock lock(mutex_);
   for (const auto& [name, path] : paths_) {
-    if (path->outbox().abort(chosen)) path->wake();
+    if (path->queue().abort(chosen)) path->wake();
   }
 }
 
 void Sender::prune() {
   for (auto entry = paths_.begin(); entry != paths_.end();) {
     Path& path = *entry->second;
-    const Duration patience = paths_.size() < kMaxPooledPaths ? kIdleTimeout : Duration::zero();
-    if (path.outbox().close_if_idle_for(patience)) {
+    const Duration idle_timeout = paths_.size() < kMaxPooledPaths ? kIdleTimeout : Duration::zero();
+    if (path.queue().close_if_idle_for(idle_timeout)) {
       path.close(Error(Errc::cancelled, "the path is closed"));
       entry = paths_.erase(entry);
     } else {

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "transfer/data/lanes.h"
-#include "transfer/data/outbox.h"
+#include "transfer/data/io_thread_pool.h"
+#include "transfer/data/send_queue.h"
 #include "transfer/net/network.h"
 
 namespace sluice::transfer {
@@ -15,10 +15,11 @@ namespace sluice::transfer {
 // Keeps a path to each peer that it has sent to lately. Thread-safe.
 class Sender {
  public:
-  Sender(const Network& network, Lanes& lanes) : network_(network), lanes_(lanes) {}
+  Sender(const Network& network, IoThreadPool& threads) : network_(network), threads_(threads) {}
 
-  void send(const Endpoint& peer, const std::shared_ptr<Job>& job, std::vector<ObjectRef> objects);
-  void abort(const Job::Filter& chosen);
+  void send(const Endpoint& peer, const std::shared_ptr<SendOperation>& operation,
+            std::vector<ObjectRef> objects);
+  void abort(const SendOperation::Filter& chosen);
 
  private:
   class Path;
@@ -27,7 +28,7 @@ class Sender {
   void prune();
 
   const Network& network_;
-  Lanes& lanes_;
+  IoThreadPool& threads_;
   std::mutex mutex_;
   std::map<std::string, std::shared_ptr<Path>> paths_;
 };

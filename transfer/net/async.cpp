@@ -38,11 +38,11 @@ Error to_error(const std::exception& exception) {
   return ours != nullptr ? *ours : Error(Errc::io, exception.what());
 }
 
-void Signal::notify() {
+void Wakeup::notify() {
   if (!std::exchange(notified_, true)) timer_.cancel();
 }
 
-Async<bool> Signal::wait(Duration timeout) {
+Async<bool> Wakeup::wait(Duration timeout) {
   if (!notified_) {
     timer_.expires_after(timeout);
     boost::system::error_code cancelled;

@@ -39,9 +39,9 @@ Async<> yield(Executor executor);
 [[nodiscard]] Error to_error(const std::exception& exception);
 
 // Wakes one coroutine on the same thread. A notice given while it is not waiting is kept.
-class Signal {
+class Wakeup {
  public:
-  explicit Signal(const Executor& executor) : timer_(executor) {}
+  explicit Wakeup(const Executor& executor) : timer_(executor) {}
 
   void notify();
 

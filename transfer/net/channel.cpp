@@ -18,20 +18,20 @@ constexpr std::size_t kMaxQueuedBytes = 4 * kMaxFrameBytes;
 constexpr Duration kFinishTimeout = 2s;
 
 // Lets a stopping loop wait for its finishing channels.
-struct Finishing {
-  explicit Finishing(const Executor& executor) : changed(executor) {}
+struct FinishingChannels {
+  explicit FinishingChannels(const Executor& executor) : changed(executor) {}
 
   int channels = 0;
-  Signal changed;
+  Wakeup changed;
 };
 
 // A channel's state, which its reader and writer keep alive after the channel has gone.
-class Session : public std::enable_shared_from_this<Session> {
+class ChannelState : public std::enable_shared_from_this<ChannelState> {
  public:
   using OnFrame = std::function<void(std::span<const std::uint64_t>)>;
   using OnClosed = std::function<void(const Error&)>;
 
-  Session(std::shared_ptr<Connection> connection, Finishing& finishing)
+  ChannelState(std::shared_ptr<Connection> connection, FinishingChannels& finishing)
       : connection_(std::move(connection)), finishing_(finishing), wake_(connection_->executor()) {}
 
   void start(OnFrame on_frame, OnClosed on_closed) {
@@ -43,7 +43,7 @@ class Session : public std::enable_shared_from_this<Session> {
   }
 
   void send(Frame frame) {
-    if (state_ != State::open) return;
+    if (phase_ != Phase::open) return;
     const std::size_t bytes = std::span(frame).size_bytes();
     queued_bytes_ += bytes;
     if (bytes > kMaxFrameBytes) {
@@ -60,8 +60,8 @@ class Session : public std::enable_shared_from_this<Session> {
   // Goes on reading until the peer closes, because closing a socket with unread bytes resets the
   // connection, and the peer might never see our last frames.
   void finish() {
-    if (state_ != State::open) return;
-    state_ = State::finishing;
+    if (phase_ != Phase::open) return;
+    phase_ = Phase::finishing;
     counted_ = true;
     ++finishing_.channels;
     connection_->close_after(kFinishTimeout);
@@ -71,27 +71,27 @@ class Session : public std::enable_shared_from_this<Session> {
 
   void abandon() {
     abandoned_ = true;
-    if (state_ == State::open) close(Error(Errc::cancelled, "the channel was closed"));
+    if (phase_ == Phase::open) close(Error(Errc::cancelled, "the channel was closed"));
   }
 
  private:
-  enum class State { open, finishing, closed };
+  enum class Phase { open, finishing, closed };
 
   // Ends only by throwing.
   Async<> read() {
     for (;;) {
       const Frame frame = co_await connection_->read_frame();
-      if (state_ == State::open) on_frame_(frame);
+      if (phase_ == Phase::open) on_frame_(frame);
     }
   }
 
   Async<> write() {
-    while (state_ != State::closed) {
+    while (phase_ != Phase::closed) {
       if (!queue_.empty()) {
         const std::vector<Frame> frames = std::exchange(queue_, {});
         queued_bytes_ = 0;
         co_await connection_->write_frames(frames);
-      } else if (state_ == State::finishing) {
+      } else if (phase_ == Phase::finishing) {
         connection_->end_writes();
         co_return;
       } else {
@@ -109,7 +109,7 @@ class Session : public std::enable_shared_from_this<Session> {
   }
 
   void close(const Error& cause) {
-    state_ = State::closed;
+    phase_ = Phase::closed;
     queue_.clear();
     connection_->close(cause);
     wake_.notify();
@@ -128,40 +128,40 @@ class Session : public std::enable_shared_from_this<Session> {
   }
 
   std::shared_ptr<Connection> connection_;
-  Finishing& finishing_;
-  Signal wake_;
+  FinishingChannels& finishing_;
+  Wakeup wake_;
   OnFrame on_frame_;
   OnClosed on_closed_;
   std::vector<Frame> queue_;
   std::size_t queued_bytes_ = 0;
-  State state_ = State::open;
+  Phase phase_ = Phase::open;
   bool reading_ = false;
   bool writing_ = false;
   bool counted_ = false;  // in `finishing_`
   bool abandoned_ = false;
 };
 
-class SessionChannel final : public Channel {
+class ConnectionChannel final : public Channel {
  public:
-  SessionChannel(std::shared_ptr<Connection> connection, Finishing& finishing)
+  ConnectionChannel(std::shared_ptr<Connection> connection, FinishingChannels& finishing)
       : local_(local_endpoint(connection->native_handle())),
         remote_(remote_endpoint(connection->native_handle())),
-        session_(std::make_shared<Session>(std::move(connection), finishing)) {}
+        state_(std::make_shared<ChannelState>(std::move(connection), finishing)) {}
 
-  ~SessionChannel() override { session_->abandon(); }
+  ~ConnectionChannel() override { state_->abandon(); }
 
-  void start(Session::OnFrame on_frame, Session::OnClosed on_closed) override {
-    session_->start(std::move(on_frame), std::move(on_closed));
+  void start(ChannelState::OnFrame on_frame, ChannelState::OnClosed on_closed) override {
+    state_->start(std::move(on_frame), std::move(on_closed));
   }
-  void send(Frame frame) override { session_->send(std::move(frame)); }
-  void finish() override { session_->finish(); }
+  void send(Frame frame) override { state_->send(std::move(frame)); }
+  void finish() override { state_->finish(); }
   [[nodiscard]] Endpoint local() const override { return local_; }
   [[nodiscard]] Endpoint remote() const override { return remote_; }
 
  private:
   Endpoint local_;
   Endpoint remote_;
-  std::shared_ptr<Session> session_;
+  std::shared_ptr<ChannelState> state_;
 };
 
 class AsioTimer final : public Timer {
@@ -206,7 +206,7 @@ class Loop::Impl {
 
   void stop() {
     if (!stopping_.exchange(true)) {
-      spawn(executor(), wind_down(),
+      spawn(executor(), shut_down(),
             [this](const std::optional<Error>& /*none*/) { thread_.request_stop(); });
     }
     if (thread_.is_current()) return;
@@ -218,7 +218,7 @@ class Loop::Impl {
     auto listening = network_.listen(
         executor(), address,
         [this, on_accept = std::move(on_accept)](std::shared_ptr<Connection> connection) {
-          on_accept(std::make_unique<SessionChannel>(std::move(connection), finishing_));
+          on_accept(std::make_unique<ConnectionChannel>(std::move(connection), finishing_));
         });
     post([this, stop = std::move(listening.stop)] { stop_listening_.push_back(stop); });
     return listening.address;
@@ -234,7 +234,7 @@ class Loop::Impl {
             if (error) {
               on_failed(*error);
             } else {
-              on_connected(std::make_unique<SessionChannel>(std::move(*result), finishing_));
+              on_connected(std::make_unique<ConnectionChannel>(std::move(*result), finishing_));
             }
           });
   }
@@ -244,7 +244,7 @@ class Loop::Impl {
     *result = co_await network_.dial(std::move(address));
   }
 
-  Async<> wind_down() {
+  Async<> shut_down() {
     for (const auto& stop : stop_listening_) stop();
     const TimePoint deadline = Clock::now() + kFinishTimeout;
     while (finishing_.channels > 0 && Clock::now() < deadline) {
@@ -254,7 +254,7 @@ class Loop::Impl {
 
   Network network_;
   IoThread thread_;
-  Finishing finishing_;
+  FinishingChannels finishing_;
   std::vector<std::function<void()>> stop_listening_;
   std::atomic<bool> stopping_ = false;
   std::mutex join_mutex_;

@@ -132,14 +132,14 @@ class Network::Listener : public std::enable_shared_from_this<Listener> {
 
   Async<> run() {
     while (socket_.is_open()) {
-      if (handshakes_.size() >= kMaxHandshakes || census_.use_count() > kMaxConnections) {
-        co_await make_room();
+      if (handshakes_.size() >= kMaxHandshakes || connection_token_.use_count() > kMaxConnections) {
+        co_await drop_slow_handshakes();
         continue;
       }
       const int accepted = accept4(socket_.native_handle(), nullptr, nullptr, kSocketFlags);
       const int error = errno;
       if (accepted >= 0) {
-        greet(accepted);
+        start_handshake(accepted);
         co_await yield(socket_.get_executor());
       } else if (error == EAGAIN) {
         boost::system::error_code closed;
@@ -147,7 +147,7 @@ class Network::Listener : public std::enable_shared_from_this<Listener> {
                                     asio::redirect_error(asio::use_awaitable, closed));
       } else {
         warn("cannot accept a connection: " + describe(error));
-        co_await make_room();
+        co_await drop_slow_handshakes();
       }
     }
   }
@@ -160,25 +160,25 @@ class Network::Listener : public std::enable_shared_from_this<Listener> {
     TimePoint began;
   };
 
-  void greet(int socket) {
+  void start_handshake(int socket) {
     auto connection = std::make_shared<Connection>(socket_.get_executor(), socket);
-    connection->attach(census_);
+    connection->attach(connection_token_);
     connection->close_after(kHandshakeTimeout);
     const auto entry = handshakes_.insert(handshakes_.end(), {connection, Clock::now()});
     spawn(socket_.get_executor(), network_.handshake(connection, Side::server),
           [this, self = shared_from_this(), entry,
            peer = remote_endpoint(socket)](const std::optional<Error>& error) {
-            std::shared_ptr<Connection> greeted = std::move(entry->connection);
+            std::shared_ptr<Connection> established = std::move(entry->connection);
             handshakes_.erase(entry);
             if (!error) {
-              if (socket_.is_open()) on_accept_(std::move(greeted));
+              if (socket_.is_open()) on_accept_(std::move(established));
             } else if (error->code() != Errc::unreachable) {  // port checks just connect and go
               warn(fmt::format("refused {}: {}", format_endpoint(peer), error->what()));
             }
           });
   }
 
-  Async<> make_room() {
+  Async<> drop_slow_handshakes() {
     for (const Handshake& handshake : handshakes_) {
       if (Clock::now() - handshake.began < kFairHandshakeTime) break;
       handshake.connection->close(Error(Errc::unreachable, "too slow for a busy port"));
@@ -195,11 +195,11 @@ class Network::Listener : public std::enable_shared_from_this<Listener> {
 
   const Network& network_;
   asio::posix::stream_descriptor socket_;
-  Signal pause_;
+  Wakeup pause_;
   OnAccept on_accept_;
   std::list<Handshake> handshakes_;  // oldest first
   // Every connection holds a copy, on whichever thread it lives.
-  std::shared_ptr<void> census_ = std::make_shared<char>();
+  std::shared_ptr<void> connection_token_ = std::make_shared<char>();
   TimePoint next_warning_;
 };
 

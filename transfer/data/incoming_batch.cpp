@@ -1,11 +1,12 @@
-#include "transfer/data/inbox.h"
+#include "transfer/data/incoming_batch.h"
 
 #include <algorithm>
 
 namespace sluice::transfer {
 
-Arrival::Arrival(const Offer& offer, ObjectSink& sink, const std::function<bool()>& make_room,
-                 std::vector<Verdict::Answer>& answers)
+IncomingBatch::IncomingBatch(const Offer& offer, ObjectSink& sink,
+                             const std::function<bool()>& make_room,
+                             std::vector<OfferReply::Answer>& answers)
     : sink_(sink),
       origin_(offer.origin.value_or(Origin{})),
       is_probe_(!offer.origin),
@@ -16,13 +17,13 @@ Arrival::Arrival(const Offer& offer, ObjectSink& sink, const std::function<bool(
     std::optional<Slot> slot = sink_.reserve(object, origin_);
     if (!slot && make_room()) slot = sink_.reserve(object, origin_);
     if (!slot) {
-      answers.push_back(Verdict::Answer::no_room);
+      answers.push_back(OfferReply::Answer::no_room);
     } else if (slot->complete || object.size == 0) {
-      answers.push_back(Verdict::Answer::have);
+      answers.push_back(OfferReply::Answer::have);
       complete.push_back(std::move(*slot));
     } else {
       SLUICE_CHECK(slot->bytes.size() == object.size);
-      answers.push_back(Verdict::Answer::send);
+      answers.push_back(OfferReply::Answer::send);
       extents_.append(to_buffer(slot->bytes));
       bytes_missing_.push_back(object.size);
       slots_.push_back(std::move(*slot));
@@ -32,7 +33,7 @@ Arrival::Arrival(const Offer& offer, ObjectSink& sink, const std::function<bool(
   if (!complete.empty()) sink_.commit(std::move(complete), origin_);
 }
 
-std::optional<Buffers> Arrival::claim(const Chunk& chunk, std::function<void()> evict) {
+std::optional<Buffers> IncomingBatch::begin_chunk(const Chunk& chunk, std::function<void()> evict) {
   const std::scoped_lock lock(mutex_);
   Buffers destination;
   if (chunk.index < stored_.size()) {
@@ -51,7 +52,7 @@ std::optional<Buffers> Arrival::claim(const Chunk& chunk, std::function<void()> 
   return destination;
 }
 
-void Arrival::settle(const Chunk& chunk, bool intact) {
+void IncomingBatch::end_chunk(const Chunk& chunk, bool intact) {
   const std::uint64_t offset = chunk.index * chunk_bytes_;
   std::vector<Slot> complete;
   {
@@ -69,22 +70,22 @@ void Arrival::settle(const Chunk& chunk, bool intact) {
   if (!complete.empty()) sink_.commit(std::move(complete), origin_);
 }
 
-bool Arrival::has(const Chunk& chunk) const {
+bool IncomingBatch::has(const Chunk& chunk) const {
   const std::scoped_lock lock(mutex_);
   return stored_.at(chunk.index);
 }
 
-bool Arrival::is_whole() const {
+bool IncomingBatch::is_complete() const {
   const std::scoped_lock lock(mutex_);
   return std::ranges::all_of(bytes_missing_, [](std::uint64_t bytes) { return bytes == 0; });
 }
 
-bool Inbox::add(BatchId id, Owner owner, const std::shared_ptr<Arrival>& arrival) {
+bool BatchTable::add(BatchId id, Owner owner, const std::shared_ptr<IncomingBatch>& batch) {
   const std::scoped_lock lock(mutex_);
-  return batches_.try_emplace(id, Entry{owner, arrival}).second;
+  return batches_.try_emplace(id, Entry{owner, batch}).second;
 }
 
-bool Inbox::adopt(BatchId id, Owner owner) {
+bool BatchTable::adopt(BatchId id, Owner owner) {
   const std::scoped_lock lock(mutex_);
   const auto found = batches_.find(id);
   if (found == batches_.end()) return false;
@@ -93,32 +94,32 @@ bool Inbox::adopt(BatchId id, Owner owner) {
   return true;
 }
 
-void Inbox::remove(BatchId id) {
+void BatchTable::remove(BatchId id) {
   decltype(batches_)::node_type removed;
   const std::scoped_lock lock(mutex_);
   removed = batches_.extract(id);
   orphans_.erase(id);
 }
 
-std::shared_ptr<Arrival> Inbox::find(BatchId id) const {
+std::shared_ptr<IncomingBatch> BatchTable::find(BatchId id) const {
   const std::scoped_lock lock(mutex_);
   const auto found = batches_.find(id);
-  return found == batches_.end() ? nullptr : found->second.arrival;
+  return found == batches_.end() ? nullptr : found->second.batch;
 }
 
-void Inbox::abandon(BatchId id, Owner owner) {
+void BatchTable::abandon(BatchId id, Owner owner) {
   decltype(batches_)::node_type removed;
   const std::scoped_lock lock(mutex_);
   const auto found = batches_.find(id);
   if (found == batches_.end() || found->second.owner != owner) return;
-  if (found->second.arrival->is_drain()) {
+  if (found->second.batch->is_drain()) {
     orphans_[id] = owner;
   } else {
     removed = batches_.extract(found);
   }
 }
 
-bool Inbox::remove_orphans(std::optional<Owner> owner) {
+bool BatchTable::remove_orphans(std::optional<Owner> owner) {
   std::vector<decltype(batches_)::node_type> removed;
   const std::scoped_lock lock(mutex_);
   std::erase_if(orphans_, [&](const auto& orphan) {

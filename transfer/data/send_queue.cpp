@@ -1,4 +1,4 @@
-#include "transfer/data/outbox.h"
+#include "transfer/data/send_queue.h"
 
 #include <algorithm>
 #include <iterator>
@@ -27,17 +27,17 @@ std::uint32_t chunk_bytes_for(std::uint64_t batch_bytes, std::size_t streams) {
 
 }  // namespace
 
-void Job::skip(const Error& cause) {
+void SendOperation::record_object_error(const Error& cause) {
   const std::scoped_lock lock(mutex_);
   if (!error_) error_ = cause;
 }
 
-void Job::fail(const Error& cause) {
+void SendOperation::fail(const Error& cause) {
   const std::scoped_lock lock(mutex_);
   error_ = cause;
 }
 
-void Job::report() {
+void SendOperation::report() {
   std::unique_lock lock(mutex_);
   const Done done = std::exchange(done_, {});
   std::optional<Error> error = error_;
@@ -45,43 +45,45 @@ void Job::report() {
   if (done) done(std::move(error));
 }
 
-struct Outbox::Batch {
+struct SendQueue::Batch {
   // Opens the objects only now, so that a long queue pins nothing.
   Offer open(std::size_t streams) {
-    Offer offer{.batch = id, .origin = job->origin()};
+    Offer offer{.batch = id, .origin = operation->origin()};
     payloads.reserve(objects.size());
     offer.objects.reserve(objects.size());
     std::uint64_t bytes = 0;
     for (const ObjectRef& object : objects) {
-      if (std::optional<Payload> payload = job->open(object)) {
+      if (std::optional<Payload> payload = operation->open(object)) {
         bytes += payload->info.size;
         offer.objects.push_back(payload->info);
         payloads.push_back(std::move(*payload));
       } else {
-        job->skip(Error(Errc::not_found, fmt::format("version {} of '{}' is not here to send",
-                                                     object.version, printable(object.key))));
+        operation->record_object_error(
+            Error(Errc::not_found, fmt::format("version {} of '{}' is not here to send",
+                                               object.version, printable(object.key))));
       }
     }
     offer.chunk_bytes = chunk_bytes = chunk_bytes_for(bytes, streams);
     return offer;
   }
 
-  void lay_out(const Verdict& verdict) {
-    if (std::exchange(answered, true) || verdict.answers.size() != payloads.size()) {
+  void lay_out(const OfferReply& reply) {
+    if (std::exchange(answered, true) || reply.answers.size() != payloads.size()) {
       throw_unexpected_message();
     }
     for (std::size_t i = 0; i < payloads.size(); ++i) {
       const ObjectInfo& info = payloads[i].info;
-      if (verdict.answers[i] == Verdict::Answer::send) extents.append(payloads[i]);
-      if (verdict.answers[i] == Verdict::Answer::no_room) {
-        job->skip(Error(Errc::no_room, fmt::format("the receiver has no room for '{}' ({})",
-                                                   printable(info.key), format_size(info.size))));
+      if (reply.answers[i] == OfferReply::Answer::send) extents.append(payloads[i]);
+      if (reply.answers[i] == OfferReply::Answer::no_room) {
+        operation->record_object_error(
+            Error(Errc::no_room, fmt::format("the receiver has no room for '{}' ({})",
+                                             printable(info.key), format_size(info.size))));
       }
     }
     chunks_left = count_chunks(extents.size(), chunk_bytes);
   }
 
-  std::shared_ptr<Job> job;  // first, to outlive the payloads
+  std::shared_ptr<SendOperation> operation;  // first, to outlive the payloads
   BatchId id = 0;
   std::vector<ObjectRef> objects;
   std::vector<Payload> payloads;
@@ -92,10 +94,11 @@ struct Outbox::Batch {
   int resends = 0;
 };
 
-Outbox::Outbox(std::size_t streams)
+SendQueue::SendQueue(std::size_t streams)
     : streams_(streams), next_id_(random_id()), last_busy_(std::chrono::steady_clock::now()) {}
 
-bool Outbox::submit(const std::shared_ptr<Job>& job, std::vector<ObjectRef>& objects) {
+bool SendQueue::submit(const std::shared_ptr<SendOperation>& operation,
+                       std::vector<ObjectRef>& objects) {
   const std::scoped_lock lock(mutex_);
   if (closed_) return false;
   auto next = std::make_move_iterator(objects.begin());
@@ -103,13 +106,13 @@ bool Outbox::submit(const std::shared_ptr<Job>& job, std::vector<ObjectRef>& obj
   do {
     const auto count = std::min<std::ptrdiff_t>(end - next, kMaxBatchObjects);
     waiting_.push_back(std::make_shared<Batch>(
-        Batch{.job = job, .id = next_id_++, .objects = {next, next + count}}));
+        Batch{.operation = operation, .id = next_id_++, .objects = {next, next + count}}));
     next += count;
   } while (next != end);
   return true;
 }
 
-std::vector<Message> Outbox::take_messages() {
+std::vector<Message> SendQueue::take_messages() {
   std::vector<Message> messages;
   Batches started;
   {
@@ -128,31 +131,32 @@ std::vector<Message> Outbox::take_messages() {
   return messages;
 }
 
-std::optional<Outbox::Piece> Outbox::take_chunk() {
+std::optional<SendQueue::OutgoingChunk> SendQueue::take_chunk() {
   std::unique_lock lock(mutex_);
   if (chunks_.empty()) return std::nullopt;
   const auto [id, index] = chunks_.front();
   chunks_.pop_front();
   const std::shared_ptr<const Batch> batch = open_.at(id);
   lock.unlock();
-  return Piece{id, index, batch->extents.slice(index * batch->chunk_bytes, batch->chunk_bytes),
-               !batch->job->origin(), batch};
+  return OutgoingChunk{id, index,
+                       batch->extents.slice(index * batch->chunk_bytes, batch->chunk_bytes),
+                       !batch->operation->origin(), batch};
 }
 
-bool Outbox::on_verdict(const Verdict& verdict) {
+bool SendQueue::on_offer_reply(const OfferReply& reply) {
   std::shared_ptr<Batch> batch;
   const std::scoped_lock lock(mutex_);
-  const auto found = open_.find(verdict.batch);
+  const auto found = open_.find(reply.batch);
   if (found == open_.end()) return false;
   batch = found->second;
-  batch->lay_out(verdict);
+  batch->lay_out(reply);
   for (std::uint64_t i = 0; i < batch->chunks_left; ++i) chunks_.emplace_back(batch->id, i);
   if (batch->chunks_left == 0) end_batch(batch->id);
   return true;
 }
 
-bool Outbox::on_ack(const Ack& ack) {
-  if (ack.status == Ack::Status::unwanted) return give_up(ack.batch);
+bool SendQueue::on_ack(const Ack& ack) {
+  if (ack.status == Ack::Status::unwanted) return fail_batch(ack.batch);
   std::shared_ptr<Batch> batch;
   const std::scoped_lock lock(mutex_);
   const auto found = open_.find(ack.batch);
@@ -165,33 +169,33 @@ bool Outbox::on_ack(const Ack& ack) {
     chunks_.emplace_front(ack.batch, ack.index);
     return true;
   } else {
-    batch->job->fail(Error(Errc::corrupt, "chunks keep arriving with the wrong checksum"));
+    batch->operation->fail(Error(Errc::corrupt, "chunks keep arriving with the wrong checksum"));
   }
   end_batch(batch->id);
   return true;
 }
 
-bool Outbox::on_resumed(const Ack& ack) {
-  return ack.status != Ack::Status::stored && give_up(ack.batch);
+bool SendQueue::on_resumed(const Ack& ack) {
+  return ack.status != Ack::Status::stored && fail_batch(ack.batch);
 }
 
-bool Outbox::give_up(BatchId id) {
+bool SendQueue::fail_batch(BatchId id) {
   std::shared_ptr<Batch> batch;
   const std::scoped_lock lock(mutex_);
   const auto found = open_.find(id);
   if (found == open_.end()) return false;
   batch = found->second;
-  batch->job->fail(Error(Errc::unreachable, "the receiver has given up the transfer"));
+  batch->operation->fail(Error(Errc::unreachable, "the receiver has given up the transfer"));
   end_batch(id);
   return true;
 }
 
-void Outbox::put_back(ChunkId chunk) {
+void SendQueue::requeue(ChunkId chunk) {
   const std::scoped_lock lock(mutex_);
   if (open_.contains(chunk.first)) chunks_.push_front(chunk);
 }
 
-void Outbox::restart_lead() {
+void SendQueue::restart_offers() {
   Batches unanswered;
   const std::scoped_lock lock(mutex_);
   to_resume_.clear();
@@ -205,13 +209,15 @@ void Outbox::restart_lead() {
   // The old offer may still arrive, so the new one has an id of its own.
   for (const auto& batch : std::views::reverse(unanswered)) {
     end_batch(batch->id);
-    waiting_.push_front(std::make_shared<Batch>(
-        Batch{.job = batch->job, .id = next_id_++, .objects = std::move(batch->objects)}));
+    waiting_.push_front(std::make_shared<Batch>(Batch{
+        .operation = batch->operation, .id = next_id_++, .objects = std::move(batch->objects)}));
   }
 }
 
-bool Outbox::abort(const Job::Filter& chosen) {
-  const auto matches = [&](const std::shared_ptr<Batch>& batch) { return chosen(*batch->job); };
+bool SendQueue::abort(const SendOperation::Filter& chosen) {
+  const auto matches = [&](const std::shared_ptr<Batch>& batch) {
+    return chosen(*batch->operation);
+  };
   Batches aborted;
   {
     const std::scoped_lock lock(mutex_);
@@ -224,13 +230,13 @@ bool Outbox::abort(const Job::Filter& chosen) {
   }
   // A stream may be stuck in one of its chunks, so this report cannot wait for the streams.
   for (const auto& batch : aborted) {
-    batch->job->fail(Error(Errc::cancelled, "the send was aborted"));
-    batch->job->report();
+    batch->operation->fail(Error(Errc::cancelled, "the send was aborted"));
+    batch->operation->report();
   }
   return !aborted.empty();
 }
 
-void Outbox::close(const Error& cause) {
+void SendQueue::close(const Error& cause) {
   Batches failed;
   {
     const std::scoped_lock lock(mutex_);
@@ -241,10 +247,10 @@ void Outbox::close(const Error& cause) {
     waiting_.clear();
     chunks_.clear();
   }
-  for (const auto& batch : failed) batch->job->fail(cause);
+  for (const auto& batch : failed) batch->operation->fail(cause);
 }
 
-bool Outbox::close_if_idle_for(Duration duration) {
+bool SendQueue::close_if_idle_for(Duration duration) {
   const std::scoped_lock lock(mutex_);
   if (open_.empty() && waiting_.empty() &&
       std::chrono::steady_clock::now() - last_busy_ >= duration) {
@@ -253,17 +259,17 @@ bool Outbox::close_if_idle_for(Duration duration) {
   return closed_;
 }
 
-std::size_t Outbox::chunks_due() const {
+std::size_t SendQueue::chunks_due() const {
   const std::scoped_lock lock(mutex_);
   return chunks_.size();
 }
 
-bool Outbox::idle() const {
+bool SendQueue::idle() const {
   const std::scoped_lock lock(mutex_);
   return open_.empty() && waiting_.empty();
 }
 
-void Outbox::end_batch(BatchId id) {
+void SendQueue::end_batch(BatchId id) {
   open_.erase(id);
   std::erase_if(chunks_, [&](const auto& chunk) { return chunk.first == id; });
   ended_.push_back(id);

@@ -15,22 +15,22 @@ namespace sluice::transfer {
 
 // One call of `send`. Its batches share it, and it reports when the last of them has gone, so that
 // no stream still reads a payload by then. Thread-safe.
-class Job {
+class SendOperation {
  public:
   using Open = std::function<std::optional<Payload>(const ObjectRef&)>;
   using Done = std::function<void(std::optional<Error>)>;
-  using Filter = std::function<bool(const Job&)>;
+  using Filter = std::function<bool(const SendOperation&)>;
 
   // Without an origin, it is a probe.
-  Job(std::optional<Origin> origin, Open open, Done done)
+  SendOperation(std::optional<Origin> origin, Open open, Done done)
       : origin_(origin), open_(std::move(open)), done_(std::move(done)) {}
-  ~Job() { report(); }
+  ~SendOperation() { report(); }
 
   [[nodiscard]] const std::optional<Origin>& origin() const { return origin_; }
   [[nodiscard]] std::optional<Payload> open(const ObjectRef& object) const { return open_(object); }
 
   // Keeps the first trouble with a single object, unless the whole job fails.
-  void skip(const Error& cause);
+  void record_object_error(const Error& cause);
   void fail(const Error& cause);
 
   // Does nothing the second time.
@@ -45,12 +45,12 @@ class Job {
 };
 
 // Everything on its way to one peer, and what to say next. It does no I/O. Thread-safe.
-class Outbox {
+class SendQueue {
  public:
   struct Batch;
   using ChunkId = std::pair<BatchId, std::uint64_t>;
 
-  struct Piece {
+  struct OutgoingChunk {
     BatchId batch = 0;
     std::uint64_t index = 0;
     Buffers payload;
@@ -60,25 +60,26 @@ class Outbox {
   };
 
   // Batches are cut to keep this many streams busy.
-  explicit Outbox(std::size_t streams);
+  explicit SendQueue(std::size_t streams);
 
   // Returns false, and takes nothing, once the outbox is closed.
-  [[nodiscard]] bool submit(const std::shared_ptr<Job>& job, std::vector<ObjectRef>& objects);
+  [[nodiscard]] bool submit(const std::shared_ptr<SendOperation>& operation,
+                            std::vector<ObjectRef>& objects);
 
   // The offers, resumptions and closes that are due. Call it from one thread.
   [[nodiscard]] std::vector<Message> take_messages();
-  [[nodiscard]] std::optional<Piece> take_chunk();
+  [[nodiscard]] std::optional<OutgoingChunk> take_chunk();
 
   // Each returns true if it has made chunks or messages due. They throw Error at a bad answer.
-  bool on_verdict(const Verdict& verdict);
+  bool on_offer_reply(const OfferReply& reply);
   bool on_ack(const Ack& ack);
   bool on_resumed(const Ack& ack);
-  bool abort(const Job::Filter& chosen);
+  bool abort(const SendOperation::Filter& chosen);
 
   // The stream that took the chunk has broken before its acknowledgement.
-  void put_back(ChunkId chunk);
+  void requeue(ChunkId chunk);
   // The lead connection has broken. The next one resumes the batches, or offers them again.
-  void restart_lead();
+  void restart_offers();
 
   // Fails every job.
   void close(const Error& cause);
@@ -91,7 +92,7 @@ class Outbox {
  private:
   using Batches = std::vector<std::shared_ptr<Batch>>;
 
-  bool give_up(BatchId id);
+  bool fail_batch(BatchId id);
   void end_batch(BatchId id);
 
   // A batch may report its job as it is destroyed, so that never happens under this lock.

@@ -11,25 +11,25 @@ namespace sluice::transfer {
 
 // The engine's threads. Each connection lives on one, so that copies, checksums and TLS spread over
 // the cores. Thread-safe.
-class Lanes {
+class IoThreadPool {
  public:
-  explicit Lanes(const Logger& log) {
+  explicit IoThreadPool(const Logger& log) {
     const unsigned count = std::clamp(std::thread::hardware_concurrency(), 2U, 8U);
     for (unsigned i = 0; i < count; ++i) threads_.emplace_back(log);
   }
 
-  ~Lanes() { stop(); }
+  ~IoThreadPool() { stop(); }
 
   [[nodiscard]] std::size_t size() const { return threads_.size(); }
   // Connections that carry chunks to one peer. Clouds cap each flow well below the link's rate,
   // and machines with more cores have faster links.
   [[nodiscard]] std::size_t streams_per_path() const { return 2 * size(); }
-  [[nodiscard]] Executor at(std::size_t lane) { return threads_[lane % size()].executor(); }
+  [[nodiscard]] Executor at(std::size_t index) { return threads_[index % size()].executor(); }
   [[nodiscard]] std::size_t pick() { return next_++ % size(); }
 
   // Discards work once the lanes have stopped, as they may be half destroyed.
-  void post(std::size_t lane, std::function<void()> work) {
-    if (!stopped_) run_on(at(lane), std::move(work));
+  void post(std::size_t index, std::function<void()> work) {
+    if (!stopped_) run_on(at(index), std::move(work));
   }
 
   void stop() {

@@ -16,23 +16,23 @@ namespace sluice::transfer {
 
 // The room of one offered batch, which several streams fill. It commits each object as its last
 // chunk is checked, and gives back the rest when it is destroyed. It does no I/O. Thread-safe.
-class Arrival {
+class IncomingBatch {
  public:
   // Reserves what fits, and adds an answer for each object to `answers`.
   // `make_room` returns whether it has freed any.
-  Arrival(const Offer& offer, ObjectSink& sink, const std::function<bool()>& make_room,
-          std::vector<Verdict::Answer>& answers);
+  IncomingBatch(const Offer& offer, ObjectSink& sink, const std::function<bool()>& make_room,
+                std::vector<OfferReply::Answer>& answers);
 
-  // Where the chunk goes, which is the caller's alone until `settle`. Returns nothing if another
+  // Where the chunk goes, which is the caller's alone until `end_chunk`. Returns nothing if another
   // copy of it has come, or is coming. The sender has given up such a copy, so the `evict` of its
   // claim is called. Throws Errc::protocol if the batch has no such chunk.
-  [[nodiscard]] std::optional<Buffers> claim(const Chunk& chunk, std::function<void()> evict);
+  [[nodiscard]] std::optional<Buffers> begin_chunk(const Chunk& chunk, std::function<void()> evict);
 
   // A chunk that is not intact may be claimed again.
-  void settle(const Chunk& chunk, bool intact);
+  void end_chunk(const Chunk& chunk, bool intact);
 
   [[nodiscard]] bool has(const Chunk& chunk) const;
-  [[nodiscard]] bool is_whole() const;
+  [[nodiscard]] bool is_complete() const;
   [[nodiscard]] bool is_drain() const { return origin_.kind == Origin::Kind::drain; }
   [[nodiscard]] bool is_probe() const { return is_probe_; }
 
@@ -51,18 +51,18 @@ class Arrival {
 };
 
 // Finds an open batch for whichever connection brings a chunk of it. Thread-safe.
-class Inbox {
+class BatchTable {
  public:
   // The connection that has offered or resumed a batch.
   using Owner = std::uint64_t;
 
   // Returns false if the id is in use.
-  [[nodiscard]] bool add(BatchId id, Owner owner, const std::shared_ptr<Arrival>& arrival);
+  [[nodiscard]] bool add(BatchId id, Owner owner, const std::shared_ptr<IncomingBatch>& batch);
   // Returns false if the batch is not open.
   [[nodiscard]] bool adopt(BatchId id, Owner owner);
   void remove(BatchId id);
   // Null if the batch is not open.
-  [[nodiscard]] std::shared_ptr<Arrival> find(BatchId id) const;
+  [[nodiscard]] std::shared_ptr<IncomingBatch> find(BatchId id) const;
 
   // The connection has ended. A drain's batch stays, as an orphan, and any other goes.
   void abandon(BatchId id, Owner owner);
@@ -72,7 +72,7 @@ class Inbox {
  private:
   struct Entry {
     Owner owner = 0;
-    std::shared_ptr<Arrival> arrival;
+    std::shared_ptr<IncomingBatch> batch;
   };
 
   // No arrival is destroyed under it, because that calls the sink.
