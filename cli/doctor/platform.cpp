@@ -46,7 +46,8 @@ Finding check(notices::Source& source, const notices::Platform& platform) {
 }  // namespace
 
 Machine check_platform(const NoticeOptions& options, Findings& findings) {
-  const notices::Platform platform = notices::find_platform(options, notices::local_evidence(), {});
+  const notices::Platform platform =
+      notices::find_platform(options, notices::local_system_info(), {});
   findings.push_back(describe(platform, options));
   for (const auto& source : platform.sources) findings.push_back(check(*source, platform));
 

@@ -27,8 +27,8 @@ using transfer::Async;
 
 constexpr std::size_t kMostConnections = 64;
 constexpr std::uint32_t kLargestHeader = 32 * 1024;
-constexpr Duration kTimeToAsk = 10s;
-constexpr Duration kTimeToRead = 30s;
+constexpr Duration kRequestTimeout = 10s;
+constexpr Duration kResponseTimeout = 30s;
 constexpr Duration kPauseAfterFailure = 100ms;
 
 http::response<http::string_body> to_message(Response response) {
@@ -99,15 +99,16 @@ class HttpServer::Impl {
     const auto stream = std::make_shared<beast::tcp_stream>(std::move(socket));
     connections_.push_back(stream);
     // Whatever ends a conversation is the reader's affair, and is not logged.
-    transfer::spawn(acceptor_.get_executor(), converse(stream), [](const auto& /*cause*/) {});
+    transfer::spawn(acceptor_.get_executor(), serve_connection(stream),
+                    [](const auto& /*cause*/) {});
   }
 
-  Async<> converse(std::shared_ptr<beast::tcp_stream> stream) {
+  Async<> serve_connection(std::shared_ptr<beast::tcp_stream> stream) {
     beast::flat_buffer buffer(kLargestHeader);
     for (bool again = true; again;) {
       http::request_parser<http::empty_body> parser;
       parser.header_limit(kLargestHeader);
-      stream->expires_after(kTimeToAsk);
+      stream->expires_after(kRequestTimeout);
       co_await http::async_read_header(*stream, buffer, parser, asio::use_awaitable);
 
       const http::verb method = parser.get().method();
@@ -120,7 +121,7 @@ class HttpServer::Impl {
       if (method == http::verb::head) message.body().clear();
       again = parser.is_done() && parser.get().keep_alive();
       message.keep_alive(again);
-      stream->expires_after(kTimeToRead);
+      stream->expires_after(kResponseTimeout);
       co_await http::async_write(*stream, message, asio::use_awaitable);
     }
   }

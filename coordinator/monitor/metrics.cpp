@@ -101,26 +101,26 @@ void add_workers(Exposition& out, const std::vector<WorkerStatus>& workers) {
       .each(workers, forecast(&Forecast::notice_seconds));
 }
 
-void add_drains(Exposition& out, const Status& status, const Tally& tally) {
+void add_drains(Exposition& out, const Status& status, const DrainCounters& counters) {
   std::uint64_t remaining = 0;
   for (const DrainReport& drain : status.drains) remaining += drain.remaining_bytes;
   out.metric("remaining_bytes", "What open drains still have to save.").sample(remaining);
   out.metric("drains_total", "Drains that have ended, by their first outcome.");
-  for (const auto& [outcome, count] : tally.ended) {
+  for (const auto& [outcome, count] : counters.ended) {
     out.sample(count, label("outcome", control::name_of(outcome)));
   }
-  out.metric("saved_bytes_total", "Bytes that drains have saved.").sample(tally.saved_bytes);
+  out.metric("saved_bytes_total", "Bytes that drains have saved.").sample(counters.saved_bytes);
   out.metric("lost_bytes_total", "Bytes that drains have reported as lost.")
-      .sample(tally.lost_bytes);
+      .sample(counters.lost_bytes);
   out.metric("lost_objects_total", "Objects that drains have reported as lost.")
-      .sample(tally.lost_objects);
+      .sample(counters.lost_objects);
   out.metric("vanished_bytes_total", "Bytes on workers that went without any notice.")
       .sample(status.vanished_bytes);
 }
 
 }  // namespace
 
-void Tally::add(const std::vector<DrainReport>& drains) {
+void DrainCounters::add(const std::vector<DrainReport>& drains) {
   const auto raise = [](std::uint64_t& sum, std::uint64_t& counted, std::uint64_t shown) {
     if (shown > counted) sum += shown - std::exchange(counted, shown);
   };
@@ -137,11 +137,11 @@ void Tally::add(const std::vector<DrainReport>& drains) {
   counted_ = std::move(latest);
 }
 
-std::string render_metrics(const Status& status, const Tally& tally) {
+std::string render_metrics(const Status& status, const DrainCounters& counters) {
   Exposition out;
   add_fleet(out, status);
   add_workers(out, status.workers);
-  add_drains(out, status, tally);
+  add_drains(out, status, counters);
   return out.take();
 }
 

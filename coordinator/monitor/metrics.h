@@ -11,7 +11,7 @@ namespace sluice::monitor {
 
 // Sums over every drain that has been seen. The status forgets old reports and corrects others,
 // but a counter may only grow, so each drain adds the most that it has ever shown.
-class Tally {
+class DrainCounters {
  public:
   void add(const std::vector<DrainReport>& drains);
 
@@ -37,6 +37,6 @@ class Tally {
 inline constexpr const char* kMetricsType = "text/plain; version=0.0.4; charset=utf-8";
 
 // In Prometheus's text format.
-[[nodiscard]] std::string render_metrics(const Status& status, const Tally& tally);
+[[nodiscard]] std::string render_metrics(const Status& status, const DrainCounters& counters);
 
 }  // namespace sluice::monitor

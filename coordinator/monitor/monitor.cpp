@@ -17,8 +17,8 @@ using namespace std::chrono_literals;
 using transfer::Async;
 using transfer::Clock;
 
-constexpr Duration kStatusServesFor = 200ms;
-constexpr Duration kPatienceWithHost = 3s;
+constexpr Duration kStatusCacheTime = 200ms;
+constexpr Duration kHostTimeout = 3s;
 
 // The page loads nothing but the status, so a name that got in as markup could still do no harm.
 constexpr const char* kPagePolicy =
@@ -58,8 +58,8 @@ class Monitor::Impl {
   void publish(Status status) {
     transfer::run_on(thread_.executor(), [this, status = std::move(status)]() mutable {
       status_ = std::move(status);
-      tally_.add(status_.drains);
-      fresh_until_ = Clock::now() + kStatusServesFor;
+      counters_.add(status_.drains);
+      fresh_until_ = Clock::now() + kStatusCacheTime;
       ++publications_;
       answered_.expires_at(TimePoint{});
     });
@@ -84,18 +84,18 @@ class Monitor::Impl {
     const bool refreshed = co_await refresh();
     if (!refreshed) {
       co_return Response{503, fmt::format("the coordinator has not answered within {}\n",
-                                          format_duration(kPatienceWithHost))};
+                                          format_duration(kHostTimeout))};
     }
     if (path == "/api/status") co_return status_response(status_);
     if (path == "/healthz") co_return Response{200, "ok\n"};
-    co_return Response{200, render_metrics(status_, tally_), kMetricsType};
+    co_return Response{200, render_metrics(status_, counters_), kMetricsType};
   }
 
   // All who wait share one question to the host. Returns false if it does not answer.
   Async<bool> refresh() {
     if (Clock::now() < fresh_until_) co_return true;
     if (answered_.expiry() <= Clock::now()) {
-      answered_.expires_after(kPatienceWithHost);
+      answered_.expires_after(kHostTimeout);
       ask_();
     }
     const std::uint64_t before = publications_;
@@ -106,7 +106,7 @@ class Monitor::Impl {
   Security security_;
   std::function<void()> ask_;
   Status status_;
-  Tally tally_;
+  DrainCounters counters_;
   TimePoint fresh_until_;
   std::uint64_t publications_ = 0;
 

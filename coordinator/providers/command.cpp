@@ -57,8 +57,8 @@ class CommandProvider final : public Provider {
   static std::string_view output_of(const Program& program, const Outcome& outcome) {
     if (outcome.status == 0) return outcome.output;
     throw Error(Errc::io, fmt::format("{} exited with status {}{}{}", printable(program.words[0]),
-                                      outcome.status, outcome.complaint.empty() ? "" : ": ",
-                                      outcome.complaint));
+                                      outcome.status, outcome.last_error_line.empty() ? "" : ": ",
+                                      outcome.last_error_line));
   }
 
   ProviderOptions options_;

@@ -65,23 +65,23 @@ bool lock(const char* path) {
 }
 
 // Other threads may have held locks at the fork, so this makes nothing but system calls.
-[[noreturn]] void become(char** words, char** variables, const Attachments& attachments,
-                         pid_t parent, int report) {
+[[noreturn]] void exec_child(char** words, char** variables, const SpawnOptions& options,
+                             pid_t parent, int report) {
   ::setsid();
   sigset_t none;
   ::sigemptyset(&none);
   ::sigprocmask(SIG_SETMASK, &none, nullptr);
   const int null = ::open("/dev/null", O_RDWR);
   ::dup2(null, STDIN_FILENO);
-  ::dup2(attachments.output < 0 ? null : attachments.output, STDOUT_FILENO);
-  ::dup2(attachments.errors, STDERR_FILENO);
+  ::dup2(options.output < 0 ? null : options.output, STDOUT_FILENO);
+  ::dup2(options.errors, STDERR_FILENO);
   ::dup3(report, kReportDescriptor, O_CLOEXEC);
   // A copy of one of the parent's sockets would keep its connection open.
   ::closefrom(kReportDescriptor + 1);
 
-  const bool tied = !attachments.dies_with_thread ||
+  const bool tied = !options.dies_with_thread ||
                     (::prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && ::getppid() == parent);
-  if (tied && (attachments.lock_file.empty() || lock(attachments.lock_file.c_str()))) {
+  if (tied && (options.lock_file.empty() || lock(options.lock_file.c_str()))) {
     ::execvpe(words[0], words, variables);
   }
   const int cause = errno;
@@ -106,7 +106,7 @@ std::string last_line(std::string_view text) {
 
 }  // namespace
 
-pid_t spawn(const Program& program, const Attachments& attachments) {
+pid_t spawn(const Program& program, const SpawnOptions& options) {
   std::vector<std::string> words = program.words;
   std::vector<std::string> variables = environment_of(program);
   std::vector<char*> word_pointers = pointers_to(words);
@@ -118,8 +118,8 @@ pid_t spawn(const Program& program, const Attachments& attachments) {
   const pid_t child = ::fork();
   if (child < 0) fail(action);
   if (child == 0)
-    become(word_pointers.data(), variable_pointers.data(), attachments, parent,
-           report.writer.get());
+    exec_child(word_pointers.data(), variable_pointers.data(), options, parent,
+               report.writer.get());
 
   report.writer.close();
   int cause = 0;
@@ -159,16 +159,16 @@ Outcome run(const Program& program, Duration timeout, const std::atomic<bool>& i
     error_tail.erase(0, error_tail.size() - std::min(error_tail.size(), kErrorTailKept));
     if (exited && !more) break;
 
-    std::string trouble;
+    std::string failure;
     if (std::chrono::steady_clock::now() > deadline)
-      trouble = "did not end within " + format_duration(timeout);
-    if (outcome.output.size() > kMostOutput) trouble = "printed more than 16 MiB";
-    if (interrupted) trouble = "was interrupted";
-    if (trouble.empty()) continue;
+      failure = "did not end within " + format_duration(timeout);
+    if (outcome.output.size() > kMostOutput) failure = "printed more than 16 MiB";
+    if (interrupted) failure = "was interrupted";
+    if (failure.empty()) continue;
     if (!exited) kill_and_reap(child);
-    throw Error(Errc::io, fmt::format("{} {}", printable(program.words[0]), trouble));
+    throw Error(Errc::io, fmt::format("{} {}", printable(program.words[0]), failure));
   }
-  outcome.complaint = last_line(error_tail);
+  outcome.last_error_line = last_line(error_tail);
   return outcome;
 }
 

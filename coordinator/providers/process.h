@@ -38,7 +38,7 @@ struct Program {
   std::map<std::string, std::string> variables;
 };
 
-struct Attachments {
+struct SpawnOptions {
   // If negative, the output is discarded.
   int output = -1;
   int errors = STDERR_FILENO;
@@ -49,7 +49,7 @@ struct Attachments {
 };
 
 // Returns once the program runs, as the leader of a new session. It inherits no other descriptor.
-[[nodiscard]] pid_t spawn(const Program& program, const Attachments& attachments);
+[[nodiscard]] pid_t spawn(const Program& program, const SpawnOptions& options);
 
 // Kills a child of `spawn` and its process group, and waits for the child's end.
 void kill_and_reap(pid_t child);
@@ -58,7 +58,7 @@ struct Outcome {
   int status = 0;
   std::string output;
   // The last line on standard error.
-  std::string complaint;
+  std::string last_error_line;
 };
 
 // Runs the program to its exit, and leaves alone what it has put in the background. If it takes too

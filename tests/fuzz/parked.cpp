@@ -18,7 +18,7 @@ void scan(std::string_view file) {
 }
 
 // No fuzzer guesses a checksum, so the first header gets the right one.
-std::string sealed(std::string file) {
+std::string with_valid_checksum(std::string file) {
   std::uint64_t key_bytes = 0;
   if (file.size() < parking::kHeaderBytes) return file;
   std::memcpy(&key_bytes, &file[16], sizeof key_bytes);
@@ -35,13 +35,13 @@ std::vector<std::string> seeds() {
     file += text_of(parking::encode_head({object, file.size()}, kSegment));
     file += std::string(object.size, 'x');
   }
-  SLUICE_CHECK(sealed(file) == file);
+  SLUICE_CHECK(with_valid_checksum(file) == file);
   return {file};
 }
 
 void feed(std::string_view input) {
   scan(input);
-  scan(sealed(std::string(input)));
+  scan(with_valid_checksum(std::string(input)));
 }
 
 }  // namespace sluice::fuzz

@@ -1,7 +1,6 @@
 sluice_library(
   sluice_notices
   dates.cpp
-  evidence.cpp
   http.cpp
   platform.cpp
   settings.cpp
@@ -13,6 +12,7 @@ sluice_library(
   sources/metadata.cpp
   sources/signal.cpp
   sources/token_service.cpp
+  system_info.cpp
   tracker.cpp
   watcher.cpp)
 target_link_libraries(sluice_notices PRIVATE sluice_base sluice_json)

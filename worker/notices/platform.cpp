@@ -56,56 +56,57 @@ constexpr std::array kClouds{
 };
 
 // The firmware comes first, because credential helpers set the vendors' variables elsewhere too.
-NoticeSource detect(const NoticeOptions& options, const Evidence& evidence) {
-  const std::string product = evidence.firmware("product_name");
-  if (evidence.firmware("sys_vendor") == "amazon ec2" ||         // Nitro
-      evidence.firmware("bios_version").ends_with(".amazon")) {  // Xen
+NoticeSource detect(const NoticeOptions& options, const SystemInfo& system_info) {
+  const std::string product = system_info.firmware("product_name");
+  if (system_info.firmware("sys_vendor") == "amazon ec2" ||         // Nitro
+      system_info.firmware("bios_version").ends_with(".amazon")) {  // Xen
     return NoticeSource::aws;
   }
   if (product == "google compute engine") return NoticeSource::gcp;
-  if (evidence.firmware("chassis_asset_tag") == kAzureAssetTag) return NoticeSource::azure;
+  if (system_info.firmware("chassis_asset_tag") == kAzureAssetTag) return NoticeSource::azure;
   if (product == "alibaba cloud ecs") return NoticeSource::alibaba;
-  if (!evidence.variable(kAwsEndpoint).empty()) return NoticeSource::aws;
-  if (!evidence.variable(kGcpHost).empty()) return NoticeSource::gcp;
+  if (!system_info.variable(kAwsEndpoint).empty()) return NoticeSource::aws;
+  if (!system_info.variable(kGcpHost).empty()) return NoticeSource::gcp;
   return options.metadata_url.empty() ? NoticeSource::signal : NoticeSource::aws;
 }
 
 // Null if there is none.
-const Cloud* find_cloud(const NoticeOptions& options, const Evidence& evidence) {
+const Cloud* find_cloud(const NoticeOptions& options, const SystemInfo& system_info) {
   const bool automatic = options.source == NoticeSource::automatic;
   const auto* found = std::ranges::find(
-      kClouds, automatic ? detect(options, evidence) : options.source, &Cloud::source);
+      kClouds, automatic ? detect(options, system_info) : options.source, &Cloud::source);
   return found != kClouds.end() ? found : nullptr;
 }
 
-std::string url_of(const Cloud& cloud, const NoticeOptions& options, const Evidence& evidence) {
+std::string url_of(const Cloud& cloud, const NoticeOptions& options,
+                   const SystemInfo& system_info) {
   if (!options.metadata_url.empty()) return options.metadata_url;
   if (cloud.source == NoticeSource::aws) {
-    if (std::string url = evidence.variable(kAwsEndpoint); !url.empty()) return url;
-    const std::string mode = evidence.variable("AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE");
+    if (std::string url = system_info.variable(kAwsEndpoint); !url.empty()) return url;
+    const std::string mode = system_info.variable("AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE");
     if (to_lower(mode) == "ipv6") return "http://[fd00:ec2::254]";
   } else if (cloud.source == NoticeSource::gcp) {
-    if (const std::string host = evidence.variable(kGcpHost); !host.empty())
+    if (const std::string host = system_info.variable(kGcpHost); !host.empty())
       return "http://" + host;
   }
   return cloud.url;
 }
 
 void add_cloud(Platform& platform, const Cloud& cloud, const NoticeOptions& options,
-               const Evidence& evidence, const Logger& log) {
+               const SystemInfo& system_info, const Logger& log) {
   platform.names.emplace_back(cloud.name);
   platform.notice = cloud.notice.value_or(platform.notice);
-  if (options.metadata_url.empty() && evidence.is_on(cloud.disabled_by)) {
+  if (options.metadata_url.empty() && system_info.is_on(cloud.disabled_by)) {
     platform.sources.push_back(
-        make_blind_source(cloud.source_name, fmt::format("{} is set", cloud.disabled_by)));
+        make_disabled_source(cloud.source_name, fmt::format("{} is set", cloud.disabled_by)));
     platform.remedy = fmt::format("unset {}, or give --metadata-url", cloud.disabled_by);
     return;
   }
-  const std::string url = url_of(cloud, options, evidence);
+  const std::string url = url_of(cloud, options, system_info);
   CloudOptions chosen{.url = http::parse_base_url(url),
                       .grace = options.grace,
                       .acknowledge = options.acknowledge,
-                      .allow_tokenless = !evidence.is_on(cloud.tokenless_disabled_by),
+                      .allow_tokenless = !system_info.is_on(cloud.tokenless_disabled_by),
                       .log = log};
   chosen.lead = options.lead.value_or(chosen.lead);
   platform.sources = cloud.make_sources(chosen);
@@ -113,9 +114,10 @@ void add_cloud(Platform& platform, const Cloud& cloud, const NoticeOptions& opti
   log(LogLevel::info, "watching for {} notices at {}", cloud.name, url);
 }
 
-std::optional<WallTime> known_deadline(const NoticeOptions& options, const Evidence& evidence) {
+std::optional<WallTime> known_deadline(const NoticeOptions& options,
+                                       const SystemInfo& system_info) {
   if (options.deadline) return std::chrono::floor<WallTime::duration>(*options.deadline);
-  return parse_unix_seconds(evidence.variable("SLURM_JOB_END_TIME"));
+  return parse_unix_seconds(system_info.variable("SLURM_JOB_END_TIME"));
 }
 
 void add_deadline(Platform& platform, WallTime deadline, const NoticeOptions& options,
@@ -143,19 +145,20 @@ void validate(const NoticeOptions& options) {
 
 }  // namespace
 
-Platform find_platform(const NoticeOptions& options, const Evidence& evidence, const Logger& log) {
+Platform find_platform(const NoticeOptions& options, const SystemInfo& system_info,
+                       const Logger& log) {
   validate(options);
   const Duration grace = options.grace.value_or(kDefaultGrace);
-  Platform platform{.node = evidence.variable("SLURMD_NODENAME"), .notice = grace};
-  if (const Cloud* cloud = find_cloud(options, evidence)) {
-    add_cloud(platform, *cloud, options, evidence, log);
+  Platform platform{.node = system_info.variable("SLURMD_NODENAME"), .notice = grace};
+  if (const Cloud* cloud = find_cloud(options, system_info)) {
+    add_cloud(platform, *cloud, options, system_info, log);
   }
-  if (!evidence.variable("KUBERNETES_SERVICE_HOST").empty()) {
+  if (!system_info.variable("KUBERNETES_SERVICE_HOST").empty()) {
     platform.names.emplace_back("Kubernetes");
     platform.notice = std::min(platform.notice, grace);
   }
-  if (!evidence.variable("SLURM_JOB_ID").empty()) platform.names.emplace_back("Slurm");
-  if (const auto deadline = known_deadline(options, evidence)) {
+  if (!system_info.variable("SLURM_JOB_ID").empty()) platform.names.emplace_back("Slurm");
+  if (const auto deadline = known_deadline(options, system_info)) {
     add_deadline(platform, *deadline, options, log);
   }
   if (!options.file.empty()) {
@@ -174,10 +177,11 @@ std::string read_machine_id(const Platform& platform) {
   return id.empty() ? platform.node : id;
 }
 
-Sources catch_signals(const NoticeOptions& options, const Evidence& evidence, const Logger& log) {
+Sources catch_signals(const NoticeOptions& options, const SystemInfo& system_info,
+                      const Logger& log) {
   const Duration grace = options.grace.value_or(kDefaultGrace);
   // By default, GCP gives notice by shutting the system down.
-  const Cloud* cloud = find_cloud(options, evidence);
+  const Cloud* cloud = find_cloud(options, system_info);
   const bool at_once = cloud != nullptr && cloud->source == NoticeSource::gcp && !options.grace;
   Sources sources;
   sources.push_back(make_signal_source(SIGTERM, [grace, at_once] {
@@ -188,7 +192,7 @@ Sources catch_signals(const NoticeOptions& options, const Evidence& evidence, co
 
   // Slurm's advance signal announces the job's end. Long before that, it must mean something else.
   const Duration longest = options.grace.value_or(kDeadlineLead);
-  const auto end = known_deadline(options, evidence);
+  const auto end = known_deadline(options, system_info);
   sources.push_back(make_signal_source(*options.signal, [grace, longest, end] {
     const Duration left = end ? time_until(*end, "", wall_now()) : Duration::max();
     return Warning{.deadline = TimePoint::clock::now() + (left <= longest ? left : grace)};

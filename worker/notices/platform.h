@@ -5,8 +5,8 @@
 
 #include "base/logger.h"
 #include "sluice/notice.h"
-#include "worker/notices/evidence.h"
 #include "worker/notices/source.h"
+#include "worker/notices/system_info.h"
 
 namespace sluice::notices {
 
@@ -26,14 +26,14 @@ struct Platform {
 
 // Makes the sources that suit the options and the machine, and logs the choice. It reads from none
 // of them. Throws Errc::invalid_argument if an option or a vendor's variable is wrong.
-[[nodiscard]] Platform find_platform(const NoticeOptions& options, const Evidence& evidence,
+[[nodiscard]] Platform find_platform(const NoticeOptions& options, const SystemInfo& system_info,
                                      const Logger& log);
 
 // The platform's id for this machine, or empty. Throws Error if it has one, but does not give it.
 [[nodiscard]] std::string read_machine_id(const Platform& platform);
 
 // Takes over SIGTERM, and the signal that the options name.
-[[nodiscard]] Sources catch_signals(const NoticeOptions& options, const Evidence& evidence,
+[[nodiscard]] Sources catch_signals(const NoticeOptions& options, const SystemInfo& system_info,
                                     const Logger& log);
 
 }  // namespace sluice::notices

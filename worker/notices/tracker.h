@@ -21,29 +21,29 @@ class Tracker {
 
   [[nodiscard]] bool at_risk() const { return at_risk_; }
   // The source's name and why it cannot be read, or empty if it can.
-  [[nodiscard]] const std::string& blind() const { return blind_; }
+  [[nodiscard]] const std::string& failure() const { return failure_; }
 
  private:
   // What the listener has been told.
-  struct Given {
+  struct Announced {
     std::string event;
     std::optional<TimePoint> deadline;
     bool at_once = false;
   };
 
-  void give(const Warning& warning, TimePoint now);
+  void announce(const Warning& warning, TimePoint now);
   void withdraw();
 
   Source::Traits source_;
   bool drain_on_risk_;
   Listener listener_;
   Logger log_;
-  std::optional<Given> given_;
+  std::optional<Announced> announced_;
   bool at_risk_ = false;
   // These hold only while the source cannot be read.
-  std::string blind_;
+  std::string failure_;
   Duration backoff_{};
-  TimePoint complained_at_;
+  TimePoint failure_logged_at_;
 };
 
 }  // namespace sluice::notices

@@ -33,12 +33,12 @@ class Watcher::Impl {
   Impl(const NoticeOptions& options, Logger log)
       : log_(std::move(log)),
         drain_on_risk_(options.drain_on_risk),
-        platform_(find_platform(options, local_evidence(), log_)),
-        signals_(catch_signals(options, local_evidence(), log_)) {}
+        platform_(find_platform(options, local_system_info(), log_)),
+        signals_(catch_signals(options, local_system_info(), log_)) {}
 
   std::string machine_id() {
     std::string id;
-    persist("get this machine's id", [&] { id = read_machine_id(platform_); });
+    with_retry("get this machine's id", [&] { id = read_machine_id(platform_); });
     return id;
   }
 
@@ -48,7 +48,7 @@ class Watcher::Impl {
   void start(Listener listener) {
     SLUICE_CHECK(threads_.empty());
     listener_ = std::move(listener);
-    const std::scoped_lock until_all_are_there(mutex_);
+    const std::scoped_lock lock(mutex_);
     for (const Sources* group : {&platform_.sources, &signals_}) {
       for (const auto& source : *group) {
         Tracker& tracker =
@@ -62,19 +62,19 @@ class Watcher::Impl {
 
   void drained(const std::string& machine, const std::vector<std::string>& finished) {
     for (const auto& source : platform_.sources) {
-      persist("acknowledge the notice", [&] { source->drained(machine, finished); });
+      with_retry("acknowledge the notice", [&] { source->drained(machine, finished); });
     }
   }
 
  private:
   // For what is asked only once, so that one hiccup of the service does not decide it.
-  void persist(std::string_view aim, const std::function<void()>& attempt) const {
+  void with_retry(std::string_view action, const std::function<void()>& attempt) const {
     for (int tries = 1;; ++tries) {
       try {
         return attempt();
       } catch (const Error& error) {
         if (tries == kTries) {
-          return log_(LogLevel::warning, "cannot {}: {}", aim, printable(error.what()));
+          return log_(LogLevel::warning, "cannot {}: {}", action, printable(error.what()));
         }
       }
       std::this_thread::sleep_for(kRetryAfter);
@@ -90,29 +90,29 @@ class Watcher::Impl {
       failure = error.what();
     }
     if (stop.stop_requested()) return {};
-    const std::scoped_lock one_at_a_time(mutex_);
+    const std::scoped_lock lock(mutex_);
     const TimePoint now = TimePoint::clock::now();
     const Duration pause =
         failure ? tracker.on_failure(*failure, now) : tracker.on_reading(warning, now);
-    sum_up();
+    report_changes();
     return pause;
   }
 
   // Tells the listener what has changed over all sources together.
-  void sum_up() {
+  void report_changes() {
     const bool at_risk = std::ranges::any_of(trackers_, &Tracker::at_risk);
     if (std::exchange(at_risk_, at_risk) != at_risk && listener_.on_risk)
       listener_.on_risk(at_risk);
 
-    const auto first_blind =
-        std::ranges::find_if(trackers_, [](const Tracker& each) { return !each.blind().empty(); });
-    const std::string blind = first_blind != trackers_.end() ? first_blind->blind() : "";
-    if (std::exchange(blind_, blind) == blind) return;
-    if (!blind.empty() && first_blind == trackers_.begin() && !platform_.remedy.empty() &&
-        !std::exchange(advised_, true)) {
+    const auto first_failing = std::ranges::find_if(
+        trackers_, [](const Tracker& each) { return !each.failure().empty(); });
+    const std::string failure = first_failing != trackers_.end() ? first_failing->failure() : "";
+    if (std::exchange(failure_, failure) == failure) return;
+    if (!failure.empty() && first_failing == trackers_.begin() && !platform_.remedy.empty() &&
+        !std::exchange(remedy_logged_, true)) {
       log_(LogLevel::warning, "if that lasts: {}", platform_.remedy);
     }
-    if (listener_.on_blind) listener_.on_blind(blind);
+    if (listener_.on_blind) listener_.on_blind(failure);
   }
 
   Logger log_;
@@ -125,8 +125,8 @@ class Watcher::Impl {
   std::mutex mutex_;
   std::deque<Tracker> trackers_;
   bool at_risk_ = false;
-  std::string blind_;
-  bool advised_ = false;
+  std::string failure_;
+  bool remedy_logged_ = false;
 
   std::vector<std::jthread> threads_;  // last, so that they end first
 };

@@ -10,8 +10,8 @@
 namespace sluice::core::plan {
 
 // How much of the time to its deadline a sender is willing to count on, least first.
-enum class Pace { safe, tight, flat_out };
-inline constexpr std::array kPaces{Pace::safe, Pace::tight, Pace::flat_out};
+enum class Pace { safe, tight, maximum };
+inline constexpr std::array kPaces{Pace::safe, Pace::tight, Pace::maximum};
 
 // The seconds that a sender has at each pace.
 class Window {
@@ -38,7 +38,7 @@ class Bookings {
 
   // The bytes that can be added within `window` without making any booking late.
   [[nodiscard]] double available(const Window& window, Pace pace) const {
-    const double deadline = window.at(Pace::flat_out);
+    const double deadline = window.at(Pace::maximum);
     double due = in_flight_;
     auto it = bookings_.begin();
     for (; it != bookings_.end() && it->deadline() <= deadline; ++it) due += it->bytes;
@@ -51,7 +51,7 @@ class Bookings {
   }
 
   void book(const Window& window, double bytes) {
-    const double deadline = window.at(Pace::flat_out);
+    const double deadline = window.at(Pace::maximum);
     if (deadline == kForever) return;
     const auto it = std::ranges::lower_bound(bookings_, deadline, {}, &Booking::deadline);
     if (it != bookings_.end() && it->deadline() == deadline) {
@@ -66,7 +66,7 @@ class Bookings {
     Window window;
     double bytes = 0;
 
-    [[nodiscard]] double deadline() const { return window.at(Pace::flat_out); }
+    [[nodiscard]] double deadline() const { return window.at(Pace::maximum); }
   };
 
   double rate_;

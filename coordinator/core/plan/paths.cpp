@@ -9,7 +9,7 @@
 namespace sluice::core::plan {
 namespace {
 
-constexpr std::size_t kMostLanesPerSender = 16;
+constexpr std::size_t kMostPathsPerSender = 16;
 // A lane that would get less of its path than this takes more from the others than it adds.
 constexpr double kLeastShare = 0.1;
 // A link that may be faster than it has proved is offered this many times its rate on top.
@@ -96,7 +96,7 @@ class Links {
   void open_paths() {
     for (Candidate& candidate : candidates_) {
       const std::size_t s = candidate.sender;
-      if (candidate.opened || plan_.routes[s].paths_at_once == kMostLanesPerSender) continue;
+      if (candidate.opened || plan_.routes[s].paths_at_once == kMostPathsPerSender) continue;
       const double path = path_rate(candidate);
       const double share = std::min({path, free_out_[s], free_in_[candidate.path.receiver]});
       if (share < path * kLeastShare) continue;
@@ -119,7 +119,7 @@ class Links {
     }
   }
 
-  void add_lanes_to_follow() {
+  void add_queued_paths() {
     for (Candidate& candidate : candidates_) {
       if (candidate.opened || seconds_of_work_[candidate.sender] >= kSecondsOfWork) continue;
       const double path = path_rate(candidate);
@@ -162,7 +162,7 @@ void open_paths(const Problem& problem, Plan& plan) {
   links.open_paths();
   links.offer_more_to_receivers();
   links.open_paths();
-  links.add_lanes_to_follow();
+  links.add_queued_paths();
 }
 
 }  // namespace sluice::core::plan

@@ -30,7 +30,7 @@ struct GroupShare {
   std::size_t group = 0;
   double worth = 0;
   // The mean size of its objects. Pieces are multiples of it, so that room is not cut to slivers.
-  double grain = 0;
+  double object_bytes = 0;
   std::uint64_t objects_left = 0;
 };
 
@@ -50,24 +50,24 @@ class Placement {
                                       kMostPiecesPerSender);
     const double least_seconds = std::min(
         kLongestLeastPiece, kPieceSecondsPerSender * static_cast<double>(problem.senders.size()));
-    sources_.reserve(problem.senders.size());
+    senders_.reserve(problem.senders.size());
     for (const Sender& sender : problem.senders) {
       const Window window(sender, problem.safety_factor);
       const double busy = sender.seconds_for(sender.bytes_in_flight, sender.objects_in_flight);
-      sources_.push_back(
-          {window, window.at(Pace::flat_out) - busy,
+      senders_.push_back(
+          {window, window.at(Pace::maximum) - busy,
            std::max(static_cast<double>(sender.bytes()) / static_cast<double>(pieces_),
                     sender.rate * least_seconds)});
     }
-    sinks_.reserve(problem.receivers.size());
+    receivers_.reserve(problem.receivers.size());
     for (const Receiver& receiver : problem.receivers)
-      sinks_.push_back({Bookings(receiver), receiver.room, receiver.spill});
+      receivers_.push_back({Bookings(receiver), receiver.room, receiver.spill});
   }
 
   void run() {
     std::vector<GroupShare> shares = shares_by_worth();
-    line_up();
-    for (GroupShare& share : shares) place_on_stayers(share);
+    rebuild_queues();
+    for (GroupShare& share : shares) place_without_relays(share);
     if (std::ranges::all_of(shares,
                             [](const GroupShare& share) { return share.objects_left == 0; })) {
       return;
@@ -79,28 +79,29 @@ class Placement {
     for (GroupShare& share : shares) place_on_relays(share);
 
     // Rates are taken pessimistically and deadlines are approximate, so the rest is tried anyway.
-    line_up();
+    rebuild_queues();
     for (GroupShare& share : shares) {
-      for (const Tier tier : {Tier::fresh, Tier::staying, Tier::at_risk}) pour(share, tier, {});
-      if (would_be_lost(share)) pour(share, Tier::parking, {});
+      for (const Tier tier : {Tier::fresh, Tier::staying, Tier::at_risk})
+        assign_to_tier(share, tier, {});
+      if (would_be_lost(share)) assign_to_tier(share, Tier::parking, {});
       plan_.routes[share.sender].bytes_without_room += bytes_left(share);
     }
   }
 
  private:
-  struct Source {
+  struct SenderState {
     Window window;
     double seconds_left = 0;
     double piece_bytes = 0;
   };
 
-  struct Sink {
+  struct ReceiverState {
     Bookings bookings;
     std::uint64_t room = 0;
     std::uint64_t spill = 0;
     std::size_t refusals = 0;
     // What is known about it within one pour.
-    std::size_t pour = 0;
+    std::size_t pass = 0;
     double link_bytes = 0;
     std::optional<std::size_t> leg;
   };
@@ -135,7 +136,7 @@ class Placement {
                         -share.worth,
                         plan_.routes[share.sender].slack,
                         share.sender,
-                        -share.grain,
+                        -share.object_bytes,
                         share.group};
     });
     return shares;
@@ -146,7 +147,7 @@ class Placement {
   }
 
   [[nodiscard]] static std::uint64_t bytes_of(const GroupShare& share, std::uint64_t objects) {
-    return static_cast<std::uint64_t>(std::ceil(share.grain * static_cast<double>(objects)));
+    return static_cast<std::uint64_t>(std::ceil(share.object_bytes * static_cast<double>(objects)));
   }
   [[nodiscard]] static std::uint64_t bytes_left(const GroupShare& share) {
     return bytes_of(share, share.objects_left);
@@ -157,61 +158,62 @@ class Placement {
     const Receiver& receiver = problem_.receivers[index];
     if (receiver.tier == Tier::relay)
       return {-problem_.senders[receiver.as_sender].time_left, index};
-    const auto used = static_cast<double>(receiver.memory + receiver.spill - sinks_[index].room);
+    const auto used =
+        static_cast<double>(receiver.memory + receiver.spill - receivers_[index].room);
     return {used / (static_cast<double>(receiver.memory) + 1), index};
   }
 
-  void line_up() {
+  void rebuild_queues() {
     std::array<std::vector<Entry>, kTiers> entries;
-    for (std::size_t r = 0; r < sinks_.size(); ++r) {
-      sinks_[r].refusals = 0;
+    for (std::size_t r = 0; r < receivers_.size(); ++r) {
+      receivers_[r].refusals = 0;
       entries[static_cast<std::size_t>(problem_.receivers[r].tier)].push_back(entry_for(r));
     }
     for (std::size_t t = 0; t < kTiers; ++t) queues_[t] = Queue({}, std::move(entries[t]));
   }
 
-  void place_on_stayers(GroupShare& share) {
+  void place_without_relays(GroupShare& share) {
     may_spill_ = false;
     place_on_workers(share);
     may_spill_ = true;
     if (has_spill_) place_on_workers(share);
-    if (would_be_lost(share)) pour(share, Tier::parking, Pace::flat_out);
+    if (would_be_lost(share)) assign_to_tier(share, Tier::parking, Pace::maximum);
   }
 
   void place_on_workers(GroupShare& share) {
     for (const Pace pace : kPaces) {
-      pour(share, Tier::fresh, pace);
-      pour(share, Tier::staying, pace);
+      assign_to_tier(share, Tier::fresh, pace);
+      assign_to_tier(share, Tier::staying, pace);
     }
-    for (const Pace pace : kPaces) pour(share, Tier::at_risk, pace);
+    for (const Pace pace : kPaces) assign_to_tier(share, Tier::at_risk, pace);
   }
 
   // A relay takes only what it can pass on, after its own data, to room that is there or expected.
   void limit_relays() {
-    for (std::size_t r = 0; r < sinks_.size(); ++r) {
+    for (std::size_t r = 0; r < receivers_.size(); ++r) {
       const Receiver& receiver = problem_.receivers[r];
       if (receiver.tier != Tier::relay) {
-        onward_room_ += static_cast<double>(sinks_[r].room);
+        onward_room_ += static_cast<double>(receivers_[r].room);
         continue;
       }
       const Sender& relay = problem_.senders[receiver.as_sender];
       const Route& route = plan_.routes[receiver.as_sender];
       const double once_replaced = relay.time_left - problem_.replacement_in.value_or(0);
       const double spare_seconds =
-          sources_[receiver.as_sender].window.at(Pace::tight) - relay.own_seconds();
+          senders_[receiver.as_sender].window.at(Pace::tight) - relay.own_seconds();
       const double bytes =
           std::min(relay.rate * spare_seconds,
                    relay.rate * once_replaced - static_cast<double>(route.short_bytes));
-      sinks_[r].room =
-          static_cast<std::uint64_t>(std::clamp(bytes, 0.0, static_cast<double>(sinks_[r].room)));
+      receivers_[r].room = static_cast<std::uint64_t>(
+          std::clamp(bytes, 0.0, static_cast<double>(receivers_[r].room)));
     }
     if (problem_.replacement_in) onward_room_ = kForever;
   }
 
   void place_on_relays(GroupShare& share) {
-    if (!would_be_lost(share) || onward_room_ < share.grain) return;
+    if (!would_be_lost(share) || onward_room_ < share.object_bytes) return;
     const std::uint64_t before = bytes_left(share);
-    for (const Pace pace : kPaces) pour(share, Tier::relay, pace);
+    for (const Pace pace : kPaces) assign_to_tier(share, Tier::relay, pace);
     const std::uint64_t relayed = before - bytes_left(share);
     plan_.routes[share.sender].short_bytes -= relayed;
     onward_room_ -= static_cast<double>(relayed);
@@ -229,69 +231,70 @@ class Placement {
   }
 
   // How many of the claim's objects the receiver can take as its next piece.
-  [[nodiscard]] std::uint64_t piece_for(const GroupShare& share, const Sink& sink,
+  [[nodiscard]] std::uint64_t piece_for(const GroupShare& share, const ReceiverState& to,
                                         double most) const {
-    if (share.grain == 0) return static_cast<std::uint64_t>(most);
+    if (share.object_bytes == 0) return static_cast<std::uint64_t>(most);
     const Group& group = problem_.senders[share.sender].groups[share.group];
-    const std::uint64_t room = may_spill_ ? sink.room : sink.room - std::min(sink.room, sink.spill);
-    const double by_room =
-        std::max(static_cast<double>(room) / share.grain, room >= group.smallest ? 1.0 : 0.0);
-    const double by_level = std::max(1.0, sources_[share.sender].piece_bytes / share.grain);
+    const std::uint64_t room = may_spill_ ? to.room : to.room - std::min(to.room, to.spill);
+    const double by_room = std::max(static_cast<double>(room) / share.object_bytes,
+                                    room >= group.smallest ? 1.0 : 0.0);
+    const double by_level = std::max(1.0, senders_[share.sender].piece_bytes / share.object_bytes);
     return static_cast<std::uint64_t>(
-        std::min({most, by_room, by_level, sink.link_bytes / share.grain}));
+        std::min({most, by_room, by_level, to.link_bytes / share.object_bytes}));
   }
 
   // Without a pace, neither link's time is counted.
-  void pour(GroupShare& share, Tier tier, std::optional<Pace> pace) {
+  void assign_to_tier(GroupShare& share, Tier tier, std::optional<Pace> pace) {
     const Sender& sender = problem_.senders[share.sender];
-    Source& source = sources_[share.sender];
+    SenderState& from = senders_[share.sender];
     Queue& queue = queues_[static_cast<std::size_t>(tier)];
-    const double each = share.grain / sender.rate + sender.object_seconds + 1e-12;
-    const std::size_t patience = kRefusalsInAll / (sinks_.size() + 1) + 2;
-    ++pours_;
+    const double seconds_per_object =
+        share.object_bytes / sender.rate + sender.object_seconds + 1e-12;
+    const std::size_t max_refusals = kRefusalsInAll / (receivers_.size() + 1) + 2;
+    ++pass_;
 
-    std::vector<Entry> passed;
+    std::vector<Entry> refused;
     while (!queue.empty()) {
       const double most = std::min(static_cast<double>(share.objects_left),
-                                   pace ? source.seconds_left / each : kForever);
+                                   pace ? from.seconds_left / seconds_per_object : kForever);
       if (most < 1) break;
       const Entry entry = queue.top();
       queue.pop();
-      Sink& sink = sinks_[entry.second];
-      if (sink.pour != pours_) {
-        sink.pour = pours_;
-        sink.leg.reset();
-        sink.link_bytes = pace ? sink.bookings.available(source.window, *pace) : kForever;
+      ReceiverState& to = receivers_[entry.second];
+      if (to.pass != pass_) {
+        to.pass = pass_;
+        to.leg.reset();
+        to.link_bytes = pace ? to.bookings.available(from.window, *pace) : kForever;
       }
       const bool usable = may_use(sender, problem_.receivers[entry.second], pace.has_value());
-      const std::uint64_t objects = usable ? piece_for(share, sink, most) : 0;
+      const std::uint64_t objects = usable ? piece_for(share, to, most) : 0;
       if (objects == 0) {
-        if (++sink.refusals < patience) passed.push_back(entry);
+        if (++to.refusals < max_refusals) refused.push_back(entry);
         continue;
       }
-      source.seconds_left -= each * static_cast<double>(objects);
-      grant(share, entry.second, objects, pace.has_value());
+      from.seconds_left -= seconds_per_object * static_cast<double>(objects);
+      add_to_leg(share, entry.second, objects, pace.has_value());
       queue.push(entry_for(entry.second));
     }
-    for (const Entry& entry : passed) queue.push(entry);
+    for (const Entry& entry : refused) queue.push(entry);
   }
 
-  void grant(GroupShare& share, std::size_t receiver, std::uint64_t objects, bool in_time) {
-    Sink& sink = sinks_[receiver];
-    const std::uint64_t bytes = std::min(bytes_of(share, objects), sink.room);
+  void add_to_leg(GroupShare& share, std::size_t receiver, std::uint64_t objects, bool in_time) {
+    ReceiverState& to = receivers_[receiver];
+    const std::uint64_t bytes = std::min(bytes_of(share, objects), to.room);
     share.objects_left -= objects;
-    sink.room -= bytes;
-    sink.link_bytes -= static_cast<double>(bytes);
+    to.room -= bytes;
+    to.link_bytes -= static_cast<double>(bytes);
     if (in_time) {
-      sink.bookings.book(sources_[share.sender].window, static_cast<double>(bytes));
+      to.bookings.book(senders_[share.sender].window, static_cast<double>(bytes));
       plan_.reserved[receiver] += bytes;
     }
     std::vector<Leg>& legs = plan_.routes[share.sender].legs;
-    if (!sink.leg) {
-      sink.leg = legs.size();
+    if (!to.leg) {
+      to.leg = legs.size();
       legs.push_back({share.group, receiver, 0, in_time});
     }
-    legs[*sink.leg].bytes += bytes;
+    legs[*to.leg].bytes += bytes;
   }
 
   static constexpr double kRelayLead = 1;
@@ -299,13 +302,13 @@ class Placement {
   const Problem& problem_;
   Plan& plan_;
   std::size_t pieces_ = 0;
-  std::size_t pours_ = 0;
+  std::size_t pass_ = 0;
   bool has_spill_ = std::ranges::any_of(
       problem_.receivers, [](const Receiver& receiver) { return receiver.spill > 0; });
   bool may_spill_ = true;
   double onward_room_ = 0;
-  std::vector<Source> sources_;
-  std::vector<Sink> sinks_;
+  std::vector<SenderState> senders_;
+  std::vector<ReceiverState> receivers_;
   std::array<Queue, kTiers> queues_;
 };
 

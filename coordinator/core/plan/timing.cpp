@@ -45,7 +45,7 @@ void estimate(const Problem& problem, Plan& plan) {
   const auto book = [&](const Route& route) {
     for (const Leg& leg : route.legs) load[leg.receiver] += leg.in_time ? leg.bytes : 0;
   };
-  const auto read_off = [&](std::size_t s) {
+  const auto set_estimate = [&](std::size_t s) {
     const Sender& sender = problem.senders[s];
     Route& route = plan.routes[s];
     route.estimate = sender.own_seconds();
@@ -63,11 +63,11 @@ void estimate(const Problem& problem, Plan& plan) {
     }
     // One that holds will have a turn of its own on each receiver.
     book(plan.routes[s]);
-    read_off(s);
+    set_estimate(s);
     for (const Leg& leg : plan.routes[s].legs) load[leg.receiver] = 0;
   }
   for (const std::size_t s : sending_now) book(plan.routes[s]);
-  for (const std::size_t s : sending_now) read_off(s);
+  for (const std::size_t s : sending_now) set_estimate(s);
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 const ROWS = 20;
 const POLL_MS = 500;
-const PATIENCE_MS = 5000;
+const TIMEOUT_MS = 5000;
 const RECEIVERS_NAMED = 3;
 const KEYS_NAMED = 5;
 
@@ -129,7 +129,7 @@ function timeline(drain, worker, wave, now) {
     drain.outcome === "running" && mark("now", now, "now"));
 }
 
-function verdict(drain, worker, now) {
+function outcomeLabel(drain, worker, now) {
   const saved = size(drain.saved_bytes);
   if (drain.outcome === "cancelled") return el("span.faint", {}, "notice withdrawn");
   if (drain.outcome === "partial") return el("span.bad", {}, `lost ${size(drain.lost_bytes)}, saved ${saved}`);
@@ -167,7 +167,7 @@ function drainRows(drains, workers, now) {
       rows.push(el("div.row.drain", {},
         el("div", {}, el("span.name", { title: drain.worker }, drain.worker), el("small.faint", {}, `drain ${drain.id}, from ${drain.source}`)),
         timeline(drain, worker, wave, now),
-        el("div", {}, verdict(drain, worker, now), receivers(drain)),
+        el("div", {}, outcomeLabel(drain, worker, now), receivers(drain)),
         losses(drain)));
     }
     room -= wave.drains.length;
@@ -177,7 +177,7 @@ function drainRows(drains, workers, now) {
 
 // The workers
 
-function outlook(worker, now) {
+function forecastLabel(worker, now) {
   const forecast = worker.if_noticed_now;
   if (worker.state === "holding") {
     return el("span.warn", {}, worker.starts_at ? `holding, sends within ${duration(worker.starts_at - now)}` : "holding");
@@ -195,7 +195,7 @@ function workerRow(worker, now) {
     el("div", {}, el("span.name", { title: worker.name }, worker.name), el("small.faint", {}, worker.machine)),
     el("div", {}, el("div.memory", {}, part("held", worker.bytes), part("reserved", worker.reserved)),
       el("small.faint", {}, `${size(worker.bytes)} of ${size(worker.memory)} in ${count(worker.objects, "object")}${reserved}`)),
-    el("div", {}, outlook(worker, now), worker.at_risk && el("small.warn", {}, "at risk of a notice")),
+    el("div", {}, forecastLabel(worker, now), worker.at_risk && el("small.warn", {}, "at risk of a notice")),
     worker.cannot_see_notices && el("small.bad.wide", {}, `cannot see notices from ${worker.cannot_see_notices}`));
 }
 
@@ -233,17 +233,17 @@ function render() {
   offerMore("workers", workers.length);
 }
 
-function showLink(trouble) {
-  byId("link").textContent = trouble ? `no contact: ${trouble}` : "● live";
-  byId("link").className = trouble ? "bad" : "good";
-  document.body.classList.toggle("stale", Boolean(trouble));
+function showLink(failure) {
+  byId("link").textContent = failure ? `no contact: ${failure}` : "● live";
+  byId("link").className = failure ? "bad" : "good";
+  document.body.classList.toggle("stale", Boolean(failure));
 }
 
 async function poll() {
   try {
     // Not by a relative URL, which fetch refuses if the page's own has a password in it.
     const url = new URL("api/status", location.origin + location.pathname);
-    const response = await fetch(url, { signal: AbortSignal.timeout(PATIENCE_MS) });
+    const response = await fetch(url, { signal: AbortSignal.timeout(TIMEOUT_MS) });
     if (!response.ok) throw new Error((await response.text()).trim());
     latest = { status: await response.json(), now: Number(response.headers.get("Sluice-Time")) };
     render();

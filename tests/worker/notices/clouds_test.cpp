@@ -98,10 +98,10 @@ TEST(Aws, TheTimeOfARebalanceRecommendationIsNoDeadline) {
 
 TEST(Aws, BadRepliesAreFailuresAndNeverNotices) {
   Service aws(make_aws_sources);
-  aws.expect_blind_to_bad_replies("instance-action");
-  aws.expect_blind_to_bad_replies("lifecycle", kAutoScaling);
-  aws.expect_blind_to_bad_replies("maintenance", kAwsMaintenance);
-  aws.expect_blind_to_bad_replies("rebalance", kRebalance);
+  aws.expect_bad_replies_to_fail("instance-action");
+  aws.expect_bad_replies_to_fail("lifecycle", kAutoScaling);
+  aws.expect_bad_replies_to_fail("maintenance", kAwsMaintenance);
+  aws.expect_bad_replies_to_fail("rebalance", kRebalance);
 }
 
 TEST(Aws, GoesWithoutATokenOnlyIfAllowed) {
@@ -136,7 +136,7 @@ TEST(Alibaba, ReadsATimeAndBothSpellingsOfNoNotice) {
   EXPECT_FALSE(alibaba.read());
   alibaba.set(item, "2001-03-05T10:05:00Z\n");
   alibaba.expect_time_left(299s);
-  alibaba.expect_blind_to_bad_replies(item);
+  alibaba.expect_bad_replies_to_fail(item);
 }
 
 TEST(Gcp, HoldsOnlyWithAGraceThatWasSeenToBegin) {
@@ -168,8 +168,8 @@ TEST(Gcp, ALiveMigrationIsNoNotice) {
 TEST(Gcp, BadRepliesAreFailuresAndNeverNotices) {
   Service gcp(make_gcp_sources);
   EXPECT_FAILS_WITH(gcp.read(), "404");
-  gcp.expect_blind_to_bad_replies("preempted");
-  gcp.expect_blind_to_bad_replies("maintenance-event", 1);
+  gcp.expect_bad_replies_to_fail("preempted");
+  gcp.expect_bad_replies_to_fail("maintenance-event", 1);
 }
 
 class Azure : public testing::Test {
@@ -209,7 +209,7 @@ TEST_F(Azure, ReadsIsoDatesAndTakesAStartedEventForNow) {
 TEST_F(Azure, OnlyAGoodListWithoutTheEventEndsIt) {
   schedule("Preempt", R"("pool_1")");
   EXPECT_TRUE(azure.read());
-  azure.expect_blind_to_bad_replies("scheduledevents");
+  azure.expect_bad_replies_to_fail("scheduledevents");
   azure.set("scheduledevents", R"({"DocumentIncarnation": 8})");
   EXPECT_TRUE(azure.read());
   azure.set("scheduledevents", R"({"DocumentIncarnation": 9, "Events": []})");

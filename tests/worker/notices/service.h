@@ -41,7 +41,7 @@ class Service {
     EXPECT_LE(warning.deadline, TimePoint::clock::now() + expected);
   }
 
-  void expect_blind_to_bad_replies(const std::string& part, std::size_t source = 0) {
+  void expect_bad_replies_to_fail(const std::string& part, std::size_t source = 0) {
     for (const std::string& body : kGarbage) {
       set(part, body);
       EXPECT_THROW(read(source), Error) << part << ": " << body.substr(0, 40);

@@ -40,7 +40,7 @@ class TrackerTest : public Logged {
   Tracker tracker = make();
 };
 
-TEST_F(TrackerTest, OnlyAnEarlierDeadlineIsNews) {
+TEST_F(TrackerTest, OnlyAnEarlierDeadlineIsAnnounced) {
   tracker.on_reading(Warning{start + 120s}, start);
   tracker.on_reading(Warning{start + 120s}, start + 1s);
   tracker.on_reading(Warning{start + 122s}, start + 2s);
@@ -104,9 +104,9 @@ TEST_F(TrackerTest, FailuresBackOffAndAreLoggedOnce) {
   for (const Duration pause : {500ms, 1000ms, 2000ms, 2000ms}) {
     EXPECT_EQ(tracker.on_failure("down", start), pause);
   }
-  EXPECT_EQ(tracker.blind(), "cloud: down");
+  EXPECT_EQ(tracker.failure(), "cloud: down");
   EXPECT_EQ(tracker.on_reading(std::nullopt, start), 500ms);
-  EXPECT_EQ(tracker.blind(), "");
+  EXPECT_EQ(tracker.failure(), "");
   EXPECT_EQ(log, "cannot see notices from cloud: down\ncan see notices from cloud again\n");
 }
 
@@ -126,7 +126,7 @@ class PlatformTest : public Logged {
   std::map<std::string, std::string> variables;
 };
 
-TEST_F(PlatformTest, WithoutEvidenceItSaysThatItHearsOnlySignals) {
+TEST_F(PlatformTest, OnAnUnknownPlatformItSaysThatItHearsOnlySignals) {
   write_firmware("sys_vendor", "Microsoft Corporation");  // Hyper-V, but not Azure
   EXPECT_TRUE(find().sources.empty());
   EXPECT_THAT(log, HasSubstr("only signals"));
@@ -148,7 +148,7 @@ TEST_F(PlatformTest, FirmwareTablesNameTheCloud) {
   expect("product_name", "Alibaba Cloud ECS", "Alibaba Cloud", 5min);
 }
 
-TEST_F(PlatformTest, AServiceThatIsTurnedOffIsBlindAndNotQuiet) {
+TEST_F(PlatformTest, AServiceThatIsTurnedOffFailsEveryReading) {
   variables = {{"AWS_EC2_METADATA_SERVICE_ENDPOINT", "http://127.0.0.1:1"},
                {"AWS_EC2_METADATA_DISABLED", "TRUE"}};
   EXPECT_FAILS_WITH(find().sources.at(0)->read({}), "AWS_EC2_METADATA_DISABLED is set");

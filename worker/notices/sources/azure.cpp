@@ -79,11 +79,11 @@ class ScheduledEvents final : public Source {
   std::optional<Warning> read(const std::stop_token& stop) override {
     const std::string machine = name(stop);
     // Waiting longer each time lets a slow first answer through, yet shows early that we are blind.
-    const Duration timeout = patience_;
-    if (!answered_) patience_ = std::min(2 * patience_, kLongestFirstAnswer);
-    const auto events = events_in(ask({.target = kEvents}, timeout, stop), machine);
+    const Duration timeout = next_timeout_;
+    if (!answered_) next_timeout_ = std::min(2 * next_timeout_, kLongestFirstAnswer);
+    const auto events = events_in(fetch({.target = kEvents}, timeout, stop), machine);
     answered_ = true;
-    patience_ = 2 * options_.timeout;
+    next_timeout_ = 2 * options_.timeout;
     if (!events) return warning_;
 
     warning_.reset();
@@ -106,7 +106,7 @@ class ScheduledEvents final : public Source {
       return has_name(finished, has_name({own}, listed) ? machine : listed);
     };
     // Another worker on this VM may have heard the event first, so the list is read afresh.
-    const auto events = events_in(ask({.target = kEvents}, 2 * options_.timeout, {}), own);
+    const auto events = events_in(fetch({.target = kEvents}, 2 * options_.timeout, {}), own);
     for (const Event& event : events.value_or(std::vector<Event>{})) {
       if (event.started) continue;
       const auto busy = std::ranges::find_if_not(event.machines, is_finished);
@@ -122,11 +122,11 @@ class ScheduledEvents final : public Source {
  private:
   void acknowledge(const Event& event) const {
     const std::string id = json::serialize(json::value(event.id.c_str()));
-    require_ok(ask({.method = "POST",
-                    .target = kEvents,
-                    .headers = {{"Content-Type", "application/json"}},
-                    .body = R"({"StartRequests": [{"EventId": )" + id + "}]}"},
-                   2 * options_.timeout, {}),
+    require_ok(fetch({.method = "POST",
+                      .target = kEvents,
+                      .headers = {{"Content-Type", "application/json"}},
+                      .body = R"({"StartRequests": [{"EventId": )" + id + "}]}"},
+                     2 * options_.timeout, {}),
                "an early start");
     options_.log(LogLevel::info, "acknowledged event {}", printable(event.id));
   }
@@ -135,13 +135,13 @@ class ScheduledEvents final : public Source {
   std::string name(const std::stop_token& stop) {
     const std::scoped_lock lock(name_mutex_);
     if (name_.empty()) {
-      name_ = word_in(ask({.target = kName}, options_.timeout, stop), "the VM's name");
+      name_ = word_in(fetch({.target = kName}, options_.timeout, stop), "the VM's name");
     }
     return name_;
   }
 
-  [[nodiscard]] http::Response ask(http::Request request, Duration timeout,
-                                   const std::stop_token& stop) const {
+  [[nodiscard]] http::Response fetch(http::Request request, Duration timeout,
+                                     const std::stop_token& stop) const {
     request.headers["Metadata"] = "true";
     return http::fetch(options_.url, request, timeout, stop);
   }
@@ -150,7 +150,7 @@ class ScheduledEvents final : public Source {
   std::mutex name_mutex_;
   std::string name_;
   bool answered_ = false;
-  Duration patience_ = 2 * options_.timeout;
+  Duration next_timeout_ = 2 * options_.timeout;
   std::optional<Warning> warning_;
 };
 

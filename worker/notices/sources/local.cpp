@@ -67,9 +67,9 @@ class FileSource final : public Source {
   Duration grace_;
 };
 
-class BlindSource final : public Source {
+class DisabledSource final : public Source {
  public:
-  BlindSource(std::string name, std::string why)
+  DisabledSource(std::string name, std::string why)
       : Source({std::move(name)}), why_(std::move(why)) {}
 
   std::optional<Warning> read(const std::stop_token& /*stop*/) override {
@@ -90,8 +90,8 @@ std::unique_ptr<Source> make_file_source(std::string path, Duration grace) {
   return std::make_unique<FileSource>(std::move(path), grace);
 }
 
-std::unique_ptr<Source> make_blind_source(std::string name, std::string why) {
-  return std::make_unique<BlindSource>(std::move(name), std::move(why));
+std::unique_ptr<Source> make_disabled_source(std::string name, std::string why) {
+  return std::make_unique<DisabledSource>(std::move(name), std::move(why));
 }
 
 }  // namespace sluice::notices

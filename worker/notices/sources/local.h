@@ -17,6 +17,6 @@ namespace sluice::notices {
 [[nodiscard]] std::unique_ptr<Source> make_file_source(std::string path, Duration grace);
 
 // Stands for a source that may not be used, and fails every reading with `why`.
-[[nodiscard]] std::unique_ptr<Source> make_blind_source(std::string name, std::string why);
+[[nodiscard]] std::unique_ptr<Source> make_disabled_source(std::string name, std::string why);
 
 }  // namespace sluice::notices

@@ -12,11 +12,11 @@ namespace {
 
 class SignalSource final : public Source {
  public:
-  SignalSource(int signal, std::function<Warning()> meaning)
-      : Source({"signal"}), meaning_(std::move(meaning)), signals_(io_, signal) {
+  SignalSource(int signal, std::function<Warning()> make_warning)
+      : Source({"signal"}), make_warning_(std::move(make_warning)), signals_(io_, signal) {
     // Only the first one is awaited. Later ones are still caught, and change nothing.
     signals_.async_wait([this](const boost::system::error_code& error, int /*signal*/) {
-      if (!error) warning_ = meaning_();
+      if (!error) warning_ = make_warning_();
     });
   }
 
@@ -27,7 +27,7 @@ class SignalSource final : public Source {
   }
 
  private:
-  std::function<Warning()> meaning_;
+  std::function<Warning()> make_warning_;
   boost::asio::io_context io_;
   boost::asio::signal_set signals_;
   std::optional<Warning> warning_;
@@ -35,9 +35,9 @@ class SignalSource final : public Source {
 
 }  // namespace
 
-std::unique_ptr<Source> make_signal_source(int signal, std::function<Warning()> meaning) {
+std::unique_ptr<Source> make_signal_source(int signal, std::function<Warning()> make_warning) {
   try {
-    return std::make_unique<SignalSource>(signal, std::move(meaning));
+    return std::make_unique<SignalSource>(signal, std::move(make_warning));
   } catch (const boost::system::system_error&) {
     throw Error(Errc::invalid_argument, "signal " + std::to_string(signal) + " cannot be caught");
   }

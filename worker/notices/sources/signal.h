@@ -7,8 +7,9 @@
 
 namespace sluice::notices {
 
-// Takes `signal` as a notice, for as long as the source exists. `meaning` is called when it comes.
+// Takes `signal` as a notice, for as long as the source exists. `make_warning` is called when it
+// comes.
 [[nodiscard]] std::unique_ptr<Source> make_signal_source(int signal,
-                                                         std::function<Warning()> meaning);
+                                                         std::function<Warning()> make_warning);
 
 }  // namespace sluice::notices

@@ -21,21 +21,21 @@ using transfer::Slot;
 // A larger object would keep a thread of the engine from its other connections for too long.
 constexpr std::uint64_t kLargestCheckedInline = std::uint64_t{64} << 20U;
 constexpr Duration kWaitForCheck = 1s;
-constexpr Duration kCheckLasts = 1min;
+constexpr Duration kCheckLifetime = 1min;
 
 TimePoint now() { return std::chrono::steady_clock::now(); }
 
 // One record, shared by the index, its slot and its readers.
-struct Spot {
-  Spot(std::shared_ptr<Segment> in, Record at, std::shared_ptr<std::atomic<std::uint64_t>> sum)
+struct Entry {
+  Entry(std::shared_ptr<Segment> in, Record at, std::shared_ptr<std::atomic<std::uint64_t>> sum)
       : segment(std::move(in)), record(std::move(at)), used(std::move(sum)) {
     *used += record.object.size;
   }
-  Spot(const Spot&) = delete;
-  Spot& operator=(const Spot&) = delete;
-  ~Spot() {
+  Entry(const Entry&) = delete;
+  Entry& operator=(const Entry&) = delete;
+  ~Entry() {
     stop_counting();
-    if (!kept) segment->release(record.offset);
+    if (!has_header) segment->release(record.offset);
   }
 
   void stop_counting() {
@@ -51,37 +51,37 @@ struct Spot {
   void write_head() {
     const auto head = encode_head(record, segment->id());
     std::ranges::copy(head, segment->bytes(record.offset, head.size()).begin());
-    kept = true;
+    has_header = true;
   }
   void clear_head() {
     if (segment->page_in(record.offset, kHeaderBytes)) {
       std::ranges::fill(segment->bytes(record.offset, kHeaderBytes), std::byte{});
     }
-    kept = false;
+    has_header = false;
   }
 
   std::shared_ptr<Segment> segment;
   Record record;
   std::shared_ptr<std::atomic<std::uint64_t>> used;
   // It has a header, so its extent outlives this process.
-  bool kept = false;
+  bool has_header = false;
   // The latest check of a large object. Guarded by the store's lock.
   std::shared_future<bool> check;
   TimePoint check_expires_at;
 };
 
-using Spots = std::vector<std::shared_ptr<Spot>>;
+using Entries = std::vector<std::shared_ptr<Entry>>;
 
 struct Write {
   std::vector<Slot> arrived;
   Origin origin;
-  std::shared_ptr<Spot> erased;
+  std::shared_ptr<Entry> erased;
   std::function<void()> then;
 };
 
-void sync_segments(const Spots& spots) {
+void sync_segments(const Entries& entries) {
   std::set<const Segment*> segments;
-  for (const auto& spot : spots) segments.insert(spot->segment.get());
+  for (const auto& entry : entries) segments.insert(entry->segment.get());
   for (const Segment* segment : segments) segment->sync();
 }
 
@@ -104,11 +104,11 @@ class DiskStore::Impl {
   }
 
   std::optional<transfer::Payload> open(const ObjectRef& object) {
-    std::shared_ptr<Spot> spot = find(object.key, object.version);
-    if (!spot) return std::nullopt;
-    const bool large = spot->record.object.size > kLargestCheckedInline;
-    if (!(large ? check_in_background(spot) : check(*spot))) return std::nullopt;
-    return transfer::Payload{spot->record.object, {spot->payload()}, std::move(spot)};
+    std::shared_ptr<Entry> entry = find(object.key, object.version);
+    if (!entry) return std::nullopt;
+    const bool large = entry->record.object.size > kLargestCheckedInline;
+    if (!(large ? check_in_background(entry) : check(*entry))) return std::nullopt;
+    return transfer::Payload{entry->record.object, {entry->payload()}, std::move(entry)};
   }
 
   std::optional<Slot> reserve(const ObjectInfo& object) {
@@ -118,11 +118,11 @@ class DiskStore::Impl {
     const std::scoped_lock lock(append_mutex_);
     if (object.size > room()) return std::nullopt;
     try {
-      auto spot = append(object);
-      return Slot{object, spot->payload(), std::move(spot)};
+      auto entry = append(object);
+      return Slot{object, entry->payload(), std::move(entry)};
     } catch (const Error& error) {
-      if (now() >= next_complaint_at_) {
-        next_complaint_at_ = now() + 10s;
+      if (now() >= next_error_log_at_) {
+        next_error_log_at_ = now() + 10s;
         log_(LogLevel::error, "the parking disk {}; what is parked stays: {}",
              error.code() == Errc::no_room ? "is full" : "takes no more", error.what());
       }
@@ -143,7 +143,7 @@ class DiskStore::Impl {
     const std::scoped_lock lock(mutex_);
     std::vector<ObjectInfo> objects;
     objects.reserve(index_.size());
-    for (const auto& [name, spot] : index_) objects.push_back(spot->record.object);
+    for (const auto& [name, entry] : index_) objects.push_back(entry->record.object);
     return objects;
   }
 
@@ -153,19 +153,19 @@ class DiskStore::Impl {
 
   [[nodiscard]] std::uint64_t room() const { return limit_ - std::min(limit_, used_->load()); }
 
-  std::shared_ptr<Spot> find(const std::string& key, std::uint64_t version) const {
+  std::shared_ptr<Entry> find(const std::string& key, std::uint64_t version) const {
     const std::scoped_lock lock(mutex_);
     const auto found = index_.find({version, key});
     return found == index_.end() ? nullptr : found->second;
   }
 
   // A second copy of a version is dropped.
-  void enter(const std::shared_ptr<Spot>& spot) {
-    const ObjectInfo& object = spot->record.object;
+  void add_to_index(const std::shared_ptr<Entry>& entry) {
+    const ObjectInfo& object = entry->record.object;
     std::unique_lock lock(mutex_);
-    if (index_.try_emplace({object.version, object.key}, spot).second) return;
+    if (index_.try_emplace({object.version, object.key}, entry).second) return;
     lock.unlock();
-    spot->clear_head();
+    entry->clear_head();
   }
 
   void load(SegmentId id) {
@@ -176,13 +176,13 @@ class DiskStore::Impl {
            printable(folder_->path_of(id)), scan.damaged);
     }
     for (Record& record : scan.records) {
-      const auto spot = std::make_shared<Spot>(segment, std::move(record), used_);
-      spot->kept = true;
-      enter(spot);
+      const auto entry = std::make_shared<Entry>(segment, std::move(record), used_);
+      entry->has_header = true;
+      add_to_index(entry);
     }
   }
 
-  std::shared_ptr<Spot> append(const ObjectInfo& object) {
+  std::shared_ptr<Entry> append(const ObjectInfo& object) {
     const std::uint64_t bytes = record_bytes(object);
     std::shared_ptr<Segment> segment = growing_.lock();
     std::optional<std::uint64_t> offset = segment ? segment->append(bytes) : std::nullopt;
@@ -190,51 +190,51 @@ class DiskStore::Impl {
       growing_ = segment = Segment::create(folder_, std::max(bytes, kSegmentBytes));
       offset = segment->append(bytes);
     }
-    return std::make_shared<Spot>(std::move(segment), Record{object, offset.value()}, used_);
+    return std::make_shared<Entry>(std::move(segment), Record{object, offset.value()}, used_);
   }
 
-  bool check(const Spot& spot) {
-    if (spot.is_intact()) return true;
-    const ObjectInfo& object = spot.record.object;
+  bool check(const Entry& entry) {
+    if (entry.is_intact()) return true;
+    const ObjectInfo& object = entry.record.object;
     if (erase(object.key, object.version)) {
       log_(LogLevel::error, "the parked copy of \"{}\" in {} is damaged, and is not served",
-           printable(object.key), printable(folder_->path_of(spot.segment->id())));
+           printable(object.key), printable(folder_->path_of(entry.segment->id())));
       listener_.on_damaged({object.key, object.version});
     }
     return false;
   }
 
-  bool check_in_background(const std::shared_ptr<Spot>& spot) {
+  bool check_in_background(const std::shared_ptr<Entry>& entry) {
     std::unique_lock lock(mutex_);
-    if (now() >= spot->check_expires_at) {
-      const auto verdict = std::make_shared<std::promise<bool>>();
-      spot->check = verdict->get_future();
-      spot->check_expires_at = TimePoint::max();
-      checks_.add([this, spot, verdict] {
-        verdict->set_value(check(*spot));
+    if (now() >= entry->check_expires_at) {
+      const auto result = std::make_shared<std::promise<bool>>();
+      entry->check = result->get_future();
+      entry->check_expires_at = TimePoint::max();
+      checks_.add([this, entry, result] {
+        result->set_value(check(*entry));
         const std::scoped_lock relock(mutex_);
-        spot->check_expires_at = now() + kCheckLasts;
+        entry->check_expires_at = now() + kCheckLifetime;
       });
     }
-    const std::shared_future<bool> pending = spot->check;
+    const std::shared_future<bool> pending = entry->check;
     lock.unlock();
     return pending.wait_for(kWaitForCheck) == std::future_status::ready && pending.get();
   }
 
   void write(std::vector<Write>& batch) {
-    Spots fresh;
-    Spots erased;
+    Entries fresh;
+    Entries erased;
     for (Write& item : batch) {
       if (item.erased) erased.push_back(std::move(item.erased));
       for (const Slot& slot : item.arrived) {
-        if (!slot.complete) fresh.push_back(std::static_pointer_cast<Spot>(slot.owner));
+        if (!slot.complete) fresh.push_back(std::static_pointer_cast<Entry>(slot.owner));
       }
     }
     try {
       persist(fresh, std::move(erased));
     } catch (const Error& error) {
       log_(LogLevel::error, "{} objects are not parked: {}", fresh.size(), error.what());
-      for (const auto& spot : fresh) spot->clear_head();
+      for (const auto& entry : fresh) entry->clear_head();
     }
     fresh.clear();
     for (Write& item : batch) {
@@ -245,15 +245,15 @@ class DiskStore::Impl {
 
   // Payloads reach the disk before their headers, so that a header always stands for a whole
   // object.
-  void persist(const Spots& fresh, Spots changed) {
-    for (const auto& spot : changed) spot->clear_head();
-    for (const auto& spot : fresh) spot->record.payload_checksum = checksum_of(spot->payload());
+  void persist(const Entries& fresh, Entries changed) {
+    for (const auto& entry : changed) entry->clear_head();
+    for (const auto& entry : fresh) entry->record.payload_checksum = checksum_of(entry->payload());
     sync_segments(fresh);
-    for (const auto& spot : fresh) spot->write_head();
+    for (const auto& entry : fresh) entry->write_head();
     changed.insert(changed.end(), fresh.begin(), fresh.end());
     sync_segments(changed);
     folder_->sync();
-    for (const auto& spot : fresh) enter(spot);
+    for (const auto& entry : fresh) add_to_index(entry);
   }
 
   void report(std::vector<Slot> slots, Origin origin) {
@@ -272,11 +272,11 @@ class DiskStore::Impl {
       std::make_shared<std::atomic<std::uint64_t>>();
 
   mutable std::mutex mutex_;
-  std::map<Name, std::shared_ptr<Spot>> index_;
+  std::map<Name, std::shared_ptr<Entry>> index_;
 
   std::mutex append_mutex_;
   std::weak_ptr<Segment> growing_;
-  TimePoint next_complaint_at_;
+  TimePoint next_error_log_at_;
 
  public:
   // The threads come last, so that they end first. A check may still queue a write.

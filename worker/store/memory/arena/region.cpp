@@ -38,7 +38,7 @@ Region::Region(std::size_t capacity) {
   capacity_ = capacity;
   advise({0, capacity}, MADV_HUGEPAGE);
   free_.add({0, capacity});
-  tender_ = std::thread([this] { tend(); });
+  thread_ = std::thread([this] { manage_residency(); });
 }
 
 Region::~Region() {
@@ -48,7 +48,7 @@ Region::~Region() {
     stopping_ = true;
   }
   changed_.notify_one();
-  tender_.join();
+  thread_.join();
   munmap(base_, capacity_);
 }
 
@@ -98,7 +98,7 @@ std::optional<Range> Region::shortfall() const {
   return Range{begin, std::min(begin + kStep, gap->end)};
 }
 
-void Region::tend() {
+void Region::manage_residency() {
   std::unique_lock lock(mutex_);
   while (!stopping_) {
     if (has_surplus()) {

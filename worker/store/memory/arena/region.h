@@ -34,7 +34,7 @@ class Region {
   [[nodiscard]] bool has_surplus() const;
   // The next piece to make resident, if one is wanted.
   [[nodiscard]] std::optional<Range> shortfall() const;
-  void tend();
+  void manage_residency();
   void release_some();
   void advise(Range range, int advice) const;
 
@@ -48,7 +48,7 @@ class Region {
   std::size_t expected_ = 0;
   bool idle_ = false;
   bool stopping_ = false;
-  std::thread tender_;
+  std::thread thread_;
 };
 
 }  // namespace sluice::worker

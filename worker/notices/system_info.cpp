@@ -1,4 +1,4 @@
-#include "worker/notices/evidence.h"
+#include "worker/notices/system_info.h"
 
 #include <cstdlib>
 #include <fstream>
@@ -7,18 +7,18 @@
 
 namespace sluice::notices {
 
-std::string Evidence::firmware(const char* field) const {
+std::string SystemInfo::firmware(const char* field) const {
   std::ifstream file(root + "/sys/class/dmi/id/" + field);
   std::string line;
   std::getline(file, line);
   return to_lower(trim(line));
 }
 
-bool Evidence::is_on(const char* name) const {
+bool SystemInfo::is_on(const char* name) const {
   return name != nullptr && to_lower(trim(variable(name))) == "true";
 }
 
-Evidence local_evidence() {
+SystemInfo local_system_info() {
   return {.variable = [](const char* name) -> std::string {
     const char* const value = std::getenv(name);
     return value != nullptr ? value : "";

@@ -6,7 +6,7 @@
 namespace sluice::notices {
 
 // All that may be looked at to tell which platform this is. No address is ever tried.
-struct Evidence {
+struct SystemInfo {
   // Goes before the paths of the system's files.
   std::string root;
   // The value of an environment variable, or empty.
@@ -19,6 +19,6 @@ struct Evidence {
   [[nodiscard]] bool is_on(const char* name) const;
 };
 
-[[nodiscard]] Evidence local_evidence();
+[[nodiscard]] SystemInfo local_system_info();
 
 }  // namespace sluice::notices
