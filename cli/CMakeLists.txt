@@ -13,9 +13,9 @@ sluice_library(
   settings/policy.cpp
   settings/settings.cpp
   settings/table.cpp
-  simulate/picture.cpp
   simulate/scenario_file.cpp
   simulate/summary.cpp
+  simulate/svg_timeline.cpp
   terminal.cpp)
 target_link_libraries(sluice_cli_parts PUBLIC sluice_base PRIVATE sluice_control tomlplusplus::tomlplusplus)
 

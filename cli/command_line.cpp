@@ -185,10 +185,10 @@ Exit run_command_line(const std::vector<Command>& commands, int argc, char** arg
     if (std::fflush(stdout) != 0) throw Error(Errc::io, "cannot write to standard output");
     return exit;
   } catch (const Error& error) {
-    complain(error.what());
+    print_error(error.what());
     return error.code() == Errc::invalid_argument ? Exit::usage : Exit::failed;
   } catch (const std::exception& error) {
-    complain(error.what());
+    print_error(error.what());
     return Exit::failed;
   }
 }

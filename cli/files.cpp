@@ -209,15 +209,17 @@ void OutputFolder::write(const std::string& key, std::span<const std::byte> byte
     folder = next;
   }
 
-  const std::string draft = fmt::format(".sluice-{}-{:08x}", ::getpid(), std::random_device{}());
-  Descriptor file(::openat(folder, draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  const std::string temporary =
+      fmt::format(".sluice-{}-{:08x}", ::getpid(), std::random_device{}());
+  Descriptor file(
+      ::openat(folder, temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   if (file.get() < 0) fail("write", path);
   int error = write_and_close(std::move(file), bytes);
-  if (error == 0 && ::renameat(folder, draft.c_str(), folder, steps.back().c_str()) != 0) {
+  if (error == 0 && ::renameat(folder, temporary.c_str(), folder, steps.back().c_str()) != 0) {
     error = errno;
   }
   if (error != 0) {
-    ::unlinkat(folder, draft.c_str(), 0);
+    ::unlinkat(folder, temporary.c_str(), 0);
     fail("write", path, error);
   }
 }

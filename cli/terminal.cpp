@@ -37,7 +37,7 @@ void print_lines(std::FILE* stream, const Lines& lines) {
   std::fflush(stream);
 }
 
-void complain(std::string_view message) {
+void print_error(std::string_view message) {
   std::fputs(fmt::format("sluice: {}\n", printable(message)).c_str(), stderr);
 }
 

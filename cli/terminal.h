@@ -18,7 +18,7 @@ using Lines = std::vector<std::string>;
 void print_lines(std::FILE* stream, const Lines& lines);
 
 // Writes "sluice: MESSAGE" to standard error, with control characters escaped.
-void complain(std::string_view message);
+void print_error(std::string_view message);
 
 // Lines at the bottom of a terminal that are drawn again in place. It leaves no mode switched on
 // between two calls, so the process may be killed at any time.

@@ -16,12 +16,12 @@ WaveOutcome show_wave(const WavePlan& plan, Hold hold, const std::string& title)
   print_lines(stdout, {"", title});
   const bool live = is_terminal(stdout);
   LiveLines display(stdout);
-  EventLog events;
+  TimelineEvents events;
   return run_wave(plan, hold, [&](const Timeline& timeline) {
     if (live) {
       display.draw(render_timeline(timeline, terminal_width(stdout), wants_colour(stdout)));
     } else {
-      print_lines(stdout, events.news(timeline));
+      print_lines(stdout, events.take_new(timeline));
     }
   });
 }

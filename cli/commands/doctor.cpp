@@ -14,11 +14,11 @@ namespace sluice::cli {
 namespace {
 
 Lines render(const Findings& findings) {
-  constexpr std::array kVerdicts{"ok", "warn", "FAIL"};
+  constexpr std::array kSeverities{"ok", "warn", "FAIL"};
   Lines lines;
   for (auto finding = findings.begin(); finding != findings.end(); ++finding) {
     lines.push_back(fmt::format("{:<6}{:<13}{}",
-                                kVerdicts.at(static_cast<std::size_t>(finding->verdict)),
+                                kSeverities.at(static_cast<std::size_t>(finding->severity)),
                                 finding->subject, printable(finding->text)));
     const auto next = finding + 1;
     const bool shared = next != findings.end() && next->remedy == finding->remedy;
@@ -38,7 +38,7 @@ Exit run_doctor(const Arguments& arguments) {
   check_fleet(coordinator, security, machine, findings);
 
   const bool ready =
-      std::ranges::find(findings, Finding::Verdict::failed, &Finding::verdict) == findings.end();
+      std::ranges::find(findings, Finding::Severity::failed, &Finding::severity) == findings.end();
   print_lines(stdout, render(findings));
   print_lines(stdout, {ready ? "ready" : "not ready"});
   return ready ? Exit::done : Exit::failed;

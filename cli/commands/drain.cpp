@@ -69,7 +69,7 @@ Exit cancel(const Arguments& arguments) {
       fmt::print("drain of {}: cancelled\n", printable(name));
     } catch (const Error& error) {
       if (error.code() != Errc::refused && error.code() != Errc::not_found) throw;
-      complain(error.what());
+      print_error(error.what());
       exit = Exit::failed;
     }
   }

@@ -35,7 +35,7 @@ Exit run_get(const Arguments& arguments) {
     } catch (const Error& error) {
       // One bad key should not cost the others, but without the fleet each would only time out.
       if (error.code() == Errc::unreachable || error.code() == Errc::protocol) throw;
-      complain(error.what());
+      print_error(error.what());
     }
   }
   fmt::print("wrote {}, {}, to {}\n", count_of(written, "object"), format_size(bytes),

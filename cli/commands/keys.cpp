@@ -50,7 +50,7 @@ Exit remove_keys(const Arguments& arguments) {
   Exit exit = Exit::done;
   for (const std::string& key : arguments.operands()) {
     if (client.remove(key)) continue;
-    complain(fmt::format("there is no object \"{}\"", key));
+    print_error(fmt::format("there is no object \"{}\"", key));
     exit = Exit::failed;
   }
   return exit;

@@ -15,7 +15,7 @@ Exit run_put(const Arguments& arguments) {
                            .recompute = arguments.get("recompute", parse_duration)};
   const Inputs inputs = collect_inputs(arguments.operands());
   for (const std::string& path : inputs.skipped) {
-    complain(fmt::format("skipping {}: it is a special file, or a link to a folder", path));
+    print_error(fmt::format("skipping {}: it is a special file, or a link to a folder", path));
   }
 
   Client client = connect(arguments);

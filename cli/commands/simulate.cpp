@@ -9,14 +9,14 @@
 #include "base/format.h"
 #include "base/vocabulary.h"
 #include "cli/commands/commands.h"
-#include "cli/simulate/picture.h"
 #include "cli/simulate/scenario_file.h"
 #include "cli/simulate/summary.h"
+#include "cli/simulate/svg_timeline.h"
 
 namespace sluice::cli {
 namespace {
 
-void write_picture(const std::string& path, const std::string& svg) {
+void write_svg(const std::string& path, const std::string& svg) {
   std::ofstream file(path);
   file << svg;
   file.close();
@@ -32,8 +32,7 @@ Exit run_simulate(const Arguments& arguments) {
     if (entry.level == LogLevel::debug) return;
     lines.push_back(fmt::format("{:7.1f} s  {}", to_seconds(entry.at), entry.text));
   });
-  if (arguments.has_flag("svg"))
-    write_picture(arguments.text("svg"), draw_outcome(scenario, outcome));
+  if (arguments.has_flag("svg")) write_svg(arguments.text("svg"), draw_outcome(scenario, outcome));
 
   if (arguments.enabled("json")) {
     print_lines(stdout, {outcome_to_json(outcome)});

@@ -30,27 +30,27 @@ std::string paint(const Mark& mark, bool colour) {
 }
 
 // What best tells the time from `from` up to `to`: a short transfer outranks all else in it.
-Mark mark_for(const Lane& lane, double from, double to, double now) {
+Mark mark_for(const TimelineRow& row, double from, double to, double now) {
   const auto before_end = [&](std::optional<double> time) { return time && *time < to; };
-  if (before_end(lane.deadline) && *lane.deadline >= from) return kDeadline;
+  if (before_end(row.deadline) && *row.deadline >= from) return kDeadline;
   if (from > now) return kNothing;
-  if (lane.drain) {
-    if (lane.drain->finished_at.value_or(now) < from) return kNothing;
-    if (before_end(lane.drain->first_byte_at)) return kSending;
-    if (before_end(lane.drain->noticed_at)) return kHolding;
+  if (row.drain) {
+    if (row.drain->finished_at.value_or(now) < from) return kNothing;
+    if (before_end(row.drain->first_byte_at)) return kSending;
+    if (before_end(row.drain->noticed_at)) return kHolding;
   }
-  if (before_end(lane.joined_at)) return kRunning;
-  return before_end(lane.launched_at) ? kBooting : kNothing;
+  if (before_end(row.joined_at)) return kRunning;
+  return before_end(row.launched_at) ? kBooting : kNothing;
 }
 
-std::string note_for(const Lane& lane) {
-  if (lane.drain && lane.drain->outcome == DrainOutcome::complete) {
-    return "saved " + format_size(lane.drain->saved_bytes);
+std::string note_for(const TimelineRow& row) {
+  if (row.drain && row.drain->outcome == DrainOutcome::complete) {
+    return "saved " + format_size(row.drain->saved_bytes);
   }
-  if (lane.drain && lane.drain->outcome == DrainOutcome::partial) {
-    return "LOST  " + format_size(lane.drain->lost_bytes);
+  if (row.drain && row.drain->outcome == DrainOutcome::partial) {
+    return "LOST  " + format_size(row.drain->lost_bytes);
   }
-  return lane.joined_at ? "holds " + format_size(lane.bytes) : "";
+  return row.joined_at ? "holds " + format_size(row.bytes) : "";
 }
 
 std::string axis(double seconds, std::size_t cells) {
@@ -73,12 +73,12 @@ Lines render_timeline(const Timeline& timeline, std::size_t width, bool colour) 
     return timeline.start + seconds * static_cast<double>(cell) / static_cast<double>(cells);
   };
   Lines lines{axis(seconds, cells)};
-  for (const Lane& lane : timeline.lanes) {
-    std::string line = fmt::format("{:<{}}", lane.name, kNameWidth);
+  for (const TimelineRow& row : timeline.rows) {
+    std::string line = fmt::format("{:<{}}", row.name, kNameWidth);
     for (std::size_t cell = 0; cell < cells; ++cell) {
-      line += paint(mark_for(lane, time_of(cell), time_of(cell + 1), timeline.now), colour);
+      line += paint(mark_for(row, time_of(cell), time_of(cell + 1), timeline.now), colour);
     }
-    lines.push_back(line + "  " + note_for(lane));
+    lines.push_back(line + "  " + note_for(row));
   }
   lines.push_back(fmt::format("{:{}}{} booting  {} running  {} holding  {} draining  {} SIGKILL",
                               "", kNameWidth, paint(kBooting, colour), paint(kRunning, colour),
@@ -87,23 +87,23 @@ Lines render_timeline(const Timeline& timeline, std::size_t width, bool colour) 
   return lines;
 }
 
-Lines EventLog::news(const Timeline& timeline) {
+Lines TimelineEvents::take_new(const Timeline& timeline) {
   std::multimap<double, std::string> fresh;
-  for (const Lane& lane : timeline.lanes) {
+  for (const TimelineRow& row : timeline.rows) {
     const auto tell = [&](const char* kind, std::optional<double> time, const std::string& what) {
-      if (time && *time <= timeline.now && told_.insert(lane.name + " " + kind).second) {
-        fresh.emplace(*time, fmt::format("{:5.1f} s  {:<{}}{}", *time - timeline.start, lane.name,
+      if (time && *time <= timeline.now && reported_.insert(row.name + " " + kind).second) {
+        fresh.emplace(*time, fmt::format("{:5.1f} s  {:<{}}{}", *time - timeline.start, row.name,
                                          kNameWidth, what));
       }
     };
-    if (lane.launched_at) tell("joined", lane.joined_at, "joins");
-    if (lane.drain) {
-      tell("noticed", lane.drain->noticed_at, "hears its notice");
-      tell("sending", lane.drain->first_byte_at, "starts sending");
-      tell("finished", lane.drain->finished_at, note_for(lane));
+    if (row.launched_at) tell("joined", row.joined_at, "joins");
+    if (row.drain) {
+      tell("noticed", row.drain->noticed_at, "hears its notice");
+      tell("sending", row.drain->first_byte_at, "starts sending");
+      tell("finished", row.drain->finished_at, note_for(row));
     }
-    tell("deadline", lane.deadline,
-         lane.killed ? "is killed at its deadline" : "reaches its deadline, already gone");
+    tell("deadline", row.deadline,
+         row.killed ? "is killed at its deadline" : "reaches its deadline, already gone");
   }
   Lines lines;
   for (auto& [time, line] : fresh) lines.push_back(std::move(line));

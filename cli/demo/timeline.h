@@ -13,7 +13,7 @@
 namespace sluice::cli {
 
 // What has happened to one worker so far. Times are Unix seconds.
-struct Lane {
+struct TimelineRow {
   std::string name;
   std::uint64_t bytes = 0;
   // Set for a replacement.
@@ -29,20 +29,20 @@ struct Timeline {
   double start = 0;
   double now = 0;
   double end = 0;
-  std::vector<Lane> lanes;
+  std::vector<TimelineRow> rows;
 };
 
 // A picture, with a row for each worker, that fits in `width` columns.
 [[nodiscard]] Lines render_timeline(const Timeline& timeline, std::size_t width, bool colour);
 
 // The same story as plain lines.
-class EventLog {
+class TimelineEvents {
  public:
   // The events that no earlier call has returned, oldest first.
-  [[nodiscard]] Lines news(const Timeline& timeline);
+  [[nodiscard]] Lines take_new(const Timeline& timeline);
 
  private:
-  std::set<std::string> told_;
+  std::set<std::string> reported_;
 };
 
 }  // namespace sluice::cli

@@ -74,8 +74,8 @@ class Wave {
       : plan_(plan),
         coordinator_({.policy = {.hold = hold}, .provider = slow_provider(plan)}),
         client_(coordinator_.endpoint()) {
-    for (std::size_t i = 1; i <= plan.workers; ++i) lanes().push_back({fmt::format("old-{}", i)});
-    for (std::size_t i = 1; i <= plan.leavers; ++i) lanes().push_back({fmt::format("new-{}", i)});
+    for (std::size_t i = 1; i <= plan.workers; ++i) rows().push_back({fmt::format("old-{}", i)});
+    for (std::size_t i = 1; i <= plan.leavers; ++i) rows().push_back({fmt::format("new-{}", i)});
   }
 
   void set_up() {
@@ -90,7 +90,7 @@ class Wave {
       stop_if_interrupted();
       const auto words = contents_of(i, plan_.object_bytes);
       client_.put(key_of(i), std::as_bytes(std::span(words)),
-                  {.worker = lanes()[i % plan_.workers].name});
+                  {.worker = rows()[i % plan_.workers].name});
     }
   }
 
@@ -110,22 +110,22 @@ class Wave {
     WaveOutcome outcome;
     for (std::size_t i = 0; i < plan_.objects(); ++i)
       outcome.intact_objects += is_intact(i) ? 1 : 0;
-    for (const Lane& lane : lanes()) {
-      outcome.killed += lane.killed ? 1 : 0;
-      if (!lane.drain) continue;
-      const DrainReport& drain = *lane.drain;
+    for (const TimelineRow& row : rows()) {
+      outcome.killed += row.killed ? 1 : 0;
+      if (!row.drain) continue;
+      const DrainReport& drain = *row.drain;
       outcome.moved_bytes += drain.saved_bytes;
       for (const auto& [name, bytes] : drain.sent_to) {
         if (name.starts_with("new-")) outcome.moved_to_new += bytes;
       }
-      const double held = drain.first_byte_at.value_or(*lane.deadline) - drain.noticed_at;
+      const double held = drain.first_byte_at.value_or(*row.deadline) - drain.noticed_at;
       outcome.mean_hold_seconds += held / static_cast<double>(plan_.leavers);
     }
     return outcome;
   }
 
  private:
-  std::vector<Lane>& lanes() { return timeline_.lanes; }
+  std::vector<TimelineRow>& rows() { return timeline_.rows; }
 
   static void pause() {
     stop_if_interrupted();
@@ -137,39 +137,39 @@ class Wave {
   }
 
   void boot_next() {
-    machines_.emplace_back(lanes()[machines_.size()].name, plan_.memory, coordinator_.endpoint());
+    machines_.emplace_back(rows()[machines_.size()].name, plan_.memory, coordinator_.endpoint());
   }
 
   // Does what the cloud would have done to this leaver by now.
   void act_on_leaver(std::size_t index) {
     const double since_notice = timeline_.now - notice_time(index);
-    Lane& lane = lanes()[index];
+    TimelineRow& row = rows()[index];
     SpotMachine& machine = machines_[index];
-    if (since_notice >= 0 && !lane.deadline) {
-      lane.deadline = notice_time(index) + plan_.grace;
+    if (since_notice >= 0 && !row.deadline) {
+      row.deadline = notice_time(index) + plan_.grace;
       machine.metadata.interrupt(
-          notices::WallTime{std::chrono::seconds{std::llround(*lane.deadline)}});
+          notices::WallTime{std::chrono::seconds{std::llround(*row.deadline)}});
     }
     if (since_notice >= plan_.grace && machine.worker.running()) {
       machine.worker.kill();
-      lane.killed = true;
+      row.killed = true;
     }
   }
 
   void observe() {
     const Status status = client_.status();
-    for (Lane& lane : lanes()) {
-      const auto worker = std::ranges::find(status.workers, lane.name, &WorkerStatus::name);
-      lane.bytes = worker != status.workers.end() ? worker->bytes : 0;
-      if (worker != status.workers.end() && !lane.joined_at) lane.joined_at = timeline_.now;
-      const auto drain = std::ranges::find(status.drains, lane.name, &DrainReport::worker);
-      if (drain != status.drains.end()) lane.drain = *drain;
+    for (TimelineRow& row : rows()) {
+      const auto worker = std::ranges::find(status.workers, row.name, &WorkerStatus::name);
+      row.bytes = worker != status.workers.end() ? worker->bytes : 0;
+      if (worker != status.workers.end() && !row.joined_at) row.joined_at = timeline_.now;
+      const auto drain = std::ranges::find(status.drains, row.name, &DrainReport::worker);
+      if (drain != status.drains.end()) row.drain = *drain;
     }
     std::uint64_t pending = status.machines.pending;
-    for (Lane& lane : std::span(lanes()).subspan(plan_.workers)) {
-      if (lane.joined_at || pending == 0) continue;
+    for (TimelineRow& row : std::span(rows()).subspan(plan_.workers)) {
+      if (row.joined_at || pending == 0) continue;
       --pending;
-      if (!lane.launched_at) lane.launched_at = timeline_.now;
+      if (!row.launched_at) row.launched_at = timeline_.now;
     }
   }
 

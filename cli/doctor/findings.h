@@ -10,9 +10,9 @@
 namespace sluice::cli {
 
 struct Finding {
-  enum class Verdict { ok, warning, failed };
+  enum class Severity { ok, warning, failed };
 
-  Verdict verdict = Verdict::ok;
+  Severity severity = Severity::ok;
   std::string subject;
   std::string text;
   // Empty if all is well.

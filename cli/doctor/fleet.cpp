@@ -15,16 +15,16 @@ namespace sluice::cli {
 namespace {
 
 using namespace std::chrono_literals;
-using Verdict = Finding::Verdict;
+using Severity = Finding::Severity;
 
 constexpr std::size_t kMostPeers = 8;
 constexpr Duration kProbeLength = 300ms;
 constexpr Duration kLongestProbe = 5s;
 
 // Probes with an engine that holds no objects, and takes none.
-class Meter final : transfer::ObjectSource, transfer::ObjectSink {
+class Prober final : transfer::ObjectSource, transfer::ObjectSink {
  public:
-  explicit Meter(const Security& security) : engine_({.security = security}, *this, *this) {}
+  explicit Prober(const Security& security) : engine_({.security = security}, *this, *this) {}
 
   std::optional<ProbeResult> probe(const Endpoint& peer) {
     const auto result = std::make_shared<std::promise<std::optional<ProbeResult>>>();
@@ -73,20 +73,20 @@ control::Inspection inspect(const Endpoint& coordinator, const Security& securit
 std::vector<core::Prospect> measure(const std::vector<WorkerStatus>& peers,
                                     const std::vector<Endpoint>& addresses,
                                     const Security& security, Findings& findings) {
-  Meter meter(security);
+  Prober prober(security);
   std::vector<core::Prospect> prospects;
   for (std::size_t i = 0; i < peers.size(); ++i) {
     const std::string peer = peers[i].name + " at " + format_endpoint(addresses.at(i));
-    const auto path = meter.probe(addresses.at(i));
+    const auto path = prober.probe(addresses.at(i));
     if (!path) {
-      findings.push_back({Verdict::failed, "peer", peer + " cannot be reached",
+      findings.push_back({Severity::failed, "peer", peer + " cannot be reached",
                           "open that port to this machine, or correct the worker's --listen and "
                           "--advertise"});
       continue;
     }
     prospects.push_back({*path, room_of(peers[i])});
     const double rate = static_cast<double>(path->bulk.bytes) / to_seconds(path->bulk.elapsed);
-    findings.push_back({Verdict::ok, "peer",
+    findings.push_back({Severity::ok, "peer",
                         fmt::format("{}: {}, with room for {}", peer, format_rate(rate),
                                     format_size(prospects.back().room))});
   }
@@ -104,7 +104,7 @@ Finding forecast(const Policy& policy, const Machine& machine, const Status& sta
     if (runs_on(worker, machine)) held += worker.bytes;
   }
 
-  Finding finding{Verdict::ok, "capacity",
+  Finding finding{Severity::ok, "capacity",
                   fmt::format("{} could be saved within a notice of {}", format_size(savable),
                               format_duration(machine.notice))};
   const bool room_is_short = savable < by_link;
@@ -114,7 +114,7 @@ Finding forecast(const Policy& policy, const Machine& machine, const Status& sta
   }
   if (held > 0) finding.text += fmt::format("; this machine holds {}", format_size(held));
   if (savable == 0 || savable < held) {
-    finding.verdict = Verdict::failed;
+    finding.severity = Severity::failed;
     finding.remedy = room_is_short && by_link >= held
                          ? "add a worker on another machine, or one for parking"
                          : "hold less here, or get a faster link or a longer notice (--grace)";
@@ -128,22 +128,22 @@ void check_peers(const Endpoint& coordinator, const Security& security, const Ma
   if (std::ranges::any_of(status.workers, [](const WorkerStatus& worker) {
         return worker.state != WorkerState::running;
       })) {
-    findings.push_back({Verdict::warning, "peer", "not probed, because a drain is open",
+    findings.push_back({Severity::warning, "peer", "not probed, because a drain is open",
                         "run this again when `sluice status` shows none"});
     return;
   }
   const std::vector<WorkerStatus> peers = choose_peers(status.workers, machine);
   if (peers.empty()) {
-    findings.push_back({Verdict::failed, "peer", "no worker on another machine could take data",
+    findings.push_back({Severity::failed, "peer", "no worker on another machine could take data",
                         "start a worker on another machine"});
     return;
   }
-  const control::Inspection fleet = inspect(coordinator, security, peers);
-  auto prospects = measure(peers, fleet.addresses, security, findings);
+  const control::Inspection inspection = inspect(coordinator, security, peers);
+  auto prospects = measure(peers, inspection.addresses, security, findings);
   if (prospects.empty()) return;
-  const Policy policy{.margin = fleet.margin,
-                      .safety_factor = fleet.safety_factor,
-                      .max_bandwidth = fleet.max_bandwidth};
+  const Policy policy{.margin = inspection.margin,
+                      .safety_factor = inspection.safety_factor,
+                      .max_bandwidth = inspection.max_bandwidth};
   findings.push_back(forecast(policy, machine, status, std::move(prospects)));
 }
 
@@ -153,12 +153,12 @@ void check_fleet(const Endpoint& coordinator, const Security& security, const Ma
                  Findings& findings) {
   try {
     const Status status = Client(coordinator, security).status();
-    findings.push_back({Verdict::ok, "coordinator",
+    findings.push_back({Severity::ok, "coordinator",
                         fmt::format("{}, with {}", format_endpoint(coordinator),
                                     count_of(status.workers.size(), "worker"))});
     check_peers(coordinator, security, machine, status, findings);
   } catch (const Error& error) {
-    findings.push_back({Verdict::failed, "coordinator", error.what(),
+    findings.push_back({Severity::failed, "coordinator", error.what(),
                         error.code() == Errc::protocol
                             ? "use the fleet's --secret-file, and the coordinator's release"
                             : "check --coordinator, its --listen, and the firewall between"});

@@ -11,16 +11,16 @@
 namespace sluice::cli {
 namespace {
 
-using Verdict = Finding::Verdict;
+using Severity = Finding::Severity;
 
 Finding describe(const notices::Platform& platform, const NoticeOptions& options) {
   if (!platform.names.empty()) {
-    return {Verdict::ok, "platform", fmt::to_string(fmt::join(platform.names, ", "))};
+    return {Severity::ok, "platform", fmt::to_string(fmt::join(platform.names, ", "))};
   }
   if (!platform.sources.empty() || options.source == NoticeSource::signal) {
-    return {Verdict::ok, "platform", "none, besides the sources that are set"};
+    return {Severity::ok, "platform", "none, besides the sources that are set"};
   }
-  return {Verdict::warning, "platform", "none is known, so only signals are notices",
+  return {Severity::warning, "platform", "none is known, so only signals are notices",
           "on a cloud, name it with --notice-source; elsewhere, see --notice-file and --deadline"};
 }
 
@@ -34,9 +34,9 @@ std::string describe(const std::optional<notices::Warning>& warning) {
 Finding check(notices::Source& source, const notices::Platform& platform) {
   const std::string& name = source.traits().name;
   try {
-    return {Verdict::ok, "source", fmt::format("{}: {}", name, describe(source.read({})))};
+    return {Severity::ok, "source", fmt::format("{}: {}", name, describe(source.read({})))};
   } catch (const Error& error) {
-    return {Verdict::failed, "source",
+    return {Severity::failed, "source",
             fmt::format("cannot see notices from {}: {}", name, error.what()),
             error.code() == Errc::io ? "give --notice-file a path in a folder that can be read"
                                      : platform.remedy};
@@ -54,9 +54,9 @@ Machine check_platform(const NoticeOptions& options, Findings& findings) {
   Machine machine{.notice = platform.notice};
   try {
     machine.id = notices::read_machine_id(platform);
-    if (!machine.id.empty()) findings.push_back({Verdict::ok, "machine", machine.id});
+    if (!machine.id.empty()) findings.push_back({Severity::ok, "machine", machine.id});
   } catch (const Error& error) {
-    findings.push_back({Verdict::warning, "machine", fmt::format("no id: {}", error.what()),
+    findings.push_back({Severity::warning, "machine", fmt::format("no id: {}", error.what()),
                         "give --machine-id, or its workers may drain to each other"});
   }
   return machine;

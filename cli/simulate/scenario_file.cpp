@@ -56,7 +56,7 @@ std::vector<sim::ObjectGroup> read_objects(const Table& worker, std::uint64_t me
   return groups;
 }
 
-void read_life(const Table& table, sim::WorkerSpec& worker) {
+void read_lifecycle(const Table& table, sim::WorkerSpec& worker) {
   worker.notice_at = table.get("notice_at", parse_time);
   worker.grace = table.get("grace", parse_time);
   worker.dies_at = table.get("dies_at", parse_time);
@@ -90,7 +90,7 @@ sim::WorkerSpec read_worker(const Table& table) {
   }
   if (worker.memory > kMostMemory) table.fail("memory", "the limit is " + format_size(kMostMemory));
   worker.objects = read_objects(table, worker.memory);
-  read_life(table, worker);
+  read_lifecycle(table, worker);
   for (const Table& change : table.tables("bandwidth_changes")) {
     change.allow_only({"at", "to"});
     worker.bandwidth_changes.push_back(

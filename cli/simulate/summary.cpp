@@ -34,7 +34,7 @@ std::string destinations(const DrainReport& drain) {
 
 }  // namespace
 
-std::string render_verdict(const sim::Totals& totals) {
+std::string render_totals(const sim::Totals& totals) {
   const std::string moved = format_size(totals.moved_bytes) + " moved.";
   if (totals.lost_bytes == 0) return "Nothing was lost; " + moved;
   const std::uint64_t recomputable = totals.lost_bytes - totals.lost_irreplaceable_bytes;
@@ -58,7 +58,7 @@ Lines render_summary(const sim::Outcome& outcome) {
   }
   Lines lines = rows.size() > 1 ? render_columns(rows) : Lines{"No worker had a notice."};
   lines.emplace_back();
-  lines.push_back(render_verdict(outcome.totals));
+  lines.push_back(render_totals(outcome.totals));
   return lines;
 }
 

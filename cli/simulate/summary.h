@@ -8,7 +8,7 @@
 namespace sluice::cli {
 
 // One sentence on what was lost and moved.
-[[nodiscard]] std::string render_verdict(const sim::Totals& totals);
+[[nodiscard]] std::string render_totals(const sim::Totals& totals);
 
 // A table of the drains, and the verdict.
 [[nodiscard]] Lines render_summary(const sim::Outcome& outcome);

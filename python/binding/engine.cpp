@@ -96,7 +96,7 @@ class Block {
     total_ = *pending_ += size;
   }
   ~Block() {
-    settle();
+    stop_counting();
     std::free(memory_);
   }
   Block(const Block&) = delete;
@@ -106,7 +106,7 @@ class Block {
   [[nodiscard]] std::span<std::byte> bytes() const {
     return {static_cast<std::byte*>(memory_), size_};
   }
-  void settle() {
+  void stop_counting() {
     if (const Pending pending = std::move(pending_)) *pending -= size_;
   }
 
@@ -134,7 +134,7 @@ class Incoming final : public transfer::ObjectSink {
   void commit(std::vector<transfer::Slot> slots, transfer::Origin origin) override {
     for (transfer::Slot& slot : slots) {
       mailbox_.post([arrived = Arrived{origin.id, slot.bytes, std::move(slot.owner)}]() mutable {
-        static_cast<Block*>(arrived.owner.get())->settle();
+        static_cast<Block*>(arrived.owner.get())->stop_counting();
         return nb::cast(std::move(arrived));
       });
     }
@@ -146,8 +146,8 @@ class Incoming final : public transfer::ObjectSink {
   Block::Pending pending_ = std::make_shared<std::atomic<std::uint64_t>>(0);
 };
 
-struct Parcels {
-  Parcels(transfer::EngineOptions options, Mailbox& mailbox)
+struct EngineService {
+  EngineService(transfer::EngineOptions options, Mailbox& mailbox)
       : outgoing(mailbox), incoming(mailbox), engine(std::move(options), outgoing, incoming) {}
 
   Outgoing outgoing;
@@ -155,7 +155,7 @@ struct Parcels {
   transfer::Engine engine;
 };
 
-using Engine = Running<Parcels>;
+using Engine = Running<EngineService>;
 
 void create_engine(Engine* self, std::shared_ptr<Mailbox> mailbox, const Endpoint& listen,
                    const std::string& secret, bool encrypt) {

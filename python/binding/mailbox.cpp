@@ -10,7 +10,7 @@ namespace sluice::python {
 namespace {
 
 // Every other kind of letter is bounded by the work that Python has asked for or made room for.
-constexpr std::size_t kLettersBeforeLogsAreDropped = 10'000;
+constexpr std::size_t kQueuedBeforeLogsAreDropped = 10'000;
 
 }  // namespace
 
@@ -20,15 +20,15 @@ Mailbox::Mailbox() : event_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
 
 Mailbox::~Mailbox() { ::close(event_); }
 
-void Mailbox::post(Letter letter) {
+void Mailbox::post(MessageFactory factory) {
   const std::scoped_lock lock(mutex_);
-  if (letters_.empty()) eventfd_write(event_, 1);
-  letters_.push_back(std::move(letter));
+  if (queue_.empty()) eventfd_write(event_, 1);
+  queue_.push_back(std::move(factory));
 }
 
 bool Mailbox::full() {
   const std::scoped_lock lock(mutex_);
-  return letters_.size() >= kLettersBeforeLogsAreDropped;
+  return queue_.size() >= kQueuedBeforeLogsAreDropped;
 }
 
 LogSink Mailbox::log_sink() {
@@ -44,16 +44,16 @@ std::function<void(const Decision&)> Mailbox::decision_sink() {
 }
 
 nb::list Mailbox::take() {
-  std::vector<Letter> letters;
+  std::vector<MessageFactory> factories;
   {
     const std::scoped_lock lock(mutex_);
     eventfd_t count = 0;
     eventfd_read(event_, &count);
-    letters.swap(letters_);
+    factories.swap(queue_);
   }
   nb::list messages;
-  for (const Letter& letter : letters) {
-    if (const nb::object message = letter(); !message.is_none()) messages.append(message);
+  for (const MessageFactory& factory : factories) {
+    if (const nb::object message = factory(); !message.is_none()) messages.append(message);
   }
   return messages;
 }

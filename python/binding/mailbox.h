@@ -18,7 +18,7 @@ namespace sluice::python {
 class Mailbox {
  public:
   // Runs under the GIL, and is destroyed under it. Returns the message, or None.
-  using Letter = std::function<nb::object()>;
+  using MessageFactory = std::function<nb::object()>;
 
   Mailbox();
   ~Mailbox();
@@ -26,7 +26,7 @@ class Mailbox {
   Mailbox& operator=(const Mailbox&) = delete;
 
   // Thread-safe, and never blocks for long.
-  void post(Letter letter);
+  void post(MessageFactory factory);
 
   template <typename Message>
   void post_message(Message message) {
@@ -46,7 +46,7 @@ class Mailbox {
 
   int event_;
   std::mutex mutex_;
-  std::vector<Letter> letters_;
+  std::vector<MessageFactory> queue_;
 };
 
 // Owns something whose threads post to a mailbox, and ends them before the mailbox goes.

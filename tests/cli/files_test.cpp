@@ -63,7 +63,7 @@ TEST_F(Files, NothingIsWrittenOutsideTheFolder) {
   EXPECT_EQ(read_text_file(scratch / "outside/file"), "old");
 }
 
-TEST_F(Files, AFailedWriteLeavesNoDraft) {
+TEST_F(Files, AFailedWriteLeavesNoTemporaryFile) {
   get("a/b");
   EXPECT_FAILS_WITH(get("a"), "Is a directory");
   EXPECT_EQ(std::distance(fs::directory_iterator(scratch / "out"), {}), 1);

@@ -38,16 +38,15 @@ TEST(Render, ATimelineShowsEvenAShortTransferAndTellsEachEventOnce) {
                           .first_byte_at = 5.2,
                           .finished_at = 5.3,
                           .saved_bytes = 9};
-  const Timeline timeline{.now = 8,
-                          .end = 16,
-                          .lanes = {{.name = "a", .joined_at = 0, .deadline = 10, .drain = drain}}};
+  const Timeline timeline{
+      .now = 8, .end = 16, .rows = {{.name = "a", .joined_at = 0, .deadline = 10, .drain = drain}}};
   EXPECT_EQ(render_timeline(timeline, 40, false).at(1), "a      ──▒▒▒█    ×       saved 9 B");
 
-  EventLog log;
-  EXPECT_THAT(log.news(timeline),
+  TimelineEvents log;
+  EXPECT_THAT(log.take_new(timeline),
               ElementsAre("  2.0 s  a      hears its notice", "  5.2 s  a      starts sending",
                           "  5.3 s  a      saved 9 B"));
-  EXPECT_THAT(log.news(timeline), ElementsAre());
+  EXPECT_THAT(log.take_new(timeline), ElementsAre());
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "cli/simulate/picture.h"
+#include "cli/simulate/svg_timeline.h"
 
 #include <algorithm>
 #include <cmath>
@@ -44,9 +44,9 @@ double last_moment(const sim::Scenario& scenario, const sim::Outcome& outcome) {
   return to_seconds(last) * 1.03;
 }
 
-class Picture {
+class SvgTimeline {
  public:
-  Picture(const sim::Scenario& scenario, const sim::Outcome& outcome)
+  SvgTimeline(const sim::Scenario& scenario, const sim::Outcome& outcome)
       : scenario_(scenario), outcome_(outcome), end_(last_moment(scenario, outcome)) {}
 
   std::string draw() {
@@ -54,10 +54,10 @@ class Picture {
     add(R"(<svg xmlns="http://www.w3.org/2000/svg" width="{0}" height="{1}" viewBox="0 0 {0} {1}">)",
         kWidth, bottom + 30);
     add(R"(<style>{}</style><rect width="100%" height="100%" fill="#fff"/>)", kStyle);
-    text("title", 20, 28, render_verdict(outcome_.totals));
+    text("title", 20, 28, render_totals(outcome_.totals));
     legend();
     axis(bottom);
-    for (std::size_t w = 0; w < scenario_.workers.size(); ++w) life(w);
+    for (std::size_t w = 0; w < scenario_.workers.size(); ++w) draw_worker(w);
     for (const sim::Stream& stream : outcome_.streams) {
       const std::string tip =
           fmt::format("{} to {}: {}", scenario_.workers[stream.from].name,
@@ -117,7 +117,7 @@ class Picture {
     }
   }
 
-  void life(std::size_t w) {
+  void draw_worker(std::size_t w) {
     const sim::WorkerSpec& worker = scenario_.workers[w];
     const double baseline = y(w) + 4;
     text("name", kLeft - 10, baseline, worker.name);
@@ -154,7 +154,7 @@ class Picture {
 }  // namespace
 
 std::string draw_outcome(const sim::Scenario& scenario, const sim::Outcome& outcome) {
-  return Picture(scenario, outcome).draw();
+  return SvgTimeline(scenario, outcome).draw();
 }
 
 }  // namespace sluice::cli
