@@ -7,7 +7,7 @@
 
 #include <gtest/gtest.h>
 
-#include "tests/transfer/support.h"
+#include "tests/support/eventually.h"
 #include "worker/store/memory/arena/ranges.h"
 
 namespace sluice::worker {

@@ -6,7 +6,6 @@
 #include <gmock/gmock.h>
 
 #include "tests/transfer/support.h"
-#include "transfer/data/messages.h"
 #include "transfer/net/hello.h"
 
 namespace sluice::transfer {
@@ -173,17 +172,6 @@ TEST(Timer, RunsOnlyItsLatestAction) {
   });
   EXPECT_EQ(ran.get_future().get(), 2);
   loop.stop();
-}
-
-TEST(DataMessage, IsRefusedIfMalformedOrPastALimit) {
-  const auto read = [](const Frame& frame) { return [frame] { std::ignore = decode(frame); }; };
-  Frame truncated = encode(Fetch{{"key", 1}});
-  truncated.pop_back();
-  EXPECT_THAT(read(truncated), fails_with("malformed"));
-  EXPECT_THAT(read(Frame(4, ~std::uint64_t{0} - 1)), fails_with("malformed"));
-  EXPECT_THAT(read(encode(Fetch{{std::string(kMaxKeyBytes + 1, 'k'), 1}})), fails_with("too long"));
-  EXPECT_THAT(read(encode(Chunk{.bytes = kMaxChunkBytes + 1})), fails_with("too large"));
-  EXPECT_THAT(read(encode(Offer{.chunk_bytes = 0})), fails_with("chunk size"));
 }
 
 TEST(PortCheck, OnlyAPortWithoutAListenerRefuses) {

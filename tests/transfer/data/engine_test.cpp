@@ -7,6 +7,7 @@
 
 #include <gtest/gtest.h>
 
+#include "tests/support/eventually.h"
 #include "tests/transfer/support.h"
 #include "worker/store/memory/store.h"
 
