@@ -9,7 +9,7 @@
 
 namespace sluice {
 
-// What a Decision is about. Kinds are promised for good, and docs/operating.md lists them.
+// What a Decision is about. Kinds are a stable interface, and docs/operating.md lists them.
 struct Topic {
   std::string_view kind;
   std::string_view subject;
@@ -23,7 +23,7 @@ struct Topic {
           topic.drain, std::move(what),         std::move(reason)};
 }
 
-// As it stands in a text log.
+// Formats a decision as a line of a text log.
 [[nodiscard]] inline std::string log_line(const Decision& decision) {
   if (decision.drain == 0) return decision.message;
   return "drain " + std::to_string(decision.drain) + ": " + decision.message;

@@ -14,7 +14,8 @@ class File {
   File(const File&) = delete;
   File& operator=(const File&) = delete;
 
-  // Returns false if another holds the lock. It ends with this object, or with the process.
+  // Returns false if the file is locked already. The lock is released when this object is destroyed
+  // or the process ends.
   [[nodiscard]] bool try_lock();
   [[nodiscard]] std::string read_all();
   void write(std::string_view bytes);

@@ -17,7 +17,7 @@ namespace sluice {
 
 template <typename Options>
 struct Setting {
-  // As in a config file, such as "metadata_url".
+  // The setting's key in a config file, such as "metadata_url".
   std::string_view name;
   // What help calls its value, such as "URL". Empty for a switch, whose text is "true" or "false".
   std::string_view value_name;
@@ -28,7 +28,8 @@ struct Setting {
 
 [[nodiscard]] std::span<const Setting<Policy>> policy_settings();
 
-// The place of `text` among `names`, in any letter case. Throws Errc::invalid_argument if none.
+// Returns the index of `text` in `names`, ignoring case. Throws Errc::invalid_argument if it is not
+// there.
 [[nodiscard]] std::size_t parse_choice(std::string_view text,
                                        const std::vector<std::string>& names);
 
@@ -46,8 +47,8 @@ template <typename Enum>
 
 using NamedTexts = std::map<std::string, std::string>;
 
-// Gives `read` each text, with the place of its name among `names`. Throws
-// Errc::invalid_argument, naming the setting, if it is unknown or `read` throws.
+// Calls `read` with each text and the index of its name in `names`. Throws Errc::invalid_argument,
+// naming the setting, if the name is unknown or `read` throws.
 void read_each(const NamedTexts& texts, const std::vector<std::string>& names,
                const std::function<void(std::size_t, std::string_view)>& read);
 

@@ -13,7 +13,7 @@ namespace sluice {
 // For ASCII only, whatever the locale.
 [[nodiscard]] std::string to_lower(std::string_view text);
 
-// The name that `typed` is most likely a slip for, if any is close.
+// Returns the name that `typed` is most likely a typo of, if any is close.
 [[nodiscard]] std::optional<std::string> nearest_name(std::string_view typed,
                                                       std::span<const std::string> names);
 

@@ -28,7 +28,7 @@ bool read_whole(std::string_view text, Number& value) {
   return error == std::errc{} && stop == text.data() + text.size();
 }
 
-// Takes numbers and units off the front of a text, and words the errors.
+// Reads numbers and units from the front of a text, and formats the errors.
 class Scanner {
  public:
   Scanner(std::string_view text, std::string_view kind, std::string_view example)

@@ -27,9 +27,9 @@ struct ObjectRef {
   bool operator==(const ObjectRef&) const = default;
 };
 
-// Word that a worker must leave.
+// A warning that a worker or its machine will go.
 struct Notice {
-  // Who says so, such as "aws" or "signal". Only the same source can withdraw it.
+  // The source of the notice, such as "aws" or "signal". Only the same source can withdraw it.
   std::string source;
   // Empty if there is no deadline.
   std::optional<Duration> time_left;

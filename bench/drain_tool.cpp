@@ -48,7 +48,8 @@ std::vector<std::byte> make_bytes(std::size_t size, std::size_t ratio) {
   return bytes;
 }
 
-// A Client stores one object at a time, which would take longer than all the measurements.
+// Stores many objects at once. A Client stores one at a time, which would take longer than all the
+// measurements.
 class Loader final : transfer::ObjectSource, transfer::ObjectSink {
  public:
   Loader(const Endpoint& coordinator, const Security& security, std::size_t size, std::size_t ratio)
@@ -153,7 +154,8 @@ void print_time(std::string_view name, Call call) {
   fmt::print("{} {}\n", name, to_seconds(std::chrono::steady_clock::now() - began));
 }
 
-// A write is confirmed over the receiver's control connection, as its heartbeats are sent.
+// Times reads and writes during a drain. A write is confirmed over the receiver's control
+// connection, so its latency also shows how long heartbeats are delayed.
 void watch(const Endpoint& coordinator, const Security& security, Words words) {
   Client client(coordinator, security);
   const std::vector<std::byte> bytes = make_bytes(1024, 1);

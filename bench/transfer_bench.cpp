@@ -25,7 +25,7 @@ using transfer::Origin;
 using worker::Store;
 
 constexpr std::size_t kTotalBytes = std::size_t{512} << 20U;
-// As the coordinator sends them.
+// These match the batches that the coordinator sends.
 constexpr std::size_t kBatchObjects = 2048;
 constexpr std::size_t kBatchBytes = std::size_t{128} << 20U;
 constexpr int kBatchesInFlight = 3;

@@ -20,8 +20,7 @@ struct Operands {
   std::size_t at_most = std::numeric_limits<std::size_t>::max();
 };
 
-// All that the program knows of a command: its help, its flags and its config keys follow from
-// this.
+// The definition of a command. Its help, flags and config keys are all derived from this.
 struct Command {
   std::string name;
   std::string summary;

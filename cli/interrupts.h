@@ -4,10 +4,10 @@
 
 #include "sluice/types.h"
 
-// Signals, as counts that a command looks at between its steps.
+// Signals are only counted, and a command polls the counts between its steps.
 namespace sluice::cli {
 
-// How long a command that waits goes between two looks.
+// The polling interval of a command that waits.
 inline constexpr Duration kTick = std::chrono::milliseconds{50};
 
 // From now on these signals are counted, and no longer end the process.

@@ -36,7 +36,8 @@ spdlog::level::level_enum to_spdlog(LogLevel level) {
   return spdlog::level::err;
 }
 
-// Without the braces, which the pattern adds around the time, the level and these.
+// Returns the decision's JSON fields without braces. The log pattern adds the braces, the time and
+// the level.
 std::string json_fields(const Decision& decision) {
   boost::json::object fields;
   const auto add = [&fields](const char* name, const std::string& text) {

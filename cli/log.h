@@ -9,8 +9,8 @@
 
 namespace sluice::cli {
 
-// Stamped lines on standard error, as "log_level" and "log_format" ask. The functions that it
-// returns may outlive it.
+// Writes timestamped lines to standard error, as "log_level" and "log_format" ask. The functions
+// that it returns may outlive it.
 class Log {
  public:
   explicit Log(const Settings& settings);

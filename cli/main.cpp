@@ -6,7 +6,8 @@
 
 namespace {
 
-// The usual 1,024 would let idle clients take the descriptors that workers and drains need.
+// Raises the limit on open files. With the usual 1,024, idle clients could take the descriptors
+// that workers and drains need.
 void allow_all_open_files() {
   rlimit limit{};
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;

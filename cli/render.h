@@ -8,7 +8,7 @@
 #include "cli/terminal.h"
 #include "sluice/status.h"
 
-// The fleet in words. Keys and names are escaped; times are Unix seconds.
+// Formats status and reports as text. Keys and names are escaped; times are Unix seconds.
 namespace sluice::cli {
 
 [[nodiscard]] double unix_now();

@@ -39,7 +39,7 @@ WorkerOptions parking_worker(const Arguments& arguments, const Parking& parking,
 Endpoint parse_http(std::string_view text) { return parse_endpoint(text, monitor::kDefaultPort); }
 
 Exit run_coordinator(const Arguments& arguments) {
-  // With SIGPIPE caught, a log reader that goes away does not take the fleet along.
+  // SIGPIPE is caught so that the coordinator survives when the reader of its log exits.
   catch_signals({SIGINT, SIGTERM, SIGPIPE});
   const auto parking = read_parking(arguments);
   const Log log(arguments);

@@ -36,7 +36,8 @@ void wait_for(Client& client, const std::vector<DrainId>& ids) {
     }
     if (live) display.draw(lines);
     if (!running) return;
-    // The first look is skipped, because it may come before a worker has said what it holds.
+    // The first poll is not printed, because it may come before a worker has reported what it
+    // holds.
     if (!live && waited % kPlainLineEvery == kPollEvery) print_lines(stderr, lines);
     std::this_thread::sleep_for(kPollEvery);
   }

@@ -21,7 +21,8 @@ Exit run_get(const Arguments& arguments) {
   }
 
   const OutputFolder folder(destination);
-  // So that neither Ctrl-C nor a limit on file size leaves a draft behind.
+  // These signals are caught so that neither Ctrl-C nor a limit on file size leaves a temporary
+  // file behind.
   catch_signals({SIGINT, SIGTERM, SIGXFSZ});
   std::size_t written = 0;
   std::uint64_t bytes = 0;
@@ -33,7 +34,8 @@ Exit run_get(const Arguments& arguments) {
       bytes += contents.size();
       ++written;
     } catch (const Error& error) {
-      // One bad key should not cost the others, but without the fleet each would only time out.
+      // One bad key does not stop the others. A lost connection does, because every later key would
+      // only time out.
       if (error.code() == Errc::unreachable || error.code() == Errc::protocol) throw;
       print_error(error.what());
     }

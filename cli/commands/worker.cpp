@@ -22,7 +22,8 @@ namespace {
 std::optional<NoticeOptions> read_spot_aware(const Arguments& arguments) {
   NoticeOptions options = read_notices(arguments);
   if (arguments.enabled("spot_aware")) return options;
-  // A config file may serve spot and other workers alike, but a flag that does nothing is a slip.
+  // One config file may serve spot and other workers alike, but a flag that has no effect is
+  // probably a mistake.
   for (const Option& option : notice_options()) {
     if (arguments.has_flag(option.key)) arguments.require(option.key).fail("it needs --spot-aware");
   }
@@ -50,7 +51,7 @@ WorkerOptions read_options(const Arguments& arguments) {
 Exit run_worker(const Arguments& arguments) {
   const WorkerOptions options = read_options(arguments);
   const Logger log(options.log);
-  // With SIGPIPE caught, a log reader that goes away does not take the data along.
+  // SIGPIPE is caught so that the worker, and its data, survive when the reader of its log exits.
   catch_signals({SIGINT, SIGPIPE});
   if (!options.spot_aware) catch_signals({SIGTERM});
 
@@ -61,7 +62,7 @@ Exit run_worker(const Arguments& arguments) {
       if (*exit == WorkerExit::released) return Exit::done;
       throw Error(Errc::unreachable, "this worker is no longer part of the fleet");
     }
-    // What is parked is safe where it is, and is there again at the next start.
+    // A parking worker need not drain: its objects are on disk, and are found at the next start.
     if (interrupted() && !options.park_dir.empty()) return Exit::done;
     if (times_caught(SIGINT) > 1) throw Error(Errc::cancelled, "quit before the drain had ended");
     if (interrupted() && !draining) {

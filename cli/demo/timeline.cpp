@@ -29,7 +29,8 @@ std::string paint(const Mark& mark, bool colour) {
   return colour ? fmt::format("\x1b[{}m{}\x1b[0m", mark.colour, mark.glyph) : mark.glyph;
 }
 
-// What best tells the time from `from` up to `to`: a short transfer outranks all else in it.
+// Picks the mark for the interval from `from` to `to`. A transfer takes priority over holding and
+// running, so that a short one stays visible.
 Mark mark_for(const TimelineRow& row, double from, double to, double now) {
   const auto before_end = [&](std::optional<double> time) { return time && *time < to; };
   if (before_end(row.deadline) && *row.deadline >= from) return kDeadline;

@@ -16,12 +16,12 @@ namespace sluice::cli {
 struct TimelineRow {
   std::string name;
   std::uint64_t bytes = 0;
-  // Set for a replacement.
+  // Only a replacement has a launch time.
   std::optional<double> launched_at;
   std::optional<double> joined_at;
   std::optional<double> deadline;
   std::optional<DrainReport> drain;
-  // It was still running at its deadline.
+  // The worker was still running at its deadline.
   bool killed = false;
 };
 
@@ -32,10 +32,10 @@ struct Timeline {
   std::vector<TimelineRow> rows;
 };
 
-// A picture, with a row for each worker, that fits in `width` columns.
+// Draws the timeline in `width` columns, with a row for each worker.
 [[nodiscard]] Lines render_timeline(const Timeline& timeline, std::size_t width, bool colour);
 
-// The same story as plain lines.
+// Reports the timeline as plain lines, for output that is not a terminal.
 class TimelineEvents {
  public:
   // The events that no earlier call has returned, oldest first.

@@ -67,7 +67,8 @@ ProviderOptions slow_provider(const WavePlan& plan) {
   return {.launch = {"sh", "-c", script, std::filesystem::read_symlink("/proc/self/exe")}};
 }
 
-// The lanes are first those of the machines, and then those of their replacements.
+// The timeline's rows are first those of the original machines, and then those of their
+// replacements.
 class Wave {
  public:
   Wave(const WavePlan& plan, Hold hold)

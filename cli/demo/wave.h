@@ -15,7 +15,7 @@ struct WavePlan {
   std::size_t objects_per_worker = 60;
   std::uint64_t object_bytes = 1'000'000;
   std::uint64_t memory = 90'000'000;
-  // In whole seconds, as the metadata service tells the time.
+  // These are whole seconds, because the metadata service gives times to the second.
   int spacing = 1;
   int grace = 10;
   int boot = 5;

@@ -24,7 +24,7 @@ using Findings = std::vector<Finding>;
 // What the checks of the fleet need to know of this machine.
 struct Machine {
   std::string id;
-  // The length of its usual notice.
+  // The length of the machine's usual notice.
   Duration notice{};
 };
 

@@ -124,7 +124,7 @@ Finding forecast(const Policy& policy, const Machine& machine, const Status& sta
 
 void check_peers(const Endpoint& coordinator, const Security& security, const Machine& machine,
                  const Status& status, Findings& findings) {
-  // A probe would take link from a drain, and the slower rate could end a hold.
+  // A probe would take bandwidth from a drain, and the lower measured rate could end a hold early.
   if (std::ranges::any_of(status.workers, [](const WorkerStatus& worker) {
         return worker.state != WorkerState::running;
       })) {

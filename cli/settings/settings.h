@@ -9,7 +9,7 @@
 #include "sluice/error.h"
 
 // Named values that a person wrote, in a flag, a variable or a file. Every error thrown here is
-// Errc::invalid_argument, and begins with where the value stands.
+// Errc::invalid_argument, and begins with the value's origin.
 namespace sluice::cli {
 
 struct Value {

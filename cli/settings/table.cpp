@@ -65,7 +65,8 @@ Table Table::parse(std::string_view text, const std::string& path) {
     return Table(
         std::make_shared<Node>(Node{std::make_shared<toml::table>(toml::parse(text)), path}));
   } catch (const toml::parse_error& error) {
-    // The parser's own words do not help with the commonest slip, as in `margin = 5s`.
+    // The parser's message does not help with the commonest mistake: an unquoted value, as in
+    // `margin = 5s`.
     const std::string_view why = error.description();
     const bool bare_value = why.find("parsing key-value pair: expected '='") == why.npos &&
                             why.find("table header") == why.npos &&

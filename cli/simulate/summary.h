@@ -10,7 +10,7 @@ namespace sluice::cli {
 // One sentence on what was lost and moved.
 [[nodiscard]] std::string render_totals(const sim::Totals& totals);
 
-// A table of the drains, and the verdict.
+// A table of the drains, followed by the totals.
 [[nodiscard]] Lines render_summary(const sim::Outcome& outcome);
 
 // The final status, with the totals.

@@ -88,7 +88,8 @@ class HttpServer::Impl {
     }
   }
 
-  // The oldest gives way, so that idle connections cannot lock a reader out.
+  // At the limit, the oldest connection is closed, so that idle connections cannot lock a client
+  // out.
   void admit(tcp::socket socket) {
     fcntl(socket.native_handle(), F_SETFD, FD_CLOEXEC);
     std::erase_if(connections_, [](const auto& connection) { return connection.expired(); });
@@ -98,7 +99,7 @@ class HttpServer::Impl {
     }
     const auto stream = std::make_shared<beast::tcp_stream>(std::move(socket));
     connections_.push_back(stream);
-    // Whatever ends a conversation is the reader's affair, and is not logged.
+    // The end of a connection is not logged, because a client may disconnect at any time.
     transfer::spawn(acceptor_.get_executor(), serve_connection(stream),
                     [](const auto& /*cause*/) {});
   }

@@ -18,7 +18,7 @@ class DrainCounters {
   std::uint64_t saved_bytes = 0;
   std::uint64_t lost_bytes = 0;
   std::uint64_t lost_objects = 0;
-  // By the first outcome after `running`.
+  // The number of ended drains, by their first outcome after `running`.
   std::map<DrainOutcome, std::uint64_t> ended{
       {DrainOutcome::complete, 0}, {DrainOutcome::partial, 0}, {DrainOutcome::cancelled, 0}};
 
@@ -30,7 +30,7 @@ class DrainCounters {
     bool ended = false;
   };
 
-  // Only the drains of the latest status.
+  // What has been counted so far for each drain in the latest status.
   std::map<std::uint64_t, Counted> counted_;
 };
 

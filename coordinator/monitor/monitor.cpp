@@ -26,7 +26,7 @@ constexpr const char* kPagePolicy =
     "connect-src 'self'; img-src data:; frame-ancestors 'none'";
 
 Response status_response(const Status& status) {
-  // The page draws its clock by this, since the reader's own may be off.
+  // The page takes the time from this header, because the browser's clock may be wrong.
   const double now = to_seconds(std::chrono::system_clock::now().time_since_epoch());
   return {.body = to_json(status) + "\n",
           .type = "application/json",
@@ -68,7 +68,8 @@ class Monitor::Impl {
  private:
   Async<Response> serve(Request request) {
     const std::string& path = request.path;
-    // It tells nothing of the fleet, and an orchestrator's probe has no secret.
+    // /healthz needs no secret: it reveals nothing about the fleet, and an orchestrator's probe has
+    // no secret to give.
     if (path != "/healthz") {
       if (auto refusal = check_access(request, security_)) co_return *refusal;
     }
@@ -91,7 +92,8 @@ class Monitor::Impl {
     co_return Response{200, render_metrics(status_, counters_), kMetricsType};
   }
 
-  // All who wait share one question to the host. Returns false if it does not answer.
+  // Concurrent requests share one call to the host. Returns false if the host does not answer in
+  // time.
   Async<bool> refresh() {
     if (Clock::now() < fresh_until_) co_return true;
     if (answered_.expiry() <= Clock::now()) {

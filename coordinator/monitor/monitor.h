@@ -16,9 +16,9 @@ inline constexpr std::uint16_t kDefaultPort = 7480;
 // As in "http://127.0.0.1:7480/".
 [[nodiscard]] std::string url_of(const Endpoint& address);
 
-// Serves the live page, /metrics, /healthz and /api/status for any host of the core. It has a
-// thread of its own, and asks the host for its status only while somebody looks, and then a few
-// times a second at most, so that no number of readers delays a drain.
+// Serves the live page, /metrics, /healthz and /api/status for any host of the core. It has its own
+// thread, and asks the host for the status only on request and at most a few times a second, so
+// that clients cannot delay a drain.
 class Monitor {
  public:
   // Runs on the monitor's thread, and must not block. The host answers with `publish`.

@@ -105,7 +105,7 @@ class LocalProvider final : public Provider {
   bool temporary_;
   fs::path folder_;
   std::mutex mutex_;
-  // Until they are reaped.
+  // The child processes that have not been reaped yet.
   std::vector<pid_t> children_;
 };
 

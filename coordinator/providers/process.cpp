@@ -64,7 +64,8 @@ bool lock(const char* path) {
   return ::fcntl(::open(path, O_WRONLY | O_CREAT, 0600), F_SETLK, &whole_file) == 0;
 }
 
-// Other threads may have held locks at the fork, so this makes nothing but system calls.
+// Runs in the child after the fork. It makes only system calls, because other threads may have held
+// locks at the fork.
 [[noreturn]] void exec_child(char** words, char** variables, const SpawnOptions& options,
                              pid_t parent, int report) {
   ::setsid();
@@ -89,7 +90,7 @@ bool lock(const char* path) {
   ::_exit(127);
 }
 
-// Returns whether anything came.
+// Returns whether any bytes were read.
 bool read_some(pollfd& stream, std::string& text) {
   if (stream.revents == 0) return false;
   std::array<char, 65536> buffer{};

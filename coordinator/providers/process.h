@@ -42,9 +42,9 @@ struct SpawnOptions {
   // If negative, the output is discarded.
   int output = -1;
   int errors = STDERR_FILENO;
-  // It is killed when the thread that started it ends.
+  // Whether the child is killed when the thread that started it ends.
   bool dies_with_thread = false;
-  // If not empty, it holds a POSIX lock on this file for as long as it lives.
+  // If not empty, the child holds a POSIX lock on this file for as long as it lives.
   std::string lock_file;
 };
 

@@ -9,13 +9,13 @@
 
 namespace sluice::providers {
 
-// Carries out the ledger's commands on threads of its own. Each kind of command has its own, so
-// that hanging launches delay neither a termination nor a listing.
+// Runs the ledger's commands in the background. Each kind of command has its own thread pool, so
+// that launches that hang delay neither a termination nor a listing.
 class Runner {
  public:
   // Both are called on the runner's threads.
   struct Hooks {
-    // Returns once all that the ledger wanted remembered is durable, or throws.
+    // Returns once the ledger's journal entries are durable, or throws.
     std::function<void()> commit;
     std::function<void(core::Event)> answer;
   };
@@ -24,7 +24,7 @@ class Runner {
   // Interrupts the calls that are under way, and drops those that wait.
   ~Runner();
 
-  // Launches wait for this.
+  // Sets the address that launched workers join. Launches block until it is set.
   void set_coordinator(const Endpoint& address);
 
   void start(const core::Launch& command);

@@ -14,8 +14,8 @@ class Allocator {
 
   virtual void deallocate(std::byte* bytes, std::size_t size) noexcept = 0;
 
-  // A hint that about this many more bytes will be allocated soon, and in a hurry. It replaces the
-  // last hint. An allocator may take the page faults for them now, but must not block.
+  // A hint that about this many more bytes will soon be allocated in a burst. It replaces the
+  // previous hint. An allocator may take the page faults for them now, but must not block.
   virtual void expect(std::size_t /*bytes*/) noexcept {}
 };
 

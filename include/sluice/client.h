@@ -64,7 +64,7 @@ class Client {
   std::uint32_t scale(std::uint32_t machines);
   std::uint32_t demand(std::uint32_t tasks, std::uint32_t tasks_per_machine = 1);
 
-  // Lines for a person, on one worker or machine, or on the whole fleet.
+  // Explains, for a person, the state of one worker or machine, or of the whole fleet.
   [[nodiscard]] std::string why(const std::string& name = {});
 
   [[nodiscard]] Status status();

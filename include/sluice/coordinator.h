@@ -27,9 +27,9 @@ struct CoordinatorOptions {
   LogSink log;
   // Called when a drain's outcome changes, on the coordinator's thread. It must not block.
   std::function<void(const DrainReport&)> on_report;
-  // Called likewise, when a worker has gone with tasks running.
+  // Called when a worker has gone with tasks running. The rules of `on_report` apply.
   std::function<void(const LostTasks&)> on_lost_tasks;
-  // Called likewise, with each decision. If it is set, they do not go to `log`.
+  // Called with each decision, which then does not go to `log`. The rules of `on_report` apply.
   std::function<void(const Decision&)> on_decision;
   // Serves the live page, /metrics, /healthz and /api/status here, under the same `security`.
   std::optional<Endpoint> http;
@@ -48,7 +48,7 @@ class Coordinator {
 
   // Where it listens, with the port that it was given.
   [[nodiscard]] Endpoint endpoint() const;
-  // Likewise for `http`, if that was set.
+  // Where the HTTP server listens, if the `http` option was set.
   [[nodiscard]] std::optional<Endpoint> http_endpoint() const;
 
  private:

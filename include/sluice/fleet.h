@@ -10,7 +10,7 @@
 
 namespace sluice {
 
-// How many machines to keep, and when to give one up. Without a provider, only `lease` and the
+// How many machines to keep, and when to terminate one. Without a provider, only `lease` and the
 // caps on requeues matter.
 struct FleetOptions {
   std::uint32_t min = 0;
@@ -28,7 +28,8 @@ struct FleetOptions {
   Duration fallback_after = std::chrono::minutes{2};
   // How many machines an hour may be replaced on a risk hint alone.
   std::uint32_t hint_launches = 0;
-  // Whether every machine that the provider lists is Sluice's to end.
+  // Whether Sluice may terminate every machine that the provider lists, including those that it did
+  // not launch.
   bool adopt = false;
   // How often one task may be requeued. 0 fails it.
   std::uint32_t requeue_preempted = 3;

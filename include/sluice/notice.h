@@ -30,8 +30,8 @@ struct NoticeOptions {
   std::string file;
   // When the worker has to be gone. If empty, the end of its Slurm job, if it has one.
   std::optional<std::chrono::system_clock::time_point> deadline;
-  // How long before it a deadline that is known far ahead becomes a notice. If empty, an hour for
-  // a platform's event. For `deadline` it is 15 minutes, or half of the time left if that is less.
+  // How long before a distant deadline the worker treats it as a notice. If empty, an hour for a
+  // platform's event. For `deadline` it is 15 minutes, or half of the time left if that is less.
   std::optional<Duration> lead;
   // Leave when the platform hints at a raised risk, instead of only being avoided as a destination.
   bool drain_on_risk = false;

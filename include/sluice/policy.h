@@ -26,8 +26,8 @@ struct Policy {
   std::optional<Duration> margin;
   // Multiplies the estimate. At least 1.
   double safety_factor = 1.25;
-  // The most that an estimate believes of any link, in bytes a second. It is for links that burst
-  // on credits, which a short probe overstates. It does not slow a transfer.
+  // Caps the rate that an estimate assumes for any link, in bytes a second. It is for links that
+  // burst on credits, which a short probe overstates. It does not slow a transfer.
   std::optional<double> max_bandwidth;
 };
 

@@ -14,7 +14,8 @@ enum class WorkerState { running, holding, draining };
 // What would happen if this worker's machine, and no other, had its notice now. It counts every
 // byte as unique, and counts on no replacement.
 struct Forecast {
-  // The length of the usual notice there. If empty, the worker hears none, and only room matters.
+  // The length of the usual notice on the worker's platform. If empty, the worker does not watch
+  // for notices, and only room matters.
   std::optional<double> notice_seconds;
   // How long the drain would take, before safety factor and margin.
   double estimated_seconds = 0;
@@ -34,11 +35,11 @@ struct WorkerStatus {
   std::optional<double> deadline;
   // When the hold ends, or ended.
   std::optional<double> starts_at;
-  // It keeps objects on disk, and `memory` is its room there.
+  // Whether the worker keeps its objects on disk. If so, `memory` is its limit there.
   bool parking = false;
   // Its platform hints that it may soon get a notice, so it gets data only when others lack room.
   bool at_risk = false;
-  // If set, why: the worker might miss its notice.
+  // Set if the worker might miss its notice, and gives the reason.
   std::optional<std::string> cannot_see_notices;
   // Empty for a worker that is leaving or parks.
   std::optional<Forecast> if_noticed_now;
@@ -70,7 +71,7 @@ struct DrainReport {
   std::uint64_t remaining_bytes = 0;
   std::uint64_t lost_bytes = 0;
   std::uint64_t lost_objects = 0;
-  // The first 100, unless the report was asked for in full.
+  // The first 100 lost keys, or all of them if the report was asked for in full.
   std::vector<std::string> lost_keys;
   // Why they were lost; empty if none was.
   std::string lost_because;

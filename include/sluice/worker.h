@@ -42,8 +42,8 @@ struct TaskEstimate {
   std::uint64_t output_bytes = 0;
 };
 
-// A running task's pass through the work gate. While it exists its worker is not released, until
-// the margin before the deadline. Not thread-safe. It may outlive the worker.
+// A task that the work gate has admitted. While it exists its worker is not released, until the
+// margin before the deadline. Not thread-safe. It may outlive the worker.
 class Task {
  public:
   ~Task();

@@ -12,7 +12,8 @@
 #include "python/binding/buffer.h"
 #include "python/binding/mailbox.h"
 
-// The engine moves parcels: runs of bytes that Python has put together from its own buffers.
+// Binds the transfer engine. Python sends parcels: a parcel is a list of Python buffers that
+// travels as one object.
 namespace sluice::python {
 namespace {
 
@@ -49,7 +50,8 @@ class Outgoing final : public transfer::ObjectSource {
       payload.info.size += bytes.size();
       if (!bytes.empty()) payload.parts.push_back(bytes);
     }
-    // The last reader may be any thread, and only Python's may release the views.
+    // Any thread may drop the last reference, but releasing the views needs the GIL, so they are
+    // passed through the mailbox.
     payload.owner = std::shared_ptr<std::deque<Buffer>>(
         views.release(), [&mailbox = mailbox_](std::deque<Buffer>* unused) {
           mailbox.post([kept = std::shared_ptr<void>(std::unique_ptr<std::deque<Buffer>>(unused))] {
@@ -114,7 +116,7 @@ class Block {
   void* memory_ = nullptr;
   std::size_t size_;
   Pending pending_;
-  std::uint64_t total_ = 0;  // of all that was pending when this one was made
+  std::uint64_t total_ = 0;  // all pending bytes, as of this block's creation
 };
 
 class Incoming final : public transfer::ObjectSink {

@@ -9,7 +9,8 @@
 namespace sluice::python {
 namespace {
 
-// Every other kind of letter is bounded by the work that Python has asked for or made room for.
+// Only logs need a limit. Every other kind of message is bounded by the work that Python has asked
+// for or made room for.
 constexpr std::size_t kQueuedBeforeLogsAreDropped = 10'000;
 
 }  // namespace

@@ -33,11 +33,12 @@ class Mailbox {
     post([message = std::move(message)]() mutable { return nb::cast(std::move(message)); });
   }
 
-  // These post Note, and drop it while the mailbox is full. They must not outlive the mailbox.
+  // These sinks post a Decision, or drop it while the mailbox is full. They must not outlive the
+  // mailbox.
   [[nodiscard]] LogSink log_sink();
   [[nodiscard]] std::function<void(const Decision&)> decision_sink();
 
-  // Readable while there is mail.
+  // The descriptor is readable while messages are queued.
   [[nodiscard]] int descriptor() const { return event_; }
   [[nodiscard]] nb::list take();
 

@@ -52,7 +52,7 @@ void drained(const Watcher& self, const std::string& machine,
 
 void start(const Watcher& self) {
   Mailbox& mailbox = self.mailbox();
-  // The time that a notice spends in the mailbox is no longer left.
+  // The time that a notice waits in the mailbox is subtracted from its time left.
   const auto on_notice = [&mailbox](const Notice& notice) {
     mailbox.post([notice = notice, heard_at = TimePoint::clock::now()]() mutable {
       if (auto& left = notice.time_left) {

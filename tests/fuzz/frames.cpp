@@ -1,4 +1,4 @@
-// Greetings, control messages, data messages and the status that control messages carry.
+// Fuzzes hellos, control messages, data messages and the status that control messages carry.
 
 #include "base/check.h"
 #include "tests/fuzz/target.h"

@@ -14,7 +14,7 @@ std::uint64_t checksum(std::string_view bytes) {
   return transfer::checksum(std::array{transfer::to_buffer(std::span(bytes))});
 }
 
-// No fuzzer guesses a checksum.
+// Wraps `body` in an entry with valid checksums, which a fuzzer would never guess.
 std::string as_entry(std::string_view body) {
   const std::string length = text_of(body.size()).substr(0, 4);
   return length + text_of(checksum(length)).substr(0, 4) + text_of(checksum(body)) +

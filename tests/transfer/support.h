@@ -67,7 +67,7 @@ class RawSocket {
   int descriptor_;
 };
 
-// Stands between two peers, and spoils each connection at given places in what flows one way.
+// A TCP proxy that injects faults at given offsets in one direction of each connection.
 class Proxy {
  public:
   static constexpr std::uint64_t kNever = std::numeric_limits<std::uint64_t>::max();
@@ -76,11 +76,11 @@ class Proxy {
     bool on_answers = false;
     std::uint64_t flip_at = kNever;
     std::uint64_t freeze_at = kNever;
-    // Once this much has flowed over all connections, each that carries more is ended, up to `cuts`
-    // of them. With `cut_all`, each takes every other open connection along.
+    // Once this many bytes have passed over all connections, each connection that carries more is
+    // cut, up to `cuts` of them. With `cut_all`, each cut also ends every other open connection.
     std::uint64_t cut_at = kNever;
     bool cut_all = false;
-    // Only the side that dialled hears of a cut.
+    // Only the side that dialled sees a cut.
     bool half_open = false;
     int cuts = std::numeric_limits<int>::max();
     // How many connections get a flipped byte.
@@ -97,7 +97,7 @@ class Proxy {
   [[nodiscard]] Endpoint endpoint() const { return endpoint_; }
   [[nodiscard]] bool frozen() const { return frozen_; }
   [[nodiscard]] int connections() const { return connections_; }
-  // What has flowed the spoiled way.
+  // The bytes that have passed in the direction with the faults.
   [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
 
  private:

@@ -23,8 +23,8 @@ BlockingTransfer::BlockingTransfer(const Security& security)
 
 void BlockingTransfer::deliver(const Endpoint& worker, const ObjectInfo& object,
                                std::span<const std::byte> bytes) {
-  // After a failure on one stream, another may still be reading the caller's memory. The promise
-  // is broken, which ends the wait for it, when the last copy of the payload goes.
+  // After a failure on one stream, another may still be reading the caller's memory. The payload
+  // owns this promise, so `released` becomes ready when the last copy of the payload is destroyed.
   auto owner = std::make_shared<std::promise<void>>();
   const auto released = owner->get_future();
   std::unique_lock lock(mutex_);

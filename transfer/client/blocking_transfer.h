@@ -17,7 +17,7 @@ class BlockingTransfer final : private transfer::ObjectSource, private transfer:
  public:
   explicit BlockingTransfer(const Security& security);
 
-  // Sends from `bytes` without a copy, and has let go of them when it returns.
+  // Sends from `bytes` without a copy. Nothing reads them after it returns.
   void deliver(const Endpoint& worker, const ObjectInfo& object, std::span<const std::byte> bytes);
 
   [[nodiscard]] std::vector<std::byte> fetch(const Endpoint& worker, const ObjectRef& object);

@@ -14,7 +14,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Longer than it takes the coordinator to give up a silent worker, and so to name another.
+// This is longer than the coordinator takes to declare a silent worker lost and to name another.
 constexpr Duration kRetryTime = 15s;
 // The coordinator may count room as free a moment before the worker has freed it.
 constexpr Duration kRetryTimeForRoom = 1s;
@@ -95,7 +95,8 @@ class Client::Impl {
   control::Session session;
 
  private:
-  // Its threads start only when an object has to move.
+  // The transfer is created on first use, so that a client that moves no object starts no engine
+  // threads.
   control::BlockingTransfer& data_transfer() {
     return data_transfer_ ? *data_transfer_ : data_transfer_.emplace(security_);
   }

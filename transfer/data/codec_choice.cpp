@@ -11,7 +11,8 @@ using namespace std::chrono_literals;
 constexpr Duration kShortestWindow = 80ms;
 constexpr std::uint64_t kFewestChunks = 12;
 constexpr Duration kSampleEvery = 10ms;
-// A trial must promise this much gain, as it also costs the receiver and may well fail.
+// A trial of LZ4 needs this much predicted gain, because it also costs the receiver time and may
+// fail.
 constexpr double kLeastGainForTrial = 1.2;
 constexpr Duration kRawRateLifetime = 5s;
 constexpr Duration kShortestBackoff = 500ms;
@@ -74,7 +75,7 @@ void CodecChoice::evaluate_window(double rate, TimePoint now) {
   }
 }
 
-// The wire or the processors set the pace, whichever is slower.
+// Predicts the rate with LZ4, which the link or the processors limit, whichever is slower.
 double CodecChoice::predicted_rate() const {
   if (window_.sample_compressed_bytes == 0 || window_.sample_seconds == 0) return 0;
   return std::min(raw_rate_ * window_.sample_bytes / window_.sample_compressed_bytes,

@@ -8,9 +8,9 @@
 
 namespace sluice::transfer {
 
-// Decides whether a path's chunks are compressed, by timing the path both ways. It starts raw,
-// tries LZ4 when small samples say that it should win, and keeps it only while it does. It reads no
-// clock. Thread-safe.
+// Decides whether a path's chunks are compressed, by timing the path with and without LZ4. It
+// starts raw, tries LZ4 when small samples predict a gain, and keeps it only while it is faster. It
+// reads no clock. Thread-safe.
 class CodecChoice {
  public:
   enum class Action { send_raw, sample, compress };

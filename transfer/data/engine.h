@@ -20,7 +20,7 @@ struct EngineOptions {
   Logger log;
   // Called when the number of peers' fetches under way changes.
   std::function<void()> on_readers_changed;
-  // If false, a secret only keeps strangers out, and data travels in the clear. Peers must agree.
+  // If false, a secret only authenticates peers, and data travels in the clear. Peers must agree.
   bool encrypt = true;
 };
 

@@ -40,7 +40,8 @@ class Fetcher::FetchConnection : public std::enable_shared_from_this<FetchConnec
   }
 
  private:
-  // With an empty queue, the reader either signs up to be woken or signs off.
+  // If the queue is empty, this connection registers as idle when `stay` is set, and otherwise
+  // leaves the peer's pool.
   std::optional<Request> next_request(bool stay) {
     const std::scoped_lock lock(fetcher_.mutex_);
     Peer& peer = fetcher_.peers_.at(name_);
@@ -76,7 +77,8 @@ class Fetcher::FetchConnection : public std::enable_shared_from_this<FetchConnec
     }
   }
 
-  // Otherwise each request to a dead peer would wait out a timeout of its own.
+  // Fails all queued requests at once. Otherwise each request to a dead peer would wait for its own
+  // timeout.
   void fail_queue(const Error& cause) {
     const std::scoped_lock lock(fetcher_.mutex_);
     for (const Request& request : std::exchange(fetcher_.peers_.at(name_).queue, {})) {

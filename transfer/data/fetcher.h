@@ -33,7 +33,7 @@ class Fetcher {
   struct Peer {
     std::deque<Request> queue;
     std::size_t connections = 0;
-    // The lane of each reader that waits for a request, and how to wake it there.
+    // For each idle connection, the index of its thread and a function that wakes it there.
     std::map<const FetchConnection*, std::pair<std::size_t, std::function<void()>>> idle;
   };
 
@@ -41,7 +41,7 @@ class Fetcher {
   IoThreadPool& threads_;
   ObjectSink& sink_;
   std::mutex mutex_;
-  std::map<std::string, Peer> peers_;  // those with a reader
+  std::map<std::string, Peer> peers_;  // only peers with a connection
 };
 
 }  // namespace sluice::transfer

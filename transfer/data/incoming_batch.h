@@ -14,8 +14,8 @@
 
 namespace sluice::transfer {
 
-// The room of one offered batch, which several streams fill. It commits each object as its last
-// chunk is checked, and gives back the rest when it is destroyed. It does no I/O. Thread-safe.
+// The room reserved for one offered batch, which several streams fill. It commits each object once
+// its last chunk is checked, and frees the rest when it is destroyed. It does no I/O. Thread-safe.
 class IncomingBatch {
  public:
   // Reserves what fits, and adds an answer for each object to `answers`.
@@ -23,12 +23,13 @@ class IncomingBatch {
   IncomingBatch(const Offer& offer, ObjectSink& sink, const std::function<bool()>& make_room,
                 std::vector<OfferReply::Answer>& answers);
 
-  // Where the chunk goes, which is the caller's alone until `end_chunk`. Returns nothing if another
-  // copy of it has come, or is coming. The sender has given up such a copy, so the `evict` of its
-  // claim is called. Throws Errc::protocol if the batch has no such chunk.
+  // Returns the chunk's destination, which the caller owns until `end_chunk`. Returns nothing if
+  // another copy of the chunk is stored or still arriving. The sender has abandoned a copy that is
+  // still arriving, so that copy's `evict` is called. Throws Errc::protocol if the batch has no
+  // such chunk.
   [[nodiscard]] std::optional<Buffers> begin_chunk(const Chunk& chunk, std::function<void()> evict);
 
-  // A chunk that is not intact may be claimed again.
+  // Ends what `begin_chunk` began. A chunk that is not intact may be received again.
   void end_chunk(const Chunk& chunk, bool intact);
 
   [[nodiscard]] bool has(const Chunk& chunk) const;
@@ -50,7 +51,7 @@ class IncomingBatch {
   std::map<std::uint64_t, std::function<void()>> arriving_;
 };
 
-// Finds an open batch for whichever connection brings a chunk of it. Thread-safe.
+// The open batches by id, so that any connection can find the batch of a chunk. Thread-safe.
 class BatchTable {
  public:
   // The connection that has offered or resumed a batch.
@@ -64,7 +65,8 @@ class BatchTable {
   // Null if the batch is not open.
   [[nodiscard]] std::shared_ptr<IncomingBatch> find(BatchId id) const;
 
-  // The connection has ended. A drain's batch stays, as an orphan, and any other goes.
+  // Called when the owner's connection ends. A drain's batch stays as an orphan, so that it can be
+  // resumed. Any other batch is removed.
   void abandon(BatchId id, Owner owner);
   // Removes the orphans of one connection, or of all. Returns whether there were any.
   bool remove_orphans(std::optional<Owner> owner = {});
@@ -75,7 +77,7 @@ class BatchTable {
     std::shared_ptr<IncomingBatch> batch;
   };
 
-  // No arrival is destroyed under it, because that calls the sink.
+  // No batch may be destroyed under this lock, because its destructor calls the sink.
   mutable std::mutex mutex_;
   std::unordered_map<BatchId, Entry> batches_;
   std::map<BatchId, Owner> orphans_;

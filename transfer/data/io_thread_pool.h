@@ -21,13 +21,13 @@ class IoThreadPool {
   ~IoThreadPool() { stop(); }
 
   [[nodiscard]] std::size_t size() const { return threads_.size(); }
-  // Connections that carry chunks to one peer. Clouds cap each flow well below the link's rate,
-  // and machines with more cores have faster links.
+  // The number of connections that carry chunks to one peer. Clouds cap each flow well below the
+  // link's rate, and machines with more cores have faster links.
   [[nodiscard]] std::size_t streams_per_path() const { return 2 * size(); }
   [[nodiscard]] Executor at(std::size_t index) { return threads_[index % size()].executor(); }
   [[nodiscard]] std::size_t pick() { return next_++ % size(); }
 
-  // Discards work once the lanes have stopped, as they may be half destroyed.
+  // Discards the work once the pool has stopped, because its threads may be partly destroyed.
   void post(std::size_t index, std::function<void()> work) {
     if (!stopped_) run_on(at(index), std::move(work));
   }

@@ -12,8 +12,8 @@ namespace sluice::transfer {
 // Returns nothing unless the block is clearly smaller than `plain`.
 [[nodiscard]] std::vector<std::byte> compress(std::span<const iovec> plain);
 
-// Replaces the block, which lies at the start of `buffers`, by what it stands for. Returns false
-// if it is damaged, or does not fill them exactly.
+// Decompresses the block at the start of `buffers` into `buffers`. Returns false if it is damaged,
+// or does not fill them exactly.
 [[nodiscard]] bool expand_in_place(std::span<const iovec> buffers, std::size_t block_bytes);
 
 }  // namespace sluice::transfer

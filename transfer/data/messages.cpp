@@ -10,7 +10,7 @@ namespace {
 
 using Builder = schema::Message::Builder;
 
-// Beyond any machine, and small enough that a batch's sum cannot overflow.
+// This is more than any machine holds, and small enough that the sum over a batch cannot overflow.
 constexpr std::uint64_t kMaxObjectBytes = std::uint64_t{1} << 48U;
 
 void require(bool holds, const char* problem) {

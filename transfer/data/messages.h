@@ -9,7 +9,7 @@
 #include "transfer/data/objects.h"
 #include "transfer/net/channel.h"
 
-// What data connections say. wire.capnp explains each message.
+// The messages of data connections. wire.capnp explains each one.
 namespace sluice::transfer {
 
 using BatchId = std::uint64_t;

@@ -15,8 +15,9 @@ constexpr std::uint64_t kFirstBulkBytes = 16U << 10U;
 constexpr std::uint64_t kNoiseBytes = 256U << 10U;
 constexpr double kWorthGrowing = 1.5;
 constexpr double kFastestGrowth = 4;
-// A round that grew on a fast link is far too large if the link then slows. It is dropped when it
-// has outlasted the whole probe by this much, or it would take the link from a drain.
+// A round that was sized for a fast link is far too large if the link then slows. It is aborted
+// once it has outlasted the whole probe by this much, so that it does not take bandwidth from a
+// drain.
 constexpr Duration kLongestOverrun = std::chrono::seconds{1};
 constexpr std::uint64_t kSmallObjects = 256;
 constexpr std::uint64_t kSmallObjectBytes = 16;
@@ -70,8 +71,8 @@ class Probe : public std::enable_shared_from_this<Probe> {
 
   void after_connecting(Duration /*time*/) { round(0, 0, &Probe::after_empty); }
 
-  // These two kinds of round are so short that the wait for a processor can be most of one. That
-  // is no cost of the path, nor of an object, so the quickest counts.
+  // Empty and small rounds are so short that scheduling delay can dominate them. That delay is no
+  // cost of the path or of an object, so the quickest round counts.
   void after_empty(Duration time) {
     times_.push_back(time);
     if (times_.size() < kShortRounds) return round(0, 0, &Probe::after_empty);
@@ -90,8 +91,8 @@ class Probe : public std::enable_shared_from_this<Probe> {
     round(1, bulk_bytes_, &Probe::after_bulk);
   }
 
-  // Rounds grow until a few of them fill the probe. One slow round does not end the growth: the
-  // next at that size shows it up.
+  // Rounds grow until a few of them fill the probe's duration. One slow round does not end the
+  // growth, because the next round of that size can resume it.
   void after_bulk(Duration time) {
     const Duration net = on_the_wire(time);
     times_.push_back(net);
@@ -108,8 +109,9 @@ class Probe : public std::enable_shared_from_this<Probe> {
     round(1, bulk_bytes_, &Probe::after_bulk);
   }
 
-  // A round with a payload takes two round trips: one for room, and one for the acknowledgement.
-  // So it also bounds them, which mends a first figure that came out too long.
+  // Subtracts a round's two round trips: one for the offer, and one for the acknowledgement. Half
+  // of the round's time is also an upper bound on the round trip, which corrects a first
+  // measurement that was too long.
   Duration on_the_wire(Duration time) {
     result_.round_trip = std::min(result_.round_trip, time / 2);
     constexpr int kLeastShare = 16;

@@ -60,7 +60,7 @@ class Receiver::ConnectionHandler {
     check_open_batches();
     OfferReply reply{.batch = offer.batch};
     ObjectSink& sink = offer.origin ? receiver_.sink_ : receiver_.scratch_sink_;
-    // A sender that is here comes before one that may return.
+    // A connected sender takes priority over an orphaned batch, whose sender may never return.
     const auto make_room = [this] { return receiver_.batch_table_.remove_orphans(); };
     const auto batch = std::make_shared<IncomingBatch>(offer, sink, make_room, reply.answers);
     if (!receiver_.batch_table_.add(offer.batch, id_, batch)) throw_unexpected_message();
@@ -89,7 +89,8 @@ class Receiver::ConnectionHandler {
   }
 
   Async<> handle(const Fetch& fetch) {
-    // Counted before the object is looked up, so that no reader is ever unseen.
+    // The reader is counted before the object is looked up, so that `readers` never misses a fetch
+    // in progress.
     set_reading(true);
     const std::optional<Payload> payload = receiver_.source_.open(fetch.object);
     Found found;
@@ -105,7 +106,8 @@ class Receiver::ConnectionHandler {
     if (!payload) set_reading(false);
   }
 
-  // Until now, the last bytes might have been in this machine's socket buffer.
+  // A reader counts until it confirms, because the last bytes may still be in this machine's socket
+  // buffer.
   Async<> handle(const Fetched& /*fetched*/) {
     set_reading(false);
     co_return;
@@ -141,7 +143,8 @@ class Receiver::ConnectionHandler {
     co_return intact ? Ack::Status::stored : Ack::Status::corrupt;
   }
 
-  // Ends this connection from any thread. Its sender may know that it is broken long before we do.
+  // Returns a function that closes this connection from any thread. The sender may learn that it is
+  // broken long before this side does.
   [[nodiscard]] std::function<void()> eviction() const {
     return [executor = connection_->executor(), weak = std::weak_ptr(connection_)] {
       run_on(executor, [weak] {
@@ -162,7 +165,7 @@ class Receiver::ConnectionHandler {
   BatchTable::Owner id_;
   std::shared_ptr<Connection> connection_;
   std::set<BatchId> batch_ids_;  // offered here, and still open
-  // The chunk being read, to be given back if the connection breaks.
+  // The chunk that is being read, which must be released if the connection breaks.
   std::shared_ptr<IncomingBatch> current_batch_;
   Chunk current_chunk_;
   bool reading_ = false;

@@ -46,8 +46,9 @@ class Scratch {
   iovec buffer_;
 };
 
-// Takes a probe's objects, and drops them. It keeps its mapping from round to round: to make or end
-// one waits for any thread that is touching reserved memory, and a probe would time that wait.
+// Receives a probe's objects, and drops them. It reuses one mapping across rounds, because mmap and
+// munmap wait for any thread that is prefaulting reserved memory, and the probe would measure that
+// wait.
 class ScratchSink final : public ObjectSink {
  public:
   std::optional<Slot> reserve(const ObjectInfo& object, Origin /*origin*/) override {

@@ -13,15 +13,15 @@
 
 namespace sluice::transfer {
 
-// One call of `send`. Its batches share it, and it reports when the last of them has gone, so that
-// no stream still reads a payload by then. Thread-safe.
+// The state of one call of `send`, shared by its batches. It reports its result when the last batch
+// is destroyed, so that no stream still reads a payload by then. Thread-safe.
 class SendOperation {
  public:
   using Open = std::function<std::optional<Payload>(const ObjectRef&)>;
   using Done = std::function<void(std::optional<Error>)>;
   using Filter = std::function<bool(const SendOperation&)>;
 
-  // Without an origin, it is a probe.
+  // An operation without an origin is a probe.
   SendOperation(std::optional<Origin> origin, Open open, Done done)
       : origin_(origin), open_(std::move(open)), done_(std::move(done)) {}
   ~SendOperation() { report(); }
@@ -29,11 +29,11 @@ class SendOperation {
   [[nodiscard]] const std::optional<Origin>& origin() const { return origin_; }
   [[nodiscard]] std::optional<Payload> open(const ObjectRef& object) const { return open_(object); }
 
-  // Keeps the first trouble with a single object, unless the whole job fails.
+  // Records an error that affects one object. Only the first is kept, and `fail` overrides it.
   void record_object_error(const Error& cause);
   void fail(const Error& cause);
 
-  // Does nothing the second time.
+  // Calls `done`, unless it has been called already.
   void report();
 
  private:
@@ -44,7 +44,8 @@ class SendOperation {
   std::optional<Error> error_;
 };
 
-// Everything on its way to one peer, and what to say next. It does no I/O. Thread-safe.
+// The batches and chunks that are queued or in flight to one peer. It decides what to write next,
+// and does no I/O. Thread-safe.
 class SendQueue {
  public:
   struct Batch;
@@ -62,7 +63,7 @@ class SendQueue {
   // Batches are cut to keep this many streams busy.
   explicit SendQueue(std::size_t streams);
 
-  // Returns false, and takes nothing, once the outbox is closed.
+  // Returns false, and leaves `objects` untouched, once the queue is closed.
   [[nodiscard]] bool submit(const std::shared_ptr<SendOperation>& operation,
                             std::vector<ObjectRef>& objects);
 
@@ -76,12 +77,13 @@ class SendQueue {
   bool on_resumed(const Ack& ack);
   bool abort(const SendOperation::Filter& chosen);
 
-  // The stream that took the chunk has broken before its acknowledgement.
+  // Queues a chunk again, because its stream broke before the acknowledgement.
   void requeue(ChunkId chunk);
-  // The lead connection has broken. The next one resumes the batches, or offers them again.
+  // Called when the offer stream breaks. The next one resumes the open batches, or offers them
+  // again.
   void restart_offers();
 
-  // Fails every job.
+  // Fails every operation, and refuses new ones.
   void close(const Error& cause);
   // Returns whether it is closed now.
   bool close_if_idle_for(Duration duration);
@@ -95,7 +97,7 @@ class SendQueue {
   bool fail_batch(BatchId id);
   void end_batch(BatchId id);
 
-  // A batch may report its job as it is destroyed, so that never happens under this lock.
+  // No batch may be destroyed under this lock, because that may run its operation's callback.
   mutable std::mutex mutex_;
   std::size_t streams_;
   bool closed_ = false;

@@ -15,13 +15,15 @@
 namespace sluice::transfer {
 namespace {
 
-// Longer than the time between a hold's probes, so that the drain finds its connections warm.
+// This is longer than the time between a hold's probes, so that the drain finds its connections
+// open.
 constexpr Duration kIdleTimeout = std::chrono::seconds{30};
 // Beyond this many paths, idle ones are closed at once.
 constexpr std::size_t kMaxPooledPaths = 32;
 
-// Chunks wait in the outbox, where any stream can take them and an abort can drop them, and not in
-// a slow stream's socket. Bytes in flight do not count, so long links stay full.
+// Chunks wait in the send queue and not in a slow stream's socket, so that any stream can take them
+// and an abort can drop them. Bytes in flight do not count toward this limit, so links with high
+// latency stay full.
 constexpr int kMaxUnsentBytes = 512 << 10;
 
 // How often each of a path's connections may break, on average, with no chunk stored in between.
@@ -30,9 +32,9 @@ constexpr std::size_t kSampleBytes = 32U << 10U;
 
 }  // namespace
 
-// The connections to one peer. The lead connection carries only offers, so that room for the next
-// batch is reserved while this one's chunks are flowing. One that breaks is replaced, but if one
-// stalls or cannot be made, all fall together.
+// The streams to one peer. The first carries only offers, so that room for the next batch is
+// reserved while this one's chunks are flowing. A stream that breaks is replaced, but one that
+// stalls or cannot connect closes the whole path.
 class Sender::Path : public std::enable_shared_from_this<Path> {
  public:
   Path(Sender& sender, Endpoint peer)
@@ -56,7 +58,7 @@ class Sender::Path : public std::enable_shared_from_this<Path> {
  private:
   struct StreamHandle {
     std::size_t thread_index = 0;
-    // Only its own lane may own a stream.
+    // The pointer is weak, because a stream must be destroyed on its own thread.
     std::weak_ptr<Stream> stream;
   };
 
@@ -69,7 +71,7 @@ class Sender::Path : public std::enable_shared_from_this<Path> {
   CodecChoice codec_;
   std::atomic<std::size_t> breaks_ = 0;
   std::mutex mutex_;
-  std::vector<StreamHandle> streams_;  // the lead comes first
+  std::vector<StreamHandle> streams_;  // the offer stream comes first
   bool closed_ = false;
 };
 
@@ -95,7 +97,7 @@ class Sender::Stream : public std::enable_shared_from_this<Stream> {
     TimePoint last_write = Clock::now();
     while (!closed_) {
       bool wrote = co_await write_next();
-      // A ping looks like progress, so none goes out while an answer is due.
+      // A ping would reset the stall timeout, so none is sent while an answer is due.
       if (!wrote && unanswered_ == 0 && Clock::now() - last_write >= kPingInterval) {
         if (carries_offers_ && path_->queue().close_if_idle_for(kIdleTimeout)) break;
         co_await write_message(*connection_, Ping());
@@ -120,7 +122,7 @@ class Sender::Stream : public std::enable_shared_from_this<Stream> {
  private:
   struct Sent {
     SendQueue::ChunkId chunk;
-    // A probe's count as none, since they say nothing about a codec.
+    // This is 0 for a probe's chunk, which says nothing about a codec.
     std::uint64_t bytes = 0;
     bool compressed = false;
   };
@@ -136,7 +138,7 @@ class Sender::Stream : public std::enable_shared_from_this<Stream> {
     path_->replace(index_, cause);
   }
 
-  // Not in the co_await itself, where GCC 12 miscompiles a conditional.
+  // This is a function of its own, because GCC 12 miscompiles a conditional inside co_await.
   Async<bool> write_next() { return carries_offers_ ? write_messages() : write_next_chunk(); }
 
   Async<bool> write_messages() {
@@ -226,7 +228,7 @@ void Sender::Path::wake() {
   const std::size_t wanted = 1 + std::min(queue_.chunks_due(), sender_.threads_.streams_per_path());
   const std::scoped_lock lock(mutex_);
   if (closed_) return;
-  // Any stream may be the idle one.
+  // If chunks are due, every stream is woken, because any of them may be the idle one.
   for (const StreamHandle& handle : std::span(streams_).first(
            wanted > 1 ? streams_.size() : std::min<std::size_t>(streams_.size(), 1))) {
     sender_.threads_.post(handle.thread_index, [weak = handle.stream] {

@@ -13,7 +13,7 @@ inline constexpr Duration kStallTimeout = std::chrono::seconds{5};
 // How long the side that listens keeps a silent connection, and the room that it has reserved.
 inline constexpr Duration kSilenceTimeout = std::chrono::seconds{10};
 inline constexpr Duration kPingInterval = std::chrono::seconds{2};
-// How long it keeps the unfinished batches of a drain whose connection has broken.
+// How long a receiver keeps the unfinished batches of a drain whose connection has broken.
 inline constexpr Duration kResumeTimeout = std::chrono::seconds{2};
 
 Async<> write_message(Connection& connection, Message message);

@@ -38,7 +38,8 @@ Async<> yield(Executor executor);
 
 [[nodiscard]] Error to_error(const std::exception& exception);
 
-// Wakes one coroutine on the same thread. A notice given while it is not waiting is kept.
+// Wakes one coroutine on the same thread. A notification that comes while none is waiting is kept
+// for the next wait.
 class Wakeup {
  public:
   explicit Wakeup(const Executor& executor) : timer_(executor) {}

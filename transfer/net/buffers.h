@@ -12,7 +12,8 @@ namespace sluice::transfer {
 // Scattered memory, in the form that the kernel takes.
 using Buffers = std::vector<iovec>;
 
-// An iovec cannot say const. Only reads from a socket write through one.
+// An iovec has no const form, so this casts const away. Only reads from a socket write through the
+// result.
 template <typename Element, std::size_t Extent>
 [[nodiscard]] iovec to_buffer(std::span<Element, Extent> memory) {
   return {const_cast<void*>(static_cast<const void*>(memory.data())), memory.size_bytes()};

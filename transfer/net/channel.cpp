@@ -103,7 +103,7 @@ class ChannelState : public std::enable_shared_from_this<ChannelState> {
   void wake_writer() {
     wake_.notify();
     if (std::exchange(writing_, true)) return;
-    // A broken connection is the reader's to report, after the frames that did arrive.
+    // The reader reports a broken connection, after it has delivered the frames that did arrive.
     spawn(connection_->executor(), write(),
           [self = shared_from_this()](const std::optional<Error>& /*broken*/) {});
   }
@@ -171,7 +171,8 @@ class AsioTimer final : public Timer {
   void set(TimePoint when, std::function<void()> action) override {
     action_ = std::make_shared<std::function<void()>>(std::move(action));
     timer_.expires_at(when);
-    // Asio cannot cancel a wait that is already due, so the action's lifetime decides.
+    // Asio cannot cancel a wait that has already expired, so the handler runs the action only if it
+    // still exists.
     timer_.async_wait([weak = std::weak_ptr(action_)](const boost::system::error_code& error) {
       if (const auto due = weak.lock(); due && !error) std::exchange(*due, {})();
     });

@@ -32,7 +32,8 @@ Prefix prefix_of(const Frame& frame) {
           static_cast<std::uint32_t>(checksum({&bytes, 1}))};
 }
 
-// A socket that is always ready must not keep its thread from the others. Work is counted in bytes.
+// A socket that is always ready must not starve the other connections on its thread. Work is
+// counted in bytes.
 constexpr std::size_t kWorkPerTurn = std::size_t{2} << 20U;
 constexpr std::size_t kWorkPerCall = std::size_t{16} << 10U;
 
@@ -141,7 +142,7 @@ Async<> Connection::writable() { return wait(WaitType::wait_write); }
 
 Async<> Connection::wait(WaitType type) {
   throw_if_closed();
-  // The next system call reports any error, and better.
+  // The error is ignored, because the next system call reports it more precisely.
   boost::system::error_code ignored;
   co_await socket_.async_wait(type, asio::redirect_error(asio::use_awaitable, ignored));
   work_since_yield_ = 0;

@@ -34,7 +34,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // Puts everything that follows under TLS.
   Async<> secure(const TlsContext& context, Side side, std::string_view transcript);
 
-  // Both deal with all of `buffers`, whose memory must stay valid meanwhile.
+  // Both transfer all of `buffers`, whose memory must stay valid meanwhile.
   Async<> read(Buffers buffers);
   Async<> write(Buffers buffers);
 

@@ -9,7 +9,7 @@ namespace sluice::transfer {
 
 enum class Service : std::uint16_t { control, data };
 
-// What each side says first, in the clear.
+// The first message from each side. It is never encrypted.
 struct Hello {
   std::uint16_t oldest_version = 1;
   std::uint16_t newest_version = 1;

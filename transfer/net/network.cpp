@@ -30,7 +30,7 @@ constexpr Duration kHandshakeTimeout = 5s;
 
 constexpr long kMaxConnections = 8192;
 constexpr std::size_t kMaxHandshakes = 256;
-// When handshakes are at their bound, the oldest gives way once it has had this long.
+// At the limit on handshakes, those that are older than this are dropped.
 constexpr Duration kFairHandshakeTime = 250ms;
 constexpr Duration kAcceptPause = 10ms;
 constexpr Duration kWarningInterval = 1s;
@@ -121,7 +121,8 @@ std::string_view as_text(const Frame& frame) {
 
 }  // namespace
 
-// Runs many handshakes side by side, and lets no stranger keep a place from a newer connection.
+// Accepts connections and runs their handshakes concurrently. Slow handshakes are dropped at the
+// limit, so that unauthenticated peers cannot lock others out.
 class Network::Listener : public std::enable_shared_from_this<Listener> {
  public:
   Listener(const Network& network, const Executor& executor, int socket, OnAccept on_accept)
@@ -186,7 +187,7 @@ class Network::Listener : public std::enable_shared_from_this<Listener> {
     co_await pause_.wait(kAcceptPause);
   }
 
-  // Strangers must not be able to flood the log.
+  // Warnings are rate-limited, so that unauthenticated peers cannot flood the log.
   void warn(const std::string& text) {
     const bool due = Clock::now() >= next_warning_;
     if (due) next_warning_ = Clock::now() + kWarningInterval;
@@ -198,7 +199,8 @@ class Network::Listener : public std::enable_shared_from_this<Listener> {
   Wakeup pause_;
   OnAccept on_accept_;
   std::list<Handshake> handshakes_;  // oldest first
-  // Every connection holds a copy, on whichever thread it lives.
+  // Every connection holds a copy, so the use count gives the number of open connections on all
+  // threads.
   std::shared_ptr<void> connection_token_ = std::make_shared<char>();
   TimePoint next_warning_;
 };

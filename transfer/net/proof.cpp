@@ -15,7 +15,7 @@ Async<> flush(Connection& connection, TlsSession& tls) {
   }
 }
 
-// Exactly one, since the bytes after the handshake's last record are not TLS.
+// Reads exactly one TLS record, because the bytes after the handshake's last record are not TLS.
 Async<> read_record(Connection& connection, TlsSession& tls) {
   const iovec room = tls.incoming();
   auto* const bytes = static_cast<std::uint8_t*>(room.iov_base);

@@ -7,7 +7,8 @@
 namespace sluice::transfer {
 
 // Has both sides prove that they know the secret, by a TLS handshake, and leaves the connection
-// unencrypted. That keeps strangers out, but not someone who can read or change its packets.
+// unencrypted. That authenticates the peers, but does not stop someone who can read or change the
+// packets.
 [[nodiscard]] Async<> prove_secret(Connection& connection, const TlsContext& context, Side side,
                                    std::string_view transcript);
 

@@ -14,7 +14,7 @@
 namespace sluice::transfer {
 namespace {
 
-// Eight records for each system call.
+// The buffer holds eight TLS records, so that one system call moves that many.
 constexpr std::size_t kCiphertextBytes = std::size_t{132} << 10U;
 
 constexpr std::array<unsigned char, 6> kIdentity{'s', 'l', 'u', 'i', 'c', 'e'};

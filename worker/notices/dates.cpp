@@ -81,7 +81,8 @@ WallTime parse_moment(std::string_view text, WallTime base) {
 
 Duration time_until(WallTime when, std::string_view date_header, WallTime now) {
   if (const auto sent = parse_date(date_header)) {
-    // A clock that disagrees says nothing about the fraction, so assume the worst.
+    // If our clock disagrees with the server's, the fraction of a second is unknown, so the latest
+    // possible time is assumed.
     if (now < *sent || now > *sent + 1s) now = *sent + 1s;
   }
   const std::chrono::duration<double> left = when - now;

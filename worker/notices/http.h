@@ -12,7 +12,7 @@
 // As much plain HTTP as metadata services need. Proxies and redirects are never followed.
 namespace sluice::http {
 
-// The names of those received are in lower case.
+// The names of received headers are in lower case.
 using Headers = std::map<std::string, std::string>;
 
 struct Request {

@@ -27,7 +27,7 @@ struct Cloud {
   const char* name;
   const char* source_name;
   const char* url;
-  // Of a spot notice. Empty if it is whatever the VM was set up with.
+  // The length of a spot notice. Empty if it depends on how the VM was set up.
   std::optional<Duration> notice;
   // The vendor's variables that forbid all requests, and requests without a token.
   const char* disabled_by;
@@ -122,7 +122,8 @@ std::optional<WallTime> known_deadline(const NoticeOptions& options,
 
 void add_deadline(Platform& platform, WallTime deadline, const NoticeOptions& options,
                   const Logger& log) {
-  // A leaver is given no data, so a short job must not be one from its start.
+  // A leaver receives no data, so the lead is capped to keep a short job from being a leaver from
+  // its start.
   const Duration left = time_until(deadline, "", wall_now());
   const Duration lead = options.lead.value_or(std::min(kDeadlineLead, left / 2));
   if (platform.sources.empty() && !options.grace) platform.notice = std::min(lead, left);
@@ -190,7 +191,8 @@ Sources catch_signals(const NoticeOptions& options, const SystemInfo& system_inf
   log(LogLevel::info, "taking SIGTERM as a notice of {}", format_duration(grace));
   if (options.signal.value_or(SIGTERM) == SIGTERM) return sources;
 
-  // Slurm's advance signal announces the job's end. Long before that, it must mean something else.
+  // Slurm's advance signal announces the job's end. If the signal comes long before that end, it
+  // has another cause, and the grace applies.
   const Duration longest = options.grace.value_or(kDeadlineLead);
   const auto end = known_deadline(options, system_info);
   sources.push_back(make_signal_source(*options.signal, [grace, longest, end] {

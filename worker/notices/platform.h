@@ -29,7 +29,8 @@ struct Platform {
 [[nodiscard]] Platform find_platform(const NoticeOptions& options, const SystemInfo& system_info,
                                      const Logger& log);
 
-// The platform's id for this machine, or empty. Throws Error if it has one, but does not give it.
+// Returns the platform's id for this machine, or empty. Throws Error if the id exists but cannot be
+// read.
 [[nodiscard]] std::string read_machine_id(const Platform& platform);
 
 // Takes over SIGTERM, and the signal that the options name.

@@ -21,11 +21,12 @@ struct Warning {
   bool at_once = false;
   // If set, the deadline may be days away, and is no notice until it is this near.
   std::optional<Duration> lead;
-  // Tells a source's events apart, where one may give way to another.
+  // Identifies the event, for a source in which one event may replace another.
   std::string event;
 };
 
-// The warning of a platform that names no time, and promises none unless it was set up to.
+// Makes the warning for a platform that gives no deadline. A hold is allowed only if the user has
+// stated the grace.
 [[nodiscard]] inline Warning undated_warning(std::optional<Duration> grace) {
   return {.deadline = TimePoint::clock::now() + grace.value_or(kDefaultGrace),
           .whole_machine = true,
@@ -38,9 +39,9 @@ inline void keep_earliest(std::optional<Warning>& earliest, Warning warning) {
   if (!earliest || end(warning) < end(*earliest)) earliest = std::move(warning);
 }
 
-// One way to hear that a worker must leave. A source only speaks its protocol: the Watcher gives it
-// a thread, retries it, and works out what is news. Calls return soon after `stop` is requested.
-// They throw Error when the source cannot be read, which is not "no notice".
+// One source of notices. A source only implements its protocol: the Watcher gives it a thread,
+// retries it, and reports changes. Calls return soon after `stop` is requested. They throw Error
+// when the source cannot be read, which is not the same as "no notice".
 class Source {
  public:
   struct Traits {
@@ -56,7 +57,8 @@ class Source {
 
   [[nodiscard]] const Traits& traits() const { return traits_; }
 
-  // The warning in force. It may wait for a change, but only a signal's first reading does.
+  // Returns the warning in force. The call may wait for a change, but a first reading waits only in
+  // a signal source.
   [[nodiscard]] virtual std::optional<Warning> read(const std::stop_token& stop) = 0;
 
   // The platform's id for this machine, or empty. May be called while `read` runs.

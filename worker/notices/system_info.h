@@ -5,9 +5,10 @@
 
 namespace sluice::notices {
 
-// All that may be looked at to tell which platform this is. No address is ever tried.
+// The local files and variables from which the platform is detected. Detection never uses the
+// network.
 struct SystemInfo {
-  // Goes before the paths of the system's files.
+  // A prefix for the paths of system files, so that tests can supply their own.
   std::string root;
   // The value of an environment variable, or empty.
   std::function<std::string(const char* name)> variable;

@@ -10,12 +10,13 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Short, because every second of it may come out of a notice.
+// The backoff is short, because each second of it may delay a notice by a second.
 constexpr Duration kLongestBackoff = 2s;
 constexpr Duration kLogFailureEvery = 1min;
 // Two readings of one deadline differ by this much, from the time that the replies take.
 constexpr Duration kJitter = 50ms;
-// A date read against a Date header wavers by a second, which must not take a notice back.
+// A deadline that is measured against a Date header varies by a second, which must not withdraw a
+// notice.
 constexpr Duration kLeadSlack = 5s;
 
 }  // namespace
@@ -59,7 +60,8 @@ Duration Tracker::on_failure(std::string_view why, TimePoint now) {
 }
 
 void Tracker::announce(const Warning& warning, TimePoint now) {
-  // Only a withdrawal can put a deadline back, as is due when an event gives way to a later one.
+  // A deadline can only be postponed by withdrawing its notice, so that is done when a later event
+  // replaces the announced one.
   if (announced_ && announced_->deadline && announced_->event != warning.event &&
       warning.deadline.value_or(TimePoint::max()) >
           std::max(*announced_->deadline, now) + kLeadSlack) {

@@ -10,8 +10,9 @@
 
 namespace sluice::notices {
 
-// Picks the news out of one source's readings, and says how long to pause before the next one.
-// It has no clock and does no I/O. Of the listener, it uses `on_notice` and `on_withdrawn`.
+// Turns one source's readings into notices and withdrawals, and says how long to pause before the
+// next reading. It has no clock and does no I/O. Of the listener, it uses `on_notice` and
+// `on_withdrawn`.
 class Tracker {
  public:
   Tracker(Source::Traits source, bool drain_on_risk, Listener listener, Logger log);

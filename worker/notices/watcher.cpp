@@ -67,7 +67,8 @@ class Watcher::Impl {
   }
 
  private:
-  // For what is asked only once, so that one hiccup of the service does not decide it.
+  // Retries a request that is not polled, so that one transient failure does not decide its result.
+  // A final failure is logged.
   void with_retry(std::string_view action, const std::function<void()>& attempt) const {
     for (int tries = 1;; ++tries) {
       try {
@@ -121,7 +122,7 @@ class Watcher::Impl {
   Sources signals_;
   Listener listener_;
 
-  // Guards these, and every call of the listener.
+  // Guards the fields below, and serialises every call of the listener.
   std::mutex mutex_;
   std::deque<Tracker> trackers_;
   bool at_risk_ = false;

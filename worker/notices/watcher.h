@@ -11,8 +11,8 @@
 
 namespace sluice::notices {
 
-// Called on the watcher's threads, one at a time, and only with news. They must not block. Any of
-// them may be empty.
+// The callbacks run on the watcher's threads, one at a time, and only when something has changed.
+// They must not block. Any of them may be empty.
 struct Listener {
   std::function<void(const Notice&)> on_notice;
   std::function<void(const std::string& source)> on_withdrawn;

@@ -9,7 +9,8 @@
 
 namespace sluice::core::plan {
 
-// How much of the time to its deadline a sender is willing to count on, least first.
+// How much of the time to its deadline a sender counts on, least first. `safe` allows for the
+// margin and the safety factor, `tight` only for the safety factor, and `maximum` for neither.
 enum class Pace { safe, tight, maximum };
 inline constexpr std::array kPaces{Pace::safe, Pace::tight, Pace::maximum};
 
@@ -18,7 +19,8 @@ class Window {
  public:
   Window(const Sender& sender, double safety_factor) {
     const double left = std::max(0.0, sender.time_left - sender.latency);
-    // Inside the margin nothing is safe, but the load should still be spread.
+    // A sender that is near or inside its margin still gets a quarter of its time, so that its load
+    // is spread over the receivers.
     const double safe = std::max((left - sender.margin) / safety_factor, left / 4 / safety_factor);
     seconds_ = {safe, left / safety_factor, left};
   }

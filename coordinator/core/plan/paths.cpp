@@ -1,5 +1,5 @@
-// Who sends now. Links are shared fairly among the flows on them, so the only way to let the most
-// urgent leaver go first is to keep the others off its links while those are full.
+// Decides which paths are used now. A link is shared fairly among the flows on it, so the most
+// urgent leaver can only go first if the others are kept off its links while those are full.
 
 #include <algorithm>
 #include <tuple>
@@ -10,7 +10,8 @@ namespace sluice::core::plan {
 namespace {
 
 constexpr std::size_t kMostPathsPerSender = 16;
-// A lane that would get less of its path than this takes more from the others than it adds.
+// A path stays closed if it would get less than this share of its rate, because it would slow the
+// others by more than it adds.
 constexpr double kLeastShare = 0.1;
 // A link that may be faster than it has proved is offered this many times its rate on top.
 constexpr double kSenderTrial = 3;
@@ -26,7 +27,8 @@ struct Candidate {
   bool opened = false;
 };
 
-// Parking and relays wait for the latest safe moment, if a replacement may yet make them needless.
+// Sends to parking and to relays wait for the latest safe moment while a replacement is expected,
+// because the replacement may make them unnecessary.
 bool held_back(const Problem& problem, const Sender& sender, const Route& route, const Leg& leg) {
   const Tier tier = problem.receivers[leg.receiver].tier;
   if (tier < Tier::parking || sender.uses_last_resort || route.start_in <= 0) return false;
@@ -54,7 +56,8 @@ std::vector<Candidate> candidates_of(const Problem& problem, const Plan& plan) {
   return candidates;
 }
 
-// Where objects have a cost, a sender cannot fill its link.
+// Returns the rate at which the sender moves payload. The cost of each object makes it lower than
+// the rate of the link.
 double payload_rate(const Sender& sender) {
   const double seconds = sender.own_seconds() - sender.latency;
   return seconds > 0 ? std::max(1.0, static_cast<double>(sender.bytes()) / seconds) : sender.rate;
@@ -67,7 +70,8 @@ std::vector<Candidate> most_urgent_first(const Problem& problem, const Plan& pla
   std::ranges::sort(candidates, {}, [&](const Candidate& candidate) {
     const Sender& sender = problem.senders[candidate.sender];
     const std::size_t r = candidate.path.receiver;
-    // Of one sender's receivers, the one with the most to do must not stand idle.
+    // Among one sender's receivers, the one with the largest backlog comes first, so that it is
+    // never idle.
     const double backlog = static_cast<double>(plan.reserved[r]) / problem.receivers[r].rate;
     return std::tuple{sender.need,
                       !candidate.in_time,
@@ -157,7 +161,8 @@ class Links {
 void open_paths(const Problem& problem, Plan& plan) {
   Links links(problem, plan);
   links.open_paths();
-  // Trials come after everyone has had a turn, and those that can hurt another leaver come last.
+  // Capacity beyond the measured rates is offered only after every sender has had a turn. Receivers
+  // come last, because overloading one can slow another leaver.
   links.offer_more_to_senders();
   links.open_paths();
   links.offer_more_to_receivers();

@@ -1,5 +1,22 @@
-// Where each byte goes. Parcels claim room and link in order of worth, and each is poured, a piece
-// at a time, into the least loaded receiver of the best tier that can take it in time.
+// Decides which receiver gets each byte.
+//
+// Invariant: no receiver is assigned more than its room, and the legs that are marked `in_time` fit
+// on both their sender's and their receiver's link before the sender's deadline.
+//
+// Groups are placed greedily, by their sender's need and then by worth. Each is assigned a piece at
+// a time to the least loaded receiver of the best tier that can take it in time. What is left goes
+// to relays, and then to any room that remains, as legs that are not in time.
+//
+// Example: a leaver has 10 s left on a link of 100 MB/s, with no margin and a safety factor of 1.
+// It holds 600 MB that are irreplaceable and 600 MB that can be recomputed. A fresh worker has room
+// for 400 MB and a staying worker for 700 MB, both on fast links.
+//
+//   irreplaceable   400 MB to the fresh worker, which is then full
+//   irreplaceable   200 MB to the staying worker
+//   recomputable    400 MB to the staying worker, which uses the last 4 s of the leaver's link
+//   recomputable    100 MB to the staying worker, not in time, which fills it
+//
+// The route's `short_bytes` are 200 MB, of which 100 MB are `bytes_without_room`.
 
 #include <algorithm>
 #include <array>
@@ -19,7 +36,8 @@ namespace {
 constexpr std::size_t kPiecesInAll = 4'000;
 constexpr std::size_t kMostPiecesPerSender = 32;
 constexpr std::size_t kRefusalsInAll = 20'000;
-// With many senders plans are far apart, and small pieces would run out in between.
+// With many senders, plans are made less often, so a piece must be large enough to last until the
+// next plan.
 constexpr double kPieceSecondsPerSender = 0.004;
 constexpr double kLongestLeastPiece = 0.5;
 
@@ -29,13 +47,14 @@ struct GroupShare {
   std::size_t sender = 0;
   std::size_t group = 0;
   double worth = 0;
-  // The mean size of its objects. Pieces are multiples of it, so that room is not cut to slivers.
+  // The mean size of the group's objects. Pieces are multiples of it, so that room is not split
+  // into parts that fit no object.
   double object_bytes = 0;
   std::uint64_t objects_left = 0;
 };
 
-// Recompute time per byte of room, or per second of link where that is what is short. It is
-// rounded, so that slack decides between parcels of about the same worth.
+// Returns a group's recompute time per byte of room, or per second of link if the link is the
+// bottleneck. The result is rounded, so that slack decides between groups of about the same worth.
 double worth_of(const Sender& sender, const Group& group, bool link_is_short) {
   if (!group.recompute_seconds) return kForever;
   const double price = link_is_short ? sender.seconds_for(group.bytes, group.objects) * sender.rate
@@ -78,7 +97,8 @@ class Placement {
     limit_relays();
     for (GroupShare& share : shares) place_on_relays(share);
 
-    // Rates are taken pessimistically and deadlines are approximate, so the rest is tried anyway.
+    // Rates are pessimistic and deadlines are approximate, so what does not fit in time is still
+    // given any room that is left.
     rebuild_queues();
     for (GroupShare& share : shares) {
       for (const Tier tier : {Tier::fresh, Tier::staying, Tier::at_risk})
@@ -100,7 +120,8 @@ class Placement {
     std::uint64_t room = 0;
     std::uint64_t spill = 0;
     std::size_t refusals = 0;
-    // What is known about it within one pour.
+    // The number of the last call of `assign_to_tier` that looked at this receiver. `link_bytes`
+    // and `leg` are valid only within that call.
     std::size_t pass = 0;
     double link_bytes = 0;
     std::optional<std::size_t> leg;
@@ -153,7 +174,8 @@ class Placement {
     return bytes_of(share, share.objects_left);
   }
 
-  // The lowest goes first: the latest deadline among relays, and else the least share of memory.
+  // Returns a receiver's queue entry, of which the lowest is served first. That is the relay with
+  // the latest deadline, or in other tiers the receiver with the least share of its memory in use.
   [[nodiscard]] Entry entry_for(std::size_t index) const {
     const Receiver& receiver = problem_.receivers[index];
     if (receiver.tier == Tier::relay)
@@ -230,7 +252,7 @@ class Placement {
     return relay.time_left > (sender.need == Need::forced ? sender.time_left : 0) + kRelayLead;
   }
 
-  // How many of the claim's objects the receiver can take as its next piece.
+  // Returns how many of the share's objects the receiver can take as its next piece.
   [[nodiscard]] std::uint64_t piece_for(const GroupShare& share, const ReceiverState& to,
                                         double most) const {
     if (share.object_bytes == 0) return static_cast<std::uint64_t>(most);
@@ -243,7 +265,8 @@ class Placement {
         std::min({most, by_room, by_level, to.link_bytes / share.object_bytes}));
   }
 
-  // Without a pace, neither link's time is counted.
+  // Assigns as much of `share` as fits to the receivers of one tier, a piece at a time. Without a
+  // pace, only room limits it, and the legs do not count as in time.
   void assign_to_tier(GroupShare& share, Tier tier, std::optional<Pace> pace) {
     const Sender& sender = problem_.senders[share.sender];
     SenderState& from = senders_[share.sender];

@@ -22,7 +22,7 @@ struct Group {
   std::uint64_t bytes = 0;
   std::uint64_t objects = 0;
   std::uint64_t smallest = 0;
-  // Of all its objects together. Empty if they are irreplaceable.
+  // The recompute time of the whole group. Empty if its objects are irreplaceable.
   std::optional<double> recompute_seconds;
 };
 
@@ -49,7 +49,8 @@ struct Sender {
   std::uint64_t bytes_in_flight = 0;
   std::uint64_t objects_in_flight = 0;
   std::vector<Group> groups;
-  // Receivers that it must leave alone for now, and ones that it may try but not count on.
+  // The sender must not use the receivers in `backing_off` for now. It may try those in
+  // `distrusted`, but legs to them never count as in time.
   std::vector<WorkerId> backing_off;
   std::vector<WorkerId> distrusted;
 
@@ -87,12 +88,13 @@ struct Problem {
   std::optional<double> replacement_in;
 };
 
-// Part of a parcel, bound for one receiver.
+// The part of a group that goes to one receiver.
 struct Leg {
   std::size_t group = 0;
   std::size_t receiver = 0;
   std::uint64_t bytes = 0;
-  // If not, it is tried only with link that nobody else wants, and no room is reserved for it.
+  // Whether the leg should arrive by the deadline. If not, it has a lower priority on the links,
+  // and no room is reserved for it.
   bool in_time = true;
 };
 
@@ -104,19 +106,20 @@ struct Path {
 };
 
 struct Route {
-  // The most valuable first.
+  // The legs are ordered with the most valuable first.
   std::vector<Leg> legs;
   // Bytes that no leg saves in time.
   std::uint64_t short_bytes = 0;
-  // Those of them for which no room is left at all.
+  // The part of `short_bytes` for which no room is left at all.
   std::uint64_t bytes_without_room = 0;
   // The time left, less the time that its own link needs.
   double slack = 0;
-  // Before safety factor and margin.
+  // How long the drain takes, before safety factor and margin.
   double estimate = 0;
   // The latest safe moment. It is negative if that has passed.
   double start_in = 0;
-  // The first `lanes_at_once` are used now. Each of the others follows when one has run out.
+  // The first `paths_at_once` paths are used now. Each of the others starts when an earlier one has
+  // nothing left to send.
   std::vector<Path> paths;
   std::size_t paths_at_once = 0;
 };
@@ -128,7 +131,8 @@ struct Plan {
   std::vector<std::uint64_t> reserved;
 };
 
-// Decides where and when. Holds end by the result, and then `open_lanes` decides who sends now.
+// Decides where objects go and when each sender must start. The caller ends holds by the result,
+// and then calls `open_paths` to decide who sends now.
 [[nodiscard]] Plan make_plan(const Problem& problem);
 void open_paths(const Problem& problem, Plan& plan);
 

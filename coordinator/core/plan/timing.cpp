@@ -39,7 +39,8 @@ void find_latest_starts(const Problem& problem, Plan& plan) {
   }
 }
 
-// A drain takes as long as its own link needs, or its busiest receiver with all who send to it now.
+// A drain takes as long as the slower of its own link and its busiest receiver, counting all that
+// is sent to that receiver now.
 void estimate(const Problem& problem, Plan& plan) {
   std::vector<std::uint64_t> load(problem.receivers.size());
   const auto book = [&](const Route& route) {
@@ -61,7 +62,8 @@ void estimate(const Problem& problem, Plan& plan) {
       sending_now.push_back(s);
       continue;
     }
-    // One that holds will have a turn of its own on each receiver.
+    // A sender that is still holding gets its own turn on each receiver, so only its own bytes
+    // count.
     book(plan.routes[s]);
     set_estimate(s);
     for (const Leg& leg : plan.routes[s].legs) load[leg.receiver] = 0;

@@ -52,7 +52,7 @@ std::optional<Warning> maintenance(Duration lead, const http::Response& reply,
   return earliest;
 }
 
-// Its time says when it was issued, and is no deadline.
+// A rebalance recommendation's time says when it was issued, and is not a deadline.
 std::optional<Warning> rebalance(const http::Response& reply, std::string_view item) {
   if (field(json_in(reply, item), "noticeTime") == nullptr) reject_reply(item, "has no noticeTime");
   return Warning{.whole_machine = true};

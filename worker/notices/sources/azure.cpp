@@ -21,7 +21,7 @@ constexpr const char* kItem = "scheduled events";
 // The first request switches the feature on, which may take two minutes.
 constexpr Duration kLongestFirstAnswer = 130s;
 
-// One that costs the machines that it lists their memory.
+// A scheduled event in which the listed machines lose their memory.
 struct Event {
   std::string id;
   bool started = false;
@@ -57,7 +57,8 @@ std::optional<std::vector<Event>> events_in(const http::Response& reply,
   std::vector<Event> events;
   for (const json::value& entry : list->get_array()) {
     const std::string type = text_field(entry, "EventType");
-    // A type that is new to us is taken for the worst, as a drain loses nothing.
+    // Only a freeze keeps memory. An unknown type counts as a notice, because a needless drain
+    // loses nothing.
     if (type == "Freeze") continue;
     std::vector<std::string> machines = resources_of(entry);
     if (!has_name(machines, machine)) continue;
@@ -78,7 +79,8 @@ class ScheduledEvents final : public Source {
 
   std::optional<Warning> read(const std::stop_token& stop) override {
     const std::string machine = name(stop);
-    // Waiting longer each time lets a slow first answer through, yet shows early that we are blind.
+    // The timeout doubles until the first answer. That allows for a slow first answer, and still
+    // reports early that the source cannot be read.
     const Duration timeout = next_timeout_;
     if (!answered_) next_timeout_ = std::min(2 * next_timeout_, kLongestFirstAnswer);
     const auto events = events_in(fetch({.target = kEvents}, timeout, stop), machine);

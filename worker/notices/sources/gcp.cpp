@@ -12,7 +12,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Short, because a server that hangs cannot be told from a quiet one until the wait is over.
+// The long poll is short, because a server that hangs cannot be told from a quiet one until the
+// wait is over.
 constexpr auto kWait = 5s;
 // Only VMs with a GPU are told that maintenance will stop them, and they get this long.
 constexpr Duration kMaintenanceNotice = 1h;
@@ -45,7 +46,7 @@ class KeySource : public Source {
   [[nodiscard]] virtual std::optional<Warning> interpret(const http::Response& reply,
                                                          std::optional<Duration> grace) const = 0;
 
-  // Empty unless it can stand in a query as it is.
+  // Returns the reply's ETag, or empty if it would need escaping in a query.
   static std::string tag_of(const http::Response& reply) {
     const std::string tag = http::header(reply.headers, "etag");
     const auto plain = [](unsigned char c) { return std::isalnum(c) != 0 || c == '-' || c == '_'; };
@@ -72,7 +73,7 @@ class Preemption final : public KeySource {
  private:
   static constexpr const char* kKey = "preempted";
 
-  // By default the flag turns as the system begins to shut down.
+  // By default, the flag becomes TRUE only when the system begins to shut down.
   [[nodiscard]] std::optional<Warning> interpret(const http::Response& reply,
                                                  std::optional<Duration> grace) const override {
     const std::string value = word_in(reply, kKey);

@@ -19,7 +19,7 @@ class DeadlineSource final : public Source {
   DeadlineSource(std::string name, WallTime deadline, Duration lead)
       : Source({std::move(name)}), deadline_(deadline), lead_(lead) {}
 
-  // Worked out afresh, because the wall clock may be set meanwhile.
+  // The deadline is converted at each reading, because the wall clock may have been set meanwhile.
   std::optional<Warning> read(const std::stop_token& /*stop*/) override {
     return Warning{.deadline = to_monotonic(deadline_), .lead = lead_};
   }

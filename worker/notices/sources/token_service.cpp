@@ -9,7 +9,8 @@ using namespace std::chrono_literals;
 
 constexpr auto kTokenLifetime = 3600s;
 constexpr auto kRenewEarly = 60s;
-// Those who have waited for a request that failed share its failure, and do not each repeat it.
+// A failed token request is cached for this long, so that the threads that waited for it do not
+// each repeat it.
 constexpr auto kFailureLasts = 250ms;
 
 class ItemSource final : public Source {

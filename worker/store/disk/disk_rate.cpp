@@ -39,7 +39,7 @@ std::uint64_t measure_disk_rate(const std::string& folder) {
   const std::string path = folder + "/sluice-disk-rate";
   const File file(path, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW);
   ::unlink(path.c_str());
-  // A file system may compress, or share equal blocks.
+  // The data is random, because a file system may compress or deduplicate blocks.
   std::vector<std::uint64_t> noise(kRoundBytes / sizeof(std::uint64_t));
   std::mt19937_64 random;
 
@@ -54,7 +54,7 @@ std::uint64_t measure_disk_rate(const std::string& folder) {
     }
     times.push_back(Clock::now() - began);
   }
-  // The median, since one round may meet an empty cache or another's writes.
+  // The median is used, because one round may hit an empty cache or another process's writes.
   std::ranges::sort(times);
   return static_cast<std::uint64_t>(kRoundBytes / to_seconds(times[times.size() / 2]));
 }

@@ -18,7 +18,8 @@ using namespace std::chrono_literals;
 using transfer::Origin;
 using transfer::Slot;
 
-// A larger object would keep a thread of the engine from its other connections for too long.
+// A larger object is checked in the background, because it would block an engine thread for too
+// long.
 constexpr std::uint64_t kLargestCheckedInline = std::uint64_t{64} << 20U;
 constexpr Duration kWaitForCheck = 1s;
 constexpr Duration kCheckLifetime = 1min;
@@ -63,7 +64,7 @@ struct Entry {
   std::shared_ptr<Segment> segment;
   Record record;
   std::shared_ptr<std::atomic<std::uint64_t>> used;
-  // It has a header, so its extent outlives this process.
+  // Whether the record has a header on disk. If so, its extent must outlive this entry.
   bool has_header = false;
   // The latest check of a large object. Guarded by the store's lock.
   std::shared_future<bool> check;
@@ -148,7 +149,7 @@ class DiskStore::Impl {
   }
 
  private:
-  // The version and a view of the spot's own key.
+  // An object's version, and a view of the key that its entry owns.
   using Name = std::pair<std::uint64_t, std::string_view>;
 
   [[nodiscard]] std::uint64_t room() const { return limit_ - std::min(limit_, used_->load()); }

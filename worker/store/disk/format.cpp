@@ -29,8 +29,8 @@ struct Header {
 };
 static_assert(sizeof(Header) == kHeaderBytes);
 
-// The place is part of the sum, so that a payload cannot pass for records, even if it is a copy of
-// a segment.
+// The checksum covers the segment's id and the offset, so that a payload cannot be mistaken for
+// records, even if it is a copy of a segment.
 std::uint64_t checksum_head(std::span<const std::byte> head, SegmentId segment,
                             std::uint64_t offset) {
   const std::array place{segment, offset};

@@ -28,7 +28,7 @@ struct Record {
   }
 };
 
-// With its header, key and padding.
+// Returns the size of an object's record, with its header, key and padding.
 [[nodiscard]] std::uint64_t record_bytes(const ObjectInfo& object);
 
 [[nodiscard]] std::uint64_t checksum_of(std::span<const std::byte> bytes);
@@ -38,7 +38,7 @@ struct Record {
 
 struct Scan {
   std::vector<Record> records;
-  // Headers that are there, but are wrong or promise more than the file has.
+  // The number of headers that are corrupt, or that describe more bytes than the file has.
   std::uint64_t damaged = 0;
 };
 

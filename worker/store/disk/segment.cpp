@@ -11,7 +11,7 @@
 namespace sluice::parking {
 namespace {
 
-// Small objects share one call to the file system.
+// A segment grows by at least this much, so that small objects share one call to the file system.
 constexpr std::uint64_t kGrowthBytes = std::uint64_t{1} << 20U;
 
 std::uint64_t page_bytes() { return ::sysconf(_SC_PAGESIZE); }
@@ -35,7 +35,8 @@ std::shared_ptr<Segment> Segment::load(std::shared_ptr<Folder> folder, SegmentId
   const File file(path, O_RDWR);
   const off_t size = ::lseek(file.get(), 0, SEEK_END);
   if (size < 0) throw_disk_error(errno, "read", path);
-  // Not through the mapping, where a bad sector or a hole on a full tmpfs would raise SIGBUS.
+  // The scan uses pread and not the mapping, where a bad sector or a hole on a full tmpfs would
+  // raise SIGBUS.
   std::uint64_t unreadable = 0;
   scan = scan_segment(id, size, [&](std::uint64_t offset, std::span<std::byte> into) {
     std::ranges::fill(into, std::byte{});
@@ -86,7 +87,7 @@ void Segment::release(std::uint64_t offset) {
   if (extents_.empty() && growing_.get() < 0) return;  // the whole file is about to go
   const std::uint64_t begin = next == extents_.begin() ? 0 : std::prev(next)->second;
   const std::uint64_t end = next == extents_.end() ? end_ : next->first;
-  // Nothing is ever put in a gap.
+  // Gaps are never reused, so the hole can be punched without the lock.
   lock.unlock();
   punch(begin, end);
 }

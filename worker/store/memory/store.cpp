@@ -14,7 +14,7 @@ namespace sluice::worker {
 using transfer::Origin;
 using transfer::Slot;
 
-// What blocks need of the store, and may need after it has gone.
+// The state that the store shares with its blocks, which may outlive it.
 struct Store::Memory {
   std::uint64_t& incoming(Origin::Kind kind) {
     return kind == Origin::Kind::drain ? incoming_drains : incoming_writes;
@@ -82,7 +82,7 @@ class Store::Block {
 };
 
 struct Store::Index {
-  // The key is a view of the block's own.
+  // The name's key is a view of the key that its block owns.
   using Name = std::pair<std::string_view, std::uint64_t>;
   struct Hash {
     std::size_t operator()(const Name& name) const {

@@ -19,7 +19,8 @@ constexpr ssize_t kDecayMilliseconds = 1000;
 // Below this, jemalloc's size classes waste less than an object's record takes.
 constexpr std::size_t kSmallestInRegion = 2048;
 
-// Several times the machine's memory, so that gaps do not use it up.
+// The region's address space is several times the machine's memory, so that fragmentation does not
+// exhaust it.
 std::size_t region_capacity() {
   return 4 * static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
 }

@@ -12,11 +12,12 @@ namespace {
 
 constexpr std::size_t kCacheLine = 64;
 constexpr std::size_t kHugePage = std::size_t{2} << 20U;
-// How much the thread deals with before it looks again.
+// The background thread prefaults or releases this much at a time.
 constexpr std::size_t kStep = 2 * kHugePage;
 // Kept beyond what is expected, so that a steady turnover of objects takes no page faults.
 constexpr std::size_t kSlack = 4 * kStep;
-// Objects tend to go together, and their memory is cheaper to release once it has run together.
+// Objects tend to be freed together, and their memory is cheaper to release once the free ranges
+// have merged.
 constexpr std::chrono::milliseconds kReleaseDelay{250};
 
 std::size_t round_down(std::size_t offset, std::size_t unit) { return offset / unit * unit; }
@@ -88,7 +89,8 @@ void Region::expect(std::size_t bytes) {
 
 bool Region::has_surplus() const { return resident_.total() > expected_ + kSlack; }
 
-// In one piece, at the start of the largest gap, so that objects of any size can use it.
+// Memory is prefaulted in one piece at the start of the largest gap, so that objects of any size
+// can use it.
 std::optional<Range> Region::shortfall() const {
   const std::optional<Range> gap = free_.largest();
   if (!gap || resident_.total() >= expected_) return std::nullopt;
@@ -123,13 +125,14 @@ void Region::manage_residency() {
   }
 }
 
-// Small pieces go first, as they are the least use. The lock keeps them from being allocated.
+// Small pieces are released first, because they are the least useful. The lock keeps them from
+// being allocated meanwhile.
 void Region::release_some() {
   Range piece = resident_.best_fit(1).value();
   if (piece.size() > kStep) piece.begin = round_up(piece.end - kStep, kHugePage);
   resident_.remove(piece);
 
-  // A page at the edge goes with the last of its objects.
+  // A page at the edge of the piece is released only if no object uses it.
   const Range gap = free_.containing(piece.begin).value();
   const std::size_t page = page_size();
   advise({std::max(round_down(piece.begin, page), round_up(gap.begin, page)),
