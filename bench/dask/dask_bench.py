@@ -1,4 +1,4 @@
-"""Sluice beside stock Dask, on real processes: dask_bench.py wave|arrays|keys|overhead"""
+"""Sluice beside plain Dask, on real processes: dask_bench.py wave|arrays|keys|overhead"""
 
 import argparse
 import contextlib
@@ -43,7 +43,7 @@ def level_memory(size: int) -> None:
 
 
 def drain_seconds(count: int, size: int, by_sluice: bool, levelled: bool) -> float:
-    """From the call to the leaver's removal, with one receiver."""
+    """Returns the time from the call to the leaver's removal, with one receiver."""
     with new_cluster() as cluster:
         client = cluster.client
         cluster.add("a b", *(spot(120) if by_sluice else ()), memory="8GiB")
@@ -84,7 +84,7 @@ def speed(count: int, size: int, runs: int, levelled: bool) -> None:
 
 
 def processor_seconds(client: Any) -> float:
-    """Of the scheduler and the workers together."""
+    """Returns the processor time of the scheduler and the workers together."""
     workers: dict[str, float] = client.run(time.process_time)
     return float(client.run_on_scheduler(time.process_time)) + sum(workers.values())
 
@@ -104,19 +104,19 @@ def cost_of_tasks(client: Any, count: int = 500) -> tuple[float, float]:
 
 def overhead(runs: int) -> None:
     """Two clusters take turns at empty tasks, so that the machine's drift touches both alike."""
-    with new_cluster() as stock, new_cluster() as protected:
-        stock.add("a b")
+    with new_cluster() as plain, new_cluster() as protected:
+        plain.add("a b")
         protected.add("a b", *spot(120))
-        costs: dict[Cluster, list[tuple[float, float]]] = {stock: [], protected: []}
+        costs: dict[Cluster, list[tuple[float, float]]] = {plain: [], protected: []}
         for run in range(runs + 1):
-            for cluster in (stock, protected) if run % 2 else (protected, stock):
+            for cluster in (plain, protected) if run % 2 else (protected, plain):
                 costs[cluster].append(cost_of_tasks(cluster.client))
     # The first pair warms up.
-    without, with_sluice = (np.array(costs[cluster][1:]).T for cluster in (stock, protected))
+    without, with_sluice = (np.array(costs[cluster][1:]).T for cluster in (plain, protected))
     for name, base, ours in zip(("time", "processor time"), without, with_sluice, strict=True):
         error = np.std(ours - base, ddof=1) / runs**0.5 / base.mean()
         print(
-            f"{name} for a task: {base.mean() * 1e6:.0f} us in stock Dask,",
+            f"{name} for a task: {base.mean() * 1e6:.0f} us in plain Dask,",
             f"{ours.mean() / base.mean() - 1:+.1%} with Sluice, standard error {error:.1%}",
         )
 

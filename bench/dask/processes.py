@@ -84,9 +84,9 @@ class Cluster(contextlib.ExitStack):
             *("--name", name, "--nthreads", "1", "--memory-limit", memory),
             *("--local-directory", str(self.folder / name)),
             *("--nanny" if nanny else "--no-nanny",),
-            *("--preload", str(Path(__file__).with_name("witness.py"))),
+            *("--preload", str(Path(__file__).with_name("recorder.py"))),
             *flags,
-            env={"WITNESS": str(self.folder / name), **(env or {})},
+            env={"RECORDER_STEM": str(self.folder / name), **(env or {})},
         )
 
     def wait_for_boot(self, *names: str) -> None:

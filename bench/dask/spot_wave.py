@@ -16,7 +16,7 @@ METHODS = ("close_gracefully", "wait, then retire_workers", "sluice")
 class Result:
     lost: int
     recomputed: int
-    # Of the bytes that the cluster held.
+    # The bytes moved, as a multiple of those that the cluster held.
     moved_ratio: float
     fullest_to_mean: float
 
@@ -63,7 +63,7 @@ def run(cluster: Cluster, method: str, replaced_after: float | None) -> Result:
         parking = cluster.workers()["parking"]["address"]
         wait_until(lambda: not client.has_what([parking])[parking])
 
-    time.sleep(0.5)  # for the witnesses
+    time.sleep(0.5)  # The recorders write every 0.25 s.
     moved = cluster.sent_bytes()
     held = [len(keys) for keys in _scattered_by_worker(cluster, scattered, new)]
     intact = sum(

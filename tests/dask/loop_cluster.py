@@ -58,7 +58,7 @@ class LoopCluster(AsyncExitStack):
         return self
 
     @property
-    def conductor(self):
+    def scheduler_plugin(self):
         return self.scheduler.plugins["sluice"]
 
     async def add(self, names, *flags, **options):

@@ -14,7 +14,8 @@ from distributed.stealing import WorkStealing
 from distributed.worker_state_machine import TaskState, WorkerState
 from loop_cluster import LOOPBACK, on_loop
 
-from sluice.dask._parcels import Packed, load
+from sluice.dask._parcels import load
+from sluice.dask.worker._batches import Packed
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ async def until_status(c, condition):
 
 
 @on_loop
-async def test_hints_and_blindness_show_in_the_status(c):
+async def test_risk_hints_and_a_failing_notice_source_show_in_the_status(c):
     with Aws("vm-a") as cloud:
         await c.add("a", *cloud.flags)
         cloud.recommend_rebalance()

@@ -23,7 +23,7 @@ def run_through_waves(cluster, compute, *flags):
         future = compute()
         wait_until(lambda: any(cluster.client.processing().values()))
         for n, (leaver, replacement) in enumerate(zip(old, new, strict=True)):
-            # Each wave strikes at another stage of the job.
+            # Each wave comes at a different stage of the job.
             cluster.later(0.5 * wave + 0.2 * n, cluster.preempt, leaver, GRACE)
             cluster.later(0.5 * wave + 0.2 * n + 0.7, cluster.join, replacement)
         results.append(future.result(timeout=90))
@@ -48,7 +48,7 @@ def test_an_array_job(cluster):
     inputs = []
 
     def compute():
-        # Scattered, so that nothing can be recomputed from scratch.
+        # The inputs are scattered, so that nothing can be recomputed from scratch.
         if not inputs:
             inputs.extend(cluster.client.scatter(np.split(source, 12)))
         x = da.concatenate([da.from_delayed(part, (100, 1200), float) for part in inputs])

@@ -10,9 +10,9 @@ from loop_cluster import on_loop, until
 
 import sluice.dask
 from sluice import _native
-from sluice.dask import _parcels
-from sluice.dask._port import Peer
-from sluice.dask._recompute import Recompute
+from sluice.dask.scheduler._recompute import Recompute
+from sluice.dask.worker import _batches
+from sluice.dask.worker._transport import Peer
 
 
 class Counter:
@@ -80,46 +80,48 @@ async def move_awkward_values(c, a, b):
 @on_loop
 async def test_values_of_every_shape_arrive_by_the_engine(c):
     a, b = await c.add("a b")
-    port = a.plugins["sluice"].port
+    transport = a.plugins["sluice"].transport
     await move_awkward_values(c, a, b)
     assert b.data["fortran"].ctypes.data % 64 == 0
-    assert port.sent_bytes["dask"] == a.transfer_outgoing_bytes_total == 0
+    assert transport.sent_bytes["dask"] == a.transfer_outgoing_bytes_total == 0
 
 
 @on_loop
 async def test_dasks_comms_carry_the_plan_where_the_port_cannot_be_reached(c):
     a, b = await c.add("a b")
-    port = a.plugins["sluice"].port
-    b.plugins["sluice"].port.close()
+    transport = a.plugins["sluice"].transport
+    b.plugins["sluice"].transport.close()
     await c.drain(a, within=600, wait=False)
-    await until(lambda: c.conductor.host.status()["drains"][0]["estimated_seconds"] is not None)
-    await until(lambda: c.conductor.roster.named("a").admits)
+    await until(
+        lambda: c.scheduler_plugin.host.status()["drains"][0]["estimated_seconds"] is not None
+    )
+    await until(lambda: c.scheduler_plugin.members.named("a").admits)
     assert (await c.status())["workers"][0]["state"] == "holding"
     await move_awkward_values(c, a, b)
-    assert port.sent_bytes["engine"] == 0 < port.sent_bytes["dask"]
+    assert transport.sent_bytes["engine"] == 0 < transport.sent_bytes["dask"]
 
 
 @on_loop
-async def test_a_port_that_closes_as_it_knocks_falls_back_on_dasks_comms(c):
+async def test_a_transport_that_closes_during_a_ping_falls_back_on_dasks_comms(c):
     a, b = await c.add("a b")
-    port = a.plugins["sluice"].port
-    # Another port than b's own, so that no earlier knock answers for it.
-    probe = asyncio.create_task(port.probe(Peer(b.address, b.port), 0.01))
+    transport = a.plugins["sluice"].transport
+    # This is not b's transfer port, so the result of no earlier ping is reused.
+    probe = asyncio.create_task(transport.probe(Peer(b.address, b.port), 0.01))
     await asyncio.sleep(0)
-    port.close()
+    transport.close()
     _, (probed_bytes, _, _), _ = await probe
     assert probed_bytes > 0
 
 
 def test_an_arrays_buffer_is_sent_in_place():
     array = np.arange(1_000_000)
-    parcel = _parcels.Parcel(1)
-    parcel.add([0], [array])
-    largest = max(_parcels.lay_out(parcel.frames()), key=len)
+    batch = _batches.Batch(1)
+    batch.add([0], [array])
+    largest = max(_batches.lay_out(batch.frames()), key=len)
     assert np.shares_memory(np.frombuffer(largest, dtype=np.uint8), array)
 
-    block = np.frombuffer(bytearray().join(_parcels.lay_out(parcel.frames())), dtype=np.uint8)
-    [item] = _parcels.Parcel.from_frames([*_parcels.split(block.data)]).items
+    block = np.frombuffer(bytearray().join(_batches.lay_out(batch.frames())), dtype=np.uint8)
+    [item] = _batches.Batch.from_frames([*_batches.split(block.data)]).items
     assert np.shares_memory(item.values()[0], block)
 
 
@@ -160,7 +162,7 @@ async def test_a_leaver_that_could_park_holds_for_its_replacement(c):
     await c.add("parking", "--park-size", "1GB")
     x = await c.put(a, x=np.arange(100_000))
     drain = c.drain(a, within=600)
-    await until(lambda: c.conductor.roster.named("a").admits)
+    await until(lambda: c.scheduler_plugin.members.named("a").admits)
     await asyncio.sleep(1)
     assert c.holders(x) == {"a"}
 
@@ -184,7 +186,7 @@ async def test_what_cannot_move_is_named_and_the_rest_is_saved(c):
 
     await c.drain(a, wait=False)
     await until(lambda: all("b" in c.holders(future) for future in others))
-    await until(lambda: sum(bool(e.stuck) for e in c.conductor.stock.by_key.values()) == 3)
+    await until(lambda: sum(bool(e.stuck) for e in c.scheduler_plugin.unsafe.by_key.values()) == 3)
     [report] = await c.drain(a, within=3)
     assert report["outcome"] == "partial"
     assert sorted(report["lost_keys"]) == ["actor", "lock", "pinned", "unloadable"]
@@ -243,11 +245,11 @@ async def test_recompute_times_come_from_dasks_timings_and_released_inputs(c):
 
 
 @on_loop
-async def test_a_strangers_engine_is_turned_away(c):
+async def test_an_engine_without_the_secret_is_refused(c):
     a = await c.add("a")
     mailbox = _native.Mailbox()
-    stranger = _native.Engine(mailbox, ("127.0.0.1", 0), "a guess", False)
-    stranger.send(1, ("127.0.0.1", c.state(a).extra["sluice"]["port"]), [[b"data"]])
+    outsider = _native.Engine(mailbox, ("127.0.0.1", 0), "a guess", False)
+    outsider.send(1, ("127.0.0.1", c.state(a).extra["sluice"]["port"]), [[b"data"]])
     [sent] = await until(lambda: [m for m in mailbox.take() if isinstance(m, _native.Sent)])
     assert sent.error.code == "protocol"
 

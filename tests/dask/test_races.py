@@ -1,4 +1,4 @@
-"""Dask's own doings, timed to fall into a drain."""
+"""Races between a drain and Dask's own activity."""
 
 import asyncio
 
@@ -45,13 +45,16 @@ async def test_a_key_made_again_before_its_arrival_is_reported_has_its_new_value
     a, b = await c.add("a b")
     x = await c.put(a, x="old")
     receiver, held_back = b.plugins["sluice"].receiver, []
-    tell, receiver._tell = receiver._tell, lambda *a, **k: held_back.append((a, k))
+    send_message, receiver._send_message = (
+        receiver._send_message,
+        lambda *a, **k: held_back.append((a, k)),
+    )
     drain = c.drain(a)
     await until(lambda: "x" in b.data)
     await release(c, x)
     assert await c.client.submit(str, "new", key="x", workers=[b.address]) == "new"
     for arguments, fields in held_back:
-        tell(*arguments, **fields)
+        send_message(*arguments, **fields)
     assert (await drain)[0]["saved_bytes"] == 0
 
 
@@ -86,7 +89,7 @@ async def test_a_key_that_is_cancelled_on_the_receiver_counts_only_once_it_is_th
 async def test_a_leaver_works_through_its_hold_and_late_results_are_saved(c):
     a, b = await c.add("a b")
     await c.drain(a, within=600, wait=False)
-    await until(lambda: c.conductor.roster.named("a").admits)
+    await until(lambda: c.scheduler_plugin.members.named("a").admits)
     here = {"workers": [a.address], "allow_other_workers": True}
     during = c.client.submit(abs, -1, **here)
     await wait(during)
@@ -128,7 +131,7 @@ async def test_a_pause_and_its_end_do_not_open_the_gate(c):
     a.periodic_callbacks["memory_monitor"].stop()
     for status in (Status.paused, Status.running):
         a.status = status
-        await until(lambda: c.conductor.roster.named("a").own_status == status)  # noqa: B023
+        await until(lambda: c.scheduler_plugin.members.named("a").own_status == status)  # noqa: B023
     assert not c.scheduler.running
     await c.add("b")
     await drain
@@ -179,11 +182,11 @@ async def test_a_replica_that_is_dropped_in_the_hold_is_saved_after_all(c):
 async def test_a_key_on_several_leavers_is_sent_once(c):
     leavers = await c.add("a b c")
     x = await c.client.scatter(np.ones(100_000), broadcast=True)
-    ports = [worker.plugins["sluice"].port for worker in leavers]
+    transports = [worker.plugins["sluice"].transport for worker in leavers]
     await c.add("d")
     await c.drain(*leavers)
     assert c.holders(x) == {"d"}
-    assert 800_000 < sum(port.sent_bytes["engine"] for port in ports) < 810_000
+    assert 800_000 < sum(transport.sent_bytes["engine"] for transport in transports) < 810_000
 
 
 @on_loop
@@ -195,17 +198,17 @@ async def test_nine_of_ten_workers_leave_at_once(c):
     assert await c.client.gather(futures) == list(range(200))
 
 
-@pytest.mark.parametrize("fate", ["dies", "is noticed", "is retired by Dask"])
-def test_data_goes_elsewhere_when_its_receiver(in_process, fate):
+@pytest.mark.parametrize("event", ["dies", "is noticed", "is retired by Dask"])
+def test_data_goes_elsewhere_when_its_receiver(in_process, event):
     async def scenario(c):
         a, b = await c.add("a b")
         x = await c.put(a, x=1)
         arrivals = pause_arrivals(b)
         drain = c.drain(a)
         await arrivals.reached.wait()
-        if fate == "dies":
+        if event == "dies":
             await b.close()
-        elif fate == "is noticed":
+        elif event == "is noticed":
             await c.drain(b, wait=False)
         else:
             await c.client.retire_workers([b.address])
@@ -237,7 +240,7 @@ async def test_a_saved_key_is_sent_again_if_its_receiver_dies_before_the_release
 async def test_a_receiver_near_its_pause_is_passed_over(c):
     a, full, _ = await c.add("a full roomy")
     full.monitor.get_process_memory = lambda: int(0.79 * full.memory_manager.memory_limit)
-    full.plugins["sluice"].port.update_room()
+    full.plugins["sluice"].transport.update_room()
     futures = await c.put(a, **{f"k{n}": np.ones(100_000) for n in range(8)})
     [report] = await c.drain(a)
     assert report["sent_to"].keys() == {"roomy"}
@@ -249,7 +252,7 @@ async def test_a_leaver_that_dies_early_is_reported_with_its_keys(c):
     a = await c.add("a")
     x = await c.put(a, x=1)
     drain = c.drain(a, within=600)
-    await until(lambda: c.conductor.stock.by_key)
+    await until(lambda: c.scheduler_plugin.unsafe.by_key)
     await a.close()
     [report] = await drain
     assert (report["outcome"], report["lost_keys"]) == ("partial", [x.key])
@@ -315,15 +318,15 @@ async def test_no_fault_in_the_plugin_reaches_the_scheduler_or_a_worker(c):
 
         setattr(owner, name, fail)
 
-    conductor = c.conductor
-    break_once(conductor.flights, "launch")
-    break_once(conductor.flights, "stored")
-    break_once(conductor.gates, "tend")
-    break_once(conductor.stock, "refresh")
+    scheduler_plugin = c.scheduler_plugin
+    break_once(scheduler_plugin.sends, "start")
+    break_once(scheduler_plugin.sends, "stored")
+    break_once(scheduler_plugin.gates, "update")
+    break_once(scheduler_plugin.unsafe, "refresh")
     break_once(b.plugins["sluice"].receiver, "_take")
     a.batched_send({"op": "sluice", "kind": "notice", "source": 5})
-    conductor.roster.tell(conductor.roster.named("b"), "nonsense")
+    scheduler_plugin.members.send_message(scheduler_plugin.members.named("b"), "nonsense")
 
     await c.drain(a)
-    assert faults == {"launch", "stored", "tend", "refresh", "_take"}
+    assert faults == {"start", "stored", "update", "refresh", "_take"}
     assert await c.client.submit(abs, x) == 1

@@ -1,4 +1,4 @@
-"""The wave that stock Dask does not survive, on real processes that die at their deadlines."""
+"""The wave that plain Dask does not survive, on real processes that die at their deadlines."""
 
 import pytest
 import spot_wave

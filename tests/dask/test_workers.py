@@ -110,7 +110,7 @@ def test_with_tls_the_port_is_encrypted_too(tmp_path):
     key.write_text(security.tls_worker_key)
     flags = ("--protocol", "tls", "--tls-ca-file", cert, "--tls-cert", cert, "--tls-key", key)
 
-    def knock_in_the_clear(dask_scheduler):
+    def ping_in_the_clear(dask_scheduler):
         import json
         import select
 
@@ -119,7 +119,7 @@ def test_with_tls_the_port_is_encrypted_too(tmp_path):
         welcome = json.loads(dask_scheduler.handlers["sluice"]("hello", '{"protocol": 1}'))
         mailbox = _native.Mailbox()
         engine = _native.Engine(mailbox, ("127.0.0.1", 0), welcome["result"]["secret"], False)
-        port = dask_scheduler.plugins["sluice"].roster.named("b").card["port"]
+        port = dask_scheduler.plugins["sluice"].members.named("b").agent_info["port"]
         engine.send(1, ("127.0.0.1", port), [[b"?"]])
         while select.select([mailbox], [], [], 30)[0]:
             for message in mailbox.take():
@@ -132,7 +132,7 @@ def test_with_tls_the_port_is_encrypted_too(tmp_path):
         sluice.dask.drain(cluster.client, "a")
         assert_intact(futures)
         assert "over Dask's comms" not in cluster.log("a")
-        assert cluster.client.run_on_scheduler(knock_in_the_clear) == "protocol"
+        assert cluster.client.run_on_scheduler(ping_in_the_clear) == "protocol"
 
 
 def test_a_small_receiver_spills_and_neither_pauses_nor_dies(cluster):

@@ -7,9 +7,9 @@ from typing import Any
 import distributed
 
 from sluice import Error
-from sluice.dask._desk import ask
+from sluice.dask import _rpc
 
-# What a usable cloud worker takes to boot, until one has been timed.
+# A worker is assumed to boot in this time, until a real boot has been timed.
 _FIRST_BOOT_SECONDS = 60.0
 
 
@@ -52,7 +52,7 @@ class Adaptive(distributed.Adaptive):
     async def target(self) -> int:
         in_wave, size_before = bool(self._leaving), len(self.plan)
         try:
-            view = await ask(
+            view = await _rpc.call(
                 self.scheduler,
                 "scaling",
                 target_duration=self.target_duration,
@@ -64,13 +64,14 @@ class Adaptive(distributed.Adaptive):
         self._leaving, self._parking = set(view["leaving"]), set(view["parking"])
         self._seen_departures = view["departures"]
         self._gone |= set(view["departed"])
-        await self._forget_the_gone()
+        await self._forget_departed()
 
         by_load: int = view["target"]
         grows = by_load > view["connected"]
         if not self._leaving:
             return by_load if grows else max(0, by_load - len(self._parking))
-        # Dask's target counts leavers and their replacements alike, so only its growth is news.
+        # Dask's target counts both leavers and their replacements, so it is used only when it asks
+        # for more workers than are connected.
         self._size = max(self._size if in_wave else 0, size_before, by_load if grows else 0)
         return self._size
 
@@ -82,7 +83,7 @@ class Adaptive(distributed.Adaptive):
         await super().scale_up(n + others)  # type: ignore[no-untyped-call]
 
     def _expected(self) -> tuple[int, float] | None:
-        """How many workers are booting and when the first is due, unless none was or is."""
+        """Returns how many workers are booting and when the first is due, or None if unchanged."""
         now, booting, before = time.monotonic(), self.plan - self.observed, self._asked_at
         for name in before.keys() & self.observed:
             self._boot_seconds = now - before[name]
@@ -92,7 +93,7 @@ class Adaptive(distributed.Adaptive):
         first_asked_at = min(self._asked_at.values(), default=now)
         return len(booting), max(0.0, first_asked_at + self._boot_seconds - now)
 
-    async def _forget_the_gone(self) -> None:
+    async def _forget_departed(self) -> None:
         gone = {name for name in self.cluster.plan if str(name) in self._gone}
         self._gone = {str(name) for name in gone}
         # Closing one worker of a job closes the whole job, so it waits for the others.

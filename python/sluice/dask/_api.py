@@ -4,20 +4,21 @@ import asyncio
 from collections.abc import Iterable
 from typing import Any, cast
 
-from distributed import Client, Scheduler, SchedulerPlugin
+import distributed
+from distributed import Client, Scheduler
 
 from sluice import DrainReport, Error, Policy, Status
 from sluice._policy import Duration, to_seconds
-from sluice.dask._conductor import Conductor
-from sluice.dask._desk import ask
+from sluice.dask import _rpc
 from sluice.dask._settings import Settings, configured_policy
+from sluice.dask.scheduler._plugin import SchedulerPlugin
 
 Workers = str | int | Iterable[str | int]
 
 _POLL_SECONDS = 0.05
 
 
-class Plugin(SchedulerPlugin):
+class Plugin(distributed.SchedulerPlugin):
     """Protects a running cluster, and every worker that joins it later.
 
         client.register_plugin(sluice.dask.Plugin(spot_aware=True, grace="2m"))
@@ -34,11 +35,11 @@ class Plugin(SchedulerPlugin):
             raise Error("park_size and machine_id differ by worker: give them to its preload")
 
     async def start(self, scheduler: Scheduler) -> None:
-        await scheduler.register_scheduler_plugin(Conductor(self._policy), idempotent=True)
-        conductor = cast(Conductor, scheduler.plugins[Conductor.name])
-        if self._policy not in (None, conductor.policy):
-            raise Error(f"this cluster already has another policy: {conductor.policy}", "refused")
-        await conductor.roster.enlist_all(self._settings)
+        await scheduler.register_scheduler_plugin(SchedulerPlugin(self._policy), idempotent=True)
+        plugin = cast(SchedulerPlugin, scheduler.plugins[SchedulerPlugin.name])
+        if self._policy not in (None, plugin.policy):
+            raise Error(f"this cluster already has another policy: {plugin.policy}", "refused")
+        await plugin.members.install_agents(self._settings)
 
 
 def _names(workers: Workers) -> list[str]:
@@ -47,7 +48,7 @@ def _names(workers: Workers) -> list[str]:
 
 def status(client: Client) -> Status:
     """The workers and the drains, as `sluice status --json` gives them."""
-    return cast(Status, client.sync(ask, client.scheduler, "status"))
+    return cast(Status, client.sync(_rpc.call, client.scheduler, "status"))
 
 
 def serve(client: Client, http: str = "127.0.0.1:7480", *, secret_file: str | None = None) -> str:
@@ -55,7 +56,7 @@ def serve(client: Client, http: str = "127.0.0.1:7480", *, secret_file: str | No
 
     Both arguments refer to the scheduler's machine. Beyond loopback it needs the secret.
     """
-    answer = client.sync(ask, client.scheduler, "serve", http=http, secret_file=secret_file)
+    answer = client.sync(_rpc.call, client.scheduler, "serve", http=http, secret_file=secret_file)
     return cast(str, answer)
 
 
@@ -69,9 +70,9 @@ def drain(
     seconds = None if within is None else to_seconds(within)
 
     async def run() -> Any:
-        ids = await ask(client.scheduler, "drain", workers=_names(workers), within=seconds)
+        ids = await _rpc.call(client.scheduler, "drain", workers=_names(workers), within=seconds)
         while True:
-            reports = await ask(client.scheduler, "reports", ids=ids)
+            reports = await _rpc.call(client.scheduler, "reports", ids=ids)
             if not wait or all(report["outcome"] != "running" for report in reports):
                 return reports
             await asyncio.sleep(_POLL_SECONDS)
@@ -81,4 +82,4 @@ def drain(
 
 def cancel(client: Client, workers: Workers) -> Any:
     """Withdraws a `drain`. A platform's notice or a signal cannot be withdrawn."""
-    return client.sync(ask, client.scheduler, "cancel", workers=_names(workers))
+    return client.sync(_rpc.call, client.scheduler, "cancel", workers=_names(workers))

@@ -6,8 +6,6 @@ import click
 from distributed import Scheduler, Worker, WorkerPlugin
 
 from sluice import Error
-from sluice.dask._agent import Agent
-from sluice.dask._conductor import Conductor
 from sluice.dask._settings import (
     SCHEDULER_SETTINGS,
     WORKER_SETTINGS,
@@ -16,9 +14,11 @@ from sluice.dask._settings import (
     page_settings,
     worker_flags,
 )
+from sluice.dask.scheduler._plugin import SchedulerPlugin
+from sluice.dask.worker._agent import Agent
 
 
-class _Refusal(WorkerPlugin):
+class _FailingPlugin(WorkerPlugin):
     name = "sluice"
 
     def __init__(self, error: Error) -> None:
@@ -29,7 +29,7 @@ class _Refusal(WorkerPlugin):
 
 
 class _Preload(click.Command):
-    # Dask parses the flags once before it starts any process, which is the best time to refuse.
+    # Dask parses the flags once before it starts any process, so bad settings are refused there.
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         rest = super().parse_args(ctx, args)
         if ctx.info_name is None:
@@ -43,11 +43,11 @@ class _Preload(click.Command):
 
 def _set_up(server: Any, **flags: object) -> None:
     if isinstance(server, Scheduler):
-        conductor = Conductor(None)
-        conductor.start_now(server)
-        server.add_plugin(conductor)
+        scheduler_plugin = SchedulerPlugin(None)
+        scheduler_plugin.start_now(server)
+        server.add_plugin(scheduler_plugin)
         if "http" in (page := page_settings(flags)):
-            conductor.host.serve(**page)
+            scheduler_plugin.host.serve(**page)
         return
     if not isinstance(server, Worker):
         raise Error("sluice.dask is a preload for a worker: use --preload")
@@ -57,8 +57,8 @@ def _set_up(server: Any, **flags: object) -> None:
             raise Error("--http and --secret-file belong to the scheduler's preload")
         plugin = Agent(Settings.read(worker_flags(flags)), configured_policy())
     except Error as error:
-        plugin = _Refusal(error)
-    # A worker outlives a preload that fails, and would join unprotected. These plugins stop it.
+        plugin = _FailingPlugin(error)
+    # A worker survives a failed preload, and would join unprotected. A failed plugin stops it.
     server._pending_plugins = (*server._pending_plugins, plugin)
 
 

@@ -10,7 +10,8 @@ from distributed.utils import parse_ports
 
 from sluice import Error, Policy, _native
 
-# Each one's name, what help calls its value (nothing for a switch), and its help.
+# Each row is a setting's name, the name of its value in the help (empty for a switch), and its
+# help.
 WORKER_SETTINGS = [
     ("spot_aware", "", "Watch for termination notices, and take SIGTERM as one"),
     *_native.notice_settings(),
@@ -68,7 +69,7 @@ def _text(name: str, value: object) -> str:
 
 @dataclass(frozen=True)
 class Settings:
-    """One worker's. By default it hears no notice, and only takes others' data."""
+    """One worker's settings. By default a worker watches for no notice, and only receives data."""
 
     spot_aware: bool = False
     notices: dict[str, str] = field(default_factory=dict)
@@ -94,7 +95,7 @@ class Settings:
                 raise Error(f"{name}: {error}") from None
 
         spot_aware = parsed("spot_aware", _native.parse_bool, "false")
-        # One config may serve spot and other workers alike, but a flag that does nothing is a slip.
+        # One config may serve both spot and other workers, so only explicit flags are refused.
         if not spot_aware and (idle := _NOTICE_NAMES & given.keys()):
             raise Error(f"{min(idle)}: it needs spot_aware")
         notices = {name: text for name, text in texts.items() if name in _NOTICE_NAMES}

@@ -1,6 +1,6 @@
-"""Which work reaches a leaver. Dask has no gate for single tasks, only a worker's status.
+"""Controls which tasks reach a leaver, through its status: Dask has no gate for single tasks.
 
-The status is changed on the scheduler alone: on the worker it would strand the tasks there.
+The status changes on the scheduler alone. Changing it on the worker would stall the tasks there.
 """
 
 import itertools
@@ -14,17 +14,17 @@ from distributed.core import Status
 from distributed.scheduler import TaskState
 
 from sluice import _native
-from sluice.dask._recompute import is_pinned
-from sluice.dask._roster import Member, Roster
+from sluice.dask.scheduler._members import Member, Members
+from sluice.dask.scheduler._recompute import is_pinned
 
 _STIMULUS = "sluice-gate"
-_TASKS_LOOKED_AT = 1000
+_MOST_TASKS_SCANNED = 1000
 
 
 def expected_output_bytes(member: Member) -> int:
-    """By the results of similar tasks so far."""
+    """Estimates the output of the worker's assigned tasks from the results of similar tasks."""
     processing = member.ws.processing
-    groups = [ts.group for ts in itertools.islice(processing, _TASKS_LOOKED_AT)]
+    groups = [ts.group for ts in itertools.islice(processing, _MOST_TASKS_SCANNED)]
     total = sum(
         group.nbytes_total / max(1, group.states["memory"] + group.states["released"])
         for group in groups
@@ -33,9 +33,9 @@ def expected_output_bytes(member: Member) -> int:
 
 
 class Gates:
-    def __init__(self, scheduler: Scheduler, roster: Roster) -> None:
+    def __init__(self, scheduler: Scheduler, members: Members) -> None:
         self._scheduler = scheduler
-        self._roster = roster
+        self._members = members
         # The unfinished tasks that are pinned to any worker, while there are leavers.
         self._pinned: set[TaskState] | None = None
 
@@ -50,32 +50,35 @@ class Gates:
         closed = closed or member.parking
         if closed != member.gate_closed:
             member.gate_closed = closed
-            member.asked_to_give_up.clear()
+            member.steal_requested.clear()
             self._set_status(member)
 
     def on_status_change(self, member: Member, event: dict[str, Any]) -> None:
-        """A pause and its end would open the gate. Dask calls this before it assigns any task."""
+        """Keeps the gate closed when a worker pauses and resumes.
+
+        Dask calls this before it assigns any task to the worker.
+        """
         if event["stimulus_id"] != _STIMULUS:
             member.own_status = Status[event["status"]]
             if member.gate_closed:
                 self._set_status(member)
 
-    def tend(self, member: Member) -> None:
+    def update(self, member: Member) -> None:
         if member.admits:
             self.set_closed(member, self._has_enough_work(member))
         if member.gate_closed and member.own_status == Status.running:
             self._run_pinned_tasks(member)
-            self._hand_on_waiting_tasks(member)
+            self._reassign_waiting_tasks(member)
 
     def note_tasks(self, tasks: Iterable[TaskState]) -> None:
         if self._pinned is not None:
             self._pinned.update(filter(is_pinned, tasks))
 
-    def rest(self) -> None:
+    def reset(self) -> None:
         self._pinned = None
 
     def pinned_to(self, member: Member) -> list[TaskState]:
-        """The unfinished tasks that no staying worker may run."""
+        """Returns the unfinished tasks that are pinned to `member` and to no staying worker."""
         if self._pinned is None:
             self._pinned = {ts for ts in self._scheduler.tasks.values() if ts.worker_restrictions}
         unfinished = ("waiting", "no-worker", "queued", "processing")
@@ -87,7 +90,7 @@ class Gates:
         if member.ws.address not in allowed or not is_pinned(ts):
             return False
         return not any(
-            ws and self._roster.stays(ws) for ws in map(self._scheduler.workers.get, allowed)
+            ws and self._members.stays(ws) for ws in map(self._scheduler.workers.get, allowed)
         )
 
     def _has_enough_work(self, member: Member) -> bool:
@@ -103,16 +106,16 @@ class Gates:
             status = Status.closing_gracefully
         self._scheduler.handle_worker_status_change(status, member.ws, _STIMULUS)
 
-    # A shuffle's outputs are among them, and would stall it.
+    # Pinned tasks can run nowhere else. They include a shuffle's outputs, which would stall it.
     def _run_pinned_tasks(self, member: Member) -> None:
         ready = [ts for ts in self._scheduler.unrunnable if self._runs_only_on_leavers(ts, member)]
         if ready:
             ready.sort(key=lambda ts: ts.priority or (), reverse=True)
-            with self._ajar(member):
+            with self._briefly_open(member):
                 self._scheduler.transitions({ts.key: "processing" for ts in ready}, _STIMULUS)
 
     @contextmanager
-    def _ajar(self, member: Member) -> Iterator[None]:
+    def _briefly_open(self, member: Member) -> Iterator[None]:
         """Opens the gate without the status change, at which Dask would assign every task."""
         scheduler, ws = self._scheduler, member.ws
         ws.status = Status.running
@@ -122,13 +125,13 @@ class Gates:
         finally:
             self._set_status(member)
 
-    def _hand_on_waiting_tasks(self, member: Member) -> None:
+    def _reassign_waiting_tasks(self, member: Member) -> None:
         stealing, ws = self._scheduler.extensions.get("stealing"), member.ws
         if stealing is None or not self._scheduler.running:
             return
-        waiting = (ts for ts in ws.processing if ts not in member.asked_to_give_up)
-        for ts in [*itertools.islice(waiting, _TASKS_LOOKED_AT)]:
-            member.asked_to_give_up.add(ts)
-            # The worker refuses if the task has started.
+        waiting = (ts for ts in ws.processing if ts not in member.steal_requested)
+        for ts in [*itertools.islice(waiting, _MOST_TASKS_SCANNED)]:
+            member.steal_requested.add(ts)
+            # The worker refuses the request if the task has started.
             if ts not in ws.executing and (thief := self._scheduler.decide_worker_non_rootish(ts)):
                 stealing.move_task_request(ts, ws, thief)

@@ -11,17 +11,17 @@ def task_seconds(scheduler: Scheduler, ts: TaskState) -> float:
 
 
 def is_pinned(ts: TaskState) -> bool:
-    """Whether it may run only on workers that were named one by one."""
+    """Returns whether the task may run only on workers that were named individually."""
     return bool(ts.worker_restrictions) and not (ts.loose_restrictions or ts.host_restrictions)
 
 
 def is_shuffle_output(ts: TaskState) -> bool:
-    """Dask pins these by itself, and unpins them when it restarts the shuffle."""
+    """Dask itself pins a shuffle's outputs, and unpins them when it restarts the shuffle."""
     return "shuffle_original_restrictions" in (ts.annotations or ())
 
 
 class Recompute:
-    """Remembers what it has worked out, so make a new one when the graph may have changed."""
+    """Estimates recompute times. It caches them, so make a new one when the graph may change."""
 
     def __init__(self, scheduler: Scheduler, staying: set[str]) -> None:
         self._scheduler = scheduler
@@ -30,7 +30,7 @@ class Recompute:
         self._all_seconds = 0.0
 
     def seconds(self, target: TaskState) -> float | None:
-        """With those of its inputs that have been released. None if it is irreplaceable."""
+        """Returns the time to recompute the key and its released inputs; None if irreplaceable."""
         if target.run_spec is None:
             return None
         known, stack = self._seconds, [target]
@@ -44,12 +44,12 @@ class Recompute:
         return None if known[target] == _NEVER else known[target]
 
     def _with_inputs(self, ts: TaskState, inputs: float) -> float:
-        homeless = (
+        has_no_worker = (
             is_pinned(ts)
             and not is_shuffle_output(ts)
             and self._staying.isdisjoint(ts.worker_restrictions or ())
         )
-        if ts.run_spec is None or ts.has_lost_dependencies or homeless or inputs == _NEVER:
+        if ts.run_spec is None or ts.has_lost_dependencies or has_no_worker or inputs == _NEVER:
             return _NEVER
         own = task_seconds(self._scheduler, ts)
         self._all_seconds += own

@@ -1,4 +1,4 @@
-"""What Python adds to a transfer. A probe sends made-up bytes, and so shows only the network."""
+"""Measures what Python adds to a transfer. A probe's made-up bytes measure only the network."""
 
 import asyncio
 import itertools
@@ -9,10 +9,10 @@ from dask.typing import Key
 from distributed.worker_state_machine import UpdateDataEvent, WorkerState
 
 from sluice import _native
-from sluice.dask._parcels import SMALL_BYTES, Parcel
-from sluice.dask._store import Store
+from sluice.dask.worker._batches import SMALL_BYTES, Batch
+from sluice.dask.worker._store import Store
 
-_KEYS_LOOKED_AT = 256
+_KEYS_SAMPLED = 256
 _LARGE_VALUES_TIMED = 4
 _ENOUGH_SECONDS = 0.05
 _TOO_LONG_TO_REPEAT_SECONDS = 0.2
@@ -22,7 +22,7 @@ _INSERTIONS_PER_KEY = 3
 
 
 def _timed(work: Callable[[], object]) -> float:
-    """The first run may pay for imports, so a short one is repeated."""
+    """Returns the CPU time of `work`. A short run is repeated, as the first may include imports."""
     for _ in range(2):
         start = time.thread_time()
         work()
@@ -46,7 +46,7 @@ class Costs:
 
     async def sample(self) -> None:
         """Times the packing of some of the worker's own values."""
-        values = dict(itertools.islice(self._store.in_memory().items(), _KEYS_LOOKED_AT))
+        values = dict(itertools.islice(self._store.in_memory().items(), _KEYS_SAMPLED))
         sized = [*zip(self._store.sizes([*values]), values.values(), strict=True)]
         await asyncio.to_thread(self._time, sized)
 
@@ -62,12 +62,12 @@ class Costs:
     def _time(self, sized: list[tuple[int, object]]) -> None:
         small = [value for size, value in sized if size < SMALL_BYTES]
         if small:
-            seconds = _timed(lambda: Parcel(0).add([*range(len(small))], small))
+            seconds = _timed(lambda: Batch(0).add([*range(len(small))], small))
             self._per_small_value = seconds / len(small)
         large = [entry for entry in sized if entry[0] >= SMALL_BYTES][:_LARGE_VALUES_TIMED]
         total, seconds = 0, 0.0
         for size, value in large:
-            seconds += _timed(lambda: Parcel(0).add([0], [value]))  # noqa: B023
+            seconds += _timed(lambda: Batch(0).add([0], [value]))  # noqa: B023
             total += size
             self._per_byte = seconds / total
             if seconds > _ENOUGH_SECONDS:

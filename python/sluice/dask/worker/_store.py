@@ -14,16 +14,17 @@ from distributed.system import MEMORY_LIMIT
 from distributed.worker_state_machine import FreeKeysEvent, TaskState, UpdateDataEvent
 
 from sluice import Error, _native
-from sluice.dask._parcels import SMALL_BYTES, Packed, Spilled
+from sluice.dask.worker._batches import SMALL_BYTES, Packed, Spilled
 
-# Dask's defaults, which stand in where a threshold is turned off.
+# These defaults of Dask apply where a threshold is turned off.
 _TARGET, _SPILL, _PAUSE = 0.6, 0.7, 0.8
-# Arrivals stop this share of the memory limit short of the pause.
-_CLEARANCE = 0.03
-# Other workers and shuffles use the same disk.
+# A worker stops receiving this share of its memory limit below Dask's pause threshold.
+_SHARE_BELOW_PAUSE = 0.03
+# Sluice uses only part of the free disk, because other workers and shuffles share it.
 _SHARE_OF_FREE_DISK = 0.5
 
-# In any other state an insertion is dropped, is undone later, or closes the worker.
+# A key may be inserted only in these states. In any other, the insertion is dropped, is undone
+# later, or closes the worker.
 _OPEN_STATES = {"released", "fetch", "missing"}
 
 
@@ -38,10 +39,12 @@ class Store:
         self.limit = manager.memory_limit or MEMORY_LIMIT
         self._target = int(self.limit * (manager.memory_target_fraction or _TARGET))
         self._spill_at = int(self.limit * (manager.memory_spill_fraction or _SPILL))
-        self.full_at = int(self.limit * ((manager.memory_pause_fraction or _PAUSE) - _CLEARANCE))
+        self.full_at = int(
+            self.limit * ((manager.memory_pause_fraction or _PAUSE) - _SHARE_BELOW_PAUSE)
+        )
 
     def capacity(self) -> tuple[int, int]:
-        """The room for values: its first choice, and the spill disk."""
+        """Returns the limits of the main location (memory or parking disk) and the spill disk."""
         if self._park_size:
             return self._park_size, 0
         if self._buffer is None:
@@ -50,11 +53,11 @@ class Store:
         return self._target, min(disk, self._worker.memory_manager.max_spill or disk)
 
     def measure_disk_rate(self) -> int:
-        """The bytes a second that a parking worker's disk takes, and 0 for any other worker."""
+        """Returns a parking worker's disk rate in bytes a second, and 0 for any other worker."""
         return _native.measure_disk_rate(self._worker.local_directory) if self._park_size else 0
 
     def headroom(self) -> int:
-        """What may arrive now without a risk that the worker pauses."""
+        """Returns how many bytes may arrive now without a risk that the worker pauses."""
         return max(0, self.full_at - self._worker.monitor.get_process_memory())
 
     def prefers_disk(self, nbytes: int) -> bool:
@@ -73,7 +76,7 @@ class Store:
         return self._buffer.fast.d if self._buffer is not None else self._worker.data
 
     def read_spilled(self, key: Key) -> Spilled:
-        """Without loading it. Raises KeyError if the key is not on disk."""
+        """Returns the key's spill file, not deserialised. Raises KeyError if there is none."""
         if self._buffer is None:
             raise KeyError(key)
         files = self._buffer.slow.data.d
@@ -87,7 +90,7 @@ class Store:
         return task is not None and task.state == "memory"
 
     def insert(self, values: Mapping[Key, object], stimulus_id: str) -> None:
-        """Leaves out the keys that the worker is busy with, and those that it has no disk for."""
+        """Inserts the values, except those whose key is busy or that do not fit on disk."""
         tasks = self._worker.state.tasks
         if len(values) > 1 and self._may_insert_in_bulk():
             new = {k: v for k, v in values.items() if k not in tasks and type(v) is not Packed}
@@ -108,12 +111,12 @@ class Store:
                 self._buffer.evict()
 
     def _may_insert_in_bulk(self) -> bool:
-        """Not if a plugin wants to hear of each key."""
+        """A bulk insertion skips the `transition` hook, so no plugin may have one."""
         hooks = (getattr(type(p), "transition", None) for p in self._worker.plugins.values())
         return self._buffer is not None and set(hooks) <= {None, WorkerPlugin.transition}
 
     def _insert_in_bulk(self, values: Mapping[Key, object], stimulus_id: str) -> None:
-        """What UpdateDataEvent does for keys that no task knows, at a fraction of its cost."""
+        """Does what UpdateDataEvent does for keys that no task knows, at a fraction of the cost."""
         state, fast = self._worker.state, self._buffer.fast
         made: dict[TaskState, Any] = {}
         for key, value in values.items():
@@ -135,6 +138,6 @@ class Store:
         try:
             self._buffer.slow[key] = value
         except Exception:
-            self.free([key], stimulus_id)  # the disk is full, and no task may see a Packed
+            self.free([key], stimulus_id)  # The disk is full, and no task may see a Packed.
         else:
             del self._buffer.fast[key]

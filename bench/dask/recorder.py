@@ -7,11 +7,11 @@ from typing import Any
 
 from tornado.ioloop import PeriodicCallback
 
-STEM = os.environ.get("WITNESS", "")
+STEM = os.environ.get("RECORDER_STEM", "")
 
 
 def record(worker: Any, agent: Any) -> None:
-    by_sluice = sum(agent.port.sent_bytes.values()) if hasattr(agent, "port") else 0
+    by_sluice = sum(agent.transport.sent_bytes.values()) if hasattr(agent, "transport") else 0
     draft = Path(f"{STEM}-{os.getpid()}.draft")
     draft.write_text(str(worker.transfer_outgoing_bytes_total + by_sluice))
     draft.replace(draft.with_suffix(".sent"))
@@ -19,15 +19,15 @@ def record(worker: Any, agent: Any) -> None:
 
 async def dask_setup(worker: Any) -> None:
     def record_now() -> None:
-        worker.witnessed = worker.plugins.get("sluice", worker.witnessed)
-        record(worker, worker.witnessed)
+        worker.recorded_agent = worker.plugins.get("sluice", worker.recorded_agent)
+        record(worker, worker.recorded_agent)
 
-    worker.witnessed = None
-    worker.periodic_callbacks["witness"] = PeriodicCallback(record_now, 250)
+    worker.recorded_agent = None
+    worker.periodic_callbacks["recorder"] = PeriodicCallback(record_now, 250)
     Path(f"{STEM}.booted").touch()
     while not Path(f"{STEM}.join").exists():
         await asyncio.sleep(0.05)
 
 
 def dask_teardown(worker: Any) -> None:
-    record(worker, worker.witnessed)
+    record(worker, worker.recorded_agent)

@@ -1,4 +1,4 @@
-"""P2P shuffles, which spread over every worker that there is, and restart if one of them goes."""
+"""Handles P2P shuffles, which spread over all workers and restart if one of them leaves."""
 
 from collections.abc import Iterable
 
@@ -6,28 +6,28 @@ from dask.typing import Key
 from distributed import Scheduler
 from distributed.shuffle._core import barrier_key, id_from_key
 
-from sluice.dask._recompute import task_seconds
-from sluice.dask._roster import Member, Roster
+from sluice.dask.scheduler._members import Member, Members
+from sluice.dask.scheduler._recompute import task_seconds
 
 
 class Shuffles:
-    def __init__(self, scheduler: Scheduler, roster: Roster) -> None:
+    def __init__(self, scheduler: Scheduler, members: Members) -> None:
         self._scheduler = scheduler
-        self._roster = roster
-        # The barriers that are restricted by Sluice. None while every worker may take part.
+        self._members = members
+        # The barriers that Sluice has restricted, or None while every worker may take part.
         self._barriers: set[Key] | None = None
         self._eligible: set[str] = set()
 
-    def steer(self) -> None:
+    def update_restrictions(self) -> None:
         """Keeps shuffles that have not begun off leavers and parking workers."""
-        roster, workers = self._roster, self._scheduler.workers
-        if not (roster.leavers or roster.parkings):
+        members, workers = self._members, self._scheduler.workers
+        if not (members.leavers or members.parking_workers):
             self._restrict(self._barriers or (), set())
             self._barriers = None
             return
-        working = workers.keys() - {member.ws.address for member in roster.parkings}
-        leaving = {member.ws.address for member in roster.leavers}
-        closed = {member.ws.address for member in roster.leavers if member.gate_closed}
+        working = workers.keys() - {member.ws.address for member in members.parking_workers}
+        leaving = {member.ws.address for member in members.leavers}
+        closed = {member.ws.address for member in members.leavers if member.gate_closed}
         eligible = working - leaving or working - closed or working
         if self._barriers is None:
             self._barriers, self._eligible = set(), eligible
@@ -46,11 +46,11 @@ class Shuffles:
         self._barriers |= new
         self._restrict(new, self._eligible)
 
-    def is_steered(self, key: Key) -> bool:
+    def is_restricted(self, key: Key) -> bool:
         return key in (self._barriers or ())
 
     def worth_waiting_for(self, member: Member, seconds_left: float) -> int:
-        """How many shuffles that the leaver's going would restart can still end in time."""
+        """Counts the shuffles that the leaver takes part in and that can still end in time."""
         plugin = self._scheduler.plugins.get("shuffle")
         return sum(
             member.ws.address in shuffle.participating_workers

@@ -1,4 +1,4 @@
-"""The ways from one worker to another: Sluice's transfer engine, or else Dask's own comms."""
+"""Sends batches between workers, over Sluice's transfer engine or else over Dask's comms."""
 
 import asyncio
 import itertools
@@ -13,48 +13,48 @@ from distributed.comm import get_address_host
 from distributed.protocol import to_serialize
 
 from sluice import Error, _native
-from sluice.dask._parcels import Frame, lay_out, split
-from sluice.dask._store import Store
+from sluice.dask.worker._batches import Frame, lay_out, split
+from sluice.dask.worker._store import Store
 
 logger = logging.getLogger("distributed.sluice")
 
 # A firewall that drops packets gives no error, and a drain cannot wait for one.
 _CONNECT_SECONDS = 1.0
 _ROUTE_LASTS_SECONDS = 30.0
-_KNOCK = b"?"
+_PING = b"?"
 _INLINE_BYTES = 4096
 _MOST_PROBE_BYTES = 8 << 20
 
 
 class Peer(NamedTuple):
     address: str
-    port: int  # 0 if it has no engine
+    port: int  # 0 if the peer has no engine
 
     @property
     def endpoint(self) -> tuple[str, int]:
         return get_address_host(self.address).strip("[]"), self.port
 
 
-class Port:
+class Transport:
     def __init__(
         self,
         worker: Worker,
         store: Store,
         mailbox: _native.Mailbox,
-        on_parcel: Callable[[Sequence[Frame]], None],
+        on_batch: Callable[[Sequence[Frame]], None],
     ) -> None:
         self._worker = worker
         self._store = store
         self._mailbox = mailbox
-        self._on_parcel = on_parcel
+        self._on_batch = on_batch
         self._engine: _native.Engine | None = None
-        self._tickets = itertools.count(1)
+        self._request_ids = itertools.count(1)
         self._answers: dict[int, asyncio.Future[Any]] = {}
-        # The knock that shows whether the engine reaches a peer, and when it was made.
-        self._knocks: dict[Peer, tuple[asyncio.Future[Any], float]] = {}
+        # For each peer: the ping that shows whether the engine reaches it, and when it was sent.
+        self._pings: dict[Peer, tuple[asyncio.Future[Any], float]] = {}
         self.sent_bytes = {"engine": 0, "dask": 0}
         worker.handlers["sluice_room"] = store.headroom
-        worker.handlers["sluice_deliver"] = self._take_delivery
+        worker.handlers["sluice_deliver"] = self._on_deliver
 
     def listen(self, ports: Sequence[int], secret: str) -> int:
         """Returns the port, or 0 where Dask's comms are not TCP."""
@@ -74,8 +74,8 @@ class Port:
         return self._engine.endpoint[1]
 
     def close(self) -> None:
-        for knock, _ in self._knocks.values():
-            knock.cancel()
+        for ping, _ in self._pings.values():
+            ping.cancel()
         if engine := self._engine:
             self._engine = None
             engine.close()
@@ -84,10 +84,10 @@ class Port:
         if self._engine:
             self._engine.set_room(self._store.headroom())
 
-    def hear(self, message: "_native.Sent | _native.Probed | _native.Arrived") -> None:
+    def on_engine_message(self, message: "_native.Sent | _native.Probed | _native.Arrived") -> None:
         if isinstance(message, _native.Arrived):
-            if len(block := memoryview(message)) > len(_KNOCK):
-                self._on_parcel([*split(block)])
+            if len(block := memoryview(message)) > len(_PING):
+                self._on_batch([*split(block)])
         elif (answer := self._answers.pop(message.id, None)) and not answer.done():
             answer.set_result(message)
 
@@ -102,7 +102,7 @@ class Port:
             if error.code == "no_room":
                 self.sent_bytes["engine"] -= size
                 return False
-            self._knocks.pop(peer, None)
+            self._pings.pop(peer, None)
         remote = self._worker.rpc(peer.address)
         if await remote.sluice_room() < size:
             return False
@@ -112,55 +112,55 @@ class Port:
 
     async def probe(self, peer: Peer, duration: float) -> "_native.ProbeResult":
         if await self._reaches(peer) and self._engine:
-            ticket, answer = self._ticket()
-            self._engine.probe(ticket, peer.endpoint, duration)
+            request_id, answer = self._new_request()
+            self._engine.probe(request_id, peer.endpoint, duration)
             if result := (await answer).result:
                 return result  # type: ignore[no-any-return]
-            self._knocks.pop(peer, None)
+            self._pings.pop(peer, None)
         return await self._probe_by_dask(peer, duration)
 
-    def _ticket(self) -> "tuple[int, asyncio.Future[Any]]":
-        ticket = next(self._tickets)
-        self._answers[ticket] = asyncio.get_running_loop().create_future()
-        return ticket, self._answers[ticket]
+    def _new_request(self) -> "tuple[int, asyncio.Future[Any]]":
+        request_id = next(self._request_ids)
+        self._answers[request_id] = asyncio.get_running_loop().create_future()
+        return request_id, self._answers[request_id]
 
     async def _send_by_engine(self, peer: Peer, buffers: list[Any]) -> Error | None:
         assert self._engine
-        ticket, answer = self._ticket()
-        self._engine.send(ticket, peer.endpoint, [buffers])
+        request_id, answer = self._new_request()
+        self._engine.send(request_id, peer.endpoint, [buffers])
         try:
             return (await answer).error  # type: ignore[no-any-return]
         except asyncio.CancelledError:
             if self._engine:
-                self._engine.abort(ticket)
+                self._engine.abort(request_id)
             raise
 
     async def _reaches(self, peer: Peer) -> bool:
         if not self._engine or not peer.port:
             return False
         now = time.monotonic()
-        if now - self._knocks.get(peer, (None, float("-inf")))[1] > _ROUTE_LASTS_SECONDS:
-            self._knocks = {
-                known: knock
-                for known, knock in self._knocks.items()
-                if now - knock[1] <= _ROUTE_LASTS_SECONDS
+        if now - self._pings.get(peer, (None, float("-inf")))[1] > _ROUTE_LASTS_SECONDS:
+            self._pings = {
+                known: ping
+                for known, ping in self._pings.items()
+                if now - ping[1] <= _ROUTE_LASTS_SECONDS
             }
-            self._knocks[peer] = asyncio.ensure_future(self._knock(peer)), now
-        knock, made_at = self._knocks[peer]
-        if not knock.done():
-            await asyncio.wait([knock], timeout=max(0.0, made_at + _CONNECT_SECONDS - now))
-        return self._engine is not None and knock.done() and knock.result()
+            self._pings[peer] = asyncio.ensure_future(self._ping(peer)), now
+        ping, made_at = self._pings[peer]
+        if not ping.done():
+            await asyncio.wait([ping], timeout=max(0.0, made_at + _CONNECT_SECONDS - now))
+        return self._engine is not None and ping.done() and ping.result()
 
-    async def _knock(self, peer: Peer) -> bool:
-        error = await self._send_by_engine(peer, [_KNOCK])
+    async def _ping(self, peer: Peer) -> bool:
+        error = await self._send_by_engine(peer, [_PING])
         if error is None or error.code == "no_room":
             return True
         logger.info("data for %s goes over Dask's comms: %s", peer.address, error)
         return False
 
-    def _take_delivery(self, frames: Sequence[Frame] = (), probe: object = None) -> None:
+    def _on_deliver(self, frames: Sequence[Frame] = (), probe: object = None) -> None:
         if frames:
-            self._on_parcel(frames)
+            self._on_batch(frames)
 
     async def _probe_by_dask(self, peer: Peer, duration: float) -> "_native.ProbeResult":
         async def timed(payload: bytes) -> float:

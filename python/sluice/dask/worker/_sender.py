@@ -1,4 +1,4 @@
-"""The leaver's half of a Send."""
+"""The leaver's half of a send."""
 
 import asyncio
 import mmap
@@ -9,22 +9,22 @@ from collections.abc import Callable, Collection, Iterator
 from dask.typing import Key
 
 from sluice import Error
-from sluice.dask._parcels import SMALL_BYTES, Parcel, Spilled
-from sluice.dask._port import Peer, Port
-from sluice.dask._store import Store
+from sluice.dask.worker._batches import SMALL_BYTES, Batch, Spilled
+from sluice.dask.worker._store import Store
+from sluice.dask.worker._transport import Peer, Transport
 
-_PARCEL_BYTES = 4 << 20
-_PARCEL_KEYS = 512
+_BATCH_BYTES = 4 << 20
+_BATCH_KEYS = 512
 # Packing may copy, so only about this much is packed ahead for one peer.
 _WINDOW_BYTES = 64 << 20
 _WINDOW_SHARE_OF_MEMORY = 0.03
-# A receiver's room comes back as it spills.
-_ROOM_PATIENCE_SECONDS = 2.0
+# A send waits this long for a full receiver, which regains room as it spills.
+_ROOM_TIMEOUT_SECONDS = 2.0
 _PAUSE_SECONDS = 0.02
 
 
 class _Window:
-    """Lets parcels pass in order, while less than `limit` bytes are under way."""
+    """Lets batches pass in order, while less than `limit` bytes are under way."""
 
     def __init__(self, limit: int) -> None:
         self._free = limit
@@ -44,8 +44,8 @@ class _Window:
         self._freed.set()
 
 
-def _cut(sizes: list[int], alone: Collection[int]) -> Iterator[tuple[list[int], int]]:
-    """The places that share each parcel, and its size."""
+def _plan_batches(sizes: list[int], alone: Collection[int]) -> Iterator[tuple[list[int], int]]:
+    """Yields the places of the keys in each batch, and the batch's size."""
     places: list[int] = []
     total = 0
     for place, size in enumerate(sizes):
@@ -54,7 +54,7 @@ def _cut(sizes: list[int], alone: Collection[int]) -> Iterator[tuple[list[int], 
             continue
         places.append(place)
         total += size
-        if total >= _PARCEL_BYTES or len(places) == _PARCEL_KEYS:
+        if total >= _BATCH_BYTES or len(places) == _BATCH_KEYS:
             yield places, total
             places, total = [], 0
     if places:
@@ -62,41 +62,43 @@ def _cut(sizes: list[int], alone: Collection[int]) -> Iterator[tuple[list[int], 
 
 
 class Sender:
-    def __init__(self, store: Store, port: Port, tell: Callable[..., None]) -> None:
+    def __init__(
+        self, store: Store, transport: Transport, send_message: Callable[..., None]
+    ) -> None:
         self._store = store
-        self._port = port
-        self._tell = tell
+        self._transport = transport
+        self._send_message = send_message
         limit = min(_WINDOW_BYTES, int(store.limit * _WINDOW_SHARE_OF_MEMORY))
         self._windows: defaultdict[Peer, _Window] = defaultdict(lambda: _Window(limit))
 
     async def send(self, send: int, peer: Peer, keys: list[Key], alone: Collection[int]) -> None:
-        """Tells the scheduler only of failures. It is the receiver that reports success."""
+        """Reports only failures to the scheduler. The receiver reports success."""
         window = self._windows[peer]
         window.users += 1
         try:
-            async with asyncio.TaskGroup() as parcels:
-                for places, size in _cut(self._store.sizes(keys), alone):
-                    parcels.create_task(self._carry(send, peer, keys, places, size))
+            async with asyncio.TaskGroup() as batches:
+                for places, size in _plan_batches(self._store.sizes(keys), alone):
+                    batches.create_task(self._send_batch(send, peer, keys, places, size))
         except ExceptionGroup as failures:
             cause = failures.exceptions[0]
-            self._tell("failed", send=send, cause=str(cause) or type(cause).__name__)
+            self._send_message("failed", send=send, cause=str(cause) or type(cause).__name__)
         finally:
             window.users -= 1
             if not window.users:
                 del self._windows[peer]
 
-    async def _carry(
+    async def _send_batch(
         self, send: int, peer: Peer, keys: list[Key], places: list[int], size: int
     ) -> None:
         window = self._windows[peer]
         await window.take(size)
         try:
             values = self._read(send, keys, places)
-            parcel = Parcel(send)
-            if stuck := await asyncio.to_thread(parcel.add, [*values], [*values.values()]):
-                self._tell("stuck", send=send, causes=[*stuck.items()])
-            if parcel.items:
-                await self._deliver(peer, parcel, _mapped_files(values.values()))
+            batch = Batch(send)
+            if stuck := await asyncio.to_thread(batch.add, [*values], [*values.values()]):
+                self._send_message("stuck", send=send, causes=[*stuck.items()])
+            if batch.items:
+                await self._deliver(peer, batch, _mapped_files(values.values()))
         finally:
             window.give_back(size)
 
@@ -110,20 +112,20 @@ class Sender:
             except KeyError:
                 missing.append(place)
         if missing:
-            self._tell("missing", send=send, places=missing)
+            self._send_message("missing", send=send, places=missing)
         return values
 
-    async def _deliver(self, peer: Peer, parcel: Parcel, files: list[mmap.mmap]) -> None:
-        shedding = asyncio.create_task(_shed(files)) if files else None
+    async def _deliver(self, peer: Peer, batch: Batch, files: list[mmap.mmap]) -> None:
+        releasing = asyncio.create_task(_release_pages(files)) if files else None
         try:
-            give_up_at = time.monotonic() + _ROOM_PATIENCE_SECONDS
-            while not await self._port.send(peer, parcel.frames()):
+            give_up_at = time.monotonic() + _ROOM_TIMEOUT_SECONDS
+            while not await self._transport.send(peer, batch.frames()):
                 if time.monotonic() > give_up_at:
                     raise Error("it is too close to its memory limit", "no_room")
                 await asyncio.sleep(_PAUSE_SECONDS)
         finally:
-            if shedding:
-                shedding.cancel()
+            if releasing:
+                releasing.cancel()
 
 
 def _mapped_files(values: Collection[object]) -> list[mmap.mmap]:
@@ -131,8 +133,8 @@ def _mapped_files(values: Collection[object]) -> list[mmap.mmap]:
     return [contents for contents in spilled if isinstance(contents, mmap.mmap)]
 
 
-async def _shed(files: list[mmap.mmap]) -> None:
-    """Dask counts the mapped pages that have been read, and could kill the worker for them."""
+async def _release_pages(files: list[mmap.mmap]) -> None:
+    """Unmaps pages that were read: Dask counts them as memory, and could kill the worker."""
     while True:
         await asyncio.sleep(_PAUSE_SECONDS)
         for file in files:

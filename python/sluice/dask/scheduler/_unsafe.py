@@ -1,4 +1,4 @@
-"""Keeps the core's list of the leavers' unique keys true to what the scheduler knows."""
+"""Keeps the core's list of unsafe objects in step with the scheduler's state."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,8 +9,8 @@ from distributed import Scheduler
 from distributed.scheduler import TaskState, WorkerState
 
 from sluice import _native
-from sluice.dask._recompute import Recompute
-from sluice.dask._roster import Member, Roster
+from sluice.dask.scheduler._members import Member, Members
+from sluice.dask.scheduler._recompute import Recompute
 
 T = TypeVar("T")
 
@@ -32,18 +32,18 @@ class Entry:
         self.ts = ts
         self.info = info
         self.on: tuple[Member, ...] = ()
-        # Why it cannot be moved.
+        # Why the key cannot be moved, or empty if it can.
         self.stuck = ""
-        # It shares no pickle with others, since one of them could not be loaded.
+        # The key is pickled by itself, because a pickle that it shared could not be loaded.
         self.alone = False
 
 
-class Stock:
+class UnsafeObjects:
     def __init__(
-        self, scheduler: Scheduler, roster: Roster, post: "Callable[[_native.Event], None]"
+        self, scheduler: Scheduler, members: Members, post: "Callable[[_native.Event], None]"
     ) -> None:
         self._scheduler = scheduler
-        self._roster = roster
+        self._members = members
         self._post = post
         self._versions = itertools.count(1)
         self._by_name: dict[str, Entry] = {}
@@ -58,14 +58,14 @@ class Stock:
         return self.by_key.get(entry.ts.key) is entry
 
     def refresh(self) -> None:
-        """Dask has no hook for replicas that come and go, so the leavers' keys are looked over."""
+        """Rescans the leavers' keys, because Dask has no hook for added or removed replicas."""
         safe = self._safe_workers()
-        in_memory = safe - {member.ws for member in self._roster.parkings}
+        in_memory = safe - {member.ws for member in self._members.parking_workers}
 
         def is_unsaved(entry: Entry) -> bool:
             holders = entry.ts.who_has
             if holders and len(holders) == len(entry.on) == 1 and entry.on[0].leaving:
-                return entry.on[0].ws in holders  # by far the most common case
+                return entry.on[0].ws in holders  # This is by far the most common case.
             if not holders or any(member.ws not in holders for member in entry.on):
                 return False
             parked = not any(member.leaving for member in entry.on)
@@ -74,15 +74,15 @@ class Stock:
             return entry.ts.actor or holders.isdisjoint(in_memory if parked else safe)
 
         self.drop([entry for entry in self.by_key.values() if not is_unsaved(entry)])
-        for member in self._roster.leavers:
+        for member in self._members.leavers:
             self._list(member, safe, again=False)
 
     def list_parked(self, parking: Member) -> None:
-        safe = self._safe_workers() - {member.ws for member in self._roster.parkings}
+        safe = self._safe_workers() - {member.ws for member in self._members.parking_workers}
         self._list(parking, safe, again=True)
 
     def list_pinned(self, member: Member, tasks: Iterable[TaskState]) -> None:
-        """Names the unfinished tasks that can run nowhere else, and drops those named before."""
+        """Reports the unfinished tasks that can run nowhere else, replacing the earlier list."""
         keys = {ts.key for ts in tasks}
         over = [pin for pin in self._pinned if pin[1] is member and pin[0] not in keys]
         if over:
@@ -95,8 +95,8 @@ class Stock:
         for page in _pages(new):
             self._post(_native.ObjectsStuck(member.id, page, _PINNED))
 
-    def leave_out(self, member: Member) -> None:
-        """The worker is gone, or has changed its role. The core starts its list afresh."""
+    def forget_member(self, member: Member) -> None:
+        """Forgets a worker that is gone or has changed its role, as the core does."""
         self._pinned = {pin: ref for pin, ref in self._pinned.items() if pin[1] is not member}
         for entry in [entry for entry in self.by_key.values() if member in entry.on]:
             entry.on = tuple(other for other in entry.on if other is not member)
@@ -119,7 +119,7 @@ class Stock:
         del self.by_key[entry.ts.key], self._by_name[entry.info[0]]
 
     def _safe_workers(self) -> set[WorkerState]:
-        return set(filter(self._roster.stays, self._scheduler.workers.values()))
+        return set(filter(self._members.stays, self._scheduler.workers.values()))
 
     def _list(self, member: Member, safe: set[WorkerState], again: bool) -> None:
         recompute = Recompute(self._scheduler, {ws.address for ws in safe})
@@ -130,7 +130,7 @@ class Stock:
                 if not ts.actor and not safe.isdisjoint(ts.who_has or ()):
                     continue
                 if ts.actor and ts not in member.ws.actors:
-                    continue  # only a handle to it
+                    continue  # This worker holds only a handle to the actor.
                 entry = self._add(ts, recompute)
             if member not in entry.on:
                 entry.on += (member,)
@@ -145,7 +145,7 @@ class Stock:
 
     def _add(self, ts: TaskState, recompute: Recompute) -> Entry:
         name = str(ts.key)
-        while name in self._by_name:  # as with 1 and "1"
+        while name in self._by_name:  # Different keys, such as 1 and "1", can print alike.
             name += "'"
         entry = Entry(ts, (name, next(self._versions), ts.get_nbytes(), recompute.seconds(ts)))
         entry.stuck = _ACTOR if ts.actor else ""

@@ -8,7 +8,7 @@ from types import FrameType
 from distributed import Nanny, NannyPlugin
 
 
-def _pass_on(number: int, frame: FrameType | None) -> None:
+def _relay(number: int, frame: FrameType | None) -> None:
     for nanny in Nanny._instances:
         if nanny.is_alive() and nanny.pid:
             os.kill(nanny.pid, number)
@@ -31,4 +31,4 @@ class SignalRelay(NannyPlugin):
         in_main_thread = threading.current_thread() is threading.main_thread()
         if in_main_thread and owner in ("distributed._signals", __name__):
             for number in self._signals:
-                signal.signal(number, _pass_on)
+                signal.signal(number, _relay)

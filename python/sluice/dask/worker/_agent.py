@@ -1,0 +1,217 @@
+"""The worker plugin: it reports notices, and sends and receives data as the scheduler directs."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from distributed import Worker, WorkerPlugin
+from distributed.protocol.pickle import dumps
+
+from sluice import Error, Policy, _native
+from sluice._log import log_note
+from sluice.dask import _install, _rpc
+from sluice.dask._settings import Settings
+from sluice.dask.worker._costs import Costs
+from sluice.dask.worker._receiver import Receiver
+from sluice.dask.worker._sender import Sender
+from sluice.dask.worker._signals import SignalRelay
+from sluice.dask.worker._store import Store
+from sluice.dask.worker._transport import Peer, Transport
+
+logger = logging.getLogger("distributed.sluice")
+
+_ROOM_EVERY_SECONDS = 0.25
+_SAMPLE_WAIT_SECONDS = 0.25
+
+
+class Agent(WorkerPlugin):
+    name = _install.PLUGIN_NAME
+
+    def __init__(self, settings: Settings, policy: Policy | None) -> None:
+        self._settings = settings
+        self._policy = policy
+        self._mailbox: _native.Mailbox | None = None
+        self._watcher: _native.Watcher | None = None
+        # The machines that have been drained, as of this worker's release.
+        self._finished: list[str] | None = None
+
+    async def setup(self, worker: Worker) -> None:
+        try:
+            await self._start(worker)
+        except Exception as error:
+            await self.teardown(worker)
+            raise Error(f"Sluice cannot protect this worker: {error}", "refused") from error
+
+    async def teardown(self, worker: Worker) -> None:
+        if (mailbox := self._mailbox) is None:
+            return
+        self._mailbox = None
+        asyncio.get_running_loop().remove_reader(mailbox)
+        for task in self._tasks:
+            task.cancel()
+        if self._watcher:
+            if self._finished is not None:
+                await asyncio.to_thread(self._watcher.drained, self._machine, self._finished)
+            self._watcher.close()
+        self.transport.close()
+        mailbox.take()
+
+    async def _start(self, worker: Worker) -> None:
+        settings = self._settings
+        self._worker = worker
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._sends: dict[int, asyncio.Task[None]] = {}
+        self._sampling: asyncio.Task[None] | None = None
+        store = Store(worker, settings.park_size)
+        mailbox = _native.Mailbox()
+        self.receiver = Receiver(store, self._send_message, lambda: self.transport.update_room())
+        self.transport = Transport(worker, store, mailbox, self.receiver.arrive)
+        self.sender = Sender(store, self.transport, self._send_message)
+        self._costs = Costs(store)
+        self._mailbox = mailbox
+        asyncio.get_running_loop().add_reader(mailbox, self._read_mailbox)
+
+        port = self.transport.listen(settings.ports, await self._install_scheduler_plugin())
+        self._machine = settings.machine_id
+        if settings.spot_aware:
+            self._watcher = _native.Watcher(settings.notices, mailbox)
+            self._machine = self._machine or await asyncio.to_thread(self._watcher.machine_id)
+            # This is not awaited, because a nanny answers nothing until its worker has started.
+            self._spawn(self._install_signal_relay())
+        memory, spill = store.capacity()
+        agent_info = {
+            "port": port,
+            "machine": self._machine,
+            "memory": memory,
+            "spill": spill,
+            "disk_rate": await asyncio.to_thread(store.measure_disk_rate),
+            "full_at": store.full_at,
+            "parking": settings.park_size > 0,
+            "spot_aware": settings.spot_aware,
+            "grace": self._watcher.grace if self._watcher else None,
+            "acknowledges": "acknowledge" in settings.notices,
+        }
+        worker.startup_information["sluice"] = lambda _: agent_info
+        worker.handlers["sluice_card"] = lambda: agent_info
+        self._handlers: dict[str, Callable[..., None]] = {
+            "welcome": self._on_welcome,
+            "released": self._on_released,
+            "probe": self._on_probe,
+            "send": self._on_send,
+            "abort": self._on_abort,
+            "expect": self.receiver.expect,
+            "void": self.receiver.void,
+            "forget": self.receiver.forget,
+        }
+        worker.stream_handlers["sluice"] = self._on_scheduler_message
+        self._spawn(self.receiver.run())
+        self._spawn(self._keep_room_current())
+
+    async def _install_scheduler_plugin(self) -> str:
+        """Installs the plugin unless the scheduler has it, and returns the cluster's secret."""
+        scheduler = self._worker.scheduler
+        while True:
+            try:
+                await scheduler.register_scheduler_plugin(
+                    plugin=_install.pickled_scheduler_plugin(self._policy),
+                    name=_install.PLUGIN_NAME,
+                    idempotent=True,
+                )
+                break
+            except ImportError as error:
+                raise Error(f"install sluice on the scheduler too ({error})") from None
+            except OSError:
+                # The worker retries until --death-timeout, as Dask itself does.
+                logger.info("waiting for the scheduler at %s", scheduler.address)
+                await asyncio.sleep(0.5)
+        hello = await _rpc.call(scheduler, "hello", protocol=_rpc.PROTOCOL)
+        if self._policy is not None and repr(self._policy) != hello["policy"]:
+            logger.warning("the cluster keeps the policy that it has: %s", hello["policy"])
+        return str(hello["secret"])
+
+    async def _install_signal_relay(self) -> None:
+        if self._worker.nanny:
+            relay = SignalRelay(self._settings.notices.get("notice_signal"))
+            nanny = self._worker.rpc(str(self._worker.nanny))
+            answer = await nanny.plugin_add(plugin=dumps(relay), name=relay.name)
+            if answer["status"] != "OK":
+                self._send_message(
+                    "blind", why=f"no signal passes its nanny: {answer['exception_text']}"
+                )
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def _keep_room_current(self) -> None:
+        while True:
+            await asyncio.sleep(_ROOM_EVERY_SECONDS)
+            self.transport.update_room()
+
+    def _send_message(self, kind: str, **fields: object) -> None:
+        self._worker.batched_send({"op": "sluice", "kind": kind, **fields})
+
+    def _read_mailbox(self) -> None:
+        assert self._mailbox
+        for message in self._mailbox.take():
+            try:
+                self._on_native_message(message)
+            except Exception:
+                logger.exception("could not handle %s", type(message).__name__)
+        self.transport.update_room()
+
+    def _on_native_message(self, message: "_native.Message") -> None:
+        match message:
+            case _native.Note():
+                log_note(message, logger)
+            case _native.Notice(source=source, time_left=left, whole_machine=whole):
+                self._send_message("notice", source=source, time_left=left, whole_machine=whole)
+            case _native.Withdrawn():
+                self._send_message("withdrawn", source=message.source)
+            case _native.Risk():
+                self._send_message("risk", at_risk=message.at_risk)
+            case _native.Blind():
+                self._send_message("blind", why=message.why)
+            case _native.Sent() | _native.Probed() | _native.Arrived():
+                self.transport.on_engine_message(message)
+
+    def _on_scheduler_message(self, kind: str, **fields: Any) -> None:
+        # An exception would close the worker's stream, and with it the worker.
+        try:
+            if self._mailbox:
+                self._handlers[kind](**fields)
+        except Exception:
+            logger.exception("could not carry out %s", kind)
+
+    def _on_welcome(self) -> None:
+        if self._watcher:
+            self._watcher.start()
+
+    def _on_released(self, finished: list[str]) -> None:
+        self._finished = finished
+
+    def _on_send(self, send: int, peer: Any, keys: Any, alone: Any) -> None:
+        task = self._spawn(self.sender.send(send, Peer(*peer), keys, set(alone)))
+        self._sends[send] = task
+        task.add_done_callback(lambda _: self._sends.pop(send))
+
+    def _on_abort(self, send: int) -> None:
+        if task := self._sends.get(send):
+            task.cancel()
+
+    def _on_probe(self, probe: int, peer: Any, duration: float, leaving: bool) -> None:
+        self._spawn(self._probe(probe, Peer(*peer), duration, leaving))
+
+    async def _probe(self, probe: int, peer: Peer, duration: float, leaving: bool) -> None:
+        result = None
+        try:
+            if leaving and self._sampling is None:
+                self._sampling = self._spawn(self._costs.sample())
+                await asyncio.wait([self._sampling], timeout=_SAMPLE_WAIT_SECONDS)
+            result = self._costs.added_to(await self.transport.probe(peer, duration))
+        except Exception as error:
+            logger.debug("a probe to %s failed: %s", peer.address, error)
+        self._send_message("probed", probe=probe, result=result)
