@@ -32,7 +32,7 @@ def fill(node: str, count: int, size: int) -> list[Any]:
 
 
 def measure(cluster: Cluster, count: int, size: int) -> dict[str, float]:
-    """Seconds. Only the head can receive, so both ways use the same path."""
+    """Returns times in seconds. Only the head can receive, so both methods use the same path."""
 
     def await_empty_head() -> None:
         wait_for(lambda: cluster.stats(cluster.head).store_stats.object_store_bytes_used < size)

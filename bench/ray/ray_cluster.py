@@ -77,7 +77,7 @@ def wait_for(condition: Callable[[], Result], seconds: float = 90) -> Result:
 
 
 def on(node: str) -> dict[str, Any]:
-    """Soft, so that Ray is free to run the task again elsewhere."""
+    """Prefers the node, but leaves Ray free to run the task again elsewhere."""
     return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=True)}
 
 
@@ -96,7 +96,7 @@ class Cluster:
     """This process becomes a driver on the head, which runs no tasks."""
 
     def __init__(self, store: int = 100 * MIB, autoscaled: bool = False) -> None:
-        # Short, because Ray puts its sockets there.
+        # The path is short, because Ray puts its sockets there.
         self.folder = Path(tempfile.mkdtemp(prefix="ray"))
         os.environ["RAY_TMPDIR"] = str(self.folder)
         # Agents and autoscaled nodes become orphans, and this keeps them our children.
@@ -124,7 +124,7 @@ class Cluster:
     def __exit__(self, failure: object, *_: object) -> None:
         if failure:
             with contextlib.suppress(sluice.Error):
-                print(*(line for _, line in _api.ask("take_log")), sep="\n", file=sys.stderr)
+                print(*(line for _, line in _api.call("take_log")), sep="\n", file=sys.stderr)
         for timer in self._timers:
             timer.cancel()
             timer.join()
@@ -167,7 +167,7 @@ class Cluster:
         nodes = [self.add_node(store) for _ in range(count)]
         for index, node in enumerate(nodes):
             if self._dies_before_its_first_task(node):
-                # It is rare, and its cause is unknown, so the logs are worth a look.
+                # This is rare, and its cause is unknown, so the logs are printed.
                 for log in self.folder.glob("ray/session_latest/logs/raylet*.err"):
                     print(log.read_text(errors="replace"), file=sys.stderr)
                 self.kill(node)

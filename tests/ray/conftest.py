@@ -10,5 +10,5 @@ HELPERS = [str(HERE), str(HERE.parents[1] / "bench" / "ray"), str(HERE.parent / 
 sys.path += HELPERS
 os.environ["PYTHONPATH"] = os.pathsep.join([*filter(None, [os.getenv("PYTHONPATH")]), *HELPERS])
 
-# It turns off all that makes Ray look beyond loopback, before a test imports Ray.
+# This import turns off Ray's probes beyond loopback, so it must come before any import of Ray.
 import ray_cluster  # noqa: E402, F401

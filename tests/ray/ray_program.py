@@ -13,7 +13,7 @@ import ray
 import sluice.ray
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "ray.md").read_text()
-# By subcommand. The conductor has none.
+# The manual's command lines, by subcommand. The coordinator's subcommand is empty.
 COMMANDS = {
     name: line.split()
     for line, name in re.findall(r"^    python (-m sluice\.ray (\w*).*)$", MANUAL, re.MULTILINE)
@@ -25,7 +25,7 @@ def start(cluster, command, *flags, node="", **options):
     values = {"ADDRESS": cluster.address, "NODE": node}
     words = [values.get(word, word) for word in COMMANDS[command]]
     if command == "agent":
-        # No test may hear the cloud that it runs on.
+        # No test may contact the metadata service of the cloud that it runs on.
         words += ["--node-id", node, "--notice-source", "signal"]
     return cluster.start(*words, *flags, **options)
 
@@ -52,7 +52,7 @@ def all_is_saved(node):
 
 
 def pinned_bytes(cluster, *nodes):
-    """What Ray says the nodes' agents hold. No other driver but this one has objects."""
+    """Returns the bytes that the nodes' agents pin. They are the only other drivers with any."""
     return sum(
         ref.object_size
         for node in nodes
@@ -69,7 +69,7 @@ def payload(name, size):
 
 
 def unreadable(refs, size):
-    """Takes references by name."""
+    """Returns the names of the lost objects among `refs`, which maps names to references."""
     lost = set()
     for name, ref in refs.items():
         try:
@@ -81,7 +81,7 @@ def unreadable(refs, size):
 
 
 def await_all(refs):
-    """Without copying them."""
+    """Waits until the objects exist, without copying them here."""
     ray.wait(list(refs), num_returns=len(refs), fetch_local=False)
 
 
@@ -98,9 +98,9 @@ def make(name, size, log=None):
 
 
 @ray.remote(num_cpus=0, max_retries=0)
-def wait_at_gate(gate, size):
-    gate.with_suffix(".reached").touch()
-    while not gate.exists():
+def wait_for_file(path, size):
+    path.with_suffix(".reached").touch()
+    while not path.exists():
         time.sleep(0.05)
     return payload("late", size)
 

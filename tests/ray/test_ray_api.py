@@ -51,9 +51,9 @@ def test_a_bad_setting_is_named(settings, complaint):
     ],
 )
 def test_a_bad_flag_is_named(flags, status, complaint):
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{deaf.getsockname()[1]}"
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{not_listening.getsockname()[1]}"
         command = [sys.executable, "-m", "sluice.ray", "--address", address, *flags]
         result = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert result.returncode == status

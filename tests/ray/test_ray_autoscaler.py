@@ -13,7 +13,7 @@ from ray_program import (
     final_report,
     make,
     unreadable,
-    wait_at_gate,
+    wait_for_file,
 )
 
 import sluice.ray
@@ -48,8 +48,8 @@ def test_a_leaver_is_replaced_and_idle_nodes_are_scaled_down(tmp_path):
         with pytest.raises(sluice.Error, match="already runs on this cluster, with other settings"):
             sluice.ray.enable(notice_source="signal")
         first = next_node()
-        refs = {"late": wait_at_gate.options(**only_on(first)).remote(tmp_path / "gate", SIZE)}
-        wait_for((tmp_path / "gate.reached").exists)
+        refs = {"late": wait_for_file.options(**only_on(first)).remote(tmp_path / "go", SIZE)}
+        wait_for((tmp_path / "go.reached").exists)
         refs["kept"] = make.options(max_retries=0, **only_on(first)).remote("kept", SIZE)
         await_all([refs["kept"]])
         cluster.await_agents(cluster.head)
@@ -61,11 +61,11 @@ def test_a_leaver_is_replaced_and_idle_nodes_are_scaled_down(tmp_path):
         second = next_node()
         wait_for(lambda: all_is_saved(first))
         request_resources(num_cpus=0)
-        (tmp_path / "gate").touch()
+        (tmp_path / "go").touch()
         replaced = wait_for(lambda: final_report(first))
         assert (replaced["outcome"], [*replaced["sent_to"]]) == ("complete", [second])
 
-        # Ray alone would keep it for its objects.
+        # Without Sluice, Ray would keep the second node for its objects.
         retired = wait_for(lambda: final_report(second))
         assert (retired["outcome"], retired["source"]) == ("complete", "fleet")
         cluster.await_death(first, second)

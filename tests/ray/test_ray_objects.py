@@ -23,7 +23,7 @@ from ray_program import (
     run,
     start,
     unreadable,
-    wait_at_gate,
+    wait_for_file,
 )
 from web import fetch
 
@@ -48,7 +48,7 @@ def cluster():
 
 @pytest.fixture(scope="module")
 def stayer(cluster):
-    """Its agent serves one conductor after another."""
+    """A node that stays, and whose agent serves one coordinator after another."""
     [node] = cluster.add_workers(1, STAYER_STORE)
     start(cluster, "agent", "--grace", "45s", node=node)
     return node
@@ -60,7 +60,7 @@ def elsewhere(stayer):
 
 
 @contextlib.contextmanager
-def conductor(cluster, stayer, *flags, **options):
+def coordinator(cluster, stayer, *flags, **options):
     def is_gone():
         try:
             sluice.ray.status()
@@ -95,7 +95,7 @@ def fill(node, elsewhere, log):
 
 
 def evict_from_stayer(elsewhere):
-    """Every copy that is neither pinned nor primary."""
+    """Makes Ray evict every copy that is neither pinned nor primary."""
     ray.get([elsewhere.put.remote("filler", SIZE) for _ in range(STAYER_STORE // SIZE)])
 
 
@@ -117,23 +117,23 @@ def test_sluice_saves_every_object(cluster, stayer, elsewhere, tmp_path):
     [node] = cluster.add_workers(1, LEAVER_STORE)
     cloud = MetadataService("i-1")
     agent = start(cluster, "agent", "--notice-source=aws", "--metadata-url", cloud.url, node=node)
-    with contextlib.closing(cloud), conductor(cluster, stayer, "--hold", "none"):
+    with contextlib.closing(cloud), coordinator(cluster, stayer, "--hold", "none"):
         refs, actor = fill(node, elsewhere, tmp_path / "log")
         wait_for(lambda: cluster.stats(node).store_stats.spilled_objects_total > 0)
-        # The leaver has a mere copy of this one.
+        # The leaver has only a secondary copy of this object.
         refs["driver's"] = ray.put(payload("driver's", SIZE))
         ray.get(actor.touch.remote(refs["driver's"]))
         # Ray may evict this second copy at any time, so it does not make the object safe.
         ray.get(elsewhere.touch.remote(refs["once"]))
         dropped = make.options(**on(node)).remote("dropped", SIZE)
-        refs["late"] = wait_at_gate.options(**only_on(node)).remote(tmp_path / "gate", SIZE)
+        refs["late"] = wait_for_file.options(**only_on(node)).remote(tmp_path / "go", SIZE)
         await_all([dropped])
-        wait_for((tmp_path / "gate.reached").exists)
+        wait_for((tmp_path / "go.reached").exists)
         cluster.await_agents(cluster.head, node)
 
         status, why = run(cluster, "why", node=node[:8])
         assert (status, why.count("holds object")) == (0, 10)
-        assert "runs task ray_program.wait_at_gate" in why or "runs task wait_at_gate" in why
+        assert "runs task ray_program.wait_for_file" in why or "runs task wait_for_file" in why
         assert "hosts actor Helper" in why
 
         cloud.interrupt(deadline := time.time() + GRACE)
@@ -150,7 +150,7 @@ def test_sluice_saves_every_object(cluster, stayer, elsewhere, tmp_path):
         del dropped
         wait_for(lambda: pins() < before)
         ray.kill(actor)
-        (tmp_path / "gate").touch()
+        (tmp_path / "go").touch()
 
         ended = wait_for(lambda: final_report(node))
         assert (ended["outcome"], ended["source"], ended["lost_objects"]) == ("complete", "aws", 0)
@@ -173,7 +173,7 @@ def test_what_cannot_be_saved_is_named(cluster, stayer, elsewhere):
     await_all(refs.values())
 
     _private.drain_node(node, deadline := time.time() + GRACE)
-    with conductor(cluster, stayer, "--hold", "none"):
+    with coordinator(cluster, stayer, "--hold", "none"):
         wait_for(lambda: (report(node) or {}).get("saved_bytes"))
         assert report(node)["source"] == "ray"
         assert report(node)["deadline"] == pytest.approx(deadline, abs=5)
@@ -193,7 +193,7 @@ def test_what_cannot_be_saved_is_named(cluster, stayer, elsewhere):
         assert f"which runs on this node: {owned_there.hex()}" in ended["lost_because"]
         assert json.loads(run(cluster, "status")[1])["drains"] == [ended]
 
-    # An agent frees its pins without a conductor too.
+    # An agent frees its pins without a coordinator too.
     wait_for(lambda: pinned_bytes(cluster, stayer, cluster.head) == 0)
     evict_from_stayer(elsewhere)
     assert unreadable(refs, SIZE) == set()
@@ -203,11 +203,11 @@ def test_a_leaver_whose_objects_are_dropped_in_the_hold_loses_nothing(cluster, s
     """Ray would end the node before Sluice has seen why."""
     [node] = cluster.add_workers(1)
     agent = start(cluster, "agent", "--grace", "1h", node=node[:12])
-    astray = start(cluster, "agent", node="nobody", stderr=subprocess.PIPE)
-    assert "sluice: 'nobody' names 0 live nodes" in astray.communicate()[1]
+    misnamed = start(cluster, "agent", node="nobody", stderr=subprocess.PIPE)
+    assert "sluice: 'nobody' names 0 live nodes" in misnamed.communicate()[1]
     ref = make.options(**on(node)).remote("dropped", SIZE)
     await_all([ref])
-    with conductor(cluster, stayer, "--hold", "latest"):
+    with coordinator(cluster, stayer, "--hold", "latest"):
         cluster.await_agents(node)
         agent.send_signal(signal.SIGTERM)
         wait_for(lambda: node in _private.draining_nodes() and report(node)["remaining_bytes"])
@@ -231,7 +231,7 @@ def test_the_page_shows_the_nodes_to_whoever_has_the_secret(cluster, stayer, tmp
 
     secret.write_text("sesame\n")
     flags = ["--http", "127.0.0.1:0", "--secret-file", secret.name]
-    with conductor(cluster, stayer, *flags, cwd=tmp_path, stderr=subprocess.PIPE) as process:
+    with coordinator(cluster, stayer, *flags, cwd=tmp_path, stderr=subprocess.PIPE) as process:
         url = next(line for line in process.stderr if "page at" in line).split()[-1] + "api/status"
         assert fetch(url).status == 401
         shown = json.loads(fetch(url, Authorization="Bearer sesame").text)

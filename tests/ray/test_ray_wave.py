@@ -15,7 +15,7 @@ GRACE = 240
 STORE, EACH, SIZE = 100 * MIB, 24, 2 * MIB
 
 
-def test_a_wave_lands_on_its_late_replacements():
+def test_a_wave_moves_to_its_late_replacements():
     with Cluster(store=3 * STORE) as cluster:
         sluice.ray.enable(notice_source="signal")
         leavers = cluster.add_workers(3, STORE)

@@ -14,7 +14,7 @@ import time
 from sluice import Error, Policy, _native
 from sluice._log import logger
 from sluice.ray import _api, _private
-from sluice.ray._agent import Agent
+from sluice.ray.node._agent import Agent
 
 _LOG_POLL_SECONDS = 0.25
 _CONNECT_SECONDS = 10.0
@@ -68,8 +68,8 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _knock(address: str) -> None:
-    """Ray would try a wrong address for minutes."""
+def _ping(address: str) -> None:
+    """Fails fast if nothing listens at the address. Ray would retry it for minutes."""
     host, _, port = address.rpartition(":")
     if not host or "/" in host or not port.isdecimal() or int(port) >= 1 << 16:
         raise Error(f"--address: expected auto or the head's HOST:PORT, not {address!r}")
@@ -82,22 +82,22 @@ def _knock(address: str) -> None:
 def _connect(arguments: argparse.Namespace) -> None:
     _private.check()
     if (address := getattr(arguments, "address", "auto")) != "auto":
-        _knock(address)
+        _ping(address)
     _private.connect(address, getattr(arguments, "node_id", None))
 
 
-def _conduct(arguments: argparse.Namespace) -> int:
+def _run_coordinator(arguments: argparse.Namespace) -> int:
     policy = Policy(**{name: getattr(arguments, name, None) for name in _POLICY})
     settings = _api.read_settings(
         policy, arguments.idle_timeout, None, arguments.http, arguments.secret_file
     )
     _connect(arguments)
-    # Ray would print a stack trace.
+    # Ray's own handler of SIGTERM would print a stack trace.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    _api.start_conductor(settings)
+    _api.start_coordinator(settings)
     logger.info("Sluice is running")
     while True:
-        for level, line in _api.ask("take_log"):
+        for level, line in _api.call("take_log"):
             logger.log(level, "%s", line)
         time.sleep(_LOG_POLL_SECONDS)
 
@@ -109,13 +109,13 @@ def _run_agent(arguments: argparse.Namespace) -> int:
     )
     _connect(arguments)
 
-    agent = Agent(notices, outlives_conductor=not arguments.attached)
+    agent = Agent(notices, outlives_coordinator=not arguments.attached)
     asyncio.new_event_loop().run_until_complete(agent.run())
     # An ordinary exit would wait for pulls, and for a raylet that may be gone.
     os._exit(0)
 
 
-def _ask(arguments: argparse.Namespace) -> int:
+def _run_client_command(arguments: argparse.Namespace) -> int:
     # Ray prints the cluster's errors, such as a node's death, to every driver's standard output.
     results, sys.stdout = sys.stdout, sys.stderr
     _connect(arguments)
@@ -137,7 +137,9 @@ def main() -> int:
     arguments = _parser().parse_args()
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     try:
-        return {None: _conduct, "agent": _run_agent}.get(arguments.command, _ask)(arguments)
+        return {None: _run_coordinator, "agent": _run_agent}.get(
+            arguments.command, _run_client_command
+        )(arguments)
     except (Error, ConnectionError) as error:
         print(f"sluice: {error}", file=sys.stderr)
         return _WRONG_USAGE if getattr(error, "code", "") == "invalid_argument" else _FAILED

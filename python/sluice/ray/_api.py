@@ -1,4 +1,4 @@
-"""What a driver can do. A node goes by its id, the start of that, or its IP address."""
+"""What a driver can do. A node is named by its id, a prefix of its id, or its IP address."""
 
 import os
 import time
@@ -9,16 +9,17 @@ import ray
 
 from sluice import DrainReport, Error, Policy, Status, _native
 from sluice._policy import Duration, duration_text, to_seconds
-from sluice.ray import _messages as say
+from sluice.ray import _messages as messages
 from sluice.ray import _private
-from sluice.ray._conductor import Conductor, Settings
-from sluice.ray._idle import ledger_options
+from sluice.ray._conductor import CoordinatorActor, Settings
+from sluice.ray.head._idle import ledger_options
 
 _POLL_SECONDS = 0.1
-# Each agent keeps one call open.
+# The actor's concurrency must exceed the number of agents, as each keeps one call open.
 _MOST_CALLS = 100_000
 
-# Each one's name, what help calls its value (nothing for a switch), and its help.
+# Each row is a setting's name, the name of its value in the help (empty for a switch), and its
+# help.
 NOTICE_SETTINGS = [row for row in _native.notice_settings() if row[0] != "acknowledge"]
 
 
@@ -39,12 +40,12 @@ def enable(
     """
     notices = read_notice_settings(spot_aware, settings)
     agent_flags = {} if notices is None else {"spot_aware": "true", **notices}
-    return start_conductor(read_settings(policy, idle_timeout, agent_flags, http, secret_file))
+    return start_coordinator(read_settings(policy, idle_timeout, agent_flags, http, secret_file))
 
 
 def status() -> Status:
     """The nodes that have an agent, and the drains, as `sluice status --json` gives them."""
-    return cast(Status, ask("status"))
+    return cast(Status, call("status"))
 
 
 def drain(
@@ -55,25 +56,25 @@ def drain(
     Without `within` they start at once, and wait for room as long as it takes.
     """
     names = [nodes] if isinstance(nodes, str) else list(nodes)
-    drains = ask("drain", names, None if within is None else to_seconds(within))
-    reports: list[DrainReport] = ask("reports", drains)
+    drains = call("drain", names, None if within is None else to_seconds(within))
+    reports: list[DrainReport] = call("reports", drains)
     return await_reports(reports) if wait else reports
 
 
 def why(node: str | None = None) -> str:
     """Names the tasks, actors and objects that keep the node up, or each node."""
-    return "\n".join(ask("why", node))
+    return "\n".join(call("why", node))
 
 
 def await_reports(reports: list[DrainReport]) -> list[DrainReport]:
     while any(report["outcome"] == "running" for report in reports):
         time.sleep(_POLL_SECONDS)
-        reports = ask("reports", [report["id"] for report in reports])
+        reports = call("reports", [report["id"] for report in reports])
     return reports
 
 
 def read_notice_settings(spot_aware: bool, given: Mapping[str, object]) -> dict[str, str] | None:
-    """None unless `spot_aware`. Raises Error, naming the setting, if one is wrong."""
+    """Returns None unless `spot_aware`. Raises Error, naming the setting, if one is wrong."""
     kinds = {name: value_name for name, value_name, _ in NOTICE_SETTINGS}
     texts = {}
     for name, value in given.items():
@@ -101,17 +102,17 @@ def read_settings(
     _native.Core({}, ledger=ledger_options(idle_seconds))
     if secret_file and not http:
         raise Error("secret_file: it needs http")
-    # The actor has another working directory.
+    # The path is made absolute, because the actor has another working directory.
     secret_path = os.path.abspath(secret_file) if secret_file else None
     return Settings(policy, idle_seconds, agent_flags, http, secret_path)
 
 
-def start_conductor(settings: Settings) -> str | None:
-    """Returns the page's URL. Without `agent_flags`, the conductor ends with this process."""
+def start_coordinator(settings: Settings) -> str | None:
+    """Returns the page's URL. Without `agent_flags`, the coordinator ends with this process."""
     _private.check()
-    actor = cast(Any, ray.remote(Conductor)).options(
-        name=say.NAME,
-        namespace=say.NAMESPACE,
+    actor = cast(Any, ray.remote(CoordinatorActor)).options(
+        name=messages.NAME,
+        namespace=messages.NAMESPACE,
         get_if_exists=True,
         lifetime=None if settings.agent_flags is None else "detached",
         max_restarts=-1,
@@ -120,19 +121,19 @@ def start_conductor(settings: Settings) -> str | None:
         max_concurrency=_MOST_CALLS,
         enable_task_events=False,
     )
-    conductor = actor.remote(settings)
-    _handles.append(conductor)
-    page: str | Error | None = ask("start", settings)
+    coordinator = actor.remote(settings)
+    _handles.append(coordinator)
+    page: str | Error | None = call("start", settings)
     if isinstance(page, Error):
-        ray.kill(conductor)
+        ray.kill(coordinator)
         raise page
     return page
 
 
-def ask(method: str, *arguments: object) -> Any:
+def call(method: str, *arguments: object) -> Any:
     try:
-        conductor = ray.get_actor(say.NAME, say.NAMESPACE)
-        return ray.get(getattr(conductor, method).remote(*arguments))
+        coordinator = ray.get_actor(messages.NAME, messages.NAMESPACE)
+        return ray.get(getattr(coordinator, method).remote(*arguments))
     except ray.exceptions.RayTaskError as error:
         raise error.cause from None
     except (ValueError, ray.exceptions.RayActorError):
@@ -143,5 +144,5 @@ def ask(method: str, *arguments: object) -> Any:
         ) from None
 
 
-# Ray ends an actor that is not detached when its creator lets go of it.
+# The handles are kept, because Ray ends an actor that is not detached when they are dropped.
 _handles: list[object] = []

@@ -1,6 +1,11 @@
-"""What the conductor and its agents say to each other, through Ray's actor calls."""
+"""The messages between the coordinator and its agents, which travel in Ray's actor calls.
 
-from typing import NamedTuple, TypeAlias
+Ray pickles them by module path, class name and field order. Agents of earlier releases depend on
+all three, and on the path of `Process`.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from sluice.ray._private import Process
 
@@ -8,23 +13,37 @@ PROTOCOL = 1
 NAME = "sluice-conductor"
 NAMESPACE = "sluice"
 
+_Class = TypeVar("_Class", bound=type)
 
-class Card(NamedTuple):
-    """How an agent introduces itself."""
+
+def _pickled_as(name: str) -> Callable[[_Class], _Class]:
+    """Gives a class the name on the wire that earlier releases know it by."""
+
+    def rename(cls: _Class) -> _Class:
+        cls.__qualname__ = name
+        globals()[name] = cls
+        return cls
+
+    return rename
+
+
+@_pickled_as("Card")
+class AgentInfo(NamedTuple):
+    """What an agent reports when it joins."""
 
     store_size: int
-    pins: dict[str, int]  # sizes by object, if it has served an earlier conductor
-    grace: float | None  # how long a notice is expected to be, if it hears any
+    pins: dict[str, int]  # sizes by object, if the agent served an earlier coordinator
+    grace: float | None  # the expected length of a notice, if the agent watches for any
 
 
-# Orders
+# Requests, from the coordinator to an agent
 
 
 class Pin(NamedTuple):
-    """Answered by Pinned. Orders with the same `lane` are carried out in turn."""
+    """Pulls and pins objects. Answered by Pinned. Those with the same `queue` run in turn."""
 
     id: int
-    lane: str
+    queue: str
     sizes: dict[Process, dict[str, int]]  # by owner, and then by object
 
 
@@ -34,22 +53,25 @@ class Cancel(NamedTuple):
     id: int
 
 
-class LayBait(NamedTuple):
-    """Makes the objects for a probe. Answered by Bait."""
+@_pickled_as("LayBait")
+class MakeProbeObjects(NamedTuple):
+    """Makes the objects for a probe. Answered by ProbeObjects."""
 
     id: int
     seconds: float
 
 
-class Bait(NamedTuple):
-    """Passed on to the probe's receiver, which answers Timed."""
+@_pickled_as("Bait")
+class ProbeObjects(NamedTuple):
+    """The objects for a probe. They are passed on to its receiver, which answers Timed."""
 
     id: int
     owner: Process
     rounds: list[dict[str, int]]  # sizes by object: for the round trip, the rate and the cost
 
 
-class ClearBait(NamedTuple):
+@_pickled_as("ClearBait")
+class FreeProbeObjects(NamedTuple):
     id: int
 
 
@@ -64,7 +86,7 @@ class Leave(NamedTuple):
     """The node has been drained."""
 
 
-# News
+# Updates, from an agent to the coordinator
 
 
 class Pinned(NamedTuple):
@@ -94,9 +116,14 @@ class AtRisk(NamedTuple):
     at_risk: bool
 
 
-class Blind(NamedTuple):
+@_pickled_as("Blind")
+class SourceHealth(NamedTuple):
     why: str
 
 
-Order: TypeAlias = Pin | Cancel | LayBait | Bait | ClearBait | Stay | Leave
-News: TypeAlias = Pinned | Unpinned | Bait | Timed | Staying | Noticed | AtRisk | Blind
+Request: TypeAlias = (
+    Pin | Cancel | MakeProbeObjects | ProbeObjects | FreeProbeObjects | Stay | Leave
+)
+Update: TypeAlias = (
+    Pinned | Unpinned | ProbeObjects | Timed | Staying | Noticed | AtRisk | SourceHealth
+)

@@ -16,7 +16,7 @@ from sluice import Error
 _OLDEST = (2, 52)
 _NEWEST_TESTED = "2.61"
 _TIMEOUT = 5.0
-# An object's id is its task's, and then its index.
+# An object's id is its task's id followed by its index.
 _CREATION_TASK, _FIRST_OUTPUT = "f" * 16, "01000000"
 _PROTOS = "core.generated."
 _NEEDED = {
@@ -63,23 +63,23 @@ class Process(NamedTuple):
 
 class Ref(NamedTuple):
     id: str
-    owned: bool  # or, rarely, only borrowed from a task that this process submitted
+    owned: bool  # In rare cases, it is only borrowed from a task that this process submitted.
     in_use: bool
 
 
 class NodeStats(NamedTuple):
     capacity: int
     used: int
-    primary: int  # of those bytes, the ones that Ray would spill rather than evict
+    primary: int  # the used bytes that Ray would spill rather than evict
     objects: int  # primary copies in memory
     has_spilled: bool
     tasks: dict[Process, int]
     tasks_run: int
-    residents: set[Process]  # actors, drivers, and workers that own objects
+    stateful: set[Process]  # actors, drivers, and workers that own objects
     refs: dict[Process, list[Ref]]
 
 
-class Place(NamedTuple):
+class Copies(NamedTuple):
     size: int
     in_memory: frozenset[str]
     spilled_on: str
@@ -93,7 +93,7 @@ class Actor(NamedTuple):
     id: str
     name: str
     node: str
-    owner_node: str  # empty if it is detached
+    owner_node: str  # empty if the actor is detached
 
     def __str__(self) -> str:
         return f"{self.name} ({self.id})"
@@ -115,7 +115,7 @@ def check() -> None:
 
 
 def connect(address: str, node: str | None) -> None:
-    """Becomes a quiet driver. `ray.init` alone cannot choose among the nodes of one host."""
+    """Connects as a driver on `node`. `ray.init` alone cannot choose among one host's nodes."""
     services = _module("_private.services")
     find = services.get_node_to_connect_for_driver
 
@@ -127,7 +127,7 @@ def connect(address: str, node: str | None) -> None:
             nearby = find(gcs, *arguments, **keywords)
             if not is_older:
                 return nearby
-            # They take any node of this host, and the head is the one that stays.
+            # Older releases pick any node of this host. The head is preferred, because it stays.
             hosts = {info.node_id.hex(): info.node_manager_address for info in live}
             host = hosts.get(nearby["node_id"])
             found = [one for one in live if one.is_head_node and one.node_manager_address == host]
@@ -163,13 +163,13 @@ def live_nodes() -> dict[str, Node]:
 
 
 def draining_nodes() -> dict[str, float | None]:
-    """Each one's deadline, in Unix seconds."""
+    """Returns each draining node's deadline, in Unix seconds."""
     deadlines = _module("_private.state").state.get_draining_nodes()
     return {node: millis / 1000 if millis > 0 else None for node, millis in deadlines.items()}
 
 
 def reserved_nodes() -> set[str]:
-    """Those with a bundle of a placement group."""
+    """Returns the nodes that hold a bundle of a placement group."""
     totals = _module("_private.state").state.total_resources_per_node()
     return {node for node, names in totals.items() if any("_group_" in name for name in names)}
 
@@ -216,13 +216,13 @@ def node_stats(node: Node, with_refs: bool) -> NodeStats:
         has_spilled=store.spilled_objects_total > 0,
         tasks={process: row.num_running_tasks for process, row in rows.items()},
         tasks_run=sum(row.num_executed_tasks for row in rows.values()),
-        residents={process for process, row in rows.items() if _is_resident(row)},
+        stateful={process for process, row in rows.items() if _is_stateful(row)},
         refs={process: [_ref(ref) for ref in row.object_refs] for process, row in rows.items()},
     )
 
 
 def tasks_of(process: Process) -> tuple[dict[str, str], list[str]]:
-    """The names of the tasks that it has submitted, by id, and the ids of those that it runs."""
+    """Returns the names of the tasks that it submitted, by id, and the ids of those it runs."""
     request = _proto("core_worker").GetCoreWorkerStatsRequest(
         intended_worker_id=bytes.fromhex(process.id), include_task_info=True, limit=-1
     )
@@ -240,15 +240,15 @@ def is_actor_handle(object_id: str) -> bool:
     return object_id.startswith(_CREATION_TASK) and object_id.endswith(_FIRST_OUTPUT)
 
 
-def locate(owner: Process, ids: Sequence[str]) -> dict[str, Place]:
-    """Leaves out the objects that the owner has forgotten."""
+def locate(owner: Process, ids: Sequence[str]) -> dict[str, Copies]:
+    """Returns where the objects' copies are, except for objects that the owner has forgotten."""
     request = _proto("core_worker").GetObjectLocationsOwnerRequest(
         intended_worker_id=bytes.fromhex(owner.id), object_ids=map(bytes.fromhex, ids)
     )
     reply = _core_worker(owner).GetObjectLocationsOwner(request, timeout=_TIMEOUT)
     return {
-        object_id: Place(
-            # An unknown size is -1, unsigned.
+        object_id: Copies(
+            # Ray gives an unknown size as an unsigned -1.
             info.object_size if info.object_size < 1 << 63 else 0,
             frozenset(node.hex() for node in info.node_ids),
             info.spilled_node_id.hex() if info.spilled_node_id.strip(b"\xff") else "",
@@ -259,7 +259,7 @@ def locate(owner: Process, ids: Sequence[str]) -> dict[str, Place]:
 
 
 def await_recovery(owner: Process, ids: Iterable[str]) -> None:
-    """An owner keeps an object's status to itself while it looks for a new primary copy."""
+    """Waits for new primary copies: an owner answers no status request while it seeks one."""
     kind, stub = _proto("core_worker").GetObjectStatusRequest, _core_worker(owner)
     for object_id in ids:
         request = kind(owner_worker_id=bytes.fromhex(owner.id), object_id=bytes.fromhex(object_id))
@@ -278,7 +278,7 @@ def pull(owner: Process, ids: Sequence[str], timeout: float) -> dict[str, object
         port=owner.port,
         worker_id=bytes.fromhex(owner.id),
     ).SerializeToString()
-    # This spares the owner a question for each object.
+    # Passing the status in saves one request to the owner for each object.
     status = _proto("core_worker").GetObjectStatusReply()
     status.object.metadata = b"%d" % common.ErrorType.Value("OBJECT_IN_PLASMA")
     known = status.SerializeToString()
@@ -289,7 +289,7 @@ def pull(owner: Process, ids: Sequence[str], timeout: float) -> dict[str, object
         found = _worker().core_worker.get_objects(refs, int(timeout * 1000))
     except ray.exceptions.RayError:
         return {}
-    # Ray stands in for an object that it cannot fetch with an error code, and no data.
+    # For an object that it cannot fetch, Ray returns an error code and no data.
     return {
         object_id: one
         for object_id, one in zip(ids, found, strict=True)
@@ -314,7 +314,7 @@ def _ref(info: Any) -> Ref:
     return Ref(info.object_id.hex(), owned=info.task_status != 0, in_use=bool(in_use))
 
 
-def _is_resident(row: Any) -> bool:
+def _is_stateful(row: Any) -> bool:
     is_driver = row.worker_type == _proto("common").DRIVER
     return bool(is_driver or row.actor_id.strip(b"\xff") or row.num_owned_objects)
 

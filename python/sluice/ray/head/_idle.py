@@ -2,8 +2,8 @@
 
 from sluice import _native
 from sluice._host import Host
-from sluice.ray._roster import Member, Roster
-from sluice.ray._survey import Survey
+from sluice.ray.head._members import Member, Members
+from sluice.ray.head._snapshot import Snapshot
 
 # Ray's autoscaler limits the size of the cluster, so the ledger must not.
 _MOST_MACHINES = 100_000
@@ -19,29 +19,30 @@ def ledger_options(idle_timeout: float | None) -> _native.LedgerOptions | None:
 
 
 class Idleness:
-    def __init__(self, host: Host, roster: Roster) -> None:
+    def __init__(self, host: Host, members: Members) -> None:
         self._host = host
-        self._roster = roster
+        self._members = members
 
-    def is_engaged(self, member: Member, survey: Survey) -> bool:
-        """Whether something other than tasks and objects keeps the ledger from retiring it.
+    def is_in_use(self, member: Member, snapshot: Snapshot) -> bool:
+        """Returns whether something other than tasks and objects forbids retiring the node.
 
-        The caller must post the member's Usage next: until its first, an adopted one looks idle.
+        The caller must post the member's Usage next, because a newly adopted machine looks idle
+        until its first Usage.
         """
-        node, stats = survey.nodes.get(member.node), survey.stats[member.node]
+        node, stats = snapshot.nodes.get(member.node), snapshot.stats[member.node]
         if member.leaving or node is None or node.is_head:
             return False
         if not member.adopted:
             member.adopted = True
             self._host.post(_native.Adopted(member.machine))
         return bool(
-            stats.residents - self._roster.links.keys()
-            or node.id in survey.reserved
+            stats.stateful - self._members.sessions.keys()
+            or node.id in snapshot.reserved
             or member.pins
-            # Ray scales down an empty node by itself, and knows the least size of the cluster.
+            # An empty node is left to Ray's autoscaler, which knows the cluster's minimum size.
             or not (stats.objects or stats.has_spilled)
         )
 
     def list_machines(self, command: _native.ListMachines) -> None:
-        machines = [_native.ListedMachine(one.machine) for one in self._roster.members.values()]
+        machines = [_native.ListedMachine(one.machine) for one in self._members.by_node.values()]
         self._host.post(_native.MachinesListed(command.id, machines))

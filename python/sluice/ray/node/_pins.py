@@ -1,7 +1,7 @@
 """The copies that one node holds for leavers.
 
-Ray may evict a copy until the object's owner has made it the primary one, which it does only after
-the old primary's node has died. A pin bridges that time.
+Ray may evict a copy until the object's owner has made it the primary one, which the owner does only
+after the old primary's node has died. A pin keeps the copy until then.
 """
 
 import asyncio
@@ -17,9 +17,9 @@ from sluice.ray._private import Process
 
 # An owner starts to recover objects within 100 ms of hearing that their node is dead.
 _RECOVERY_STARTS_WITHIN = 1.0
-# Ray starts a pull anew after a timeout, so this must outlast the slowest link.
+# Ray restarts a pull after a timeout, so the timeout must allow for the slowest link.
 _SLOWEST_RATE = 5e6
-_LEAST_PATIENCE = 5.0
+_LEAST_PULL_TIMEOUT = 5.0
 _CHECK_PULL_EVERY = 0.25
 _OWNER_POLL = 0.005
 
@@ -29,7 +29,7 @@ class _Pin:
     owner: Process
     size: int
     buffer: object
-    # Since when no leaver has had a copy.
+    # The time since which no leaver has had a copy.
     clear_since: float | None = None
 
 
@@ -37,46 +37,48 @@ class Pins:
     def __init__(self, node: str) -> None:
         self._node = node
         self._pins: dict[str, _Pin] = {}
-        # Ray takes a node without a primary copy for idle, and may end it, pins and all.
-        self._anchor: object = None
+        # Ray treats a node without a primary copy as idle, and may end it despite its pins. This
+        # object is such a copy.
+        self._keep_alive: object = None
 
     def sizes(self) -> dict[str, int]:
         return {object_id: pin.size for object_id, pin in self._pins.items()}
 
     async def add(self, owner: Process, sizes: dict[str, int]) -> dict[str, int]:
         """Returns the objects that are pinned here, and that their owner knows to be here."""
-        anchor = self._anchor or await asyncio.to_thread(ray.put, None)
+        keep_alive = self._keep_alive or await asyncio.to_thread(ray.put, None)
         try:
-            async with asyncio.timeout(patience := _patience(sizes)):
-                buffers = await self._pull(owner, list(sizes), patience)
+            async with asyncio.timeout(timeout := _pull_timeout(sizes)):
+                buffers = await self._pull(owner, list(sizes), timeout)
                 await self._await_owner(owner, list(buffers))
         except (TimeoutError, _private.Unreachable):
             return {}
-        self._anchor = anchor
+        self._keep_alive = keep_alive
         self._pins |= {one: _Pin(owner, sizes[one], buffer) for one, buffer in buffers.items()}
         return {object_id: sizes[object_id] for object_id in buffers}
 
     async def sweep(self) -> list[str]:
-        """Frees the pins that have done their job, and returns their objects."""
+        """Frees the pins that are no longer needed, and returns their objects."""
         before = dict(self._pins)
         needless = await asyncio.to_thread(_needless, before) if before else []
-        # One that has been pinned again meanwhile serves another leaver.
+        # An object that was pinned again meanwhile serves another leaver, so it stays.
         freed = [one for one in needless if self._pins[one] is before[one]]
         for object_id in freed:
             del self._pins[object_id]
         if not self._pins:
-            self._anchor = None
+            self._keep_alive = None
         return freed
 
-    async def _pull(self, owner: Process, ids: list[str], patience: float) -> dict[str, object]:
-        """Ray would wait in vain for an object that the program drops, so it starts over without.
+    async def _pull(self, owner: Process, ids: list[str], timeout: float) -> dict[str, object]:
+        """Pulls the objects, starting over without any that the program drops meanwhile.
 
-        Nothing crosses twice, since the earlier pull goes on until its time is up.
+        Ray would wait for a dropped object until the timeout. Nothing is sent twice, because the
+        earlier pull continues.
         """
         buffers: dict[str, object] = {}
         ids = await _with_a_copy(owner, ids)
         while ids:
-            pull = asyncio.create_task(asyncio.to_thread(_private.pull, owner, ids, patience))
+            pull = asyncio.create_task(asyncio.to_thread(_private.pull, owner, ids, timeout))
             asked = len(ids)
             while len(ids) == asked and not pull.done():
                 await asyncio.wait([pull], timeout=_CHECK_PULL_EVERY)
@@ -85,28 +87,30 @@ class Pins:
         return buffers
 
     async def _await_owner(self, owner: Process, ids: list[str]) -> None:
-        """An owner promotes only a copy that it has heard of."""
+        """Waits until the owner knows of the copies here, since it promotes only those."""
         while ids:
-            places = await asyncio.to_thread(_private.locate, owner, ids)
-            ids = [one for one, at in places.items() if at.nodes and self._node not in at.in_memory]
+            located = await asyncio.to_thread(_private.locate, owner, ids)
+            ids = [
+                one for one, at in located.items() if at.nodes and self._node not in at.in_memory
+            ]
             if ids:
                 await asyncio.sleep(_OWNER_POLL)
 
 
-def _patience(sizes: dict[str, int]) -> float:
-    return _LEAST_PATIENCE + sum(sizes.values()) / _SLOWEST_RATE
+def _pull_timeout(sizes: dict[str, int]) -> float:
+    return _LEAST_PULL_TIMEOUT + sum(sizes.values()) / _SLOWEST_RATE
 
 
 async def _with_a_copy(owner: Process, ids: list[str]) -> list[str]:
-    places = await asyncio.to_thread(_private.locate, owner, ids) if ids else {}
-    return [object_id for object_id, place in places.items() if place.nodes]
+    located = await asyncio.to_thread(_private.locate, owner, ids) if ids else {}
+    return [object_id for object_id, copies in located.items() if copies.nodes]
 
 
 def _needless(pins: dict[str, _Pin]) -> list[str]:
     by_owner: defaultdict[Process, dict[str, _Pin]] = defaultdict(dict)
     for object_id, pin in pins.items():
         by_owner[pin.owner][object_id] = pin
-    # In this order, a leaver that dies in between is not taken for a node that stays.
+    # Drains are read before nodes, so that a leaver that dies in between does not seem to stay.
     leaving, nodes = _private.draining_nodes(), _private.live_nodes()
     needless: list[str] = []
     for owner, owned in by_owner.items():
@@ -121,14 +125,14 @@ def _needless(pins: dict[str, _Pin]) -> list[str]:
 def _dropped_or_promoted(
     owner: Process, pins: dict[str, _Pin], staying: Collection[str]
 ) -> list[str]:
-    places = _private.locate(owner, list(pins))
+    located = _private.locate(owner, list(pins))
     now = time.monotonic()
     dropped, promoted = [], []
     for object_id, pin in pins.items():
-        place = places.get(object_id)
-        if place is None or not place.nodes:
+        copies = located.get(object_id)
+        if copies is None or not copies.nodes:
             dropped.append(object_id)
-        elif any(node not in staying for node in place.nodes):
+        elif any(node not in staying for node in copies.nodes):
             pin.clear_since = None
         elif pin.clear_since is None:
             pin.clear_since = now

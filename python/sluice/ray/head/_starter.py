@@ -9,29 +9,31 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from sluice._log import logger
-from sluice.ray._chores import Chores
+from sluice.ray._background import BackgroundTasks
 
-# An agent that the node's own start-up runs gets this long to come.
+# A node has this long to start its own agent, before one is started for it.
 _EXPECTED_WITHIN = 5.0
 _STARTS_WITHIN = 30.0
 _RETRY_AFTER = 1.0
 
 
-class Starter:
+class AgentStarter:
     def __init__(self, flags: Mapping[str, str] | None) -> None:
-        """Without `flags`, nodes are expected to start their own."""
+        """Without `flags`, nodes are expected to start their own agents."""
         self._flags = flags or {}
         self._delay = _EXPECTED_WITHIN if flags is None else 0.0
         self._start_at: dict[str, float] = {}
-        self._chores = Chores()
+        self._background = BackgroundTasks()
 
-    def follow(self, bare_nodes: Collection[str]) -> None:
+    def refresh(self, nodes_without_agent: Collection[str]) -> None:
         now = time.monotonic()
-        self._start_at = {node: self._start_at.get(node, now + self._delay) for node in bare_nodes}
+        self._start_at = {
+            node: self._start_at.get(node, now + self._delay) for node in nodes_without_agent
+        }
         for node, start_at in self._start_at.items():
             if start_at <= now:
                 self._start_at[node] = now + _STARTS_WITHIN
-                self._chores.start(self._start(node))
+                self._background.start(self._start(node))
 
     async def _start(self, node: str) -> None:
         logger.info("starting an agent on node %s", node)
@@ -51,6 +53,6 @@ def _start_agent(flags: Mapping[str, str]) -> None:
     command = [sys.executable, "-m", "sluice.ray", "agent", "--attached"]
     command += ["--address", context.gcs_address, "--node-id", context.get_node_id()]
     command += [f"--{name.replace('_', '-')}={value}" for name, value in flags.items()]
-    # Ray ends a worker's children with it, so the agent must be nobody's child.
+    # Ray kills a worker's children with the worker, so the agent is started as an orphan.
     orphan = ["sh", "-c", '"$@" &', "sh", *command]
     subprocess.run(orphan, stdin=subprocess.DEVNULL, start_new_session=True, check=True)

@@ -1,0 +1,186 @@
+"""The actor on the head node that hosts the core."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import ray
+
+from sluice import DrainReport, Error, Policy, Status, _native
+from sluice._host import Host
+from sluice._log import logger
+from sluice.ray import _messages as messages
+from sluice.ray import _private
+from sluice.ray._background import BackgroundTasks
+from sluice.ray._private import Process
+from sluice.ray.head import _why
+from sluice.ray.head._drains import Drains
+from sluice.ray.head._idle import Idleness, ledger_options
+from sluice.ray.head._members import Members
+from sluice.ray.head._poller import Poller
+from sluice.ray.head._starter import AgentStarter
+
+_LONG_POLL = 2.0
+_LOG_LINES_KEPT = 1000
+
+
+class Settings(NamedTuple):
+    policy: Policy | None
+    idle_timeout: float | None
+    # The flags of the agents that the actor starts. If None, nodes should start their own.
+    agent_flags: Mapping[str, str] | None
+    http: str | None
+    secret_file: str | None
+
+
+class _LogBuffer(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.lines: deque[tuple[int, str]] = deque(maxlen=_LOG_LINES_KEPT)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.lines.append((record.levelno, self.format(record)))
+
+
+class CoordinatorActor:
+    """Hosts the core. Its public methods are called through Ray, and all run on one event loop.
+
+    Earlier releases depend on the exact set of methods, private ones too: see ray/_conductor.py.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._log_buffer = _LogBuffer()
+        logger.setLevel(logging.INFO)
+        logger.addHandler(self._log_buffer)
+        logger.addHandler(logging.StreamHandler())
+
+        self._head = ray.get_runtime_context().get_node_id()
+        ledger = ledger_options(settings.idle_timeout)
+        self._host = Host(settings.policy, self._execute, ledger=ledger)
+        self._members = Members(self._host, AgentStarter(settings.agent_flags))
+        self._drains = Drains(self._host, self._members, self._head)
+        self._idleness = Idleness(self._host, self._members) if ledger else None
+        self._poller = Poller(self._host, self._members, self._drains, self._idleness)
+        self._transfers = self._poller.transfers
+        self._background = BackgroundTasks()
+        self._background.start(self._poller.run())
+
+        # Ray would wrap a constructor's error in a traceback, so `start` returns it instead.
+        self._page: str | Error | None = None
+        try:
+            self._page = settings.http and self._host.serve(settings.http, settings.secret_file)
+        except Error as error:
+            logger.error("there is no page: %s", error)
+            self._page = error
+
+    # For agents
+
+    async def join(self, protocol: int, agent: Process, info: messages.AgentInfo) -> None:
+        if protocol != messages.PROTOCOL:
+            raise Error("the head node has an incompatible release of Sluice", "protocol")
+        self._members.join(agent, info)
+        self._poller.poll_soon()
+
+    async def orders(self, agent: Process) -> list[messages.Request]:
+        if (session := self._members.sessions.get(agent)) is None:
+            raise Error(
+                "the coordinator does not know this agent, which must join again", "refused"
+            )
+        try:
+            async with asyncio.timeout(_LONG_POLL):
+                first = await session.requests.get()
+        except TimeoutError:
+            return []
+        return [first, *(session.requests.get_nowait() for _ in range(session.requests.qsize()))]
+
+    async def hear(self, agent: Process, update: messages.Update) -> None:
+        if (member := self._members.by_node.get(agent.node)) is None:
+            return
+        match update:
+            case messages.Noticed():
+                self._drains.notice(member.node, update.source, update.time_left)
+            case messages.Staying():
+                self._drains.drain_in_ray(member.node)
+            case messages.AtRisk():
+                self._host.post(_native.RiskHinted(member.id, update.at_risk))
+            case messages.SourceHealth():
+                self._host.post(_native.Blinded(member.id, update.why))
+            case messages.ProbeObjects():
+                self._transfers.on_probe_objects(update)
+            case messages.Timed():
+                self._transfers.timed(update)
+            case messages.Pinned() if agent == member.agent:
+                self._transfers.pinned(member, update)
+            case messages.Unpinned() if agent == member.agent:
+                for key in update.objects:
+                    member.pins.pop(key, None)
+
+    # For users
+
+    async def start(self, settings: Settings) -> str | Error | None:
+        """Returns the page's URL, or why it could not be served."""
+        if settings != self._settings:
+            raise Error("Sluice already runs on this cluster, with other settings", "refused")
+        return self._page
+
+    async def status(self) -> Status:
+        self._host.flush()
+        return self._host.status()
+
+    async def reports(self, drains: list[int]) -> list[DrainReport]:
+        return [report for report in map(self._host.report, drains) if report]
+
+    async def drain(self, names: list[str], within: float | None) -> list[int]:
+        nodes = await _nodes_named(names)
+        if self._head in nodes:
+            raise Error("the head node cannot be drained", "refused")
+        for node in nodes:
+            self._drains.notice(node, "operator", within)
+        latest = {report["worker"]: report["id"] for report in self._host.status()["drains"]}
+        return [latest[node] for node in nodes]
+
+    async def why(self, name: str | None) -> list[str]:
+        nodes = await (_nodes_named([name]) if name else asyncio.to_thread(_private.live_nodes))
+        pins = {node: len(member.pins) for node, member in self._members.by_node.items()}
+        return await asyncio.to_thread(_why.explain, set(nodes), set(self._members.sessions), pins)
+
+    async def take_log(self) -> list[tuple[int, str]]:
+        return [self._log_buffer.lines.popleft() for _ in range(len(self._log_buffer.lines))]
+
+    def _execute(self, command: "_native.Command") -> None:
+        # Admit and Reserve are ignored: Ray has no gate for tasks, and cannot keep room free.
+        match command:
+            case _native.SetState():
+                # No notice is ever withdrawn, since Ray cannot take a drain back.
+                if (member := self._members.with_id(command.worker)) and not member.leaving:
+                    self._drains.opened(member)
+            case _native.TakeStock():
+                self._poller.list_objects(command)
+            case _native.Send():
+                self._transfers.send(command)
+            case _native.Abort():
+                self._transfers.abort(command)
+            case _native.Probe():
+                self._transfers.probe(command)
+            case _native.Release():
+                if member := self._members.with_id(command.worker):
+                    self._drains.release(member)
+            case _native.ListMachines() if self._idleness:
+                self._idleness.list_machines(command)
+            case _native.Terminate():
+                # A released node has been shut down, and the autoscaler terminates its machine.
+                self._host.post(_native.Terminated(command.machine))
+
+
+async def _nodes_named(names: list[str]) -> list[str]:
+    nodes = (await asyncio.to_thread(_private.live_nodes)).values()
+    ids = []
+    for name in names:
+        found = [node.id for node in nodes if node.id.startswith(name) or node.host == name]
+        if len(found) != 1:
+            raise Error(f"{name!r} names {len(found)} live nodes, not one", "not_found")
+        ids += found
+    return ids

@@ -1,0 +1,120 @@
+"""Ray's nodes as the core knows them, and the agents on them."""
+
+import asyncio
+import itertools
+import time
+from dataclasses import dataclass, field
+
+from sluice import _native
+from sluice._host import Host
+from sluice.ray import _messages as messages
+from sluice.ray._private import Process
+from sluice.ray.head._snapshot import Snapshot
+from sluice.ray.head._starter import AgentStarter
+
+# Ray starts to spill at 80% of a store, and probes need a little room below that.
+_USABLE_SHARE = 0.75
+
+
+@dataclass
+class AgentSession:
+    """The coordinator's state for one agent. The core's send windows bound the queue."""
+
+    joined_at: float = field(default_factory=time.monotonic)
+    requests: asyncio.Queue[messages.Request] = field(default_factory=asyncio.Queue)
+
+
+@dataclass(eq=False)
+class Member:
+    id: int
+    node: str
+    # The agent that takes requests. Any other agent on the node only reports notices.
+    agent: Process | None = None
+    pins: dict[str, int] = field(default_factory=dict)
+    leaving: bool = False
+    # Whether the ledger may retire the node.
+    adopted: bool = False
+    # How many tasks the node's workers had run at the last snapshot.
+    tasks_run: int = 0
+
+    @property
+    def machine(self) -> str:
+        # The ledger writes off a machine whose worker is lost, but a node outlives its agent, so
+        # each membership counts as a new machine.
+        return f"{self.node}/{self.id}"
+
+
+class Members:
+    def __init__(self, host: Host, starter: AgentStarter) -> None:
+        self._host = host
+        self._starter = starter
+        self._ids = itertools.count(1)
+        self.by_node: dict[str, Member] = {}
+        self.sessions: dict[Process, AgentSession] = {}
+        # The nodes that have been released, but may not have died yet.
+        self.released: set[str] = set()
+
+    @property
+    def leavers(self) -> list[Member]:
+        return [member for member in self.by_node.values() if member.leaving]
+
+    def with_id(self, worker: int) -> Member | None:
+        return next((member for member in self.by_node.values() if member.id == worker), None)
+
+    def send_request(self, member: Member, request: messages.Request) -> bool:
+        if member.agent not in self.sessions:
+            return False
+        self.sessions[member.agent].requests.put_nowait(request)
+        return True
+
+    def join(self, agent: Process, info: messages.AgentInfo) -> None:
+        self.sessions[agent] = AgentSession()
+        if agent.node in self.released:
+            self.sessions[agent].requests.put_nowait(messages.Leave())
+            return
+        room = int(info.store_size * _USABLE_SHARE)
+        member = self.by_node.get(agent.node) or self._add(agent.node, room, info.grace)
+        if member.agent in (None, agent):
+            member.agent, member.pins = agent, info.pins
+            if member.leaving:
+                self.send_request(member, messages.Stay())
+
+    def leaver(self, node: str) -> Member:
+        """Returns the node's member, adding it if necessary: a leaver needs no agent."""
+        return self.by_node.get(node) or self._add(node, room=0)
+
+    def release(self, member: Member) -> None:
+        del self.by_node[member.node]
+        self.released.add(member.node)
+        for agent, session in self.sessions.items():
+            if agent.node == member.node:
+                session.requests.put_nowait(messages.Leave())
+
+    def refresh(self, snapshot: Snapshot, begun_at: float) -> None:
+        """Notes which nodes and agents have died, and has the missing agents started."""
+        self.sessions = {
+            agent: session
+            for agent, session in self.sessions.items()
+            if session.joined_at >= begun_at or not snapshot.has_ended(agent)
+        }
+        for member in list(self.by_node.values()):
+            if member.agent in self.sessions:
+                continue
+            member.agent = next((one for one in self.sessions if one.node == member.node), None)
+            member.pins = {}
+            if not member.agent and not (member.leaving and member.node in snapshot.nodes):
+                del self.by_node[member.node]
+                self._host.post(_native.WorkerLost(member.id))
+        self.released &= snapshot.nodes.keys()
+        self._starter.refresh(
+            snapshot.nodes.keys() - {*self.by_node, *self.released, *snapshot.draining}
+        )
+
+    def _add(self, node: str, room: int, grace: float | None = None) -> Member:
+        member = self.by_node[node] = Member(next(self._ids), node)
+        self._host.post(
+            _native.WorkerJoined(
+                member.id, node, member.machine, room, honours_reservations=False, grace=grace
+            )
+        )
+        return member

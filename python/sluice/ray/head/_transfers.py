@@ -1,0 +1,110 @@
+"""Carries out the core's sends and probes, through the agents."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable
+
+from sluice import _native
+from sluice._host import Host
+from sluice.ray import _messages as messages
+from sluice.ray._private import Process
+from sluice.ray.head._members import Member, Members
+from sluice.ray.head._unsafe import VERSION, UnsafeObjects
+
+
+class Transfers:
+    def __init__(
+        self, host: Host, members: Members, post_after_poll: "Callable[[_native.Event], None]"
+    ) -> None:
+        self._host = host
+        self._members = members
+        self._post_after_poll = post_after_poll
+        self.unsafe = UnsafeObjects(host, members, self._pin_in_place)
+        self._sends: dict[int, tuple[Member, int]] = {}  # the receiver, and how many objects
+        self._probes: dict[int, tuple[Member, Member]] = {}
+        # Pins that belong to no send get negative ids, because the core's ids are positive.
+        self._own_ids = itertools.count(-1, -1)
+
+    def send(self, send: _native.Send) -> None:
+        to, keys = self._members.with_id(send.to), [key for key, _ in send.objects]
+        if to and self._members.send_request(
+            to, messages.Pin(send.id, str(send.sender), self._sizes(keys))
+        ):
+            self._sends[send.id] = to, len(keys)
+        else:
+            self._host.post(_native.SendFailed(send.id, "the receiver has no agent"))
+
+    def abort(self, abort: _native.Abort) -> None:
+        if send := self._sends.pop(abort.send, None):
+            self._members.send_request(send[0], messages.Cancel(abort.send))
+
+    def pinned(self, member: Member, update: messages.Pinned) -> None:
+        member.pins |= update.sizes
+        refs = [(key, VERSION) for key in update.sizes]
+        if not member.leaving:
+            self.unsafe.saved(update.sizes)
+        if update.id > 0:
+            self._host.post(_native.ObjectsSaved(update.id, member.id, refs))
+        elif not member.leaving:
+            self._host.post(_native.ObjectsDropped(refs))
+        if (send := self._sends.pop(update.id, None)) and len(refs) < send[1]:
+            # Usually the program has dropped the missing objects. The failure waits for a poll,
+            # which reports those drops first, so that the core does not blame the path.
+            self._post_after_poll(_native.SendFailed(update.id, "Ray did not deliver the objects"))
+
+    def probe(self, probe: _native.Probe) -> None:
+        sender, to = self._members.with_id(probe.sender), self._members.with_id(probe.to)
+        # The core runs one probe from each sender, so it has given up on any earlier one.
+        for earlier in [one for one, (other, _) in self._probes.items() if other is sender]:
+            self.timed(messages.Timed(earlier, []))
+        if (
+            sender
+            and to
+            and self._members.send_request(
+                sender, messages.MakeProbeObjects(probe.id, probe.duration)
+            )
+        ):
+            self._probes[probe.id] = sender, to
+        else:
+            self._host.post(_native.Probed(probe.id, None))
+
+    def on_probe_objects(self, probe_objects: messages.ProbeObjects) -> None:
+        if (ends := self._probes.get(probe_objects.id)) and not self._members.send_request(
+            ends[1], probe_objects
+        ):
+            self.timed(messages.Timed(probe_objects.id, []))
+
+    def timed(self, update: messages.Timed) -> None:
+        if ends := self._probes.pop(update.id, None):
+            self._members.send_request(ends[0], messages.FreeProbeObjects(update.id))
+            self._host.post(_native.Probed(update.id, _probe_result(update)))
+
+    def expire_probes(self) -> None:
+        """Ends each probe that has lost a node. Its objects would keep the sender from idling."""
+        for probe, ends in list(self._probes.items()):
+            if any(self._members.by_node.get(end.node) is not end for end in ends):
+                self.timed(messages.Timed(probe, []))
+
+    def _pin_in_place(self, holder: Member, keys: list[str]) -> None:
+        self._members.send_request(
+            holder, messages.Pin(next(self._own_ids), holder.node, self._sizes(keys))
+        )
+
+    def _sizes(self, keys: list[str]) -> dict[Process, dict[str, int]]:
+        sizes: defaultdict[Process, dict[str, int]] = defaultdict(dict)
+        for key in keys:
+            if found := self.unsafe.objects.get(key):
+                sizes[found.owner][key] = found.copies.size
+        return dict(sizes)
+
+
+def _probe_result(timed: messages.Timed) -> "_native.ProbeResult | None":
+    if not timed.rounds:
+        return None
+    round_trip = min(seconds for _, _, seconds in timed.rounds)
+    # The first pull also opens connections, and one slow round trip must not inflate the rate.
+    bulk, small = (
+        (size, objects, max(seconds - round_trip, seconds / 2))
+        for size, objects, seconds in timed.rounds[1:]
+    )
+    return round_trip, bulk, small

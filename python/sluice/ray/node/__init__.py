@@ -1,0 +1,1 @@
+"""The part of the adapter that runs on each node: the agent."""
