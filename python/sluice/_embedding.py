@@ -151,7 +151,7 @@ class Client:
         return self._client.demand(tasks, tasks_per_machine)
 
     def why(self, name: str = "") -> str:
-        """Lines for a person, on one worker or machine, or on the whole fleet."""
+        """Explains, in lines for a person to read, one worker or machine, or the whole fleet."""
         return self._client.why(name)
 
     def status(self) -> Status:

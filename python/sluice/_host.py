@@ -15,7 +15,7 @@ from sluice._page import Page
 from sluice._policy import Policy, policy_settings
 from sluice._status import DrainReport, Status
 
-# How soon the core is woken after a step that failed, and so asked for no time.
+# A step that fails returns no wake-up time, so the core is woken after this many seconds.
 _RETRY_AFTER_BUG = 0.25
 # The loop has other work, so a long queue of events is taken in slices.
 _LONGEST_TURN = 0.02
@@ -64,7 +64,7 @@ class Host:
         return cast(Status, json.loads(self.core.status_json()))
 
     def report(self, drain: int) -> DrainReport | None:
-        """With all of its lost keys."""
+        """Returns the drain's report with all of its lost keys, or None if there is none."""
         text = self.core.report_json(drain)
         return cast(DrainReport, json.loads(text)) if text else None
 

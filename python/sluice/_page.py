@@ -20,7 +20,10 @@ def _read_secret(file: str) -> str:
 
 
 class Page:
-    """Gives the native server a status whenever it asks. Use it only on the loop that made it."""
+    """Gives the native server a status whenever it asks.
+
+    Use a Page only on the loop that made it.
+    """
 
     def __init__(
         self, core: _native.Core, address: str, secret_file: str | None, log: logging.Logger

@@ -14,7 +14,7 @@ _TOKEN_TAG = "sluice:token"
 # A stopped instance still has to be terminated.
 _EXISTING = ["pending", "running", "stopping", "stopped"]
 _PAGE_SIZE = 1000
-# With these, EC2 has made nothing, and another pool may do better.
+# After these errors EC2 has launched nothing, and another pool may succeed.
 _REFUSALS = {
     "InstanceLimitExceeded",
     "InsufficientCapacity",
@@ -93,7 +93,7 @@ def _pool_parameters(pool: str) -> dict[str, Any]:
         if value
     }
     if market == "spot":
-        # A persistent request would launch again by itself, behind the ledger's back.
+        # A persistent request would launch again by itself, without the ledger's knowledge.
         parameters["InstanceMarketOptions"] = {
             "MarketType": "spot",
             "SpotOptions": {"SpotInstanceType": "one-time"},

@@ -48,18 +48,18 @@ def provider_flags(machines):
 @pytest.fixture
 def start(server, machines, monkeypatch, caplog):
     """Returns a function that runs one reconcile."""
-    from sluice.clearml.__main__ import make_keeper, make_parser
+    from sluice.clearml.__main__ import make_host, make_parser
 
     def start(*flags, user="agent"):
         caplog.set_level(logging.INFO, "sluice.clearml")
         monkeypatch.setenv("CLEARML_API_ACCESS_KEY", user)
         words = [*provider_flags(machines), "--reconcile-every", "50ms", *flags]
-        keeper = make_keeper(make_parser().parse_args(words))
+        host = make_host(make_parser().parse_args(words))
 
         def reconcile(times=1):
             for _ in range(times):
                 time.sleep(0.05)
-                keeper.reconcile()
+                host.reconcile()
 
         return reconcile
 
@@ -141,7 +141,7 @@ def test_another_users_worker_needs_the_right_to_act_as_them(
     assert ("run with the credentials of user agent" in caplog.text) != works
 
 
-def test_a_failed_listing_or_an_outage_of_the_server_condemns_nobody(server, machines, start):
+def test_a_failed_listing_or_an_outage_of_the_server_changes_nothing(server, machines, start):
     from sluice.clearml._server import ServerError
 
     server.add_worker(A, task="train")

@@ -31,8 +31,8 @@ class Peer:
         self.engine = native.Engine(self.mailbox, LOOPBACK, secret, encrypt)
         self.engine.set_room(room)
 
-    def send(self, to, *parcels):
-        self.engine.send(7, to.engine.endpoint, list(parcels))
+    def send(self, to, *batches):
+        self.engine.send(7, to.engine.endpoint, list(batches))
         return receive(self.mailbox, native.Sent)[0].error
 
 
@@ -103,7 +103,7 @@ def test_the_core_refuses_what_is_no_event():
 
 
 @pytest.mark.parametrize(("secret", "encrypt"), [("", True), ("shared", True), ("shared", False)])
-def test_parcels_arrive_whole_and_writable(secret, encrypt):
+def test_buffers_arrive_whole_and_writable(secret, encrypt):
     sender, receiver = Peer(secret, encrypt=encrypt), Peer(secret, encrypt=encrypt)
     large = bytes(range(256)) * 40_000
     assert sender.send(receiver, [b"ab", b"", memoryview(b"cd")], [large]) is None

@@ -9,7 +9,7 @@ import time
 
 from sluice import _native
 from sluice._error import Error
-from sluice.clearml._keeper import Keeper
+from sluice.clearml._ledger_host import LedgerHost
 from sluice.clearml._server import Server, ServerError, log
 
 
@@ -60,11 +60,11 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def make_keeper(arguments: argparse.Namespace) -> Keeper:
+def make_host(arguments: argparse.Namespace) -> LedgerHost:
     fleet = _native.FleetOptions()
     for name in ("lease", "reconcile_every", "requeue_preempted", "requeue_failed"):
         setattr(fleet, name, getattr(arguments, name))
-    return Keeper(
+    return LedgerHost(
         Server(arguments.prefix, dry_run=arguments.dry_run),
         _native.CommandProvider(list=arguments.list, terminate=arguments.terminate),
         fleet,
@@ -77,15 +77,15 @@ def main() -> int:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        keeper = make_keeper(arguments)
-    except Exception as error:  # ClearML's client has no common base for its own
+        host = make_host(arguments)
+    except Exception as error:  # ClearML's exceptions have no common base class.
         log.error("cannot start: %s", error)
         return 2 if isinstance(error, Error | ValueError) else 1
 
     try:
         while True:
             try:
-                keeper.reconcile()
+                host.reconcile()
             except ServerError as error:
                 log.warning("cannot read the workers: %s", error)
             time.sleep(arguments.reconcile_every)

@@ -10,7 +10,8 @@ from sluice._native import LostTasks
 
 log = logging.getLogger("sluice.clearml")
 
-# A task gets one for each machine that it was requeued from, so the cap survives a restart.
+# A task gets one such tag for each machine that it was requeued from, so that the cap on requeues
+# survives a restart.
 _REQUEUE_TAG = "sluice-requeued:"
 
 
@@ -25,7 +26,7 @@ class Worker:
     user: str
     task: str | None
     queue: str | None
-    # Changes with each of its reports. It is the server's time, and never compared with ours.
+    # These times change with each report. They are the server's, and never compared with ours.
     last_report: tuple[str | None, str | None]
 
 
@@ -39,7 +40,7 @@ class Server:
         self._session = Session(http_retries_config={"total": 2, "backoff_factor": 0.2})
 
     def workers(self) -> dict[str, Worker]:
-        """Those of our autoscaler, whose ids are `prefix:resource:instance_type:instance_id`."""
+        """Lists our autoscaler's workers, with ids `prefix:resource:instance_type:instance_id`."""
         found = {}
         for entry in self._call("workers.get_all").get("workers", []):
             parts = entry["id"].split(":")
@@ -70,8 +71,8 @@ class Server:
             raise ServerError(f"it is still listed; run with the credentials of user {worker.user}")
         log.info("unregistered %s", worker.id)
 
-    def settle_task(self, worker: Worker, loss: LostTasks) -> None:
-        """Requeues or fails the worker's task, unless that has moved on by itself."""
+    def requeue_or_fail_task(self, worker: Worker, loss: LostTasks) -> None:
+        """Does nothing if the task has since ended or moved to another worker."""
         tasks = self._call(
             "tasks.get_all",
             id=[worker.task],
@@ -110,7 +111,7 @@ class Server:
                 service, action, method="post", headers=headers, json=body
             )
             answer = response.json()
-        except Exception as error:  # the client has no common base for its own
+        except Exception as error:  # ClearML's exceptions have no common base class.
             raise ServerError(f"{endpoint}: {error}") from error
         if not response.ok:
             raise ServerError(f"{endpoint}: {answer.get('meta', {}).get('result_msg', response)}")

@@ -1,4 +1,4 @@
-"""Hosts the ledger: ClearML's workers become its events, and its commands calls to ClearML."""
+"""Hosts the ledger: turns ClearML's workers into events, and commands into calls to ClearML."""
 
 import itertools
 import time
@@ -14,17 +14,20 @@ _MOST_ATTEMPTS = 30
 
 
 @dataclass
-class _Dismissal:
-    """What ClearML has yet to be told of a worker that the ledger has given up."""
+class _Cleanup:
+    """The changes still to be made in ClearML for a worker that the ledger has declared dead."""
 
     worker: Worker
     loss: _native.LostTasks | None = None
     attempts: int = 0
 
 
-class Keeper:
-    """It works only inside `reconcile`, and only after ClearML has answered. An outage of the
-    server is thus a pause of the host, for which the ledger condemns nobody."""
+class LedgerHost:
+    """Steps the ledger only inside `reconcile`, and only after ClearML has answered.
+
+    The ledger therefore sees an outage of the server as a pause of its host, which counts against
+    no worker's lease.
+    """
 
     def __init__(
         self,
@@ -42,43 +45,43 @@ class Keeper:
         self._now = 0.0
         self._incarnations = itertools.count(1)
         self._members: dict[str, int] = {}
-        # As last seen, by incarnation.
+        # Each worker as it was last seen, by incarnation.
         self._workers: dict[int, Worker] = {}
-        self._dismissals: dict[int, _Dismissal] = {}
-        # Given up, and silent since.
+        self._cleanups: dict[int, _Cleanup] = {}
+        # The workers that were declared dead, and have not reported since.
         self._dead: dict[str, Worker] = {}
 
     def reconcile(self) -> None:
         """Raises ServerError if the workers cannot be read."""
         listed = self._server.workers()
-        # One moment for the whole reconcile, so that a slow listing does not make the next one due.
+        # The whole reconcile uses one time, so that a slow listing does not make the next one due.
         self._now = time.monotonic()
         self._dead = {name: dead for name, dead in self._dead.items() if listed.get(name) == dead}
         for worker in listed.values():
             if worker.id not in self._dead:
                 self._observe(worker)
-        self._tell(_native.Tick())
-        for number, dismissal in list(self._dismissals.items()):
-            if self._carry_out(dismissal):
-                del self._dismissals[number]
+        self._step(_native.Tick())
+        for number, cleanup in list(self._cleanups.items()):
+            if self._clean_up(cleanup):
+                del self._cleanups[number]
 
     def _observe(self, worker: Worker) -> None:
         if worker.id not in self._members:
             number = self._members[worker.id] = next(self._incarnations)
             self._workers[number] = worker
-            self._tell(_native.WorkerJoined(number, worker.id, worker.machine, 0))
+            self._step(_native.WorkerJoined(number, worker.id, worker.machine, 0))
             if worker.id not in self._members:
-                # Refused, so the ledger has no task of its to report.
-                self._dismissals[number].worker = replace(worker, task=None)
+                # The ledger refused the worker, so it will report no task for it.
+                self._cleanups[number].worker = replace(worker, task=None)
                 return
-            self._tell(_native.Adopted(worker.machine))
+            self._step(_native.Adopted(worker.machine))
         number = self._members[worker.id]
         if worker.last_report != self._workers[number].last_report:
-            self._tell(_native.Heard(number))
+            self._step(_native.Heard(number))
         self._workers[number] = worker
-        self._tell(_native.Usage(number, 0, 0, tasks=1 if worker.task else 0))
+        self._step(_native.Usage(number, 0, 0, tasks=1 if worker.task else 0))
 
-    def _tell(self, event: "_native.Event") -> None:
+    def _step(self, event: "_native.Event") -> None:
         events = deque([event])
         while events:
             commands, _ = self._core.step(events.popleft(), self._now)
@@ -92,9 +95,9 @@ class Keeper:
                 worker = self._workers.pop(command.worker)
                 del self._members[worker.id]
                 self._dead[worker.id] = worker
-                self._dismissals[command.worker] = _Dismissal(worker)
-            case _native.ReportTasks() if command.worker in self._dismissals:
-                self._dismissals[command.worker].loss = command.tasks
+                self._cleanups[command.worker] = _Cleanup(worker)
+            case _native.ReportTasks() if command.worker in self._cleanups:
+                self._cleanups[command.worker].loss = command.tasks
             case _native.ListMachines():
                 try:
                     return _native.MachinesListed(command.id, self._provider.list())
@@ -114,23 +117,24 @@ class Keeper:
             return _native.Terminated(machine, str(error))
         return _native.Terminated(machine)
 
-    def _carry_out(self, dismissal: _Dismissal) -> bool:
+    def _clean_up(self, cleanup: _Cleanup) -> bool:
         """Returns whether nothing more is to be tried."""
-        worker = dismissal.worker
+        worker = cleanup.worker
         if worker.id in self._members:
-            return True  # it is back
-        if worker.task and not dismissal.loss:
-            # Until a listing has decided the task's fate, the entry is what a restart would find.
+            return True  # The worker has rejoined.
+        if worker.task and not cleanup.loss:
+            # The worker stays registered until a listing decides whether its task is requeued, so
+            # that a restart of this program finds the task again.
             return False
         try:
-            if dismissal.loss:
-                self._server.settle_task(worker, dismissal.loss)
+            if cleanup.loss:
+                self._server.requeue_or_fail_task(worker, cleanup.loss)
             self._server.unregister(worker)
         except ServerError as error:
-            if dismissal.attempts == 0:
+            if cleanup.attempts == 0:
                 log.error("cannot clear up after %s, and will try again: %s", worker.id, error)
-            dismissal.attempts += 1
-            if dismissal.attempts < _MOST_ATTEMPTS:
+            cleanup.attempts += 1
+            if cleanup.attempts < _MOST_ATTEMPTS:
                 return False
             log.error("gave up clearing up after %s: %s", worker.id, error)
         return True
