@@ -2,14 +2,11 @@ add_subdirectory(notices)
 add_subdirectory(store/disk)
 add_subdirectory(store/memory)
 
-sluice_library(
-  sluice_worker
-  agent/agent.cpp
-  agent/gate.cpp
-  agent/membership.cpp
-  agent/solo_drain.cpp
-  agent/standing_notices.cpp
-  store/receipts.cpp
-  store/storage.cpp
-  worker.cpp)
-target_link_libraries(sluice_worker PUBLIC sluice_control PRIVATE sluice_notices sluice_parking sluice_store)
+# The agent does no I/O, so a simulation can link it alone.
+sluice_library(sluice_agent agent/agent.cpp agent/coordinator_session.cpp agent/gate.cpp
+               agent/puts.cpp agent/solo_drain.cpp)
+target_link_libraries(sluice_agent PUBLIC sluice_base)
+
+sluice_library(sluice_worker runtime.cpp store/receipts.cpp store/storage.cpp worker.cpp)
+target_link_libraries(sluice_worker PUBLIC sluice_control PRIVATE sluice_agent sluice_notices
+                                                                  sluice_parking sluice_store)

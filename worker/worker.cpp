@@ -7,33 +7,33 @@
 
 #include "sluice/client.h"
 #include "transfer/rpc/limits.h"
-#include "worker/agent/agent.h"
 #include "worker/notices/watcher.h"
+#include "worker/runtime.h"
 
 namespace sluice {
 
 class Task::Impl {
  public:
-  Impl(const std::shared_ptr<worker::Agent>& agent, std::uint64_t expected_bytes)
-      : agent_(agent), expected_bytes_(expected_bytes) {}
+  Impl(const std::shared_ptr<worker::Runtime>& runtime, std::uint64_t expected_bytes)
+      : runtime_(runtime), expected_bytes_(expected_bytes) {}
 
   Impl(const Impl&) = delete;
   Impl& operator=(const Impl&) = delete;
 
   ~Impl() {
-    if (const auto agent = agent_.lock()) agent->end_task(expected_bytes_);
+    if (const auto runtime = runtime_.lock()) runtime->end_task(expected_bytes_);
   }
 
   void put(const control::BeginPut& put, std::span<const std::byte> bytes) {
-    const auto agent = agent_.lock();
-    if (!agent) throw Error(Errc::cancelled, "the task was abandoned: its worker is gone");
+    const auto runtime = runtime_.lock();
+    if (!runtime) throw Error(Errc::cancelled, "the task was abandoned: its worker is gone");
     const std::uint64_t accounted = std::min(expected_bytes_, put.size);
-    agent->store_result(put, bytes, accounted);
+    runtime->put(put, bytes, accounted);
     expected_bytes_ -= accounted;
   }
 
  private:
-  std::weak_ptr<worker::Agent> agent_;
+  std::weak_ptr<worker::Runtime> runtime_;
   // What is left of the estimate.
   std::uint64_t expected_bytes_;
 };
@@ -50,37 +50,45 @@ void Task::put(const std::string& key, std::span<const std::byte> bytes,
 
 class Worker::Impl {
  public:
-  explicit Impl(const WorkerOptions& options) : agent(std::make_shared<worker::Agent>(options)) {}
+  explicit Impl(const WorkerOptions& options)
+      : runtime(std::make_shared<worker::Runtime>(options)) {}
 
   Impl(const Impl&) = delete;
   Impl& operator=(const Impl&) = delete;
 
   ~Impl() {
     watcher_.reset();
-    agent->stop();
+    runtime->stop();
   }
 
   void start(const WorkerOptions& options) {
     std::string machine = options.machine_id;
     if (options.spot_aware) {
       watcher_.emplace(*options.spot_aware, Logger{options.log});
-      watcher_->start({.on_notice = std::bind_front(&worker::Agent::give_notice, agent),
-                       .on_withdrawn = std::bind_front(&worker::Agent::withdraw_notice, agent),
-                       .on_risk = std::bind_front(&worker::Agent::set_at_risk, agent),
-                       .on_blind = std::bind_front(&worker::Agent::set_blind, agent)});
+      watcher_->start(
+          {.on_notice = std::bind_front(&Impl::give_notice, this),
+           .on_withdrawn =
+               [this](const std::string& source) { runtime->post(control::Withdraw{source}); },
+           .on_risk = [this](bool at_risk) { runtime->post(control::RiskHint{at_risk}); },
+           .on_blind = [this](const std::string& why) { runtime->post(control::Blind{why}); }});
       if (machine.empty()) machine = watcher_->machine_id();
     }
-    agent->join(options, machine, watcher_ ? std::optional(watcher_->grace()) : std::nullopt);
+    runtime->join(options, machine, watcher_ ? std::optional(watcher_->grace()) : std::nullopt);
     if (options.spot_aware && options.spot_aware->acknowledge) {
       acknowledge_ = std::bind_front(&Impl::acknowledge, this, options, machine);
     }
+  }
+
+  void give_notice(const Notice& notice) const {
+    control::validate(notice);
+    runtime->post(notice);
   }
 
   void after_release() {
     if (acknowledge_) std::call_once(acknowledged_, acknowledge_);
   }
 
-  const std::shared_ptr<worker::Agent> agent;
+  const std::shared_ptr<worker::Runtime> runtime;
 
  private:
   // The release has closed the worker's own connection, so it asks as a client.
@@ -111,16 +119,16 @@ Worker::~Worker() = default;
 std::optional<Task> Worker::try_start(const TaskEstimate& estimate) {
   const TaskEstimate bounded{estimate.duration,
                              std::min(estimate.output_bytes, control::kLargestSize)};
-  if (!impl_->agent->try_start_task(bounded)) return std::nullopt;
-  return Task(std::make_unique<Task::Impl>(impl_->agent, bounded.output_bytes));
+  if (!impl_->runtime->try_start_task(bounded)) return std::nullopt;
+  return Task(std::make_unique<Task::Impl>(impl_->runtime, bounded.output_bytes));
 }
 
 void Worker::drain(std::optional<Duration> within) {
-  impl_->agent->give_notice({.source = "worker", .time_left = within});
+  impl_->give_notice({.source = "worker", .time_left = within});
 }
 
 std::optional<WorkerExit> Worker::wait_for(Duration timeout) {
-  const auto exit = impl_->agent->wait_for(timeout);
+  const auto exit = impl_->runtime->wait_for(timeout);
   if (exit == WorkerExit::released) impl_->after_release();
   return exit;
 }

@@ -1,2 +1,2 @@
-sluice_test(gate_tests gate_test.cpp receipts_test.cpp solo_drain_test.cpp)
-target_link_libraries(gate_tests PRIVATE sluice_worker sluice_store)
+sluice_test(worker_tests agent_test.cpp gate_test.cpp receipts_test.cpp solo_drain_test.cpp)
+target_link_libraries(worker_tests PRIVATE sluice_agent sluice_worker sluice_store)

@@ -51,11 +51,12 @@ TEST(Gate, CountsWhatRunningTasksWillStillStore) {
   EXPECT_EQ(gate.running().output_bytes, 30);
 }
 
-TEST(Gate, StaysShut) {
+TEST(Gate, TellsWhatIsLeftOfItsAdmission) {
   Gate gate;
-  gate.shut();
-  gate.admit({}, kStart);
-  EXPECT_FALSE(gate.try_enter({}, kStart));
+  gate.admit({.within = 10s, .output_bytes = 100}, kStart);
+  ASSERT_TRUE(gate.try_enter({0s, 60}, kStart));
+  EXPECT_EQ(gate.admission(kStart + 4s), (Admission{true, 6s, 40}));
+  EXPECT_FALSE(gate.admission(kStart + 11s).open);
 }
 
 }  // namespace

@@ -27,11 +27,11 @@ class Alone : public testing::Test {
     objects.push_back({"k", objects.size(), size, recompute});
   }
 
-  std::optional<Errc> deliver(const SoloDrain::Trip& trip) {
-    Peer& peer = peers[trip.peer.port];
+  std::optional<Errc> deliver(const SoloDrain::Send& send) {
+    Peer& peer = peers[send.peer.port];
     if (!peer.alive) return Errc::unreachable;
     std::optional<Errc> error;
-    for (const ObjectRef& object : trip.objects) {
+    for (const ObjectRef& object : send.objects) {
       const std::uint64_t size = objects[object.version].size;
       if (peer.versions.contains(object.version)) continue;
       if (size > peer.room) {
@@ -44,19 +44,19 @@ class Alone : public testing::Test {
     return error;
   }
 
-  bool row(int steps = 2000) {
-    for (; steps > 0 && !boat.all_saved(); --steps) {
+  bool run(int steps = 2000) {
+    for (; steps > 0 && !solo.is_confirmed(); --steps) {
       now += 10ms;
-      if (boat.needs_round(now)) {
-        boat.begin_round(objects, deadline, now);
+      if (solo.needs_round(now)) {
+        solo.begin_round(objects, deadline, now);
         ++rounds;
       }
-      for (const auto& trip : boat.next_trips(now)) boat.end_trip(trip.ticket, deliver(trip));
+      for (const auto& send : solo.next_sends(now)) solo.end_send(send.number, deliver(send));
     }
-    return boat.all_saved();
+    return solo.is_confirmed();
   }
 
-  SoloDrain boat;
+  SoloDrain solo;
   TimePoint now;
   TimePoint deadline = now + 1h;
   int rounds = 0;
@@ -67,9 +67,9 @@ class Alone : public testing::Test {
 TEST_F(Alone, FollowsThePlanThenUsesMemoryAndLastParking) {
   for (int i = 0; i < 6; ++i) hold(10);
   peers = {{1, {100}}, {2, {30}}, {3, {100}}};
-  boat.set_plan({fallback_peer(1, 20)});
-  boat.set_peers({fallback_peer(3, 0, true), fallback_peer(2)});
-  ASSERT_TRUE(row());
+  solo.set_plan({fallback_peer(1, 20)});
+  solo.set_peers({fallback_peer(3, 0, true), fallback_peer(2)});
+  ASSERT_TRUE(run());
   EXPECT_EQ(peers[1].versions.size(), 2);
   EXPECT_EQ(peers[2].versions.size(), 3);
   EXPECT_EQ(peers[3].versions.size(), 1);
@@ -80,49 +80,58 @@ TEST_F(Alone, SavesTheMostValuableAndDoesNotCallThatDone) {
   hold(10);
   hold(10, 9s);
   peers[1].room = 20;
-  boat.set_peers({fallback_peer(1)});
-  EXPECT_FALSE(row());
+  solo.set_peers({fallback_peer(1)});
+  EXPECT_FALSE(run());
   EXPECT_THAT(peers[1].versions, ElementsAre(1, 2));
 }
 
-TEST_F(Alone, AStrandedLeaverAsksLessOftenButMoreOftenNearItsDeadline) {
+TEST_F(Alone, ALeaverWithoutRoomAsksLessOftenButMoreOftenNearItsDeadline) {
   hold(10);
   deadline = now + 2min;
-  boat.set_peers({fallback_peer(1)});
-  EXPECT_FALSE(row(60s / 10ms));
+  solo.set_peers({fallback_peer(1)});
+  EXPECT_FALSE(run(60s / 10ms));
   EXPECT_EQ(rounds, 7);  // after 0, 1, 3, 7, 15, 31 and 47 s
-  EXPECT_FALSE(row(57s / 10ms));
+  EXPECT_FALSE(run(57s / 10ms));
   peers[1].room = 10;
-  EXPECT_TRUE(row(2s / 10ms));
+  EXPECT_TRUE(run(2s / 10ms));
 }
 
 TEST_F(Alone, WaitsForTheCoordinatorsSendsAndChecksThem) {
   hold(10);
   peers = {{1, {100}}, {2, {100}}};
-  boat.set_peers({fallback_peer(2)});
-  const auto ticket = boat.watch({.port = 1}, {{"k", 0}});
-  EXPECT_FALSE(row());
+  solo.set_peers({fallback_peer(2)});
+  const auto number = solo.watch({.port = 1}, {{"k", 0}});
+  EXPECT_FALSE(run());
   EXPECT_TRUE(peers[2].versions.empty());
 
-  boat.end_trip(ticket, {});
+  solo.end_send(number, {});
   peers[1].alive = false;
-  EXPECT_TRUE(row());
+  EXPECT_TRUE(run());
   EXPECT_THAT(peers[2].versions, ElementsAre(0));
+}
+
+TEST_F(Alone, AnOfferThatMayHaveCarriedTheBytesIsNoConfirmation) {
+  hold(10);
+  peers[1].room = 100;
+  solo.end_send(solo.watch({.port = 1}, {{"k", 0}}), Errc::cancelled);
+  EXPECT_FALSE(run(1));
+  EXPECT_THAT(peers[1].versions, ElementsAre(0));
+  EXPECT_TRUE(run(1));
 }
 
 TEST_F(Alone, EndsWithEveryObjectOnOneLivePeer) {
   for (unsigned seed = 0; seed < 100; ++seed) {
     std::mt19937 random(seed);
-    boat = {};
+    solo = {};
     objects.clear();
     for (int i = 0; i < 50; ++i) hold(random() % (4 << 20));
     peers = {{1, {random() % (100 << 20)}}, {2, {random() % (100 << 20)}}, {3, {200 << 20}}};
-    boat.set_plan({fallback_peer(1, random() % (100 << 20))});
-    boat.set_peers({fallback_peer(1), fallback_peer(2), fallback_peer(3, 0, true)});
-    ASSERT_FALSE(row(1));
+    solo.set_plan({fallback_peer(1, random() % (100 << 20))});
+    solo.set_peers({fallback_peer(1), fallback_peer(2), fallback_peer(3, 0, true)});
+    ASSERT_FALSE(run(1));
     Peer& dying = peers[static_cast<std::uint16_t>(1 + random() % 2)];
     dying = {.alive = false};
-    ASSERT_TRUE(row()) << seed;
+    ASSERT_TRUE(run()) << seed;
 
     std::multiset<std::uint64_t> all;
     for (const auto& [port, peer] : peers) all.insert(peer.versions.begin(), peer.versions.end());

@@ -2,29 +2,30 @@
 
 #include <algorithm>
 #include <random>
+#include <set>
 #include <utility>
 
 #include "base/format.h"
+#include "base/notices.h"
 #include "base/overloaded.h"
+#include "transfer/rpc/address.h"
 #include "transfer/rpc/limits.h"
+#include "worker/agent/coordinator_session.h"
+#include "worker/agent/gate.h"
+#include "worker/agent/log.h"
+#include "worker/agent/puts.h"
+#include "worker/agent/receipt_backlog.h"
+#include "worker/agent/solo_drain.h"
 
 namespace sluice::worker {
 namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::uint64_t kTicksPerHeartbeat = 1s / Membership::kTick;
-constexpr Duration kGoAloneAfter = 2s;
-// How long a task's result waits for a coordinator.
-constexpr Duration kWritePatience = 30s;
-// A worker that holds anything waits for as long as it lives.
+constexpr std::uint64_t kTicksPerHeartbeat = 1s / kTickInterval;
+constexpr Duration kDrainAloneAfter = 2s;
+// A worker that holds anything waits for a coordinator for as long as it lives.
 constexpr Duration kEmptyWorkerPatience = 10min;
-
-TimePoint now() { return std::chrono::steady_clock::now(); }
-
-std::optional<Errc> code_of(const std::optional<Error>& error) {
-  return error ? std::optional{error->code()} : std::nullopt;
-}
 
 const char* describe(WorkerState state) {
   switch (state) {
@@ -40,326 +41,363 @@ const char* describe(WorkerState state) {
 
 }  // namespace
 
-Agent::Agent(const WorkerOptions& options)
-    : log_(options.log),
-      session_(options.security, log_),
-      heartbeat_(session_.loop().make_timer()),
-      storage_(Storage::make(options, {.on_receipt = [this] { report_soon(); },
-                                       .on_damaged =
-                                           [this](ObjectRef object) {
-                                             session_.loop().post([this, damaged = control::Damaged{
-                                                                             std::move(object)}] {
-                                               if (membership_.joined()) session_.send(damaged);
-                                             });
-                                           }})),
-      door_(storage_->sink()),
-      engine_(std::in_place,
-              transfer::EngineOptions{.listen = options.listen,
-                                      .security = options.security,
-                                      .log = log_,
-                                      .on_readers_changed = [this] { report_soon(); }},
-              storage_->source(), door_),
-      membership_(session_,
-                  {.on_joined = [this] { on_joined(); },
-                   .holdings = [this] { return storage_->list(); },
-                   .on_holdings_reported =
-                       [this] {
-                         holdings_reported_ = true;
-                         answer_syncs();
-                       },
-                   .on_command = std::bind_front(&Agent::obey, this),
-                   .on_lost = std::bind_front(&Agent::on_lost, this)},
-                  log_) {
-  if (!options.park_dir.empty()) gate_.shut();
-}
+class Agent::Impl final : private CoordinatorSession::Listener {
+ public:
+  Impl(Endpoint coordinator, ListObjects list_objects)
+      : list_objects_(std::move(list_objects)), session_(std::move(coordinator), *this, outputs_) {}
 
-Agent::~Agent() { stop(); }
-
-void Agent::join(const WorkerOptions& options, const std::string& machine,
-                 std::optional<Duration> grace) {
-  session_.loop().post([this] { tick(); });
-  membership_.join(options, machine, grace, storage_->disk_rate(), engine_->endpoint());
-}
-
-// Notices go first, so that a leaver's copies never count as safe.
-void Agent::on_joined() {
-  holdings_reported_ = false;
-  syncs_due_ = 0;
-  storage_->set_reserved(0);
-  return_from_boat();
-  gate_.admit({.open = notices_.empty()}, now());
-  for (const Notice& notice : notices_.list(now())) session_.send(notice);
-  if (risk_.at_risk) session_.send(risk_);
-  if (!blind_.why.empty()) session_.send(blind_);
-  reported_load_ = {};
-  report();
-}
-
-void Agent::on_lost(const Error& cause) {
-  if (wait_for(Duration::zero())) return;
-  log_(LogLevel::warning, "out of the fleet for now, and keeping its data: {}", cause.what());
-}
-
-void Agent::answer_syncs() {
-  for (; holdings_reported_ && syncs_due_ > 0; --syncs_due_) {
-    storage_->flush(
-        [this, self = membership_.incarnation()] { reply_soon(self, control::Synced{}); });
+  Outputs step(Input input, TimePoint now) {
+    if (session_.is_stopped()) return {};
+    now_ = now;
+    session_.set_time(now);
+    std::visit([this](auto& in) { this->handle(std::move(in)); }, input);
+    if (!session_.is_stopped()) update_solo_drain();
+    return std::exchange(outputs_, {});
   }
-}
 
-void Agent::stop() {
-  end(WorkerExit::disconnected);
-  session_.stop();
-  engine_.reset();
-}
+  [[nodiscard]] bool takes_tasks() const { return !parking_ && !alone_ && !session_.is_stopped(); }
+  [[nodiscard]] bool accepts_solo_sends() const { return !has_notice() && !session_.is_stopped(); }
 
-void Agent::give_notice(const Notice& notice) {
-  control::validate(notice);
-  log_(LogLevel::warning, "notice from {}: {}", notice.source,
-       notice.time_left ? format_duration(*notice.time_left) + " left" : "no deadline");
-  session_.loop().post([this, notice, heard_at = now()] {
-    notices_.hear(notice, heard_at);
-    door_.set_leaving(true);
-    if (membership_.joined()) session_.send(notice);
-  });
-}
+  Gate gate;
 
-void Agent::withdraw_notice(const std::string& source) {
-  log_(LogLevel::info, "{} has withdrawn its notice", source);
-  session_.loop().post([this, source] {
-    notices_.withdraw(source);
-    door_.set_leaving(!notices_.empty());
-    if (notices_.empty()) return_from_boat();
-    if (membership_.joined()) session_.send(control::Withdraw{source});
-  });
-}
+ private:
+  // The session.
 
-void Agent::set_at_risk(bool at_risk) {
-  session_.loop().post([this, at_risk] {
-    risk_ = {at_risk};
-    if (membership_.joined()) session_.send(risk_);
-  });
-}
+  void handle(input::Start start) {
+    id_ = start.join.worker;
+    parking_ = start.join.parking;
+    session_.start(std::move(start.join));
+  }
 
-void Agent::set_blind(const std::string& why) {
-  session_.loop().post([this, why] {
-    blind_ = {why};
-    if (membership_.joined()) session_.send(blind_);
-  });
-}
+  void handle(input::Tick /*tick*/) {
+    session_.tick();
+    puts_.retry(now_);
+    if (++ticks_ % kTicksPerHeartbeat == 0) send_load();
+    give_up_if_useless();
+  }
 
-bool Agent::try_start_task(const TaskEstimate& estimate) {
-  if (!gate_.try_enter(estimate, now())) return false;
-  report_soon();
-  return true;
-}
+  void handle(const input::Connected& connected) { session_.on_connected(connected); }
+  void handle(const input::Disconnected& disconnected) { session_.on_disconnected(disconnected); }
+  void handle(input::Received received) { session_.on_received(std::move(received)); }
 
-void Agent::store_result(const control::BeginPut& put, std::span<const std::byte> bytes,
-                         std::uint64_t expected_bytes) {
-  try {
-    const TimePoint give_up_at = now() + kWritePatience;
-    while (!membership_.wait_until_joined(give_up_at) || !try_write(put, bytes)) {
-      if (now() < give_up_at && !wait_for(Membership::kTick)) continue;
-      throw Error(Errc::unreachable,
-                  fmt::format("cannot store \"{}\": no coordinator for {}", printable(put.key),
-                              format_duration(kWritePatience)));
+  void complete_join(control::Join& join) override {
+    join.learnt = learnt_notices_.list(now_);
+    for (const std::string& source : own_notices_.sources()) {
+      std::erase_if(join.learnt, [&](const Notice& notice) { return notice.source == source; });
     }
-  } catch (const Error&) {
-    if (!wait_for(Duration::zero())) throw;
-    throw Error(Errc::cancelled, "the task was abandoned: its worker has left the fleet");
+    join.record = record_;
   }
-  gate_.produced(expected_bytes);
-  report_soon();
-}
 
-void Agent::end_task(std::uint64_t bytes_not_produced) {
-  gate_.leave(bytes_not_produced);
-  report_soon();
-}
-
-std::optional<WorkerExit> Agent::wait_for(Duration timeout) {
-  std::unique_lock lock(mutex_);
-  ended_.wait_for(lock, std::min(timeout, kLongestDuration), [this] { return exit_.has_value(); });
-  return exit_;
-}
-
-// Returns false if the connection ends meanwhile. Another attempt gets a higher version.
-bool Agent::try_write(const control::BeginPut& put, std::span<const std::byte> bytes) try {
-  const std::uint64_t version = session_.call<control::Placement>(put).version;
-  const transfer::Origin origin{transfer::Origin::Kind::write, version};
-  auto slot = storage_->sink().reserve({put.key, version, put.size, put.recompute}, origin);
-  if (!slot) {
-    session_.call(control::EndPut{.version = version, .sent = false});
-    throw Error(Errc::no_room, fmt::format("cannot store \"{}\" ({}): its worker has room for {}",
-                                           printable(put.key), format_size(put.size),
-                                           format_size(storage_->room_for_writes())));
+  // Notices go first, so that a leaver's copies never count as safe.
+  std::vector<ObjectInfo> on_joined(bool new_epoch) override {
+    if (new_epoch) {
+      outputs_.emplace_back(control::Reserve{0});
+      gate.admit({.open = !has_notice()}, now_);
+    }
+    for (Notice& notice : own_notices_.list(now_)) session_.send(std::move(notice));
+    if (risk_) session_.send(*risk_);
+    if (blind_) session_.send(*blind_);
+    for (control::Stored& receipt : backlog_.take()) session_.send(std::move(receipt));
+    send_load();
+    return list_objects_();
   }
-  std::ranges::copy(bytes, slot->bytes.begin());
-  storage_->sink().commit({std::move(*slot)}, origin);
-  session_.call(control::EndPut{.version = version, .sent = true});
-  return true;
-} catch (const Error& error) {
-  if (error.code() == Errc::no_room || error.code() == Errc::invalid_argument ||
-      membership_.wait_until_joined(now()))
-    throw;
-  return false;
-}
 
-void Agent::obey(control::Message message) {
-  std::visit(Overloaded{
-                 [&](const control::SetState& in) { set_state(in.state); },
-                 [&](control::Peers& in) {
-                   // Leavers that have no plan should not all begin with the same peers.
-                   std::ranges::shuffle(in.peers, std::minstd_rand(membership_.incarnation()));
-                   for (control::FallbackPeer& peer : in.peers)
-                     peer.address = session_.reach(peer.address);
-                   solo_.set_peers(std::move(in.peers));
-                 },
-                 [&](control::Fallback& in) {
-                   notices_.learn(in.notices, now());
-                   door_.set_leaving(true);
-                   for (control::FallbackPeer& share : in.shares)
-                     share.address = session_.reach(share.address);
-                   solo_.set_plan(std::move(in.shares));
-                 },
-                 [&](const Admission& admission) { gate_.admit(admission, now()); },
-                 [&](const control::Reserve& in) { storage_->set_reserved(in.bytes); },
-                 [&](const control::Probe& in) { probe(in); },
-                 [&](control::Send& in) { send_objects(std::move(in)); },
-                 [&](const control::Abort& in) { engine_->abort(in.send); },
-                 [&](const control::Erase& in) {
-                   for (const ObjectRef& object : in.objects) storage_->erase(object);
-                 },
-                 [&](const control::Sync&) {
-                   ++syncs_due_;
-                   answer_syncs();
-                 },
-                 [&](const control::Release&) {
-                   log_(LogLevel::info, "released: the fleet needs nothing more from here");
-                   end(WorkerExit::released);
-                 },
-                 [](const auto&) {},  // from a later release
-             },
-             message);
-}
-
-void Agent::set_state(WorkerState state) {
-  log_(LogLevel::info, "{}", describe(state));
-  if (state != WorkerState::running) return;
-  notices_.learn({}, now());
-  door_.set_leaving(!notices_.empty());
-  return_from_boat();
-  solo_.forget_drain();
-}
-
-void Agent::send_objects(control::Send send) {
-  const Endpoint peer = session_.reach(send.peer);
-  const SoloDrain::Ticket ticket = notices_.empty() ? 0 : solo_.watch(peer, send.objects);
-  engine_->send({transfer::Origin::Kind::drain, send.id}, peer, std::move(send.objects),
-                [this, ticket, id = send.id,
-                 self = membership_.incarnation()](const std::optional<Error>& error) {
-                  session_.loop().post(
-                      [this, ticket, code = code_of(error)] { solo_.end_trip(ticket, code); });
-                  // The receiver reports what has arrived. And the coordinator knows already what
-                  // it has aborted, or has had erased here.
-                  if (!error || error->code() == Errc::cancelled) return;
-                  if (error->code() == Errc::not_found) return;
-                  reply_soon(self, control::SendFailed{id, error->what()});
-                });
-}
-
-void Agent::probe(const control::Probe& probe) {
-  engine_->probe(session_.reach(probe.peer), probe.duration,
-                 [this, id = probe.id,
-                  self = membership_.incarnation()](const std::optional<ProbeResult>& result) {
-                   reply_soon(self, control::Probed{id, result});
-                 });
-}
-
-void Agent::tick() {
-  if (wait_for(Duration::zero())) return;
-  heartbeat_->set(now() + Membership::kTick, [this] { tick(); });
-  membership_.tick();
-  if (++ticks_ % kTicksPerHeartbeat == 0 && membership_.joined()) session_.send(reported_load_);
-
-  const Duration silence = membership_.silence();
-  if (silence < kGoAloneAfter || membership_.incarnation() == 0) return return_from_boat();
-  if (!notices_.empty() && !alone_as_) {
-    log_(LogLevel::warning, "no word from the coordinator for {}: draining without it",
-         format_duration(silence));
-    alone_as_ = control::kSoloSend | membership_.incarnation();
-    gate_.admit({.open = false}, now());
+  void on_ready() override {
+    answer_syncs();
+    puts_.retry(now_);
   }
-  row();
-  if (silence == kEmptyWorkerPatience && storage_->list().empty()) {
-    log_(LogLevel::error, "giving up: no coordinator for {}", format_duration(silence));
-    end(WorkerExit::disconnected);
+
+  void on_message(control::Envelope envelope) override {
+    if (envelope.request != 0) return puts_.on_answer(envelope);
+    // A leaver must not go on relying on its peers' copies once it answers the coordinator.
+    stop_solo_drain();
+    std::visit(
+        Overloaded{
+            [&](const control::SetState& in) { set_state(in.state); },
+            [&](const Admission& in) { gate.admit(in, now_); },
+            [&](const control::Reserve& in) { outputs_.emplace_back(in); },
+            [&](control::Remember& in) { record_ = std::move(in.record); },
+            [&](control::Peers& in) { set_peers(std::move(in.peers)); },
+            [&](control::Fallback& in) { set_fallback(std::move(in)); },
+            [&](control::Probe& in) { start_probe(std::move(in)); },
+            [&](control::Send& in) { start_send(std::move(in)); },
+            [&](const control::Abort& in) { outputs_.emplace_back(output::AbortSends{in.send}); },
+            [&](control::Erase& in) { erase(std::move(in)); },
+            [&](const control::Sync&) {
+              ++syncs_due_;
+              answer_syncs();
+            },
+            [&](const control::Release&) {
+              log(outputs_, LogLevel::info, "released: the fleet needs nothing more from here");
+              exit(WorkerExit::released);
+            },
+            [](const auto&) {},  // a heartbeat, or a message of a later release
+        },
+        envelope.message);
   }
-}
 
-void Agent::row() {
-  if (!alone_as_) return;
-  const auto deadline = notices_.deadline();
-  const bool in_use = gate_.running().tasks > 0 || engine_->readers() > 0;
-  if (solo_.all_saved() && (!in_use || (deadline && now() >= *deadline))) {
-    if (end(WorkerExit::released)) log_(LogLevel::info, "drained: its peers have every object");
-    return;
+  void on_closed() override {
+    syncs_due_ = 0;
+    puts_.on_connection_closed();
   }
-  if (solo_.needs_round(now())) solo_.begin_round(storage_->list(), deadline, now());
-  for (SoloDrain::Trip& trip : solo_.next_trips(now())) {
-    engine_->send({transfer::Origin::Kind::drain, *alone_as_}, trip.peer, std::move(trip.objects),
-                  [this, ticket = trip.ticket](const std::optional<Error>& error) {
-                    session_.loop().post([this, ticket, code = code_of(error)] {
-                      solo_.end_trip(ticket, code);
-                      row();
-                    });
-                  });
+
+  // The store is listed once for each silence, because only a coordinator can empty it.
+  void give_up_if_useless() {
+    const bool overdue = session_.silence() >= kEmptyWorkerPatience;
+    if (std::exchange(coordinator_overdue_, overdue) || !overdue) return;
+    if (!list_objects_().empty()) return;
+    log(outputs_, LogLevel::error, "giving up: no coordinator for {}",
+        format_duration(kEmptyWorkerPatience));
+    exit(WorkerExit::disconnected);
   }
+
+  void exit(WorkerExit reason) {
+    session_.stop();
+    outputs_.emplace_back(output::Exit{reason});
+  }
+
+  // Notices.
+
+  void handle(Notice notice) {
+    log(outputs_, LogLevel::warning, "notice from {}: {}", notice.source,
+        notice.time_left ? format_duration(*notice.time_left) + " left" : "no deadline");
+    own_notices_.add(notice, now_);
+    withdrawn_sources_.erase(notice.source);
+    solo_.skip_pause();
+    session_.send(std::move(notice));
+  }
+
+  void handle(control::Withdraw withdraw) {
+    log(outputs_, LogLevel::info, "{} has withdrawn its notice", withdraw.source);
+    own_notices_.withdraw(withdraw.source);
+    learnt_notices_.withdraw(withdraw.source);
+    withdrawn_sources_.insert(withdraw.source);
+    if (!has_notice()) solo_.forget_drain();
+    session_.send(std::move(withdraw));
+  }
+
+  void handle(control::RiskHint risk) { session_.send(risk_.emplace(risk)); }
+  void handle(control::Blind blind) { session_.send(blind_.emplace(std::move(blind))); }
+
+  void set_fallback(control::Fallback fallback) {
+    learnt_notices_ = {};
+    for (const Notice& notice : fallback.notices) {
+      if (!withdrawn_sources_.contains(notice.source)) learnt_notices_.add(notice, now_);
+    }
+    solo_.set_plan(reachable(std::move(fallback.shares)));
+  }
+
+  void set_state(WorkerState state) {
+    if (std::exchange(state_, state) != state) log(outputs_, LogLevel::info, "{}", describe(state));
+    if (state != WorkerState::running) return;
+    learnt_notices_ = {};
+    withdrawn_sources_.clear();
+    record_.clear();
+    solo_.forget_drain();
+  }
+
+  [[nodiscard]] bool has_notice() const {
+    return !own_notices_.empty() || !learnt_notices_.empty();
+  }
+
+  [[nodiscard]] std::optional<TimePoint> deadline() const {
+    const auto own = own_notices_.deadline();
+    const auto learnt = learnt_notices_.deadline();
+    if (own && learnt) return std::min(*own, *learnt);
+    return own ? own : learnt;
+  }
+
+  // Tasks and the store.
+
+  void handle(input::LoadChanged changed) {
+    readers_ = changed.readers;
+    send_load_if_changed();
+  }
+
+  void handle(input::Put put) { puts_.add(std::move(put), now_); }
+  void handle(const input::ResultStored& stored) { puts_.on_stored(stored); }
+
+  // The sender is about to rely on the copies here. An Erase that was sent while they were surplus
+  // may still be on its way, and must not be obeyed.
+  void handle(input::SoloOffered /*offered*/) { session_.close_if_delayed(); }
+
+  void handle(control::Stored receipt) {
+    if (control::solo_sender(receipt.origin)) handle(input::SoloOffered{});
+    solo_.skip_pause();
+    if (session_.is_joined()) return session_.send(std::move(receipt));
+    backlog_.add(std::move(receipt));
+  }
+
+  void handle(control::Damaged damaged) {
+    forget_object(damaged.object.version);
+    session_.send(std::move(damaged));
+  }
+
+  void handle(input::Flushed flushed) {
+    if (!session_.is_current(flushed.connection)) return;
+    send_load_if_changed();
+    session_.send(control::Synced{});
+  }
+
+  void erase(control::Erase command) {
+    for (const ObjectRef& object : command.objects) forget_object(object.version);
+    outputs_.emplace_back(std::move(command));
+  }
+
+  void forget_object(std::uint64_t version) {
+    session_.omit_from_held(version);
+    backlog_.remove(version);
+    solo_.forget_object(version);
+  }
+
+  // No Sync is answered before the coordinator has heard of every object that is here.
+  void answer_syncs() {
+    for (; session_.is_ready() && syncs_due_ > 0; --syncs_due_) {
+      outputs_.emplace_back(output::Flush{session_.connection()});
+    }
+  }
+
+  [[nodiscard]] control::Load load() const {
+    const Gate::Running running = gate.running();
+    return {running.tasks, std::min(running.output_bytes, control::kLargestSize), readers_};
+  }
+
+  void send_load() {
+    reported_load_ = load();
+    session_.send(reported_load_);
+  }
+
+  void send_load_if_changed() {
+    if (load() != reported_load_) send_load();
+  }
+
+  // The coordinator's sends and probes.
+
+  void start_send(control::Send send) {
+    Endpoint peer = control::reach(std::move(send.peer), session_.coordinator());
+    const SendTag tag{send.id, session_.connection(),
+                      has_notice() ? solo_.watch(peer, send.objects) : 0};
+    outputs_.emplace_back(output::StartSend{tag, std::move(peer), std::move(send.objects)});
+  }
+
+  void handle(const input::SendEnded& ended) {
+    const auto& [tag, error] = ended;
+    solo_.end_send(tag.solo_number, error ? std::optional{error->code()} : std::nullopt);
+    // The receiver reports what has arrived, and the coordinator knows already what it has aborted
+    // or has had erased here.
+    if (!error || error->code() == Errc::cancelled || error->code() == Errc::not_found) return;
+    if (!session_.is_current(tag.connection)) return;
+    session_.send(control::SendFailed{tag.id, error->what()});
+  }
+
+  void start_probe(control::Probe probe) {
+    probe.peer = control::reach(std::move(probe.peer), session_.coordinator());
+    outputs_.emplace_back(output::StartProbe{session_.connection(), std::move(probe)});
+  }
+
+  void handle(const input::ProbeEnded& ended) {
+    if (session_.is_current(ended.connection)) session_.send(ended.result);
+  }
+
+  // The solo drain.
+
+  void set_peers(std::vector<control::FallbackPeer> peers) {
+    // Leavers that have no plan should not all begin with the same peers.
+    std::ranges::shuffle(peers, std::minstd_rand(id_));
+    solo_.set_peers(reachable(std::move(peers)));
+  }
+
+  [[nodiscard]] std::vector<control::FallbackPeer> reachable(
+      std::vector<control::FallbackPeer> peers) const {
+    for (control::FallbackPeer& peer : peers) {
+      peer.address = control::reach(std::move(peer.address), session_.coordinator());
+    }
+    return peers;
+  }
+
+  void update_solo_drain() {
+    if (!has_notice() || session_.silence() < kDrainAloneAfter) return stop_solo_drain();
+    if (!std::exchange(alone_, true)) {
+      log(outputs_, LogLevel::warning, "no word from the coordinator for {}: draining without it",
+          format_duration(session_.silence()));
+    }
+
+    if (solo_.is_confirmed() && !must_wait_for_users()) {
+      // The store is asked again, because the receipt of its latest commit may not be here yet.
+      if (solo_.has_delivered(list_objects_())) {
+        log(outputs_, LogLevel::info, "drained: its peers have every object");
+        return exit(WorkerExit::released);
+      }
+      solo_.skip_pause();
+    }
+    if (solo_.needs_round(now_)) solo_.begin_round(list_objects_(), deadline(), now_);
+    for (SoloDrain::Send& send : solo_.next_sends(now_)) {
+      const SendTag tag{.id = control::kSoloSend | id_, .solo_number = send.number};
+      outputs_.emplace_back(output::StartSend{tag, std::move(send.peer), std::move(send.objects)});
+    }
+  }
+
+  // Tasks and readers keep a leaver until its deadline.
+  [[nodiscard]] bool must_wait_for_users() const {
+    const bool in_use = gate.running().tasks > 0 || readers_ > 0;
+    return in_use && now_ < deadline().value_or(TimePoint::max());
+  }
+
+  void stop_solo_drain() {
+    if (!std::exchange(alone_, false)) return;
+    log(outputs_, LogLevel::info, "no longer draining alone");
+    outputs_.emplace_back(output::AbortSends{control::kSoloSend | id_});
+    solo_.abandon_round();
+  }
+
+  ListObjects list_objects_;
+  WorkerId id_ = 0;
+  bool parking_ = false;
+
+  // The time and the outputs of the current step.
+  TimePoint now_;
+  Outputs outputs_;
+
+  CoordinatorSession session_;
+  Puts puts_{session_, gate, outputs_};
+  ReceiptBacklog backlog_;
+  std::uint64_t ticks_ = 0;
+  std::uint64_t syncs_due_ = 0;
+  bool coordinator_overdue_ = false;
+  std::uint32_t readers_ = 0;
+  control::Load reported_load_;
+  // The latest reports of the notice sources, which each connection must hear.
+  std::optional<control::RiskHint> risk_;
+  std::optional<control::Blind> blind_;
+
+  Notices own_notices_;
+  // The notices of the latest Fallback, such as an operator's.
+  Notices learnt_notices_;
+  // A Fallback may cross a Withdraw on the wire, and must not bring the notice back.
+  std::set<std::string> withdrawn_sources_;
+  WorkerState state_ = WorkerState::running;
+  std::string record_;
+  SoloDrain solo_;
+  bool alone_ = false;
+};
+
+Agent::Agent(Endpoint coordinator, ListObjects list_objects)
+    : impl_(std::make_unique<Impl>(std::move(coordinator), std::move(list_objects))) {}
+
+Agent::~Agent() = default;
+
+Outputs Agent::step(Input input, TimePoint now) { return impl_->step(std::move(input), now); }
+
+bool Agent::try_start_task(const TaskEstimate& estimate, TimePoint now) {
+  return impl_->takes_tasks() && impl_->gate.try_enter(estimate, now);
 }
 
-void Agent::return_from_boat() {
-  if (!alone_as_) return;
-  log_(LogLevel::info, "no longer draining alone");
-  engine_->abort(*std::exchange(alone_as_, {}));
-  solo_.abandon_round();
+void Agent::end_task(std::uint64_t bytes_not_produced) { impl_->gate.leave(bytes_not_produced); }
+
+Admission Agent::admission(TimePoint now) const {
+  return impl_->takes_tasks() ? impl_->gate.admission(now) : Admission{.open = false};
 }
 
-void Agent::report() {
-  // Receipts wait for the next coordinator.
-  if (!membership_.joined()) return;
-  // The load is read first, so that a task is never seen to end before its result is seen.
-  const Gate::Running running = gate_.running();
-  const control::Load load{running.tasks, std::min(running.output_bytes, control::kLargestSize),
-                           engine_->readers()};
-  for (control::Stored& receipt : storage_->take_receipts()) session_.send(std::move(receipt));
-  if (std::exchange(reported_load_, load) != load) session_.send(load);
-}
-
-// However many changes come before the loop gets to it, they make one report.
-void Agent::report_soon() {
-  if (report_posted_.exchange(true)) return;
-  session_.loop().post([this] {
-    report_posted_ = false;
-    report();
-  });
-}
-
-void Agent::reply_soon(WorkerId incarnation, control::Message message) {
-  session_.loop().post([this, incarnation, reply = std::move(message)] {
-    if (!membership_.joined() || membership_.incarnation() != incarnation) return;
-    report();
-    session_.send(reply);
-  });
-}
-
-bool Agent::end(WorkerExit exit) {
-  gate_.shut();
-  membership_.give_up();
-  const std::lock_guard lock(mutex_);
-  if (exit_) return false;
-  exit_ = exit;
-  ended_.notify_all();
-  return true;
-}
+bool Agent::accepts_solo_sends() const { return impl_->accepts_solo_sends(); }
 
 }  // namespace sluice::worker

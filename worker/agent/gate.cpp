@@ -3,24 +3,22 @@
 namespace sluice::worker {
 
 void Gate::admit(const Admission& admission, TimePoint now) {
-  const std::lock_guard lock(mutex_);
   admission_ = admission;
   admitted_at_ = now;
 }
 
-void Gate::shut() {
-  const std::lock_guard lock(mutex_);
-  shut_ = true;
+Admission Gate::admission(TimePoint now) const {
+  Admission left = admission_;
+  if (!left.within) return left;
+  *left.within -= now - admitted_at_;
+  return *left.within < Duration::zero() ? Admission{.open = false} : left;
 }
 
 bool Gate::try_enter(const TaskEstimate& estimate, TimePoint now) {
-  const std::lock_guard lock(mutex_);
-  if (shut_ || !admission_.open) return false;
-  if (admission_.within && estimate.duration > *admission_.within - (now - admitted_at_)) {
-    return false;
-  }
-  if (admission_.output_bytes) {
-    if (estimate.output_bytes > *admission_.output_bytes) return false;
+  const Admission left = admission(now);
+  if (!left.open || (left.within && estimate.duration > *left.within)) return false;
+  if (left.output_bytes) {
+    if (estimate.output_bytes > *left.output_bytes) return false;
     *admission_.output_bytes -= estimate.output_bytes;
   }
   ++running_.tasks;
@@ -28,20 +26,9 @@ bool Gate::try_enter(const TaskEstimate& estimate, TimePoint now) {
   return true;
 }
 
-void Gate::produced(std::uint64_t bytes) {
-  const std::lock_guard lock(mutex_);
-  running_.output_bytes -= bytes;
-}
-
 void Gate::leave(std::uint64_t bytes_not_produced) {
-  const std::lock_guard lock(mutex_);
   --running_.tasks;
   running_.output_bytes -= bytes_not_produced;
-}
-
-Gate::Running Gate::running() const {
-  const std::lock_guard lock(mutex_);
-  return running_;
 }
 
 }  // namespace sluice::worker

@@ -1,41 +1,38 @@
 #pragma once
 
 #include <cstdint>
-#include <mutex>
 
 #include "base/vocabulary.h"
 #include "sluice/worker.h"
 
 namespace sluice::worker {
 
-// Lets tasks in as the coordinator's Admission says, and counts those that are inside. Thread-safe.
+// Lets tasks start as the coordinator's Admission says, and counts those that are running.
 class Gate {
  public:
   struct Running {
     std::uint32_t tasks = 0;
-    // What they are still expected to store.
+    // What the tasks are still expected to store.
     std::uint64_t output_bytes = 0;
   };
 
   // Replaces the previous admission. Its time and its bytes count from `now`.
   void admit(const Admission& admission, TimePoint now);
-  // Closes the gate for good.
-  void shut();
+  // What is left of the admission's time and bytes.
+  [[nodiscard]] Admission admission(TimePoint now) const;
 
   // If it returns true, `leave` must follow.
   [[nodiscard]] bool try_enter(const TaskEstimate& estimate, TimePoint now);
   // A task has stored some of the bytes that were expected of it.
-  void produced(std::uint64_t bytes);
+  void produced(std::uint64_t bytes) { running_.output_bytes -= bytes; }
   void leave(std::uint64_t bytes_not_produced);
 
-  [[nodiscard]] Running running() const;
+  [[nodiscard]] Running running() const { return running_; }
 
  private:
-  mutable std::mutex mutex_;
   // Its `output_bytes` is what is left for tasks that have not entered yet.
   Admission admission_;
   TimePoint admitted_at_;
-  bool shut_ = false;
   Running running_;
 };
 

@@ -1,186 +1,212 @@
 #include "worker/agent/solo_drain.h"
 
 #include <algorithm>
-#include <functional>
-#include <limits>
-#include <unordered_set>
 #include <utility>
+
+#include "base/triage.h"
 
 namespace sluice::worker {
 namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::uint64_t kTripBytes = std::uint64_t{8} << 20U;
-constexpr std::size_t kTripObjects = 1024;
-constexpr std::size_t kTripsPerPort = 2;
-constexpr std::size_t kUnplannedPorts = 4;
+constexpr std::uint64_t kBytesPerSend = std::uint64_t{8} << 20U;
+constexpr std::size_t kObjectsPerSend = 1024;
+constexpr std::size_t kSendsPerReceiver = 2;
+constexpr std::size_t kUnplannedReceivers = 4;
 // A peer that takes this long no longer keeps less preferred ones waiting.
 constexpr Duration kSlowAfter = 2s;
 constexpr Duration kRetryAfter = 1s;
 constexpr int kMostDoublings = 4;
 
-// A round asks every peer about every object, which a stranded leaver must not do all the time.
-// Near the deadline it is worth it.
+// A round asks every peer about every object, so a leaver that finds no room backs off. It asks
+// more often again as its deadline comes near.
 Duration retry_after(int futile_rounds, std::optional<TimePoint> deadline, TimePoint now) {
   const Duration pause = kRetryAfter * (1 << futile_rounds);
   if (!deadline || *deadline <= now) return pause;
   return std::clamp((*deadline - now) / 4, kRetryAfter, pause);
 }
 
-double worth(const ObjectInfo& object) {
-  if (!object.recompute) return std::numeric_limits<double>::infinity();
-  return to_seconds(*object.recompute) / static_cast<double>(object.size + 1);
+// The version breaks ties, so that the order does not depend on how the store lists its objects.
+std::pair<double, std::uint64_t> triage_order(const ObjectInfo& object) {
+  std::optional<double> recompute_seconds;
+  if (object.recompute) recompute_seconds = to_seconds(*object.recompute);
+  return {-worth(recompute_seconds, static_cast<double>(object.size)), object.version};
 }
 
 }  // namespace
 
-SoloDrain::Ticket SoloDrain::watch(const Endpoint& peer, const std::vector<ObjectRef>& objects) {
-  auto& versions = watched_[++last_ticket_];
+SoloDrain::SendNumber SoloDrain::watch(const Endpoint& peer,
+                                       const std::vector<ObjectRef>& objects) {
+  auto& versions = watched_[++last_number_];
   for (const ObjectRef& object : objects) {
     versions.push_back(object.version);
     last_sent_to_[object.version] = peer;
   }
-  return last_ticket_;
+  return last_number_;
 }
 
-void SoloDrain::end_trip(Ticket ticket, std::optional<Errc> error) {
-  if (const auto watched = watched_.extract(ticket); watched && error == Errc::unreachable) {
+void SoloDrain::end_send(SendNumber number, std::optional<Errc> error) {
+  if (const auto watched = watched_.extract(number); watched && error == Errc::unreachable) {
     for (const std::uint64_t version : watched.mapped()) last_sent_to_.erase(version);
   }
   if (!round_) return;
-  const auto voyage = round_->voyages.extract(ticket);
-  if (!voyage) return;
-  Port& port = round_->ports[voyage.mapped().port];
-  const Batch& batch = voyage.mapped().batch;
-  --port.trips;
-  if (!error) return;
-
-  round_->quiet = false;
-  if (error == Errc::not_found) return;  // erased here; the next round sees to the others
-  if (error != Errc::no_room) {
-    port.unreachable = true;
-    put_back(batch);
-    for (const Batch& unconfirmed : std::exchange(port.to_confirm, {})) put_back(unconfirmed);
-  } else if (batch.size() == 1) {
-    port.smallest_refused = std::min(port.smallest_refused, round_->objects[batch[0]].size);
-    put_back(batch);
-  } else {
-    // Some may have fitted. Halving finds out which.
-    const auto middle = batch.begin() + std::ssize(batch) / 2;
-    port.to_confirm.emplace_front(middle, batch.end());
-    port.to_confirm.emplace_front(batch.begin(), middle);
+  const auto send = round_->pending.extract(number);
+  if (!send) return;
+  Receiver& receiver = round_->receivers[send.mapped().receiver];
+  const Batch& batch = send.mapped().batch;
+  --receiver.pending_sends;
+  if (!error) {
+    for (const std::size_t i : batch) round_->delivered_versions.insert(round_->objects[i].version);
+    return;
   }
-}
 
-bool SoloDrain::is_idle() const {
-  return round_->voyages.empty() && std::ranges::all_of(round_->ports, [](const Port& port) {
-           return port.to_confirm.empty();
-         });
+  round_->confirming = false;
+  // An object was erased here. The next round offers the others again.
+  if (error == Errc::not_found) return;
+  if (error != Errc::no_room) {
+    receiver.unreachable = true;
+    requeue(batch);
+    for (const Batch& unconfirmed : std::exchange(receiver.to_confirm, {})) requeue(unconfirmed);
+  } else if (batch.size() == 1) {
+    receiver.smallest_refused = std::min(receiver.smallest_refused, round_->objects[batch[0]].size);
+    requeue(batch);
+  } else {
+    // Some of the objects may have fitted. Halving the batch finds out which.
+    const auto middle = batch.begin() + std::ssize(batch) / 2;
+    receiver.to_confirm.emplace_front(middle, batch.end());
+    receiver.to_confirm.emplace_front(batch.begin(), middle);
+  }
 }
 
 bool SoloDrain::needs_round(TimePoint now) const {
   if (!round_) return true;
-  if (!is_idle()) return false;
-  const bool stuck = !round_->waiting.empty() || round_->quiet || !watched_.empty();
-  return !stuck || now >= round_->retry_at;
+  if (!round_has_ended()) return false;
+  const bool should_pause = !round_->waiting.empty() || round_->confirming || !watched_.empty();
+  return !should_pause || now >= round_->retry_at;
 }
 
-bool SoloDrain::all_saved() const {
-  return round_ && round_->quiet && is_idle() && round_->waiting.empty();
+void SoloDrain::skip_pause() {
+  if (round_) round_->retry_at = TimePoint::min();
 }
 
-void SoloDrain::abandon_round() { round_.reset(); }
+void SoloDrain::begin_round(std::vector<ObjectInfo> objects, std::optional<TimePoint> deadline,
+                            TimePoint now) {
+  const Round previous = std::move(round_).value_or(Round{});
+  const std::size_t unplaced = previous.waiting.size();
+  const bool futile = unplaced > 0 && unplaced >= previous.unplaced_before;
+  const int futile_rounds = futile ? std::min(previous.futile_rounds + 1, kMostDoublings) : 0;
+  std::ranges::sort(objects, {}, triage_order);
+  round_ = Round{.retry_at = now + retry_after(futile_rounds, deadline, now),
+                 .unplaced_before = unplaced,
+                 .futile_rounds = futile_rounds,
+                 .objects = std::move(objects)};
+  add_receivers(deadline.has_value());
+  assign_objects(previous.delivered_versions);
+}
+
+std::vector<SoloDrain::Send> SoloDrain::next_sends(TimePoint now) {
+  std::vector<Send> sends;
+  if (!round_) return sends;
+  std::vector<Receiver>& receivers = round_->receivers;
+  for (std::size_t r = 0; r < receivers.size(); ++r) {
+    std::deque<Batch>& batches = receivers[r].to_confirm;
+    while (!batches.empty() && receivers[r].pending_sends < kSendsPerReceiver) {
+      sends.push_back(start_send(r, std::move(batches.front()), now));
+      batches.pop_front();
+    }
+  }
+
+  for (const Preference level : {Preference::planned, Preference::memory, Preference::parking}) {
+    std::size_t in_use = 0;
+    for (std::size_t r = 0; r < receivers.size(); ++r) {
+      Receiver& receiver = receivers[r];
+      const auto is_usable = [&] {
+        return receiver.preference() == level && !receiver.unreachable && !receiver.exhausted;
+      };
+      while (is_usable() && receiver.pending_sends < kSendsPerReceiver) {
+        Batch batch = take_batch(receiver);
+        if (!batch.empty()) sends.push_back(start_send(r, std::move(batch), now));
+      }
+      if (is_usable() && now - receiver.last_send_at < kSlowAfter) ++in_use;
+      if (level != Preference::planned && in_use == kUnplannedReceivers) break;
+    }
+    if (in_use > 0) break;
+  }
+  return sends;
+}
+
+bool SoloDrain::is_confirmed() const { return round_ && round_->confirming && round_has_ended(); }
+
+bool SoloDrain::has_delivered(const std::vector<ObjectInfo>& objects) const {
+  return round_ && std::ranges::all_of(objects, [this](const ObjectInfo& object) {
+           return round_->delivered_versions.contains(object.version);
+         });
+}
 
 void SoloDrain::forget_drain() {
   plan_.clear();
   last_sent_to_.clear();
 }
 
-void SoloDrain::begin_round(std::vector<ObjectInfo> objects, std::optional<TimePoint> deadline,
-                            TimePoint now) {
-  const std::size_t left = round_ ? round_->waiting.size() : 0;
-  const bool in_vain = left > 0 && left >= round_->left_before;
-  const int futile = in_vain ? std::min(round_->futile_before + 1, kMostDoublings) : 0;
-  std::ranges::sort(objects, std::greater{}, worth);
-  Round& round = round_.emplace(Round{.retry_at = now + retry_after(futile, deadline, now),
-                                      .left_before = left,
-                                      .futile_before = futile,
-                                      .objects = std::move(objects)});
+bool SoloDrain::round_has_ended() const {
+  return round_->pending.empty() &&
+         std::ranges::all_of(round_->receivers,
+                             [](const Receiver& receiver) { return receiver.to_confirm.empty(); });
+}
+
+void SoloDrain::add_receivers(bool may_park) {
   for (const control::FallbackPeer& share : plan_) {
-    round.ports[port_for(share.address)].planned_bytes += share.bytes;
+    round_->receivers[receiver_at(share.address)].planned_bytes += share.bytes;
   }
   for (const control::FallbackPeer& peer : peers_) {
-    if (peer.parking && !deadline) continue;
-    round.ports[port_for(peer.address)].otherwise =
+    if (peer.parking && !may_park) continue;
+    round_->receivers[receiver_at(peer.address)].unplanned =
         peer.parking ? Preference::parking : Preference::memory;
   }
+}
 
+void SoloDrain::assign_objects(const std::unordered_set<std::uint64_t>& delivered_before) {
   std::unordered_set<std::uint64_t> under_way;
-  for (const auto& [ticket, versions] : watched_)
+  for (const auto& [number, versions] : watched_) {
     under_way.insert(versions.begin(), versions.end());
+  }
+  Round& round = *round_;
   for (std::size_t i = 0; i < round.objects.size(); ++i) {
     const std::uint64_t version = round.objects[i].version;
     const auto sent = last_sent_to_.find(version);
     if (under_way.contains(version)) {
-      round.quiet = false;
+      round.confirming = false;
     } else if (sent == last_sent_to_.end()) {
-      round.quiet = false;
+      round.confirming = false;
       round.waiting.insert(round.waiting.end(), i);
     } else {
-      std::deque<Batch>& batches = round.ports[port_for(sent->second)].to_confirm;
-      if (batches.empty() || batches.back().size() == kTripObjects) batches.emplace_back();
+      if (!delivered_before.contains(version)) round.confirming = false;
+      std::deque<Batch>& batches = round.receivers[receiver_at(sent->second)].to_confirm;
+      if (batches.empty() || batches.back().size() == kObjectsPerSend) batches.emplace_back();
       batches.back().push_back(i);
     }
   }
 }
 
-std::vector<SoloDrain::Trip> SoloDrain::next_trips(TimePoint now) {
-  std::vector<Trip> trips;
-  if (!round_) return trips;
-  std::vector<Port>& ports = round_->ports;
-  for (std::size_t p = 0; p < ports.size(); ++p) {
-    for (auto& owed = ports[p].to_confirm; !owed.empty() && ports[p].trips < kTripsPerPort;) {
-      trips.push_back(depart(p, std::move(owed.front()), now));
-      owed.pop_front();
-    }
-  }
-
-  for (const Preference level : {Preference::planned, Preference::memory, Preference::parking}) {
-    std::size_t in_use = 0;
-    for (std::size_t p = 0; p < ports.size(); ++p) {
-      Port& port = ports[p];
-      const auto is_open = [&] {
-        return port.preference() == level && !port.unreachable && !port.exhausted;
-      };
-      while (is_open() && port.trips < kTripsPerPort) {
-        if (Batch batch = load(port); !batch.empty()) trips.push_back(depart(p, batch, now));
-      }
-      if (is_open() && now - port.last_departure < kSlowAfter) ++in_use;
-      if (level != Preference::planned && in_use == kUnplannedPorts) break;
-    }
-    if (in_use > 0) break;
-  }
-  return trips;
-}
-
-std::size_t SoloDrain::port_for(const Endpoint& address) {
-  std::vector<Port>& ports = round_->ports;
-  const std::size_t index = std::ranges::find(ports, address, &Port::address) - ports.begin();
-  if (index == ports.size()) ports.push_back({.address = address});
+std::size_t SoloDrain::receiver_at(const Endpoint& address) {
+  std::vector<Receiver>& receivers = round_->receivers;
+  const std::size_t index =
+      std::ranges::find(receivers, address, &Receiver::address) - receivers.begin();
+  if (index == receivers.size()) receivers.push_back({.address = address});
   return index;
 }
 
-SoloDrain::Batch SoloDrain::load(Port& port) {
+SoloDrain::Batch SoloDrain::take_batch(Receiver& receiver) {
   const std::uint64_t limit =
-      port.planned_bytes > 0 ? std::min(port.planned_bytes, kTripBytes) : kTripBytes;
+      receiver.planned_bytes > 0 ? std::min(receiver.planned_bytes, kBytesPerSend) : kBytesPerSend;
   Batch batch;
   std::uint64_t bytes = 0;
   std::set<std::size_t>& waiting = round_->waiting;
   for (auto it = waiting.begin(); it != waiting.end();) {
-    if (bytes >= limit || batch.size() == kTripObjects) break;
+    if (bytes >= limit || batch.size() == kObjectsPerSend) break;
     const std::uint64_t size = round_->objects[*it].size;
-    if (size >= port.smallest_refused) {
+    if (size >= receiver.smallest_refused) {
       ++it;
       continue;
     }
@@ -188,31 +214,31 @@ SoloDrain::Batch SoloDrain::load(Port& port) {
     bytes += size;
     it = waiting.erase(it);
   }
-  port.planned_bytes -= std::min(port.planned_bytes, bytes);
-  port.exhausted = batch.empty();
+  receiver.planned_bytes -= std::min(receiver.planned_bytes, bytes);
+  receiver.exhausted = batch.empty();
   return batch;
 }
 
-SoloDrain::Trip SoloDrain::depart(std::size_t port, Batch batch, TimePoint now) {
-  Port& to = round_->ports[port];
-  ++to.trips;
-  to.last_departure = now;
-  Trip trip{++last_ticket_, to.address};
+SoloDrain::Send SoloDrain::start_send(std::size_t receiver, Batch batch, TimePoint now) {
+  Receiver& to = round_->receivers[receiver];
+  ++to.pending_sends;
+  to.last_send_at = now;
+  Send send{++last_number_, to.address};
   for (const std::size_t i : batch) {
     const ObjectInfo& object = round_->objects[i];
-    trip.objects.push_back({object.key, object.version});
+    send.objects.push_back({object.key, object.version});
     last_sent_to_[object.version] = to.address;
   }
-  round_->voyages[trip.ticket] = {port, std::move(batch)};
-  return trip;
+  round_->pending[send.number] = {receiver, std::move(batch)};
+  return send;
 }
 
-void SoloDrain::put_back(const Batch& batch) {
+void SoloDrain::requeue(const Batch& batch) {
   for (const std::size_t i : batch) {
     round_->waiting.insert(i);
     last_sent_to_.erase(round_->objects[i].version);
   }
-  for (Port& port : round_->ports) port.exhausted = false;
+  for (Receiver& receiver : round_->receivers) receiver.exhausted = false;
 }
 
 }  // namespace sluice::worker

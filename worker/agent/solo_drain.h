@@ -7,23 +7,28 @@
 #include <optional>
 #include <set>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "transfer/rpc/messages.h"
 
 namespace sluice::worker {
 
-// Takes a leaver's objects to its peers when the coordinator is silent: first by the last plan,
-// then to any peer that takes them. It does no I/O.
+// Chooses the sends that take a leaver's objects to its peers when the coordinator is silent: first
+// by the last plan, then to any peer that takes them.
 //
 // It works in rounds. Each offers every object, to the peer that got it last if there is one, which
-// costs no payload. The drain is over after a round in which those peers still had everything.
+// costs no payload. An object is confirmed once one peer has accepted it in two rounds in a row.
+// One would not do: the peer may get a notice while the bytes arrive, and leave without them. A
+// peer that accepts the second offer held the object while it had no notice, so its own drain
+// covers it.
 class SoloDrain {
  public:
-  using Ticket = std::uint64_t;
+  // Never 0.
+  using SendNumber = std::uint64_t;
 
-  struct Trip {
-    Ticket ticket = 0;
+  struct Send {
+    SendNumber number = 0;
     Endpoint peer;
     std::vector<ObjectRef> objects;
   };
@@ -32,74 +37,90 @@ class SoloDrain {
   void set_peers(std::vector<control::FallbackPeer> peers) { peers_ = std::move(peers); }
 
   // Follows a Send of the coordinator's, so that its objects are not sent twice.
-  [[nodiscard]] Ticket watch(const Endpoint& peer, const std::vector<ObjectRef>& objects);
-  void end_trip(Ticket ticket, std::optional<Errc> error);
+  [[nodiscard]] SendNumber watch(const Endpoint& peer, const std::vector<ObjectRef>& objects);
+  // Ignores a number that it does not know.
+  void end_send(SendNumber number, std::optional<Errc> error);
 
   [[nodiscard]] bool needs_round(TimePoint now) const;
+  // Lets the next round begin as soon as this one ends, because the objects or the deadline have
+  // changed.
+  void skip_pause();
   // Only a leaver with a deadline parks.
   void begin_round(std::vector<ObjectInfo> objects, std::optional<TimePoint> deadline,
                    TimePoint now);
-  // The trips to start now. Each must be ended, unless the round is abandoned.
-  [[nodiscard]] std::vector<Trip> next_trips(TimePoint now);
-  [[nodiscard]] bool all_saved() const;
-  // The coordinator is back.
-  void abandon_round();
-  // The worker stays.
+  // The sends to start now. Each must be ended, unless the round is abandoned.
+  [[nodiscard]] std::vector<Send> next_sends(TimePoint now);
+
+  // Whether the round has ended, and has confirmed each of its objects.
+  [[nodiscard]] bool is_confirmed() const;
+  // Whether peers have accepted all of these objects in this round.
+  [[nodiscard]] bool has_delivered(const std::vector<ObjectInfo>& objects) const;
+
+  void abandon_round() { round_.reset(); }
+  void forget_object(std::uint64_t version) { last_sent_to_.erase(version); }
+  // Forgets the plan, and where objects were sent, because the worker stays.
   void forget_drain();
 
  private:
-  // Places in `Round::objects`.
+  // Indexes into `Round::objects`.
   using Batch = std::vector<std::size_t>;
   enum class Preference { planned, memory, parking, never };
 
-  struct Port {
+  // A peer, as one round sees it.
+  struct Receiver {
     Endpoint address;
     std::uint64_t planned_bytes = 0;
-    Preference otherwise = Preference::never;
-    // What it is thought to have already.
+    // Its preference once its share of the plan is used up.
+    Preference unplanned = Preference::never;
+    // The objects that it may have already.
     std::deque<Batch> to_confirm;
     std::uint64_t smallest_refused = UINT64_MAX;
-    std::size_t trips = 0;
-    TimePoint last_departure;
+    std::size_t pending_sends = 0;
+    TimePoint last_send_at;
     bool unreachable = false;
-    // Nothing that waits is small enough for it.
+    // No waiting object is small enough for it.
     bool exhausted = false;
 
     [[nodiscard]] Preference preference() const {
-      return planned_bytes > 0 ? Preference::planned : otherwise;
+      return planned_bytes > 0 ? Preference::planned : unplanned;
     }
   };
 
-  struct Voyage {
-    std::size_t port = 0;
+  struct PendingSend {
+    std::size_t receiver = 0;
     Batch batch;
   };
 
   struct Round {
-    // If it gets stuck, the next round begins no sooner.
+    // If this round leaves nothing to try at once, the next one begins no sooner.
     TimePoint retry_at;
-    // What the rounds before it could not place, and how many in a row did no better.
-    std::size_t left_before = 0;
-    int futile_before = 0;
+    // How many objects the previous round could not place, and how many rounds in a row did no
+    // better than the one before them.
+    std::size_t unplaced_before = 0;
+    int futile_rounds = 0;
     std::vector<ObjectInfo> objects;  // the most valuable first
+    // The objects that have no receiver yet.
     std::set<std::size_t> waiting;
-    std::vector<Port> ports;
-    std::map<Ticket, Voyage> voyages;
-    // It has found every object where it was thought to be.
-    bool quiet = true;
+    std::vector<Receiver> receivers;
+    std::map<SendNumber, PendingSend> pending;
+    std::unordered_set<std::uint64_t> delivered_versions;
+    // The previous round delivered every object, and no send of this one has failed.
+    bool confirming = true;
   };
 
-  [[nodiscard]] bool is_idle() const;
-  std::size_t port_for(const Endpoint& address);
-  [[nodiscard]] Batch load(Port& port);
-  Trip depart(std::size_t port, Batch batch, TimePoint now);
-  void put_back(const Batch& batch);
+  [[nodiscard]] bool round_has_ended() const;
+  void add_receivers(bool may_park);
+  void assign_objects(const std::unordered_set<std::uint64_t>& delivered_before);
+  std::size_t receiver_at(const Endpoint& address);
+  [[nodiscard]] Batch take_batch(Receiver& receiver);
+  Send start_send(std::size_t receiver, Batch batch, TimePoint now);
+  void requeue(const Batch& batch);
 
   std::vector<control::FallbackPeer> plan_;
   std::vector<control::FallbackPeer> peers_;
-  Ticket last_ticket_ = 0;
+  SendNumber last_number_ = 0;
   // The versions in each of the coordinator's Sends that is under way.
-  std::map<Ticket, std::vector<std::uint64_t>> watched_;
+  std::map<SendNumber, std::vector<std::uint64_t>> watched_;
   std::unordered_map<std::uint64_t, Endpoint> last_sent_to_;
   std::optional<Round> round_;
 };

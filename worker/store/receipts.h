@@ -14,8 +14,7 @@ namespace sluice::worker {
 void add_receipt(std::vector<control::Stored>& receipts, const ObjectInfo& object,
                  transfer::Origin origin);
 
-// The way into the store. It keeps a receipt for every object that arrives, for the coordinator.
-// Thread-safe.
+// Commits objects to the store, and keeps a receipt of each for the coordinator. Thread-safe.
 class Receipts final : public transfer::ObjectSink {
  public:
   // `on_receipt` is called, on the committing thread, when there is something to take.

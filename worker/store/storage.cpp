@@ -16,11 +16,11 @@ namespace {
 class InMemory final : public Storage {
  public:
   InMemory(const WorkerOptions& options, Listener listener)
-      : store_(options.memory, options.allocator),
+      : Storage(std::move(listener.on_solo_offer)),
+        store_(options.memory, options.allocator),
         receipts_(store_, std::move(listener.on_receipt)) {}
 
   transfer::ObjectSource& source() override { return store_; }
-  transfer::ObjectSink& sink() override { return receipts_; }
   std::vector<control::Stored> take_receipts() override { return receipts_.take_receipts(); }
   void erase(const ObjectRef& object) override { store_.erase(object); }
   void flush(std::function<void()> then) override { then(); }
@@ -30,15 +30,18 @@ class InMemory final : public Storage {
   [[nodiscard]] std::uint64_t disk_rate() const override { return 0; }
 
  private:
+  transfer::ObjectSink& sink() override { return receipts_; }
+
   Store store_;
   Receipts receipts_;
 };
 
-// It takes no writes, so it has nothing to keep them from.
+// A parking worker takes no writes, so it needs no reservation to keep room for drains.
 class OnDisk final : public Storage {
  public:
   OnDisk(const WorkerOptions& options, Listener listener)
-      : on_receipt_(std::move(listener.on_receipt)),
+      : Storage(std::move(listener.on_solo_offer)),
+        on_receipt_(std::move(listener.on_receipt)),
         store_(options.park_dir, options.memory,
                {std::bind_front(&OnDisk::acknowledge, this), std::move(listener.on_damaged)},
                Logger{options.log}) {
@@ -54,7 +57,6 @@ class OnDisk final : public Storage {
   }
 
   transfer::ObjectSource& source() override { return store_; }
-  transfer::ObjectSink& sink() override { return store_; }
   std::vector<control::Stored> take_receipts() override {
     const std::scoped_lock lock(mutex_);
     return std::exchange(receipts_, {});
@@ -67,6 +69,8 @@ class OnDisk final : public Storage {
   [[nodiscard]] std::uint64_t disk_rate() const override { return disk_rate_; }
 
  private:
+  transfer::ObjectSink& sink() override { return store_; }
+
   void acknowledge(const std::vector<ObjectInfo>& objects, transfer::Origin origin) {
     {
       const std::scoped_lock lock(mutex_);
@@ -87,6 +91,15 @@ class OnDisk final : public Storage {
 std::unique_ptr<Storage> Storage::make(const WorkerOptions& options, Listener listener) {
   if (options.park_dir.empty()) return std::make_unique<InMemory>(options, std::move(listener));
   return std::make_unique<OnDisk>(options, std::move(listener));
+}
+
+std::optional<transfer::Slot> Storage::reserve(const ObjectInfo& object, transfer::Origin origin) {
+  if (control::solo_sender(origin) && !on_solo_offer_()) return std::nullopt;
+  return sink().reserve(object, origin);
+}
+
+void Storage::commit(std::vector<transfer::Slot> slots, transfer::Origin origin) {
+  sink().commit(std::move(slots), origin);
 }
 
 }  // namespace sluice::worker

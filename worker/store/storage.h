@@ -2,6 +2,8 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
+#include <utility>
 #include <vector>
 
 #include "base/logger.h"
@@ -12,22 +14,25 @@
 namespace sluice::worker {
 
 // Where a worker keeps its objects: in memory, or on disk if it parks. Thread-safe.
-class Storage {
+class Storage : public transfer::ObjectSink {
  public:
   // Called on any thread.
   struct Listener {
     // There is something for `take_receipts`.
     std::function<void()> on_receipt;
     std::function<void(ObjectRef)> on_damaged;
+    // A peer's solo send asks for room for an object. Returns whether the worker accepts it.
+    std::function<bool()> on_solo_offer;
   };
 
   // Throws Error if the parking folder cannot be used.
   static std::unique_ptr<Storage> make(const WorkerOptions& options, Listener listener);
 
-  virtual ~Storage() = default;
+  [[nodiscard]] std::optional<transfer::Slot> reserve(const ObjectInfo& object,
+                                                      transfer::Origin origin) final;
+  void commit(std::vector<transfer::Slot> slots, transfer::Origin origin) final;
 
   [[nodiscard]] virtual transfer::ObjectSource& source() = 0;
-  [[nodiscard]] virtual transfer::ObjectSink& sink() = 0;
 
   [[nodiscard]] virtual std::vector<control::Stored> take_receipts() = 0;
   virtual void erase(const ObjectRef& object) = 0;
@@ -40,6 +45,15 @@ class Storage {
   [[nodiscard]] virtual std::uint64_t room_for_writes() const = 0;
   // The bytes a second that its disk takes, or 0 if it has none or that is unknown.
   [[nodiscard]] virtual std::uint64_t disk_rate() const = 0;
+
+ protected:
+  explicit Storage(std::function<bool()> on_solo_offer)
+      : on_solo_offer_(std::move(on_solo_offer)) {}
+
+ private:
+  [[nodiscard]] virtual transfer::ObjectSink& sink() = 0;
+
+  std::function<bool()> on_solo_offer_;
 };
 
 }  // namespace sluice::worker

@@ -1,0 +1,263 @@
+#include "worker/runtime.h"
+
+#include <algorithm>
+#include <functional>
+#include <random>
+#include <utility>
+
+#include "base/overloaded.h"
+#include "transfer/rpc/codec.h"
+#include "transfer/rpc/limits.h"
+
+namespace sluice::worker {
+namespace {
+
+TimePoint now() { return std::chrono::steady_clock::now(); }
+
+WorkerId random_worker_id() {
+  std::random_device source;
+  return std::uniform_int_distribution<WorkerId>{1, control::kSoloSend - 1}(source);
+}
+
+}  // namespace
+
+Runtime::Runtime(const WorkerOptions& options)
+    : log_(options.log),
+      coordinator_(options.coordinator),
+      loop_(options.security, log_),
+      tick_timer_(loop_.make_timer()),
+      agent_(coordinator_, [this] { return storage_->list(); }),
+      storage_(Storage::make(
+          options,
+          {.on_receipt = [this] { report_soon(); },
+           .on_damaged = [this](ObjectRef object) { post(control::Damaged{std::move(object)}); },
+           .on_solo_offer = [this] { return on_solo_offer(); }})),
+      engine_(std::in_place,
+              transfer::EngineOptions{.listen = options.listen,
+                                      .security = options.security,
+                                      .log = log_,
+                                      .on_readers_changed = [this] { report_soon(); }},
+              storage_->source(), *storage_) {}
+
+Runtime::~Runtime() { stop(); }
+
+void Runtime::join(const WorkerOptions& options, const std::string& machine,
+                   std::optional<Duration> grace) {
+  const Endpoint bound = engine_->endpoint();
+  Endpoint address = options.advertise.value_or(bound);
+  if (address.port == 0) address.port = bound.port;
+  control::Join join{.worker = random_worker_id(),
+                     .name = options.name,
+                     .machine = machine,
+                     .memory = options.memory,
+                     .address = std::move(address),
+                     .parking = !options.park_dir.empty(),
+                     .grace = grace,
+                     .disk_rate = storage_->disk_rate()};
+  control::validate(join);
+  post(input::Start{std::move(join)});
+  loop_.post([this] {
+    report_posted_ = false;
+    report();
+    tick();
+  });
+
+  // The agent's timeouts bound this wait.
+  std::unique_lock lock(wait_mutex_);
+  changed_.wait(lock, [this] { return started_ || exit_; });
+  if (started_ && started_->error) throw Error(*started_->error);
+}
+
+void Runtime::stop() {
+  set_exit(WorkerExit::disconnected);
+  loop_.stop();
+  channel_.reset();
+  engine_.reset();
+}
+
+void Runtime::post(Input input) {
+  loop_.post([this, posted = std::move(input)]() mutable {
+    report();
+    step(std::move(posted));
+  });
+}
+
+bool Runtime::try_start_task(const TaskEstimate& estimate) {
+  {
+    const std::scoped_lock lock(agent_mutex_);
+    if (!agent_.try_start_task(estimate, now())) return false;
+  }
+  report_soon();
+  return true;
+}
+
+// The bytes are copied on the task's own thread, so that a large result does not hold up the loop.
+void Runtime::put(const control::BeginPut& request, std::span<const std::byte> bytes,
+                  std::uint64_t expected_bytes) {
+  control::validate(request);
+  const PutId id = ++last_put_;
+  PutStep next = post_and_wait(id, input::Put{id, request, expected_bytes});
+  while (const auto* result = std::get_if<output::StoreResult>(&next)) {
+    next = post_and_wait(id, store(*result, bytes));
+  }
+  if (const auto& error = std::get<output::PutEnded>(next).error) throw Error(*error);
+}
+
+void Runtime::end_task(std::uint64_t bytes_not_produced) {
+  {
+    const std::scoped_lock lock(agent_mutex_);
+    agent_.end_task(bytes_not_produced);
+  }
+  report_soon();
+}
+
+std::optional<WorkerExit> Runtime::wait_for(Duration timeout) {
+  std::unique_lock lock(wait_mutex_);
+  changed_.wait_for(lock, std::min(timeout, kLongestDuration),
+                    [this] { return exit_.has_value(); });
+  return exit_;
+}
+
+void Runtime::step(Input input) {
+  std::unique_lock lock(agent_mutex_);
+  Outputs outputs = agent_.step(std::move(input), now());
+  lock.unlock();
+  for (Output& output : outputs) execute(output);
+}
+
+void Runtime::tick() {
+  tick_timer_->set(now() + kTickInterval, [this] { tick(); });
+  step(input::Tick{});
+}
+
+void Runtime::report() {
+  for (control::Stored& receipt : storage_->take_receipts()) step(std::move(receipt));
+  step(input::LoadChanged{engine_->readers()});
+}
+
+void Runtime::connect(ConnectionId connection) {
+  const auto on_closed = [this, connection](const Error& cause) {
+    channel_.reset();
+    step(input::Disconnected{connection, cause});
+  };
+  const auto on_frame = [this, connection](std::span<const std::uint64_t> frame) {
+    receive({connection, control::decode(frame)});
+  };
+  loop_.connect(
+      coordinator_,
+      [this, connection, on_frame, on_closed](std::unique_ptr<transfer::Channel> channel) {
+        if (wait_for(Duration::zero())) return;  // the worker has left meanwhile
+        channel_ = std::move(channel);
+        channel_->start(on_frame, on_closed);
+        step(input::Connected{connection, channel_->local()});
+      },
+      on_closed);
+}
+
+void Runtime::receive(input::Received received) {
+  const std::scoped_lock lock(receive_mutex_);
+  if (std::exchange(solo_offered_, false)) step(input::SoloOffered{});
+  step(std::move(received));
+}
+
+void Runtime::execute(Output& output) {
+  std::visit(Overloaded{
+                 [&](const output::Connect& out) { connect(out.connection); },
+                 [&](const output::Disconnect&) { channel_.reset(); },
+                 [&](const output::Transmit& out) {
+                   channel_->send(control::encode(out.envelope.message, out.envelope.request));
+                 },
+                 [&](output::Started& out) {
+                   const std::scoped_lock lock(wait_mutex_);
+                   started_ = std::move(out);
+                   changed_.notify_all();
+                 },
+                 [&](const output::StoreResult& out) { wake_put(out.put, out); },
+                 [&](const output::PutEnded& out) { wake_put(out.put, out); },
+                 [&](output::StartSend& out) {
+                   engine_->send({transfer::Origin::Kind::drain, out.tag.id}, out.peer,
+                                 std::move(out.objects),
+                                 [this, tag = out.tag](std::optional<Error> error) {
+                                   post(input::SendEnded{tag, std::move(error)});
+                                 });
+                 },
+                 [&](const output::AbortSends& out) { engine_->abort(out.id); },
+                 [&](const output::StartProbe& out) {
+                   engine_->probe(out.probe.peer, out.probe.duration,
+                                  [this, out](const std::optional<ProbeResult>& result) {
+                                    post(input::ProbeEnded{out.connection, {out.probe.id, result}});
+                                  });
+                 },
+                 [&](const output::Flush& out) {
+                   storage_->flush([this, out] { post(input::Flushed{out.connection}); });
+                 },
+                 [&](const output::Log& out) { log_(out.level, "{}", out.line); },
+                 [&](const output::Exit& out) {
+                   tick_timer_->cancel();
+                   set_exit(out.reason);
+                 },
+                 [&](const control::Erase& out) {
+                   for (const ObjectRef& object : out.objects) storage_->erase(object);
+                 },
+                 [&](const control::Reserve& out) { storage_->set_reserved(out.bytes); },
+             },
+             output);
+}
+
+void Runtime::wake_put(PutId put, PutStep next) {
+  const std::scoped_lock lock(wait_mutex_);
+  const auto waiter = put_waiters_.find(put);
+  if (waiter == put_waiters_.end()) return;
+  waiter->second.next = std::move(next);
+  waiter->second.woken.notify_one();
+}
+
+// However many changes come before the loop gets to it, they make one report.
+void Runtime::report_soon() {
+  if (report_posted_.exchange(true)) return;
+  loop_.post([this] {
+    report_posted_ = false;
+    report();
+  });
+}
+
+bool Runtime::on_solo_offer() {
+  const std::scoped_lock receive_lock(receive_mutex_);
+  const std::scoped_lock agent_lock(agent_mutex_);
+  if (!agent_.accepts_solo_sends()) return false;
+  solo_offered_ = true;
+  return true;
+}
+
+// The agent's timeouts bound this wait.
+Runtime::PutStep Runtime::post_and_wait(PutId put, Input input) {
+  std::unique_lock lock(wait_mutex_);
+  PutWaiter& waiter = put_waiters_[put];
+  lock.unlock();
+  post(std::move(input));
+  lock.lock();
+  waiter.woken.wait(lock, [&] { return waiter.next || exit_; });
+  std::optional<PutStep> next = std::move(waiter.next);
+  put_waiters_.erase(put);
+  if (!next) throw Error(Errc::cancelled, "the task was abandoned: its worker has left the fleet");
+  return std::move(*next);
+}
+
+input::ResultStored Runtime::store(const output::StoreResult& result,
+                                   std::span<const std::byte> bytes) {
+  const transfer::Origin origin{transfer::Origin::Kind::write, result.object.version};
+  auto slot = storage_->reserve(result.object, origin);
+  if (!slot) return {result.put, storage_->room_for_writes()};
+  if (!slot->complete) std::ranges::copy(bytes, slot->bytes.begin());
+  storage_->commit({std::move(*slot)}, origin);
+  return {result.put};
+}
+
+void Runtime::set_exit(WorkerExit reason) {
+  const std::scoped_lock lock(wait_mutex_);
+  if (!exit_) exit_ = reason;
+  changed_.notify_all();
+  for (auto& [put, waiter] : put_waiters_) waiter.woken.notify_one();
+}
+
+}  // namespace sluice::worker

@@ -1,0 +1,107 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <variant>
+
+#include "base/logger.h"
+#include "sluice/worker.h"
+#include "transfer/data/engine.h"
+#include "transfer/net/channel.h"
+#include "worker/agent/agent.h"
+#include "worker/store/storage.h"
+
+namespace sluice::worker {
+
+// Runs an Agent on real sockets, threads, storage and time. It makes no decision of its own.
+// Thread-safe. The agent is stepped, and its outputs are carried out, only on the loop's thread.
+class Runtime {
+ public:
+  // Listens for peers, but does not join yet.
+  explicit Runtime(const WorkerOptions& options);
+  ~Runtime();
+
+  // Throws Error if the coordinator cannot be reached, or refuses.
+  void join(const WorkerOptions& options, const std::string& machine,
+            std::optional<Duration> grace);
+  // Leaves at once. Tasks may still call in afterwards.
+  void stop();
+
+  // Steps the agent soon, after it has been told of all earlier commits.
+  void post(Input input);
+
+  [[nodiscard]] bool try_start_task(const TaskEstimate& estimate);
+  // `expected_bytes` is the part of the task's estimate that this result accounts for.
+  void put(const control::BeginPut& request, std::span<const std::byte> bytes,
+           std::uint64_t expected_bytes);
+  void end_task(std::uint64_t bytes_not_produced);
+
+  std::optional<WorkerExit> wait_for(Duration timeout);
+
+ private:
+  using PutStep = std::variant<output::StoreResult, output::PutEnded>;
+
+  // A task's thread that is blocked in `put`.
+  struct PutWaiter {
+    std::condition_variable woken;
+    std::optional<PutStep> next;
+  };
+
+  // These run on the loop.
+  void step(Input input);
+  void tick();
+  void report();
+  void connect(ConnectionId connection);
+  void receive(input::Received received);
+  void execute(Output& output);
+  void wake_put(PutId put, PutStep next);
+
+  void report_soon();
+  [[nodiscard]] bool on_solo_offer();
+  // Throws Errc::cancelled if the worker leaves first.
+  [[nodiscard]] PutStep post_and_wait(PutId put, Input input);
+  [[nodiscard]] input::ResultStored store(const output::StoreResult& result,
+                                          std::span<const std::byte> bytes);
+  void set_exit(WorkerExit reason);
+
+  Logger log_;
+  Endpoint coordinator_;
+  transfer::Loop loop_;
+  std::unique_ptr<transfer::Timer> tick_timer_;
+  std::unique_ptr<transfer::Channel> channel_;
+  // It is set until `join`, so that a peer that connects early cannot make the loop use the engine
+  // while that is still being constructed.
+  std::atomic<bool> report_posted_ = true;
+  std::atomic<PutId> last_put_ = 0;
+
+  // Held from the arrival of a message until it has been obeyed. A peer's solo offer therefore
+  // either finds an Erase carried out, or reaches the agent before it. Taken before `agent_mutex_`.
+  std::mutex receive_mutex_;
+  bool solo_offered_ = false;
+
+  // Tasks and the engine's threads call the agent directly, so that they need not wait for the
+  // loop.
+  std::mutex agent_mutex_;
+  Agent agent_;
+
+  // Guards what the blocking calls wait for.
+  std::mutex wait_mutex_;
+  std::condition_variable changed_;
+  std::optional<output::Started> started_;
+  std::optional<WorkerExit> exit_;
+  std::map<PutId, PutWaiter> put_waiters_;
+
+  // These come last, because their threads call into the rest.
+  std::unique_ptr<Storage> storage_;
+  std::optional<transfer::Engine> engine_;
+};
+
+}  // namespace sluice::worker
