@@ -1,6 +1,7 @@
 #include "transfer/rpc/session.h"
 
 #include "base/format.h"
+#include "transfer/rpc/address.h"
 #include "transfer/rpc/codec.h"
 #include "transfer/rpc/limits.h"
 
@@ -9,25 +10,25 @@ namespace {
 
 constexpr std::chrono::seconds kAnswerTimeout{30};
 constexpr std::chrono::seconds kHeartbeatInterval{2};
-constexpr std::chrono::milliseconds kLookForStopEvery{50};
 
 }  // namespace
 
 Session::Session(const Security& security, Logger log)
     : loop_(security, std::move(log)), heartbeat_(loop_.make_timer()) {}
 
-Session::~Session() { stop(); }
+// The loop's thread uses the other members, so it ends before they are destroyed.
+Session::~Session() { loop_.stop(); }
 
-Endpoint Session::connect(const Endpoint& coordinator, Listener listener) {
+void Session::connect(const Endpoint& coordinator, Listener listener) {
   coordinator_ = coordinator;
   peer_ = "the coordinator at " + format_endpoint(coordinator);
   listener_ = std::move(listener);
   if (!listener_.on_closed) loop_.post([this] { keep_alive(); });
-  return redial();
+  dial();
 }
 
-Endpoint Session::redial() {
-  const auto outcome = std::make_shared<std::promise<std::variant<Endpoint, Error>>>();
+void Session::dial() {
+  const auto outcome = std::make_shared<std::promise<std::optional<Error>>>();
   auto connected = outcome->get_future();
   loop_.connect(
       coordinator_,
@@ -35,9 +36,9 @@ Endpoint Session::redial() {
         channel_ = std::move(channel);
         {
           const std::lock_guard lock(mutex_);
-          if (!stopped_) closed_.reset();
+          closed_.reset();
         }
-        outcome->set_value(channel_->local());
+        outcome->set_value(std::nullopt);
         channel_->start([this](std::span<const std::uint64_t> frame) { receive(decode(frame)); },
                         [this](const Error& cause) {
                           close({cause.code(), fmt::format("lost {}: {}", peer_, cause.what())});
@@ -45,39 +46,22 @@ Endpoint Session::redial() {
       },
       [outcome](const Error& error) { outcome->set_value(error); });
 
-  while (connected.wait_for(kLookForStopEvery) != std::future_status::ready) {
-    if (stopped_) throw Error(Errc::cancelled, "the connection to the coordinator was closed");
-  }
-  auto result = connected.get();
-  if (const auto* error = std::get_if<Error>(&result)) {
+  if (const std::optional<Error> error = connected.get()) {
     throw Error(error->code(), fmt::format("cannot reach the coordinator: {}", error->what()));
   }
-  return std::get<Endpoint>(std::move(result));
-}
-
-void Session::stop() {
-  stopped_ = true;
-  loop_.stop();
-  channel_.reset();
-  fail_calls({Errc::cancelled, "the connection to the coordinator was closed"});
-}
-
-void Session::send(const Message& message) {
-  if (channel_) channel_->send(encode(message));
 }
 
 Endpoint Session::reach(Endpoint worker) const {
-  if (is_wildcard(worker)) worker.host = coordinator_.host;
-  return worker;
+  return control::reach(std::move(worker), coordinator_);
 }
 
 Message Session::exchange(const Message& request) {
   validate(request);
 
   std::unique_lock lock(mutex_);
-  if (closed_ && !listener_.on_closed && !stopped_) {
+  if (closed_ && !listener_.on_closed) {
     lock.unlock();
-    redial();
+    dial();
     lock.lock();
   }
   if (closed_) throw Error(*closed_);
@@ -111,8 +95,6 @@ void Session::receive(Envelope envelope) {
     }
   } else if (const auto* failure = std::get_if<Failure>(&envelope.message)) {
     close({failure->code, failure->text});
-  } else if (listener_.on_message) {
-    listener_.on_message(std::move(envelope.message));
   }
 }
 
@@ -126,7 +108,7 @@ void Session::close(const Error& cause) {
 
 void Session::keep_alive() {
   heartbeat_->set(std::chrono::steady_clock::now() + kHeartbeatInterval, [this] {
-    send(Alive{});
+    if (channel_) channel_->send(encode(Alive{}));
     keep_alive();
   });
 }
