@@ -9,6 +9,15 @@
 
 namespace sluice {
 
+// The sources of the notices that a coordinator gives, and that no worker hears by itself.
+inline constexpr const char* kOperatorSource = "operator";
+inline constexpr const char* kFleetSource = "fleet";
+inline constexpr const char* kPeersSource = "its peers";
+
+[[nodiscard]] inline bool is_coordinator_source(const std::string& source) {
+  return source == kOperatorSource || source == kFleetSource || source == kPeersSource;
+}
+
 // The notices that stand for one worker, at most one from each source.
 class Notices {
  public:

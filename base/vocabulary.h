@@ -12,13 +12,14 @@ namespace sluice {
 
 using TimePoint = std::chrono::time_point<std::chrono::steady_clock, Duration>;
 
-// One incarnation of a worker: picked at random by each process, and never 0.
+// A worker keeps one id for its life, across connections and coordinators. It is never 0.
 using WorkerId = std::uint64_t;
 using CommandId = std::uint64_t;
 using DrainId = std::uint64_t;
 
 // Longer durations are refused as input, so that sums of times cannot overflow.
 inline constexpr Duration kLongestDuration = std::chrono::hours{24 * 365 * 10};
+inline constexpr TimePoint kLongAgo{-kLongestDuration};
 
 struct ObjectRef {
   std::string key;

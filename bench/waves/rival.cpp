@@ -1,5 +1,6 @@
 #include "bench/waves/rival.h"
 
+#include <algorithm>
 #include <map>
 #include <string>
 #include <unordered_map>
@@ -9,7 +10,7 @@
 namespace sluice::waves {
 namespace {
 
-constexpr std::size_t kSendsInFlight = 4;
+constexpr std::size_t kSendsInPendingSend = 4;
 constexpr std::uint64_t kSendBytes = 50'000'000;
 
 class Rival {
@@ -25,7 +26,8 @@ class Rival {
         step_.wake_at = std::min(*worker.starts_at, step_.wake_at.value_or(TimePoint::max()));
         continue;
       }
-      while (worker.sends < kSendsInFlight && !worker.waiting.empty() && send_batch(id, worker)) {
+      while (worker.sends < kSendsInPendingSend && !worker.waiting.empty() &&
+             send_batch(id, worker)) {
       }
     }
     return std::exchange(step_, {});
@@ -46,7 +48,7 @@ class Rival {
     }
   };
 
-  struct Flight {
+  struct PendingSend {
     WorkerId from = 0;
     WorkerId to = 0;
     std::vector<ObjectInfo> objects;
@@ -54,41 +56,43 @@ class Rival {
   };
 
   bool send_batch(WorkerId from, Worker& sender) {
-    Flight flight{from};
+    PendingSend pending{from};
     for (const auto& [id, worker] : workers_) {
       if (worker.starts_at || !worker.fits(sender.waiting.back().size)) continue;
-      if (flight.to == 0 || worker.share() < workers_[flight.to].share()) flight.to = id;
+      if (pending.to == 0 || worker.share() < workers_[pending.to].share()) pending.to = id;
     }
-    if (flight.to == 0) return false;
+    if (pending.to == 0) return false;
 
-    Worker& receiver = workers_[flight.to];
-    core::Send send{++last_id_, from, flight.to};
-    while (!sender.waiting.empty() && flight.bytes < kSendBytes &&
+    Worker& receiver = workers_[pending.to];
+    core::Send send{++last_id_, from, pending.to};
+    while (!sender.waiting.empty() && pending.bytes < kSendBytes &&
            receiver.fits(sender.waiting.back().size)) {
-      const ObjectInfo& object = flight.objects.emplace_back(std::move(sender.waiting.back()));
+      const ObjectInfo& object = pending.objects.emplace_back(std::move(sender.waiting.back()));
       sender.waiting.pop_back();
       send.objects.push_back({object.key, object.version});
-      flight.bytes += object.size;
+      pending.bytes += object.size;
       receiver.incoming += object.size;
     }
     ++sender.sends;
-    flights_[send.id] = std::move(flight);
+    send_by_first_key_[send.objects.front().key] = send.id;
+    pending_[send.id] = std::move(pending);
     step_.commands.emplace_back(std::move(send));
     return true;
   }
 
-  void land(CommandId id, bool arrived) {
-    const auto node = flights_.extract(id);
+  void finish(CommandId id, bool arrived) {
+    const auto node = pending_.extract(id);
     if (!node) return;
-    const Flight& flight = node.mapped();
-    if (const auto to = workers_.find(flight.to); to != workers_.end()) {
-      to->second.incoming -= flight.bytes;
-      if (arrived) to->second.bytes += flight.bytes;
+    const PendingSend& pending = node.mapped();
+    send_by_first_key_.erase(pending.objects.front().key);
+    if (const auto to = workers_.find(pending.to); to != workers_.end()) {
+      to->second.incoming -= pending.bytes;
+      if (arrived) to->second.bytes += pending.bytes;
     }
-    const auto from = workers_.find(flight.from);
+    const auto from = workers_.find(pending.from);
     if (from == workers_.end()) return;
     --from->second.sends;
-    for (const ObjectInfo& object : flight.objects) {
+    for (const ObjectInfo& object : pending.objects) {
       if (arrived) {
         senders_.erase(object.key);
       } else {
@@ -100,22 +104,29 @@ class Rival {
   void on(const core::WorkerJoined& event) { workers_[event.worker].memory = event.memory; }
   void on(const core::WorkerLost& event) { workers_.erase(event.worker); }
   void on(const core::Usage& event) { workers_.at(event.worker).bytes = event.bytes; }
-  void on(const core::ObjectsSaved& event) { land(event.send, true); }
-  void on(const core::SendFailed& event) { land(event.send, false); }
+  void on(const core::SendFailed& event) { finish(event.send, false); }
   void on(const auto& /*event*/) {}
 
   void on(const core::Noticed& event) {
     const Duration wait = from_seconds(to_seconds(event.notice.time_left.value()) * share_waited_);
     workers_.at(event.worker).starts_at = now_ + wait;
     step_.commands.emplace_back(core::SetState{event.worker, WorkerState::draining});
-    step_.commands.emplace_back(core::TakeStock{++last_id_, event.worker});
+    step_.commands.emplace_back(core::ListObjects{event.worker});
   }
 
-  void on(const core::ObjectsListed& event) {
+  // A Send of this policy arrives whole, so its first object stands for it.
+  void on(const core::CopiesReported& event) {
+    for (const ObjectInfo& object : event.objects) {
+      if (const auto send = send_by_first_key_.extract(object.key)) finish(send.mapped(), true);
+    }
+    const auto is_leaver = [&](WorkerId id) {
+      return workers_.contains(id) && workers_.at(id).starts_at.has_value();
+    };
+    if (event.holders.empty() || !std::ranges::all_of(event.holders, is_leaver)) return;
     for (const ObjectInfo& object : event.objects) {
       WorkerId& sender = senders_[object.key];
       if (workers_.contains(sender)) continue;
-      sender = event.worker;
+      sender = event.holders.back();
       workers_.at(sender).waiting.push_back(object);
     }
   }
@@ -126,7 +137,8 @@ class Rival {
   core::Step step_;
   std::map<WorkerId, Worker> workers_;
   std::unordered_map<std::string, WorkerId> senders_;
-  std::unordered_map<CommandId, Flight> flights_;
+  std::unordered_map<std::string, CommandId> send_by_first_key_;
+  std::unordered_map<CommandId, PendingSend> pending_;
 };
 
 }  // namespace

@@ -49,7 +49,6 @@ class Host {
     const std::size_t heap_before = heap_bytes();
     const std::uint64_t leavers = workers / 10;
     link_free_at_.resize(workers + 1);
-    listed_.resize(workers + 1);
     for (WorkerId id = 1; id <= workers; ++id) {
       const std::uint64_t objects = id % 10 == 0 ? kObjectsPerLeaver : id * 7919 % 40'000;
       tell(WorkerJoined{.worker = id, .name = fmt::format("worker-{}", id), .memory = kMemory});
@@ -89,8 +88,13 @@ class Host {
     cost_.longest_step = std::max(cost_.longest_step, took);
     wake_at_ = step.wake_at;
     for (Command& command : step.commands) {
-      std::visit(Overloaded{[&](const TakeStock& request) {
-                              answers_.emplace(now_ + 1ms, [this, request] { list(request); });
+      std::visit(Overloaded{[&](ListObjects request) {
+                              answers_.emplace(now_ + 1ms,
+                                               [this, request] { list(request.worker); });
+                            },
+                            [&](Sync sync) {
+                              answers_.emplace(
+                                  now_ + 1ms, [this, sync] { tell(Synced{sync.id, sync.worker}); });
                             },
                             [&](const Probe& probe) { answer(probe); },
                             [&](Send& send) { answer(std::move(send)); },
@@ -110,21 +114,23 @@ class Host {
     TimePoint& free_at = link_free_at_[send.from];
     free_at = std::max(free_at, now_) + kTimePerObject * static_cast<int>(send.objects.size());
     answers_.emplace(free_at, [this, send = std::move(send)]() mutable {
-      tell(ObjectsSaved{send.id, send.to, std::move(send.objects)});
+      CopiesReported arrived{{send.from, send.to}};
+      for (ObjectRef& object : send.objects) {
+        arrived.objects.push_back({std::move(object.key), object.version, kObjectBytes});
+      }
+      tell(std::move(arrived));
     });
   }
 
-  void list(const TakeStock& request) {
-    for (std::uint64_t& n = listed_[request.worker]; n < kObjectsPerLeaver;) {
-      ObjectsListed page{request.worker};
+  void list(WorkerId worker) {
+    for (std::uint64_t n = 0; n < kObjectsPerLeaver;) {
+      CopiesReported page{{worker}};
       for (; n < kObjectsPerLeaver && page.objects.size() < kPageObjects; ++n) {
         const auto recompute = n % 4 == 0 ? std::nullopt : std::optional<Duration>(n % 4 * 1s);
-        page.objects.push_back(
-            {fmt::format("{}/{}", request.worker, n), 1, kObjectBytes, recompute});
+        page.objects.push_back({fmt::format("{}/{}", worker, n), 1, kObjectBytes, recompute});
       }
       tell(std::move(page));
     }
-    tell(StockTaken{request.id});
   }
 
   Core core_{{}};
@@ -132,7 +138,6 @@ class Host {
   std::optional<TimePoint> wake_at_;
   std::multimap<TimePoint, std::function<void()>> answers_;
   std::vector<TimePoint> link_free_at_;
-  std::vector<std::uint64_t> listed_;
   std::uint64_t released_ = 0;
   Cost cost_;
 };

@@ -1,13 +1,14 @@
 sluice_library(
   sluice_core
   core.cpp
-  drain/drain.cpp
   drain/drains.cpp
   drain/fallback.cpp
   drain/forecast.cpp
+  drain/hold.cpp
   drain/problem.cpp
   drain/replanner.cpp
   drain/reports.cpp
+  drain/status.cpp
   machines/launcher.cpp
   machines/ledger.cpp
   machines/machine_table.cpp
@@ -21,8 +22,10 @@ sluice_library(
   members/members.cpp
   move/send_tracker.cpp
   move/unparker.cpp
-  objects/immovable.cpp
+  objects/copy_set.cpp
   objects/known_copies.cpp
+  objects/object_index.cpp
+  objects/surplus.cpp
   plan/paths.cpp
   plan/placement.cpp
   plan/plan.cpp

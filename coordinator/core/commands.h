@@ -6,11 +6,13 @@
 #include <vector>
 
 #include "base/vocabulary.h"
+#include "coordinator/core/drain/record.h"
 #include "coordinator/core/machines/messages.h"
 #include "sluice/log.h"
 #include "sluice/status.h"
 
-// What the core asks of its host, which carries the commands out in order.
+// What the core asks of its host, which carries the commands out in order. A suspect worker may
+// miss them: the core repeats what it needs to know when it resumes.
 namespace sluice::core {
 
 // The worker may not join, or is no member any more. Tell it why, and forget it.
@@ -19,8 +21,7 @@ struct Refuse {
   std::string reason;
 };
 
-// A worker that is not `running` is a leaver: the host places no write on it, its copies do not
-// make an object safe, and the host lists or drops its unique objects as they come and go.
+// A worker that is not `running` is a leaver, and the host places no write on it.
 struct SetState {
   WorkerId worker = 0;
   WorkerState state = WorkerState::running;
@@ -32,10 +33,20 @@ struct Admit {
   Admission admission;
 };
 
-// Once the worker has obeyed every earlier command, list all its unique objects and its Usage,
-// then answer StockTaken. It is sent at the notice, and again as the last check before Release.
-// For a parking worker that stays, list the objects that no staying worker holds in memory.
-struct TakeStock {
+// Report the holders of each object on the worker, and again whenever they change, also for objects
+// that come later.
+struct ListObjects {
+  WorkerId worker = 0;
+};
+
+// Ends a ListObjects, as the worker's going does.
+struct StopListing {
+  WorkerId worker = 0;
+};
+
+// Answer Synced once the worker has obeyed every earlier command, and its copies and its Usage
+// have been reported as of then.
+struct Sync {
   CommandId id = 0;
   WorkerId worker = 0;
 };
@@ -56,7 +67,7 @@ struct Probe {
 };
 
 // Copy the objects, after those of earlier Sends on the same path. The sender keeps its copies.
-// Answer ObjectsSaved, or SendFailed.
+// Report the new copies, or answer SendFailed.
 struct Send {
   CommandId id = 0;
   WorkerId from = 0;
@@ -70,8 +81,8 @@ struct Abort {
   WorkerId from = 0;
 };
 
-// These parked objects are back in the memory of a worker that stays. Erase them from the disk.
-struct Unpark {
+// Another worker that stays holds these objects too. Erase them here, and report their holders.
+struct DropCopies {
   WorkerId worker = 0;
   std::vector<ObjectRef> objects;
 };
@@ -82,7 +93,7 @@ struct Share {
 };
 
 // What a leaver is to do by itself if it stops hearing from the host. It replaces the previous one,
-// and comes only with Options::fallbacks.
+// and comes only with Options::solo_drains.
 struct Fallback {
   WorkerId worker = 0;
   std::vector<Notice> notices;
@@ -99,11 +110,21 @@ struct Publish {
   DrainId drain = 0;
 };
 
+// Keep this for DrainsRestored, in place of the record of the same drain.
+struct RememberDrain {
+  DrainRecord record;
+};
+
+struct ForgetDrain {
+  DrainId drain = 0;
+};
+
 // For the log.
 using Note = Decision;
 
-using Command = std::variant<Refuse, SetState, Admit, TakeStock, Reserve, Probe, Send, Abort,
-                             Unpark, Fallback, Release, Publish, Note, Launch, Terminate,
-                             ListMachines, RememberMachine, RememberScale, ReportTasks>;
+using Command =
+    std::variant<Refuse, SetState, Admit, ListObjects, StopListing, Sync, Reserve, Probe, Send,
+                 Abort, DropCopies, Fallback, Release, Publish, RememberDrain, ForgetDrain, Note,
+                 Launch, Terminate, ListMachines, RememberMachine, RememberScale, ReportTasks>;
 
 }  // namespace sluice::core

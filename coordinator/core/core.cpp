@@ -5,19 +5,18 @@
 
 #include "base/check.h"
 #include "base/format.h"
-#include "coordinator/core/drain/drains.h"
 #include "coordinator/core/drain/fallback.h"
 #include "coordinator/core/drain/replanner.h"
-#include "coordinator/core/drain/reports.h"
+#include "coordinator/core/drain/status.h"
 #include "coordinator/core/machines/ledger.h"
-#include "coordinator/core/measure/prober.h"
-#include "coordinator/core/move/send_tracker.h"
-#include "coordinator/core/move/unparker.h"
-#include "coordinator/core/state.h"
+#include "coordinator/core/objects/surplus.h"
 #include "sluice/error.h"
 
 namespace sluice::core {
 namespace {
+
+// Workers report once a second.
+constexpr std::chrono::milliseconds kOutOfTouchAfter{1250};
 
 Options validated(Options options) {
   const Policy& policy = options.policy;
@@ -36,45 +35,59 @@ Options validated(Options options) {
 
 }  // namespace
 
-// Routes each event to the part that it concerns.
+// Routes each event to the parts that it concerns.
 class Core::Impl {
  public:
-  explicit Impl(Options options) : state{.options = validated(std::move(options))} {}
+  explicit Impl(Options options) : context_(validated(std::move(options))) {}
 
   Step step(const Event& event, TimePoint now) {
-    SLUICE_CHECK(now >= state.now);
-    state.now = now;
-    std::visit([this](const auto& alternative) { on(alternative); }, event);
-    for (const WorkerId worker : state.copies.take_emptied()) {
-      if (Drain* drain = state.drain_of(worker)) drains_.advance(*drain);
-    }
+    SLUICE_CHECK(now >= context_.now());
+    context_.begin_step(now);
+    if (context_.options().ledger.leases) ledger_.excuse(leases_.advance(now));
+    std::visit([this](const auto& alternative) { route(alternative); }, event);
     // Planning and sending are each worth a step of their own.
-    if (!std::exchange(has_planned_, false)) sends_.pump();
-    std::vector<Command> commands = state.out.take();
-    ledger_.follow(commands);
-    return {std::move(commands), wake_at()};
+    if (!std::exchange(has_planned_, false)) {
+      for (const WorkerId sender : sends_.pump()) drains_.note_first_byte(sender);
+    }
+    for (const WorkerId worker : drains_.take_changed()) {
+      ledger_.follow(worker);
+      surplus_.review(worker);
+    }
+    return {context_.end_step(), wake_at()};
   }
 
+  [[nodiscard]] const View& view() const { return view_; }
   [[nodiscard]] const Ledger& ledger() const { return ledger_; }
-
-  State state;
-  Reports reports{state};
 
  private:
   [[nodiscard]] std::optional<TimePoint> wake_at() const {
-    if (sends_.has_work()) return state.now;
+    if (sends_.has_work()) return context_.now();
     std::optional<TimePoint> earliest;
     for (const auto time :
-         {replanner_.wake_at(), prober_.wake_at(), unparker_.wake_at(), ledger_.wake_at()}) {
-      if (time) earliest = std::clamp(*time, state.now, earliest.value_or(TimePoint::max()));
+         {leases_.wake_at(), ledger_.wake_at(), replanner_.wake_at(), prober_.wake_at(),
+          unparker_.wake_at(), surplus_.wake_at(), reports_.wake_at()}) {
+      if (time) earliest = std::clamp(*time, context_.now(), earliest.value_or(TimePoint::max()));
     }
     return earliest;
   }
 
+  // An event about a worker that is no member is late, and is ignored.
+  template <typename Kind>
+  void route(const Kind& event) {
+    if constexpr (requires { event.worker; } && !OneOf<Kind, WorkerJoined, Usage>) {
+      if (members_.find(event.worker) == nullptr) return;
+    }
+    on(event);
+  }
+
   void on(const Tick& /*event*/) {
-    const auto due = [&](std::optional<TimePoint> time) { return time && *time <= state.now; };
-    // First, because the ledger hears of a release only at the end of the step.
+    const auto due = [&](std::optional<TimePoint> time) { return time && *time <= context_.now(); };
+    while (const auto worker = leases_.expired()) {
+      give_up(*worker, Exit::silent,
+              "no heartbeat for " + format_duration(context_.options().ledger.fleet.lease));
+    }
     if (due(ledger_.wake_at())) ledger_.run();
+    if (due(unparker_.wake_at())) unparker_.run();
     if (due(replanner_.wake_at())) {
       replanner_.replan();
       prober_.run_soon();
@@ -83,189 +96,261 @@ class Core::Impl {
       sends_.give_up_stalled();
       prober_.run();
     }
-    if (due(unparker_.wake_at())) unparker_.run();
+    if (due(surplus_.wake_at())) surplus_.run();
+    if (due(reports_.wake_at())) reports_.run();
   }
+
+  // Who is a member.
 
   void on(const WorkerJoined& event) {
-    if (state.fleet.find(event.worker) != nullptr) return;
-    auto reason = ledger_.objection(event);
-    if (!reason) reason = state.fleet.admit(event, state.now);
-    if (reason) {
-      state.out.note(LogLevel::warning, {"join_refused", event.name}, event.name + " may not join",
-                     *reason);
-      state.out.push(Refuse{event.worker, std::move(*reason)});
-      return;
+    const Member* known = members_.find(event.worker);
+    if (known != nullptr && known->contact != Contact::restored) return;
+    const DrainRecord* ended = event.returning ? reports_.latest_of(event.worker) : nullptr;
+    // The worker has missed its Release.
+    if (ended != nullptr && ended->released) return context_.issue(Release{event.worker});
+    if (known == nullptr && !may_join(event)) return;
+
+    const Member& member = add(event, event.returning ? Contact::joining : Contact::connected);
+    context_.note(LogLevel::info, {"joined", event.name},
+                  fmt::format("{} has joined, with {}{}", event.name, format_size(event.memory),
+                              event.parking ? " for parking" : ""));
+    if (const auto record = drain_to_restore(event, ended)) drains_.restore(*record);
+    ledger_.join(member);
+    prober_.measure_newcomer(member.id);
+    if (member.parking) {
+      unparker_.add(member.id);
+      if (!member.leaving) copies_.list(member.id);
+    } else if (!event.returning) {
+      expected_.joined();
+      replanner_.consider_as_replacement(member.id);
     }
-    state.out.note(LogLevel::info, {"joined", event.name},
-                   fmt::format("{} has joined, with {}{}", event.name, format_size(event.memory),
-                               event.parking ? " for parking" : ""));
-    ledger_.join(state.fleet.at(event.worker));
-    prober_.welcome(event.worker);
-    if (!event.returning) replanner_.welcome(event.worker);
-    state.plan_is_stale |= event.returning;
-    if (event.parking) unparker_.welcome(event.worker);
   }
 
-  void on(const WorkerLost& event) {
-    const Member* member = state.fleet.find(event.worker);
-    if (member == nullptr) return;
-    ledger_.lose(event.worker);
-    drains_.lose(*member);
+  bool may_join(const WorkerJoined& event) {
+    const Member* namesake = members_.named(event.name);
+    if (namesake != nullptr && namesake->suspect() && !event.returning) {
+      give_up(namesake->id, Exit::silent, "a new worker has taken its name");
+    }
+    auto reason = ledger_.objection(event);
+    if (!reason) reason = members_.objection(event);
+    if (!reason) return true;
+    context_.note(LogLevel::warning, {"join_refused", event.name}, event.name + " may not join",
+                  *reason);
+    context_.issue(Refuse{event.worker, std::move(*reason)});
+    return false;
   }
 
-  void give_up(WorkerId worker, const std::string& cause) {
-    const std::string& name = state.fleet.at(worker).name;
-    state.out.note(LogLevel::warning, {"worker_lost", name}, "lost worker " + name, cause);
-    state.out.push(Refuse{worker, "the coordinator gave it up: " + cause});
-    on(WorkerLost{worker});
+  // The later of the record that this core has kept, and the one that the worker has brought.
+  [[nodiscard]] std::optional<DrainRecord> drain_to_restore(const WorkerJoined& event,
+                                                            const DrainRecord* ended) const {
+    if (!event.returning || drains_.find(event.worker) != nullptr) return {};
+    if (ended == nullptr || (event.drain && event.drain->report.id > ended->report.id)) {
+      return event.drain;
+    }
+    if (ended->report.outcome == DrainOutcome::cancelled) return {};
+    return *ended;
   }
+
+  void on(const DrainsRestored& event) {
+    for (const DrainRecord& record : event.drains) {
+      if (record.report.outcome != DrainOutcome::running) reports_.keep(record);
+    }
+    for (const DrainRecord& record : event.drains) {
+      if (record.report.outcome != DrainOutcome::running) continue;
+      if (const Member* namesake = members_.named(record.report.worker)) {
+        give_up(namesake->id, Exit::silent, "a later worker has taken its name");
+      }
+      add({record.worker, record.report.worker, record.machine}, Contact::restored);
+      drains_.restore(record);
+    }
+  }
+
+  const Member& add(const WorkerJoined& worker, Contact contact) {
+    links_.try_emplace(worker.worker);
+    on(Heard{worker.worker});
+    return members_.add(worker, contact);
+  }
+
+  void on(const Disconnected& event) {
+    const Member& member = members_.at(event.worker);
+    if (member.suspect()) return;
+    members_.set_contact(member.id, Contact::disconnected);
+    context_.note(LogLevel::info, {"suspect", member.name}, member.name + " is suspect",
+                  event.cause);
+    sends_.stop_sending_from(member.id);
+    sends_.avoid(member.id);
+    prober_.cancel(member.id);
+  }
+
+  void on(const Resumed& event) {
+    const Member& member = members_.at(event.worker);
+    if (member.contact == Contact::disconnected) {
+      context_.note(LogLevel::info, {"resumed", member.name}, member.name + " has resumed");
+    }
+    drains_.reconcile(event);
+    members_.set_contact(member.id, Contact::connected);
+    drains_.resume(member.id);
+    context_.issue(Reserve{member.id, member.reserved});
+    replanner_.repeat_for(member.id);
+    prober_.run_soon();
+    surplus_.review(member.id);
+  }
+
+  void on(const WorkerLost& event) { remove(event.worker, Exit::dead); }
+
+  void give_up(WorkerId worker, Exit exit, const std::string& cause) {
+    const std::string& name = members_.at(worker).name;
+    context_.note(LogLevel::warning, {"worker_lost", name}, "lost worker " + name, cause);
+    context_.issue(Refuse{worker, "the coordinator gave it up: " + cause});
+    remove(worker, exit);
+  }
+
+  void remove(WorkerId worker, Exit exit) {
+    const Member& member = members_.at(worker);
+    std::optional<Drain> drain;
+    if (member.leaving) {
+      drain = drains_.at(worker);
+      drains_.close(worker, exit == Exit::released ? Ending::released : Ending::lost);
+    } else if (!member.retiring) {
+      reports_.vanish(member);
+    }
+    ledger_.depart(member, drain, exit);
+    sends_.forget(worker);
+    sends_.stop_sending_to(worker);
+    prober_.cancel(worker);
+    unparker_.remove(worker);
+    copies_.forget(worker);
+    leases_.end(worker);
+    links_.erase(worker);
+    members_.remove(worker);
+  }
+
+  // What members report.
 
   void on(const Usage& event) {
-    Member* member = state.fleet.find(event.worker);
-    if (member == nullptr)
-      return state.out.push(Refuse{event.worker, "it is not a member of the fleet"});
-    state.plan_is_stale |= event.bytes != member->usage.bytes ||
-                           event.task_output_bytes != member->usage.task_output_bytes;
-    member->usage = event;
-    ledger_.use(event);
-    if (Drain* drain = state.drain_of(event.worker)) drains_.advance(*drain);
+    const Member* member = members_.find(event.worker);
+    if (member == nullptr) {
+      return context_.issue(Refuse{event.worker, "it is not a member of the fleet"});
+    }
+    const bool was_busy = member->busy();
+    members_.on(event);
+    if (was_busy || member->busy()) ledger_.note_activity(member->id);
+    drains_.advance(member->id);
   }
 
-  void on(const Noticed& event) {
-    if (Member* member = state.fleet.find(event.worker)) drains_.notice(*member, event.notice);
+  void on(const CopiesReported& event) {
+    const KnownCopies::Changes changes = copies_.on(event);
+    for (const auto& object : changes.left_sends) sends_.finish(object, event.holders);
+    // The arrivals that the plan has foreseen need no new one.
+    if (changes.objects > changes.left_sends.size()) context_.request_plan();
+    drains_.on(event);
+    for (const WorkerId holder : changes.holders) drains_.advance(holder);
+    if (changes.surplus_on) surplus_.review(*changes.surplus_on);
   }
 
-  void on(const NoticeWithdrawn& event) {
-    if (const Member* member = state.fleet.find(event.worker))
-      drains_.withdraw(*member, event.source);
+  void on(const Synced& event) {
+    surplus_.on(event);
+    if (drains_.on(event)) remove(event.worker, Exit::released);
   }
 
-  void on(const RiskHinted& event) {
-    const Member* hinted = state.fleet.find(event.worker);
-    if (hinted == nullptr) return;
-    for (const WorkerId id : state.fleet.on_same_machine(*hinted)) {
-      Member& member = state.fleet.at(id);
-      if (std::exchange(member.at_risk, event.at_risk) == event.at_risk) continue;
-      state.plan_is_stale = true;
-      if (event.at_risk) {
-        state.out.note(LogLevel::info, {"at_risk", member.name},
-                       member.name + " gets data only when others lack room",
-                       "it is at risk of a notice");
-      } else {
-        state.out.note(LogLevel::info, {"risk_over", member.name},
-                       member.name + " is at risk no more");
-      }
+  // A worker that is in touch reports its own notice, so these objects are from an earlier drain.
+  void on(const SentAlone& event) {
+    if (members_.at(event.worker).suspect() || leases_.silence(event.worker) >= kOutOfTouchAfter) {
+      drains_.notice_solo_drain(event.worker);
     }
   }
 
-  void on(const SourceHealth& event) {
-    constexpr std::size_t kLongestCause = 512;
-    Member* member = state.fleet.find(event.worker);
-    if (member == nullptr) return;
-    const std::string why = printable(event.why.substr(0, kLongestCause));
-    if (std::exchange(member->blind, why).empty() == why.empty()) return;
-    const std::string& name = member->name;
-    if (why.empty()) {
-      state.out.note(LogLevel::info, {"notices_seen", name}, name + " can see notices again");
-    } else {
-      state.out.note(LogLevel::warning, {"notices_unseen", name}, name + " cannot see notices",
-                     why);
-    }
+  void on(const Heard& event) {
+    if (context_.options().ledger.leases) leases_.renew(event.worker);
   }
 
   void on(const Expected& event) {
-    state.fleet.expect(event, state.now);
-    state.plan_is_stale = true;
+    expected_.announce(event, context_.now());
+    context_.request_plan();
   }
 
-  void on(const ObjectsDropped& event) {
-    unparker_.drop(event);
-    drains_.drop_stuck(event);
-    for (const ObjectRef& object : event.objects) {
-      if (const auto settled = state.copies.settle(object)) {
-        sends_.settle(*settled, false);
-        state.plan_is_stale = true;
-      }
-    }
-  }
-
-  void on(const ObjectsListed& event) {
-    drains_.list(event);
-    unparker_.list(event);
-  }
-
-  void on(const ObjectsSaved& event) {
-    unparker_.save(event);
-    drains_.save(event);
-  }
-
-  void on(const SendFailed& event) {
-    sends_.fail(event);
-    unparker_.fail(event.send);
-  }
-
-  void on(const StockTaken& event) {
-    drains_.stock_taken(event.id);
-    unparker_.stock_taken(event.id);
-  }
-
-  void on(const ObjectsStuck& event) { drains_.list_stuck(event); }
-  void on(const Probed& event) { prober_.finish(event); }
-  void on(const Heard& event) { ledger_.hear(event.worker); }
+  void on(const Noticed& event) { drains_.notice(event.worker, event.notice); }
+  void on(const NoticeWithdrawn& event) { drains_.withdraw(event.worker, event.source); }
+  void on(const ObjectsFound& event) { reports_.on(event); }
+  void on(const SendFailed& event) { sends_.on(event); }
+  void on(const Probed& event) { prober_.on(event); }
+  void on(const OneOf<Retiring, RiskHinted, SourceHealth> auto& event) { members_.on(event); }
   void on(const LedgerEvent auto& event) { ledger_.on(event); }
 
+  Context context_;
+  Members members_{context_};
+  ExpectedWorkers expected_;
+  Leases leases_{context_.options().ledger.fleet.lease,
+                 context_.options().ledger.fleet.boot_timeout};
+  Links links_;
+  KnownCopies copies_{context_, members_};
+  SurplusCopies surplus_{context_, copies_};
+  SendTracker sends_{context_, members_, links_, copies_};
+  Reports reports_{context_, members_, copies_, sends_};
+  Drains drains_{context_, members_, links_, copies_, sends_, reports_};
+  const View view_{context_, members_, expected_, leases_, links_,
+                   copies_,  sends_,   reports_,  drains_};
+  Prober prober_{context_, links_, view_};
+  Unparker unparker_{context_, view_};
+  Replanner replanner_{context_, view_, members_, drains_, sends_, prober_, unparker_};
+  Ledger ledger_{context_, view_, drains_, expected_,
+                 [this](WorkerId worker) { give_up(worker, Exit::dead, "its machine is gone"); }};
   bool has_planned_ = false;
-  SendTracker sends_{state};
-  Prober prober_{state};
-  Unparker unparker_{state};
-  Drains drains_{state, sends_, reports};
-  Replanner replanner_{state, drains_, sends_, prober_};
-  Ledger ledger_{state, drains_, std::bind_front(&Impl::give_up, this)};
 };
 
 Core::Core(Options options) : impl_(std::make_unique<Impl>(std::move(options))) {}
 
 Core::~Core() = default;
 
-Step Core::step(const Event& event, TimePoint now) { return impl_->step(event, now); }
+const Core::Impl& Core::intact() const {
+  SLUICE_CHECK(impl_ != nullptr);
+  return *impl_;
+}
 
-const Policy& Core::policy() const { return impl_->state.options.policy; }
+Step Core::step(const Event& event, TimePoint now) {
+  SLUICE_CHECK(impl_ != nullptr);
+  try {
+    return impl_->step(event, now);
+  } catch (...) {
+    impl_.reset();
+    throw;
+  }
+}
+
+const Policy& Core::policy() const { return intact().view().context.policy(); }
 
 Status Core::status() const {
-  Status status = impl_->reports.status();
-  impl_->ledger().count(status.machines);
+  Status status = make_status(intact().view());
+  intact().ledger().count(status.machines);
   return status;
 }
 
-std::optional<std::uint32_t> Core::target() const { return impl_->ledger().target(); }
+std::optional<std::uint32_t> Core::target() const { return intact().ledger().target(); }
 
 std::vector<std::string> Core::why(const std::string& name) const {
-  return why(name, std::bind_front(&Core::report, this));
-}
-
-std::vector<std::string> Core::why(const std::string& name, const FindReport& find_report) const {
-  return impl_->ledger().why(name, find_report);
+  return intact().ledger().why(name);
 }
 
 std::optional<DrainReport> Core::report(DrainId drain) const {
-  return impl_->reports.report(drain);
+  return find_report(intact().view(), drain);
 }
 
 std::optional<DrainId> Core::open_drain(WorkerId worker) const {
-  const Drain* drain = impl_->state.drain_of(worker);
-  if (drain == nullptr) return {};
-  return drain->id;
+  const Drain* drain = intact().view().drains.find(worker);
+  return drain == nullptr ? std::nullopt : std::optional(drain->id);
 }
 
 std::vector<std::string> Core::notice_sources(WorkerId worker) const {
-  const Drain* drain = impl_->state.drain_of(worker);
+  const Drain* drain = intact().view().drains.find(worker);
   return drain == nullptr ? std::vector<std::string>{} : drain->notices.sources();
 }
 
-std::vector<Share> Core::peers() const { return find_fallback_peers(impl_->state.fleet); }
+std::vector<Share> Core::fallback_peers() const {
+  return find_fallback_peers(intact().view().members);
+}
 
 std::optional<WorkerId> Core::place(std::uint64_t size, std::optional<WorkerId> only) const {
-  return impl_->state.fleet.place(size, only);
+  return intact().view().members.place(size, only);
 }
 
 }  // namespace sluice::core

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -19,10 +18,14 @@ struct Options {
   std::string own_machine;
   // The Unix time of TimePoint{}, for the times in reports.
   double unix_epoch = 0;
-  // Drains are numbered on from this.
-  DrainId last_drain = 0;
   // Whether the host's workers can finish a drain without it.
-  bool fallbacks = false;
+  bool solo_drains = false;
+  // Whether each object is meant to have one copy outside a drain. The host then also reports every
+  // object with several holders, and the core has surplus copies dropped. Otherwise the engine
+  // makes and drops replicas by itself.
+  bool single_copy = false;
+  // Commands are numbered on from this, so that a late answer to an earlier core matches none.
+  CommandId last_command = 0;
   LedgerOptions ledger;
 };
 
@@ -40,7 +43,8 @@ class Core {
   explicit Core(Options options);
   ~Core();
 
-  // `now` never goes back.
+  // `now` never goes back. If a step throws, an invariant has failed and the core may be half
+  // changed. Every later call then throws too, and the host must build a new core from its workers.
   [[nodiscard]] Step step(const Event& event, TimePoint now);
 
   [[nodiscard]] const Policy& policy() const;
@@ -56,13 +60,9 @@ class Core {
   // Plain lines on the machine or worker of this name, and none if it is unknown. Without a name,
   // on the whole fleet.
   [[nodiscard]] std::vector<std::string> why(const std::string& name) const;
-  // For a host that corrects reports after the core has closed them.
-  [[nodiscard]] std::vector<std::string> why(
-      const std::string& name,
-      const std::function<std::optional<DrainReport>(DrainId)>& find_report) const;
 
   // The workers, with their room, that a leaver without a plan should turn to.
-  [[nodiscard]] std::vector<Share> peers() const;
+  [[nodiscard]] std::vector<Share> fallback_peers() const;
 
   // Where a write of `size` bytes should go: the least loaded worker that stays and has the room,
   // or `only` if that one does.
@@ -71,6 +71,10 @@ class Core {
 
  private:
   class Impl;
+
+  [[nodiscard]] const Impl& intact() const;
+
+  // Null once a step has failed.
   std::unique_ptr<Impl> impl_;
 };
 

@@ -1,20 +1,22 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "base/vocabulary.h"
+#include "coordinator/core/drain/record.h"
 #include "coordinator/core/machines/messages.h"
 
-// What a host tells the core. Late and repeated events are harmless.
+// The facts that a host reports to the core. Late and repeated events are harmless.
 namespace sluice::core {
 
 // The time that the core asked to be woken at has come.
 struct Tick {};
 
-// The worker is a member unless the same step answers with Refuse.
+// The worker is a member unless the same step answers with Refuse or Release.
 struct WorkerJoined {
   WorkerId worker = 0;
   std::string name;
@@ -25,7 +27,8 @@ struct WorkerJoined {
   bool honours_reservations = true;
   // It keeps objects on disk, takes no work, and gets only what would be lost otherwise.
   bool parking = false;
-  // The process was a member before, so it is no replacement, and may be on a noticed machine.
+  // The process has been a member before, of this core or an earlier one. It is no replacement, it
+  // may be on a noticed machine, and it is suspect until Resumed.
   bool returning = false;
   // Further room on its disk, for leavers' data that no memory has room for. Usage counts both.
   std::uint64_t spill = 0;
@@ -33,15 +36,55 @@ struct WorkerJoined {
   std::optional<Duration> grace;
   // The bytes a second that its disk takes, if all that it receives goes there. 0 for no limit.
   std::uint64_t disk_rate = 0;
+  // The last RememberDrain for a returning worker, if the worker has kept it.
+  std::optional<DrainRecord> drain;
 };
 
-// The worker is dead. Objects that this leaves unique on leavers are listed after this event.
+// The connection to the worker has closed. The worker is suspect until Resumed, or until it is
+// lost.
+struct Disconnected {
+  WorkerId worker = 0;
+  std::string cause;
+};
+
+// A returning worker has reported all of its copies, and takes commands again. It may have missed
+// any since it became suspect.
+struct Resumed {
+  WorkerId worker = 0;
+  // The notices that stand at the worker: from its own sources, and from an earlier Fallback.
+  std::vector<Notice> own;
+  std::vector<Notice> learnt;
+};
+
+// Renews the worker's lease.
+struct Heard {
+  WorkerId worker = 0;
+};
+
+// The worker's process is known to be gone, and its copies with it.
 struct WorkerLost {
   WorkerId worker = 0;
 };
 
-// A worker's totals, whenever they change. The core adds ObjectsSaved to them by itself, so totals
-// that include a save must follow that event.
+// The engine is retiring the worker by itself, and moves its objects. It has no drain for that.
+struct Retiring {
+  WorkerId worker = 0;
+  bool retiring = true;
+};
+
+// A peer has received objects from the worker's solo drain.
+struct SentAlone {
+  WorkerId worker = 0;
+};
+
+// What earlier cores asked their host to remember. It comes before any worker joins. The leaver of
+// each open drain is a suspect member from now on.
+struct DrainsRestored {
+  std::vector<DrainRecord> drains;
+};
+
+// A worker's totals, whenever they change. The core adds the arrivals of its Sends by itself, so
+// totals that include an arrival must follow its CopiesReported.
 struct Usage {
   WorkerId worker = 0;
   // Held, and promised to writes that are under way; not counting what a Send has in flight.
@@ -51,6 +94,10 @@ struct Usage {
   std::uint32_t tasks = 0;
   std::uint64_t task_output_bytes = 0;
   std::uint32_t readers = 0;
+  // The most that it can take now, if other things than objects fill its memory.
+  std::optional<std::uint64_t> most_room;
+  // What else keeps it up, as a task would, such as "a shuffle". Empty if nothing does.
+  std::string kept_up_by;
 };
 
 struct Noticed {
@@ -69,7 +116,7 @@ struct RiskHinted {
   bool at_risk = true;
 };
 
-// The worker cannot read a source of notices. `why` is empty once it can again.
+// `why` says why the worker cannot read a source of notices, and is empty once it can again.
 struct SourceHealth {
   WorkerId worker = 0;
   std::string why;
@@ -81,57 +128,55 @@ struct Expected {
   Duration in{};
 };
 
-// Objects on a leaver that no staying worker holds: the answer to TakeStock, and then each one
-// that appears later. Hosts keep a page to about kPageObjects, so that no step takes long.
-struct ObjectsListed {
-  WorkerId worker = 0;
+// Stands in a list of holders for any worker that is no member, and is not being retired.
+inline constexpr WorkerId kOutsideFleet = UINT64_MAX;
+
+// Exactly these workers hold each of these objects now. Without holders, the objects are removed.
+// A higher version of a key replaces a lower one. The core derives from this what is safe, and what
+// a Send has delivered. A worker's death needs no report of its copies.
+struct CopiesReported {
+  std::vector<WorkerId> holders;
+  // At most about kPageObjects, so that no step takes long.
   std::vector<ObjectInfo> objects;
+  // Why they cannot be sent, as in "an actor cannot be moved". Unless they are safe, such objects
+  // keep their leavers until the margin, and are then reported as lost.
+  std::string immovable_because;
 };
 
 inline constexpr std::size_t kPageObjects = 4096;
 
-// Listed objects that need no saving any more: removed, superseded, or copied by the host itself.
-struct ObjectsDropped {
-  std::vector<ObjectRef> objects;
-};
-
-// Objects on a leaver, listed or not, that cannot be moved, such as actors. They keep the leaver
-// until its margin, and are then reported as lost, unless ObjectsDropped names them first.
-struct ObjectsStuck {
+// The worker holds objects that had no known holder, which a report may have counted as lost. Only
+// a host whose versions are unique across keys may send this.
+struct ObjectsFound {
   WorkerId worker = 0;
   std::vector<ObjectInfo> objects;
-  // For a person, as in "an actor cannot be moved".
-  std::string cause;
 };
 
-// Acknowledges a Send, in as many parts as the host likes: `to` holds these objects, has checked
-// them, and readers will find them there. It counts even after the Send has failed or been aborted.
-struct ObjectsSaved {
-  CommandId send = 0;
-  WorkerId to = 0;
-  std::vector<ObjectRef> objects;
-};
-
-// The objects of a Send that have not been saved or dropped by now did not arrive.
+// The objects of a Send that have not been reported at its receiver by now did not arrive.
 struct SendFailed {
   CommandId send = 0;
   std::string cause;
 };
 
-// Acknowledges a TakeStock.
-struct StockTaken {
+// Answers a Sync.
+struct Synced {
   CommandId id = 0;
+  WorkerId worker = 0;
 };
 
-// Acknowledges a Probe. The result is empty if it failed.
+// Answers a Probe. The result is empty if it failed.
 struct Probed {
   CommandId id = 0;
   std::optional<ProbeResult> result;
+  // What the sender spends on real objects and a probe does not show, such as serialising them.
+  double seconds_per_byte = 0;
+  double seconds_per_object = 0;
 };
 
-using Event = std::variant<Tick, WorkerJoined, WorkerLost, Usage, Noticed, NoticeWithdrawn,
-                           RiskHinted, Expected, ObjectsListed, ObjectsDropped, ObjectsStuck,
-                           ObjectsSaved, SendFailed, StockTaken, Probed, SourceHealth, Restored,
-                           Heard, Scaled, Demanded, Adopted, Launched, Terminated, MachinesListed>;
+using Event =
+    std::variant<Tick, WorkerJoined, Disconnected, Resumed, Heard, WorkerLost, Retiring, SentAlone,
+                 DrainsRestored, Usage, Noticed, NoticeWithdrawn, RiskHinted, SourceHealth,
+                 Expected, CopiesReported, ObjectsFound, SendFailed, Synced, Probed, Restored,
+                 Scaled, Demanded, Adopted, Launched, Terminated, MachinesListed>;
 
 }  // namespace sluice::core

@@ -33,6 +33,10 @@ class Provider {
 
 [[nodiscard]] std::unique_ptr<Provider> make_command_provider(const ProviderOptions& options);
 
+// Makes the kind that the options name. Throws Errc::invalid_argument if they are not valid.
+[[nodiscard]] std::unique_ptr<Provider> make_provider(const ProviderOptions& options,
+                                                      const std::string& state_dir);
+
 // Reads what a `list` command prints. Throws Errc::protocol unless every line makes sense.
 [[nodiscard]] std::vector<core::ListedMachine> parse_listing(std::string_view output);
 

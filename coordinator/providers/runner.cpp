@@ -1,6 +1,5 @@
 #include "coordinator/providers/runner.h"
 
-#include <atomic>
 #include <future>
 #include <utility>
 
@@ -20,8 +19,8 @@ constexpr std::size_t kTerminationsAtOnce = 8;
 class Runner::Impl {
  public:
   // `call` fills in the answer. Whatever it throws is the answer's error.
-  template <typename Answer, typename Call>
-  void post(thread_pool& threads, Answer answer, Call call) {
+  template <typename Kind, typename Call>
+  void post(thread_pool& threads, Kind answer, Call call) {
     boost::asio::post(threads,
                       [this, answer = std::move(answer), call = std::move(call)]() mutable {
                         try {
@@ -29,38 +28,35 @@ class Runner::Impl {
                         } catch (const std::exception& error) {
                           answer.error = error.what();
                         }
-                        hooks.answer(std::move(answer));
+                        on_answer(std::move(answer));
                       });
   }
 
   std::unique_ptr<Provider> provider;
-  Hooks hooks;
-  Logger log;
+  std::function<void(Answer)> on_answer;
   std::promise<Endpoint> coordinator_promise;
   std::shared_future<Endpoint> coordinator = coordinator_promise.get_future();
-  std::atomic<bool> commit_is_queued = false;
 
   thread_pool launches{kLaunchesAtOnce};
   thread_pool terminations{kTerminationsAtOnce};
   thread_pool listings{1};
-  thread_pool commits{1};
 };
 
-Runner::Runner(std::unique_ptr<Provider> provider, Hooks hooks, Logger log)
+Runner::Runner(std::unique_ptr<Provider> provider, std::function<void(Answer)> on_answer)
     : impl_(std::make_unique<Impl>()) {
   impl_->provider = std::move(provider);
-  impl_->hooks = std::move(hooks);
-  impl_->log = std::move(log);
+  impl_->on_answer = std::move(on_answer);
 }
 
 Runner::~Runner() {
   for (thread_pool* threads : {&impl_->launches, &impl_->terminations, &impl_->listings})
     threads->stop();
   impl_->provider->interrupt();
-  impl_->commits.join();
 }
 
-void Runner::set_coordinator(const Endpoint& address) {
+void Runner::set_coordinator(Endpoint address) {
+  if (address.host == "0.0.0.0") address.host = "127.0.0.1";
+  if (address.host == "::") address.host = "::1";
   impl_->coordinator_promise.set_value(address);
 }
 
@@ -68,7 +64,6 @@ void Runner::start(const core::Launch& command) {
   impl_->post(
       impl_->launches, core::Launched{command.token},
       [self = impl_.get(), command, coordinator = impl_->coordinator](core::Launched& answer) {
-        self->hooks.commit();
         answer.machine = self->provider->launch(command, coordinator.get());
       });
 }
@@ -85,18 +80,6 @@ void Runner::start(const core::ListMachines& command) {
               [self = impl_.get()](core::MachinesListed& answer) {
                 answer.machines = self->provider->list();
               });
-}
-
-void Runner::commit_soon() {
-  if (impl_->commit_is_queued.exchange(true)) return;
-  boost::asio::post(impl_->commits, [self = impl_.get()] {
-    self->commit_is_queued = false;
-    try {
-      self->hooks.commit();
-    } catch (const std::exception& error) {
-      self->log(LogLevel::error, "the journal is behind: {}", error.what());
-    }
-  });
 }
 
 }  // namespace sluice::providers

@@ -2,9 +2,8 @@
 
 #include <functional>
 #include <memory>
+#include <variant>
 
-#include "base/logger.h"
-#include "coordinator/core/events.h"
 #include "coordinator/providers/provider.h"
 
 namespace sluice::providers {
@@ -13,24 +12,19 @@ namespace sluice::providers {
 // that launches that hang delay neither a termination nor a listing.
 class Runner {
  public:
-  // Both are called on the runner's threads.
-  struct Hooks {
-    // Returns once the ledger's journal entries are durable, or throws.
-    std::function<void()> commit;
-    std::function<void(core::Event)> answer;
-  };
+  using Answer = std::variant<core::Launched, core::Terminated, core::MachinesListed>;
 
-  Runner(std::unique_ptr<Provider> provider, Hooks hooks, Logger log);
+  // `on_answer` is called on the runner's threads.
+  Runner(std::unique_ptr<Provider> provider, std::function<void(Answer)> on_answer);
   // Interrupts the calls that are under way, and drops those that wait.
   ~Runner();
 
   // Sets the address that launched workers join. Launches block until it is set.
-  void set_coordinator(const Endpoint& address);
+  void set_coordinator(Endpoint address);
 
   void start(const core::Launch& command);
   void start(const core::Terminate& command);
   void start(const core::ListMachines& command);
-  void commit_soon();
 
  private:
   class Impl;

@@ -1,19 +1,21 @@
-add_subdirectory(journal)
+sluice_library(sluice_journal journal/format.cpp journal/journal.cpp)
+sluice_capnp(sluice_journal journal/journal.capnp)
+target_link_libraries(sluice_journal PUBLIC sluice_transfer PRIVATE PkgConfig::SLUICE_XXHASH)
 
 sluice_library(
   sluice_server
-  chronicle.cpp
-  connections.cpp
   coordinator.cpp
-  core_host.cpp
+  directory/copies.cpp
   directory/directory.cpp
   directory/tombstones.cpp
   directory/writes.cpp
-  heartbeats.cpp
   journal/persistent_state.cpp
-  machines.cpp
+  journal/records.cpp
   requests.cpp
-  sessions.cpp)
+  server.cpp
+  sessions.cpp
+  workers.cpp)
+sluice_capnp(sluice_server journal/ledger.capnp)
 sluice_capnp(sluice_server journal/state.capnp)
 target_link_libraries(sluice_server PUBLIC sluice_control sluice_core sluice_journal sluice_monitor
                                            sluice_providers)

@@ -1,66 +1,95 @@
 #include "sluice/coordinator.h"
 
+#include <future>
+#include <random>
+#include <unordered_map>
 #include <utility>
 
+#include <boost/asio/post.hpp>
+#include <boost/asio/thread_pool.hpp>
+
+#include "base/decision.h"
+#include "base/format.h"
+#include "base/overloaded.h"
 #include "coordinator/monitor/monitor.h"
-#include "coordinator/server/clock.h"
-#include "coordinator/server/heartbeats.h"
+#include "coordinator/providers/runner.h"
 #include "coordinator/server/journal/journal.h"
-#include "coordinator/server/machines.h"
-#include "coordinator/server/requests.h"
+#include "coordinator/server/server.h"
+#include "transfer/rpc/codec.h"
 
 namespace sluice {
 namespace {
 
-// Several times what a worker waits between two attempts to join.
-constexpr std::chrono::milliseconds kTimeToRebuild{1500};
-constexpr std::chrono::seconds kClientPatience{10};
+namespace input = server::input;
+namespace output = server::output;
 
-std::unique_ptr<journal::Journal> open_journal(const std::string& folder, const Logger& log) {
-  return folder.empty() ? nullptr : std::make_unique<journal::Journal>(folder, log);
+// Twice the time between a worker's heartbeats.
+constexpr std::chrono::seconds kShortestLease{2};
+
+TimePoint steady_now() { return std::chrono::steady_clock::now(); }
+
+server::Options server_options(const CoordinatorOptions& options) {
+  if (options.fleet.lease < kShortestLease) {
+    throw Error(Errc::invalid_argument,
+                "lease must be at least 2 s, as workers report once a second");
+  }
+  const Duration unix_time = std::chrono::system_clock::now().time_since_epoch();
+  return {.core = {.policy = options.policy,
+                   .own_machine = options.machine_id,
+                   .unix_epoch = to_seconds(unix_time - steady_now().time_since_epoch()),
+                   .ledger = {.fleet = options.fleet,
+                              .has_provider = options.provider.has_value(),
+                              .scales = options.provider.has_value(),
+                              .token_prefix = fmt::format("{:08x}", std::random_device{}())}},
+          .durable = !options.state_dir.empty()};
 }
 
 }  // namespace
 
-// Wires the parts together. Everything but the constructor and destructor runs on the loop.
+// All of the coordinator's I/O, around a Server. Only the constructor, `start` and the destructor
+// run outside the loop.
 class Coordinator::Impl {
  public:
   explicit Impl(const CoordinatorOptions& options)
-      : log_(options.log),
-        journal_(open_journal(options.state_dir, log_)),
-        archive_(journal_.get(), log_),
+      : options_(options),
+        log_(options.log),
+        journal_(options.state_dir, log_),
+        server_(
+            server_options(options), [this] { return journal_.records(); }, steady_now()),
         loop_(options.security, log_),
-        connections_({std::bind_front(&Impl::receive, this), std::bind_front(&Impl::closed, this)},
-                     log_),
-        host_(options, archive_.last_drain(), loop_,
-              [this](core::Command command) {
-                if (!machines_.execute(command)) members_.execute(std::move(command));
-              }),
-        chronicle_(options, host_.core(), archive_, directory_.tombstones()),
-        writes_(archive_.epoch()),
-        members_(options, connections_, host_, directory_, writes_, chronicle_),
-        requests_(connections_, host_, directory_, writes_, members_, chronicle_, archive_),
-        machines_(options, loop_, host_, journal_.get()),
-        heartbeats_(archive_.epoch(), connections_, host_, members_),
-        pulse_(loop_.make_timer()) {
-    archive_.keep(directory_.tombstones());
-    writes_.witness(directory_.tombstones().highest_floor());
-    if (archive_.is_restart()) requests_.postpone_until(server::now() + kTimeToRebuild);
+        timer_(loop_.make_timer()) {
+    if (!options.provider) return;
+    runner_.emplace(providers::make_provider(*options.provider, options.state_dir),
+                    [this](providers::Runner::Answer answer) {
+                      std::visit([this](auto& kind) { post(std::move(kind)); }, answer);
+                    });
   }
 
-  ~Impl() { loop_.stop(); }
+  ~Impl() {
+    loop_.stop();
+    commit(0);
+    disk_.join();
+  }
 
-  void start(const CoordinatorOptions& options) {
-    if (options.http) {
-      monitor_.emplace(*options.http, options.security, log_, [this](monitor::Monitor& asker) {
-        loop_.post([this, &asker] { asker.publish(chronicle_.status()); });
+  void start() {
+    // The new epoch is on the disk before any worker hears of it.
+    std::promise<void> stepped;
+    loop_.post([&] {
+      step(input::Tick{});
+      stepped.set_value();
+    });
+    stepped.get_future().wait();
+    journal_.commit();
+
+    if (options_.http) {
+      monitor_.emplace(*options_.http, options_.security, log_, [this](monitor::Monitor& asker) {
+        loop_.post([this, &asker] {
+          if (const core::Core* core = server_.core()) asker.publish(core->status());
+        });
       });
     }
-    endpoint_ = loop_.listen(options.listen, [this](std::unique_ptr<transfer::Channel> channel) {
-      connections_.adopt(std::move(channel));
-    });
-    machines_.start(endpoint_);
-    loop_.post([this] { beat(); });
+    endpoint_ = loop_.listen(options_.listen, std::bind_front(&Impl::accept, this));
+    if (runner_) runner_->set_coordinator(endpoint_);
   }
 
   [[nodiscard]] const Endpoint& endpoint() const { return endpoint_; }
@@ -69,69 +98,117 @@ class Coordinator::Impl {
   }
 
  private:
-  void receive(server::Caller caller, control::Message message) {
-    // The core may have given up a leaver on its own timer.
-    chronicle_.take_over();
+  void accept(std::unique_ptr<transfer::Channel> accepted) {
+    const server::ConnectionId id = ++last_connection_;
+    (channels_[id] = std::move(accepted))
+        ->start([this, id](std::span<const std::uint64_t> frame) { receive(id, frame); },
+                [this, id](const Error& cause) {
+                  step(input::Closed{id, cause.what()});
+                  channels_.erase(server::ConnectionId{id});
+                });
+    step(input::Accepted{id});
+  }
+
+  void receive(server::ConnectionId connection, std::span<const std::uint64_t> frame) {
+    control::Envelope envelope;
     try {
-      dispatch(caller, std::move(message));
-    } catch (const Error&) {
-      host_.run();  // what a failed request has done so far still counts
-      throw;
+      envelope = control::decode(frame);
+    } catch (const Error& error) {
+      carry_out(output::Transmit{connection, {0, control::Failure{error.code(), error.what()}}});
+      carry_out(output::Close{connection, error.what()});
+      return step(input::Closed{connection, error.what()});
     }
-    settle();
+    step(input::Received{connection, std::move(envelope)});
   }
 
-  void dispatch(server::Caller caller, control::Message message) {
-    if (caller.request != 0) return requests_.serve(caller, message);
-    if (server::Member* member = members_.on(caller.connection)) {
-      return members_.receive(*member, std::move(message));
+  // Thread-safe.
+  void post(server::Input input) {
+    loop_.post([this, input = std::move(input)] { step(input); });
+  }
+
+  void step(server::Input input) {
+    server::Step step = server_.step(std::move(input), steady_now());
+    for (server::Output& next : step.outputs) {
+      std::visit([this](auto& kind) { carry_out(std::move(kind)); }, next);
     }
-    throw Error(Errc::protocol, "a message that is no request, from a peer that has not joined");
+    if (std::exchange(wake_at_, step.wake_at) == step.wake_at) return;
+    timer_->set(step.wake_at, [this] {
+      wake_at_.reset();
+      this->step(input::Tick{});
+    });
   }
 
-  void closed(server::ConnectionId connection, const std::string& cause) {
-    if (const server::Member* member = members_.on(connection)) members_.lose(*member, cause);
-    requests_.forget(connection);
-    settle();
+  void carry_out(const output::Transmit& out) {
+    const auto it = channels_.find(out.connection);
+    if (it == channels_.end()) return;
+    it->second->send(control::encode(out.envelope.message, out.envelope.request));
   }
 
-  void settle() {
-    host_.run();
-    chronicle_.take_over();
-    heartbeats_.spread_changes();
+  void carry_out(const output::Close& out) {
+    const auto closing = channels_.extract(out.connection);
+    if (!closing) return;
+    if (!out.offence.empty()) {
+      log_(LogLevel::warning, "closing the connection from {}: {}",
+           format_endpoint(closing.mapped()->remote()), out.offence);
+    }
+    closing.mapped()->finish();
   }
 
-  void beat() {
-    pulse_->set(server::now() + server::Heartbeats::kInterval, [this] { beat(); });
-    connections_.sweep(kClientPatience / server::Heartbeats::kInterval);
-    settle();
-    heartbeats_.beat();
-    requests_.resume();
-    chronicle_.sweep();
+  void carry_out(const output::CheckPort& out) {
+    loop_.check_port(out.address, [this, out](bool refused) {
+      step(input::PortChecked{out.worker, out.closed, refused});
+    });
   }
 
+  void carry_out(output::Record out) { journal_.apply(std::move(out.changes)); }
+  void carry_out(output::Commit out) { commit(out.commit); }
+  void carry_out(const output::Log& out) { log_(out.level, "{}", out.line); }
+  void carry_out(const core::LedgerCommand auto& out) { runner_.value().start(out); }
+  void carry_out(const DrainReport& out) { call("on_report", options_.on_report, out); }
+  void carry_out(const LostTasks& out) { call("on_lost_tasks", options_.on_lost_tasks, out); }
+  void carry_out(const Decision& out) {
+    if (!options_.on_decision) log_(out.level, "{}", log_line(out));
+    call("on_decision", options_.on_decision, out);
+  }
+
+  void commit(std::uint64_t number) {
+    boost::asio::post(disk_, [this, number] {
+      input::Committed answer{number};
+      try {
+        journal_.commit();
+      } catch (const Error& error) {
+        answer.error = error.what();
+      }
+      post(std::move(answer));
+    });
+  }
+
+  void call(const char* name, const auto& callback, const auto& argument) {
+    try {
+      if (callback) callback(argument);
+    } catch (const std::exception& error) {
+      log_(LogLevel::error, "{} threw: {}", name, error.what());
+    }
+  }
+
+  CoordinatorOptions options_;
   Logger log_;
-  // Null without a state folder.
-  std::unique_ptr<journal::Journal> journal_;
-  server::PersistentState archive_;
+  journal::Journal journal_;
+  server::Server server_;
   transfer::Loop loop_;
-  server::Connections connections_;
-  server::CoreHost host_;
-  server::Directory directory_;
-  server::Chronicle chronicle_;
-  server::Writes writes_;
-  server::Members members_;
-  server::Requests requests_;
-  server::Machines machines_;
-  server::Heartbeats heartbeats_;
-  std::unique_ptr<transfer::Timer> pulse_;
+  std::unique_ptr<transfer::Timer> timer_;
+  std::optional<TimePoint> wake_at_;
+  server::ConnectionId last_connection_ = 0;
+  std::unordered_map<server::ConnectionId, std::unique_ptr<transfer::Channel>> channels_;
+  boost::asio::thread_pool disk_{1};
+  std::optional<providers::Runner> runner_;
   Endpoint endpoint_;
   std::optional<monitor::Monitor> monitor_;
 };
 
 Coordinator::Coordinator(const CoordinatorOptions& options)
     : impl_(std::make_unique<Impl>(options)) {
-  impl_->start(options);
+  impl_->start();
 }
 
 Coordinator::~Coordinator() = default;

@@ -1,20 +1,22 @@
 #include "coordinator/server/requests.h"
 
+#include <algorithm>
 #include <optional>
+#include <tuple>
 #include <utility>
 
 #include "base/format.h"
+#include "base/notices.h"
 #include "base/overloaded.h"
-#include "coordinator/server/clock.h"
 #include "transfer/rpc/status_json.h"
 
 namespace sluice::server {
 namespace {
 
-constexpr const char* kOperator = "operator";
 constexpr std::size_t kDocumentPartBytes = std::size_t{1} << 20U;
-
 constexpr std::size_t kMostPostponed = 16'384;
+// A client waits longer than this for an answer.
+constexpr std::chrono::seconds kLongestWaitForSuspect{15};
 
 template <typename... Kinds>
 bool is_one_of(const control::Message& message) {
@@ -27,63 +29,70 @@ Error no_such_key(const std::string& key) {
 
 }  // namespace
 
-Requests::Requests(Connections& connections, CoreHost& host, Directory& directory, Writes& writes,
-                   Members& members, Chronicle& chronicle, PersistentState& archive)
-    : connections_(connections),
-      host_(host),
-      directory_(directory),
-      writes_(writes),
-      members_(members),
-      chronicle_(chronicle),
-      archive_(archive) {}
-
 void Requests::serve(Caller caller, const control::Message& request) {
-  if (now() < postponed_until_ && postponed_.size() < kMostPostponed &&
-      is_one_of<control::Locate, control::List, control::Remove, control::BeginPut, control::Drain,
-                control::Cancel>(request)) {
-    postponed_.emplace_back(caller, request);
-    return;
+  if (postponed_.size() < kMostPostponed && must_wait(caller, request, context_.now())) {
+    return postponed_.push_back({caller, request, context_.now()});
   }
-  const ConnectionId from = caller.connection;
-  const auto answer = [&](const control::Message& message) {
-    connections_.answer(caller, message);
+  answer(caller, request);
+}
+
+bool Requests::must_wait(Caller caller, const control::Message& request, TimePoint since) {
+  if (context_.now() < postponed_until_) {
+    return is_one_of<control::Locate, control::List, control::Remove, control::BeginPut,
+                     control::Drain, control::Cancel>(request);
+  }
+  if (context_.now() - since >= kLongestWaitForSuspect) return false;
+  const auto is_suspect = [&](const std::string& name) {
+    return std::ranges::any_of(sessions_.all(), [&](const auto& entry) {
+      return !entry.second.live() && (name.empty() || entry.second.name == name);
+    });
   };
+  if (const auto* cancel = std::get_if<control::Cancel>(&request))
+    return is_suspect(cancel->worker);
+  const auto* put = std::get_if<control::BeginPut>(&request);
+  return put != nullptr && sessions_.on(caller.connection) == nullptr && is_suspect(put->worker) &&
+         !(put->worker.empty() && context_.core().place(put->size));
+}
+
+void Requests::answer(Caller caller, const control::Message& request) {
+  const ConnectionId from = caller.connection;
+  const auto reply = [&](control::Message message) { context_.answer(caller, std::move(message)); };
   std::visit(
       Overloaded{
-          [&](const control::Join& in) { members_.join(caller, in); },
-          [&](const control::BeginPut& in) { answer(begin_put(from, in)); },
+          [&](const control::BeginPut& in) { reply(begin_put(from, in)); },
           [&](const control::EndPut& in) { end_put(caller, in); },
-          [&](const control::Locate& in) { answer(locate(in.key)); },
+          [&](const control::Locate& in) { reply(locate(in.key)); },
           [&](const control::Remove& in) { remove(caller, in.key); },
           [&](const control::Held& in) {
-            members_.restore(from, in);
+            const Session* session = sessions_.on(from);
+            if (session == nullptr)
+              throw Error(Errc::protocol, "only a worker that has joined holds objects");
+            copies_.on_held(session->id, in.objects);
             // More pages may follow.
-            if (now() < postponed_until_) postpone_until(now() + std::chrono::milliseconds{250});
-            answer(control::Done{});
+            if (context_.now() < postponed_until_)
+              postpone_until(context_.now() + std::chrono::milliseconds{250});
+            reply(control::Done{});
           },
-          [&](const control::List& in) { answer(list(in.after)); },
-          [&](const control::Drain& in) { answer(drain(in)); },
-          [&](const control::Cancel& in) {
-            cancel(in.worker);
-            answer(control::Done{});
-          },
+          [&](const control::List& in) { reply(list(in.after)); },
+          [&](const control::Drain& in) { reply(drain(in)); },
+          [&](const control::Cancel& in) { cancel(caller, in.worker); },
           [&](const control::Expect& in) {
-            host_.post(core::Expected{in.count, in.in});
-            answer(control::Done{});
+            context_.post(core::Expected{in.count, in.in});
+            reply(control::Done{});
           },
-          [&](const control::Inspect& in) { answer(inspect(in)); },
+          [&](const control::Inspect& in) { reply(inspect(in)); },
           [&](const control::Scale& in) {
-            answer(control::Scale{resize(core::Scaled{in.machines})});
+            reply(control::Scale{resize(core::Scaled{in.machines})});
           },
           [&](const control::Demand& in) {
-            answer(control::Scale{resize(core::Demanded{in.tasks, in.tasks_per_machine})});
+            reply(control::Scale{resize(core::Demanded{in.tasks, in.tasks_per_machine})});
           },
-          [&](const control::Why& in) { answer(begin_document(from, why(in.name))); },
+          [&](const control::Why& in) { reply(begin_document(from, why(in.name))); },
           [&](const control::ReadStatus&) {
-            answer(begin_document(from, to_json(chronicle_.status())));
+            reply(begin_document(from, to_json(context_.core().status())));
           },
-          [&](const control::ReadReport& in) { answer(begin_document(from, report(in.drain))); },
-          [&](const control::ReadMore&) { answer(continue_document(from)); },
+          [&](const control::ReadReport& in) { reply(begin_document(from, report(in.drain))); },
+          [&](const control::ReadMore&) { reply(continue_document(from)); },
           [](const auto&) {
             throw Error(Errc::protocol,
                         "the coordinator does not know this request; it may be too old");
@@ -92,40 +101,45 @@ void Requests::serve(Caller caller, const control::Message& request) {
       request);
 }
 
-void Requests::resume() {
-  if (now() < postponed_until_) return;
-  for (const auto& [caller, request] : std::exchange(postponed_, {})) {
-    try {
-      serve(caller, request);
-    } catch (const Error& error) {
-      connections_.answer(caller, control::Failure{error.code(), error.what()});
+void Requests::retry_postponed() {
+  for (Postponed& waiting : std::exchange(postponed_, {})) {
+    if (must_wait(waiting.caller, waiting.request, waiting.since)) {
+      postponed_.push_back(std::move(waiting));
+      continue;
     }
-    host_.run();
+    try {
+      answer(waiting.caller, waiting.request);
+    } catch (const Error& error) {
+      context_.answer(waiting.caller, control::Failure{error.code(), error.what()});
+    }
+    context_.run_core();
   }
 }
 
 void Requests::forget(ConnectionId connection) {
   std::erase_if(postponed_,
-                [&](const auto& entry) { return entry.first.connection == connection; });
+                [&](const Postponed& one) { return one.caller.connection == connection; });
   documents_.erase(connection);
-  for (const Write* write : writes_.by_writer(connection)) abandon(*write);
 }
 
 WorkerId Requests::place(const control::BeginPut& put) const {
   std::optional<WorkerId> only;
-  if (!put.worker.empty()) only = members_.named(put.worker).id;
-  if (const auto worker = host_.core().place(put.size, only)) return *worker;
+  if (!put.worker.empty()) only = sessions_.named(put.worker).id;
+  if (const auto worker = context_.core().place(put.size, only)) return *worker;
 
   const auto failure = [&](Errc code, const std::string& cause) {
     return Error(code, fmt::format("cannot store \"{}\" ({}): {}", printable(put.key),
                                    format_size(put.size), cause));
   };
-  if (members_.empty()) throw failure(Errc::no_room, "no worker has joined the fleet");
+  if (sessions_.all().empty()) throw failure(Errc::no_room, "no worker has joined the fleet");
   if (!only) throw failure(Errc::no_room, "no worker that stays has room for it");
-  if (members_.at(*only).parking) {
+  if (sessions_.at(*only).parking) {
     throw failure(Errc::refused, fmt::format("worker {} only parks", put.worker));
   }
-  if (host_.core().open_drain(*only)) {
+  if (!sessions_.at(*only).live()) {
+    throw failure(Errc::unreachable, fmt::format("worker {} is suspect", put.worker));
+  }
+  if (context_.core().open_drain(*only)) {
     throw failure(Errc::refused, fmt::format("worker {} is leaving", put.worker));
   }
   throw failure(Errc::no_room, fmt::format("worker {} has no room for it", put.worker));
@@ -133,10 +147,10 @@ WorkerId Requests::place(const control::BeginPut& put) const {
 
 control::Placement Requests::begin_put(ConnectionId writer, const control::BeginPut& put) {
   // A task's result stays where it was made, even on a leaver. The store there guards the room.
-  const Member* const own = members_.on(writer);
-  const Member& worker = own != nullptr ? *own : members_.at(place(put));
+  const Session* const own = sessions_.on(writer);
+  const Session& worker = own != nullptr ? *own : sessions_.at(place(put));
   const Write& write = writes_.begin({put.key, 0, put.size, put.recompute}, worker.id, writer);
-  members_.report_usage(worker.id);
+  copies_.report_usage(worker.id);
   return {write.object.version, worker.address};
 }
 
@@ -147,17 +161,23 @@ void Requests::end_put(Caller caller, const control::EndPut& end) {
   }
   if (end.sent) {
     write->waiting = caller.request;
-    members_.settle(*write);
-  } else {
-    abandon(*write);
-    connections_.answer(caller, control::Done{});
+    return copies_.answer_if_ended(*write);
   }
+  const WorkerId worker = write->worker;
+  writes_.end(end.version);
+  copies_.report_usage(worker);
+  context_.answer(caller, control::Done{});
 }
 
-void Requests::abandon(const Write& write) {
-  const WorkerId worker = write.worker;
-  writes_.end(write.object.version);
-  members_.report_usage(worker);
+// A reader tries the holders in this order.
+std::vector<const Session*> Requests::best_first(const std::vector<WorkerId>& holders) const {
+  std::vector<const Session*> sessions;
+  sessions.reserve(holders.size());
+  for (const WorkerId holder : holders) sessions.push_back(&sessions_.at(holder));
+  std::ranges::sort(sessions, {}, [&](const Session* one) {
+    return std::tuple(!one->live(), context_.core().open_drain(one->id), one->parking, one->id);
+  });
+  return sessions;
 }
 
 control::Location Requests::locate(const std::string& key) const {
@@ -169,32 +189,50 @@ control::Location Requests::locate(const std::string& key) const {
   if (!record) throw no_such_key(key);
 
   control::Location location{record->object.version};
-  for (const WorkerId holder : record->holders) {
-    location.holders.push_back(members_.at(holder).address);
+  for (const Session* holder : best_first(record->holders)) {
+    if (holder->address.port != 0) location.holders.push_back(holder->address);
   }
   return location;
 }
 
+// A removal is answered only when no crash of a single process can bring the key back. If a holder
+// cannot be told now, only the journal can see to that.
 void Requests::remove(Caller caller, const std::string& key) {
-  const auto record = directory_.find(key).value_or(Directory::Record{});
-  Directory::Changes changes;
-  if (!directory_.remove(key, changes, writes_.next_version())) {
+  const auto holders = best_first(directory_.find(key).value_or(Directory::Record{}).holders);
+  control::Message outcome = control::Done{};
+  if (directory_.remove(key, writes_.next_version())) {
+    writes_.overtake(key);
+    copies_.publish();
+  } else {
     // A worker that has not returned since a restart may have it.
-    directory_.tombstones().add(key, writes_.first_version());
-    throw no_such_key(key);
+    tombstones_.add(key, writes_.first_version());
+    outcome = control::Failure{Errc::not_found, no_such_key(key).what()};
   }
-  // With its holder away, only the journal can keep the key from coming back.
-  if (record.holders.empty()) archive_.commit();
-  writes_.overtake(key);
-  members_.publish(std::move(changes));
-  members_.confirm_removal(caller, record.holders);
+
+  const auto finish = [this, caller, key, outcome](bool is_erased) {
+    if (is_erased) return context_.answer(caller, outcome);
+    state_.when_durable([this, caller, key, outcome](const std::string& error) {
+      if (error.empty()) return context_.answer(caller, outcome);
+      context_.answer(
+          caller,
+          control::Failure{
+              Errc::io,
+              fmt::format(
+                  "\"{}\" may come back after a restart, as its removal is not in the journal: {}",
+                  printable(key), error)});
+    });
+  };
+  const auto parked = std::ranges::count_if(holders, &Session::parking);
+  if (holders.empty() || !holders.back()->live() || parked > 1) return finish(false);
+  if (parked == 0) return finish(true);
+  sessions_.sync(*sessions_.find((*std::ranges::find_if(holders, &Session::parking))->id), finish);
 }
 
 control::Listing Requests::list(const std::string& after) const {
   control::Listing listing;
   for (Directory::Record& record : directory_.list(after, control::kPageObjects)) {
     ListedObject& listed = listing.objects.emplace_back(ListedObject{std::move(record.object)});
-    for (const WorkerId holder : record.holders) listed.workers.push_back(members_.at(holder).name);
+    for (const Session* holder : best_first(record.holders)) listed.workers.push_back(holder->name);
   }
   return listing;
 }
@@ -202,67 +240,78 @@ control::Listing Requests::list(const std::string& after) const {
 control::Drains Requests::drain(const control::Drain& request) {
   std::vector<WorkerId> workers;
   workers.reserve(request.workers.size());
-  for (const std::string& name : request.workers) workers.push_back(members_.named(name).id);
+  for (const std::string& name : request.workers) workers.push_back(sessions_.named(name).id);
 
-  // Nothing moves before a worker has answered its TakeStock, so all are leavers by then.
-  for (const WorkerId id : workers) host_.post(core::Noticed{id, {kOperator, request.within}});
-  host_.run();
+  // Nothing moves before a worker has answered its Sync, so all are leavers by then.
+  for (const WorkerId id : workers) {
+    context_.post(core::Noticed{id, {kOperatorSource, request.within}});
+  }
+  context_.run_core();
 
   control::Drains drains;
-  for (const WorkerId worker : workers) {
-    const auto id = host_.core().open_drain(worker);
-    if (!id) throw Error(Errc::refused, "a drain could not be opened; see the coordinator's log");
-    drains.ids.push_back(chronicle_.public_id(*id));
-  }
+  for (const WorkerId id : workers) drains.ids.push_back(context_.core().open_drain(id).value());
   return drains;
 }
 
-void Requests::cancel(const std::string& name) {
-  const WorkerId worker = members_.named(name).id;
-  std::vector<std::string> sources = host_.core().notice_sources(worker);
+void Requests::cancel(Caller caller, const std::string& name) {
+  Session& session = *sessions_.find(sessions_.named(name).id);
+  if (!session.live()) throw Error(Errc::unreachable, fmt::format("worker {} is suspect", name));
+  std::vector<std::string> sources = context_.core().notice_sources(session.id);
   if (sources.empty()) throw Error(Errc::refused, fmt::format("worker {} is not leaving", name));
 
-  const bool withdrawn = std::erase(sources, kOperator) > 0;
-  if (withdrawn) host_.post(core::NoticeWithdrawn{worker, kOperator});
-  if (sources.empty()) return;
-  throw Error(Errc::refused,
-              fmt::format("{}worker {} still has a notice from \"{}\", which only that source can "
-                          "withdraw",
-                          withdrawn ? "the operator's drain is withdrawn, but " : "", name,
-                          sources.front()));
+  const bool withdrawn = std::erase(sources, kOperatorSource) > 0;
+  if (withdrawn) context_.post(core::NoticeWithdrawn{session.id, kOperatorSource});
+  if (!sources.empty()) {
+    throw Error(Errc::refused,
+                fmt::format("{}worker {} still has a notice from \"{}\", which only that source "
+                            "can withdraw",
+                            withdrawn ? "the operator's drain is withdrawn, but " : "", name,
+                            sources.front()));
+  }
+  context_.run_core();
+  // The worker may be draining alone, and stays only once it has heard.
+  sessions_.sync(session, [this, caller, name](bool confirmed) {
+    if (confirmed) return context_.answer(caller, control::Done{});
+    context_.answer(
+        caller,
+        control::Failure{
+            Errc::unreachable,
+            fmt::format("worker {} has not confirmed that it stays, and may leave by itself",
+                        name)});
+  });
 }
 
 control::Inspection Requests::inspect(const control::Inspect& request) const {
-  const Policy& policy = host_.core().policy();
+  const Policy& policy = context_.core().policy();
   control::Inspection inspection{.margin = policy.margin,
                                  .safety_factor = policy.safety_factor,
                                  .max_bandwidth = policy.max_bandwidth};
   for (const std::string& name : request.workers) {
-    inspection.addresses.push_back(members_.named(name).address);
+    inspection.addresses.push_back(sessions_.named(name).address);
   }
   return inspection;
 }
 
 std::uint32_t Requests::resize(core::Event event) {
-  if (!host_.core().target()) {
+  if (!context_.core().target()) {
     throw Error(Errc::refused,
                 "the coordinator has no provider, so it cannot launch or end machines");
   }
-  host_.post(std::move(event));
-  host_.run();
-  return *host_.core().target();
+  context_.post(std::move(event));
+  context_.run_core();
+  return *context_.core().target();
 }
 
 std::string Requests::why(const std::string& name) const {
   std::string text;
-  for (const std::string& line : chronicle_.why(name)) text += printable(line) + '\n';
+  for (const std::string& line : context_.core().why(name)) text += printable(line) + '\n';
   if (!text.empty()) return text;
   throw Error(Errc::not_found,
               fmt::format("no worker or machine is named \"{}\"", printable(name)));
 }
 
 std::string Requests::report(DrainId drain) const {
-  const auto found = chronicle_.report(drain);
+  const auto found = context_.core().report(drain);
   if (!found) throw Error(Errc::not_found, fmt::format("there is no report of drain {}", drain));
   return control::report_to_json(*found);
 }

@@ -4,42 +4,57 @@
 #include <string>
 #include <unordered_map>
 
-#include "coordinator/server/sessions.h"
+#include "coordinator/server/workers.h"
 
 namespace sluice::server {
 
 // Answers what clients ask, and workers for their tasks.
 class Requests {
  public:
-  Requests(Connections& connections, CoreHost& host, Directory& directory, Writes& writes,
-           Members& members, Chronicle& chronicle, PersistentState& archive);
+  Requests(Context& context, Sessions& sessions, Directory& directory, Tombstones& tombstones,
+           Writes& writes, Copies& copies, PersistentState& state)
+      : context_(context),
+        sessions_(sessions),
+        directory_(directory),
+        tombstones_(tombstones),
+        writes_(writes),
+        copies_(copies),
+        state_(state) {}
 
-  // Throws Error if the request fails.
+  // Takes any request but Join. Throws Error if it fails.
   void serve(Caller caller, const control::Message& request);
 
-  // After a restart, the directory is incomplete until the workers are back. Requests that depend
-  // on it wait until this time, and are served by the next `resume` after it.
+  // After a restart, the directory is incomplete until the workers are back, so requests that
+  // depend on it wait until this time. A request that needs a suspect worker waits too.
   void postpone_until(TimePoint time) { postponed_until_ = std::max(postponed_until_, time); }
-  void resume();
+  void retry_postponed();
 
   // Gives up what the connection has left open.
   void forget(ConnectionId connection);
 
  private:
+  struct Postponed {
+    Caller caller;
+    control::Message request;
+    TimePoint since;
+  };
+
   struct OpenDocument {
     std::string text;
     std::size_t sent = 0;
   };
 
+  [[nodiscard]] bool must_wait(Caller caller, const control::Message& request, TimePoint since);
+  void answer(Caller caller, const control::Message& request);
   [[nodiscard]] WorkerId place(const control::BeginPut& put) const;
   control::Placement begin_put(ConnectionId writer, const control::BeginPut& put);
   void end_put(Caller caller, const control::EndPut& end);
-  void abandon(const Write& write);
+  [[nodiscard]] std::vector<const Session*> best_first(const std::vector<WorkerId>& holders) const;
   [[nodiscard]] control::Location locate(const std::string& key) const;
   void remove(Caller caller, const std::string& key);
   [[nodiscard]] control::Listing list(const std::string& after) const;
   control::Drains drain(const control::Drain& request);
-  void cancel(const std::string& name);
+  void cancel(Caller caller, const std::string& name);
   [[nodiscard]] control::Inspection inspect(const control::Inspect& request) const;
   // Returns the new target.
   std::uint32_t resize(core::Event event);
@@ -48,15 +63,15 @@ class Requests {
   control::Document begin_document(ConnectionId reader, std::string text);
   control::Document continue_document(ConnectionId reader);
 
-  Connections& connections_;
-  CoreHost& host_;
+  Context& context_;
+  Sessions& sessions_;
   Directory& directory_;
+  Tombstones& tombstones_;
   Writes& writes_;
-  Members& members_;
-  Chronicle& chronicle_;
-  PersistentState& archive_;
+  Copies& copies_;
+  PersistentState& state_;
   TimePoint postponed_until_;
-  std::vector<std::pair<Caller, control::Message>> postponed_;
+  std::vector<Postponed> postponed_;
   std::unordered_map<ConnectionId, OpenDocument> documents_;
 };
 

@@ -6,93 +6,100 @@
 #include <string>
 #include <unordered_map>
 
-#include "base/logger.h"
-#include "coordinator/server/chronicle.h"
-#include "coordinator/server/connections.h"
-#include "coordinator/server/core_host.h"
-#include "coordinator/server/decision_log.h"
-#include "coordinator/server/directory/directory.h"
-#include "coordinator/server/directory/writes.h"
+#include "coordinator/server/context.h"
 
 namespace sluice::server {
 
-struct Member {
+// A member, from its first Join until it is released or given up. It outlasts its connections.
+struct Session {
+  enum class State {
+    disconnected,
+    resuming,  // it has joined again, and is reporting its notices and objects
+    live,
+  };
+
   WorkerId id = 0;
   std::string name;
+  // Its port is 0 if the session was restored from a record without an address.
   Endpoint address;
-  ConnectionId connection = 0;
   bool parking = false;
-  // Its first incarnation.
-  WorkerId process = 0;
-  bool leaving = false;
-  // Its latest.
-  DrainId drain = 0;
+  State state = State::disconnected;
+  // The current connection, or the last one.
+  ConnectionId connection = 0;
+  TimePoint disconnected_at;
+  // A worker of the first release has another id for each connection, and uses it in solo sends.
+  WorkerId alias = 0;
   control::Load load;
+  // Gathers its notices while it is resuming.
+  core::Resumed resumed;
   // What to do at each Synced that is due, in order.
-  std::deque<std::function<void()>> after_sync;
-  // Removals that are answered once this parking worker has erased its copy, or is gone.
-  std::deque<Caller> removals;
+  std::deque<std::function<void(bool confirmed)>> syncs;
+
+  [[nodiscard]] bool live() const { return state == State::live; }
 };
 
-// The coordinator's side of its workers: it turns their messages into the core's events, and the
-// core's commands into messages, and keeps the directory in step with both.
-class Members {
+// Keeps each worker's session across its connections, and finds out whether one that has
+// disconnected is dead.
+class Sessions {
  public:
-  Members(const CoordinatorOptions& options, Connections& connections, CoreHost& host,
-          Directory& directory, Writes& writes, Chronicle& chronicle);
+  static constexpr std::chrono::milliseconds kBeatInterval{500};
+  // Several times what a worker waits between two attempts to join.
+  static constexpr std::chrono::milliseconds kTimeToRejoin{1500};
 
-  // Throws Error if the worker cannot even be put to the core.
-  void join(Caller caller, const control::Join& join);
-  // Enters what a worker has brought along.
-  void restore(ConnectionId connection, const control::Held& held);
-  // Takes a message that is no request.
-  void receive(Member& member, control::Message message);
-  void execute(core::Command command);
-  void lose(const Member& member, const std::string& cause);
+  Sessions(Context& context, std::uint64_t epoch)
+      : context_(context), epoch_(epoch), started_at_(context.now()) {}
 
-  // Passes changes of the directory on to the core and the workers.
-  void publish(Directory::Changes changes);
-  // Answers a removal. A parked copy is erased first, because it would outlive a crash.
-  void confirm_removal(Caller caller, const std::vector<WorkerId>& holders);
-  void report_usage(WorkerId worker);
-  // Answers the EndPut that waits for this write, if one does and the write has ended.
-  void settle(const Write& write);
-
-  [[nodiscard]] Member* on(ConnectionId connection);
-  [[nodiscard]] const Member& at(WorkerId worker) const { return members_.at(worker); }
+  [[nodiscard]] Session* find(WorkerId worker);
+  [[nodiscard]] Session* on(ConnectionId connection);
+  [[nodiscard]] const Session& at(WorkerId worker) const { return sessions_.at(worker); }
   // Throws Errc::not_found.
-  [[nodiscard]] const Member& named(const std::string& name) const;
-  [[nodiscard]] const std::map<WorkerId, Member>& all() const { return members_; }
-  // Changes whenever a worker comes, goes, or begins or ceases to leave.
-  [[nodiscard]] std::uint64_t roster() const { return roster_; }
+  [[nodiscard]] const Session& named(const std::string& name) const;
+  [[nodiscard]] const std::map<WorkerId, Session>& all() const { return sessions_; }
+  // The member that uses this id in its solo sends, or 0.
+  [[nodiscard]] WorkerId solo_sender(WorkerId id) const;
+
+  // Gives a disconnected session to the leaver of a drain in the journal.
+  void restore(WorkerId worker, std::string name, Endpoint address);
+  // Opens or continues a session, which must be disconnected if it exists.
+  Session& connect(WorkerId worker, ConnectionId connection, const control::Join& join);
+  void set_live(Session& session);
+  void disconnect(Session& session, const std::string& cause);
+  // Returns the worker if the check proves it dead.
+  [[nodiscard]] Session* on(const input::PortChecked& event);
+  void erase(Session& session);
+
+  // Commands reach only a live worker: the core repeats them for one that resumes.
+  void command(WorkerId worker, control::Message message);
+  void tell(const Session& session, control::Message message);
+  // Calls `then` at the worker's answer, or at once if it is or becomes disconnected.
+  void sync(Session& session, std::function<void(bool confirmed)> then);
+  // Throws Errc::protocol if no Sync is open.
+  void synced(Session& session);
+
   [[nodiscard]] std::vector<control::FallbackPeer> locate(
       const std::vector<core::Share>& shares) const;
-  [[nodiscard]] bool empty() const { return members_.empty(); }
+  // A worker has begun or ceased to leave.
+  void peers_changed() { peers_changed_ = true; }
+
+  // Shows the workers that the coordinator is alive. Call it every kBeatInterval.
+  void beat();
+  // Call it at the end of every step.
+  void run();
+  [[nodiscard]] TimePoint wake_at() const;
 
  private:
-  void commit_write(WorkerId worker, const ObjectRef& object);
-  void commit_copies(WorkerId worker, CommandId send, std::vector<ObjectInfo> objects);
-  void note_departure(WorkerId sender);
-  void lose_copy(const Member& member, const ObjectRef& object);
-  void unpark(const core::Unpark& command);
-  void set_state(const core::SetState& command);
-  void take_stock(const core::TakeStock& command);
-  void list(WorkerId worker, std::vector<ObjectInfo> objects);
-  void erase(WorkerId worker, std::vector<ObjectRef> objects);
-  void dismiss(WorkerId worker, const control::Message& last_message);
-  void forget(WorkerId worker);
-  void sync(WorkerId worker, std::function<void()> then);
-  void tell(WorkerId worker, const control::Message& message);
+  void drop_connection(Session& session);
+  void check_port_later(const Session& session);
+  [[nodiscard]] bool may_have_unreported_copies(const Session& leaver) const;
+  void send_peers();
 
-  DecisionLog record_;
-  Connections& connections_;
-  CoreHost& host_;
-  Directory& directory_;
-  Writes& writes_;
-  Chronicle& chronicle_;
-  std::uint64_t roster_ = 0;
-  std::map<WorkerId, Member> members_;
-  std::unordered_map<ConnectionId, Member*> by_connection_;
+  Context& context_;
+  std::uint64_t epoch_;
+  TimePoint started_at_;
+  std::map<WorkerId, Session> sessions_;
+  std::unordered_map<ConnectionId, Session*> by_connection_;
+  std::multimap<TimePoint, output::CheckPort> port_checks_;
+  bool peers_changed_ = false;
 };
 
 }  // namespace sluice::server

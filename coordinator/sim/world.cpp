@@ -169,15 +169,17 @@ void World::apply(const Edit& edit) {
                          needed <= spec(edit.worker).memory;
   if (object.holders.empty() || (writes && !can_write)) return;
 
-  const ObjectRef before = directory_.ref(edit.object);
+  const ObjectInfo before = directory_.info(edit.object);
   auto touched = object.holders;
-  if (edit.kind != Edit::Kind::copy) directory_.supersede(edit.object);
-  if (writes) directory_.add_holder(edit.object, edit.worker);
-  if (edit.kind != Edit::Kind::copy || !writer.leaving) {
-    tell(core::ObjectsDropped{{before}});
+  if (edit.kind != Edit::Kind::copy) {
+    directory_.supersede(edit.object);
     carried_by_[edit.object] = 0;
+    tell(core::CopiesReported{{}, {before}});
   }
-  list_if_unique({edit.object});
+  if (writes && !directory_.holds(edit.worker, edit.object)) {
+    directory_.add_holder(edit.object, edit.worker);
+    report({edit.object});
+  }
   touched.push_back(static_cast<std::uint32_t>(edit.worker));
   for (const std::size_t w : touched) tell_usage(w);
 }
@@ -217,32 +219,20 @@ bool World::is_safe(ObjectId id) const {
                              [&](auto w) { return !workers_[w].leaving; });
 }
 
-void World::list_if_unique(const std::vector<ObjectId>& ids, std::optional<std::size_t> only) {
-  std::map<std::size_t, std::vector<ObjectInfo>> pages;
+// The core takes an object out of its Send when its holders change.
+void World::report(const std::vector<ObjectId>& ids) {
+  core::CopiesReported page;
   for (const ObjectId id : ids) {
-    if (is_safe(id)) continue;
-    for (const std::size_t w : directory_.at(id).holders) {
-      if (only && w != *only) continue;
-      std::vector<ObjectInfo>& page = pages[w];
-      page.push_back(directory_.info(id));
-      if (page.size() == core::kPageObjects)
-        tell(core::ObjectsListed{id_of(w), std::exchange(page, {})});
+    carried_by_[id] = 0;
+    std::vector<WorkerId> holders;
+    for (const std::size_t w : directory_.at(id).holders) holders.push_back(id_of(w));
+    if (holders != page.holders || page.objects.size() == core::kPageObjects) {
+      if (!page.objects.empty()) tell(std::move(page));
+      page = {std::move(holders)};
     }
+    page.objects.push_back(directory_.info(id));
   }
-  for (auto& [w, page] : pages) tell(core::ObjectsListed{id_of(w), std::move(page)});
-}
-
-bool World::is_in_memory(ObjectId id) const {
-  return std::ranges::any_of(directory_.at(id).holders,
-                             [&](auto w) { return !workers_[w].leaving && !spec(w).parking; });
-}
-
-void World::list_parked(std::size_t w) {
-  core::ObjectsListed listed{id_of(w)};
-  for (const ObjectId id : directory_.held_by(w)) {
-    if (!is_in_memory(id)) listed.objects.push_back(directory_.info(id));
-  }
-  tell(std::move(listed));
+  if (!page.objects.empty()) tell(std::move(page));
 }
 
 void World::expel(std::size_t w) {
@@ -252,8 +242,7 @@ void World::expel(std::size_t w) {
     outcome_.workers[w].left_at = clock_.now().time_since_epoch();
     wires_.cut(w);
   }
-  const std::vector<ObjectId> held = directory_.held_by(w);
-  for (const ObjectId id : held) {
+  for (const ObjectId id : directory_.held_by(w)) {
     directory_.remove_holder(id, w);
     const Directory::Object& object = directory_.at(id);
     if (!object.holders.empty()) continue;
@@ -261,12 +250,10 @@ void World::expel(std::size_t w) {
     outcome_.totals.lost_irreplaceable_bytes += object.recompute ? 0 : object.size;
     outcome_.totals.lost_recompute_seconds += to_seconds(object.recompute.value_or(Duration{}));
   }
-  list_if_unique(held);
 }
 
 void World::commit(const Wires::Batch& batch) {
   if (!workers_[batch.to].alive) return;
-  core::ObjectsSaved saved{batch.send.id, batch.send.to};
   std::vector<ObjectId> ids;
   bool refused = false;
   for (const ObjectRef& object : batch.send.objects) {
@@ -281,15 +268,12 @@ void World::commit(const Wires::Batch& batch) {
     }
     directory_.add_holder(id, batch.to);
     outcome_.totals.moved_bytes += size;
-    saved.objects.push_back(object);
-    carried_by_[id] = 0;
     ids.push_back(id);
   }
   workers_[batch.to].awaited.erase(batch.send.id);
-  tell(std::move(saved));
+  report(ids);
   if (refused) fail(batch.send, "no room");
   tell_usage(batch.to);
-  if (workers_[batch.to].leaving) list_if_unique(ids, batch.to);
 }
 
 void World::fail(const core::Send& send, const std::string& cause) {
@@ -300,17 +284,7 @@ void World::fail(const core::Send& send, const std::string& cause) {
 void World::obey(const core::Refuse& command) { expel(index_of(command.worker)); }
 
 void World::obey(const core::SetState& command) {
-  const std::size_t w = index_of(command.worker);
-  const bool leaving = command.state != WorkerState::running;
-  if (std::exchange(workers_[w].leaving, leaving) == leaving) return;
-  if (!leaving) {
-    for (const ObjectId id : directory_.held_by(w)) carried_by_[id] = 0;
-    return;
-  }
-  // Its own list follows TakeStock, but other leavers may have relied on its copies.
-  std::vector<ObjectId> shared = directory_.held_by(w);
-  std::erase_if(shared, [&](ObjectId id) { return directory_.at(id).holders.size() == 1; });
-  list_if_unique(shared);
+  workers_[index_of(command.worker)].leaving = command.state != WorkerState::running;
 }
 
 void World::obey(const core::Admit& command) {
@@ -321,14 +295,13 @@ void World::obey(const core::Reserve& command) {
   workers_[index_of(command.worker)].reserved = command.bytes;
 }
 
-void World::obey(const core::TakeStock& command) {
+void World::obey(const core::ListObjects& command) {
+  report(directory_.held_by(index_of(command.worker)));
+}
+
+void World::obey(const core::Sync& command) {
   post(Post::lossy, [this, command] {
-    const std::size_t w = index_of(command.worker);
-    if (!workers_[w].alive) return;
-    list_if_unique(directory_.held_by(w), w);
-    if (spec(w).parking && !workers_[w].leaving) list_parked(w);
-    tell_usage(w);
-    tell(core::StockTaken{command.id});
+    if (workers_[index_of(command.worker)].alive) tell(core::Synced{command.id, command.worker});
   });
 }
 
@@ -366,12 +339,11 @@ void World::obey(const core::Send& command) {
   });
 }
 
-// An object that was overwritten or made safe on the way no longer counts.
 std::uint64_t World::bytes_awaited(std::size_t w) const {
   std::uint64_t bytes = 0;
   for (const auto& [send, objects] : workers_[w].awaited) {
     for (const ObjectId id : objects) {
-      if (carried_by_[id] == send && !is_in_memory(id)) bytes += directory_.at(id).size;
+      if (carried_by_[id] == send) bytes += directory_.at(id).size;
     }
   }
   return bytes;
@@ -383,12 +355,13 @@ void World::obey(const core::Abort& command) {
   post(Post::lossy, [this, command] { wires_.abort(command.send); });
 }
 
-void World::obey(const core::Unpark& command) {
+void World::obey(const core::DropCopies& command) {
   const std::size_t w = index_of(command.worker);
   for (const ObjectRef& object : command.objects) {
     const ObjectId id = Directory::id_of(object);
-    require(is_in_memory(id), w, "was told to erase a sole copy");
     directory_.remove_holder(id, w);
+    require(is_safe(id), w, "was told to erase the only safe copy");
+    report({id});
   }
   tell_usage(w);
 }
@@ -397,7 +370,7 @@ void World::obey(const core::Release& command) {
   const std::size_t w = index_of(command.worker);
   const std::vector<ObjectId> held = directory_.held_by(w);
   require(std::ranges::all_of(held, [&](ObjectId id) { return is_safe(id); }), w,
-          "was released with a unique object");
+          "was released with an unsafe object");
   expel(w);
 }
 

@@ -19,7 +19,7 @@ namespace sluice::sim {
 
 // A host of the core, with its workers, on a virtual clock and network. The core is told only
 // what a real host could know. Each command is checked against the rules: no Send passes a limit,
-// no worker is released with a unique object, and no sole copy is discarded.
+// no worker is released with an unsafe object, and no sole copy is discarded.
 class World {
  public:
   // Core::step, or a rival policy to compare it with.
@@ -58,11 +58,10 @@ class World {
   void tell(core::Event event) { events_.push_back(std::move(event)); }
   void run_core();
   void tell_usage(std::size_t w);
-  void list_if_unique(const std::vector<ObjectId>& ids, std::optional<std::size_t> only = {});
+  void report(const std::vector<ObjectId>& ids);
+  // The true answer, against which the commands of the core are checked.
   [[nodiscard]] bool is_safe(ObjectId id) const;
   [[nodiscard]] std::uint64_t bytes_awaited(std::size_t w) const;
-  [[nodiscard]] bool is_in_memory(ObjectId id) const;
-  void list_parked(std::size_t w);
   void expel(std::size_t w);
   void commit(const Wires::Batch& batch);
   void fail(const core::Send& send, const std::string& cause);
@@ -73,17 +72,16 @@ class World {
   void obey(const core::Refuse& command);
   void obey(const core::SetState& command);
   void obey(const core::Admit& command);
-  void obey(const core::TakeStock& command);
+  void obey(const core::ListObjects& command);
+  void obey(const core::Sync& command);
   void obey(const core::Reserve& command);
   void obey(const core::Probe& command);
   void obey(const core::Send& command);
   void obey(const core::Abort& command);
-  void obey(const core::Unpark& command);
-  void obey(const core::Fallback& /*command*/) {}
+  void obey(const core::DropCopies& command);
   void obey(const core::Release& command);
-  void obey(const core::Publish& /*command*/) {}
   void obey(const core::Note& command);
-  void obey(const core::LedgerCommand auto& /*command*/) {}
+  void obey(const auto& /*command*/) {}
 
   void log(LogLevel level, std::string text);
   void require(bool holds, std::size_t w, const char* rule) const;

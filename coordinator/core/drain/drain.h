@@ -1,80 +1,83 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
-#include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "base/notices.h"
-#include "coordinator/core/objects/immovable.h"
 #include "sluice/policy.h"
 #include "sluice/status.h"
 
 namespace sluice::core {
 
-[[nodiscard]] Duration margin_of(const Notices& notices, const Policy& policy);
+// A phase only moves forward, unless a notice is withdrawn.
+enum class Phase {
+  holding,
+  sending,
+  overdue,  // alive past its deadline with objects unsaved, and reported as partial meanwhile
+};
 
-// The state of one leaver, from its notice to its release or death.
+// What the latest plan says of one drain.
+struct Outlook {
+  TimePoint planned_at = kLongAgo;
+  // The latest safe moment, or when the hold ended.
+  std::optional<TimePoint> starts_at;
+  std::optional<double> estimate;
+  std::uint64_t bytes_without_room = 0;
+  // The rest matters only during the hold.
+  std::vector<WorkerId> receivers;
+  // A probe that is under way or due may yet change the estimate.
+  bool is_being_measured = false;
+  // Its receivers cannot keep room for it, and the fleet has little to spare.
+  bool room_is_low = false;
+};
+
+// The state of one leaver, from its notice to its release or death. Only Drains changes it.
 struct Drain {
   DrainId id = 0;
   WorkerId worker = 0;
+  Phase phase = Phase::holding;
   std::string source;
-  Notices notices;
-  WorkerState state = WorkerState::holding;
   TimePoint noticed_at;
+  Notices notices;
+  // The sources whose notices the leaver itself has reported.
+  std::set<std::string> own_sources;
 
-  // The TakeStock that awaits its answer.
-  struct StockRequest {
-    // An answer to this request, or to a repeat of it, will do.
+  // The Sync that awaits its answer.
+  struct PendingSync {
+    enum class Purpose { listing, last_check };
+    Purpose purpose = Purpose::listing;
+    // An answer to this Sync, or to a repeat of it, will do.
     CommandId first_id = 0;
     TimePoint repeat_at;
-    bool last_check = false;
   };
-  std::optional<StockRequest> stock_request;
-  // The first inventory is complete.
-  bool listed = false;
-  ImmovableObjects immovable;
+  std::optional<PendingSync> sync;
 
-  // One of the paths that it plans to use has been probed since the notice.
-  bool path_probed = false;
-  // A replacement has been counted as this leaver's.
-  bool replaced = false;
-  // It has begun to use the destinations of last resort.
-  bool uses_last_resort = false;
-  // It is alive past its deadline with objects unsaved, and has been reported as partial.
-  bool overdue = false;
-  std::optional<std::uint64_t> lost_bytes_reported;
-
-  // From the latest plan.
-  std::optional<TimePoint> starts_at;
-  std::optional<double> estimate;
-  std::vector<WorkerId> receivers;
-  std::uint64_t bytes_without_room = 0;
-  std::optional<TimePoint> announced_start;
-  bool warned_short = false;
-  // The gate, as the host was last told.
-  std::optional<TimePoint> admits_until;
-  std::uint64_t admits_bytes = 0;
-
-  // The last Fallback.
-  struct FallbackGist {
-    std::vector<std::string> sources;
-    std::optional<TimePoint> deadline;
-    std::vector<WorkerId> receivers;
-
-    bool operator==(const FallbackGist&) const = default;
-  };
-  FallbackGist fallback;
-  TimePoint fallback_expires_at;
-
+  Outlook outlook;
+  // The name of the new worker that has been counted as this leaver's replacement.
+  std::string replacement;
   std::optional<TimePoint> first_byte_at;
-  struct Delivered {
-    std::string receiver;
-    std::uint64_t bytes = 0;
-  };
-  std::map<WorkerId, Delivered> delivered;
-  std::string last_failure;
+  // The cause that the log last gave for objects that cannot be moved.
+  std::string immovable_because;
+
+  // Whether all that the leaver held at its notice has been reported.
+  [[nodiscard]] bool listed() const {
+    return !sync || sync->purpose != PendingSync::Purpose::listing;
+  }
+  [[nodiscard]] WorkerState state() const {
+    return phase == Phase::holding ? WorkerState::holding : WorkerState::draining;
+  }
 };
+
+// The time that is kept free before the deadline.
+[[nodiscard]] inline Duration margin_of(const Notices& notices, const Policy& policy) {
+  using std::chrono::seconds;
+  if (!notices.deadline()) return {};
+  return policy.margin.value_or(
+      std::clamp<Duration>(notices.length() / 10, seconds{2}, seconds{15}));
+}
 
 }  // namespace sluice::core

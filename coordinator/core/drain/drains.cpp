@@ -3,274 +3,326 @@
 #include <algorithm>
 
 #include "base/format.h"
-#include "coordinator/core/drain/fallback.h"
+#include "coordinator/core/drain/hold.h"
 
 namespace sluice::core {
 namespace {
 
 using namespace std::chrono_literals;
+using Purpose = Drain::PendingSync::Purpose;
 
-constexpr Duration kRepeatStockRequestAfter = 2s;
-// Requests that are never answered must not pile up.
-constexpr std::size_t kStockRequestsRemembered = 100'000;
-
-// Of the leavers that hold an object, the one with the latest deadline is the surest to send it.
-// One with no deadline is served last, so it sends only what no other one holds.
-TimePoint rank_of(const Drain& drain) { return drain.notices.deadline().value_or(kLongAgo); }
+constexpr Duration kRepeatSyncAfter = 2s;
+// The source of a restored drain's notice. No real source has an empty name.
+constexpr const char* kRecordSource = "";
 
 }  // namespace
 
-void Drains::notice(Member& member, const Notice& notice) {
-  if (!notice.whole_machine) return notice_one(member, notice);
-  state_.fleet.block_machine(member.machine, notice.time_left, state_.now);
-  for (const WorkerId id : state_.fleet.on_same_machine(member))
-    notice_one(state_.fleet.at(id), notice);
-  if (member.machine.empty() || member.machine != state_.options.own_machine) return;
-  for (auto& [worker, drain] : state_.drains) {
-    if (const auto reason = reason_not_to_hold(drain)) end_hold(drain, *reason);
-  }
+const Drain* Drains::find(WorkerId worker) const {
+  const auto it = drains_.find(worker);
+  return it == drains_.end() ? nullptr : &it->second;
 }
 
-void Drains::notice_one(Member& member, const Notice& notice) {
-  const auto [it, opened] = state_.drains.try_emplace(member.id);
+void Drains::notice(WorkerId worker, const Notice& notice) {
+  notice_machine(worker, notice, {});
+  if (!is_coordinator_source(notice.source)) drains_.at(worker).own_sources.insert(notice.source);
+}
+
+void Drains::notice_solo_drain(WorkerId worker) {
+  if (find(worker) == nullptr) notice_worker(worker, {kPeersSource}, {});
+}
+
+void Drains::notice_machine(WorkerId worker, const Notice& notice, Duration heard_ago) {
+  if (!notice.whole_machine) return notice_worker(worker, notice, heard_ago);
+  const Member& member = members_.at(worker);
+  members_.block_machine(member.machine, notice.time_left);
+  for (const WorkerId id : members_.on_same_machine(member)) notice_worker(id, notice, heard_ago);
+  if (member.machine.empty() || member.machine != context_.options().own_machine) return;
+  for (auto& [id, drain] : drains_) end_hold_if_due(drain);
+}
+
+void Drains::notice_worker(WorkerId worker, const Notice& notice, Duration heard_ago) {
+  const auto [it, is_new] = drains_.try_emplace(worker);
   Drain& drain = it->second;
-  if (opened)
-    drain = {.id = state_.options.last_drain + ++last_id_,
-             .worker = member.id,
-             .source = notice.source,
-             .noticed_at = state_.now};
+  if (is_new) drain = {.id = reports_.next_id(), .worker = worker, .noticed_at = context_.now()};
   const auto deadline_before = drain.notices.deadline();
-  drain.notices.add(notice, state_.now);
+  drain.notices.add(notice, context_.now(), heard_ago);
   const auto deadline = drain.notices.deadline();
-  state_.copies.open(member.id, rank_of(drain));
-  if (opened || deadline != deadline_before) {
-    state_.plan_is_stale = true;
-    drain.source = notice.source;
-    state_.out.note(
-        LogLevel::info, {"notice", member.name, drain.id},
-        fmt::format("{} has notice from {}, with {}", member.name, notice.source,
-                    deadline ? format_duration(*deadline - state_.now) + " left" : "no deadline"));
+  if (!is_new && deadline == deadline_before) {
+    end_hold_if_due(drain);
+    return;
   }
 
-  if (opened) open_fallback(state_, drain);
-  if (const auto reason = reason_not_to_hold(drain)) {
-    end_hold(drain, *reason);
-  } else if (opened) {
-    state_.out.push(SetState{member.id, WorkerState::holding});
-    if (state_.options.policy.while_holding == WhileHolding::pause) {
-      state_.out.push(Admit{member.id, {.open = false}});
+  drain.source = notice.source;
+  const std::string& name = members_.at(worker).name;
+  context_.note(LogLevel::info, {"notice", name, drain.id},
+                fmt::format("{} has notice from {}, with {}", name, notice.source,
+                            deadline ? format_duration(*deadline - context_.now()) + " left"
+                                     : "no deadline"));
+  if (is_new) return open(drain);
+  update_rank(drain);
+  if (!end_hold_if_due(drain)) reports_.remember(drain);
+}
+
+void Drains::restore(const DrainRecord& record) {
+  const DrainReport& report = record.report;
+  Drain& drain = drains_[record.worker] = {
+      .id = reports_.reopen(record),
+      .worker = record.worker,
+      .phase = record.hold_is_over ? Phase::sending : Phase::holding,
+      .source = report.source,
+      .noticed_at = std::min(reports_.time_of(report.noticed_at), context_.now())};
+  drain.outlook.estimate = report.estimated_seconds;
+  if (report.first_byte_at) drain.first_byte_at = reports_.time_of(*report.first_byte_at);
+  if (record.hold_is_over) drain.outlook.starts_at = drain.first_byte_at.value_or(context_.now());
+
+  Notice notice{kRecordSource};
+  if (report.deadline) {
+    notice.time_left = std::max(reports_.time_of(*report.deadline) - context_.now(), Duration{});
+  }
+  drain.notices.add(notice, context_.now(),
+                    record.notice_length - notice.time_left.value_or(Duration{}));
+  open(drain);
+}
+
+void Drains::open(Drain& drain) {
+  drain.sync = {.purpose = Purpose::listing};
+  update_rank(drain);
+  changed_.insert(drain.worker);
+  sends_.forget(drain.worker);
+  sends_.stop_sending_to(drain.worker);
+  // The leaver may have to drain alone before the first plan is made.
+  if (context_.options().solo_drains) {
+    context_.issue(Fallback{drain.worker, drain.notices.list(context_.now())});
+  }
+  copies_.list(drain.worker);
+  if (!end_hold_if_due(drain)) {
+    tell_leaver(drain);
+    reports_.remember(drain);
+  }
+  sync(drain, Purpose::listing);
+}
+
+void Drains::reconcile(const Resumed& event) {
+  const WorkerId worker = event.worker;
+  // A core that has been in touch with the worker knows better than what the worker has learnt.
+  const bool was_known = members_.at(worker).contact == Contact::disconnected;
+  std::vector<Notice> standing = event.own;
+  if (!was_known) standing.insert(standing.end(), event.learnt.begin(), event.learnt.end());
+
+  // The worker's own word on the time left replaces the record's, which rests on wall clocks. The
+  // notice keeps its length, and so the drain its margin.
+  std::set<std::string> withdrawn;
+  Duration heard_ago{};
+  if (const auto it = drains_.find(worker); it != drains_.end()) {
+    Drain& drain = it->second;
+    withdrawn = drain.own_sources;
+    withdrawn.insert({kRecordSource, kPeersSource});
+    Duration least_left = drain.notices.length();
+    for (const Notice& notice : standing) {
+      least_left = std::min(least_left, notice.time_left.value_or(least_left));
     }
+    if (!was_known) heard_ago = drain.notices.length() - least_left;
   }
-  if (!opened) return;
-  member.leaving = true;
-  sends_.stop_sending_to(member.id);
-  take_stock(drain, false);
-}
-
-std::optional<std::string_view> Drains::reason_not_to_hold(const Drain& drain) const {
-  if (drain.notices.start_at_once()) return "a notice without a deadline starts at once";
-  if (state_.options.policy.hold == Hold::none) return "the policy is not to hold";
-  if (state_.fleet.is_blocked(state_.options.own_machine, state_.now)) {
-    return "the coordinator's own machine is leaving";
+  for (const Notice& notice : standing) notice_machine(worker, notice, heard_ago);
+  for (const Notice& notice : event.own) {
+    drains_.at(worker).own_sources.insert(notice.source);
+    withdrawn.erase(notice.source);
   }
-  return {};
+  for (const std::string& source : withdrawn) withdraw(worker, source);
 }
 
-void Drains::end_hold(Drain& drain, std::string_view reason) {
-  if (drain.state != WorkerState::holding) return;
-  drain.state = WorkerState::draining;
-  drain.starts_at = state_.now;
-  state_.plan_is_stale = true;
-  const std::string& name = state_.fleet.at(drain.worker).name;
-  state_.out.note(LogLevel::info, {"start", name, drain.id}, name + " starts to drain",
-                  std::string(reason));
-  state_.out.push(SetState{drain.worker, WorkerState::draining});
-  state_.out.push(Admit{drain.worker, {.open = false}});
+void Drains::resume(WorkerId worker) {
+  const auto it = drains_.find(worker);
+  if (it == drains_.end()) {
+    context_.issue(SetState{worker, WorkerState::running});
+    return context_.issue(Admit{worker, {}});
+  }
+  Drain& drain = it->second;
+  if (!end_hold_if_due(drain)) tell_leaver(drain);
+  reports_.remember(drain);
+  if (drain.sync) sync(drain, drain.sync->purpose);
 }
 
-void Drains::withdraw(const Member& member, const std::string& source) {
-  const Drain* own = state_.drain_of(member.id);
+void Drains::withdraw(WorkerId worker, const std::string& source) {
+  const Drain* own = find(worker);
   if (own == nullptr) return;
-  std::vector<WorkerId> covered{member.id};
+  std::vector<WorkerId> covered{worker};
   if (own->notices.covers_machine(source)) {
-    covered = state_.fleet.on_same_machine(member);
-    const auto still_condemns = [&](const std::string& other) {
+    const Member& member = members_.at(worker);
+    covered = members_.on_same_machine(member);
+    const auto still_blocks = [&](const std::string& other) {
       return other != source && own->notices.covers_machine(other);
     };
-    if (std::ranges::none_of(own->notices.sources(), still_condemns))
-      state_.fleet.unblock_machine(member.machine);
+    if (std::ranges::none_of(own->notices.sources(), still_blocks)) {
+      members_.unblock_machine(member.machine);
+    }
   }
 
   for (const WorkerId id : covered) {
-    Drain* drain = state_.drain_of(id);
-    if (drain == nullptr) continue;
-    Notices remaining = drain->notices;
+    const auto it = drains_.find(id);
+    if (it == drains_.end()) continue;
+    Drain& drain = it->second;
+    Notices remaining = drain.notices;
     if (!remaining.withdraw(source)) continue;
-    state_.plan_is_stale = true;
     if (remaining.empty()) {
-      cancel(*drain);
-    } else {
-      drain->notices = std::move(remaining);
-      drain->overdue &= drain->notices.deadline().value_or(TimePoint::max()) <= state_.now;
-      state_.copies.open(id, rank_of(*drain));
+      close(id, Ending::cancelled);
+      continue;
     }
+    drain.notices = std::move(remaining);
+    drain.own_sources.erase(source);
+    const bool has_time = drain.notices.deadline().value_or(TimePoint::max()) > context_.now();
+    if (drain.phase == Phase::overdue && has_time) drain.phase = Phase::sending;
+    update_rank(drain);
+    reports_.remember(drain);
   }
 }
 
-void Drains::cancel(Drain& drain) {
-  const WorkerId worker = drain.worker;
+void Drains::close(WorkerId worker, Ending ending) {
   sends_.stop_sending_from(worker);
-  for (const auto& object : state_.copies.close_as_safe(worker)) sends_.settle(object, false);
-  state_.fleet.at(worker).leaving = false;
-  state_.out.push(SetState{worker, WorkerState::running});
-  state_.out.push(Admit{worker, {}});
-  reports_.close(drain, DrainOutcome::cancelled);
-  state_.drains.erase(worker);
-}
-
-void Drains::lose(const Member& member) {
-  const WorkerId worker = member.id;
-  if (Drain* drain = state_.drain_of(worker)) {
-    sends_.stop_sending_from(worker);
-    std::vector<ObjectInfo> lost = state_.copies.close_as_gone(worker);
-    const bool whole =
-        lost.empty() && drain->immovable.empty() && (drain->listed || member.usage.objects == 0);
-    reports_.close(*drain, whole ? DrainOutcome::complete : DrainOutcome::partial, std::move(lost));
-  } else {
-    reports_.vanish(member);
+  if (ending == Ending::released) context_.issue(Release{worker});
+  if (ending == Ending::cancelled) {
+    context_.issue(SetState{worker, WorkerState::running});
+    context_.issue(Admit{worker, {}});
   }
-  // What went there is not saved after all. The host lists it again where a leaver still has it.
-  if (!member.leaving) {
-    for (auto& [id, drain] : state_.drains) drain.delivered.erase(worker);
-  }
-  forget(worker);
+  reports_.close(drains_.extract(worker).mapped(), ending);
+  sends_.forget(worker);
+  context_.request_plan();
+  if (ending != Ending::cancelled) return;
+  members_.set_leaving(worker, std::nullopt);
+  changed_.insert(worker);
+  if (!members_.at(worker).parking) copies_.stop_listing(worker);
 }
 
-void Drains::release(Drain& drain) {
-  const WorkerId worker = drain.worker;
-  sends_.stop_sending_from(worker);
-  state_.copies.close_as_gone(worker);
-  state_.out.push(Release{worker});
-  reports_.close(drain, drain.immovable.empty() ? DrainOutcome::complete : DrainOutcome::partial);
-  forget(worker);
+// Of the leavers that hold an object, the one with the latest deadline is the surest to send it.
+// One with no deadline is served last, and one that has not answered yet cannot send at all.
+void Drains::update_rank(const Drain& drain) {
+  const TimePoint rank = drain.notices.deadline().value_or(kLongAgo);
+  members_.set_leaving(drain.worker, drain.listed() ? rank : TimePoint::min());
+  context_.request_plan();
 }
 
-void Drains::forget(WorkerId worker) {
-  sends_.stop_sending_to(worker);
-  state_.drains.erase(worker);
-  state_.fleet.remove(worker);
-  state_.plan_is_stale = true;
+// This is the only place where a hold ends. It returns whether the hold has just ended.
+bool Drains::end_hold_if_due(Drain& drain) {
+  if (drain.phase != Phase::holding) return false;
+  auto reason = reason_to_end_hold(drain, context_, members_, links_.at(drain.worker));
+  if (!reason) return false;
+  drain.phase = Phase::sending;
+  drain.outlook.starts_at = context_.now();
+  context_.request_plan();
+  const std::string& name = members_.at(drain.worker).name;
+  context_.note(LogLevel::info, {"start", name, drain.id}, name + " starts to drain",
+                std::move(*reason));
+  reports_.remember(drain);
+  tell_leaver(drain);
+  return true;
 }
 
-void Drains::take_stock(Drain& drain, bool last_check) {
-  const CommandId id = state_.out.next_id();
-  if (!drain.stock_request) drain.stock_request = {.first_id = id, .last_check = last_check};
-  drain.stock_request->repeat_at = state_.now + kRepeatStockRequestAfter;
-  stock_requests_[id] = drain.worker;
-  if (stock_requests_.size() > kStockRequestsRemembered)
-    stock_requests_.erase(stock_requests_.begin());
-  state_.out.push(TakeStock{id, drain.worker});
-}
-
-void Drains::stock_taken(CommandId id) {
-  const auto request = stock_requests_.extract(id);
-  Drain* drain = request ? state_.drain_of(request.mapped()) : nullptr;
-  if (drain == nullptr || !drain->stock_request || id < drain->stock_request->first_id) return;
-  const bool last_check = std::exchange(drain->stock_request, {})->last_check;
-  drain->listed = true;
-  state_.plan_is_stale = true;
-  if (last_check && may_go(*drain)) return release(*drain);
-  advance(*drain);
-}
-
-void Drains::list(const ObjectsListed& listed) {
-  Drain* drain = state_.drain_of(listed.worker);
-  if (drain == nullptr) return;
-  for (const ObjectInfo& object : listed.objects) {
-    if (drain->immovable.has(object)) continue;
-    if (const auto older = state_.copies.add(listed.worker, object)) sends_.settle(*older, false);
-  }
-  // A long listing is not a lost request.
-  if (drain->stock_request && !drain->listed) {
-    drain->stock_request->repeat_at = state_.now + kRepeatStockRequestAfter;
-  }
-  state_.plan_is_stale = true;
-}
-
-void Drains::list_stuck(const ObjectsStuck& immovable) {
-  Drain* drain = state_.drain_of(immovable.worker);
-  if (drain == nullptr) return;
-  for (const ObjectInfo& object : immovable.objects) {
-    if (const auto settled = state_.copies.settle({object.key, object.version}))
-      sends_.settle(*settled, false);
-    if (drain->immovable.add(object, immovable.cause)) {
-      const std::string& name = state_.fleet.at(immovable.worker).name;
-      state_.out.note(LogLevel::warning, {"stuck", name, drain->id},
-                      fmt::format("{} cannot save {}", name, object.key), immovable.cause);
-    }
-  }
-  state_.plan_is_stale = true;
-}
-
-void Drains::drop_stuck(const ObjectsDropped& dropped) {
-  for (auto& [worker, drain] : state_.drains) {
-    if (drain.immovable.empty()) continue;
-    for (const ObjectRef& object : dropped.objects) drain.immovable.drop(object);
-    if (drain.immovable.empty()) advance(drain);
+// During a hold in which the leaver works, each plan sets its gate.
+void Drains::tell_leaver(const Drain& drain) {
+  context_.issue(SetState{drain.worker, drain.state()});
+  if (drain.phase != Phase::holding || context_.policy().while_holding == WhileHolding::pause) {
+    context_.issue(Admit{drain.worker, {.open = false}});
   }
 }
 
-void Drains::save(const ObjectsSaved& saved) {
-  Member* receiver = state_.fleet.find(saved.to);
-  if (receiver == nullptr) return;
-  for (const ObjectRef& object : saved.objects) {
-    const auto settled = receiver->leaving ? state_.copies.hand_over(object, saved.to)
-                                           : state_.copies.settle(object);
-    if (!settled) continue;
-    receiver->usage.bytes += settled->size;
-    ++receiver->usage.objects;
-    Drain::Delivered& delivered = state_.drains.at(settled->sender).delivered[saved.to];
-    if (delivered.receiver.empty()) delivered.receiver = receiver->name;
-    delivered.bytes += settled->size;
-    sends_.settle(*settled, settled->send == saved.send);
+void Drains::follow_plan(WorkerId worker, Outlook outlook) {
+  Drain& drain = drains_.at(worker);
+  if (drain.phase != Phase::holding) outlook.starts_at = drain.outlook.starts_at;
+  if (drain.first_byte_at || !outlook.estimate) outlook.estimate = drain.outlook.estimate;
+  drain.outlook = std::move(outlook);
+  advance(worker);
+}
+
+void Drains::replace(WorkerId worker, const std::string& replacement) {
+  drains_.at(worker).replacement = replacement;
+  advance(worker);
+}
+
+void Drains::note_first_byte(WorkerId worker) {
+  const auto it = drains_.find(worker);
+  if (it == drains_.end() || it->second.first_byte_at) return;
+  it->second.first_byte_at = context_.now();
+  reports_.remember(it->second);
+}
+
+void Drains::on(const CopiesReported& event) {
+  for (const WorkerId holder : event.holders) {
+    const auto it = drains_.find(holder);
+    if (it == drains_.end() || event.objects.empty()) continue;
+    Drain& drain = it->second;
+    // A long listing is not a lost Sync.
+    if (!drain.listed()) drain.sync->repeat_at = context_.now() + kRepeatSyncAfter;
+    const std::string& cause = event.immovable_because;
+    if (cause.empty() || std::exchange(drain.immovable_because, cause) == cause) continue;
+    const std::string& name = members_.at(holder).name;
+    context_.note(LogLevel::warning, {"stuck", name, drain.id},
+                  fmt::format("{} cannot save {}", name, event.objects.front().key), cause);
   }
+}
+
+void Drains::sync(Drain& drain, Purpose purpose) {
+  const CommandId id = context_.next_id();
+  if (!drain.sync) drain.sync = {.purpose = purpose};
+  if (drain.sync->first_id == 0) drain.sync->first_id = id;
+  drain.sync->repeat_at = context_.now() + kRepeatSyncAfter;
+  context_.issue(Sync{id, drain.worker});
+}
+
+bool Drains::on(const Synced& event) {
+  const auto it = drains_.find(event.worker);
+  if (it == drains_.end()) return false;
+  Drain& drain = it->second;
+  if (!drain.sync || event.id < drain.sync->first_id) return false;
+  const Purpose purpose = std::exchange(drain.sync, {})->purpose;
+  if (purpose == Purpose::last_check && may_go(drain)) return true;
+  update_rank(drain);
+  // Whatever notices the leaver has, it has reported by now.
+  withdraw(event.worker, kPeersSource);
+  advance(event.worker);
+  return false;
 }
 
 bool Drains::may_go(const Drain& drain) const {
-  const Member& member = state_.fleet.at(drain.worker);
+  const Member& leaver = members_.at(drain.worker);
+  if (drain.phase == Phase::holding || leaver.suspect()) return false;
+  const TimePoint now = context_.now();
   const TimePoint deadline = drain.notices.deadline().value_or(TimePoint::max());
-  const TimePoint due = deadline - margin_of(drain.notices, state_.options.policy);
-  return drain.state == WorkerState::draining && state_.copies.stock(drain.worker).empty() &&
-         !member.link.in.carries_data() &&
-         ((member.usage.tasks == 0 && drain.immovable.empty()) || state_.now >= due) &&
-         (member.usage.readers == 0 || state_.now >= deadline);
+  const bool in_margin = now >= deadline - margin_of(drain.notices, context_.policy());
+  const UnsafeObjects unsafe = copies_.unsafe_on(drain.worker);
+  return !unsafe.any_movable && !links_.at(drain.worker).in.carries_data() &&
+         (in_margin || !(leaver.has_work() || unsafe.any_immovable)) &&
+         (leaver.readers == 0 || now >= deadline);
 }
 
-void Drains::advance(Drain& drain) {
-  if (drain.stock_request) {
-    if (state_.now >= drain.stock_request->repeat_at) take_stock(drain, false);
+void Drains::advance(WorkerId worker) {
+  const auto it = drains_.find(worker);
+  if (it == drains_.end() || members_.at(worker).suspect()) return;
+  Drain& drain = it->second;
+  end_hold_if_due(drain);
+  if (drain.sync) {
+    if (context_.now() >= drain.sync->repeat_at) sync(drain, drain.sync->purpose);
   } else if (may_go(drain)) {
-    take_stock(drain, true);
+    sync(drain, Purpose::last_check);
   }
 
-  const auto deadline = drain.notices.deadline();
-  const bool unsaved = state_.copies.stock(drain.worker).objects > 0;
-  if (deadline && state_.now >= *deadline && unsaved && drain.listed && !drain.overdue) {
-    drain.overdue = true;
-    reports_.publish_overdue(drain);
-  }
+  if (drain.phase != Phase::sending || !drain.listed()) return;
+  if (context_.now() < drain.notices.deadline().value_or(TimePoint::max())) return;
+  const auto unsaved = copies_.balance(members_.at(worker), false).unsaved;
+  if (std::ranges::all_of(unsaved, &CopySet::immovable)) return;
+  drain.phase = Phase::overdue;
+  reports_.publish_overdue(drain);
 }
 
 TimePoint Drains::wake_at(const Drain& drain) const {
   TimePoint earliest = TimePoint::max();
   const auto consider = [&](TimePoint time) {
-    if (time > state_.now) earliest = std::min(earliest, time);
+    if (time > context_.now()) earliest = std::min(earliest, time);
   };
   if (const auto deadline = drain.notices.deadline()) {
     consider(*deadline);
-    consider(*deadline - margin_of(drain.notices, state_.options.policy));
+    consider(*deadline - margin_of(drain.notices, context_.policy()));
   }
-  if (drain.state == WorkerState::holding && drain.starts_at) consider(*drain.starts_at);
+  if (drain.phase == Phase::holding && drain.outlook.starts_at) consider(*drain.outlook.starts_at);
   return earliest;
 }
 

@@ -2,50 +2,76 @@
 
 #include <map>
 #include <optional>
-#include <string_view>
+#include <set>
+#include <string>
+#include <vector>
 
 #include "coordinator/core/drain/reports.h"
-#include "coordinator/core/move/send_tracker.h"
-#include "coordinator/core/state.h"
 
 namespace sluice::core {
 
-// The life of each drain: notice, hold, start, last check, and release, cancellation or death.
-// Each goes its own way; none waits for another.
+// The life of each drain: notice, hold, sending, last check, and release, cancellation or death.
+// Each goes its own way; none waits for another. Every worker that is passed in is a member.
 class Drains {
  public:
-  Drains(State& state, SendTracker& sends, Reports& reports)
-      : state_(state), sends_(sends), reports_(reports) {}
+  Drains(Context& context, Members& members, const Links& links, KnownCopies& copies,
+         SendTracker& sends, Reports& reports)
+      : context_(context),
+        members_(members),
+        links_(links),
+        copies_(copies),
+        sends_(sends),
+        reports_(reports) {}
 
-  void notice(Member& member, const Notice& notice);
-  void withdraw(const Member& member, const std::string& source);
-  void lose(const Member& member);
-  void stock_taken(CommandId id);
-  void list(const ObjectsListed& listed);
-  void list_stuck(const ObjectsStuck& immovable);
-  void drop_stuck(const ObjectsDropped& dropped);
-  void save(const ObjectsSaved& saved);
+  [[nodiscard]] const std::map<WorkerId, Drain>& all() const { return drains_; }
+  [[nodiscard]] const Drain* find(WorkerId worker) const;
+  [[nodiscard]] const Drain& at(WorkerId worker) const { return drains_.at(worker); }
 
-  void end_hold(Drain& drain, std::string_view reason);
-  // Takes the drain's next step toward release, if the state and the time allow one.
-  void advance(Drain& drain);
+  void notice(WorkerId worker, const Notice& notice);
+  void withdraw(WorkerId worker, const std::string& source);
+  // Opens a drain for a worker that is draining alone, and whose notice has not got through.
+  void notice_solo_drain(WorkerId worker);
+  // Opens a drain again, for a suspect worker. Its notices stand until the worker resumes.
+  void restore(const DrainRecord& record);
+  // Brings the notices of a worker that is still suspect in line with those that it reports.
+  void reconcile(const Resumed& event);
+  // Repeats what a worker that is connected again may have missed.
+  void resume(WorkerId worker);
+
+  void on(const CopiesReported& event);
+  // Returns whether the leaver has passed its last check, and is to be released.
+  [[nodiscard]] bool on(const Synced& event);
+  void follow_plan(WorkerId worker, Outlook outlook);
+  void replace(WorkerId worker, const std::string& replacement);
+  void note_first_byte(WorkerId worker);
+  // Takes the drain's next step, if the worker has a drain and the state and the time allow one.
+  void advance(WorkerId worker);
   // The next time at which `advance` may have something to do.
   [[nodiscard]] TimePoint wake_at(const Drain& drain) const;
+  // Ends and reports the drain. Unless it is cancelled, the worker is about to be removed.
+  void close(WorkerId worker, Ending ending);
+
+  // The workers that have begun or ceased to leave since the last call.
+  [[nodiscard]] std::set<WorkerId> take_changed() { return std::exchange(changed_, {}); }
 
  private:
-  void notice_one(Member& member, const Notice& notice);
-  [[nodiscard]] std::optional<std::string_view> reason_not_to_hold(const Drain& drain) const;
-  void take_stock(Drain& drain, bool last_check);
+  void notice_machine(WorkerId worker, const Notice& notice, Duration heard_ago);
+  void notice_worker(WorkerId worker, const Notice& notice, Duration heard_ago);
+  void open(Drain& drain);
+  void update_rank(const Drain& drain);
+  bool end_hold_if_due(Drain& drain);
+  void tell_leaver(const Drain& drain);
+  void sync(Drain& drain, Drain::PendingSync::Purpose purpose);
   [[nodiscard]] bool may_go(const Drain& drain) const;
-  void cancel(Drain& drain);
-  void release(Drain& drain);
-  void forget(WorkerId worker);
 
-  State& state_;
+  Context& context_;
+  Members& members_;
+  const Links& links_;
+  KnownCopies& copies_;
   SendTracker& sends_;
   Reports& reports_;
-  DrainId last_id_ = 0;
-  std::map<CommandId, WorkerId> stock_requests_;
+  std::map<WorkerId, Drain> drains_;
+  std::set<WorkerId> changed_;
 };
 
 }  // namespace sluice::core

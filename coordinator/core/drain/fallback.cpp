@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <functional>
-#include <map>
 #include <tuple>
 
 namespace sluice::core {
@@ -13,14 +12,8 @@ constexpr std::size_t kMostFallbackPeers = 128;
 
 }  // namespace
 
-void open_fallback(State& state, const Drain& drain) {
-  if (state.options.fallbacks)
-    state.out.push(Fallback{drain.worker, drain.notices.list(state.now)});
-}
-
-void update_fallback(State& state, Drain& drain, const plan::Problem& problem,
-                     const plan::Route& route) {
-  if (!state.options.fallbacks) return;
+void FallbackUpdater::update(Context& context, const Drain& drain, const plan::Problem& problem,
+                             const plan::Route& route) {
   std::map<WorkerId, std::uint64_t> bytes;
   for (const plan::Leg& leg : route.legs) {
     const plan::Receiver& receiver = problem.receivers[leg.receiver];
@@ -28,30 +21,31 @@ void update_fallback(State& state, Drain& drain, const plan::Problem& problem,
     if (receiver.tier != plan::Tier::relay) bytes[receiver.id] += leg.bytes;
   }
 
-  Fallback fallback{drain.worker, drain.notices.list(state.now)};
-  Drain::FallbackGist gist{drain.notices.sources(), drain.notices.deadline()};
+  Fallback fallback{drain.worker, drain.notices.list(context.now())};
+  std::vector<WorkerId> receivers;
   for (const auto& [receiver, share] : bytes) {
     fallback.shares.push_back({receiver, share});
-    gist.receivers.push_back(receiver);
+    receivers.push_back(receiver);
   }
-  if (gist == drain.fallback && state.now < drain.fallback_expires_at) return;
-  drain.fallback = std::move(gist);
-  drain.fallback_expires_at = state.now + kFallbackLasts;
-  state.out.push(std::move(fallback));
+  const auto gist = std::tuple(drain.notices.sources(), drain.notices.deadline(), receivers);
+  auto told = std::tie(sources_, deadline_, receivers_);
+  if (gist == told && context.now() < expires_at_) return;
+  told = gist;
+  expires_at_ = context.now() + kFallbackLasts;
+  context.issue(std::move(fallback));
 }
 
-std::vector<Share> find_fallback_peers(const Members& fleet) {
+// A suspect worker stays on the list, since a leaver may reach it when the host cannot.
+std::vector<Share> find_fallback_peers(const Members& members) {
   std::vector<const Member*> stayers;
-  for (const auto& [id, member] : fleet.members()) {
-    if (!member.leaving) stayers.push_back(&member);
-  }
+  std::ranges::copy_if(members.all(), std::back_inserter(stayers), &Member::may_stay);
   // Parking is the last resort, so it must not be the first to fall off the list.
   std::ranges::sort(stayers, std::greater{}, [](const Member* member) {
-    return std::tuple{member->parking, !member->at_risk, member->free(), member->id};
+    return std::tuple{member->parking, !member->at_risk, member->room(), member->id};
   });
   std::vector<Share> peers;
   for (const Member* member : stayers) {
-    if (peers.size() < kMostFallbackPeers) peers.push_back({member->id, member->free()});
+    if (peers.size() < kMostFallbackPeers) peers.push_back({member->id, member->room()});
   }
   return peers;
 }

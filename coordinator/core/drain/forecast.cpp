@@ -22,7 +22,8 @@ void give_notice(plan::Sender& sender, Duration length, const Policy& policy) {
   sender.margin = to_seconds(margin_of(notices, policy));
 }
 
-plan::Problem pose(const Policy& policy, Duration notice, const std::vector<Prospect>& prospects) {
+plan::Problem lone_leaver(const Policy& policy, Duration notice,
+                          const std::vector<Prospect>& prospects) {
   const TimePoint now;
   plan::Problem problem{.safety_factor = policy.safety_factor};
   Link own;
@@ -53,11 +54,11 @@ bool saves_all(plan::Problem& problem, std::uint64_t objects) {
 }
 
 // The room that open drains have left over, in every worker that stays.
-class Vacancies {
+class LeftoverRoom {
  public:
-  explicit Vacancies(const State& state) {
-    for (plan::Receiver receiver : make_problem(state).receivers) {
-      const Member& member = state.fleet.at(receiver.id);
+  explicit LeftoverRoom(const View& view) {
+    for (plan::Receiver receiver : make_problem(view).receivers) {
+      const Member& member = view.members.at(receiver.id);
       const std::uint64_t promised = member.reserved - std::min(member.reserved, member.incoming);
       receiver.room -= std::min(receiver.room, promised);
       if (receiver.tier != plan::Tier::relay && receiver.room > 0) by_room_.push_back(receiver);
@@ -100,13 +101,13 @@ class Vacancies {
   plan::Receiver all_;
 };
 
-plan::Sender if_noticed(const Member& member, double assumed_rate, const Policy& policy) {
-  plan::Sender sender = as_sender(member, assumed_rate);
-  give_notice(sender, member.grace.value_or(kLongestDuration), policy);
-  if (const Usage& usage = member.usage; usage.bytes > 0) {
-    const std::uint64_t objects = std::max(usage.objects, std::uint64_t{1});
+plan::Sender if_noticed(const View& view, const Member& member, double assumed_rate) {
+  plan::Sender sender = as_sender(member.id, view.links.at(member.id), assumed_rate);
+  give_notice(sender, member.grace.value_or(kLongestDuration), view.context.policy());
+  if (member.bytes > 0) {
+    const std::uint64_t objects = std::max(member.objects, std::uint64_t{1});
     sender.groups.push_back(
-        {.bytes = usage.bytes, .objects = objects, .smallest = usage.bytes / objects});
+        {.bytes = member.bytes, .objects = objects, .smallest = member.bytes / objects});
   }
   return sender;
 }
@@ -116,7 +117,7 @@ plan::Sender if_noticed(const Member& member, double assumed_rate, const Policy&
 // The plan answers only whether an amount can be saved, so the most is found by bisection.
 std::uint64_t savable_bytes(const Policy& policy, Duration notice,
                             const std::vector<Prospect>& prospects) {
-  plan::Problem problem = pose(policy, notice, prospects);
+  plan::Problem problem = lone_leaver(policy, notice, prospects);
   std::uint64_t enough = 0;
   std::uint64_t too_many = 1;
   for (const Prospect& prospect : prospects) too_many += prospect.room / kForecastObjectBytes;
@@ -127,21 +128,21 @@ std::uint64_t savable_bytes(const Policy& policy, Duration notice,
   return enough * kForecastObjectBytes;
 }
 
-std::unordered_map<WorkerId, Forecast> forecast_each(const State& state) {
-  const Policy& policy = state.options.policy;
-  const Vacancies vacancies(state);
-  const double assumed_rate = rate_to_assume(state.fleet);
-  const auto exposed = [](const Member& member) { return !member.leaving && !member.parking; };
+std::unordered_map<WorkerId, Forecast> forecast_each(const View& view) {
+  const Policy& policy = view.context.policy();
+  const LeftoverRoom leftover(view);
+  const double assumed_rate = rate_to_assume(view.links);
+  const auto is_forecast = [](const Member& member) { return !member.leaving && !member.parking; };
 
   std::unordered_map<WorkerId, Forecast> forecasts;
-  for (const Member* member : state.fleet.roster()) {
-    if (!exposed(*member) || forecasts.contains(member->id)) continue;
-    const std::vector<WorkerId> machine = state.fleet.on_same_machine(*member);
-    plan::Problem problem{.receivers = vacancies.without(machine),
+  for (const Member* member : view.members.all()) {
+    if (!is_forecast(*member) || forecasts.contains(member->id)) continue;
+    const std::vector<WorkerId> machine = view.members.on_same_machine(*member);
+    plan::Problem problem{.receivers = leftover.without(machine),
                           .safety_factor = policy.safety_factor};
     for (const WorkerId id : machine) {
-      const Member& mate = state.fleet.at(id);
-      if (exposed(mate)) problem.senders.push_back(if_noticed(mate, assumed_rate, policy));
+      const Member& leaver = view.members.at(id);
+      if (is_forecast(leaver)) problem.senders.push_back(if_noticed(view, leaver, assumed_rate));
     }
     // The receivers' rates are capped already, and one of them is a sum.
     for (plan::Sender& sender : problem.senders) {
@@ -150,11 +151,11 @@ std::unordered_map<WorkerId, Forecast> forecast_each(const State& state) {
 
     const plan::Plan plan = plan::make_plan(problem);
     for (std::size_t s = 0; s < problem.senders.size(); ++s) {
-      const Member& mate = state.fleet.at(problem.senders[s].id);
-      forecasts[mate.id] = {
-          .notice_seconds = mate.grace ? std::optional(to_seconds(*mate.grace)) : std::nullopt,
+      const Member& leaver = view.members.at(problem.senders[s].id);
+      forecasts[leaver.id] = {
+          .notice_seconds = leaver.grace ? std::optional(to_seconds(*leaver.grace)) : std::nullopt,
           .estimated_seconds = plan.routes[s].estimate,
-          .lost_bytes = std::min(plan.routes[s].short_bytes, mate.usage.bytes)};
+          .lost_bytes = std::min(plan.routes[s].short_bytes, leaver.bytes)};
     }
   }
   return forecasts;

@@ -11,7 +11,7 @@
 // What the planner would make of a notice that has not come.
 namespace sluice::core {
 
-struct State;
+struct View;
 
 // A possible destination, and what a probe showed of the path to it.
 struct Prospect {
@@ -28,6 +28,6 @@ inline constexpr std::uint64_t kForecastObjectBytes = 1'000'000;
 
 // One for each member that neither leaves nor parks. The cost grows with their number, and not with
 // its square.
-[[nodiscard]] std::unordered_map<WorkerId, Forecast> forecast_each(const State& state);
+[[nodiscard]] std::unordered_map<WorkerId, Forecast> forecast_each(const View& view);
 
 }  // namespace sluice::core

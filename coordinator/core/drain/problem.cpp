@@ -5,7 +5,7 @@
 namespace sluice::core {
 namespace {
 
-// Stands in until anything at all is measured. No hold rests on it.
+// This rate stands in until anything at all is measured. No hold rests on it.
 constexpr double kGigabit = 125e6;
 // Expected bytes have no objects yet, and are planned as if cut into this many.
 constexpr std::uint64_t kExpectedObjects = 16;
@@ -14,53 +14,67 @@ double rate_of(const RateEstimate& estimate, double otherwise) {
   return estimate.rate() > 0 ? estimate.rate() : otherwise;
 }
 
-double intake_rate(const Member& member, double otherwise) {
-  const double link = rate_of(member.link.in, otherwise);
-  return member.disk_rate > 0 ? std::min(link, static_cast<double>(member.disk_rate)) : link;
-}
-
-void add_groups(plan::Sender& sender, const Drain& drain, const Usage& usage,
-                const UnsafeObjects& stock) {
-  sender.bytes_in_flight = stock.bytes;
-  sender.objects_in_flight = stock.in_flight.size();
-  for (const auto& [id, group] : stock.groups) {
-    sender.bytes_in_flight -= group.bytes;
-    // Triage needs the whole list, so nothing is sent before that is in.
-    sender.groups.push_back({drain.listed ? std::optional(id) : std::nullopt, group.bytes,
-                             group.records.size(), group.smallest, group.recompute_seconds});
+void add_groups(plan::Sender& sender, const Member& member, const KnownCopies& copies,
+                bool listed) {
+  std::map<GroupId, plan::Group> groups;
+  std::uint64_t known_bytes = 0;
+  std::uint64_t known_objects = 0;
+  for (const CopySet* set : copies.sets_on(member.id)) {
+    known_bytes += set->bytes;
+    known_objects += set->objects;
+    if (set->sender() != &member) continue;
+    sender.bytes_in_flight += set->bytes;
+    sender.objects_in_flight += set->in_flight.size();
+    for (const auto& [id, part] : set->waiting) {
+      sender.bytes_in_flight -= part.bytes;
+      plan::Group& group =
+          groups.try_emplace(id, plan::Group{.smallest = UINT64_MAX}).first->second;
+      // Triage needs the whole list, so nothing is sent before that is in.
+      if (listed) group.group = id;
+      group.bytes += part.bytes;
+      group.objects += part.records.size();
+      group.smallest = std::min(group.smallest, part.smallest);
+      if (part.recompute_seconds) {
+        group.recompute_seconds = group.recompute_seconds.value_or(0) + *part.recompute_seconds;
+      }
+    }
   }
-  if (!drain.listed && usage.bytes > stock.bytes) {
-    const std::uint64_t objects = usage.objects - std::min(usage.objects, stock.objects);
-    sender.groups.push_back({.bytes = usage.bytes - stock.bytes,
+  for (const auto& [id, group] : groups) sender.groups.push_back(group);
+
+  if (!listed && member.bytes > known_bytes) {
+    const std::uint64_t objects = member.objects - std::min(member.objects, known_objects);
+    sender.groups.push_back({.bytes = member.bytes - known_bytes,
                              .objects = std::max(objects, kExpectedObjects),
                              .smallest = 1});
   }
-  if (usage.task_output_bytes > 0) {
-    sender.groups.push_back({.bytes = usage.task_output_bytes,
-                             .objects = std::max(usage.tasks, 1U),
+  if (member.task_output_bytes > 0) {
+    sender.groups.push_back({.bytes = member.task_output_bytes,
+                             .objects = std::max(member.tasks, 1U),
                              .smallest = 1,
                              .recompute_seconds = 0});
   }
 }
 
-plan::Sender sender_for(const State& state, const Drain& drain, double assumed_rate) {
-  const Member& member = state.fleet.at(drain.worker);
-  plan::Sender sender = as_sender(member, assumed_rate);
-  sender.started = drain.state == WorkerState::draining;
-  sender.uses_last_resort = drain.uses_last_resort;
-  sender.may_be_faster = !member.link.out.proved_full(state.now);
-  if (const auto deadline = drain.notices.deadline(); deadline && *deadline > state.now) {
-    sender.need = plan::Need::forced;
-    sender.time_left = to_seconds(*deadline - state.now);
-    sender.margin = to_seconds(margin_of(drain.notices, state.options.policy));
-  } else if (deadline) {
-    sender.need = plan::Need::overdue;
+plan::Sender sender_for(const View& view, const Member& member, const Drain* drain,
+                        double assumed_rate) {
+  const TimePoint now = view.context.now();
+  const Link& link = view.links.at(member.id);
+  plan::Sender sender = as_sender(member.id, link, assumed_rate);
+  sender.started = drain == nullptr || drain->phase != Phase::holding;
+  sender.uses_last_resort = view.sends.history(member.id).uses_last_resort;
+  sender.may_be_faster = !link.out.proved_full(now);
+  if (const auto deadline = drain == nullptr ? std::nullopt : drain->notices.deadline()) {
+    sender.need = *deadline > now ? plan::Need::forced : plan::Need::overdue;
+    if (*deadline > now) {
+      sender.time_left = to_seconds(*deadline - now);
+      sender.margin = to_seconds(margin_of(drain->notices, view.context.policy()));
+    }
   }
-  add_groups(sender, drain, member.usage, state.copies.stock(member.id));
-  sender.bytes_in_flight = member.link.out.still_to_carry(sender.bytes_in_flight, state.now);
-  for (const auto& [peer, trouble] : member.backoffs) {
-    if (trouble.retry_at > state.now) sender.backing_off.push_back(peer);
-    if (trouble.distrusted_until > state.now) sender.distrusted.push_back(peer);
+  add_groups(sender, member, view.copies, drain == nullptr || drain->listed());
+  sender.bytes_in_flight = link.out.still_to_carry(sender.bytes_in_flight, now);
+  for (const auto& [peer, backoff] : link.backoffs) {
+    if (backoff.retry_at > now) sender.backing_off.push_back(peer);
+    if (backoff.distrusted_until > now) sender.distrusted.push_back(peer);
   }
   return sender;
 }
@@ -76,54 +90,64 @@ plan::Tier tier_of(const Member& member, TimePoint oldest_notice) {
 
 // A measurement is only moments away, and a low guess would meanwhile turn data away from a new
 // worker.
-double rate_to_assume(const Members& fleet) {
+double rate_to_assume(const Links& links) {
   double fastest = 0;
-  for (const Member* member : fleet.roster()) {
-    fastest = std::max({fastest, member->link.out.rate(), member->link.in.rate()});
+  for (const auto& [worker, link] : links) {
+    fastest = std::max({fastest, link.out.rate(), link.in.rate()});
   }
   return fastest > 0 ? fastest : kGigabit;
 }
 
-plan::Sender as_sender(const Member& member, double assumed_rate) {
-  return {.id = member.id,
+plan::Sender as_sender(WorkerId worker, const Link& link, double assumed_rate) {
+  return {.id = worker,
           .need = plan::Need::voluntary,
-          .rate = rate_of(member.link.out, assumed_rate),
-          .object_seconds = member.link.object_seconds,
-          .latency = member.link.round_trip_seconds};
+          .rate = rate_of(link.out, assumed_rate),
+          .object_seconds = link.object_seconds,
+          .latency = link.round_trip_seconds};
 }
 
-plan::Problem make_problem(const State& state) {
-  plan::Problem problem{.safety_factor = state.options.policy.safety_factor};
-  if (const auto due = state.fleet.replacement_due(state.now)) {
-    problem.replacement_in = std::max(0.0, to_seconds(*due - state.now));
+plan::Problem make_problem(const View& view, const std::vector<WorkerId>& unparking) {
+  const TimePoint now = view.context.now();
+  plan::Problem problem{.safety_factor = view.context.policy().safety_factor};
+  if (const auto due = view.expected.due(now)) {
+    problem.replacement_in = std::max(0.0, to_seconds(*due - now));
   }
-  const double assumed_rate = rate_to_assume(state.fleet);
-  TimePoint oldest_notice = state.now;
-  problem.senders.reserve(state.drains.size());
-  for (const auto& [worker, drain] : state.drains) {
-    problem.senders.push_back(sender_for(state, drain, assumed_rate));
+  const double assumed_rate = rate_to_assume(view.links);
+  TimePoint oldest_notice = now;
+  problem.senders.reserve(view.drains.all().size());
+  for (const auto& [id, drain] : view.drains.all()) {
+    problem.senders.push_back(sender_for(view, view.members.at(id), &drain, assumed_rate));
     oldest_notice = std::min(oldest_notice, drain.noticed_at);
+  }
+  for (const WorkerId id : unparking) {
+    problem.senders.push_back(sender_for(view, view.members.at(id), nullptr, assumed_rate));
   }
 
   // Members and drains are both in the order of their ids.
   std::size_t leavers_seen = 0;
-  problem.receivers.reserve(state.fleet.members().size());
-  for (const Member* entry : state.fleet.roster()) {
-    const Member& member = *entry;
-    const std::size_t as_sender = member.leaving ? leavers_seen++ : 0;
-    if (member.leaving && problem.senders[as_sender].need != plan::Need::forced) continue;
+  problem.receivers.reserve(view.members.all().size());
+  for (const Member* member : view.members.all()) {
+    const std::size_t as_sender = member->leaving ? leavers_seen++ : 0;
+    const bool may_relay = member->leaving && !member->suspect() &&
+                           problem.senders[as_sender].need == plan::Need::forced &&
+                           view.drains.at(member->id).listed();
+    if (!member->stays() && !may_relay) continue;
+    const RateEstimate& in = view.links.at(member->id).in;
+    const double disk_rate =
+        member->disk_rate > 0 ? static_cast<double>(member->disk_rate) : plan::kForever;
+    // Parked objects would gain nothing by moving to a spill disk.
     problem.receivers.push_back(
-        {.id = member.id,
-         .tier = tier_of(member, oldest_notice),
-         .memory = member.memory,
-         .spill = member.spill,
-         .room = member.free(),
-         .bytes_in_flight = member.link.in.still_to_carry(member.incoming, state.now),
-         .rate = intake_rate(member, assumed_rate),
-         .may_be_faster = !member.link.in.proved_full(state.now),
+        {.id = member->id,
+         .tier = tier_of(*member, oldest_notice),
+         .memory = member->memory,
+         .spill = unparking.empty() ? member->spill : 0,
+         .room = unparking.empty() ? member->room() : member->room_in_memory(),
+         .bytes_in_flight = in.still_to_carry(member->incoming, now),
+         .rate = std::min(rate_of(in, assumed_rate), disk_rate),
+         .may_be_faster = !in.proved_full(now),
          .as_sender = as_sender});
   }
-  cap_rates(problem, state.options.policy);
+  cap_rates(problem, view.context.policy());
   return problem;
 }
 

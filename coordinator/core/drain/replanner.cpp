@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/format.h"
-#include "coordinator/core/drain/fallback.h"
+#include "coordinator/core/drain/hold.h"
 #include "coordinator/core/drain/problem.h"
 
 namespace sluice::core {
@@ -13,13 +13,9 @@ using namespace std::chrono_literals;
 
 constexpr Duration kPlanLasts = 500ms;
 // Changes that come together share one plan. The pause grows with the cost of planning.
-constexpr Duration kPausePerDrain = 4ms;
+constexpr Duration kPausePerSender = 4ms;
 constexpr Duration kPausePerMember = 20us;
 constexpr Duration kLongestPause = 250ms;
-
-// How long a hold may wait for its first measurement, and then for a better one.
-constexpr Duration kFirstProbeWait = 2s;
-constexpr Duration kSecondOpinionWait = 300ms;
 
 // Where reservations are not enforced, a hold needs this much spare room for each byte reserved.
 constexpr double kSpareRoomNeeded = 0.25;
@@ -31,225 +27,210 @@ bool differ_much(std::uint64_t a, std::uint64_t b) {
   return std::max(a, b) - std::min(a, b) > std::max(a, b) / 8;
 }
 
-// Anywhere, since a plan fills the receivers that it prefers, and the next can use others.
-bool has_spare_room(const State& state, double bytes) {
-  for (const Member* member : state.fleet.roster()) {
+// Counts spare room on all staying workers, not only the planned receivers: the next plan can use
+// any of them.
+bool has_spare_room(const Members& members, double bytes) {
+  for (const Member* member : members.all()) {
     if (bytes <= 0) break;
-    if (!member->leaving && !member->parking) bytes -= static_cast<double>(member->spare);
+    if (member->stays() && !member->parking) bytes -= static_cast<double>(member->spare);
   }
   return bytes <= 0;
 }
 
-bool start_is_news(const Drain& drain, TimePoint now) {
-  if (!drain.announced_start) return true;
-  const Duration earlier_by = *drain.announced_start - *drain.starts_at;
-  return earlier_by > std::max<Duration>(2s, (*drain.announced_start - now) / 8);
-}
-
 }  // namespace
 
-void Replanner::welcome(WorkerId worker) {
-  if (state_.drains.empty()) return;
-  newcomers_.push_back(worker);
-  state_.plan_is_stale = true;
+void Replanner::consider_as_replacement(WorkerId worker) {
+  context_.request_plan();
+  if (!drains_.all().empty()) newcomers_.push_back(worker);
+}
+
+void Replanner::repeat_for(WorkerId worker) {
+  const Drain* drain = drains_.find(worker);
+  if (drain == nullptr) return;
+  Told& told = told_[drain->id];
+  told = {.worker = worker, .start = told.start, .lack_of_room = told.lack_of_room};
 }
 
 std::optional<TimePoint> Replanner::wake_at() const {
-  if (state_.drains.empty() && !room_is_reserved_) return {};
-  if (!state_.plan_is_stale) return plan_expires_at_;
-  const auto drains = static_cast<Duration::rep>(state_.drains.size());
-  const auto members = static_cast<Duration::rep>(state_.fleet.members().size());
-  const Duration pause =
-      std::min(kPausePerDrain * drains + kPausePerMember * members, kLongestPause);
-  return std::min(plan_expires_at_, planned_at_ + pause);
+  const auto senders = std::ssize(drains_.all()) + std::ssize(unparker_.senders());
+  if (senders == 0 && !room_is_reserved_ && sends_.is_idle()) return {};
+  if (!context_.plan_is_requested()) return plan_expires_at_;
+  const Duration pause = kPausePerSender * senders + kPausePerMember * std::ssize(members_.all());
+  return std::min(plan_expires_at_, planned_at_ + std::min(pause, kLongestPause));
 }
 
 void Replanner::replan() {
-  end_holds_that_are_due();
+  // Holds that are due end before the new plan, which could win a little more time only by giving
+  // up the preferred receivers.
+  for (const auto& [worker, drain] : drains_.all()) drains_.advance(worker);
 
-  plan::Problem problem = make_problem(state_);
+  plan::Problem problem = make_problem(view_, unparker_.senders());
   plan::Plan plan = plan::make_plan(problem);
   reserve(problem, plan);
-  free_leavers(problem, plan);
+  assign_replacements(problem, plan);
 
-  std::uint64_t spare_room = 0;
-  for (const Member* member : state_.fleet.roster()) {
-    if (!member->leaving)
-      spare_room += member->spare / std::max<std::size_t>(state_.drains.size(), 1);
+  std::uint64_t room_for_outputs = 0;
+  for (const Member* member : members_.all()) {
+    if (!member->stays()) continue;
+    room_for_outputs += member->spare / std::max<std::size_t>(drains_.all().size(), 1);
   }
+  planned_at_ = context_.now();
+  plan_expires_at_ = planned_at_ + kPlanLasts;
   for (std::size_t s = 0; s < problem.senders.size(); ++s) {
-    Drain& drain = state_.drains.at(problem.senders[s].id);
-    follow_route(drain, problem, plan.routes[s]);
-    update_fallback(state_, drain, problem, plan.routes[s]);
-    if (drain.state == WorkerState::holding) set_gate(drain, problem.senders[s], spare_room);
-    problem.senders[s].started = drain.state == WorkerState::draining;
+    plan::Sender& sender = problem.senders[s];
+    for (const auto& [peer, backoff] : view_.links.at(sender.id).backoffs) {
+      if (backoff.retry_at > planned_at_) {
+        plan_expires_at_ = std::min(plan_expires_at_, backoff.retry_at);
+      }
+    }
+    const Drain* drain = drains_.find(sender.id);
+    if (drain == nullptr) continue;
+    drains_.follow_plan(sender.id, outlook_of(*drain, problem, plan.routes[s]));
+    plan_expires_at_ = std::min(plan_expires_at_, drains_.wake_at(*drain));
+    const bool is_connected = !members_.at(sender.id).suspect();
+    sender.started = is_connected && drain->phase != Phase::holding;
+    if (!is_connected) continue;
+
+    Told& told = told_.try_emplace(drain->id, Told{sender.id}).first->second;
+    log_outlook(*drain, sender, told);
+    if (context_.options().solo_drains) {
+      told.fallback.update(context_, *drain, problem, plan.routes[s]);
+    }
+    if (drain->phase == Phase::holding) set_gate(*drain, sender, room_for_outputs, told);
   }
+  std::erase_if(told_, [&](const auto& entry) {
+    const Drain* drain = drains_.find(entry.second.worker);
+    return drain == nullptr || drain->id != entry.first;
+  });
   plan::open_paths(problem, plan);
-  dispatch(problem, plan);
-
-  planned_at_ = state_.now;
-  plan_expires_at_ = state_.now + kPlanLasts;
-  state_.plan_is_stale = false;
-  for (auto& [worker, drain] : state_.drains) {
-    drains_.advance(drain);
-    plan_expires_at_ = std::min(plan_expires_at_, drains_.wake_at(drain));
-    for (const auto& [peer, trouble] : state_.fleet.at(worker).backoffs) {
-      if (trouble.retry_at > state_.now)
-        plan_expires_at_ = std::min(plan_expires_at_, trouble.retry_at);
-    }
-  }
+  assign_routes(problem, plan);
+  context_.plan_made();
 }
 
-bool Replanner::measured(const Drain& drain) const {
-  return state_.fleet.at(drain.worker).link.out.measured_at() > drain.noticed_at;
-}
-
-// A start cannot be taken back, so it waits a moment for a probe that may show it to be needless.
-bool Replanner::awaits_probe(const Drain& drain) const {
-  const Duration waited = state_.now - drain.noticed_at;
-  const Duration length = drain.notices.deadline().value_or(state_.now) - drain.noticed_at;
-  return waited < std::min(kSecondOpinionWait, length / 50) &&
-         (!measured(drain) || prober_.still_measuring(drain));
-}
-
-// A worker that brings its notice along is returning to a restarted host, with its peers just
-// behind.
-bool Replanner::alone_for_good(const Drain& drain) const {
-  const bool returning = drain.noticed_at - state_.fleet.at(drain.worker).joined_at < 250ms;
-  return state_.fleet.members().size() == 1 && !returning;
-}
-
-// This comes before the new plan, which could win a little more time only by giving up the
-// preferred receivers.
-void Replanner::end_holds_that_are_due() {
-  for (auto& [worker, drain] : state_.drains) {
-    if (drain.state != WorkerState::holding) continue;
-    const Duration length = *drain.notices.deadline() - drain.noticed_at;
-    if (drain.starts_at && *drain.starts_at > planned_at_ && *drain.starts_at <= state_.now) {
-      drains_.end_hold(drain, "the latest safe moment has come");
-    } else if (!measured(drain) &&
-               (alone_for_good(drain) ||
-                state_.now - drain.noticed_at >= std::min(kFirstProbeWait, length / 5))) {
-      drains_.end_hold(drain, "its link could not be measured, so no hold is safe");
-    }
-  }
-}
-
-void Replanner::free_leavers(const plan::Problem& problem, const plan::Plan& plan) {
+void Replanner::assign_replacements(const plan::Problem& problem, const plan::Plan& plan) {
   for (const WorkerId id : std::exchange(newcomers_, {})) {
-    const Member* newcomer = state_.fleet.find(id);
-    if (state_.options.policy.hold != Hold::replacement || newcomer == nullptr ||
-        newcomer->leaving || newcomer->parking || newcomer->free() == 0) {
+    const Member* newcomer = members_.find(id);
+    if (context_.policy().hold != Hold::replacement || newcomer == nullptr || !newcomer->stays() ||
+        newcomer->room() == 0) {
       continue;
     }
-    Drain* freed = nullptr;
+    const Drain* neediest = nullptr;
     double least_slack = plan::kForever;
     for (std::size_t s = 0; s < problem.senders.size(); ++s) {
-      Drain& drain = state_.drains.at(problem.senders[s].id);
-      // One that is already waiting for room needs the replacement more than one that holds.
-      const bool waits = drain.state == WorkerState::holding || drain.bytes_without_room > 0;
-      if (waits && !drain.replaced && plan.routes[s].slack < least_slack) {
-        freed = &drain;
+      const Drain* drain = drains_.find(problem.senders[s].id);
+      if (drain == nullptr || !drain->replacement.empty()) continue;
+      // A leaver that is already waiting for room needs the replacement more than one that holds.
+      const bool waits = drain->phase == Phase::holding || drain->outlook.bytes_without_room > 0;
+      if (waits && plan.routes[s].slack < least_slack) {
+        neediest = drain;
         least_slack = plan.routes[s].slack;
       }
     }
-    if (freed == nullptr) return;
-    freed->replaced = true;
-    drains_.end_hold(*freed, newcomer->name + " has joined");
+    if (neediest != nullptr) drains_.replace(neediest->worker, newcomer->name);
   }
 }
 
+// Parked objects are safe where they are, so writes need not leave room for them.
 void Replanner::reserve(const plan::Problem& problem, const plan::Plan& plan) {
   room_is_reserved_ = false;
   std::size_t r = 0;
-  for (Member* entry : state_.fleet.roster()) {
-    Member& member = *entry;
-    const WorkerId id = member.id;
-    const bool receives = r < problem.receivers.size() && problem.receivers[r].id == id;
-    const std::uint64_t promised = receives ? plan.reserved[r++] : 0;
-    const std::uint64_t reserved = promised + member.incoming;
-    member.spare = member.free() - promised;
-    room_is_reserved_ |= reserved > 0;
-    if (std::exchange(member.reserved, reserved) != reserved)
-      state_.out.push(Reserve{id, reserved});
+  for (const Member* member : members_.all()) {
+    const bool receives = r < problem.receivers.size() && problem.receivers[r].id == member->id;
+    const std::uint64_t planned = receives ? plan.reserved[r++] : 0;
+    members_.reserve(member->id, drains_.all().empty() ? 0 : planned);
+    room_is_reserved_ |= member->reserved > 0;
   }
 }
 
-void Replanner::follow_route(Drain& drain, const plan::Problem& problem, const plan::Route& route) {
-  const Member& leaver = state_.fleet.at(drain.worker);
-  drain.bytes_without_room = route.bytes_without_room;
-  if (!drain.first_byte_at && leaver.link.out.rate() > 0) drain.estimate = route.estimate;
-  if (drain.listed && route.bytes_without_room > 0 && !std::exchange(drain.warned_short, true)) {
-    state_.out.note(LogLevel::warning, {"no_room", leaver.name, drain.id},
-                    fmt::format("{} has no room yet for {}", leaver.name,
-                                format_size(route.bytes_without_room)));
-  }
-  if (drain.state != WorkerState::holding) return;
+Outlook Replanner::outlook_of(const Drain& drain, const plan::Problem& problem,
+                              const plan::Route& route) const {
+  Outlook outlook{.planned_at = context_.now(), .bytes_without_room = route.bytes_without_room};
+  if (view_.links.at(drain.worker).out.rate() > 0) outlook.estimate = route.estimate;
+  if (drain.phase != Phase::holding) return outlook;
 
-  drain.receivers.clear();
+  outlook.starts_at = context_.now() + from_seconds(std::max(route.start_in, 0.0));
+  std::vector<WorkerId>& receivers = outlook.receivers;
+  for (const plan::Leg& leg : route.legs) receivers.push_back(problem.receivers[leg.receiver].id);
+  std::ranges::sort(receivers);
+  receivers.erase(std::ranges::unique(receivers).begin(), receivers.end());
   double unguarded = 0;
-  for (const plan::Leg& leg : route.legs)
-    drain.receivers.push_back(problem.receivers[leg.receiver].id);
-  std::ranges::sort(drain.receivers);
-  drain.receivers.erase(std::ranges::unique(drain.receivers).begin(), drain.receivers.end());
-  for (const WorkerId id : drain.receivers) {
-    const Member& receiver = state_.fleet.at(id);
+  for (const WorkerId id : receivers) {
+    const Member& receiver = members_.at(id);
     if (!receiver.honours_reservations) unguarded += static_cast<double>(receiver.reserved);
   }
+  outlook.is_being_measured = route.start_in <= 0 && prober_.is_measuring(drain, receivers);
+  outlook.room_is_low = drain.listed() && !has_spare_room(members_, unguarded * kSpareRoomNeeded);
+  return outlook;
+}
 
-  drain.starts_at = state_.now + from_seconds(std::max(route.start_in, 0.0));
-  if (route.start_in <= 0 && !awaits_probe(drain)) {
-    drains_.end_hold(drain, "the latest safe moment has come");
-  } else if (drain.listed && !has_spare_room(state_, unguarded * kSpareRoomNeeded)) {
-    drains_.end_hold(drain, "room is running low, and cannot be reserved");
-  } else if (drain.listed && measured(drain) && start_is_news(drain, state_.now)) {
-    drain.announced_start = drain.starts_at;
-    const double rate = std::min(leaver.link.out.rate(),
-                                 state_.options.policy.max_bandwidth.value_or(plan::kForever));
-    state_.out.note(LogLevel::info, {"hold", leaver.name, drain.id},
-                    fmt::format("{} holds for up to {}", leaver.name,
-                                format_duration(*drain.starts_at - state_.now)),
-                    fmt::format("{} should take {}; it can send {}",
-                                format_size(state_.copies.stock(drain.worker).bytes),
-                                format_duration(from_seconds(route.estimate)), format_rate(rate)));
+void Replanner::log_outlook(const Drain& drain, const plan::Sender& sender, Told& told) {
+  if (!drain.listed()) return;
+  const std::string& name = members_.at(drain.worker).name;
+  const Outlook& outlook = drain.outlook;
+  if (outlook.bytes_without_room > 0 && !std::exchange(told.lack_of_room, true)) {
+    context_.note(
+        LogLevel::warning, {"no_room", name, drain.id},
+        fmt::format("{} has no room yet for {}", name, format_size(outlook.bytes_without_room)));
   }
+
+  if (drain.phase != Phase::holding || !is_measured(drain, view_.links.at(drain.worker))) return;
+  const TimePoint now = context_.now();
+  if (told.start &&
+      *told.start - *outlook.starts_at <= std::max<Duration>(2s, (*told.start - now) / 8)) {
+    return;
+  }
+  told.start = outlook.starts_at;
+  context_.note(
+      LogLevel::info, {"hold", name, drain.id},
+      fmt::format("{} holds for up to {}", name, format_duration(*outlook.starts_at - now)),
+      fmt::format("{} should take {}; it can send {}",
+                  format_size(view_.copies.unsafe_on(drain.worker).bytes),
+                  format_duration(from_seconds(outlook.estimate.value_or(0))),
+                  format_rate(sender.rate)));
 }
 
 // New outputs may use half of what is left of the hold, and must be there in time to be sent.
-void Replanner::set_gate(Drain& drain, const plan::Sender& sender, std::uint64_t spare_room) {
-  if (state_.options.policy.while_holding == WhileHolding::pause) return;
-  const double rate = sender.rate / state_.options.policy.safety_factor;
-  const double hold_left = to_seconds(*drain.starts_at - state_.now);
-  const double bytes = std::min(static_cast<double>(spare_room), rate * hold_left / 2);
+void Replanner::set_gate(const Drain& drain, const plan::Sender& sender, std::uint64_t room,
+                         Told& told) {
+  if (context_.policy().while_holding == WhileHolding::pause) return;
+  const double rate = sender.rate / context_.policy().safety_factor;
+  const double hold_left = to_seconds(*drain.outlook.starts_at - context_.now());
+  const double bytes = std::min(static_cast<double>(room), rate * hold_left / 2);
   const Duration within =
       from_seconds(std::max(0.0, sender.time_left - sender.margin - bytes / rate));
   const auto output_bytes = static_cast<std::uint64_t>(bytes);
 
-  const TimePoint until = state_.now + within;
-  if (drain.admits_until && until >= *drain.admits_until &&
-      until - *drain.admits_until < std::max(kGateTimeStep, within / 16) &&
-      !differ_much(output_bytes, drain.admits_bytes)) {
+  const TimePoint until = context_.now() + within;
+  if (told.admits_until && until >= *told.admits_until &&
+      until - *told.admits_until < std::max(kGateTimeStep, within / 16) &&
+      !differ_much(output_bytes, told.admits_bytes)) {
     return;
   }
-  drain.admits_until = until;
-  drain.admits_bytes = output_bytes;
-  state_.out.push(Admit{drain.worker, {.within = within, .output_bytes = output_bytes}});
+  told.admits_until = until;
+  told.admits_bytes = output_bytes;
+  context_.issue(Admit{drain.worker, {.within = within, .output_bytes = output_bytes}});
 }
 
-void Replanner::dispatch(const plan::Problem& problem, const plan::Plan& plan) {
+void Replanner::assign_routes(const plan::Problem& problem, const plan::Plan& plan) {
+  std::vector<std::pair<WorkerId, SendTracker::Route>> routes;
   for (std::size_t s = 0; s < problem.senders.size(); ++s) {
     const plan::Sender& sender = problem.senders[s];
-    std::vector<SendTracker::Path> paths;
+    SendTracker::Route route{.at_once = plan.routes[s].paths_at_once};
+    if (const Drain* drain = drains_.find(sender.id)) {
+      route.drain = drain->id;
+      route.deadline = drain->notices.deadline();
+    }
     for (const plan::Path& planned : plan.routes[s].paths) {
       const plan::Receiver& receiver = problem.receivers[planned.receiver];
       SendTracker::Path path{receiver.id, planned.rate, receiver.tier >= plan::Tier::parking};
       for (const plan::Leg& leg : planned.legs) {
-        path.orders.push_back({*sender.groups[leg.group].group, leg.bytes});
+        path.shares.push_back({*sender.groups[leg.group].group, leg.bytes});
       }
-      paths.push_back(std::move(path));
+      route.paths.push_back(std::move(path));
     }
-    sends_.assign(sender.id, std::move(paths), plan.routes[s].paths_at_once);
+    routes.emplace_back(sender.id, std::move(route));
   }
+  sends_.assign(std::move(routes));
 }
 
 }  // namespace sluice::core

@@ -1,44 +1,65 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <vector>
 
-#include "coordinator/core/drain/drains.h"
+#include "coordinator/core/drain/fallback.h"
 #include "coordinator/core/measure/prober.h"
-#include "coordinator/core/move/send_tracker.h"
-#include "coordinator/core/plan/plan.h"
-#include "coordinator/core/state.h"
+#include "coordinator/core/move/unparker.h"
 
 namespace sluice::core {
 
-// Has the plan made when it is due, and acts on it: ends holds, sets gates, reserves room, and
-// gives the dispatcher its lanes.
+// Has the plan made when it is due, and hands each part its share: reservations to the members,
+// outlooks to the drains, gates and fallbacks to the leavers, and routes to the SendTracker.
 class Replanner {
  public:
-  Replanner(State& state, Drains& drains, SendTracker& sends, Prober& prober)
-      : state_(state), drains_(drains), sends_(sends), prober_(prober) {}
+  Replanner(Context& context, const View& view, Members& members, Drains& drains,
+            SendTracker& sends, const Prober& prober, const Unparker& unparker)
+      : context_(context),
+        view_(view),
+        members_(members),
+        drains_(drains),
+        sends_(sends),
+        prober_(prober),
+        unparker_(unparker) {}
 
-  // The worker may be the replacement that ends a hold.
-  void welcome(WorkerId worker);
+  // The new worker may end a hold.
+  void consider_as_replacement(WorkerId worker);
+  // The next plan tells the worker its gate and fallback, even if they have not changed.
+  void repeat_for(WorkerId worker);
 
   [[nodiscard]] std::optional<TimePoint> wake_at() const;
   void replan();
 
  private:
-  [[nodiscard]] bool measured(const Drain& drain) const;
-  [[nodiscard]] bool awaits_probe(const Drain& drain) const;
-  [[nodiscard]] bool alone_for_good(const Drain& drain) const;
-  void end_holds_that_are_due();
-  void free_leavers(const plan::Problem& problem, const plan::Plan& plan);
-  void reserve(const plan::Problem& problem, const plan::Plan& plan);
-  void follow_route(Drain& drain, const plan::Problem& problem, const plan::Route& route);
-  void set_gate(Drain& drain, const plan::Sender& sender, std::uint64_t spare_room);
-  void dispatch(const plan::Problem& problem, const plan::Plan& plan);
+  // What a leaver and the log were last told of one drain.
+  struct Told {
+    WorkerId worker = 0;
+    std::optional<TimePoint> admits_until;
+    std::uint64_t admits_bytes = 0;
+    FallbackUpdater fallback;
+    std::optional<TimePoint> start;
+    bool lack_of_room = false;
+  };
 
-  State& state_;
+  void assign_replacements(const plan::Problem& problem, const plan::Plan& plan);
+  void reserve(const plan::Problem& problem, const plan::Plan& plan);
+  [[nodiscard]] Outlook outlook_of(const Drain& drain, const plan::Problem& problem,
+                                   const plan::Route& route) const;
+  void log_outlook(const Drain& drain, const plan::Sender& sender, Told& told);
+  void set_gate(const Drain& drain, const plan::Sender& sender, std::uint64_t room, Told& told);
+  void assign_routes(const plan::Problem& problem, const plan::Plan& plan);
+
+  Context& context_;
+  const View& view_;
+  Members& members_;
   Drains& drains_;
   SendTracker& sends_;
-  Prober& prober_;
+  const Prober& prober_;
+  const Unparker& unparker_;
+
+  std::map<DrainId, Told> told_;
   std::vector<WorkerId> newcomers_;
   bool room_is_reserved_ = false;
   TimePoint planned_at_ = kLongAgo;

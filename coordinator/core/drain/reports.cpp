@@ -1,141 +1,257 @@
 #include "coordinator/core/drain/reports.h"
 
 #include <algorithm>
-#include <set>
+#include <ranges>
 #include <string_view>
-#include <unordered_set>
+
+#include <fmt/format.h>
 
 #include "base/format.h"
-#include "coordinator/core/drain/forecast.h"
 
 namespace sluice::core {
 namespace {
 
-constexpr std::size_t kKeysInStatus = 100;
 constexpr std::size_t kReportsKept = 1000;
-// Past this, the older reports keep only the keys that the status shows.
-constexpr std::size_t kKeysKept = 1'000'000;
+// Past this, the older reports keep only the keys that the status shows, and are final.
+constexpr std::size_t kLostObjectsKept = 1'000'000;
+constexpr std::size_t kKeysNamedPerCause = 5;
+constexpr std::size_t kCausesNamed = 10;
+// Objects turn up in many small batches, which share one correction.
+constexpr std::chrono::milliseconds kCorrectionDelay{250};
+
+std::vector<std::string> keys_of(const std::vector<ObjectInfo>& objects, std::size_t limit) {
+  std::vector<std::string> keys;
+  for (std::size_t i = 0; i < std::min(objects.size(), limit); ++i) keys.push_back(objects[i].key);
+  return keys;
+}
+
+std::string name_immovable(const KnownCopies& copies, const CopySet& set) {
+  const auto named = keys_of(copies.objects_of(set, kKeysNamedPerCause), kKeysNamedPerCause);
+  const std::size_t more = set.objects - named.size();
+  return fmt::format("{}: {}{}", set.key.immovable_because, fmt::join(named, ", "),
+                     more > 0 ? fmt::format(" and {} more", more) : "");
+}
 
 }  // namespace
 
-double Reports::unix_time(TimePoint time) const {
-  return state_.options.unix_epoch + to_seconds(time.time_since_epoch());
+DrainReport full_report(const DrainRecord& record) {
+  DrainReport report = record.report;
+  if (!record.lost.empty()) report.lost_keys = keys_of(record.lost, SIZE_MAX);
+  return report;
 }
 
 std::optional<double> Reports::unix_time(std::optional<TimePoint> time) const {
   if (!time) return {};
-  return unix_time(*time);
+  return context_.options().unix_epoch + to_seconds(time->time_since_epoch());
 }
 
-DrainReport Reports::outline(const Drain& drain) const {
-  DrainReport report{.id = drain.id,
-                     .worker = state_.fleet.at(drain.worker).name,
+TimePoint Reports::time_of(double unix_time) const {
+  return context_.now() + from_seconds(unix_time - *this->unix_time(context_.now()));
+}
+
+DrainId Reports::next_id() {
+  open_[++last_id_];
+  return last_id_;
+}
+
+DrainId Reports::reopen(const DrainRecord& record) {
+  const DrainId id = record.report.id;
+  const DrainRecord* ended = find(id);
+  if (open_.contains(id) || (ended != nullptr && ended->worker != record.worker)) return next_id();
+  if (ended != nullptr) erase(id);
+  last_id_ = std::max(last_id_, id);
+  open_[id];
+  return id;
+}
+
+DrainRecord Reports::record_of(const Drain& drain) const {
+  const Member& leaver = members_.at(drain.worker);
+  return {.report = {.id = drain.id,
+                     .worker = leaver.name,
                      .source = drain.source,
-                     .noticed_at = unix_time(drain.noticed_at),
+                     .noticed_at = *unix_time(drain.noticed_at),
                      .deadline = unix_time(drain.notices.deadline()),
                      .first_byte_at = unix_time(drain.first_byte_at),
-                     .estimated_seconds = drain.estimate};
-  for (const auto& [id, delivered] : drain.delivered) {
-    report.saved_bytes += delivered.bytes;
-    report.sent_to[delivered.receiver] += delivered.bytes;
+                     .estimated_seconds = drain.outlook.estimate},
+          .worker = drain.worker,
+          .machine = leaver.machine,
+          .notice_length = drain.notices.length(),
+          .hold_is_over = drain.phase != Phase::holding};
+}
+
+void Reports::remember(const Drain& drain) { context_.issue(RememberDrain{record_of(drain)}); }
+
+DrainReport Reports::describe(const Drain& drain, std::size_t most_keys) const {
+  DrainRecord record = record_of(drain);
+  DrainReport& report = record.report;
+  const Balance balance = copies_.balance(members_.at(drain.worker), false);
+  report.sent_to = balance.saved_bytes;
+  for (const auto& [receiver, bytes] : report.sent_to) report.saved_bytes += bytes;
+  if (drain.phase != Phase::overdue) {
+    for (const CopySet* set : balance.unsaved) report.remaining_bytes += set->bytes;
+    return report;
   }
-  return report;
+  report.finished_at = report.deadline;
+  add_losses(drain, balance, most_keys, record);
+  report.outcome = DrainOutcome::partial;
+  return full_report(record);
+}
+
+void Reports::add_losses(const Drain& drain, const Balance& balance, std::size_t most_keys,
+                         DrainRecord& record) const {
+  std::vector<std::string> causes;
+  for (const CopySet* set : balance.unsaved) {
+    record.report.lost_bytes += set->bytes;
+    record.report.lost_objects += set->objects;
+    std::ranges::move(copies_.objects_of(*set, most_keys - record.lost.size()),
+                      std::back_inserter(record.lost));
+    if (!set->immovable() || causes.size() > kCausesNamed) continue;
+    causes.push_back(causes.size() < kCausesNamed ? name_immovable(copies_, *set)
+                                                  : "and other causes");
+  }
+  if (!std::ranges::all_of(balance.unsaved, &CopySet::immovable)) {
+    causes.push_back(cause_of_loss(drain));
+  }
+  record.report.lost_because = fmt::format("{}", fmt::join(causes, "; "));
 }
 
 std::string Reports::cause_of_loss(const Drain& drain) const {
-  const auto deadline = drain.notices.deadline();
-  if (drain.bytes_without_room > 0 && drain.last_failure.empty()) return "no worker had room";
-  if (deadline && *deadline - state_.now > margin_of(drain.notices, state_.options.policy)) {
-    return fmt::format("the worker died {} before its deadline",
-                       format_duration(*deadline - state_.now));
+  if (members_.at(drain.worker).contact == Contact::restored) {
+    return "the coordinator was restarted, and no worker has reported them";
   }
-  if (!drain.last_failure.empty()) return drain.last_failure;
+  const auto deadline = drain.notices.deadline();
+  const std::string& last_failure = sends_.history(drain.worker).last_failure;
+  if (drain.outlook.bytes_without_room > 0 && last_failure.empty()) return "no worker had room";
+  if (deadline && *deadline - context_.now() > margin_of(drain.notices, context_.policy())) {
+    return fmt::format("the worker died {} before its deadline",
+                       format_duration(*deadline - context_.now()));
+  }
+  if (!last_failure.empty()) return last_failure;
   return deadline ? "the links were too slow for the time left" : "the worker died";
 }
 
-std::string Reports::causes_of_loss(const Drain& drain, bool lost_movable) const {
-  std::string causes = drain.immovable.describe();
-  if (lost_movable) causes += (causes.empty() ? "" : "; ") + cause_of_loss(drain);
-  return causes;
-}
-
-DrainReport Reports::describe_open(const Drain& drain, std::size_t most_keys) const {
-  DrainReport report = outline(drain);
-  const UnsafeObjects& stock = state_.copies.stock(drain.worker);
-  if (!drain.overdue) {
-    report.remaining_bytes = stock.bytes;
-    for (const ObjectInfo& object : drain.immovable.objects())
-      report.remaining_bytes += object.size;
-    return report;
-  }
-  report.outcome = DrainOutcome::partial;
-  report.finished_at = report.deadline;
-  report.lost_bytes = stock.bytes;
-  report.lost_objects = stock.objects;
-  report.lost_keys = state_.copies.keys(drain.worker, most_keys);
-  for (const ObjectInfo& object : drain.immovable.objects()) {
-    report.lost_bytes += object.size;
-    ++report.lost_objects;
-    if (report.lost_keys.size() < most_keys) report.lost_keys.push_back(object.key);
-  }
-  report.lost_because = causes_of_loss(drain, stock.objects > 0);
-  return report;
-}
-
-void Reports::close(const Drain& drain, DrainOutcome outcome, std::vector<ObjectInfo> lost) {
-  Ended ended{.report = outline(drain), .machine = state_.fleet.at(drain.worker).machine};
-  DrainReport& report = ended.report;
-  report.outcome = outcome;
-  report.finished_at = unix_time(state_.now);
-  const bool lost_movable = !lost.empty();
-  if (outcome == DrainOutcome::partial) {
-    const std::vector<ObjectInfo> immovable = drain.immovable.objects();
-    lost.insert(lost.begin(), immovable.begin(), immovable.end());
-  }
-  report.lost_objects = lost.size();
-  for (ObjectInfo& object : lost) {
-    report.lost_bytes += object.size;
-    auto& keys = report.lost_keys.size() < kKeysInStatus ? report.lost_keys : ended.more_keys;
-    keys.push_back(std::move(object.key));
-  }
-
-  const Usage& usage = state_.fleet.at(drain.worker).usage;
-  if (outcome != DrainOutcome::cancelled) report.abandoned_tasks = usage.tasks;
-  if (outcome == DrainOutcome::partial && !drain.listed) {
-    report.lost_bytes = std::max(report.lost_bytes, usage.bytes);
-    report.lost_objects = std::max(report.lost_objects, usage.objects);
-    report.lost_because = "the worker died before its objects were listed, so all are counted";
-  } else if (outcome == DrainOutcome::partial) {
-    report.lost_because = causes_of_loss(drain, lost_movable);
-  }
-  // A leaver that dies just after its deadline has been reported already.
-  if (drain.lost_bytes_reported != report.lost_bytes || outcome != DrainOutcome::partial) {
-    publish(report);
-  }
-
-  for (auto it = ended_.begin(); it != ended_.end() && more_keys_kept_ > kKeysKept; ++it) {
-    more_keys_kept_ -= std::exchange(it->more_keys, {}).size();
-  }
-  more_keys_kept_ += ended.more_keys.size();
-  ended_.push_back(std::move(ended));
-  if (ended_.size() > kReportsKept) {
-    more_keys_kept_ -= ended_.front().more_keys.size();
-    ended_.pop_front();
-  }
-}
-
-void Reports::publish_overdue(Drain& drain) {
-  const DrainReport report = describe_open(drain, 0);
-  drain.lost_bytes_reported = report.lost_bytes;
+void Reports::publish_overdue(const Drain& drain) {
+  const DrainReport report = describe(drain, 0);
+  open_.at(drain.id) = report.lost_bytes;
   publish(report);
 }
 
+void Reports::close(const Drain& drain, Ending ending) {
+  const Member& leaver = members_.at(drain.worker);
+  const Balance balance = copies_.balance(leaver, true);
+  DrainRecord record = record_of(drain);
+  record.released = ending == Ending::released;
+  DrainReport& report = record.report;
+  report.finished_at = unix_time(context_.now());
+  report.sent_to = balance.saved_bytes;
+  for (const auto& [receiver, bytes] : report.sent_to) report.saved_bytes += bytes;
+  report.outcome = DrainOutcome::cancelled;
+  if (ending != Ending::cancelled) {
+    report.abandoned_tasks = leaver.tasks;
+    add_losses(drain, balance, SIZE_MAX, record);
+    if (!drain.listed() && leaver.objects > balance.known_objects) {
+      report.lost_objects += leaver.objects - balance.known_objects;
+      report.lost_bytes += leaver.bytes - std::min(leaver.bytes, balance.known_bytes);
+      report.lost_because = "the worker died before its objects were listed, so all are counted";
+    }
+    report.lost_keys = keys_of(record.lost, kKeysInStatus);
+    report.outcome = report.lost_objects > 0 ? DrainOutcome::partial : DrainOutcome::complete;
+  }
+
+  context_.issue(RememberDrain{record});
+  // A leaver that dies just after its deadline has been reported already.
+  const auto published = open_.extract(drain.id).mapped();
+  if (published != report.lost_bytes || report.outcome != DrainOutcome::partial) publish(report);
+  keep(std::move(record));
+}
+
+void Reports::keep(DrainRecord record) {
+  for (auto it = ended_.begin(); it != ended_.end() && lost_kept_ > kLostObjectsKept; ++it) {
+    if (it->lost.empty() || corrected_.contains(it->report.id)) continue;
+    drop_lost(*it);
+    context_.issue(RememberDrain{*it});
+  }
+  const DrainId id = record.report.id;
+  last_id_ = std::max(last_id_, id);
+  lost_kept_ += record.lost.size();
+  for (const ObjectInfo& object : record.lost) lost_by_version_[object.version] = id;
+  ended_by_id_[id] = ended_.insert(ended_.end(), std::move(record));
+  if (ended_.size() <= kReportsKept) return;
+  context_.issue(ForgetDrain{ended_.front().report.id});
+  erase(ended_.front().report.id);
+}
+
+void Reports::drop_lost(DrainRecord& record) {
+  lost_kept_ -= record.lost.size();
+  for (const ObjectInfo& object : std::exchange(record.lost, {})) {
+    const auto it = lost_by_version_.find(object.version);
+    if (it != lost_by_version_.end() && it->second == record.report.id) lost_by_version_.erase(it);
+  }
+}
+
+void Reports::erase(DrainId id) {
+  const auto position = ended_by_id_.extract(id).mapped();
+  drop_lost(*position);
+  corrected_.erase(id);
+  ended_.erase(position);
+}
+
+void Reports::on(const ObjectsFound& event) {
+  for (const ObjectInfo& object : event.objects) {
+    const auto lost = lost_by_version_.extract(object.version);
+    if (!lost) continue;
+    DrainReport& report = ended_by_id_.at(lost.mapped())->report;
+    report.saved_bytes += object.size;
+    report.sent_to[members_.at(event.worker).name] += object.size;
+    report.lost_bytes -= object.size;
+    --report.lost_objects;
+    if (corrected_.empty()) publish_corrections_at_ = context_.now() + kCorrectionDelay;
+    corrected_.insert(report.id);
+  }
+}
+
+void Reports::run() {
+  for (const DrainId id : std::exchange(corrected_, {})) {
+    DrainRecord& record = *ended_by_id_.at(id);
+    lost_kept_ -= std::erase_if(record.lost, [&](const ObjectInfo& object) {
+      return !lost_by_version_.contains(object.version);
+    });
+    DrainReport& report = record.report;
+    report.lost_keys = keys_of(record.lost, kKeysInStatus);
+    report.finished_at = unix_time(context_.now());
+    if (report.lost_objects == 0) {
+      report.outcome = DrainOutcome::complete;
+      report.lost_because.clear();
+    }
+    context_.note(report.lost_objects == 0 ? LogLevel::info : LogLevel::error,
+                  {"corrected", report.worker, id},
+                  fmt::format("by now, {} saved {} and lost {}", report.worker,
+                              format_size(report.saved_bytes), format_size(report.lost_bytes)));
+    context_.issue(RememberDrain{record});
+    context_.issue(Publish{id});
+  }
+}
+
+std::optional<TimePoint> Reports::wake_at() const {
+  if (corrected_.empty()) return {};
+  return publish_corrections_at_;
+}
+
+const DrainRecord* Reports::find(DrainId id) const {
+  const auto it = ended_by_id_.find(id);
+  return it == ended_by_id_.end() ? nullptr : &*it->second;
+}
+
+const DrainRecord* Reports::latest_of(WorkerId worker) const {
+  const auto it = std::ranges::find(ended_.rbegin(), ended_.rend(), worker, &DrainRecord::worker);
+  return it == ended_.rend() ? nullptr : &*it;
+}
+
 void Reports::vanish(const Member& member) {
-  const Usage& usage = member.usage;
-  vanished_bytes_ += usage.bytes;
-  state_.out.note(usage.objects > 0 ? LogLevel::warning : LogLevel::info, {"vanished", member.name},
-                  fmt::format("{} is gone without notice; it held {} in {} objects", member.name,
-                              format_size(usage.bytes), usage.objects));
+  vanished_bytes_ += member.bytes;
+  context_.note(member.objects > 0 ? LogLevel::warning : LogLevel::info, {"vanished", member.name},
+                fmt::format("{} is gone without notice; it held {} in {} objects", member.name,
+                            format_size(member.bytes), member.objects));
 }
 
 void Reports::publish(const DrainReport& report) {
@@ -143,86 +259,21 @@ void Reports::publish(const DrainReport& report) {
   const std::string saved = fmt::format("{} saved {}", name, format_size(report.saved_bytes));
   const auto topic = [&](std::string_view kind) { return Topic{kind, name, report.id}; };
   if (report.outcome == DrainOutcome::cancelled) {
-    state_.out.note(LogLevel::info, topic("cancelled"), name + " stays",
-                    "its notice was withdrawn");
+    context_.note(LogLevel::info, topic("cancelled"), name + " stays", "its notice was withdrawn");
   } else if (report.outcome == DrainOutcome::partial) {
-    state_.out.note(LogLevel::error, topic("partial"),
-                    fmt::format("{} and lost {} in {} objects", saved,
-                                format_size(report.lost_bytes), report.lost_objects),
-                    report.lost_because);
+    context_.note(LogLevel::error, topic("partial"),
+                  fmt::format("{} and lost {} in {} objects", saved, format_size(report.lost_bytes),
+                              report.lost_objects),
+                  report.lost_because);
   } else {
-    state_.out.note(LogLevel::info, topic("complete"), saved + " and lost nothing");
+    context_.note(LogLevel::info, topic("complete"), saved + " and lost nothing");
   }
   if (report.abandoned_tasks > 0) {
-    state_.out.note(LogLevel::warning, topic("tasks_abandoned"),
-                    fmt::format("{} abandoned {} running tasks", name, report.abandoned_tasks),
-                    "its time was up");
+    context_.note(LogLevel::warning, topic("tasks_abandoned"),
+                  fmt::format("{} abandoned {} running tasks", name, report.abandoned_tasks),
+                  "its time was up");
   }
-  state_.out.push(Publish{report.id});
-}
-
-MachineCounts Reports::count_machines() const {
-  MachineCounts counts{.pending = state_.fleet.expected(state_.now)};
-  std::unordered_set<std::string_view> seen;
-  for (const auto& [id, member] : state_.fleet.members()) {
-    if (member.leaving) continue;
-    if (member.machine.empty() || seen.insert(member.machine).second) ++counts.running;
-  }
-  return counts;
-}
-
-std::vector<std::string> Reports::drained_machines() const {
-  std::set<std::string> machines;
-  for (const Ended& ended : ended_) {
-    if (ended.report.outcome != DrainOutcome::cancelled) machines.insert(ended.machine);
-  }
-  machines.erase("");
-  machines.erase(state_.options.own_machine);
-  for (const auto& [id, member] : state_.fleet.members()) machines.erase(member.machine);
-  return {machines.begin(), machines.end()};
-}
-
-Status Reports::status() const {
-  Status status{.machines = count_machines(), .vanished_bytes = vanished_bytes_};
-  const std::unordered_map<WorkerId, Forecast> forecasts = forecast_each(state_);
-  for (const auto& [id, member] : state_.fleet.members()) {
-    WorkerStatus worker{.name = member.name,
-                        .machine = member.machine,
-                        .bytes = member.usage.bytes,
-                        .objects = member.usage.objects,
-                        .memory = member.memory,
-                        .reserved = member.reserved,
-                        .parking = member.parking};
-    worker.at_risk = member.at_risk;
-    if (!member.blind.empty()) worker.cannot_see_notices = member.blind;
-    if (const auto it = forecasts.find(id); it != forecasts.end())
-      worker.if_noticed_now = it->second;
-    if (const Drain* drain = state_.drain_of(id)) {
-      worker.state = drain->state;
-      worker.deadline = unix_time(drain->notices.deadline());
-      worker.starts_at = unix_time(drain->starts_at);
-      status.drains.push_back(describe_open(*drain, kKeysInStatus));
-    }
-    status.workers.push_back(std::move(worker));
-  }
-  for (const Ended& ended : ended_) status.drains.push_back(ended.report);
-  status.drained_machines = drained_machines();
-  std::ranges::sort(status.workers, {}, &WorkerStatus::name);
-  std::ranges::sort(status.drains, {}, &DrainReport::id);
-  return status;
-}
-
-std::optional<DrainReport> Reports::report(DrainId id) const {
-  for (const auto& [worker, drain] : state_.drains) {
-    if (drain.id == id) return describe_open(drain, SIZE_MAX);
-  }
-  for (const Ended& ended : ended_) {
-    if (ended.report.id != id) continue;
-    DrainReport report = ended.report;
-    report.lost_keys.insert(report.lost_keys.end(), ended.more_keys.begin(), ended.more_keys.end());
-    return report;
-  }
-  return {};
+  context_.issue(Publish{report.id});
 }
 
 }  // namespace sluice::core

@@ -1,51 +1,88 @@
 #pragma once
 
 #include <cstddef>
-#include <deque>
+#include <list>
+#include <map>
 #include <optional>
+#include <set>
+#include <unordered_map>
 #include <vector>
 
-#include "coordinator/core/state.h"
+#include "coordinator/core/drain/drain.h"
+#include "coordinator/core/move/send_tracker.h"
 
 namespace sluice::core {
 
-// Tells what each drain has saved and lost, and remembers those that have ended.
+enum class Ending { released, cancelled, lost };
+
+// Tells what each drain has saved and lost, and keeps the records of those that have ended. A
+// leaver that was given up may have gone on alone, so its report is corrected when lost objects
+// turn up.
 class Reports {
  public:
-  explicit Reports(State& state) : state_(state) {}
+  static constexpr std::size_t kKeysInStatus = 100;
 
-  // Keeps, logs and publishes the last report of a drain.
-  void close(const Drain& drain, DrainOutcome outcome, std::vector<ObjectInfo> lost = {});
+  Reports(Context& context, const Members& members, const KnownCopies& copies,
+          const SendTracker& sends)
+      : context_(context), members_(members), copies_(copies), sends_(sends) {}
+
+  [[nodiscard]] DrainId next_id();
+  // Keeps the record of an ended drain.
+  void keep(DrainRecord record);
+  // The drain is open again. Returns its id, which is a new one if another drain has taken it.
+  [[nodiscard]] DrainId reopen(const DrainRecord& record);
+
+  // Has the host remember the open drain as it stands.
+  void remember(const Drain& drain);
   // Logs and publishes what stands to be lost, for a leaver that is alive past its deadline.
-  void publish_overdue(Drain& drain);
+  void publish_overdue(const Drain& drain);
+  // Keeps, logs and publishes the last report of a drain.
+  void close(const Drain& drain, Ending ending);
   // Counts and logs a worker that has gone with no drain.
   void vanish(const Member& member);
 
-  [[nodiscard]] Status status() const;
-  [[nodiscard]] std::optional<DrainReport> report(DrainId id) const;
+  void on(const ObjectsFound& event);
+  // Publishes the corrections that have gathered.
+  void run();
+  [[nodiscard]] std::optional<TimePoint> wake_at() const;
+
+  [[nodiscard]] DrainReport describe(const Drain& drain, std::size_t most_keys) const;
+  // In the order in which they ended.
+  [[nodiscard]] const std::list<DrainRecord>& ended() const { return ended_; }
+  [[nodiscard]] const DrainRecord* find(DrainId id) const;
+  [[nodiscard]] const DrainRecord* latest_of(WorkerId worker) const;
+  [[nodiscard]] std::uint64_t vanished_bytes() const { return vanished_bytes_; }
+
+  [[nodiscard]] std::optional<double> unix_time(std::optional<TimePoint> time) const;
+  [[nodiscard]] TimePoint time_of(double unix_time) const;
 
  private:
-  [[nodiscard]] double unix_time(TimePoint time) const;
-  [[nodiscard]] std::optional<double> unix_time(std::optional<TimePoint> time) const;
-  [[nodiscard]] DrainReport outline(const Drain& drain) const;
-  [[nodiscard]] DrainReport describe_open(const Drain& drain, std::size_t most_keys) const;
+  [[nodiscard]] DrainRecord record_of(const Drain& drain) const;
+  void add_losses(const Drain& drain, const Balance& balance, std::size_t most_keys,
+                  DrainRecord& record) const;
   [[nodiscard]] std::string cause_of_loss(const Drain& drain) const;
-  [[nodiscard]] std::string causes_of_loss(const Drain& drain, bool lost_movable) const;
-  [[nodiscard]] MachineCounts count_machines() const;
-  [[nodiscard]] std::vector<std::string> drained_machines() const;
   void publish(const DrainReport& report);
+  void drop_lost(DrainRecord& record);
+  void erase(DrainId id);
 
-  struct Ended {
-    DrainReport report;
-    // The lost keys beyond those in the report.
-    std::vector<std::string> more_keys;
-    std::string machine;
-  };
+  Context& context_;
+  const Members& members_;
+  const KnownCopies& copies_;
+  const SendTracker& sends_;
 
-  State& state_;
-  std::deque<Ended> ended_;
-  std::size_t more_keys_kept_ = 0;
+  DrainId last_id_ = 0;
+  // For each open drain, the loss that has been published while it was overdue.
+  std::map<DrainId, std::optional<std::uint64_t>> open_;
+  std::list<DrainRecord> ended_;
+  std::unordered_map<DrainId, std::list<DrainRecord>::iterator> ended_by_id_;
+  std::size_t lost_kept_ = 0;
+  std::unordered_map<std::uint64_t, DrainId> lost_by_version_;
+  std::set<DrainId> corrected_;
+  TimePoint publish_corrections_at_;
   std::uint64_t vanished_bytes_ = 0;
 };
+
+// The record's report, with all of its lost keys.
+[[nodiscard]] DrainReport full_report(const DrainRecord& record);
 
 }  // namespace sluice::core

@@ -15,23 +15,28 @@ constexpr Duration kLongestPoolBackoff = 30s;
 
 }  // namespace
 
-Launcher::Launcher(State& state, MachineTable& machines)
-    : state_(state), machines_(machines), options_(state.options.ledger.fleet) {
+Launcher::Launcher(Context& context, const View& view, MachineTable& machines,
+                   ExpectedWorkers& expected)
+    : context_(context),
+      view_(view),
+      machines_(machines),
+      expected_(expected),
+      options_(context.options().ledger.fleet) {
   for (const std::string& name : options_.pools) pools_.push_back({name});
   if (pools_.empty()) pools_.emplace_back();
 }
 
 void Launcher::run(std::uint32_t target) {
-  take_stock();
+  review_launches();
   const MachineTally tally = machines_.tally();
   charged_ = tally.charged;
   std::uint32_t capacity = tally.capacity();
 
   // Above the target, a leaver is still replaced if its data would otherwise have nowhere to go.
-  const bool short_of_room = tally.leaving > 0 && !Room::of(state_).suffices();
-  const auto holds_data = [](const Member& member) { return member.usage.objects > 0; };
+  const bool short_of_room = tally.leaving > 0 && !Room::of(view_).suffices();
+  const auto holds_data = [](const Member& member) { return member.objects > 0; };
   const auto must_go = [&](const Member& member) {
-    return state_.drains.at(member.id).notices.deadline().has_value();
+    return view_.drains.at(member.id).notices.deadline().has_value();
   };
   for (Machine& machine : machines_.all()) {
     if (machine.state != MachineState::leaving || !lacks_replacement(machine)) continue;
@@ -48,23 +53,23 @@ void Launcher::run(std::uint32_t target) {
 
   // Only the provider's answer can tell whether a machine that it lists is ours to end.
   for (Machine* request : in_doubt_) {
-    if (request->may_be_listed && pool_of(*request).retry_at <= state_.now) ask(*request);
+    if (request->may_be_listed && pool_of(*request).retry_at <= context_.now()) ask(*request);
   }
   announce();
 }
 
-void Launcher::take_stock() {
+void Launcher::review_launches() {
   in_doubt_.clear();
   being_retried_.clear();
   for (Machine& machine : machines_.all()) {
-    if (machine.awaits_answer() && state_.now - machine.since >= options_.boot_timeout) {
+    if (machine.awaits_answer() && context_.now() - machine.since >= options_.boot_timeout) {
       fail(machine, "the provider did not answer");
     }
     if (machine.state == MachineState::requested && machine.in_doubt) in_doubt_.push_back(&machine);
     if (!machine.pending() || machine.slow || machine.rejoining) continue;
 
     Pool& pool = pool_of(machine);
-    if (&pool != &pools_.back() && state_.now - machine.opened_at >= options_.fallback_after) {
+    if (&pool != &pools_.back() && context_.now() - machine.opened_at >= options_.fallback_after) {
       machine.slow = true;
       avoid(pool, "a machine has not joined after " + format_duration(options_.fallback_after));
     } else if (machine.awaits_answer() && pool.failures > 0) {
@@ -74,8 +79,8 @@ void Launcher::take_stock() {
 }
 
 bool Launcher::launch(Machine* replaced, std::string origin) {
-  const auto pool =
-      std::ranges::find_if(pools_, [&](const Pool& other) { return other.retry_at <= state_.now; });
+  const auto pool = std::ranges::find_if(
+      pools_, [&](const Pool& other) { return other.retry_at <= context_.now(); });
   if (pool == pools_.end() || std::ranges::count(being_retried_, &*pool) > 0) return false;
 
   // An earlier launch that may have worked is asked for again, so that it cannot be doubled.
@@ -84,7 +89,7 @@ bool Launcher::launch(Machine* replaced, std::string origin) {
   Machine* request = nullptr;
   if (earlier != in_doubt_.end()) {
     request = *earlier;
-    request->opened_at = state_.now;
+    request->opened_at = context_.now();
     request->slow = false;
     in_doubt_.erase(earlier);
   } else if (charged_ < options_.max) {
@@ -103,12 +108,12 @@ bool Launcher::launch(Machine* replaced, std::string origin) {
 
 void Launcher::ask(Machine& request) {
   request.in_doubt = request.may_be_listed = false;
-  request.since = state_.now;
-  state_.out.push(Launch{request.token, request.pool});
+  request.since = context_.now();
+  context_.issue(Launch{request.token, request.pool});
 }
 
 void Launcher::replace_hinted() {
-  while (!hint_launches_.empty() && state_.now - hint_launches_.front() >= 1h) {
+  while (!hint_launches_.empty() && context_.now() - hint_launches_.front() >= 1h) {
     hint_launches_.pop_front();
   }
   const auto at_risk = [](const Member& member) { return member.at_risk; };
@@ -117,7 +122,7 @@ void Launcher::replace_hinted() {
     if (machine.state == MachineState::running && machine.managed() &&
         machines_.any_worker(machine, at_risk) && lacks_replacement(machine) &&
         launch(&machine, fmt::format("launched to replace {}, which is at risk", machine.id))) {
-      hint_launches_.push_back(state_.now);
+      hint_launches_.push_back(context_.now());
     }
   }
 }
@@ -136,7 +141,7 @@ void Launcher::answered(const Launched& answer) {
 void Launcher::recognise(const std::string& token, const std::string& id) {
   Machine* request = machines_.with_token(token);
   const bool ours =
-      request != nullptr || token.starts_with(state_.options.ledger.token_prefix + "-");
+      request != nullptr || token.starts_with(context_.options().ledger.token_prefix + "-");
   const Machine* known = machines_.with_id(id);
   const bool taken = known != nullptr && known->managed() && known->state != MachineState::gone;
   if (!ours || taken || (request != nullptr && request->id == id)) return;
@@ -144,49 +149,49 @@ void Launcher::recognise(const std::string& token, const std::string& id) {
   if (request != nullptr && request->id.empty()) {
     pool_of(*request).failures = 0;
     const Machine& machine = machines_.identify(*request, id);
-    state_.out.note(LogLevel::info, {"launch", id}, fmt::format("machine {} is booting", id),
-                    machine.origin);
+    context_.note(LogLevel::info, {"launch", id}, fmt::format("machine {} is booting", id),
+                  machine.origin);
   } else if (known == nullptr || !known->managed()) {
     machines_.adopt(id, "made by a launch that the provider had refused, or had answered already");
-    state_.out.note(LogLevel::warning, {"adopt", id}, fmt::format("machine {} is adopted", id),
-                    fmt::format("launch {} has made it after all", token));
+    context_.note(LogLevel::warning, {"adopt", id}, fmt::format("machine {} is adopted", id),
+                  fmt::format("launch {} has made it after all", token));
   }
 }
 
 void Launcher::joined(const Machine& machine) {
-  if (!machine.rejoining) last_boot_ = state_.now - machine.opened_at;
+  if (!machine.rejoining) last_boot_ = context_.now() - machine.opened_at;
 }
 
 void Launcher::never_joined(const Machine& machine) {
   Pool& pool = pool_of(machine);
   if (machine.rejoining) return;
   if (&pool != &pools_.back()) return avoid(pool, "a machine never joined");
-  pool.retry_at = std::max(pool.retry_at, state_.now + kFirstPoolBackoff);
+  pool.retry_at = std::max(pool.retry_at, context_.now() + kFirstPoolBackoff);
 }
 
-void Launcher::fail(Machine& request, std::string trouble) {
+void Launcher::fail(Machine& request, std::string failure) {
   request.in_doubt = true;
-  request.since = state_.now;
-  request.error = trouble;
+  request.since = context_.now();
+  request.error = failure;
   Pool& pool = pool_of(request);
   // Launches that fail together are one failure.
-  if (pool.retry_at > state_.now) return;
-  const Duration rest =
+  if (pool.retry_at > context_.now()) return;
+  const Duration backoff =
       std::min(kFirstPoolBackoff * (1 << std::min(pool.failures++, 8U)), kLongestPoolBackoff);
-  pool.retry_at = state_.now + rest;
-  pool.trouble = std::move(trouble);
-  state_.out.note(LogLevel::warning, {"launch_failed", pool.name},
-                  pool.name.empty() ? "cannot launch" : "cannot launch in pool " + pool.name,
-                  fmt::format("{}; the next try is in {}", pool.trouble, format_duration(rest)));
+  pool.retry_at = context_.now() + backoff;
+  pool.failure = std::move(failure);
+  context_.note(LogLevel::warning, {"launch_failed", pool.name},
+                pool.name.empty() ? "cannot launch" : "cannot launch in pool " + pool.name,
+                fmt::format("{}; the next try is in {}", pool.failure, format_duration(backoff)));
 }
 
-void Launcher::avoid(Pool& pool, std::string trouble) {
-  pool.retry_at = state_.now + options_.boot_timeout;
-  pool.trouble = std::move(trouble);
-  state_.out.note(LogLevel::warning, {"pool_avoided", pool.name},
-                  fmt::format("pool {} is passed over for {}", pool.name,
-                              format_duration(options_.boot_timeout)),
-                  pool.trouble);
+void Launcher::avoid(Pool& pool, std::string failure) {
+  pool.retry_at = context_.now() + options_.boot_timeout;
+  pool.failure = std::move(failure);
+  context_.note(LogLevel::warning, {"pool_avoided", pool.name},
+                fmt::format("pool {} is passed over for {}", pool.name,
+                            format_duration(options_.boot_timeout)),
+                pool.failure);
 }
 
 // Tells the plan which replacements to expect.
@@ -198,7 +203,7 @@ void Launcher::announce() {
     ++count;
     due = std::min(due, machine.opened_at + last_boot_);
   }
-  state_.plan_is_stale |= state_.fleet.expect_launches(count, due);
+  if (expected_.set_launches(count, due)) context_.request_plan();
 }
 
 // A restored launch may be from a pool that is no longer configured.

@@ -14,13 +14,13 @@ class Launcher {
  public:
   struct Pool {
     std::string name;
-    // In a row. While there are any, one launch at a time tries the pool.
+    // The failures in a row. While there are any, one launch at a time tries the pool.
     std::uint32_t failures = 0;
     TimePoint retry_at;
-    std::string trouble;
+    std::string failure;
   };
 
-  Launcher(State& state, MachineTable& machines);
+  Launcher(Context& context, const View& view, MachineTable& machines, ExpectedWorkers& expected);
 
   void run(std::uint32_t target);
   void answered(const Launched& answer);
@@ -36,22 +36,24 @@ class Launcher {
   bool launch(Machine* replaced, std::string origin);
   void ask(Machine& request);
   void replace_hinted();
-  void take_stock();
-  void fail(Machine& request, std::string trouble);
-  void avoid(Pool& pool, std::string trouble);
+  void review_launches();
+  void fail(Machine& request, std::string failure);
+  void avoid(Pool& pool, std::string failure);
   void announce();
 
   [[nodiscard]] Pool& pool_of(const Machine& machine);
   [[nodiscard]] bool lacks_replacement(const Machine& machine);
 
-  State& state_;
+  Context& context_;
+  const View& view_;
   MachineTable& machines_;
+  ExpectedWorkers& expected_;
   const FleetOptions& options_;
   std::vector<Pool> pools_;
   std::deque<TimePoint> hint_launches_;
   Duration last_boot_ = std::chrono::seconds{60};
 
-  // For the length of one `run`.
+  // These are valid during one `run`.
   std::uint32_t charged_ = 0;
   std::vector<Machine*> in_doubt_;
   std::vector<const Pool*> being_retried_;

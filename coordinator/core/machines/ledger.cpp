@@ -1,7 +1,6 @@
 #include "coordinator/core/machines/ledger.h"
 
 #include <algorithm>
-#include <iterator>
 
 #include "base/format.h"
 #include "sluice/error.h"
@@ -13,7 +12,7 @@ using namespace std::chrono_literals;
 
 // Timeouts are kept to within this.
 constexpr Duration kLongestReconcilePause = 1s;
-// Changes that come together share one pass over the books.
+// Changes that come together share one pass over the table.
 constexpr Duration kPausePerMachine = 10us;
 constexpr int kLeasesToReturn = 3;
 constexpr std::size_t kDeparturesRemembered = 64;
@@ -40,15 +39,16 @@ const std::string& machine_id(const auto& worker) {
   return worker.machine.empty() ? worker.name : worker.machine;
 }
 
-bool is_busy(const Usage& usage) { return usage.tasks > 0 || usage.readers > 0; }
-
 }  // namespace
 
-Ledger::Ledger(State& state, Drains& drains, GiveUp give_up)
-    : state_(state),
-      options_(state.options.ledger),
-      give_up_(std::move(give_up)),
-      retirer_(state, machines_, drains, target_) {
+Ledger::Ledger(Context& context, const View& view, Drains& drains, ExpectedWorkers& expected,
+               GiveUp give_up)
+    : context_(context),
+      view_(view),
+      options_(context.options().ledger),
+      launcher_(context, view, machines_, expected),
+      reconciler_(context, view, machines_, launcher_, std::move(give_up)),
+      retirer_(context, view, machines_, drains, target_) {
   validate(options_.fleet);
 }
 
@@ -58,8 +58,8 @@ std::optional<std::string> Ledger::objection(const WorkerJoined& worker) {
   // The id of a machine that is gone may have been given to a new one.
   const bool ended = machine->state == MachineState::gone && machine->terminate_calls > 0 &&
                      options_.scales && !machines_.has_open_request();
-  const bool doomed = machine->state == MachineState::terminating && !machine->awaits_return;
-  if (!ended && !doomed) return {};
+  const bool ending = machine->state == MachineState::terminating && !machine->awaits_return;
+  if (!ended && !ending) return {};
   return fmt::format("machine '{}' is being terminated: {}", machine->id, machine->end_reason);
 }
 
@@ -70,13 +70,12 @@ void Ledger::join(const Member& member) {
     machine.left_in_order = false;
     if (!machine.retiring) machine.end_reason.clear();
   }
-  machine.spared_until = {};
+  machine.awaited.erase(member.id);
   machine.workers.insert(member.id);
-  machine.active_at = state_.now;
-  occupants_[member.id] = {&machine, member.name};
+  machine.active_at = context_.now();
+  machine_of_[member.id] = &machine;
   if (machine.retiring) retirer_.drain(machine);
   machines_.follow_workers(machine);
-  hear(member.id);
   changed_ = true;
 }
 
@@ -88,70 +87,41 @@ Machine& Ledger::machine_for(const Member& member) {
   return machines_.open({.id = machine_id(member), .state = MachineState::running});
 }
 
-void Ledger::hear(WorkerId worker) {
-  if (options_.leases && occupants_.contains(worker)) leases_.renew(worker, state_.now);
+void Ledger::note_activity(WorkerId worker) {
+  const auto it = machine_of_.find(worker);
+  if (it != machine_of_.end()) it->second->active_at = context_.now();
 }
 
-void Ledger::use(const Usage& usage) {
-  Occupant& occupant = occupants_.at(usage.worker);
-  if (is_busy(usage) || is_busy(occupant.usage)) occupant.machine->active_at = state_.now;
-  occupant.usage = usage;
+void Ledger::follow(WorkerId worker) {
+  const auto it = machine_of_.find(worker);
+  if (it == machine_of_.end()) return;
+  machines_.follow_workers(*it->second);
+  changed_ = true;
 }
 
-void Ledger::lose(WorkerId worker) {
-  const Drain* drain = state_.drain_of(worker);
-  const Occupant& occupant = occupants_.at(worker);
-  // A host without leases knows that the worker is dead. With leases it may only be cut off, and a
-  // leaver may have sent it objects since it last reported.
-  if (options_.leases) {
-    TimePoint& until = occupant.machine->spared_until;
-    until = std::max(until, state_.now + time_to_return(drain));
+void Ledger::depart(const Member& member, const std::optional<Drain>& drain, Exit exit) {
+  const auto entry = machine_of_.extract(member.id);
+  if (!entry) return;
+  Machine& machine = *entry.mapped();
+  machine.workers.erase(member.id);
+  // A silent worker that was empty when last heard may have had objects from a solo drain since. A
+  // dead one's objects may be on its disk, and a firewall can make a live one look dead.
+  const bool may_hold_objects =
+      exit == Exit::silent || (exit == Exit::dead && (member.objects > 0 || member.parking));
+  if (options_.leases && may_hold_objects) {
+    std::erase_if(machine.awaited, [&](const auto& one) { return one.second <= context_.now(); });
+    machine.awaited[member.id] = context_.now() + time_to_return(drain);
   }
-  depart(worker, drain != nullptr && drain->notices.deadline());
-}
 
-// A leaver that is cut off drains by itself, and needs its machine for that.
-Duration Ledger::time_to_return(const Drain* drain) const {
-  const Duration least = kLeasesToReturn * options_.fleet.lease;
-  if (drain == nullptr) return least;
-  const Duration most = options_.fleet.boot_timeout;
-  const auto deadline = drain->notices.deadline();
-  return std::max(least, deadline ? std::min(*deadline - state_.now, most) : most);
-}
-
-void Ledger::follow(std::vector<Command>& commands) {
-  // Releases come first, because their workers are no members any more.
-  for (const Command& command : commands) {
-    const auto* release = std::get_if<Release>(&command);
-    if (release != nullptr) occupants_.at(release->worker).machine->workers.erase(release->worker);
-  }
-  for (const Command& command : commands) {
-    if (const auto* release = std::get_if<Release>(&command)) depart(release->worker, true);
-    const auto* change = std::get_if<SetState>(&command);
-    if (change == nullptr || state_.fleet.find(change->worker) == nullptr) continue;
-    Occupant& occupant = occupants_.at(change->worker);
-    const Drain* drain = state_.drain_of(change->worker);
-    occupant.drain = drain == nullptr ? 0 : drain->id;
-    machines_.follow_workers(*occupant.machine);
-    changed_ = true;
-  }
-  std::ranges::move(state_.out.take(), std::back_inserter(commands));
-}
-
-// A worker goes in order if it is released, or was known to have little time left.
-void Ledger::depart(WorkerId worker, bool in_order) {
-  const Occupant occupant = std::move(occupants_.extract(worker).mapped());
-  Machine& machine = *occupant.machine;
-  leases_.end(worker);
-  machine.workers.erase(worker);
   if (machine.departures.size() == kDeparturesRemembered) {
     machine.departures.erase(machine.departures.begin());
   }
   machine.departures.push_back(
-      {occupant.name, state_.now, occupant.drain, occupant.usage.bytes, occupant.usage.objects});
-  if (occupant.usage.tasks > 0) {
-    reconciler_.report_lost_tasks({worker, {occupant.name, occupant.usage.tasks, in_order}},
-                                  machine);
+      {member.name, context_.now(), drain ? drain->id : 0, member.bytes, member.objects});
+  // A worker goes in order if it is released, or was known to have little time left.
+  const bool in_order = exit == Exit::released || (drain && drain->notices.deadline());
+  if (member.tasks > 0) {
+    reconciler_.report_lost_tasks({member.id, {member.name, member.tasks, in_order}}, machine);
   }
   changed_ = true;
 
@@ -160,7 +130,25 @@ void Ledger::depart(WorkerId worker, bool in_order) {
   machine.left_in_order = in_order || machine.state == MachineState::leaving;
   if (machine.retiring) return reconciler_.end(machine, machine.end_reason);
   reconciler_.end(machine, in_order ? "its workers have left after a notice"
-                                    : fmt::format("its worker {} was lost", occupant.name));
+                                    : fmt::format("its worker {} was lost", member.name));
+}
+
+// A leaver that is cut off drains by itself, and needs its machine for that.
+Duration Ledger::time_to_return(const std::optional<Drain>& drain) const {
+  const Duration least = kLeasesToReturn * options_.fleet.lease;
+  if (!drain) return least;
+  const Duration most = options_.fleet.boot_timeout;
+  const auto deadline = drain->notices.deadline();
+  return std::max(least, deadline ? std::min(*deadline - context_.now(), most) : most);
+}
+
+void Ledger::excuse(Duration time) {
+  if (time == Duration{} || !options_.has_provider) return;
+  const TimePoint began_at = context_.now() - time;
+  for (Machine& machine : machines_.all()) {
+    for (auto& [worker, until] : machine.awaited) until += until > began_at ? time : Duration{};
+    if (machine.state == MachineState::booting) machine.since += time;
+  }
 }
 
 void Ledger::on(const Restored& event) {
@@ -176,9 +164,11 @@ void Ledger::on(const Restored& event) {
     Machine& machine = machines_.open(std::move(record));
     machine.rejoining = machine.ever_listed = had_joined;
     machine.slow = was_leaving;
+    // Its workers' ids are not remembered, so one that rejoins does not speak for the others.
+    if (had_joined) machine.awaited[0] = context_.now() + time_to_return({});
     if (machine.state == MachineState::requested) {
       machine.in_doubt = lists_before_launching_ = true;
-      machine.call_ends_by = state_.now + options_.fleet.boot_timeout;
+      machine.call_ends_by = context_.now() + options_.fleet.boot_timeout;
       machine.error = "the coordinator stopped before the provider had answered";
     } else if (machine.state != MachineState::booting) {
       machine.end_reason = "that was decided before a restart";
@@ -193,11 +183,11 @@ void Ledger::on(const Restored& event) {
 void Ledger::on(const Scaled& event) {
   if (!options_.scales) return;
   target_.scaled = event.machines;
-  target_.scaled_at = state_.now;
+  target_.scaled_at = context_.now();
   target_.shrinks_at_once = true;
-  state_.out.push(RememberScale{event.machines});
-  state_.out.note(LogLevel::info, {"target"}, fmt::format("the target is now {}", target_.value()),
-                  fmt::format("it was scaled to {}", event.machines));
+  context_.issue(RememberScale{event.machines});
+  context_.note(LogLevel::info, {"target"}, fmt::format("the target is now {}", target_.value()),
+                fmt::format("it was scaled to {}", event.machines));
   changed_ = true;
 }
 
@@ -227,15 +217,8 @@ void Ledger::on(const MachinesListed& event) {
 }
 
 void Ledger::run() {
-  for (const WorkerId worker : leases_.take_expired(state_.now)) {
-    give_up_(worker, "no heartbeat for " + format_duration(options_.fleet.lease));
-  }
-  if (options_.has_provider && state_.now >= reconcile_at()) reconcile();
-}
-
-void Ledger::reconcile() {
   changed_ = false;
-  reconciled_at_ = state_.now;
+  reconciled_at_ = context_.now();
   reconciler_.run();
   // Where something else sizes the fleet, an idle timeout still retires the adopted machines.
   if (!options_.scales && options_.fleet.idle_timeout) retirer_.run();
@@ -245,21 +228,17 @@ void Ledger::reconcile() {
   retirer_.run();
 }
 
-TimePoint Ledger::reconcile_at() const {
+std::optional<TimePoint> Ledger::wake_at() const {
+  if (!options_.has_provider) return {};
   const Duration pause =
       changed_ ? kPausePerMachine * static_cast<int>(machines_.size()) : kLongestReconcilePause;
   return std::min(reconciled_at_ + pause, reconciler_.list_at());
 }
 
-std::optional<TimePoint> Ledger::wake_at() const {
-  if (!options_.has_provider) return leases_.wake_at();
-  return std::min(reconcile_at(), leases_.wake_at().value_or(TimePoint::max()));
-}
-
 void Ledger::count(MachineCounts& counts) const {
   if (!options_.has_provider) return;
   const MachineTally tally = machines_.tally();
-  counts.pending = state_.fleet.announced(state_.now) + tally.pending;
+  counts.pending = view_.expected.announced(context_.now()) + tally.pending;
   counts.terminating = tally.terminating;
 }
 
@@ -268,8 +247,8 @@ std::optional<std::uint32_t> Ledger::target() const {
   return target_.value();
 }
 
-std::vector<std::string> Ledger::why(const std::string& name, const FindReport& find_report) const {
-  const Why why{state_, machines_, target_, launcher_, reconciler_, find_report};
+std::vector<std::string> Ledger::why(const std::string& name) const {
+  const Why why{view_, machines_, target_, launcher_, reconciler_};
   return name.empty() ? why.fleet() : why.named(name);
 }
 

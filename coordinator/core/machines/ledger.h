@@ -5,33 +5,41 @@
 #include <unordered_map>
 #include <vector>
 
-#include "coordinator/core/drain/drains.h"
 #include "coordinator/core/machines/launcher.h"
 #include "coordinator/core/machines/machine_table.h"
 #include "coordinator/core/machines/reconciler.h"
 #include "coordinator/core/machines/retirer.h"
 #include "coordinator/core/machines/target.h"
 #include "coordinator/core/machines/why.h"
-#include "coordinator/core/members/leases.h"
 
 namespace sluice::core {
 
-// The books of the fleet: which machines exist, which should, and why. A worker's event changes
-// only its own machine's entry. Whatever needs the whole fleet waits for the next `run`.
+// How a member has left the fleet.
+enum class Exit {
+  released,
+  dead,    // its process is known to be gone
+  silent,  // it was given up, and may only be cut off
+};
+
+// Which machines exist, which should, and why. A worker's event changes only its own machine's
+// entry. Whatever needs the whole fleet waits for the next `run`.
 class Ledger {
  public:
   // Throws Errc::invalid_argument if the options are not valid.
-  Ledger(State& state, Drains& drains, GiveUp give_up);
+  Ledger(Context& context, const View& view, Drains& drains, ExpectedWorkers& expected,
+         GiveUp give_up);
 
   // Why the worker may not join, if it may not.
   [[nodiscard]] std::optional<std::string> objection(const WorkerJoined& worker);
   void join(const Member& member);
-  void hear(WorkerId worker);
-  void use(const Usage& usage);
-  // Call it while the worker is still a member.
-  void lose(WorkerId worker);
-  // Learns from a step's commands who leaves, stays or is released, and appends its own.
-  void follow(std::vector<Command>& commands);
+  // These three ignore a worker that has not joined.
+  void note_activity(WorkerId worker);
+  // The worker has begun or ceased to leave.
+  void follow(WorkerId worker);
+  // Call it while the worker is still a member, with the drain that it had.
+  void depart(const Member& member, const std::optional<Drain>& drain, Exit exit);
+  // For this long the host could not hear any worker, so the waits for workers grow by as much.
+  void excuse(Duration time);
 
   void on(const Restored& event);
   void on(const Scaled& event);
@@ -41,42 +49,29 @@ class Ledger {
   void on(const Terminated& event);
   void on(const MachinesListed& event);
 
-  // Does whatever is due.
+  // Call it at `wake_at`.
   void run();
   [[nodiscard]] std::optional<TimePoint> wake_at() const;
 
-  // Adds what only the books know.
+  // Adds what only the table know.
   void count(MachineCounts& counts) const;
   // As in Core.
   [[nodiscard]] std::optional<std::uint32_t> target() const;
-  [[nodiscard]] std::vector<std::string> why(const std::string& name,
-                                             const FindReport& find_report) const;
+  [[nodiscard]] std::vector<std::string> why(const std::string& name) const;
 
  private:
-  // What is needed of a worker after it has stopped being a member.
-  struct Occupant {
-    Machine* machine = nullptr;
-    std::string name;
-    Usage usage;
-    DrainId drain = 0;
-  };
-
   [[nodiscard]] Machine& machine_for(const Member& member);
-  [[nodiscard]] Duration time_to_return(const Drain* drain) const;
-  void depart(WorkerId worker, bool in_order);
-  void reconcile();
-  [[nodiscard]] TimePoint reconcile_at() const;
+  [[nodiscard]] Duration time_to_return(const std::optional<Drain>& drain) const;
 
-  State& state_;
+  Context& context_;
+  const View& view_;
   const LedgerOptions& options_;
-  GiveUp give_up_;
-  Leases leases_{options_.fleet.lease};
   Target target_{options_.fleet};
-  MachineTable machines_{state_};
-  Launcher launcher_{state_, machines_};
-  Reconciler reconciler_{state_, machines_, launcher_, give_up_};
+  MachineTable machines_{context_, view_};
+  Launcher launcher_;
+  Reconciler reconciler_;
   Retirer retirer_;
-  std::unordered_map<WorkerId, Occupant> occupants_;
+  std::unordered_map<WorkerId, Machine*> machine_of_;
 
   // Machines may exist that only a listing will show.
   bool lists_before_launching_ = options_.fleet.adopt;

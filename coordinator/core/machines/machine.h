@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <map>
 #include <set>
 #include <string>
 #include <vector>
@@ -15,6 +17,7 @@ enum class ReasonToStay {
   work,        // it is busy, or has not been idle for long enough
   data,        // what it holds fits nowhere else
   leavers,     // a worker with a near deadline may need its room or its link
+  suspect,     // a worker on it is not connected, so what it holds is not known
   parking,     // it carries a parking worker
   coordinator  // the host runs on it
 };
@@ -30,7 +33,7 @@ struct Departure {
 };
 
 struct Machine : MachineRecord {
-  // Rises with each new entry in the books. An id may be used again, but this never is.
+  // An id may be used again, but this number never is.
   std::uint64_t number = 0;
   TimePoint opened_at;
   TimePoint identified_at;
@@ -62,8 +65,8 @@ struct Machine : MachineRecord {
   std::string end_reason;
   // It ended as a leaver, and not by failure.
   bool left_in_order = false;
-  // A worker that was lost with objects may only be cut off. It has until then to come back.
-  TimePoint spared_until;
+  // Workers that were given up may only be cut off. Each has until this time to come back.
+  std::map<WorkerId, TimePoint> awaited;
   // It is terminating, but the provider has not been told yet, and its workers may still return.
   bool awaits_return = false;
   // Lost workers whose tasks wait for a listing to show whether the machine outlived them.
@@ -71,9 +74,14 @@ struct Machine : MachineRecord {
   std::uint32_t terminate_calls = 0;
   bool terminate_accepted = false;
   TimePoint terminate_at;
-  // Of its latest launch or termination.
+  // The error of its latest launch or termination.
   std::string error;
 
+  [[nodiscard]] TimePoint spared_until() const {
+    TimePoint latest;
+    for (const auto& [worker, until] : awaited) latest = std::max(latest, until);
+    return latest;
+  }
   [[nodiscard]] bool managed() const { return !token.empty(); }
   [[nodiscard]] bool is_untouched() const { return departures.empty() && terminate_calls == 0; }
   [[nodiscard]] bool awaits_answer() const { return state == MachineState::requested && !in_doubt; }

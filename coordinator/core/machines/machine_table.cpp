@@ -23,7 +23,7 @@ Machine& MachineTable::open(MachineRecord record) {
   Machine& machine = machines_[++last_number_];
   static_cast<MachineRecord&>(machine) = std::move(record);
   machine.number = last_number_;
-  machine.opened_at = machine.identified_at = machine.active_at = state_.now;
+  machine.opened_at = machine.identified_at = machine.active_at = context_.now();
   if (!machine.id.empty()) by_id_[machine.id] = &machine;
   if (machine.managed()) by_token_[machine.token] = &machine;
   enter(machine, machine.state);
@@ -34,15 +34,16 @@ void MachineTable::erase(Machine& machine) {
   if (with_id(machine.id) == &machine) by_id_.erase(machine.id);
   if (with_token(machine.token) == &machine) {
     by_token_.erase(machine.token);
-    state_.out.push(RememberMachine{machine.token});
+    context_.issue(RememberMachine{machine.token});
   }
   machines_.erase(machine.number);
 }
 
 void MachineTable::enter(Machine& machine, MachineState state) {
   machine.state = state;
-  machine.since = state_.now;
-  machine.awaits_return = state == MachineState::terminating && state_.now < machine.spared_until;
+  machine.since = context_.now();
+  machine.awaits_return =
+      state == MachineState::terminating && context_.now() < machine.spared_until();
   if (state == MachineState::gone) gone_.push_back(machine.number);
   remember(machine);
 }
@@ -51,7 +52,7 @@ Machine& MachineTable::identify(Machine& launch, const std::string& id) {
   Machine* joined = with_id(id);
   if (joined == nullptr || joined->state == MachineState::gone) {
     launch.id = id;
-    launch.identified_at = state_.now;
+    launch.identified_at = context_.now();
     launch.in_doubt = false;
     launch.error.clear();
     by_id_[id] = &launch;
@@ -59,7 +60,7 @@ Machine& MachineTable::identify(Machine& launch, const std::string& id) {
     return launch;
   }
 
-  // Its worker was quicker than the provider's answer.
+  // The machine's worker was quicker than the provider's answer.
   joined->token = launch.token;
   joined->pool = launch.pool;
   joined->origin = launch.origin;
@@ -90,7 +91,7 @@ void MachineTable::follow_workers(Machine& machine) {
 }
 
 std::string MachineTable::next_token() {
-  return fmt::format("{}-{}", state_.options.ledger.token_prefix, ++tokens_issued_);
+  return fmt::format("{}-{}", context_.options().ledger.token_prefix, ++tokens_issued_);
 }
 
 Machine* MachineTable::with_id(const std::string& id) { return look_up(by_id_, id); }
@@ -129,7 +130,7 @@ MachineTally MachineTable::tally() const {
     }
   }
   // If the provider ends nothing, machines must not pile up without bound.
-  const std::uint32_t excused = std::min(former_leavers, state_.options.ledger.fleet.max);
+  const std::uint32_t excused = std::min(former_leavers, context_.options().ledger.fleet.max);
   tally.charged += tally.running + former_leavers - excused;
   return tally;
 }
@@ -144,7 +145,7 @@ void MachineTable::remember(const Machine& machine) {
   MachineRecord record = machine;
   // The next run, too, must wait for its workers.
   if (machine.awaits_return) record.state = MachineState::leaving;
-  state_.out.push(RememberMachine{machine.token, std::move(record)});
+  context_.issue(RememberMachine{machine.token, std::move(record)});
 }
 
 }  // namespace sluice::core

@@ -8,13 +8,13 @@
 #include <unordered_map>
 
 #include "coordinator/core/machines/machine.h"
-#include "coordinator/core/state.h"
+#include "coordinator/core/view.h"
 
 namespace sluice::core {
 
-// Counted afresh from the books each time, so that no count can drift.
+// The machines are counted afresh each time, so that no count can drift.
 struct MachineTally {
-  // With a worker that stays and takes work.
+  // The machines with a worker that stays and takes work.
   std::uint32_t running = 0;
   std::uint32_t pending = 0;
   // Those of the pending ones that the fleet has stopped waiting for.
@@ -31,9 +31,9 @@ struct MachineTally {
 // each change to a managed one.
 class MachineTable {
  public:
-  explicit MachineTable(State& state) : state_(state) {}
+  MachineTable(Context& context, const View& view) : context_(context), view_(view) {}
 
-  // It takes the id over from any entry that has it.
+  // The new entry takes the id over from any entry that has it.
   Machine& open(MachineRecord record);
   void erase(Machine& machine);
   void enter(Machine& machine, MachineState state);
@@ -60,7 +60,7 @@ class MachineTable {
   template <typename Test>
   [[nodiscard]] bool any_worker(const Machine& machine, Test test) const {
     for (const WorkerId worker : machine.workers) {
-      if (test(state_.fleet.at(worker))) return true;
+      if (test(view_.members.at(worker))) return true;
     }
     return false;
   }
@@ -68,7 +68,8 @@ class MachineTable {
  private:
   void remember(const Machine& machine);
 
-  State& state_;
+  Context& context_;
+  const View& view_;
   std::map<std::uint64_t, Machine> machines_;
   std::unordered_map<std::string, Machine*> by_id_;
   std::unordered_map<std::string, Machine*> by_token_;

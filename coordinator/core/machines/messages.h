@@ -14,7 +14,7 @@ namespace sluice::core {
 
 struct LedgerOptions {
   FleetOptions fleet;
-  // The host sends Heard, and silent workers expire. Without it, the host sends WorkerLost.
+  // The host sends Heard, and silent workers are given up. Otherwise only WorkerLost removes one.
   bool leases = false;
   // The host carries out ListMachines and Terminate,
   bool has_provider = false;
@@ -50,11 +50,6 @@ struct MachineRecord {
 struct Restored {
   std::vector<MachineRecord> machines;
   std::optional<std::uint32_t> scale;
-};
-
-// Renews the worker's lease.
-struct Heard {
-  WorkerId worker = 0;
 };
 
 struct Scaled {

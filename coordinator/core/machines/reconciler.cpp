@@ -22,44 +22,46 @@ Duration backoff(Duration first, std::uint32_t calls) {
 
 }  // namespace
 
-Reconciler::Reconciler(State& state, MachineTable& machines, Launcher& launcher, GiveUp give_up)
-    : state_(state),
+Reconciler::Reconciler(Context& context, const View& view, MachineTable& machines,
+                       Launcher& launcher, GiveUp give_up)
+    : context_(context),
+      view_(view),
       machines_(machines),
       launcher_(launcher),
       give_up_(std::move(give_up)),
-      options_(state.options.ledger) {}
+      options_(context.options().ledger) {}
 
 void Reconciler::run() {
   const Duration patience = options_.fleet.boot_timeout;
-  while (!queries_.empty() && state_.now - queries_.front().lost_at >= patience) {
+  while (!queries_.empty() && context_.now() - queries_.front().lost_at >= patience) {
     close_query(false);
   }
   for (Machine& machine : machines_.all()) {
-    if (machine.state == MachineState::booting && state_.now - machine.since >= patience) {
+    if (machine.state == MachineState::booting && context_.now() - machine.since >= patience) {
       launcher_.never_joined(machine);
       end(machine, "no worker joined within " + format_duration(patience));
     }
-    if (machine.awaits_return && state_.now >= machine.spared_until) {
+    if (machine.awaits_return && context_.now() >= machine.spared_until()) {
       machines_.enter(machine, MachineState::terminating);
     }
-    // Ending it before the verdict would make a failure look like a preemption.
+    // Ending it before that listing would make a failure look like a preemption.
     if (machine.state == MachineState::terminating && !machine.awaits_return &&
-        machine.open_queries == 0 && state_.now >= machine.terminate_at) {
+        machine.open_queries == 0 && context_.now() >= machine.terminate_at) {
       terminate(machine);
     }
   }
 
-  if (state_.now < list_at()) return;
+  if (context_.now() < list_at()) return;
   has_tried_listing_ |= open_listing_.has_value();
-  open_listing_ = state_.out.next_id();
-  asked_at_ = state_.now;
+  open_listing_ = context_.next_id();
+  asked_at_ = context_.now();
   list_soon_ = false;
-  state_.out.push(ListMachines{*open_listing_});
+  context_.issue(ListMachines{*open_listing_});
 }
 
 TimePoint Reconciler::list_at() const {
   if (open_listing_) return asked_at_ + std::max(options_.fleet.boot_timeout, lag());
-  if (!has_tried_listing_) return state_.now;
+  if (!has_tried_listing_) return context_.now();
   const Duration gap = options_.fleet.reconcile_every;
   return asked_at_ + (list_soon_ ? std::min(gap, kShortestListingGap) : gap);
 }
@@ -69,7 +71,7 @@ void Reconciler::listed(const MachinesListed& listing) {
   open_listing_.reset();
   has_tried_listing_ = true;
   if (std::exchange(listing_error_, listing.error) != listing.error && !listing.error.empty()) {
-    state_.out.note(LogLevel::warning, {"list_failed"}, "cannot list the machines", listing.error);
+    context_.note(LogLevel::warning, {"list_failed"}, "cannot list the machines", listing.error);
   }
   if (!listing.error.empty()) return;
 
@@ -78,12 +80,12 @@ void Reconciler::listed(const MachinesListed& listing) {
   }
   const bool all_ids_known = !machines_.has_open_request();
   std::unordered_set<std::string_view> ids;
-  bool strangers_are_listed = false;
+  bool unknown_are_listed = false;
   for (const ListedMachine& listed : listing.machines) {
     ids.insert(listed.id);
     present(listed, all_ids_known);
     const Machine* machine = machines_.with_id(listed.id);
-    strangers_are_listed |= listed.token.empty() && (machine == nullptr || !machine->managed());
+    unknown_are_listed |= listed.token.empty() && (machine == nullptr || !machine->managed());
   }
 
   while (!queries_.empty() && queries_.front().lost_at <= asked_at_) {
@@ -92,7 +94,7 @@ void Reconciler::listed(const MachinesListed& listing) {
   }
   for (Machine& machine : machines_.all()) {
     if (machine.state == MachineState::requested) {
-      review_doubt(machine, strangers_are_listed);
+      review_doubt(machine, unknown_are_listed);
     } else if (machine.state != MachineState::gone && !ids.contains(machine.id)) {
       absent(machine);
     }
@@ -100,7 +102,7 @@ void Reconciler::listed(const MachinesListed& listing) {
 }
 
 void Reconciler::present(const ListedMachine& listed, bool all_ids_known) {
-  if (listed.id == state_.options.own_machine) return;
+  if (listed.id == context_.options().own_machine) return;
   Machine* machine = machines_.with_id(listed.id);
   const bool known = machine != nullptr && machine->managed();
   if (!known && options_.fleet.adopt && all_ids_known) {
@@ -113,7 +115,7 @@ void Reconciler::present(const ListedMachine& listed, bool all_ids_known) {
   if (!known || !same || machine->state != MachineState::gone || machine->since > asked_at_) return;
   // One of two listings was stale. A wait shows which.
   if (machine->is_untouched()) return machines_.enter(*machine, MachineState::booting);
-  machine->terminate_at = state_.now + lag();
+  machine->terminate_at = context_.now() + lag();
   machines_.enter(*machine, MachineState::terminating);
 }
 
@@ -122,14 +124,15 @@ void Reconciler::absent(Machine& machine) {
   if (!machine.workers.empty()) {
     // A listing may be wrong, so a worker that may be alive keeps its data until its lease ends.
     const auto has_time_left = [&](const Member& member) {
-      const Drain* drain = state_.drain_of(member.id);
+      const Drain* drain = view_.drains.find(member.id);
+      if (view_.leases.is_overdue(member.id)) return false;
       return drain == nullptr || drain->notices.deadline().value_or(TimePoint::max()) > asked_at_;
     };
     const bool taken = machine.ever_listed && !machines_.any_worker(machine, has_time_left);
     if (!taken && !(options_.trusts_listing && machine.managed())) return;
     machine.end_reason = "the provider no longer lists it";
     close(machine);
-    for (const WorkerId worker : std::set(machine.workers)) give_up_(worker, "its machine is gone");
+    for (const WorkerId worker : std::set(machine.workers)) give_up_(worker);
     return;
   }
 
@@ -146,10 +149,10 @@ void Reconciler::absent(Machine& machine) {
   close(machine);
 }
 
-void Reconciler::review_doubt(Machine& request, bool strangers_are_listed) {
+void Reconciler::review_doubt(Machine& request, bool unknown_are_listed) {
   if (!request.in_doubt) return;
-  request.may_be_listed = strangers_are_listed;
-  if (strangers_are_listed || asked_at_ < std::max(request.since, request.call_ends_by) + lag())
+  request.may_be_listed = unknown_are_listed;
+  if (unknown_are_listed || asked_at_ < std::max(request.since, request.call_ends_by) + lag())
     return;
   request.end_reason = "it failed: " + request.error;
   machines_.enter(request, MachineState::gone);
@@ -159,7 +162,7 @@ void Reconciler::report_lost_tasks(ReportTasks report, Machine& machine) {
   report.tasks.preempted |= machine.state == MachineState::gone;
   const bool provider_knows = options_.has_provider && (machine.managed() || machine.ever_listed);
   if (report.tasks.preempted || !provider_knows) return this->report(std::move(report));
-  queries_.push_back({std::move(report), machine.number, state_.now});
+  queries_.push_back({std::move(report), machine.number, context_.now()});
   ++machine.open_queries;
   list_soon_ = true;
 }
@@ -176,32 +179,32 @@ void Reconciler::report(ReportTasks report) {
   LostTasks& tasks = report.tasks;
   tasks.max_requeues =
       tasks.preempted ? options_.fleet.requeue_preempted : options_.fleet.requeue_failed;
-  state_.out.note(LogLevel::warning,
-                  {tasks.preempted ? "tasks_preempted" : "tasks_failed", tasks.worker},
-                  fmt::format("{} tasks {} on {}", tasks.count,
-                              tasks.preempted ? "preempted" : "failed", tasks.worker),
-                  tasks.preempted ? "its machine is gone" : "its machine is still up");
-  state_.out.push(std::move(report));
+  context_.note(LogLevel::warning,
+                {tasks.preempted ? "tasks_preempted" : "tasks_failed", tasks.worker},
+                fmt::format("{} tasks {} on {}", tasks.count,
+                            tasks.preempted ? "preempted" : "failed", tasks.worker),
+                tasks.preempted ? "its machine is gone" : "its machine is still up");
+  context_.issue(std::move(report));
 }
 
 void Reconciler::end(Machine& machine, std::string end_reason) {
   machine.end_reason = std::move(end_reason);
-  if (!machine.managed() || machine.id == state_.options.own_machine) {
+  if (!machine.managed() || machine.id == context_.options().own_machine) {
     return machines_.enter(machine, MachineState::gone);
   }
   machines_.enter(machine, MachineState::terminating);
-  state_.out.note(machine.left_in_order ? LogLevel::info : LogLevel::warning,
-                  {"terminate", machine.id},
-                  fmt::format("machine {} is to be terminated{}", machine.id,
-                              machine.awaits_return ? ", unless a worker returns" : ""),
-                  machine.end_reason);
+  context_.note(machine.left_in_order ? LogLevel::info : LogLevel::warning,
+                {"terminate", machine.id},
+                fmt::format("machine {} is to be terminated{}", machine.id,
+                            machine.awaits_return ? ", unless a worker returns" : ""),
+                machine.end_reason);
 }
 
 void Reconciler::terminate(Machine& machine) {
   ++machine.terminate_calls;
   // The answer brings this forward.
-  machine.terminate_at = state_.now + options_.fleet.boot_timeout;
-  state_.out.push(Terminate{machine.id});
+  machine.terminate_at = context_.now() + options_.fleet.boot_timeout;
+  context_.issue(Terminate{machine.id});
 }
 
 void Reconciler::terminated(const Terminated& answer) {
@@ -209,19 +212,19 @@ void Reconciler::terminated(const Terminated& answer) {
   if (machine == nullptr || machine->state != MachineState::terminating) return;
   const bool accepted = answer.error.empty();
   if (std::exchange(machine->error, answer.error) != answer.error && !accepted) {
-    state_.out.note(LogLevel::warning, {"terminate_failed", machine->id},
-                    "cannot terminate " + machine->id, answer.error);
+    context_.note(LogLevel::warning, {"terminate_failed", machine->id},
+                  "cannot terminate " + machine->id, answer.error);
   }
   machine->terminate_accepted |= accepted;
   machine->terminate_at =
-      state_.now + backoff(accepted ? lag() : kFirstTerminateRetry, machine->terminate_calls);
+      context_.now() + backoff(accepted ? lag() : kFirstTerminateRetry, machine->terminate_calls);
   list_soon_ |= machine->terminate_calls == 1;
 }
 
 void Reconciler::close(Machine& machine) {
   machines_.enter(machine, MachineState::gone);
-  state_.out.note(LogLevel::info, {"gone", machine.id},
-                  fmt::format("machine {} is gone", machine.id));
+  context_.note(LogLevel::info, {"gone", machine.id},
+                fmt::format("machine {} is gone", machine.id));
 }
 
 }  // namespace sluice::core

@@ -10,14 +10,15 @@
 
 namespace sluice::core {
 
-// Declares a member dead, and tells the host why.
-using GiveUp = std::function<void(WorkerId, const std::string& cause)>;
+// Removes a member whose machine is gone.
+using GiveUp = std::function<void(WorkerId)>;
 
-// Checks the books against the provider's list, and sees each machine out: it ends those that
-// have no worker, and finds out what became of the tasks on them.
+// Checks the table against the provider's list, ends the machines that have no
+// worker, and finds out what became of the tasks on them.
 class Reconciler {
  public:
-  Reconciler(State& state, MachineTable& machines, Launcher& launcher, GiveUp give_up);
+  Reconciler(Context& context, const View& view, MachineTable& machines, Launcher& launcher,
+             GiveUp give_up);
 
   void run();
   void listed(const MachinesListed& listing);
@@ -42,7 +43,7 @@ class Reconciler {
 
   void present(const ListedMachine& listed, bool all_ids_known);
   void absent(Machine& machine);
-  void review_doubt(Machine& request, bool strangers_are_listed);
+  void review_doubt(Machine& request, bool unknown_are_listed);
   void close_query(bool preempted);
   void report(ReportTasks report);
   void terminate(Machine& machine);
@@ -51,7 +52,8 @@ class Reconciler {
   // How far behind a listing may be.
   [[nodiscard]] Duration lag() const { return 3 * options_.fleet.reconcile_every; }
 
-  State& state_;
+  Context& context_;
+  const View& view_;
   MachineTable& machines_;
   Launcher& launcher_;
   GiveUp give_up_;

@@ -13,10 +13,11 @@ namespace sluice::core {
 // has no room, and notes for every other machine what keeps it up.
 class Retirer {
  public:
-  Retirer(State& state, MachineTable& machines, Drains& drains, Target& target)
-      : state_(state), machines_(machines), drains_(drains), target_(target) {}
+  Retirer(Context& context, const View& view, MachineTable& machines, Drains& drains,
+          Target& target)
+      : context_(context), view_(view), machines_(machines), drains_(drains), target_(target) {}
 
-  // Takes back retirements that the fleet has come to regret, which is quicker than a launch.
+  // Takes back retirements that the fleet needs again, which is quicker than a launch.
   void reinstate();
   void run();
   // Gives notice to each of the machine's workers.
@@ -35,7 +36,8 @@ class Retirer {
                                                             std::uint32_t running) const;
   [[nodiscard]] bool can_stay(const Machine& machine) const;
 
-  State& state_;
+  Context& context_;
+  const View& view_;
   MachineTable& machines_;
   Drains& drains_;
   Target& target_;

@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "coordinator/core/machines/machine.h"
-#include "coordinator/core/state.h"
+#include "coordinator/core/view.h"
 
 namespace sluice::core {
 
@@ -16,9 +16,9 @@ struct Room {
   // A leaver's deadline is near.
   bool urgent = false;
 
-  [[nodiscard]] static Room of(const State& state);
+  [[nodiscard]] static Room of(const View& view);
   // As it would be if the machine left too.
-  [[nodiscard]] Room without(const Machine& machine, const State& state) const;
+  [[nodiscard]] Room without(const Machine& machine, const View& view) const;
 
   [[nodiscard]] bool suffices() const {
     return bytes_to_move <= free && (objects_to_move == 0 || receivers > 0);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "coordinator/core/drain/status.h"
 
 namespace sluice::core {
 namespace {
@@ -22,9 +23,10 @@ std::string amount(std::uint64_t bytes, std::uint64_t objects) {
 Why::Lines Why::fleet() const {
   Lines lines{target()};
   for (const Launcher::Pool& pool : launcher_.pools()) {
-    if (pool.trouble.empty() || (pool.failures == 0 && pool.retry_at <= state_.now)) continue;
+    if (pool.failure.empty() || (pool.failures == 0 && pool.retry_at <= view_.context.now()))
+      continue;
     lines.push_back(fmt::format("the last launch{} did not work: {}",
-                                pool.name.empty() ? "" : " in pool " + pool.name, pool.trouble));
+                                pool.name.empty() ? "" : " in pool " + pool.name, pool.failure));
   }
   if (!reconciler_.listing_error().empty()) {
     lines.push_back("the machines cannot be listed: " + reconciler_.listing_error());
@@ -48,20 +50,37 @@ Why::Lines Why::fleet() const {
 Why::Lines Why::named(const std::string& name) const {
   const auto has_the_name = [&](const Member& member) { return member.name == name; };
   Lines lines;
+  std::set<DrainId> told;
   for (const Machine& machine : machines_.all()) {
     if (machine.id == name || machines_.any_worker(machine, has_the_name) ||
         std::ranges::count(machine.departures, name, &Departure::worker) > 0) {
-      add_story(machine, lines);
+      add_history(machine, lines);
+      for (const Departure& departure : machine.departures) told.insert(departure.drain);
     }
+  }
+
+  // The table knows nothing of drains that ended before a restart.
+  const std::size_t of_this_run = lines.size();
+  for (const DrainRecord& record : view_.reports.ended()) {
+    const DrainReport& report = record.report;
+    if (report.worker != name || told.contains(report.id)) continue;
+    if (report.outcome == DrainOutcome::cancelled) continue;
+    if (lines.size() == of_this_run) lines.push_back(name + " has drained earlier");
+    add_drain(report.id, lines);
+  }
+  const Member* member = view_.members.named(name);
+  if (member != nullptr && member->contact == Contact::restored) {
+    lines.push_back(name + " has not rejoined since the restart");
+    add_drain(view_.drains.at(member->id).id, lines);
   }
   return lines;
 }
 
 std::string Why::target() const {
-  if (!state_.options.ledger.has_provider) {
+  if (!view_.context.options().ledger.has_provider) {
     return "no provider is configured, so no machine is launched or terminated";
   }
-  if (!state_.options.ledger.scales) return "something else launches the machines";
+  if (!view_.context.options().ledger.scales) return "something else launches the machines";
   const std::uint32_t target = target_.value();
   const std::uint32_t wanted = std::max(target_.scaled, target_.demanded);
   const char* source = target_.demanded > target_.scaled ? "the demand" : "scale";
@@ -78,7 +97,7 @@ std::string Why::target() const {
 
 std::string Why::headline(const Machine& machine) const {
   std::string workers;
-  for (const WorkerId worker : machine.workers) add_to_list(workers, state_.fleet.at(worker).name);
+  for (const WorkerId worker : machine.workers) add_to_list(workers, view_.members.at(worker).name);
   if (workers.empty() && !machine.departures.empty()) workers = machine.departures.back().worker;
   const bool named_alike = workers.empty() || workers == machine.id;
   return fmt::format("{}{} {}", machine.label(), named_alike ? "" : " (" + workers + ")",
@@ -99,14 +118,16 @@ std::string Why::condition(const Machine& machine) const {
       return "is up because " + reason_to_stay(machine);
     case MachineState::leaving: {
       std::string workers;
-      for (const WorkerId id : machine.workers) add_to_list(workers, progress(state_.fleet.at(id)));
+      for (const WorkerId id : machine.workers)
+        add_to_list(workers, progress(view_.members.at(id)));
       return fmt::format("is leaving{}: {}",
                          machine.retiring ? " because " + machine.end_reason : "", workers);
     }
     case MachineState::terminating:
       if (machine.awaits_return) {
         return fmt::format("will be terminated in {} unless a worker returns with its data: {}",
-                           format_duration(std::max(machine.spared_until, state_.now) - state_.now),
+                           format_duration(std::max(machine.spared_until(), view_.context.now()) -
+                                           view_.context.now()),
                            machine.end_reason);
       }
       return fmt::format("has been terminating for {} because {}; {}", since(machine.since),
@@ -121,14 +142,15 @@ std::string Why::condition(const Machine& machine) const {
 
 std::string Why::reason_to_stay(const Machine& machine) const {
   if (!machine.managed()) return "Sluice did not launch it, and so never ends it";
-  if (!state_.options.ledger.scales) return "its worker is alive";
+  if (!view_.context.options().ledger.scales) return "its worker is alive";
   Usage total;
   for (const WorkerId worker : machine.workers) {
-    const Usage& usage = state_.fleet.at(worker).usage;
-    total.bytes += usage.bytes;
-    total.objects += usage.objects;
-    total.tasks += usage.tasks;
-    total.readers += usage.readers;
+    const Member& member = view_.members.at(worker);
+    if (!member.kept_up_by.empty()) total.kept_up_by = member.kept_up_by;
+    total.bytes += member.bytes;
+    total.objects += member.objects;
+    total.tasks += member.tasks;
+    total.readers += member.readers;
   }
   switch (machine.reason_to_stay) {
     case ReasonToStay::target:
@@ -137,6 +159,7 @@ std::string Why::reason_to_stay(const Machine& machine) const {
       if (total.tasks + total.readers > 0) {
         return fmt::format("it is busy (tasks: {}, readers: {})", total.tasks, total.readers);
       }
+      if (!total.kept_up_by.empty()) return "of " + total.kept_up_by;
       return fmt::format("it has been idle for only {} of {}",
                          since(std::max(machine.active_at, target_.scaled_at)),
                          format_duration(target_.idle_timeout()));
@@ -145,6 +168,8 @@ std::string Why::reason_to_stay(const Machine& machine) const {
                          amount(total.bytes, total.objects));
     case ReasonToStay::leavers:
       return "a worker with a near deadline may need its room";
+    case ReasonToStay::suspect:
+      return "a worker on it is suspect, and may return with its data";
     case ReasonToStay::parking:
       return "it carries a parking worker";
     case ReasonToStay::coordinator:
@@ -154,24 +179,28 @@ std::string Why::reason_to_stay(const Machine& machine) const {
 }
 
 std::string Why::progress(const Member& leaver) const {
-  const Drain& drain = state_.drains.at(leaver.id);
-  const UnsafeObjects& stock = state_.copies.stock(leaver.id);
+  const Drain& drain = view_.drains.at(leaver.id);
+  const UnsafeObjects unsafe = view_.copies.unsafe_on(leaver.id);
   std::string doing = "is being checked for the last time";
-  if (drain.state == WorkerState::holding) {
+  if (leaver.suspect()) {
+    doing = "is suspect, and may be draining alone";
+  } else if (drain.phase == Phase::holding) {
     doing = "holds its data after a notice from " + drain.source;
-  } else if (drain.bytes_without_room > 0) {
-    doing = "waits for room for " + format_size(drain.bytes_without_room);
-  } else if (stock.objects > 0) {
-    doing = "has yet to send " + amount(stock.bytes, stock.objects);
-  } else if (leaver.usage.tasks > 0) {
+  } else if (drain.outlook.bytes_without_room > 0) {
+    doing = "waits for room for " + format_size(drain.outlook.bytes_without_room);
+  } else if (unsafe.objects > 0) {
+    doing = "has yet to send " + amount(unsafe.bytes, unsafe.objects);
+  } else if (leaver.tasks > 0) {
     doing = "waits for its tasks";
-  } else if (leaver.usage.readers > 0) {
+  } else if (!leaver.kept_up_by.empty()) {
+    doing = "waits for " + leaver.kept_up_by;
+  } else if (leaver.readers > 0) {
     doing = "waits for its readers";
   }
   return leaver.name + " " + doing;
 }
 
-void Why::add_story(const Machine& machine, Lines& lines) const {
+void Why::add_history(const Machine& machine, Lines& lines) const {
   lines.push_back(headline(machine));
   if (machine.managed()) {
     lines.push_back(fmt::format("  it was {}{}", machine.origin,
@@ -186,22 +215,22 @@ void Why::add_story(const Machine& machine, Lines& lines) const {
     }
   }
   for (const WorkerId worker : machine.workers) {
-    const Member& member = state_.fleet.at(worker);
+    const Member& member = view_.members.at(worker);
     if (member.leaving) {
-      add_drain(state_.drains.at(worker).id, lines);
+      add_drain(view_.drains.at(worker).id, lines);
     } else {
-      lines.push_back(fmt::format("  {} holds {}", member.name,
-                                  amount(member.usage.bytes, member.usage.objects)));
+      lines.push_back(fmt::format("  {} {} {}", member.name,
+                                  member.suspect() ? "is suspect, and held" : "holds",
+                                  amount(member.bytes, member.objects)));
     }
   }
 }
 
 void Why::add_drain(DrainId drain, Lines& lines) const {
-  if (const auto report = find_report_(drain)) return add_report(*report, lines);
-  lines.push_back(fmt::format("  the report of drain {} is no longer kept", drain));
-}
-
-void Why::add_report(const DrainReport& report, Lines& lines) {
+  const auto found = find_report(view_, drain);
+  if (!found)
+    return lines.push_back(fmt::format("  the report of drain {} is no longer kept", drain));
+  const DrainReport& report = *found;
   std::string places;
   for (const auto& [receiver, bytes] : report.sent_to) {
     add_to_list(places, fmt::format("{} to {}", format_size(bytes), receiver));
@@ -216,6 +245,6 @@ void Why::add_report(const DrainReport& report, Lines& lines) {
   for (const std::string& key : report.lost_keys) lines.push_back("    lost: " + printable(key));
 }
 
-std::string Why::since(TimePoint time) const { return format_duration(state_.now - time); }
+std::string Why::since(TimePoint time) const { return format_duration(view_.context.now() - time); }
 
 }  // namespace sluice::core

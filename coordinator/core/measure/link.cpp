@@ -13,6 +13,11 @@ constexpr double kAboutEqual = 1.05;
 constexpr Duration kWindow = 1s;
 constexpr Duration kProofLasts = 20s;
 
+constexpr Duration kFirstBackoff = 50ms;
+constexpr Duration kLongestBackoff = 2s;
+constexpr Duration kDistrustFor = 30s;
+constexpr std::uint32_t kFailuresToDistrust = 3;
+
 double bytes_per_second(std::uint64_t bytes, double seconds) {
   return std::max(1.0, static_cast<double>(bytes) / std::max(seconds, 1e-6));
 }
@@ -114,6 +119,22 @@ bool untested(const RateEstimate& out, const RateEstimate& in) {
   const RateEstimate& slower = out.rate_ < in.rate_ ? out : in;
   const double faster = std::max(out.rate_, in.rate_);
   return slower.rate_ == 0 || std::max(slower.rate_, slower.fastest_peer_) < faster * kClearlyLess;
+}
+
+void Link::failed_to_reach(WorkerId peer, bool costly, TimePoint now) {
+  std::erase_if(backoffs,
+                [&](const auto& entry) { return entry.second.retry_at + kDistrustFor < now; });
+  PeerBackoff& backoff = backoffs[peer];
+  backoff.retry_at =
+      now + std::min(kFirstBackoff * (1 << std::min(backoff.failures, 8U)), kLongestBackoff);
+  ++backoff.failures;
+  const bool distrusted = costly || backoff.failures >= kFailuresToDistrust;
+  backoff.distrusted_until = distrusted ? now + kDistrustFor : backoff.retry_at;
+}
+
+bool Link::trusts(WorkerId peer, TimePoint now) const {
+  const auto it = backoffs.find(peer);
+  return it == backoffs.end() || it->second.distrusted_until <= now;
 }
 
 void learn_from_probe(Link& from, Link& to, const ProbeResult& result, bool alone, TimePoint now) {

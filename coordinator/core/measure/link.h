@@ -1,12 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+
+#include <boost/unordered/unordered_flat_map.hpp>
 
 #include "base/vocabulary.h"
 
 namespace sluice::core {
-
-inline constexpr TimePoint kLongAgo{-kLongestDuration};
 
 // What is known of one direction of a worker's link. A path shows only the slower of its two ends,
 // so the rate is what this end has proved that it can do, and the truth may be more.
@@ -56,13 +57,31 @@ class RateEstimate {
   double window_bytes_ = 0;
 };
 
+// Failures on the way to one peer.
+struct PeerBackoff {
+  std::uint32_t failures = 0;
+  // Nothing is sent there before this time.
+  TimePoint retry_at;
+  // No plan counts on the peer before this time.
+  TimePoint distrusted_until;
+};
+
+// What has been measured of one worker's link.
 struct Link {
   RateEstimate out;
   RateEstimate in;
   // What each object costs the worker when it sends, beyond its bytes.
   double object_seconds = 0;
   double round_trip_seconds = 0;
+  std::map<WorkerId, PeerBackoff> backoffs;
+
+  // A costly failure makes the peer distrusted at once.
+  void failed_to_reach(WorkerId peer, bool costly, TimePoint now);
+  [[nodiscard]] bool trusts(WorkerId peer, TimePoint now) const;
 };
+
+// Has an entry for each member. Probes and Sends both teach it.
+using Links = boost::unordered_flat_map<WorkerId, Link>;
 
 // `alone` says that nothing else used either end during the measurement.
 void learn_from_probe(Link& from, Link& to, const ProbeResult& result, bool alone, TimePoint now);

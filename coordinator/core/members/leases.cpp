@@ -1,40 +1,67 @@
 #include "coordinator/core/members/leases.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace sluice::core {
+namespace {
 
-void Leases::renew(WorkerId worker, TimePoint now) {
-  listen_until(now);
+using namespace std::chrono_literals;
+
+// Workers report once a second.
+constexpr Duration kIsolatedAfter = 1500ms;
+// Without leases nothing asks for checks, but a ledger with a provider wakes every second.
+constexpr Duration kLongestGapWithoutLeases = 2s;
+
+}  // namespace
+
+// A long gap between checks means that the host itself was paused, so it does not count.
+Duration Leases::advance(TimePoint now) {
+  const TimePoint before = std::exchange(now_, now);
+  const Duration longest_gap = leases_.empty() ? kLongestGapWithoutLeases : 2 * check_every();
+  const TimePoint awake_until = std::min(now, before + longest_gap);
+  Duration counted = awake_until - before;
+  if (!leases_.empty()) {
+    const TimePoint from = std::max(before, last_renewal_at_ + kIsolatedAfter);
+    const TimePoint until = std::min(awake_until, last_renewal_at_ + longest_isolation_);
+    counted -= std::max(until - from, Duration{});
+  }
+  counted_ += counted;
+  return now - before - counted;
+}
+
+void Leases::renew(WorkerId worker) {
   const auto [it, is_new] = by_worker_.try_emplace(worker);
-  if (is_new) it->second = leases_.insert(leases_.end(), {worker});
-  it->second->ends_at = listened_ + length_;
+  if (is_new) it->second = leases_.emplace(leases_.end());
+  *it->second = {worker, now_, counted_};
   leases_.splice(leases_.end(), leases_, it->second);
+  last_renewal_at_ = now_;
 }
 
 void Leases::end(WorkerId worker) {
   if (const auto entry = by_worker_.extract(worker)) leases_.erase(entry.mapped());
 }
 
-std::vector<WorkerId> Leases::take_expired(TimePoint now) {
-  listen_until(now);
-  std::vector<WorkerId> expired;
-  while (!leases_.empty() && leases_.front().ends_at <= listened_) {
-    expired.push_back(leases_.front().worker);
-    end(expired.back());
-  }
-  return expired;
+std::optional<WorkerId> Leases::expired() const {
+  if (leases_.empty() || counted_ - leases_.front().counted < length_) return {};
+  return leases_.front().worker;
+}
+
+Duration Leases::silence(WorkerId worker) const {
+  const auto it = by_worker_.find(worker);
+  return it == by_worker_.end() ? Duration{} : counted_ - it->second->counted;
+}
+
+bool Leases::is_overdue(WorkerId worker) const {
+  const auto it = by_worker_.find(worker);
+  return it != by_worker_.end() && now_ - it->second->renewed_at >= length_;
 }
 
 std::optional<TimePoint> Leases::wake_at() const {
   if (leases_.empty()) return {};
-  return listened_until_ + std::min(check_every(), leases_.front().ends_at - listened_);
-}
-
-// A host that is awake calls at every check. Of a much longer gap, it has heard nothing.
-void Leases::listen_until(TimePoint now) {
-  listened_ += std::min(now - listened_until_, 2 * check_every());
-  listened_until_ = now;
+  const Duration left = leases_.front().counted + length_ - counted_;
+  const bool isolated = now_ - last_renewal_at_ >= kIsolatedAfter;
+  return now_ + (isolated && left > Duration{} ? check_every() : std::min(check_every(), left));
 }
 
 }  // namespace sluice::core

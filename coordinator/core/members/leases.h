@@ -9,30 +9,45 @@
 
 namespace sluice::core {
 
-// Finds the workers that have been silent for too long. It counts only time in which the host was
-// there to hear them, so that a pause of the host itself condemns nobody.
+// Finds the workers that have been silent for too long. It counts only time in which the host could
+// have heard them: not while the host was paused, and not while it heard from no worker at all,
+// which suggests that the host is the one that is cut off.
 class Leases {
  public:
-  explicit Leases(Duration length) : length_(length) {}
+  // After `longest_isolation` without a word from anyone, the whole fleet is taken to be silent.
+  Leases(Duration length, Duration longest_isolation)
+      : length_(length), longest_isolation_(longest_isolation) {}
 
-  void renew(WorkerId worker, TimePoint now);
+  // Call it at the start of every step. Returns the time since the last call that did not count.
+  Duration advance(TimePoint now);
+
+  // Starts or renews the worker's lease.
+  void renew(WorkerId worker);
   void end(WorkerId worker);
-  // Ends the leases that have run out, and returns their workers.
-  [[nodiscard]] std::vector<WorkerId> take_expired(TimePoint now);
+  // The worker whose lease ended first, if one has.
+  [[nodiscard]] std::optional<WorkerId> expired() const;
+
+  // How long the worker has been silent, in time that counts.
+  [[nodiscard]] Duration silence(WorkerId worker) const;
+  // Whether a whole lease has passed since its last word, in time that counts or not.
+  [[nodiscard]] bool is_overdue(WorkerId worker) const;
   [[nodiscard]] std::optional<TimePoint> wake_at() const;
 
  private:
   struct Lease {
     WorkerId worker = 0;
-    Duration ends_at{};  // as `listened_` counts
+    TimePoint renewed_at;
+    // The value of `counted_` at that time.
+    Duration counted{};
   };
 
   [[nodiscard]] Duration check_every() const { return length_ / 10; }
-  void listen_until(TimePoint now);
 
   Duration length_;
-  Duration listened_{};
-  TimePoint listened_until_;
+  Duration longest_isolation_;
+  TimePoint now_;
+  TimePoint last_renewal_at_;
+  Duration counted_{};
   // The first to end comes first.
   std::list<Lease> leases_;
   std::unordered_map<WorkerId, std::list<Lease>::iterator> by_worker_;

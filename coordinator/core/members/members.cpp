@@ -3,147 +3,197 @@
 #include <algorithm>
 #include <utility>
 
-#include <fmt/core.h>
+#include "base/check.h"
+#include "base/format.h"
 
 namespace sluice::core {
 namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::size_t kRetiredRemembered = 100'000;
 // A machine that is stopped, and not deleted, may come back under the same id.
 constexpr Duration kBlockedBeyondDeadline = 60s;
 constexpr Duration kBlockedWithoutDeadline = 10min;
-constexpr Duration kExpectationLapsesAfter = 2min;
-
-constexpr Duration kFirstBackoff = 50ms;
-constexpr Duration kLongestBackoff = 2s;
-constexpr Duration kDistrustFor = 30s;
-constexpr std::uint32_t kFailuresToDistrust = 3;
+constexpr std::size_t kLongestSourceError = 512;
 
 }  // namespace
 
-std::uint64_t Member::free() const {
-  return memory + spill - std::min(memory + spill, usage.bytes + incoming);
-}
-
-void Member::failed_to_reach(WorkerId peer, bool costly, TimePoint now) {
-  std::erase_if(backoffs,
-                [&](const auto& entry) { return entry.second.retry_at + kDistrustFor < now; });
-  PeerBackoff& trouble = backoffs[peer];
-  trouble.retry_at =
-      now + std::min(kFirstBackoff * (1 << std::min(trouble.failures, 8U)), kLongestBackoff);
-  ++trouble.failures;
-  const bool distrusted = costly || trouble.failures >= kFailuresToDistrust;
-  trouble.distrusted_until = distrusted ? now + kDistrustFor : trouble.retry_at;
-}
-
-bool Member::trusts(WorkerId peer, TimePoint now) const {
-  const auto it = backoffs.find(peer);
-  return it == backoffs.end() || it->second.distrusted_until <= now;
-}
-
-std::optional<std::string> Members::admit(const WorkerJoined& worker, TimePoint now) {
-  if (members_.contains(worker.worker)) return {};
-  if (retired_.contains(worker.worker)) return "this process has already left the fleet";
-  if (names_.contains(worker.name)) {
+std::optional<std::string> Members::objection(const WorkerJoined& worker) const {
+  if (by_name_.contains(worker.name)) {
     return fmt::format("a live worker is already named '{}'", worker.name);
   }
-  if (!worker.returning && is_blocked(worker.machine, now)) {
+  if (!worker.returning && is_blocked(worker.machine)) {
     return fmt::format("machine '{}' has had its termination notice", worker.machine);
   }
-  members_[worker.worker] = {.id = worker.worker,
-                             .name = worker.name,
-                             .machine = worker.machine,
-                             .memory = worker.memory,
-                             .spill = worker.spill,
-                             .disk_rate = worker.disk_rate,
-                             .grace = worker.grace,
-                             .honours_reservations = worker.honours_reservations,
-                             .parking = worker.parking,
-                             .joined_at = now};
-  Member* const member = index_[worker.worker] = &members_[worker.worker];
-  roster_.insert(std::ranges::lower_bound(roster_, member->id, {}, &Member::id), member);
-  names_.insert(worker.name);
-  if (!worker.machine.empty()) machines_[worker.machine].insert(worker.worker);
-  if (!worker.parking && !worker.returning) ++joins_;
   return {};
 }
 
-void Members::remove(WorkerId worker) {
-  const Member& member = at(worker);
-  names_.erase(member.name);
-  if (const auto it = machines_.find(member.machine); it != machines_.end()) {
-    it->second.erase(worker);
-    if (it->second.empty()) machines_.erase(it);
-  }
-  roster_.erase(std::ranges::lower_bound(roster_, worker, {}, &Member::id));
-  index_.erase(worker);
-  members_.erase(worker);
+const Member& Members::add(const WorkerJoined& worker, Contact contact) {
+  std::unique_ptr<Member>& slot = by_id_[worker.worker];
+  if (slot) remove_from_indexes(*slot);
+  if (!slot) slot = std::make_unique<Member>();
+  Member& member = *slot;
+  member.id = worker.worker;
+  member.name = worker.name;
+  member.machine = worker.machine;
+  member.memory = worker.memory;
+  member.spill = worker.spill;
+  member.limit = worker.memory + worker.spill;
+  member.parking = worker.parking;
+  member.disk_rate = worker.disk_rate;
+  member.grace = worker.grace;
+  member.honours_reservations = worker.honours_reservations;
+  member.joined_at = contact == Contact::connected ? context_.now() : kLongAgo;
+  member.contact = contact;
+  member.connected_at = context_.now();
 
-  retired_.insert(worker);
-  retired_in_order_.push_back(worker);
-  if (retired_in_order_.size() > kRetiredRemembered) {
-    retired_.erase(retired_in_order_.front());
-    retired_in_order_.pop_front();
-  }
+  in_order_.insert(std::ranges::lower_bound(in_order_, member.id, {}, &Member::id), &member);
+  by_name_[member.name] = member.id;
+  if (!member.machine.empty()) by_machine_[member.machine].insert(member.id);
+  return member;
 }
 
-Member* Members::find(WorkerId worker) {
-  const auto it = index_.find(worker);
-  return it == index_.end() ? nullptr : it->second;
+void Members::remove(WorkerId worker) {
+  remove_from_indexes(at(worker));
+  by_id_.erase(worker);
+  context_.request_plan();
+}
+
+void Members::remove_from_indexes(const Member& member) {
+  by_name_.erase(member.name);
+  if (const auto it = by_machine_.find(member.machine); it != by_machine_.end()) {
+    it->second.erase(member.id);
+    if (it->second.empty()) by_machine_.erase(it);
+  }
+  in_order_.erase(std::ranges::lower_bound(in_order_, member.id, {}, &Member::id));
+}
+
+const Member* Members::find(WorkerId worker) const {
+  const auto it = by_id_.find(worker);
+  return it == by_id_.end() ? nullptr : it->second.get();
+}
+
+const Member* Members::named(const std::string& name) const {
+  const auto it = by_name_.find(name);
+  return it == by_name_.end() ? nullptr : find(it->second);
 }
 
 std::vector<WorkerId> Members::on_same_machine(const Member& member) const {
-  const auto it = machines_.find(member.machine);
-  if (it == machines_.end()) return {member.id};
+  const auto it = by_machine_.find(member.machine);
+  if (it == by_machine_.end()) return {member.id};
   return {it->second.begin(), it->second.end()};
 }
 
-void Members::block_machine(const std::string& machine, std::optional<Duration> time_left,
-                            TimePoint now) {
+void Members::on(const Usage& event) {
+  Member& member = edit(event.worker);
+  const auto planned_with = std::tuple(member.bytes, member.limit, member.task_output_bytes);
+  member.bytes = event.bytes;
+  member.objects = event.objects;
+  member.limit = member.memory + member.spill;
+  if (event.most_room) member.limit = std::min(member.limit, event.bytes + *event.most_room);
+  member.tasks = event.tasks;
+  member.task_output_bytes = event.task_output_bytes;
+  member.readers = event.readers;
+  member.kept_up_by = event.kept_up_by;
+  if (planned_with != std::tuple(member.bytes, member.limit, member.task_output_bytes)) {
+    context_.request_plan();
+  }
+}
+
+void Members::on(const Retiring& event) {
+  edit(event.worker).retiring = event.retiring;
+  context_.request_plan();
+}
+
+void Members::on(const RiskHinted& event) {
+  for (const WorkerId id : on_same_machine(at(event.worker))) {
+    Member& member = edit(id);
+    if (std::exchange(member.at_risk, event.at_risk) == event.at_risk) continue;
+    context_.request_plan();
+    const std::string& name = member.name;
+    if (event.at_risk) {
+      context_.note(LogLevel::info, {"at_risk", name},
+                    name + " gets data only when others lack room", "it is at risk of a notice");
+    } else {
+      context_.note(LogLevel::info, {"risk_over", name}, name + " is at risk no more");
+    }
+  }
+}
+
+void Members::on(const SourceHealth& event) {
+  Member& member = edit(event.worker);
+  const std::string why = printable(event.why.substr(0, kLongestSourceError));
+  if (std::exchange(member.source_error, why).empty() == why.empty()) return;
+  const std::string& name = member.name;
+  if (why.empty()) {
+    context_.note(LogLevel::info, {"notices_seen", name}, name + " can see notices again");
+  } else {
+    context_.note(LogLevel::warning, {"notices_unseen", name}, name + " cannot see notices", why);
+  }
+}
+
+void Members::set_contact(WorkerId worker, Contact contact) {
+  Member& member = edit(worker);
+  member.contact = contact;
+  if (contact == Contact::connected) member.connected_at = context_.now();
+  context_.request_plan();
+}
+
+void Members::set_leaving(WorkerId worker, std::optional<TimePoint> rank) {
+  Member& member = edit(worker);
+  member.leaving = rank.has_value();
+  member.rank = rank.value_or(TimePoint{});
+}
+
+void Members::reserve(WorkerId worker, std::uint64_t promised) {
+  Member& member = edit(worker);
+  member.spare = member.room() - promised;
+  const std::uint64_t reserved = promised + member.incoming;
+  if (std::exchange(member.reserved, reserved) != reserved) {
+    context_.issue(Reserve{worker, reserved});
+  }
+}
+
+void Members::begin_incoming(WorkerId worker, std::uint64_t bytes, std::uint64_t unplanned) {
+  Member& member = edit(worker);
+  SLUICE_CHECK(bytes <= member.room() && unplanned <= member.spare);
+  member.incoming += bytes;
+  member.spare -= unplanned;
+}
+
+void Members::end_incoming(WorkerId worker, std::uint64_t bytes, bool is_arrived_object) {
+  Member& member = edit(worker);
+  SLUICE_CHECK(bytes <= member.incoming);
+  member.incoming -= bytes;
+  if (!is_arrived_object) return;
+  member.bytes += bytes;
+  ++member.objects;
+}
+
+void Members::block_machine(const std::string& machine, std::optional<Duration> time_left) {
   if (machine.empty()) return;
+  const TimePoint now = context_.now();
   std::erase_if(blocked_until_, [&](const auto& entry) { return entry.second <= now; });
   blocked_until_[machine] =
       now + (time_left ? *time_left + kBlockedBeyondDeadline : kBlockedWithoutDeadline);
 }
 
-bool Members::is_blocked(const std::string& machine, TimePoint now) const {
+bool Members::is_blocked(const std::string& machine) const {
   const auto it = blocked_until_.find(machine);
-  return it != blocked_until_.end() && now < it->second;
-}
-
-void Members::expect(const Expected& expected, TimePoint now) {
-  joins_expected_ = joins_ + expected.count;
-  joins_due_ = now + expected.in;
-}
-
-bool Members::expect_launches(std::uint32_t count, TimePoint due) {
-  launches_due_ = due;
-  return std::exchange(launches_, count) != count;
-}
-
-std::uint32_t Members::announced(TimePoint now) const {
-  if (joins_ >= joins_expected_ || now > joins_due_ + kExpectationLapsesAfter) return 0;
-  return static_cast<std::uint32_t>(joins_expected_ - joins_);
-}
-
-std::optional<TimePoint> Members::replacement_due(TimePoint now) const {
-  if (expected(now) == 0) return {};
-  return announced(now) == 0 ? launches_due_ : std::min(joins_due_, launches_due_);
+  return it != blocked_until_.end() && context_.now() < it->second;
 }
 
 std::optional<WorkerId> Members::place(std::uint64_t size, std::optional<WorkerId> only) const {
   const auto load = [](const Member& member) {
-    return member.usage.bytes + std::max(member.reserved, member.incoming);
+    return member.bytes + std::max(member.reserved, member.incoming);
   };
   const auto fits = [&](const Member& member) {
-    return !member.leaving && !member.parking && size <= member.memory &&
+    return member.stays() && !member.parking && size <= member.memory &&
            load(member) <= member.memory - size;
   };
   if (only) {
-    const auto it = members_.find(*only);
-    return it != members_.end() && fits(it->second) ? only : std::nullopt;
+    const Member* member = find(*only);
+    return member != nullptr && fits(*member) ? only : std::nullopt;
   }
 
   const auto preference = [&](const Member& member) {
@@ -152,8 +202,9 @@ std::optional<WorkerId> Members::place(std::uint64_t size, std::optional<WorkerI
     return std::pair{member.at_risk, share};
   };
   const Member* best = nullptr;
-  for (const auto& [id, member] : members_) {
-    if (fits(member) && (best == nullptr || preference(member) < preference(*best))) best = &member;
+  for (const Member* member : in_order_) {
+    if (fits(*member) && (best == nullptr || preference(*member) < preference(*best)))
+      best = member;
   }
   if (best == nullptr) return {};
   return best->id;

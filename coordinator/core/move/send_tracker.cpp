@@ -27,244 +27,270 @@ constexpr double kSlowdownTolerated = 4;
 
 }  // namespace
 
-void SendTracker::assign(WorkerId leaver, std::vector<Path> paths, std::size_t at_once) {
-  if (!paths.empty()) ready_.insert(leaver);
-  routes_[leaver] = {std::move(paths), at_once};
+void SendTracker::assign(std::vector<std::pair<WorkerId, Route>> routes) {
+  for (auto& [id, sender] : senders_) sender.route.paths.clear();
+  for (auto& [id, route] : routes) {
+    if (!route.paths.empty()) ready_.insert(id);
+    senders_[id].route = std::move(route);
+  }
 }
 
-void SendTracker::pump() {
+std::vector<WorkerId> SendTracker::pump() {
+  std::vector<WorkerId> first_timers;
   for (std::size_t objects = 0; !ready_.empty() && objects < kObjectsPerStep;) {
-    const WorkerId leaver = ready_.extract(ready_.begin()).value();
-    const Member& sender = state_.fleet.at(leaver);
-    auto& [paths, at_once] = routes_[leaver];
+    const WorkerId id = ready_.extract(ready_.begin()).value();
+    Sender& sender = senders_.at(id);
+    std::vector<Path>& paths = sender.route.paths;
+    const std::size_t at_once = sender.route.at_once;
     for (Path& path : std::views::take(paths, static_cast<std::ptrdiff_t>(at_once))) {
-      while (!path.orders.empty() && has_window(sender, path.to, at_once)) {
-        const CommandId id = state_.out.next_id();
-        KnownCopies::Batch batch = next_batch(sender, path, id);
+      while (!path.shares.empty() && has_window({id, path.to}, at_once)) {
+        KnownCopies::Batch batch = next_batch(id, path);
         if (batch.objects.empty()) break;
         objects += batch.objects.size();
-        launch(state_.drains.at(leaver), path, id, std::move(batch));
+        if (!std::exchange(sender.history.has_sent, true)) first_timers.push_back(id);
+        start(sender, path, std::move(batch));
       }
     }
-    const auto used_up = [](const Path& path) { return path.orders.empty(); };
-    if (std::erase_if(paths, used_up) > 0 && paths.size() < at_once) state_.plan_is_stale = true;
+    const auto used_up = [](const Path& path) { return path.shares.empty(); };
+    if (std::erase_if(paths, used_up) > 0 && paths.size() < at_once) context_.request_plan();
   }
+  return first_timers;
 }
 
-// Each Send has its own rate, since that of a lane of empty objects is next to nothing.
-double SendTracker::seconds_queued(const OpenPath& in_use, const Member& sender) const {
+const SendTracker::History& SendTracker::history(WorkerId sender) const {
+  static const History none;
+  const auto it = senders_.find(sender);
+  return it == senders_.end() ? none : it->second.history;
+}
+
+// Each Send has its own rate, since that of a path of empty objects is next to nothing.
+double SendTracker::seconds_queued(const OpenPath& open, WorkerId sender) const {
   double on_wire = 0;
-  for (const CommandId id : in_use.sends) {
-    const PendingSend& pending = pending_.at(id);
-    on_wire += static_cast<double>(pending.bytes_left) / pending.rate;
+  for (const CommandId id : open.sends) {
+    const PendingSend& send = pending_.at(id);
+    on_wire += static_cast<double>(send.bytes_left) / send.rate;
   }
-  return std::max(on_wire, static_cast<double>(in_use.objects) * sender.link.object_seconds);
+  return std::max(on_wire, static_cast<double>(open.objects) * links_.at(sender).object_seconds);
 }
 
-bool SendTracker::has_window(const Member& sender, WorkerId to, std::size_t paths_at_once) const {
-  const auto it = open_paths_.find({sender.id, to});
+bool SendTracker::has_window(Ends ends, std::size_t paths_at_once) const {
+  const WorkerId sender = ends.first;
+  const auto it = open_paths_.find(ends);
   if (it == open_paths_.end()) {
     // The paths of earlier plans must run out first, or each plan would add to the sender's queue.
-    const auto open = std::distance(open_paths_.lower_bound({sender.id, 0}),
-                                    open_paths_.upper_bound({sender.id, UINT64_MAX}));
+    const auto open = std::distance(open_paths_.lower_bound({sender, 0}),
+                                    open_paths_.upper_bound({sender, UINT64_MAX}));
     return static_cast<std::size_t>(open) <= paths_at_once;
   }
-  const double enough = kSendSeconds * kSendsPerPath + sender.link.round_trip_seconds;
+  const double enough = kSendSeconds * kSendsPerPath + links_.at(sender).round_trip_seconds;
   return it->second.sends.size() < kSendsPerPath && seconds_queued(it->second, sender) < enough;
 }
 
-KnownCopies::Batch SendTracker::next_batch(const Member& sender, Path& path, CommandId id) {
-  Member& receiver = state_.fleet.at(path.to);
-  const double seconds = std::max(kSendSeconds, sender.link.round_trip_seconds);
+KnownCopies::Batch SendTracker::next_batch(WorkerId sender, Path& path) {
+  const Link& link = links_.at(sender);
+  const Member& receiver = members_.at(path.to);
+  const double seconds = std::max(kSendSeconds, link.round_trip_seconds);
   const auto enough_bytes = static_cast<std::uint64_t>(path.rate * seconds) + 1;
   const auto most_objects = static_cast<std::size_t>(
-      std::clamp(seconds / (sender.link.object_seconds + 1e-9), 1.0, double{kSendObjects}));
+      std::clamp(seconds / (link.object_seconds + 1e-9), 1.0, double{kSendObjects}));
 
-  KnownCopies::Batch batch;
-  while (!path.orders.empty() && batch.bytes < enough_bytes &&
+  KnownCopies::Batch batch{context_.next_id(), sender, path.to};
+  while (!path.shares.empty() && batch.bytes < enough_bytes &&
          batch.objects.size() < most_objects) {
-    Order& order = path.orders.front();
+    Share& share = path.shares.front();
     const std::uint64_t before = batch.bytes;
-    // An order is sized by the mean object, so the last object may need room beyond it.
+    // A share is sized by the mean object, so the last object may need room beyond it.
     const KnownCopies::BatchLimits limits{
-        .enough_bytes = std::min(enough_bytes - before, order.bytes),
-        .most_bytes = std::min(order.bytes + receiver.spare, receiver.free() - before),
+        .enough_bytes = std::min(enough_bytes - before, share.bytes),
+        .most_bytes = std::min(share.bytes + receiver.spare, receiver.room()),
         .most_objects = most_objects - batch.objects.size()};
-    const bool took = state_.copies.take(sender.id, order.group, id, limits, batch);
+    const bool took = copies_.take(share.group, limits, batch);
     const std::uint64_t taken = batch.bytes - before;
-    const std::uint64_t ordered = std::min(taken, order.bytes);
-    receiver.spare -= taken - ordered;
-    order.bytes -= ordered;
-    if (!took || (taken > 0 && order.bytes == 0)) path.orders.pop_front();
+    const std::uint64_t planned = std::min(taken, share.bytes);
+    members_.begin_incoming(path.to, taken, taken - planned);
+    share.bytes -= planned;
+    if (!took || (taken > 0 && share.bytes == 0)) path.shares.pop_front();
   }
   return batch;
 }
 
-void SendTracker::launch(Drain& drain, const Path& path, CommandId id, KnownCopies::Batch batch) {
-  const Ends ends{drain.worker, path.to};
-  Member& sender = state_.fleet.at(drain.worker);
-  Member& receiver = state_.fleet.at(path.to);
-  const auto [it, opened] = open_paths_.try_emplace(ends);
-  OpenPath& in_use = it->second;
-  if (opened) {
-    in_use.expected_rate =
-        std::max(path.rate, std::min(sender.link.out.rate(), receiver.link.in.rate()));
-    in_use.progress_at = in_use.last_send_ended_at = in_use.sample_began_at = state_.now;
-    sender.link.out.open_path(in_use.expected_rate, state_.now);
-    receiver.link.in.open_path(in_use.expected_rate, state_.now);
+void SendTracker::start(Sender& sender, const Path& path, KnownCopies::Batch batch) {
+  const TimePoint now = context_.now();
+  const Ends ends{batch.from, batch.to};
+  const auto [it, is_new] = open_paths_.try_emplace(ends);
+  OpenPath& open = it->second;
+  if (is_new) {
+    RateEstimate& out = links_.at(batch.from).out;
+    RateEstimate& in = links_.at(batch.to).in;
+    open.expected_rate = std::max(path.rate, std::min(out.rate(), in.rate()));
+    open.progress_at = open.last_send_ended_at = open.sample_began_at = now;
+    out.open_path(open.expected_rate, now);
+    in.open_path(open.expected_rate, now);
   }
-  in_use.sends.push_back(id);
-  in_use.objects += batch.objects.size();
-  receiver.incoming += batch.bytes;
-  pending_[id] = {ends, path.rate, batch.bytes, batch.objects.size()};
+  open.sends.push_back(batch.send);
+  open.objects += batch.objects.size();
+  pending_[batch.send] = {ends, path.rate, batch.bytes, batch.objects.size()};
 
-  if (!drain.first_byte_at) drain.first_byte_at = state_.now;
-  if (path.last_resort && !std::exchange(drain.uses_last_resort, true)) {
-    state_.out.note(
-        LogLevel::info, {receiver.parking ? "park" : "relay", sender.name, drain.id},
-        fmt::format("{} {} {}", sender.name,
-                    receiver.parking ? "parks data on" : "relays data through", receiver.name),
+  if (path.last_resort && !std::exchange(sender.history.uses_last_resort, true)) {
+    const std::string& name = members_.at(batch.from).name;
+    const Member& receiver = members_.at(batch.to);
+    context_.note(
+        LogLevel::info, {receiver.parking ? "park" : "relay", name, sender.route.drain},
+        fmt::format("{} {} {}", name, receiver.parking ? "parks data on" : "relays data through",
+                    receiver.name),
         "it would be lost otherwise");
   }
-  state_.out.push(Send{id, drain.worker, path.to, std::move(batch.objects)});
+  context_.issue(Send{batch.send, batch.from, batch.to, std::move(batch.objects)});
 }
 
-void SendTracker::settle(const KnownCopies::Settled& object, bool arrived) {
-  const auto it = pending_.find(object.send);
-  if (it == pending_.end()) return;
-  PendingSend& pending = it->second;
-  OpenPath& in_use = open_paths_.at(pending.ends);
-  state_.fleet.at(pending.ends.second).incoming -= object.size;
-  pending.bytes_left -= object.size;
-  --pending.objects_left;
-  --in_use.objects;
+void SendTracker::finish(const KnownCopies::LeftSend& object,
+                         const std::vector<WorkerId>& holders) {
+  PendingSend& send = pending_.at(object.send);
+  OpenPath& open = open_paths_.at(send.ends);
+  const bool arrived = !object.outdated && std::ranges::count(holders, send.ends.second) > 0;
+  members_.end_incoming(send.ends.second, object.size, arrived);
+  send.bytes_left -= object.size;
+  --send.objects_left;
+  --open.objects;
   if (arrived) {
-    pending.arrived.bytes += object.size;
-    ++pending.arrived.objects;
-    in_use.progress_at = state_.now;
-  }
-  if (pending.objects_left > 0) return;
-  if (pending.arrived.objects > 0) {
-    measure(pending);
+    send.arrived.bytes += object.size;
+    ++send.arrived.objects;
+    open.progress_at = context_.now();
   } else {
-    state_.out.push(Abort{object.send, pending.ends.first});
+    context_.request_plan();
+  }
+  if (send.objects_left > 0) return;
+  if (send.arrived.objects > 0) {
+    measure(send);
+  } else {
+    context_.issue(Abort{object.send, send.ends.first});
   }
   end(object.send);
 }
 
-void SendTracker::measure(const PendingSend& pending) {
-  const TimePoint now = state_.now;
-  OpenPath& in_use = open_paths_.at(pending.ends);
-  Member& sender = state_.fleet.at(pending.ends.first);
-  Link& to = state_.fleet.at(pending.ends.second).link;
-  sender.backoffs.erase(pending.ends.second);
-  sender.link.out.carried(pending.arrived.bytes, in_use.last_send_ended_at, now);
-  to.in.carried(pending.arrived.bytes, in_use.last_send_ended_at, now);
-  in_use.last_send_ended_at = now;
+void SendTracker::measure(const PendingSend& send) {
+  const TimePoint now = context_.now();
+  OpenPath& open = open_paths_.at(send.ends);
+  Link& from = links_.at(send.ends.first);
+  Link& to = links_.at(send.ends.second);
+  from.backoffs.erase(send.ends.second);
+  from.out.carried(send.arrived.bytes, open.last_send_ended_at, now);
+  to.in.carried(send.arrived.bytes, open.last_send_ended_at, now);
+  open.last_send_ended_at = now;
 
-  in_use.sample.bytes += pending.arrived.bytes;
-  in_use.sample.objects += pending.arrived.objects;
-  in_use.sample.elapsed = now - in_use.sample_began_at;
-  const bool goes_idle = in_use.sends.size() == 1;
-  if (in_use.sample.elapsed < (goes_idle ? kShortestSample : kSampleLength)) return;
-  const bool alone = in_use.sample.elapsed >= kSampleLength &&
-                     !sender.link.out.contended_since(in_use.sample_began_at) &&
-                     !to.in.contended_since(in_use.sample_began_at);
-  learn_from_transfer(sender.link, to, std::exchange(in_use.sample, {}), alone, now);
-  in_use.sample_began_at = now;
+  open.sample.bytes += send.arrived.bytes;
+  open.sample.objects += send.arrived.objects;
+  open.sample.elapsed = now - open.sample_began_at;
+  const bool goes_idle = open.sends.size() == 1;
+  if (open.sample.elapsed < (goes_idle ? kShortestSample : kSampleLength)) return;
+  const bool alone = open.sample.elapsed >= kSampleLength &&
+                     !from.out.contended_since(open.sample_began_at) &&
+                     !to.in.contended_since(open.sample_began_at);
+  learn_from_transfer(from, to, std::exchange(open.sample, {}), alone, now);
+  open.sample_began_at = now;
 }
 
 // Whatever the Send still has in flight waits again.
 void SendTracker::end(CommandId id) {
-  const PendingSend pending = pending_.extract(id).mapped();
-  Member& sender = state_.fleet.at(pending.ends.first);
-  Member& receiver = state_.fleet.at(pending.ends.second);
-  if (pending.objects_left > 0) {
-    state_.copies.put_back(sender.id, id);
-    state_.plan_is_stale = true;
+  const PendingSend send = pending_.extract(id).mapped();
+  const auto [from, to] = send.ends;
+  if (send.objects_left > 0) {
+    copies_.put_back(from, id);
+    context_.request_plan();
   }
-  receiver.incoming -= pending.bytes_left;
-  ready_.insert(sender.id);
+  members_.end_incoming(to, send.bytes_left, false);
+  ready_.insert(from);
 
-  OpenPath& in_use = open_paths_.at(pending.ends);
-  in_use.objects -= pending.objects_left;
-  std::erase(in_use.sends, id);
-  if (!in_use.sends.empty()) return;
-  sender.link.out.close_path(in_use.expected_rate, state_.now);
-  receiver.link.in.close_path(in_use.expected_rate, state_.now);
-  open_paths_.erase(pending.ends);
+  OpenPath& open = open_paths_.at(send.ends);
+  open.objects -= send.objects_left;
+  std::erase(open.sends, id);
+  if (!open.sends.empty()) return;
+  links_.at(from).out.close_path(open.expected_rate, context_.now());
+  links_.at(to).in.close_path(open.expected_rate, context_.now());
+  open_paths_.erase(send.ends);
 }
 
 void SendTracker::abort(Ends ends) {
-  const std::vector<CommandId> sends = open_paths_.at(ends).sends;
-  for (const CommandId id : sends) {
-    state_.out.push(Abort{id, ends.first});
+  for (const CommandId id : std::vector(open_paths_.at(ends).sends)) {
+    context_.issue(Abort{id, ends.first});
     end(id);
   }
 }
 
 void SendTracker::blame(Ends ends, const std::string& cause) {
-  Member& sender = state_.fleet.at(ends.first);
-  Drain& drain = state_.drains.at(ends.first);
-  const bool costly = state_.now - open_paths_.at(ends).progress_at >= kLeastPatience;
-  const bool news = !sender.backoffs.contains(ends.second);
-  sender.failed_to_reach(ends.second, costly, state_.now);
-  drain.last_failure =
-      fmt::format("sending to {} failed: {}", state_.fleet.at(ends.second).name, cause);
-  state_.out.note(news ? LogLevel::warning : LogLevel::debug,
-                  {"send_failed", sender.name, drain.id}, sender.name, drain.last_failure);
-  std::erase_if(routes_[ends.first].paths,
-                [&](const Path& path) { return path.to == ends.second; });
+  Sender& sender = senders_.at(ends.first);
+  const Member& receiver = members_.at(ends.second);
+  std::erase_if(sender.route.paths, [&](const Path& path) { return path.to == receiver.id; });
+  // A suspect receiver cannot report what arrives, so its silence says nothing about the path.
+  if (receiver.suspect()) return;
+
+  Link& link = links_.at(ends.first);
+  const bool costly = context_.now() - open_paths_.at(ends).progress_at >= kLeastPatience;
+  const bool is_news = !link.backoffs.contains(receiver.id);
+  link.failed_to_reach(receiver.id, costly, context_.now());
+  sender.history.last_failure = fmt::format("sending to {} failed: {}", receiver.name, cause);
+  const std::string& name = members_.at(ends.first).name;
+  context_.note(is_news ? LogLevel::warning : LogLevel::debug,
+                {"send_failed", name, sender.route.drain}, name, sender.history.last_failure);
 }
 
-void SendTracker::fail(const SendFailed& failure) {
-  const auto it = pending_.find(failure.send);
+void SendTracker::on(const SendFailed& event) {
+  const auto it = pending_.find(event.send);
   if (it == pending_.end()) return;
-  blame(it->second.ends, failure.cause);
-  end(failure.send);
+  blame(it->second.ends, event.cause);
+  end(event.send);
 }
 
 void SendTracker::give_up_stalled() {
+  const TimePoint now = context_.now();
   std::size_t objects = 0;
   for (auto next = open_paths_.begin(); next != open_paths_.end() && objects < kObjectsPerStep;) {
-    const auto& [ends, in_use] = *next++;
-    const Member& sender = state_.fleet.at(ends.first);
-    const auto deadline = state_.drains.at(ends.first).notices.deadline();
-    const Duration base =
-        deadline && *deadline > state_.now
-            ? std::clamp((*deadline - state_.now) / 8, kLeastPatience, kMostPatience)
-            : kMostPatience;
+    const auto& [ends, open] = *next++;
+    const auto deadline = senders_.at(ends.first).route.deadline;
+    const Duration base = deadline && *deadline > now
+                              ? std::clamp((*deadline - now) / 8, kLeastPatience, kMostPatience)
+                              : kMostPatience;
     // Patience doubles with each failure, so that a path that is only slow gets through in the end.
-    const auto trouble = sender.backoffs.find(ends.second);
-    const std::uint32_t failures = trouble == sender.backoffs.end() ? 0 : trouble->second.failures;
+    const auto& backoffs = links_.at(ends.first).backoffs;
+    const auto backoff = backoffs.find(ends.second);
+    const std::uint32_t failures = backoff == backoffs.end() ? 0 : backoff->second.failures;
     const double allowed =
-        seconds_queued(in_use, sender) * kSlowdownTolerated * (1 << std::min(failures, 10U));
-    const Duration silent = state_.now - in_use.progress_at;
+        seconds_queued(open, ends.first) * kSlowdownTolerated * (1 << std::min(failures, 10U));
+    const Duration silent = now - open.progress_at;
     if (silent < base + from_seconds(allowed)) continue;
-    objects += in_use.objects;
+    objects += open.objects;
     blame(ends, "nothing arrived for " + format_duration(silent));
     abort(ends);
   }
 }
 
-void SendTracker::stop_sending_to(WorkerId receiver) {
-  for (auto& [leaver, route] : routes_) {
-    std::erase_if(route.paths, [&](const Path& path) { return path.to == receiver; });
+void SendTracker::avoid(WorkerId receiver) {
+  for (auto& [id, sender] : senders_) {
+    std::erase_if(sender.route.paths, [&](const Path& path) { return path.to == receiver; });
   }
-  if (!state_.fleet.at(receiver).link.in.carries_data()) return;
+}
+
+void SendTracker::stop_sending_to(WorkerId receiver) {
+  avoid(receiver);
+  if (!links_.at(receiver).in.carries_data()) return;
   for (auto next = open_paths_.begin(); next != open_paths_.end();) {
     const Ends ends = next++->first;
     if (ends.second == receiver) abort(ends);
   }
 }
 
-void SendTracker::stop_sending_from(WorkerId leaver) {
-  for (auto next = open_paths_.lower_bound({leaver, 0});
-       next != open_paths_.end() && next->first.first == leaver;) {
+void SendTracker::stop_sending_from(WorkerId sender) {
+  for (auto next = open_paths_.lower_bound({sender, 0});
+       next != open_paths_.end() && next->first.first == sender;) {
     abort(next++->first);
   }
-  routes_.erase(leaver);
-  ready_.erase(leaver);
+  if (const auto it = senders_.find(sender); it != senders_.end()) it->second.route.paths.clear();
+  ready_.erase(sender);
+}
+
+void SendTracker::forget(WorkerId sender) {
+  stop_sending_from(sender);
+  senders_.erase(sender);
 }
 
 }  // namespace sluice::core

@@ -5,18 +5,20 @@
 #include <map>
 #include <set>
 #include <string>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
-#include "coordinator/core/state.h"
+#include "coordinator/core/measure/link.h"
+#include "coordinator/core/objects/known_copies.h"
 
 namespace sluice::core {
 
-// Turns the lanes of the plan into Sends, keeps their paths full, and follows each to its end.
+// Runs every Send, whatever its purpose: it cuts the paths of the plan into Sends, keeps those
+// paths full, follows each Send to its end, and measures it.
 class SendTracker {
  public:
-  struct Order {
+  // So many bytes of one group.
+  struct Share {
     GroupId group = 0;
     std::uint64_t bytes = 0;
   };
@@ -25,30 +27,56 @@ class SendTracker {
     WorkerId to = 0;
     double rate = 0;
     bool last_resort = false;
-    std::deque<Order> orders;
+    std::deque<Share> shares;
   };
 
-  explicit SendTracker(State& state) : state_(state) {}
+  // One sender's part of the plan. It uses the first `at_once` paths.
+  struct Route {
+    std::vector<Path> paths;
+    std::size_t at_once = 0;
+    // For the log, and 0 if the Sends serve no drain.
+    DrainId drain = 0;
+    // A stalled Send is given up sooner as this comes near.
+    std::optional<TimePoint> deadline;
+  };
 
-  // Replaces the leaver's lanes, of which it uses the first `at_once`. Sends in flight go on.
-  void assign(WorkerId leaver, std::vector<Path> paths, std::size_t at_once);
-  // Issues the Sends that are due, but only as many as one short step allows.
-  void pump();
+  // What a sender has done since `forget`.
+  struct History {
+    bool has_sent = false;
+    bool uses_last_resort = false;
+    std::string last_failure;
+  };
+
+  SendTracker(Context& context, Members& members, Links& links, KnownCopies& copies)
+      : context_(context), members_(members), links_(links), copies_(copies) {}
+
+  // Replaces all routes. Sends in flight go on.
+  void assign(std::vector<std::pair<WorkerId, Route>> routes);
+  // Issues the Sends that are due, but only as many as one short step allows. Returns the senders
+  // that have sent for the first time.
+  [[nodiscard]] std::vector<WorkerId> pump();
   [[nodiscard]] bool has_work() const { return !ready_.empty(); }
+  [[nodiscard]] bool is_idle() const { return pending_.empty(); }
+  [[nodiscard]] const History& history(WorkerId sender) const;
 
-  // An object needs no more sending, because it has `arrived` or for another reason.
-  void settle(const KnownCopies::Settled& object, bool arrived);
-  void fail(const SendFailed& failure);
+  // The object has arrived if `holders` has its receiver.
+  void finish(const KnownCopies::LeftSend& object, const std::vector<WorkerId>& holders);
+  void on(const SendFailed& event);
   void give_up_stalled();
+
+  // Starts no further Send to the worker, or also aborts those in flight.
+  void avoid(WorkerId receiver);
   void stop_sending_to(WorkerId receiver);
-  void stop_sending_from(WorkerId leaver);
+  void stop_sending_from(WorkerId sender);
+  // Stops the sender, and clears its history.
+  void forget(WorkerId sender);
 
  private:
   using Ends = std::pair<WorkerId, WorkerId>;
 
-  struct Route {
-    std::vector<Path> paths;
-    std::size_t at_once = 0;
+  struct Sender {
+    Route route;
+    History history;
   };
 
   struct PendingSend {
@@ -70,17 +98,21 @@ class SendTracker {
     Sample sample;
   };
 
-  [[nodiscard]] double seconds_queued(const OpenPath& in_use, const Member& sender) const;
-  [[nodiscard]] bool has_window(const Member& sender, WorkerId to, std::size_t paths_at_once) const;
-  [[nodiscard]] KnownCopies::Batch next_batch(const Member& sender, Path& path, CommandId id);
-  void launch(Drain& drain, const Path& path, CommandId id, KnownCopies::Batch batch);
-  void measure(const PendingSend& pending);
+  [[nodiscard]] double seconds_queued(const OpenPath& open, WorkerId sender) const;
+  [[nodiscard]] bool has_window(Ends ends, std::size_t paths_at_once) const;
+  [[nodiscard]] KnownCopies::Batch next_batch(WorkerId sender, Path& path);
+  void start(Sender& sender, const Path& path, KnownCopies::Batch batch);
+  void measure(const PendingSend& send);
   void end(CommandId id);
   void abort(Ends ends);
   void blame(Ends ends, const std::string& cause);
 
-  State& state_;
-  std::unordered_map<WorkerId, Route> routes_;
+  Context& context_;
+  Members& members_;
+  Links& links_;
+  KnownCopies& copies_;
+  std::map<WorkerId, Sender> senders_;
+  // The senders that may be able to start a Send.
   std::set<WorkerId> ready_;
   std::unordered_map<CommandId, PendingSend> pending_;
   std::map<Ends, OpenPath> open_paths_;

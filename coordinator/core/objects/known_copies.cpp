@@ -1,270 +1,241 @@
 #include "coordinator/core/objects/known_copies.h"
 
 #include <algorithm>
-#include <bit>
-#include <cmath>
 #include <ranges>
 #include <utility>
 
 #include "base/check.h"
 
 namespace sluice::core {
-namespace {
 
-constexpr std::size_t kShards = 256;
-
-std::uint32_t hash_of(std::string_view key) {
-  return static_cast<std::uint32_t>(std::hash<std::string_view>{}(key));
+void KnownCopies::list(WorkerId worker) {
+  Holder& holder = holders_[worker];
+  holder.listed = true;
+  holder.saved_and_removed.clear();
+  context_.issue(ListObjects{worker});
 }
 
-}  // namespace
-
-KnownCopies::KnownCopies() : index_(kShards) {}
-
-// Sizes in a lot differ by less than a factor of 2, and recompute times per byte by less than 9%.
-GroupId KnownCopies::group_of(const Record& record) {
-  constexpr GroupId kSizeClasses = 65;
-  const auto size_class = static_cast<GroupId>(std::bit_width(record.size));
-  if (record.recompute_seconds < 0) return -1 - size_class;
-  const double per_byte = record.recompute_seconds / (static_cast<double>(record.size) + 1);
-  const auto worth_class = static_cast<GroupId>(8 * std::log2(1 + per_byte * 1e18));
-  return worth_class * kSizeClasses + size_class;
+void KnownCopies::stop_listing(WorkerId worker) {
+  holders_.at(worker).listed = false;
+  for (CopySet* set : std::vector(sets_on(worker))) {
+    if (!matters(set->key)) erase(*set);
+  }
+  context_.issue(StopListing{worker});
 }
 
-KnownCopies::Shard& KnownCopies::shard(std::uint32_t hash) { return index_[hash % kShards]; }
+KnownCopies::Changes KnownCopies::on(const CopiesReported& event) {
+  CopySet::Key key{.immovable_because = event.immovable_because};
+  for (const WorkerId id : std::set(event.holders.begin(), event.holders.end())) {
+    if (id == kOutsideFleet || members_.find(id) != nullptr) key.holders.push_back(id);
+  }
 
-std::optional<RecordId> KnownCopies::find(std::string_view key) {
-  const Lookup lookup{key, hash_of(key), &records_};
-  const Shard& entries = shard(lookup.hash);
-  const auto it = entries.find(lookup);
-  if (it == entries.end()) return {};
-  return it->record;
-}
-
-std::optional<RecordId> KnownCopies::find(const ObjectRef& object) {
-  const auto id = find(object.key);
-  if (id && records_[*id].version != object.version) return {};
-  return id;
-}
-
-void KnownCopies::open(WorkerId leaver, TimePoint rank) { leavers_[leaver].rank = rank; }
-
-std::optional<KnownCopies::Settled> KnownCopies::add(WorkerId leaver, const ObjectInfo& object) {
-  std::optional<Settled> superseded;
-  if (const auto known = find(object.key)) {
-    const Record& record = records_[*known];
-    if (record.version == object.version) {
-      const bool outranks = leavers_.at(leaver).rank > leavers_.at(record.sender).rank;
-      add_holder(*known, leaver, outranks && record.send == 0);
+  Changes changes;
+  // By the set that objects come from, which is null for new ones.
+  std::map<CopySet*, CopySet*> successors;
+  for (const ObjectInfo& object : event.objects) {
+    std::optional<RecordId> id = index_.find(object.key);
+    if (id && index_[*id].version > object.version) continue;
+    if (id) {
+      const ObjectRecord& record = index_[*id];
+      const CopySet::Key& before = record.set->key;
+      const bool outdated = record.version < object.version || key.holders.empty();
+      if (!outdated && before.holders == key.holders &&
+          before.immovable_because == key.immovable_because) {
+        continue;
+      }
+      if (record.send != 0) changes.left_sends.push_back({record.send, record.size, outdated});
+      successors.try_emplace(record.set);
+      if (outdated) remove(*std::exchange(id, {}));
     }
-    if (record.version >= object.version) return {};
-    superseded = erase(*known);
+    ++changes.objects;
+    if (key.holders.empty()) continue;
+    CopySet* const from = id ? index_[*id].set : nullptr;
+    CopySet*& to = successors[from];
+    if (to == nullptr) to = &successor(from, key);
+    move(id ? *id : index_.add(object), *to, 0);
   }
 
-  auto id = static_cast<RecordId>(records_.size());
-  if (free_.empty()) {
-    SLUICE_CHECK(records_.size() < UINT32_MAX);
-    records_.emplace_back();
-  } else {
-    id = free_.back();
-    free_.pop_back();
-  }
-  const double recompute = object.recompute ? std::max(0.0, to_seconds(*object.recompute)) : -1;
-  records_[id] = {.key = object.key,
-                  .version = object.version,
-                  .size = object.size,
-                  .recompute_seconds = static_cast<float>(recompute)};
-  const std::uint32_t hash = hash_of(object.key);
-  shard(hash).insert(Entry{id, hash});
-  attach(id, leaver, 0);
-  return superseded;
-}
-
-void KnownCopies::add_holder(RecordId id, WorkerId leaver, bool as_sender) {
-  if (records_[id].sender == leaver) return;
-  WorkerId keeps_copy = leaver;
-  if (as_sender) {
-    drop_copy(id, leaver);
-    keeps_copy = detach(id).sender;
-    attach(id, leaver, 0);
-  }
-  if (leavers_.at(keeps_copy).stock.copies.insert(id).second) copies_[id].push_back(keeps_copy);
-}
-
-void KnownCopies::drop_copy(RecordId id, WorkerId leaver) {
-  if (leavers_.at(leaver).stock.copies.erase(id) == 0) return;
-  const auto holders = copies_.find(id);
-  std::erase(holders->second, leaver);
-  if (holders->second.empty()) copies_.erase(holders);
-}
-
-void KnownCopies::attach(RecordId id, WorkerId sender, CommandId send) {
-  Record& record = records_[id];
-  UnsafeObjects& stock = leavers_.at(sender).stock;
-  record.sender = sender;
-  record.send = send;
-  stock.bytes += record.size;
-  ++stock.objects;
-
-  std::vector<RecordId>* list = &stock.in_flight;
-  if (send == 0) {
-    ObjectGroup& group = stock.groups[group_of(record)];
-    group.bytes += record.size;
-    group.smallest = std::min(group.smallest, record.size);
-    if (record.recompute_seconds >= 0) {
-      group.recompute_seconds = group.recompute_seconds.value_or(0) + record.recompute_seconds;
+  std::set<CopySet*> touched;
+  for (const auto& [from, to] : successors) touched.insert({from, to});
+  touched.erase(nullptr);
+  for (CopySet* set : touched) {
+    changes.holders.insert(set->key.holders.begin(), set->key.holders.end());
+    if (set->objects > 0 && !set->surplus(context_.options().single_copy).empty()) {
+      changes.surplus_on = set->key.holders.front();
     }
-    list = &group.records;
+    if (set->objects == 0 || !matters(set->key)) erase(*set);
   }
-  record.position = static_cast<std::uint32_t>(list->size());
-  list->push_back(id);
+  return changes;
 }
 
-KnownCopies::Settled KnownCopies::detach(RecordId id) {
-  const Record& record = records_[id];
-  UnsafeObjects& stock = leavers_.at(record.sender).stock;
-  stock.bytes -= record.size;
-  --stock.objects;
-
-  const auto remove_from = [&](std::vector<RecordId>& list) {
-    SLUICE_CHECK(list.at(record.position) == id);
-    list[record.position] = list.back();
-    records_[list.back()].position = record.position;
-    list.pop_back();
-  };
-  if (record.send != 0) {
-    remove_from(stock.in_flight);
-  } else {
-    const auto it = stock.groups.find(group_of(record));
-    ObjectGroup& group = it->second;
-    remove_from(group.records);
-    group.bytes -= record.size;
-    if (group.recompute_seconds) *group.recompute_seconds -= record.recompute_seconds;
-    if (group.records.empty()) stock.groups.erase(it);
+void KnownCopies::forget(WorkerId worker) {
+  for (CopySet* set : std::vector(sets_on(worker))) {
+    CopySet::Key key = set->key;
+    std::erase(key.holders, worker);
+    std::erase(key.sent_by, worker);
+    if (matters(key)) {
+      CopySet& rest = set_for(std::move(key));
+      for (const RecordId id : set->records()) move(id, rest, index_[id].send);
+    }
+    erase(*set);
   }
-  return {record.sender, record.send, record.size};
+  holders_.erase(worker);
 }
 
-KnownCopies::Settled KnownCopies::erase(RecordId id) {
-  const Settled settled = detach(id);
-  if (stock(settled.sender).empty()) emptied_.push_back(settled.sender);
-  if (const auto holders = copies_.extract(id)) {
-    for (const WorkerId holder : holders.mapped()) {
-      UnsafeObjects& held = leavers_.at(holder).stock;
-      held.copies.erase(id);
-      if (held.empty()) emptied_.push_back(holder);
+const std::vector<CopySet*>& KnownCopies::sets_on(WorkerId worker) const {
+  static const std::vector<CopySet*> none;
+  const auto it = holders_.find(worker);
+  return it == holders_.end() ? none : it->second.sets;
+}
+
+UnsafeObjects KnownCopies::unsafe_on(WorkerId worker) const {
+  UnsafeObjects unsafe;
+  for (const CopySet* set : sets_on(worker)) {
+    if (set->is_safe()) continue;
+    (set->immovable() ? unsafe.any_immovable : unsafe.any_movable) = true;
+    if (const Location* sender = set->sender(); sender != nullptr && sender->id == worker) {
+      unsafe.bytes += set->bytes;
+      unsafe.objects += set->objects;
     }
   }
-  const std::string key = std::move(records_[id].key);
-  const std::uint32_t hash = hash_of(key);
-  shard(hash).erase(Entry{id, hash});
-  free_.push_back(id);
-  return settled;
+  return unsafe;
 }
 
-std::optional<KnownCopies::Settled> KnownCopies::settle(const ObjectRef& object) {
-  const auto id = find(object);
-  if (!id) return {};
-  return erase(*id);
+Balance KnownCopies::balance(const Location& leaver, bool gone) const {
+  Balance balance{holders_.at(leaver.id).saved_and_removed};
+  for (const CopySet* set : sets_on(leaver.id)) {
+    balance.known_bytes += set->bytes;
+    balance.known_objects += set->objects;
+    if (set->is_unsaved_on(leaver, gone)) {
+      balance.unsaved.push_back(set);
+    } else if (const Location* receiver = saved_at(*set, leaver)) {
+      balance.saved_bytes[receiver->name] += set->bytes;
+    }
+  }
+  std::ranges::stable_partition(balance.unsaved, &CopySet::immovable);
+  return balance;
 }
 
-std::optional<KnownCopies::Settled> KnownCopies::hand_over(const ObjectRef& object,
-                                                           WorkerId relay) {
-  const auto id = find(object);
-  if (!id || records_[*id].sender == relay) return {};
-  const Record& record = records_[*id];
-  const Settled settled{record.sender, record.send, record.size};
-  add_holder(*id, relay, true);
-  return settled;
+std::vector<ObjectInfo> KnownCopies::objects_of(const CopySet& set, std::size_t limit) const {
+  std::vector<ObjectInfo> objects;
+  for (const RecordId id : set.records(limit)) {
+    objects.push_back({index_[id].key, index_[id].version, index_[id].size});
+  }
+  return objects;
 }
 
-bool KnownCopies::take(WorkerId leaver, GroupId group, CommandId send, BatchLimits limits,
-                       Batch& batch) {
-  auto& groups = leavers_.at(leaver).stock.groups;
-  const auto found = groups.find(group);
-  if (found == groups.end() || found->second.smallest > limits.most_bytes) return false;
+bool KnownCopies::take(GroupId group, BatchLimits limits, Batch& batch) {
+  for (CopySet* set : sets_on(batch.from)) {
+    const auto found = set->waiting.find(group);
+    if (found == set->waiting.end() || found->second.smallest > limits.most_bytes) continue;
+    const Location* sender = set->sender();
+    if (sender == nullptr || sender->id != batch.from) continue;
+    if (std::ranges::binary_search(set->key.holders, batch.to)) continue;
 
-  std::vector<RecordId> chosen;
-  std::uint64_t bytes = 0;
-  std::uint64_t smallest_passed = UINT64_MAX;
-  for (const RecordId id : std::views::reverse(found->second.records)) {
-    const std::uint64_t size = records_[id].size;
-    if (size > limits.most_bytes - bytes) {
-      if (!chosen.empty()) break;
-      smallest_passed = std::min(smallest_passed, size);
+    std::vector<RecordId> chosen;
+    std::uint64_t bytes = 0;
+    std::uint64_t smallest_passed = UINT64_MAX;
+    for (const RecordId id : std::views::reverse(found->second.records)) {
+      const std::uint64_t size = index_[id].size;
+      if (size > limits.most_bytes - bytes) {
+        if (!chosen.empty()) break;
+        smallest_passed = std::min(smallest_passed, size);
+        continue;
+      }
+      chosen.push_back(id);
+      bytes += size;
+      if (chosen.size() >= limits.most_objects || (bytes >= limits.enough_bytes && size > 0)) break;
+    }
+    if (chosen.empty()) {
+      // The bound was out of date. Mending it keeps the next plan from offering the same room.
+      found->second.smallest = smallest_passed;
       continue;
     }
-    chosen.push_back(id);
-    bytes += size;
-    if (chosen.size() >= limits.most_objects || (bytes >= limits.enough_bytes && size > 0)) break;
+    for (const RecordId id : chosen) {
+      move(id, *set, batch.send);
+      batch.objects.push_back({index_[id].key, index_[id].version});
+    }
+    batch.bytes += bytes;
+    return true;
   }
-  // The bound was out of date. Mending it keeps the next plan from offering the same room again.
-  if (chosen.empty()) found->second.smallest = smallest_passed;
-
-  for (const RecordId id : chosen) {
-    detach(id);
-    attach(id, leaver, send);
-    batch.objects.push_back({records_[id].key, records_[id].version});
-  }
-  batch.bytes += bytes;
-  return !chosen.empty();
+  return false;
 }
 
-void KnownCopies::put_back(WorkerId leaver, CommandId send) {
-  const std::vector<RecordId> in_flight = stock(leaver).in_flight;
-  for (const RecordId id : in_flight) {
-    if (records_[id].send != send) continue;
-    detach(id);
-    attach(id, leaver, 0);
-  }
-}
-
-std::vector<RecordId> KnownCopies::records_of(const UnsafeObjects& stock, std::size_t limit) const {
-  std::vector<RecordId> ids;
-  const auto append = [&](const std::vector<RecordId>& list) {
-    const auto count = static_cast<std::ptrdiff_t>(std::min(list.size(), limit - ids.size()));
-    ids.insert(ids.end(), list.begin(), list.begin() + count);
-  };
-  for (const auto& [id, group] : stock.groups) append(group.records);
-  append(stock.in_flight);
-  return ids;
-}
-
-std::vector<KnownCopies::Settled> KnownCopies::close_as_safe(WorkerId leaver) {
-  std::vector<RecordId> ids = records_of(stock(leaver), SIZE_MAX);
-  ids.insert(ids.end(), stock(leaver).copies.begin(), stock(leaver).copies.end());
-  std::vector<Settled> settled;
-  settled.reserve(ids.size());
-  for (const RecordId id : ids) settled.push_back(erase(id));
-  leavers_.erase(leaver);
-  return settled;
-}
-
-std::vector<ObjectInfo> KnownCopies::close_as_gone(WorkerId leaver) {
-  const UnsafeObjects& held = stock(leaver);
-  SLUICE_CHECK(held.in_flight.empty());
-  std::vector<ObjectInfo> lost;
-  for (const RecordId id : records_of(held, SIZE_MAX)) {
-    if (const auto holders = copies_.find(id); holders != copies_.end()) {
-      const auto rank = [&](WorkerId holder) { return leavers_.at(holder).rank; };
-      add_holder(id, std::ranges::max(holders->second, {}, rank), true);
-    } else {
-      const Record& record = records_[id];
-      lost.push_back({.key = record.key, .version = record.version, .size = record.size});
-      erase(id);
+void KnownCopies::put_back(WorkerId sender, CommandId send) {
+  for (CopySet* set : sets_on(sender)) {
+    for (const RecordId id : std::vector(set->in_flight)) {
+      if (index_[id].send == send) move(id, *set, 0);
     }
   }
-  while (!held.copies.empty()) drop_copy(*held.copies.begin(), leaver);
-  leavers_.erase(leaver);
-  return lost;
 }
 
-std::vector<std::string> KnownCopies::keys(WorkerId leaver, std::size_t limit) const {
-  std::vector<std::string> result;
-  for (const RecordId id : records_of(stock(leaver), limit)) result.push_back(records_[id].key);
-  return result;
+CopySet& KnownCopies::set_for(CopySet::Key key) {
+  const auto [it, is_new] = sets_.try_emplace(key);
+  CopySet& set = it->second;
+  if (!is_new) return set;
+  set.key = std::move(key);
+  for (const WorkerId id : set.key.holders) {
+    set.holders.push_back(id == kOutsideFleet ? &outside_ : &members_.at(id));
+    if (id != kOutsideFleet) holders_[id].sets.push_back(&set);
+  }
+  return set;
 }
 
-std::vector<WorkerId> KnownCopies::take_emptied() { return std::exchange(emptied_, {}); }
+// The set for objects of `from` that have the holders of `key` now.
+CopySet& KnownCopies::successor(const CopySet* from, CopySet::Key key) {
+  if (from == nullptr) return set_for(std::move(key));
+  std::set<WorkerId> sent_by(from->key.sent_by.begin(), from->key.sent_by.end());
+  const Location* sender = from->sender();
+  if (sender != nullptr && sender->leaving &&
+      !std::ranges::includes(from->key.holders, key.holders)) {
+    sent_by.insert(sender->id);
+  }
+  std::ranges::set_intersection(sent_by, key.holders, std::back_inserter(key.sent_by));
+  return set_for(std::move(key));
+}
+
+bool KnownCopies::matters(const CopySet::Key& key) const {
+  if (context_.options().single_copy && key.holders.size() > 1) return true;
+  return std::ranges::any_of(key.holders, [&](WorkerId id) {
+    const auto it = holders_.find(id);
+    return it != holders_.end() && it->second.listed;
+  });
+}
+
+// Where the leaver has saved the set's objects, or null. An engine's own replicas are not its work.
+// Any other second copy is, even if this core has not seen it appear.
+const Location* KnownCopies::saved_at(const CopySet& set, const Location& leaver) const {
+  const Location* other = set.best_holder_but(&leaver);
+  if (other == nullptr || std::ranges::binary_search(set.key.sent_by, leaver.id)) return other;
+  return context_.options().single_copy && other->may_stay() ? other : nullptr;
+}
+
+void KnownCopies::move(RecordId id, CopySet& to, CommandId send) {
+  ObjectRecord& record = index_[id];
+  if (record.set != nullptr) record.set->detach(index_, id);
+  record.send = send;
+  to.attach(index_, id);
+}
+
+void KnownCopies::remove(RecordId id) {
+  CopySet& set = *index_[id].set;
+  for (const Location* holder : set.holders) {
+    if (!holder->leaving || set.is_unsaved_on(*holder, false)) continue;
+    if (const Location* receiver = saved_at(set, *holder)) {
+      holders_.at(holder->id).saved_and_removed[receiver->name] += index_[id].size;
+    }
+  }
+  set.detach(index_, id);
+  index_.erase(id);
+}
+
+void KnownCopies::erase(CopySet& set) {
+  SLUICE_CHECK(set.in_flight.empty());
+  for (const RecordId id : set.records()) index_.erase(id);
+  for (const WorkerId id : set.key.holders) {
+    if (id != kOutsideFleet) std::erase(holders_.at(id).sets, &set);
+  }
+  sets_.erase(sets_.find(set.key));
+}
 
 }  // namespace sluice::core

@@ -1,167 +1,119 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <map>
-#include <optional>
+#include <set>
 #include <string>
-#include <string_view>
 #include <unordered_map>
-#include <unordered_set>
 #include <vector>
 
-#include <boost/unordered/unordered_flat_set.hpp>
-
-#include "base/vocabulary.h"
+#include "coordinator/core/members/members.h"
+#include "coordinator/core/objects/copy_set.h"
 
 namespace sluice::core {
 
-using RecordId = std::uint32_t;
-using GroupId = std::int32_t;
-
-// One leaver's waiting objects of about the same size and worth. Plans are made for lots, so that
-// their cost does not grow with the number of objects.
-struct ObjectGroup {
-  std::vector<RecordId> records;
-  std::uint64_t bytes = 0;
-  // No object in the lot is smaller.
-  std::uint64_t smallest = UINT64_MAX;
-  // Of all its objects together. Empty if they are irreplaceable.
-  std::optional<double> recompute_seconds;
-};
-
-// The unique objects on one leaver.
+// The totals of the objects on one worker.
 struct UnsafeObjects {
   // Those that it is to send, waiting or in flight.
   std::uint64_t bytes = 0;
   std::uint64_t objects = 0;
-  std::map<GroupId, ObjectGroup> groups;
-  std::vector<RecordId> in_flight;
-  // Those that it holds too, but that another leaver is to send.
-  std::unordered_set<RecordId> copies;
-
-  [[nodiscard]] bool empty() const { return objects == 0 && copies.empty(); }
+  // Whether it holds unsafe objects that it or another leaver can send, and ones that nobody can.
+  bool any_movable = false;
+  bool any_immovable = false;
 };
 
-// Every unique object on every leaver, once. One holder is its sender; if that one dies, the next
-// takes over.
+// What a leaver's report says of its objects.
+struct Balance {
+  // By the name of the receiver.
+  std::map<std::string, std::uint64_t> saved_bytes;
+  // The immovable ones come first.
+  std::vector<const CopySet*> unsaved;
+  // The totals of all that it is known to hold.
+  std::uint64_t known_bytes = 0;
+  std::uint64_t known_objects = 0;
+};
+
+// Where the copies are of the objects that matter: those on listed workers, and with
+// Options::single_copy, those that have several. It forgets every other object.
 class KnownCopies {
  public:
-  // Where an object stood when it stopped being its sender's concern.
-  struct Settled {
-    WorkerId sender = 0;
-    // The Send that it was in, or 0.
+  // An object that is no longer in its Send, because its holders have changed.
+  struct LeftSend {
     CommandId send = 0;
     std::uint64_t size = 0;
+    // That version has been removed or replaced.
+    bool outdated = false;
+  };
+
+  // What a report has changed.
+  struct Changes {
+    std::size_t objects = 0;
+    std::vector<LeftSend> left_sends;
+    // The members that held those objects, or hold them now.
+    std::set<WorkerId> holders;
+    // A holder, if some of the copies are surplus now.
+    std::optional<WorkerId> surplus_on;
   };
 
   struct Batch {
+    CommandId send = 0;
+    WorkerId from = 0;
+    WorkerId to = 0;
     std::vector<ObjectRef> objects;
     std::uint64_t bytes = 0;
   };
 
   struct BatchLimits {
-    // The batch ends once it has this much,
+    // Taking ends once it has this much,
     std::uint64_t enough_bytes = 0;
-    // and never has more than these.
+    // and never takes more than these.
     std::uint64_t most_bytes = 0;
     std::size_t most_objects = 0;
   };
 
-  KnownCopies();
-  KnownCopies(const KnownCopies&) = delete;
-  KnownCopies& operator=(const KnownCopies&) = delete;
+  KnownCopies(Context& context, const Members& members) : context_(context), members_(members) {}
 
-  // Opens a leaver's stock, or changes its rank. Of an object's holders, the highest in rank sends.
-  void open(WorkerId leaver, TimePoint rank);
-  [[nodiscard]] const UnsafeObjects& stock(WorkerId leaver) const {
-    return leavers_.at(leaver).stock;
-  }
+  // Has the host report the worker's objects from now on, and starts its balance afresh.
+  void list(WorkerId worker);
+  void stop_listing(WorkerId worker);
+  [[nodiscard]] Changes on(const CopiesReported& event);
+  // The worker is gone, with none of its objects in flight.
+  void forget(WorkerId worker);
 
-  // Returns what became of an older version, if this one supersedes it.
-  std::optional<Settled> add(WorkerId leaver, const ObjectInfo& object);
+  // The sets of which the worker is a holder, in the order in which they were made.
+  [[nodiscard]] const std::vector<CopySet*>& sets_on(WorkerId worker) const;
+  [[nodiscard]] UnsafeObjects unsafe_on(WorkerId worker) const;
+  [[nodiscard]] Balance balance(const Location& leaver, bool gone) const;
+  [[nodiscard]] std::vector<ObjectInfo> objects_of(const CopySet& set,
+                                                   std::size_t limit = SIZE_MAX) const;
 
-  // The object is safe or gone. Returns nothing if that version is not listed.
-  std::optional<Settled> settle(const ObjectRef& object);
-
-  // The object has arrived on another leaver, which is now to send it on.
-  std::optional<Settled> hand_over(const ObjectRef& object, WorkerId relay);
-
-  // Puts objects of one lot in flight, adding them to `batch`. Returns whether any fitted.
-  bool take(WorkerId leaver, GroupId group, CommandId send, BatchLimits limits, Batch& batch);
-  void put_back(WorkerId leaver, CommandId send);
-
-  // The leaver stays after all, so all that it holds is safe.
-  std::vector<Settled> close_as_safe(WorkerId leaver);
-  // The leaver is gone, with none of its objects in flight. Returns those that no other one holds.
-  std::vector<ObjectInfo> close_as_gone(WorkerId leaver);
-
-  // Up to `limit` keys of the objects that the leaver is to send.
-  [[nodiscard]] std::vector<std::string> keys(WorkerId leaver, std::size_t limit) const;
-
-  // The leavers whose stock has run out since the last call.
-  [[nodiscard]] std::vector<WorkerId> take_emptied();
+  // Puts objects of one group in flight, and adds them to `batch`. Returns whether any fitted.
+  bool take(GroupId group, BatchLimits limits, Batch& batch);
+  // The objects that the Send still has wait again.
+  void put_back(WorkerId sender, CommandId send);
 
  private:
-  struct Record {
-    std::string key;
-    std::uint64_t version = 0;
-    std::uint64_t size = 0;
-    WorkerId sender = 0;
-    CommandId send = 0;
-    // Negative if the object is irreplaceable.
-    float recompute_seconds = 0;
-    // Its place in its lot, or in `in_flight`.
-    std::uint32_t position = 0;
+  struct Holder {
+    std::vector<CopySet*> sets;
+    bool listed = false;
+    // What it had saved of objects that have been removed since, by the name of the receiver.
+    std::map<std::string, std::uint64_t> saved_and_removed;
   };
 
-  struct Leaver {
-    UnsafeObjects stock;
-    TimePoint rank;
-  };
+  [[nodiscard]] CopySet& set_for(CopySet::Key key);
+  [[nodiscard]] CopySet& successor(const CopySet* from, CopySet::Key key);
+  [[nodiscard]] bool matters(const CopySet::Key& key) const;
+  [[nodiscard]] const Location* saved_at(const CopySet& set, const Location& leaver) const;
+  void move(RecordId id, CopySet& to, CommandId send);
+  void remove(RecordId id);
+  void erase(CopySet& set);
 
-  // The index keeps the hash beside the record's id, so that growing it touches no record.
-  struct Entry {
-    RecordId record = 0;
-    std::uint32_t hash = 0;
-  };
-  struct Lookup {
-    std::string_view key;
-    std::uint32_t hash = 0;
-    const std::deque<Record>* records = nullptr;
-  };
-  struct Hash {
-    using is_transparent = void;
-    std::size_t operator()(const auto& item) const { return item.hash; }
-  };
-  struct Equal {
-    using is_transparent = void;
-    bool operator()(Entry a, Entry b) const { return a.record == b.record; }
-    bool operator()(const Lookup& a, Entry b) const {
-      return a.hash == b.hash && (*a.records)[b.record].key == a.key;
-    }
-  };
-  using Shard = boost::unordered_flat_set<Entry, Hash, Equal>;
-
-  [[nodiscard]] static GroupId group_of(const Record& record);
-  [[nodiscard]] Shard& shard(std::uint32_t hash);
-  [[nodiscard]] std::optional<RecordId> find(std::string_view key);
-  [[nodiscard]] std::optional<RecordId> find(const ObjectRef& object);
-  [[nodiscard]] std::vector<RecordId> records_of(const UnsafeObjects& stock,
-                                                 std::size_t limit) const;
-  void add_holder(RecordId id, WorkerId leaver, bool as_sender);
-  void drop_copy(RecordId id, WorkerId leaver);
-  void attach(RecordId id, WorkerId sender, CommandId send);
-  Settled detach(RecordId id);
-  Settled erase(RecordId id);
-
-  // A deque and many shards, because growing one large array or table would stall a step.
-  std::deque<Record> records_;
-  std::deque<RecordId> free_;
-  std::vector<Shard> index_;
-  std::unordered_map<RecordId, std::vector<WorkerId>> copies_;
-  std::unordered_map<WorkerId, Leaver> leavers_;
-  std::vector<WorkerId> emptied_;
+  Context& context_;
+  const Members& members_;
+  const Location outside_{.id = kOutsideFleet, .name = "other workers"};
+  ObjectIndex index_;
+  std::map<CopySet::Key, CopySet> sets_;
+  std::unordered_map<WorkerId, Holder> holders_;
 };
 
 }  // namespace sluice::core

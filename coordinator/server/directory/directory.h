@@ -11,28 +11,23 @@
 #include <unordered_set>
 #include <vector>
 
-#include "base/vocabulary.h"
+#include "coordinator/core/events.h"
 #include "coordinator/server/directory/tombstones.h"
 
 namespace sluice::server {
 
-// Which workers hold the current version of each key. It does no I/O: what others must learn of a
-// change is collected in Changes. Versions are unique across keys.
-//
-// Of the workers that stay, at most one holds an object in memory, and one on disk. Leavers keep
-// their copies until they go, so that an object is still there to be sent again if its receiver
-// dies.
+// Which workers hold the current version of each key. Versions are unique across keys. It knows
+// nothing of drains: it reports copies, and the core derives what is safe.
 class Directory {
  public:
+  // What others must learn of the changes since the last `take_changes`.
   struct Changes {
-    // Objects that no staying worker holds any more, by each leaver that does.
-    std::map<WorkerId, std::vector<ObjectInfo>> unique;
-    // Objects that leavers need not save any more.
-    std::vector<ObjectRef> dropped;
+    // In order. They cover the objects that have, or had, a listed holder or several holders.
+    std::vector<core::CopiesReported> reports;
+    // The objects that listed workers have gained.
+    std::map<WorkerId, std::vector<ObjectInfo>> gained;
     // Copies to erase, of versions that will never count again.
     std::map<WorkerId, std::vector<ObjectRef>> obsolete;
-    // Copies to erase, of current versions. Confirm them with `spare_erased`.
-    std::map<WorkerId, std::vector<ObjectRef>> spare;
     // Workers whose totals have changed.
     std::set<WorkerId> resized;
   };
@@ -44,55 +39,51 @@ class Directory {
 
   struct Record {
     ObjectInfo object;
-    // The one that stays comes first.
     std::vector<WorkerId> holders;
   };
 
-  enum class Copy {
-    saved,     // the worker is a holder now
-    needless,  // removed, superseded, or safe elsewhere
-    erased,    // still needed, but an earlier order to erase it may have hit this copy
-  };
+  static constexpr std::size_t kLostKeys = 1'000'000;
 
-  void add_worker(WorkerId worker, bool parking = false);
-  // Returns how many objects are lost with it.
-  std::uint64_t remove_worker(WorkerId worker, Changes& changes);
-  // A new leaver's own objects are not in `changes`: ask `unique_on` for them.
-  void set_leaving(WorkerId worker, bool leaving, Changes& changes);
+  explicit Directory(Tombstones& tombstones) : tombstones_(tombstones) {}
 
-  // Makes a newly written object the current one, unless a higher version is.
-  void write(ObjectInfo object, WorkerId worker, Changes& changes);
-  Copy add_copy(const ObjectRef& object, WorkerId worker, Changes& changes);
-  // Like `add_copy`, for an object that may be unknown here because its holder was away. It counts
-  // unless it has been removed or superseded.
-  Copy restore(const ObjectInfo& object, WorkerId worker, Changes& changes);
+  void add_worker(WorkerId worker) { workers_.try_emplace(worker, WorkerObjects{worker}); }
+  // Returns how many objects are lost with it. The core needs no report of that.
+  std::uint64_t remove_worker(WorkerId worker);
+  // Listing a worker reports all of its objects.
+  void set_listed(WorkerId worker, bool listed);
+  // Between these two calls the worker adds every copy that it has. The others are then dropped.
+  void begin_recount(WorkerId worker);
+  void end_recount(WorkerId worker);
+
+  [[nodiscard]] bool is_current(std::uint64_t version) const {
+    return by_version_.contains(version);
+  }
+  // Adds a copy. An unknown version becomes the current one, unless it has been removed or
+  // superseded. Returns whether it did.
+  bool add(const ObjectInfo& object, WorkerId worker);
+  // Has the worker erase a version that is not current, and must never be.
+  void reject(const ObjectInfo& object, WorkerId worker);
   // The worker's copy is gone. Returns whether the object is lost with it.
-  bool lose_copy(const ObjectRef& object, WorkerId worker, Changes& changes);
-  // Erases the parked copy, if a worker that stays has the object in memory.
-  void unpark(const ObjectRef& object, Changes& changes);
-  void spare_erased(WorkerId worker, const std::vector<ObjectRef>& objects);
-  // Returns whether the key existed, or was lost. No version below `floor` can be restored then.
-  bool remove(const std::string& key, Changes& changes, std::uint64_t floor = 0);
-  [[nodiscard]] Tombstones& tombstones() { return tombstones_; }
+  bool drop(const ObjectRef& object, WorkerId worker);
+  // Returns whether the key existed, or was lost. No version below `floor` can be added then.
+  bool remove(const std::string& key, std::uint64_t floor);
+  [[nodiscard]] Changes take_changes() { return std::exchange(changes_, {}); }
 
   [[nodiscard]] std::optional<Record> find(const std::string& key) const;
   // Whether the key went with its last holder. Only the latest kLostKeys are remembered.
   [[nodiscard]] bool was_lost(const std::string& key) const;
   // In the order of their keys.
   [[nodiscard]] std::vector<Record> list(const std::string& after, std::size_t limit) const;
-  // For a parking worker that stays, what no staying worker has in memory.
-  [[nodiscard]] std::vector<ObjectInfo> unique_on(WorkerId worker) const;
   [[nodiscard]] Totals totals(WorkerId worker) const;
 
-  static constexpr std::size_t kLostKeys = 1'000'000;
-
  private:
-  struct Shelf;
+  struct WorkerObjects;
 
-  struct Holding {
-    Shelf* shelf = nullptr;
-    // Where the shelf lists the entry, so that taking it off needs no search.
+  struct Copy {
+    WorkerObjects* holder = nullptr;
+    // Where the holder lists the entry, so that dropping it needs no search.
     std::size_t position = 0;
+    bool counted = true;
   };
 
   struct Entry {
@@ -100,43 +91,36 @@ class Directory {
     std::uint64_t version = 0;
     std::uint64_t size = 0;
     std::optional<Duration> recompute;
-    std::vector<Holding> holdings;
+    std::vector<Copy> copies;
 
-    [[nodiscard]] ObjectRef ref() const { return {*key, version}; }
     [[nodiscard]] ObjectInfo info() const { return {*key, version, size, recompute}; }
-    [[nodiscard]] Record record() const;
-    [[nodiscard]] bool is_on(const Shelf& shelf) const;
-    // One with the object in memory, if there is one.
-    [[nodiscard]] Shelf* staying_holder() const;
-    [[nodiscard]] bool is_in_memory() const;
+    [[nodiscard]] std::vector<WorkerId> holders() const;
+    [[nodiscard]] Copy* copy_on(const WorkerObjects& holder);
+    [[nodiscard]] bool is_reported() const;
   };
 
-  // What one worker holds.
-  struct Shelf {
+  struct WorkerObjects {
     WorkerId worker = 0;
-    bool leaving = false;
-    bool parking = false;
+    bool listed = false;
     std::uint64_t bytes = 0;
     std::vector<Entry*> entries;
-    // The versions of spare copies whose erasure is not confirmed yet.
-    std::unordered_multiset<std::uint64_t> erasing;
   };
 
-  static void put_on(Shelf& shelf, Entry& entry, Changes& changes);
-  static void take_off(Shelf& shelf, Entry& entry, Changes& changes);
-  static void erase_spare(Shelf& shelf, const Entry& entry, Changes& changes);
-  static void list_if_unique(const Entry& entry, Changes& changes, const Shelf* except = nullptr);
-  void retire_version(Entry& entry, Changes& changes);
-  Entry* entry_of(const ObjectRef& object);
+  void attach(Entry& entry, WorkerObjects& holder);
+  void detach(Entry& entry, WorkerObjects& holder);
+  bool drop(Entry& entry, WorkerObjects& holder);
+  void retire_version(Entry& entry);
   bool forget_if_lost(Entry& entry);
-  void remember_lost(const std::string& key);
+  void report(const Entry& entry);
+  [[nodiscard]] Entry* entry_of(const std::string& key, std::uint64_t version);
 
-  Tombstones tombstones_;
+  Tombstones& tombstones_;
+  Changes changes_;
   std::map<std::string, Entry> entries_;
   // A drain commits its copies through this index, without comparing keys down a tree.
   std::unordered_map<std::uint64_t, Entry*> by_version_;
-  std::unordered_map<WorkerId, Shelf> shelves_;
-  // Hashes, so that the bound on their number is one on memory too.
+  std::unordered_map<WorkerId, WorkerObjects> workers_;
+  // Hashes of keys, so that the bound on their number is one on memory too.
   std::unordered_set<std::size_t> lost_;
   std::deque<std::size_t> lost_order_;
 };

@@ -17,10 +17,10 @@ namespace sluice::server {
 class Tombstones {
  public:
   using Digest = std::array<std::uint64_t, 2>;
-  // Hears of each new floor, and with none, of a grave that is forgotten.
+  // Hears of each new floor, and with no floor, of a tombstone that is forgotten.
   using Watcher = std::function<void(const Digest&, std::optional<std::uint64_t>)>;
 
-  // Beyond this many keys, the oldest graves are forgotten.
+  // Beyond this many keys, the oldest tombstones are forgotten.
   static constexpr std::size_t kKeys = 1'000'000;
 
   // Versions of the key below `floor` are dead.

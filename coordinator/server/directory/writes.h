@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/vocabulary.h"
-#include "coordinator/server/connections.h"
+#include "coordinator/server/events.h"
 
 namespace sluice::server {
 

@@ -23,9 +23,9 @@ enum class Kind : std::uint16_t {
   machine = 1,
   fleet_target = 2,
   epoch = 16,
-  grave = 17,
+  tombstone = 17,
   drain = 18,
-  stock = 19,
+  drain_objects = 19,
 };
 
 struct Key {

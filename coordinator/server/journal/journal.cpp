@@ -6,7 +6,6 @@
 
 #include <fcntl.h>
 
-#include "base/check.h"
 #include "sluice/error.h"
 
 namespace sluice::journal {
@@ -34,9 +33,9 @@ Contents read_file(const std::string& path) {
 
 }  // namespace
 
-Journal::Journal(const std::string& folder, const Logger& log)
-    : path_(folder + "/journal"), folder_(made(folder), O_RDONLY | O_DIRECTORY) {
-  if (!folder_.try_lock()) {
+Journal::Journal(const std::string& folder, const Logger& log) : path_(folder + "/journal") {
+  if (folder.empty()) return;
+  if (!folder_.emplace(made(folder), O_RDONLY | O_DIRECTORY).try_lock()) {
     throw Error(Errc::refused, fmt::format("another coordinator is using {}", folder));
   }
   Contents contents = read_file(path_);
@@ -48,28 +47,22 @@ Journal::Journal(const std::string& folder, const Logger& log)
   rewrite(records_);
 }
 
-std::map<std::string, Value> Journal::read(Kind kind) const {
+Records Journal::records() const {
   const std::scoped_lock lock(records_mutex_);
-  std::map<std::string, Value> found;
-  for (const auto& [key, value] : records_) {
-    if (key.kind == kind) found.emplace(key.name, value);
+  return records_;
+}
+
+void Journal::apply(Records changes) {
+  const std::scoped_lock lock(records_mutex_);
+  for (auto& [key, value] : changes) {
+    if (value.empty() && records_.erase(key) == 0) continue;
+    if (!value.empty()) records_[key] = value;
+    if (folder_) uncommitted_[key] = std::move(value);
   }
-  return found;
-}
-
-void Journal::put(const Key& key, Value value) {
-  SLUICE_CHECK(!value.empty());
-  const std::scoped_lock lock(records_mutex_);
-  records_[key] = value;
-  uncommitted_[key] = std::move(value);
-}
-
-void Journal::erase(const Key& key) {
-  const std::scoped_lock lock(records_mutex_);
-  if (records_.erase(key) > 0) uncommitted_[key].clear();
 }
 
 void Journal::commit() {
+  if (!folder_) return;
   const std::scoped_lock file_lock(file_mutex_);
   const bool whole = !file_ || file_bytes_ >= rewrite_at_bytes_;
   Records changes;
@@ -99,7 +92,7 @@ void Journal::rewrite(const Records& records) {
   file_->write(bytes);
   file_->sync();
   file_->rename(path_);
-  folder_.sync();
+  folder_->sync();
   file_bytes_ = bytes.size();
   rewrite_at_bytes_ = std::max(2 * file_bytes_, kSmallestFileRewritten);
 }

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <map>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -20,15 +19,14 @@ namespace sluice::journal {
 class Journal {
  public:
   // Makes the folder if need be, locks it, and reads what is there. Throws Error if another
-  // coordinator has the folder, or if the file is damaged, which is then left as it is.
+  // coordinator has the folder, or if the file is damaged, which is then left as it is. Without a
+  // folder, the records are kept in memory alone.
   explicit Journal(const std::string& folder, const Logger& log = {});
 
-  // The records of one kind, by name, those not yet committed included.
-  [[nodiscard]] std::map<std::string, Value> read(Kind kind) const;
-
-  // Replaces any record with the same key. `value` is not empty.
-  void put(const Key& key, Value value);
-  void erase(const Key& key);
+  // Those not yet committed are included.
+  [[nodiscard]] Records records() const;
+  // No commit takes only some of these changes.
+  void apply(Records changes);
 
   // Returns once every earlier change is on the disk. After Errc::io, as from a full disk, the
   // changes are kept for the next call.
@@ -38,7 +36,7 @@ class Journal {
   void rewrite(const Records& records);
 
   std::string path_;
-  File folder_;
+  std::optional<File> folder_;
 
   mutable std::mutex records_mutex_;
   Records records_;

@@ -1,75 +1,54 @@
 #pragma once
 
-#include <condition_variable>
-#include <cstdint>
+#include <deque>
+#include <functional>
 #include <map>
-#include <mutex>
-#include <optional>
-#include <set>
 #include <span>
 #include <string>
-#include <thread>
-#include <vector>
 
-#include "base/vocabulary.h"
-#include "coordinator/server/directory/tombstones.h"
-#include "coordinator/server/journal/journal.h"
-#include "sluice/status.h"
+#include "coordinator/server/context.h"
+#include "coordinator/server/journal/records.h"
 
 namespace sluice::server {
 
-// What the server keeps in the journal: its epoch, graves and drains. A thread of its own takes
-// changes to the disk, so that a slow or full one delays no drain. Without a journal, it keeps
-// nothing.
+// Writes the server's records, and has them committed in the background, so that a slow or full
+// disk delays only what must be durable. Without a disk the journal serves only a server that
+// starts again in this process, and the bulky records are left out: tombstones and lists of
+// objects.
 class PersistentState {
  public:
-  struct Drain {
-    DrainReport report;
-    WorkerId process = 0;
-    // All that an open drain has had to save, if it was listed.
-    std::optional<std::vector<ObjectInfo>> stock;
-  };
+  // The error is empty if the records are on the disk.
+  using Then = std::function<void(const std::string& error)>;
 
-  // Begins a new epoch. Throws Error if the journal cannot be read or written.
-  PersistentState(journal::Journal* journal, Logger log);
+  PersistentState(Context& context, bool durable, std::uint64_t epoch,
+                  std::map<DrainId, std::uint64_t> pages_of_objects);
 
-  // Also the first version to issue. It is higher than any of an earlier epoch in the journal.
-  [[nodiscard]] std::uint64_t epoch() const { return epoch_; }
-  [[nodiscard]] bool is_restart() const { return is_restart_; }
-  [[nodiscard]] bool has_journal() const { return journal_ != nullptr; }
-  [[nodiscard]] DrainId last_drain() const;
+  void put(journal::Record record);
+  void put_tombstone(const Tombstones::Digest& key, std::optional<std::uint64_t> floor);
+  void add_objects(DrainId drain, std::span<const ObjectInfo> objects);
+  void erase_objects(DrainId drain);
 
-  // Fills the graveyard, and follows its changes from now on.
-  void keep(Tombstones& tombstones);
+  // Calls `then` once every earlier record is on the disk, or a commit of them has failed.
+  void when_durable(Then then);
+  void on(const input::Committed& event);
 
-  [[nodiscard]] std::vector<Drain> drains() const;
-  void put_report(const DrainReport& report, WorkerId process);
-  // The report does not reach the disk before the stock.
-  void open_drain(const DrainReport& report, WorkerId process, std::span<const ObjectInfo> stock);
-  void add_stock(DrainId drain, std::span<const ObjectInfo> objects);
-  void erase_stock(DrainId drain);
-
-  // Waits for the disk. A failure is logged, and the changes are kept for another try.
-  void commit();
+  // Call it at the end of every step.
+  void run();
+  [[nodiscard]] TimePoint wake_at() const;
 
  private:
-  void put(const journal::Key& key, journal::Value value);
-  void put_pages(DrainId drain, std::span<const ObjectInfo> objects);
-  void commit_soon();
-  void commit_in_background(const std::stop_token& stop);
+  Context& context_;
+  bool durable_;
+  std::map<DrainId, std::uint64_t> pages_of_objects_;
+  journal::Records changes_;
 
-  journal::Journal* journal_;
-  Logger log_;
-  std::uint64_t epoch_;
-  bool is_restart_ = false;
-  std::map<DrainId, std::uint64_t> stock_pages_;
-  std::set<DrainId> reports_;
-
-  std::mutex mutex_;
-  std::condition_variable_any changed_;
-  bool dirty_ = false;
+  // Changes are numbered on from the epoch, so that the answer to an earlier server matches none.
+  std::uint64_t last_change_;
+  std::uint64_t last_committed_;
+  std::optional<std::uint64_t> committing_;
+  TimePoint commit_at_;
   bool failing_ = false;
-  std::jthread committer_;
+  std::deque<std::pair<std::uint64_t, Then>> waiting_;
 };
 
 }  // namespace sluice::server

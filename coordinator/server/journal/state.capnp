@@ -2,16 +2,23 @@
 # The server's records in the journal. This schema only grows.
 
 using Cxx = import "/capnp/c++.capnp";
-$Cxx.namespace("sluice::server::schema");
+$Cxx.namespace("sluice::journal::schema");
 
 # Kind `epoch`, with no name: the latest epoch.
-# Kind `grave`, named by the XXH3-128 of a key: the version below which that key is dead.
+# Kind `tombstone`, named by the XXH3-128 of a key: the version below which that key is dead.
 struct Number {
   value @0 :UInt64;
 }
 
-# Kind `drain`, named by its id. Kind `stock`, named ID/PAGE, is a Held of control.capnp.
+# Kind `drain`, named by its id. Leavers keep one too. Kind `drain_objects`, named ID/PAGE, is a
+# Held of control.capnp: what the leaver of an open drain holds, or what an ended one has lost.
 struct Drain {
   report @0 :Text;  # as in `status --json`
-  process @1 :UInt64;
+  worker @1 :UInt64;
+  machine @2 :Text;
+  host @3 :Text;  # of the leaver's data port
+  port @4 :UInt16;
+  noticeLength @5 :Int64 = -1;  # nanoseconds, or -1 for the time from the notice to the deadline
+  holdIsOver @6 :Bool;
+  released @7 :Bool;
 }

@@ -1,0 +1,76 @@
+#include "coordinator/core/drain/status.h"
+
+#include <algorithm>
+#include <set>
+#include <string_view>
+#include <unordered_set>
+
+#include "coordinator/core/drain/forecast.h"
+
+namespace sluice::core {
+namespace {
+
+MachineCounts count_machines(const View& view) {
+  MachineCounts counts{.pending = view.expected.count(view.context.now())};
+  std::unordered_set<std::string_view> seen;
+  for (const Member* member : view.members.all()) {
+    if (member->leaving) continue;
+    if (member->machine.empty() || seen.insert(member->machine).second) ++counts.running;
+  }
+  return counts;
+}
+
+std::vector<std::string> drained_machines(const View& view) {
+  std::set<std::string> machines;
+  for (const DrainRecord& ended : view.reports.ended()) {
+    if (ended.report.outcome != DrainOutcome::cancelled) machines.insert(ended.machine);
+  }
+  machines.erase("");
+  machines.erase(view.context.options().own_machine);
+  for (const Member* member : view.members.all()) machines.erase(member->machine);
+  return {machines.begin(), machines.end()};
+}
+
+}  // namespace
+
+Status make_status(const View& view) {
+  Status status{.machines = count_machines(view),
+                .drained_machines = drained_machines(view),
+                .vanished_bytes = view.reports.vanished_bytes()};
+  const std::unordered_map<WorkerId, Forecast> forecasts = forecast_each(view);
+  for (const Member* member : view.members.all()) {
+    WorkerStatus worker{.name = member->name,
+                        .machine = member->machine,
+                        .bytes = member->bytes,
+                        .objects = member->objects,
+                        .memory = member->memory,
+                        .reserved = member->reserved,
+                        .parking = member->parking,
+                        .at_risk = member->at_risk};
+    if (!member->source_error.empty()) worker.cannot_see_notices = member->source_error;
+    if (const auto it = forecasts.find(member->id); it != forecasts.end()) {
+      worker.if_noticed_now = it->second;
+    }
+    if (const Drain* drain = view.drains.find(member->id)) {
+      worker.state = drain->state();
+      worker.deadline = view.reports.unix_time(drain->notices.deadline());
+      worker.starts_at = view.reports.unix_time(drain->outlook.starts_at);
+      status.drains.push_back(view.reports.describe(*drain, Reports::kKeysInStatus));
+    }
+    if (member->contact != Contact::restored) status.workers.push_back(std::move(worker));
+  }
+  for (const DrainRecord& ended : view.reports.ended()) status.drains.push_back(ended.report);
+  std::ranges::sort(status.workers, {}, &WorkerStatus::name);
+  std::ranges::sort(status.drains, {}, &DrainReport::id);
+  return status;
+}
+
+std::optional<DrainReport> find_report(const View& view, DrainId id) {
+  if (const DrainRecord* ended = view.reports.find(id)) return full_report(*ended);
+  for (const auto& [worker, drain] : view.drains.all()) {
+    if (drain.id == id) return view.reports.describe(drain, SIZE_MAX);
+  }
+  return {};
+}
+
+}  // namespace sluice::core

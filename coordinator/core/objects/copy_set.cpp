@@ -1,0 +1,122 @@
+#include "coordinator/core/objects/copy_set.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <tuple>
+
+#include "base/check.h"
+
+namespace sluice::core {
+namespace {
+
+// Sizes in a group differ by less than a factor of 2, and recompute times per byte by less than 9%.
+GroupId group_of(const ObjectRecord& record) {
+  constexpr GroupId kSizeClasses = 65;
+  const auto size_class = static_cast<GroupId>(std::bit_width(record.size));
+  if (record.recompute_seconds < 0) return -1 - size_class;
+  const double per_byte = record.recompute_seconds / (static_cast<double>(record.size) + 1);
+  const auto worth_class = static_cast<GroupId>(8 * std::log2(1 + per_byte * 1e18));
+  return worth_class * kSizeClasses + size_class;
+}
+
+}  // namespace
+
+bool CopySet::is_safe() const { return std::ranges::any_of(holders, &Location::stays); }
+
+const Location* CopySet::sender() const {
+  if (immovable()) return nullptr;
+  const auto fitness = [](const Location* one) {
+    return std::tuple(one->stays(), !one->suspect(), one->rank);
+  };
+  const Location* best = nullptr;
+  for (const Location* holder : holders) {
+    if (holder->stays() && !holder->parking) return nullptr;
+    if (!holder->stays() && !holder->leaving) continue;
+    if (best == nullptr || fitness(holder) > fitness(best)) best = holder;
+  }
+  return best;
+}
+
+// A copy on a suspect worker is not safe, so the object is sent again, but it is not lost either.
+bool CopySet::is_unsaved_on(const Location& leaver, bool gone) const {
+  if (std::ranges::any_of(holders, &Location::may_stay)) return false;
+  return immovable() || (gone ? holders.size() == 1 : sender() == &leaver);
+}
+
+// A worker whose drain was cancelled keeps what it had, and its receivers get their room back.
+const Location* CopySet::best_holder_but(const Location* excluded) const {
+  const auto fitness = [&](const Location* one) {
+    return std::tuple(one->stays(), one->may_stay(), !one->parking, one->rank,
+                      std::ranges::binary_search(key.sent_by, one->id));
+  };
+  const Location* best = nullptr;
+  for (const Location* holder : holders) {
+    if (holder != excluded && (best == nullptr || fitness(holder) > fitness(best))) best = holder;
+  }
+  return best;
+}
+
+std::vector<const Location*> CopySet::surplus(bool single_copy) const {
+  std::vector<const Location*> needless;
+  const Location* const best = best_holder_but(nullptr);
+  for (const Location* holder : holders) {
+    if (holder != best && holder->stays() && (single_copy || holder->parking)) {
+      needless.push_back(holder);
+    }
+  }
+  return needless;
+}
+
+void CopySet::attach(ObjectIndex& index, RecordId id) {
+  ObjectRecord& record = index[id];
+  record.set = this;
+  bytes += record.size;
+  ++objects;
+
+  std::vector<RecordId>* list = &in_flight;
+  if (record.send == 0) {
+    ObjectGroup& group = waiting[group_of(record)];
+    group.bytes += record.size;
+    group.smallest = std::min(group.smallest, record.size);
+    if (record.recompute_seconds >= 0) {
+      group.recompute_seconds = group.recompute_seconds.value_or(0) + record.recompute_seconds;
+    }
+    list = &group.records;
+  }
+  record.position = static_cast<std::uint32_t>(list->size());
+  list->push_back(id);
+}
+
+void CopySet::detach(ObjectIndex& index, RecordId id) {
+  const ObjectRecord& record = index[id];
+  bytes -= record.size;
+  --objects;
+
+  const auto remove_from = [&](std::vector<RecordId>& list) {
+    SLUICE_CHECK(list.at(record.position) == id);
+    list[record.position] = list.back();
+    index[list.back()].position = record.position;
+    list.pop_back();
+  };
+  if (record.send != 0) return remove_from(in_flight);
+  const auto it = waiting.find(group_of(record));
+  ObjectGroup& group = it->second;
+  remove_from(group.records);
+  group.bytes -= record.size;
+  if (group.recompute_seconds) *group.recompute_seconds -= record.recompute_seconds;
+  if (group.records.empty()) waiting.erase(it);
+}
+
+std::vector<RecordId> CopySet::records(std::size_t limit) const {
+  std::vector<RecordId> ids;
+  const auto append = [&](const std::vector<RecordId>& list) {
+    const auto count = static_cast<std::ptrdiff_t>(std::min(list.size(), limit - ids.size()));
+    ids.insert(ids.end(), list.begin(), list.begin() + count);
+  };
+  for (const auto& [id, group] : waiting) append(group.records);
+  append(in_flight);
+  return ids;
+}
+
+}  // namespace sluice::core

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "coordinator/core/members/location.h"
+#include "coordinator/core/objects/object_index.h"
+
+namespace sluice::core {
+
+using GroupId = std::int32_t;
+
+// Objects of about the same size and worth. Plans are made for groups, so that their cost does not
+// grow with the number of objects.
+struct ObjectGroup {
+  std::vector<RecordId> records;
+  std::uint64_t bytes = 0;
+  // No object in the group is smaller.
+  std::uint64_t smallest = UINT64_MAX;
+  // The sum for all its objects. Empty if they are irreplaceable.
+  std::optional<double> recompute_seconds;
+};
+
+// The objects that have the same holders. What is safe, who sends it, and what is lost or surplus
+// are derived here and nowhere else, from the present state of those holders. A notice or a broken
+// connection therefore changes no object's record.
+struct CopySet {
+  struct Key {
+    // Both are sorted.
+    std::vector<WorkerId> holders;
+    // The holders that were the sender when another copy appeared.
+    std::vector<WorkerId> sent_by;
+    std::string immovable_because;
+
+    auto operator<=>(const Key&) const = default;
+  };
+
+  Key key;
+  std::vector<const Location*> holders;
+
+  std::uint64_t bytes = 0;
+  std::uint64_t objects = 0;
+  // Each record is in one of these.
+  std::map<GroupId, ObjectGroup> waiting;
+  std::vector<RecordId> in_flight;
+
+  [[nodiscard]] bool immovable() const { return !key.immovable_because.empty(); }
+  [[nodiscard]] bool is_safe() const;
+  // The holder that is to send the objects: a leaver while they are unsafe, or a parking worker
+  // while they are safe only there. Null if they need no sending, or nobody can send them.
+  [[nodiscard]] const Location* sender() const;
+  // Whether the leaver's report counts them as unsaved: while it lives, or once it is `gone`.
+  [[nodiscard]] bool is_unsaved_on(const Location& leaver, bool gone) const;
+  // The best holder other than this one, or null.
+  [[nodiscard]] const Location* best_holder_but(const Location* excluded) const;
+  // The holders whose copies are needless beside that of the best holder.
+  [[nodiscard]] std::vector<const Location*> surplus(bool single_copy) const;
+
+  void attach(ObjectIndex& index, RecordId id);
+  void detach(ObjectIndex& index, RecordId id);
+  [[nodiscard]] std::vector<RecordId> records(std::size_t limit = SIZE_MAX) const;
+};
+
+}  // namespace sluice::core

@@ -1,0 +1,54 @@
+#include "coordinator/core/objects/surplus.h"
+
+#include <utility>
+
+namespace sluice::core {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration kAnswerWithin = 500ms;
+constexpr Duration kPauseBetweenRuns = 100ms;
+
+}  // namespace
+
+void SurplusCopies::run() {
+  const TimePoint now = context_.now();
+  run_at_ = now + kPauseBetweenRuns;
+  std::erase_if(requests_, [&](const auto& entry) { return entry.second.expires_at <= now; });
+  for (const WorkerId worker : std::exchange(to_review_, {})) {
+    for (const CopySet* set : copies_.sets_on(worker)) {
+      if (set->surplus(context_.options().single_copy).empty()) continue;
+      // The review is repeated until the host reports that the copies are gone.
+      const WorkerId keeper = set->best_holder_but(nullptr)->id;
+      to_review_.insert(keeper);
+      if (requests_.contains(keeper)) continue;
+      requests_[keeper] = {context_.next_id(), now + kAnswerWithin};
+      context_.issue(Sync{requests_[keeper].id, keeper});
+    }
+  }
+}
+
+void SurplusCopies::on(const Synced& event) {
+  const auto it = requests_.find(event.worker);
+  if (it == requests_.end() || it->second.id != event.id) return;
+  if (context_.now() >= it->second.expires_at) return;
+  requests_.erase(it);
+  for (const CopySet* set : copies_.sets_on(event.worker)) {
+    if (set->best_holder_but(nullptr)->id != event.worker) continue;
+    for (const Location* holder : set->surplus(context_.options().single_copy)) {
+      DropCopies drop{holder->id};
+      for (ObjectInfo& object : copies_.objects_of(*set)) {
+        drop.objects.push_back({std::move(object.key), object.version});
+      }
+      context_.issue(std::move(drop));
+    }
+  }
+}
+
+std::optional<TimePoint> SurplusCopies::wake_at() const {
+  if (to_review_.empty()) return {};
+  return run_at_;
+}
+
+}  // namespace sluice::core

@@ -1,0 +1,171 @@
+#include "coordinator/server/directory/copies.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/decision.h"
+#include "base/format.h"
+
+namespace sluice::server {
+
+void Copies::on_stored(WorkerId worker, const control::Stored& stored) {
+  if (stored.origin.kind == transfer::Origin::Kind::write) {
+    for (const ObjectInfo& object : stored.objects) {
+      // Otherwise it has arrived twice, or its writer has given up.
+      if (commit_write(worker, object) || directory_.is_current(object.version)) continue;
+      directory_.reject(object, worker);
+    }
+    return publish();
+  }
+
+  if (const auto sender = control::solo_sender(stored.origin)) {
+    context_.post(core::SentAlone{sessions_.solo_sender(*sender)});
+  }
+  const auto& erasing = erasing_[worker];
+  std::vector<ObjectRef> crossed;
+  std::vector<ObjectInfo> others;
+  if (erasing.empty()) return on_held(worker, stored.objects);
+  // A copy and an Erase of the same version may have crossed on the wire, in either order. Erasing
+  // it again settles which.
+  for (const ObjectInfo& object : stored.objects) {
+    if (erasing.contains(object.version)) {
+      crossed.push_back({object.key, object.version});
+    } else {
+      others.push_back(object);
+    }
+  }
+  on_held(worker, others);
+  if (crossed.empty()) return;
+  erase_current(*sessions_.find(worker), std::move(crossed));
+  context_.post(
+      core::SendFailed{stored.origin.id, "the receiver was still erasing an earlier copy"});
+}
+
+void Copies::on_held(WorkerId worker, const std::vector<ObjectInfo>& objects) {
+  core::ObjectsFound found{worker};
+  for (const ObjectInfo& object : objects) {
+    writes_.witness(object.version);
+    // The receipt of a write may have been lost with a connection.
+    if (!commit_write(worker, object) && directory_.add(object, worker)) {
+      found.objects.push_back(object);
+    }
+  }
+  publish();
+  if (!found.objects.empty()) context_.post(std::move(found));
+}
+
+bool Copies::commit_write(WorkerId worker, const ObjectInfo& object) {
+  Write* const write = writes_.find(object.version);
+  if (write == nullptr || write->state != Write::State::under_way || write->worker != worker ||
+      write->object.key != object.key) {
+    return false;
+  }
+  if (write->overtaken) {
+    directory_.reject(object, worker);
+  } else {
+    writes_.overtake(object.key, object.version);
+    directory_.add(write->object, worker);
+  }
+  write->state = Write::State::stored;
+  answer_if_ended(*write);
+  // The core must know the object before it hears that the write has ended.
+  publish();
+  report_usage(worker);
+  return true;
+}
+
+void Copies::on_damaged(const Session& session, const ObjectRef& object) {
+  const bool lost = directory_.drop(object, session.id);
+  context_.emit(
+      make_decision(LogLevel::error, {"damaged", session.name},
+                    fmt::format("the copy of \"{}\" on {} is damaged{}", printable(object.key),
+                                session.name, lost ? ", and was the last" : "")));
+  publish();
+}
+
+void Copies::execute(const core::ListObjects& command) {
+  if (const auto drain = context_.core().open_drain(command.worker)) state_.erase_objects(*drain);
+  directory_.set_listed(command.worker, true);
+  publish();
+}
+
+void Copies::execute(const core::DropCopies& command) {
+  for (const ObjectRef& object : command.objects) directory_.drop(object, command.worker);
+  erase_current(*sessions_.find(command.worker), command.objects);
+  publish();
+}
+
+void Copies::forget(WorkerId worker, const std::string& name) {
+  if (const std::uint64_t lost = directory_.remove_worker(worker); lost > 0) {
+    context_.emit(make_decision(LogLevel::error, {"objects_lost", name},
+                                fmt::format("{} objects are lost with worker {}", lost, name)));
+  }
+  erasing_.erase(worker);
+  // A writer that has not heard yet still has the bytes, and can store them elsewhere.
+  for (Write* write : writes_.to_worker(worker)) {
+    if (write->state == Write::State::under_way || directory_.was_lost(write->object.key)) {
+      write->state = Write::State::failed;
+    }
+    answer_if_ended(*write);
+  }
+}
+
+void Copies::publish() {
+  Directory::Changes changes = directory_.take_changes();
+  for (core::CopiesReported& report : changes.reports) context_.post(std::move(report));
+  for (const auto& [worker, objects] : changes.gained) {
+    if (const auto drain = context_.core().open_drain(worker)) state_.add_objects(*drain, objects);
+  }
+  for (const auto& [worker, objects] : changes.obsolete) erase(*sessions_.find(worker), objects);
+  for (const WorkerId worker : changes.resized) report_usage(worker);
+}
+
+void Copies::report_usage(WorkerId worker) {
+  const Session* session = sessions_.find(worker);
+  if (session == nullptr) return;
+  const auto held = directory_.totals(worker);
+  const auto promised = writes_.promised(worker);
+  context_.post(core::Usage{.worker = worker,
+                            .bytes = held.bytes + promised.bytes,
+                            .objects = held.objects,
+                            .tasks = session->load.tasks + promised.count,
+                            .task_output_bytes = session->load.task_output_bytes,
+                            .readers = session->load.readers});
+}
+
+void Copies::answer_if_ended(const Write& write) {
+  if (!write.waiting || write.state == Write::State::under_way) return;
+  const Caller caller{write.writer, *write.waiting};
+  if (write.state == Write::State::stored) {
+    context_.answer(caller, control::Done{});
+  } else {
+    context_.answer(caller, control::Failure{Errc::unreachable, "its worker left the fleet"});
+  }
+  writes_.end(write.object.version);
+}
+
+void Copies::abandon_writes(ConnectionId writer) {
+  for (const Write* write : writes_.by_writer(writer)) {
+    const WorkerId worker = write->worker;
+    writes_.end(write->object.version);
+    report_usage(worker);
+  }
+}
+
+// A worker that misses this reports the copies again when it resumes.
+void Copies::erase(Session& session, const std::vector<ObjectRef>& objects) {
+  for (auto first = objects.begin(); first != objects.end();) {
+    const auto last = std::ranges::next(first, control::kPageObjects, objects.end());
+    sessions_.tell(session, control::Erase{{std::exchange(first, last), last}});
+  }
+}
+
+void Copies::erase_current(Session& session, std::vector<ObjectRef> objects) {
+  for (const ObjectRef& object : objects) erasing_[session.id].insert(object.version);
+  erase(session, objects);
+  sessions_.sync(session, [this, id = session.id, erased = std::move(objects)](bool /*confirmed*/) {
+    for (const ObjectRef& object : erased) erasing_.at(id).extract(object.version);
+  });
+}
+
+}  // namespace sluice::server

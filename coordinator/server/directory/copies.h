@@ -1,0 +1,56 @@
+#pragma once
+
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "coordinator/server/directory/directory.h"
+#include "coordinator/server/directory/writes.h"
+#include "coordinator/server/journal/persistent_state.h"
+#include "coordinator/server/sessions.h"
+
+namespace sluice::server {
+
+// Keeps the directory true to what workers report, and passes its changes on to the core, the
+// workers and the journal.
+class Copies {
+ public:
+  Copies(Context& context, Sessions& sessions, Directory& directory, Writes& writes,
+         PersistentState& state)
+      : context_(context),
+        sessions_(sessions),
+        directory_(directory),
+        writes_(writes),
+        state_(state) {}
+
+  void on_stored(WorkerId worker, const control::Stored& stored);
+  void on_held(WorkerId worker, const std::vector<ObjectInfo>& objects);
+  void on_damaged(const Session& session, const ObjectRef& object);
+  void execute(const core::ListObjects& command);
+  void execute(const core::DropCopies& command);
+  void forget(WorkerId worker, const std::string& name);
+
+  // Call it after every change to the directory.
+  void publish();
+  void report_usage(WorkerId worker);
+  // Answers the EndPut that waits for this write, if one does and the write has ended.
+  void answer_if_ended(const Write& write);
+  // Gives up the puts that the connection has left open.
+  void abandon_writes(ConnectionId writer);
+
+ private:
+  // Returns false if the object is no write that is under way to this worker.
+  bool commit_write(WorkerId worker, const ObjectInfo& object);
+  void erase(Session& session, const std::vector<ObjectRef>& objects);
+  void erase_current(Session& session, std::vector<ObjectRef> objects);
+
+  Context& context_;
+  Sessions& sessions_;
+  Directory& directory_;
+  Writes& writes_;
+  PersistentState& state_;
+  // By worker, the current versions whose erasure it has not confirmed yet.
+  std::unordered_map<WorkerId, std::unordered_multiset<std::uint64_t>> erasing_;
+};
+
+}  // namespace sluice::server

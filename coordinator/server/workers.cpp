@@ -1,0 +1,209 @@
+#include "coordinator/server/workers.h"
+
+#include <utility>
+
+#include "base/decision.h"
+#include "base/format.h"
+#include "base/notices.h"
+#include "base/overloaded.h"
+
+namespace sluice::server {
+namespace {
+
+constexpr std::size_t kMostNoticesRepeated = 1024;
+
+}  // namespace
+
+void Workers::restore(std::map<DrainId, journal::StoredDrain> drains) {
+  core::DrainsRestored restored;
+  for (auto& [id, drain] : drains) {
+    const WorkerId worker = drain.record.worker;
+    if (drain.record.report.outcome == DrainOutcome::running) {
+      sessions_.restore(worker, drain.record.report.worker, drain.address);
+      directory_.add_worker(worker);
+      for (const ObjectInfo& object : drain.objects) {
+        writes_.witness(object.version);
+        directory_.add(object, worker);
+      }
+    }
+    restored.drains.push_back(std::move(drain.record));
+  }
+  context_.post(std::move(restored));
+  copies_.publish();
+}
+
+void Workers::join(Caller caller, const control::Join& join) {
+  if (sessions_.on(caller.connection) != nullptr) {
+    throw Error(Errc::refused, "this worker has joined already");
+  }
+  const WorkerId id = join.process == 0 ? join.worker : join.process;
+  Session* const earlier = sessions_.find(id);
+  core::WorkerJoined joined{
+      .worker = id,
+      .name = join.name,
+      .machine = join.machine,
+      .memory = join.memory,
+      .parking = join.parking,
+      .returning = earlier != nullptr || id != join.worker || join.last_epoch != 0,
+      .grace = join.grace,
+      .disk_rate = join.disk_rate};
+  if (!join.record.empty()) {
+    joined.drain = journal::drain_from_bytes(join.record);
+    joined.drain->worker = id;
+  }
+  if (earlier != nullptr && earlier->state != Session::State::disconnected) {
+    context_.emit(output::Close{earlier->connection});
+    sessions_.disconnect(*earlier, "it has connected again");
+    copies_.abandon_writes(earlier->connection);
+  }
+
+  writes_.witness(join.last_epoch);
+  Session& session = sessions_.connect(id, caller.connection, join);
+  directory_.add_worker(id);
+  if (joined.returning) {
+    directory_.begin_recount(id);
+    // The worker answers this only after its notices and all that it holds.
+    sessions_.sync(session, [this, &session](bool confirmed) {
+      if (confirmed) resume(session);
+    });
+  } else {
+    sessions_.set_live(session);
+  }
+  context_.post(std::move(joined));
+  context_.post(core::Heard{id});
+  context_.run_core();
+  // If the core has refused the worker, its connection is closed by now.
+  context_.answer(caller, control::Done{});
+}
+
+void Workers::resume(Session& session) {
+  directory_.end_recount(session.id);
+  copies_.publish();
+  copies_.report_usage(session.id);
+  sessions_.set_live(session);
+  context_.post(std::exchange(session.resumed, {}));
+}
+
+void Workers::receive(Session& session, const control::Message& message) {
+  const WorkerId id = session.id;
+  core::Resumed& resumed = session.resumed;
+  std::visit(
+      Overloaded{
+          [&](const control::Load& load) {
+            if (std::exchange(session.load, load) != load) copies_.report_usage(id);
+          },
+          [&](const control::Stored& in) { copies_.on_stored(id, in); },
+          [&](const control::Damaged& in) { copies_.on_damaged(session, in.object); },
+          [&](const Notice& notice) {
+            if (session.live()) return context_.post(core::Noticed{id, notice});
+            if (resumed.own.size() + resumed.learnt.size() >= kMostNoticesRepeated) {
+              throw Error(Errc::protocol, "a worker has repeated too many notices");
+            }
+            // A worker of the first release repeats what it has learnt as if it were its own.
+            (is_coordinator_source(notice.source) ? resumed.learnt : resumed.own).push_back(notice);
+          },
+          [&](const control::Withdraw& in) {
+            context_.post(core::NoticeWithdrawn{id, in.source});
+            for (auto* notices : {&resumed.own, &resumed.learnt}) {
+              std::erase_if(*notices, [&](const Notice& one) { return one.source == in.source; });
+            }
+          },
+          [&](const control::RiskHint& in) { context_.post(core::RiskHinted{id, in.at_risk}); },
+          [&](const control::Blind& in) { context_.post(core::SourceHealth{id, in.why}); },
+          [&](const control::SendFailed& in) {
+            context_.post(core::SendFailed{in.send, printable(in.cause)});
+          },
+          [&](const control::Probed& in) { context_.post(core::Probed{in.id, in.result}); },
+          [&](const control::Synced&) { sessions_.synced(session); },
+          [](const control::Unknown&) {},
+          [](const auto&) { throw Error(Errc::protocol, "a message that no worker sends"); },
+      },
+      message);
+}
+
+void Workers::on(const input::PortChecked& event) {
+  const Session* dead = sessions_.on(event);
+  if (dead == nullptr) return;
+  context_.emit(make_decision(LogLevel::warning, {"worker_lost", dead->name},
+                              "lost worker " + dead->name, "its process is gone"));
+  context_.post(core::WorkerLost{dead->id});
+  context_.run_core();
+  dismiss(event.worker, {});
+}
+
+void Workers::execute(core::Command command) {
+  const auto tell = [this](WorkerId worker, control::Message message) {
+    sessions_.command(worker, std::move(message));
+  };
+  std::visit(
+      Overloaded{
+          [&](const core::Refuse& in) {
+            dismiss(in.worker, control::Failure{Errc::refused, in.reason});
+          },
+          [&](const core::Release& in) { dismiss(in.worker, control::Release{}); },
+          [&](const core::SetState& in) {
+            tell(in.worker, control::SetState{in.state});
+            sessions_.peers_changed();
+          },
+          [&](const core::Admit& in) { tell(in.worker, in.admission); },
+          [&](const core::Reserve& in) { tell(in.worker, control::Reserve{in.bytes}); },
+          [&](core::Fallback& in) {
+            tell(in.worker, control::Fallback{std::move(in.notices), sessions_.locate(in.shares)});
+          },
+          [&](const core::Probe& in) {
+            tell(in.from, control::Probe{in.id, sessions_.at(in.to).address, in.duration});
+          },
+          [&](core::Send& in) {
+            tell(in.from, control::Send{in.id, sessions_.at(in.to).address, std::move(in.objects)});
+          },
+          [&](const core::Abort& in) { tell(in.from, control::Abort{in.send}); },
+          [&](const core::Sync& in) {
+            Session& session = *sessions_.find(in.worker);
+            if (!session.live()) return;
+            sessions_.sync(session, [this, in](bool confirmed) {
+              if (confirmed) context_.post(core::Synced{in.id, in.worker});
+            });
+          },
+          [&](const core::ListObjects& in) { copies_.execute(in); },
+          [&](const core::StopListing& in) { directory_.set_listed(in.worker, false); },
+          [&](const core::DropCopies& in) { copies_.execute(in); },
+          [&](const core::RememberDrain& in) { remember(in.record); },
+          [&](const core::ForgetDrain& in) {
+            state_.erase_objects(in.drain);
+            state_.put(journal::encode(in));
+          },
+          [&](const core::Publish& in) {
+            if (auto report = context_.core().report(in.drain)) context_.emit(std::move(*report));
+          },
+          [&](core::Note& in) { context_.emit(std::move(in)); },
+          [](const core::LedgerCommand auto&) {},
+      },
+      command);
+}
+
+void Workers::remember(const core::DrainRecord& record) {
+  if (record.report.outcome != DrainOutcome::running) {
+    state_.erase_objects(record.report.id);
+    state_.add_objects(record.report.id, record.lost);
+    return state_.put(journal::encode(record, {}));
+  }
+  journal::Record encoded = journal::encode(record, sessions_.at(record.worker).address);
+  sessions_.command(record.worker, control::Remember{journal::to_bytes(encoded.value)});
+  state_.put(std::move(encoded));
+}
+
+void Workers::dismiss(WorkerId worker, control::Message last_message) {
+  Session* const session = sessions_.find(worker);
+  if (session == nullptr) return;
+  const std::string name = session->name;
+  const ConnectionId connection = session->connection;
+  if (session->state != Session::State::disconnected) {
+    sessions_.tell(*session, std::move(last_message));
+    context_.emit(output::Close{connection});
+  }
+  sessions_.erase(*session);
+  copies_.abandon_writes(connection);
+  copies_.forget(worker, name);
+}
+
+}  // namespace sluice::server

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <string>
+
+#include "coordinator/server/directory/copies.h"
+
+namespace sluice::server {
+
+// Translates between the workers and the core: messages into events, and commands into messages.
+class Workers {
+ public:
+  Workers(Context& context, Sessions& sessions, Directory& directory, Writes& writes,
+          Copies& copies, PersistentState& state)
+      : context_(context),
+        sessions_(sessions),
+        directory_(directory),
+        writes_(writes),
+        copies_(copies),
+        state_(state) {}
+
+  // Tells the core of the journal's drains, and counts on their leavers until they are lost.
+  void restore(std::map<DrainId, journal::StoredDrain> drains);
+  // Throws Error if the worker cannot even be put to the core.
+  void join(Caller caller, const control::Join& join);
+  // Takes a message that is no request. Throws Errc::protocol if no worker sends it.
+  void receive(Session& session, const control::Message& message);
+  void on(const input::PortChecked& event);
+  // Takes any command but the ledger's.
+  void execute(core::Command command);
+
+ private:
+  void resume(Session& session);
+  void remember(const core::DrainRecord& record);
+  void dismiss(WorkerId worker, control::Message last_message);
+
+  Context& context_;
+  Sessions& sessions_;
+  Directory& directory_;
+  Writes& writes_;
+  Copies& copies_;
+  PersistentState& state_;
+};
+
+}  // namespace sluice::server
