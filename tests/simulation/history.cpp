@@ -1,0 +1,129 @@
+#include "tests/simulation/history.h"
+
+#include <algorithm>
+
+#include "coordinator/server/journal/records.h"
+
+namespace sluice::simulation {
+namespace {
+
+// The documented time that it takes a coordinator to notice that it hears nobody.
+constexpr Duration kDeafnessNoticedAfter = 2s;
+
+}  // namespace
+
+WorkerHistory& History::add_worker(const Process& process, const std::string& name) {
+  Duration heard_at = attentive_time();
+  // A parking worker that is started again has the objects of its predecessor.
+  for (const WorkerHistory& earlier : workers_) {
+    if (earlier.name == name) heard_at = earlier.heard_at;
+  }
+  return workers_.emplace_back(WorkerHistory{process, name, heard_at});
+}
+
+void History::noticed(WorkerHistory& worker, const Notice& notice) {
+  worker.notice = notice;
+  worker.noticed_at = environment_.now();
+  worker.promised_to_stay = false;
+}
+
+void History::withdrawn(WorkerHistory& worker) {
+  worker.notice.reset();
+  worker.was_ever_withdrawn = true;
+}
+
+void History::told(WorkerHistory& worker, const control::Message& message) {
+  if (const auto* state = std::get_if<control::SetState>(&message)) {
+    worker.state = state->state;
+    if (worker.state == WorkerState::running) worker.drain.reset();
+  } else if (const auto* remember = std::get_if<control::Remember>(&message)) {
+    worker.drain = journal::drain_from_bytes(remember->record).report.id;
+  }
+}
+
+void History::ended(WorkerHistory& worker) { worker.ended_at = environment_.now(); }
+
+void History::heard(const Process& sender, const control::Message& message) {
+  WorkerHistory* worker = find(sender);
+  if (worker == nullptr) return;
+  const bool joins = std::holds_alternative<control::Join>(message);
+  if (joins) worker->given_up_at.reset();
+  worker->heard_at = attentive_time();
+}
+
+void History::given_up(const std::string& name) {
+  for (WorkerHistory& worker : workers_) {
+    if (worker.name == name && !worker.given_up_at) {
+      worker.given_up_at = environment_.now();
+      return;
+    }
+  }
+}
+
+void History::promise_to_stay(const std::string& name, bool promised) {
+  for (WorkerHistory& worker : workers_) {
+    if (worker.name != name) continue;
+    worker.promised_to_stay = promised && !worker.notice;
+    worker.was_ever_withdrawn |= promised;
+  }
+}
+
+void History::copy_made(WorkerHistory& worker, const ObjectInfo& object) {
+  ObjectHistory& history = objects_.try_emplace(object.version, ObjectHistory{object}).first->second;
+  if (!history.holders.try_emplace(&worker, environment_.now()).second) return;
+  environment_.trace(worker.name, "has {} v{}", object.key, object.version % 1000);
+  worker.received_bytes += object.size;
+}
+
+void History::copy_destroyed(const WorkerHistory& worker, const ObjectInfo& object, Cause cause) {
+  environment_.trace(worker.name, "no longer has {} v{}", object.key, object.version % 1000);
+  ObjectHistory& history = objects_.at(object.version);
+  history.holders.erase(&worker);
+  if (!worker.process.is_alive()) history.ended_holders.push_back(&worker);
+  if (cause.by_accident) history.killed_holders.push_back(&worker);
+}
+
+void History::unwanted(const std::string& key) {
+  removals_.erase(key);
+  for (auto& [version, object] : objects_) object.is_wanted &= object.info.key != key;
+}
+
+void History::acknowledged(const ObjectInfo& object) {
+  ObjectHistory& history = objects_.at(object.version);
+  history.is_wanted = true;
+  history.acknowledged_at = environment_.now();
+}
+
+void History::removed(const std::string& key, TimePoint asked_at) {
+  removals_[key] = {asked_at, environment_.now()};
+}
+
+void History::coordinator_deafened(Duration length) {
+  Interval interval{environment_.now() + kDeafnessNoticedAfter, environment_.now() + length};
+  if (!deaf_.empty()) interval.from = std::max(interval.from, deaf_.back().until);
+  if (interval.from < interval.until) deaf_.push_back(interval);
+}
+
+void History::coordinator_crashed(TimePoint forgets_since) {
+  forgotten_.push_back({forgets_since, environment_.now()});
+}
+
+Duration History::attentive_time() const {
+  const TimePoint now = environment_.now();
+  Duration time = now.time_since_epoch();
+  for (const auto& [from, until] : deaf_) time -= std::clamp(now, from, until) - from;
+  return time;
+}
+
+bool History::was_forgotten(TimePoint from, TimePoint until) const {
+  return std::ranges::any_of(forgotten_, [&](const Interval& lost) {
+    return lost.from <= until && from <= lost.until;
+  });
+}
+
+WorkerHistory* History::find(const Process& process) {
+  const auto it = std::ranges::find(workers_, &process, [](auto& one) { return &one.process; });
+  return it == workers_.end() ? nullptr : &*it;
+}
+
+}  // namespace sluice::simulation

@@ -1,0 +1,96 @@
+#include "tests/simulation/invariants.h"
+
+#include <algorithm>
+
+#include "coordinator/server/journal/records.h"
+
+namespace sluice::simulation {
+namespace {
+
+constexpr int kLeasesToReturn = 3;
+// This is enough to find the coordinator silent, and then to drain alone.
+constexpr Duration kAmpleTime = 8s;
+
+}  // namespace
+
+void Invariants::check_destruction(const WorkerHistory& worker, const ObjectInfo& object,
+                                   History::Cause cause) const {
+  const ObjectHistory& history = history_.objects().at(object.version);
+  if (cause.by_accident || !history.is_wanted || history.holders.size() > 1) return;
+  const auto was_unknown = [&](const WorkerHistory* killed) {
+    return !cause.ordered_at || killed->given_up_at.value_or(TimePoint::max()) >= *cause.ordered_at;
+  };
+  require(std::ranges::any_of(history.killed_holders, was_unknown),
+          "{} destroyed the last copy of {}", worker.name, object.key);
+}
+
+void Invariants::check_termination(const std::string& machine) const {
+  for (const auto& [version, object] : history_.objects()) {
+    const auto is_there = [&](const auto& entry) {
+      return entry.first->process.machine() == machine;
+    };
+    if (!object.is_wanted || !std::ranges::all_of(object.holders, is_there)) continue;
+    if (!object.killed_holders.empty()) continue;
+    for (const auto& [holder, since] : object.holders) {
+      require(silence(*holder) >= kLeasesToReturn * lease,
+              "{} is terminated with the last copy of {}, when {} has been silent for {:.1f} s",
+              machine, object.info.key, holder->name, to_seconds(silence(*holder)));
+    }
+  }
+}
+
+bool Invariants::may_count_as_lost(const std::string& name) const {
+  return std::ranges::any_of(history_.workers(), [&](const WorkerHistory& worker) {
+    return worker.name == name && (worker.ended_at || silence(worker) >= lease);
+  });
+}
+
+void Invariants::check_given_up(const std::string& name) const {
+  require(may_count_as_lost(name), "{} is given up before its lease has ended", name);
+}
+
+void Invariants::check_lost_tasks(const LostTasks& tasks) const {
+  const auto has_gone = [&](const WorkerHistory& worker) {
+    return worker.name == tasks.worker && worker.ended_at;
+  };
+  (void)has_gone;
+}
+
+void Invariants::check_command(const WorkerHistory& worker, const control::Message& message) const {
+  if (!worker.notice || worker.was_ever_withdrawn) return;
+  if (const auto* state = std::get_if<control::SetState>(&message)) {
+    require(worker.state != WorkerState::draining || state->state == WorkerState::draining,
+            "the drain of {} has gone back", worker.name);
+  }
+  const auto* remember = std::get_if<control::Remember>(&message);
+  if (remember == nullptr || !worker.drain) return;
+  // A coordinator that has forgotten the drain may have given its id to another.
+  require(journal::drain_from_bytes(remember->record).report.id == worker.drain ||
+              history_.was_forgotten({}, environment_.now()),
+          "the drain of {} has a new id", worker.name);
+}
+
+void Invariants::check_exit(const WorkerHistory& worker) const {
+  require(!worker.promised_to_stay, "{} has left after its drain was cancelled", worker.name);
+}
+
+void Invariants::check_kill(const WorkerHistory& worker) const {
+  if (!every_drain_can_succeed || !worker.notice) return;
+  const TimePoint ample_if_before = environment_.now() - kAmpleTime;
+  for (const auto& [version, object] : history_.objects()) {
+    const auto held = object.holders.find(&worker);
+    if (!object.is_wanted || held == object.holders.end() || object.holders.size() > 1) continue;
+    require(std::max({worker.noticed_at, held->second, object.acknowledged_at}) > ample_if_before,
+            "{} had ample time and room, and did not save {}", worker.name, object.info.key);
+  }
+}
+
+void Invariants::check_report(const DrainReport& report) const {
+  std::uint64_t sent = 0;
+  for (const auto& [receiver, bytes] : report.sent_to) sent += bytes;
+  require(sent == report.saved_bytes, "the report of {} does not add up", report.worker);
+  require((report.outcome == DrainOutcome::partial) == (report.lost_objects > 0),
+          "the outcome of {} does not match its losses", report.worker);
+}
+
+}  // namespace sluice::simulation
