@@ -149,12 +149,12 @@ class Server::Impl {
 
   void execute(core::Command command) {
     std::visit(Overloaded{
-                   [&](const core::Launch& in) { launch(in); },
-                   [&](const core::Terminate& in) { context_.emit(in); },
-                   [&](const core::ListMachines& in) { context_.emit(in); },
-                   [&](const core::RememberMachine& in) { state_.put(journal::encode(in)); },
-                   [&](const core::RememberScale& in) { state_.put(journal::encode(in)); },
-                   [&](const core::ReportTasks& in) { context_.emit(in.tasks); },
+                   [&](core::Launch& in) { launch(in); },
+                   [&](core::Terminate& in) { context_.emit(in); },
+                   [&](core::ListMachines& in) { context_.emit(in); },
+                   [&](core::RememberMachine& in) { state_.put(journal::encode(in)); },
+                   [&](core::RememberScale& in) { state_.put(journal::encode(in)); },
+                   [&](core::ReportTasks& in) { context_.emit(in.tasks); },
                    [&](auto& other) { workers_.execute(std::move(other)); },
                },
                command);
