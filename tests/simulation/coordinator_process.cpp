@@ -1,6 +1,7 @@
 #include "tests/simulation/coordinator_process.h"
 
 #include "base/decision.h"
+#include "base/notices.h"
 
 namespace sluice::simulation {
 namespace {
@@ -134,6 +135,10 @@ void CoordinatorProcess::call_provider(std::function<server::Input()> call) {
 
 void CoordinatorProcess::carry_out(const Decision& out) {
   world_.environment.trace(machine(), "{}", log_line(out));
+  // Only a client gives an operator's notice, and it has told the history already.
+  if (out.kind == "notice" && out.message.find(kOperatorSource) == std::string::npos) {
+    world_.history.asked_to_leave(out.subject);
+  }
   if (out.kind != "worker_lost") return;
   world_.invariants.check_given_up(out.subject);
   world_.history.given_up(out.subject);

@@ -24,7 +24,7 @@ WorkerHistory& History::add_worker(const Process& process, const std::string& na
 void History::noticed(WorkerHistory& worker, const Notice& notice) {
   worker.notice = notice;
   worker.noticed_at = environment_.now();
-  worker.promised_to_stay = false;
+  asked_to_leave(worker.name);
 }
 
 void History::withdrawn(WorkerHistory& worker) {
@@ -60,11 +60,19 @@ void History::given_up(const std::string& name) {
   }
 }
 
-void History::promise_to_stay(const std::string& name, bool promised) {
+void History::asked_to_leave(const std::string& name) {
   for (WorkerHistory& worker : workers_) {
     if (worker.name != name) continue;
-    worker.promised_to_stay = promised && !worker.notice;
-    worker.was_ever_withdrawn |= promised;
+    worker.asked_to_leave_at = environment_.now();
+    worker.promised_to_stay = false;
+  }
+}
+
+void History::promised_to_stay(const std::string& name, TimePoint asked_at) {
+  for (WorkerHistory& worker : workers_) {
+    if (worker.name != name) continue;
+    worker.promised_to_stay = !worker.notice && worker.asked_to_leave_at < asked_at;
+    worker.was_ever_withdrawn = true;
   }
 }
 
@@ -72,14 +80,13 @@ void History::copy_made(WorkerHistory& worker, const ObjectInfo& object) {
   ObjectHistory& history = objects_.try_emplace(object.version, ObjectHistory{object}).first->second;
   if (!history.holders.try_emplace(&worker, environment_.now()).second) return;
   environment_.trace(worker.name, "has {} v{}", object.key, object.version % 1000);
-  worker.received_bytes += object.size;
+  history.ever_held_by.push_back(&worker);
 }
 
 void History::copy_destroyed(const WorkerHistory& worker, const ObjectInfo& object, Cause cause) {
   environment_.trace(worker.name, "no longer has {} v{}", object.key, object.version % 1000);
   ObjectHistory& history = objects_.at(object.version);
   history.holders.erase(&worker);
-  if (!worker.process.is_alive()) history.ended_holders.push_back(&worker);
   if (cause.by_accident) history.killed_holders.push_back(&worker);
 }
 

@@ -25,14 +25,14 @@ struct WorkerHistory {
   // Its own notice, and when the platform gave it.
   std::optional<Notice> notice;
   TimePoint noticed_at;
-  // An operator has been told that it stays, and it has had no notice since.
+  // When anyone last asked it to leave.
+  TimePoint asked_to_leave_at;
+  // An operator has been told that it stays, and nobody has asked it to leave since.
   bool promised_to_stay = false;
   bool was_ever_withdrawn = false;
   // What coordinators have told it of its open drain.
   WorkerState state = WorkerState::running;
   std::optional<DrainId> drain;
-  // The bytes of every copy that was made on it.
-  std::uint64_t received_bytes = 0;
 };
 
 // What has really happened to one version of a key.
@@ -43,8 +43,8 @@ struct ObjectHistory {
   TimePoint acknowledged_at;
   // Its live holders, and since when each has held it.
   std::map<const WorkerHistory*, TimePoint> holders;
-  // The workers that held it when they ended, and those of them that were killed.
-  std::vector<const WorkerHistory*> ended_holders;
+  // The workers that have ever held it, and those that held it when they were killed.
+  std::vector<const WorkerHistory*> ever_held_by;
   std::vector<const WorkerHistory*> killed_holders;
 };
 
@@ -67,7 +67,9 @@ class History {
   void ended(WorkerHistory& worker);
   void heard(const Process& sender, const control::Message& message);
   void given_up(const std::string& name);
-  void promise_to_stay(const std::string& name, bool promised);
+  void asked_to_leave(const std::string& name);
+  // A cancellation that was asked for at that time has succeeded.
+  void promised_to_stay(const std::string& name, TimePoint asked_at);
 
   void copy_made(WorkerHistory& worker, const ObjectInfo& object);
   void copy_destroyed(const WorkerHistory& worker, const ObjectInfo& object, Cause cause);

@@ -1,6 +1,7 @@
 #include "tests/simulation/invariants.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "coordinator/server/journal/records.h"
 
@@ -8,6 +9,7 @@ namespace sluice::simulation {
 namespace {
 
 constexpr int kLeasesToReturn = 3;
+constexpr double kNever = std::numeric_limits<double>::infinity();
 // This is enough to find the coordinator silent, and then to drain alone.
 constexpr Duration kAmpleTime = 8s;
 
@@ -41,7 +43,8 @@ void Invariants::check_termination(const std::string& machine) const {
 
 bool Invariants::may_count_as_lost(const std::string& name) const {
   return std::ranges::any_of(history_.workers(), [&](const WorkerHistory& worker) {
-    return worker.name == name && (worker.ended_at || silence(worker) >= lease);
+    return worker.name == name && 
+           (worker.ended_at || worker.given_up_at || silence(worker) >= lease);
   });
 }
 
@@ -50,10 +53,8 @@ void Invariants::check_given_up(const std::string& name) const {
 }
 
 void Invariants::check_lost_tasks(const LostTasks& tasks) const {
-  const auto has_gone = [&](const WorkerHistory& worker) {
-    return worker.name == tasks.worker && worker.ended_at;
-  };
-  (void)has_gone;
+  require(tasks.preempted || may_count_as_lost(tasks.worker),
+          "the tasks of {} are reported as failed while it is only suspect", tasks.worker);
 }
 
 void Invariants::check_command(const WorkerHistory& worker, const control::Message& message) const {
@@ -86,6 +87,9 @@ void Invariants::check_kill(const WorkerHistory& worker) const {
 }
 
 void Invariants::check_report(const DrainReport& report) const {
+  require(report.lost_objects == 0 || may_count_as_lost(report.worker) ||
+              report.finished_at >= report.deadline.value_or(kNever),
+          "the report of {} names losses while it is only suspect", report.worker);
   std::uint64_t sent = 0;
   for (const auto& [receiver, bytes] : report.sent_to) sent += bytes;
   require(sent == report.saved_bytes, "the report of {} does not add up", report.worker);

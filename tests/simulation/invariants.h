@@ -11,10 +11,14 @@
 
 namespace sluice::simulation {
 
+struct Violation : std::logic_error {
+  using std::logic_error::logic_error;
+};
+
 // Fails the run unless the condition holds.
 template <typename... Arguments>
 void require(bool condition, fmt::format_string<Arguments...> rule, Arguments&&... arguments) {
-  if (!condition) throw std::logic_error(fmt::format(rule, std::forward<Arguments>(arguments)...));
+  if (!condition) throw Violation(fmt::format(rule, std::forward<Arguments>(arguments)...));
 }
 
 // Holds what the server and the agents do, as they do it, against the ground truth.

@@ -29,7 +29,7 @@ void Socket::push(std::optional<control::Envelope> envelope) {
 
 void Socket::deliver_next() {
   if (!outgoing_.empty() && outgoing_.front().envelope) {
-    network_.on_delivery(outgoing_.front().envelope->message, owner_, peer_->owner_);
+    network_.on_delivery(outgoing_.front().envelope->message);
   }
   if (outgoing_.empty()) return;
   if (!network_.can_reach(owner_.machine(), peer().machine())) {
@@ -51,7 +51,7 @@ void Socket::receive(Segment segment) {
 }
 
 bool Network::can_reach(const std::string& from, const std::string& to) const {
-  if (off_.contains(from) || off_.contains(to)) return false;
+  if (is_off(from) || is_off(to)) return false;
   return from == to || std::ranges::none_of(partitions_, [&](const Partition& partition) {
            const auto separates = [&](const std::string& a, const std::string& b) {
              return a == partition.one && (b == partition.other || partition.other == kEveryone);

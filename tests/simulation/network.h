@@ -30,6 +30,7 @@ class Socket {
   void send(control::Envelope envelope);
   // The peer gets what has been sent, and then hears of the end.
   void close();
+  [[nodiscard]] bool is_open() const { return open_; }
   [[nodiscard]] const Process& peer() const { return peer_->owner_; }
 
  private:
@@ -67,6 +68,7 @@ class Network {
   [[nodiscard]] Duration latency() { return environment_.dice.between(50us, 1ms); }
   void partition(const std::string& one, const std::string& other, Duration length);
   void power_off(const std::string& machine) { off_.insert(machine); }
+  [[nodiscard]] bool is_off(const std::string& machine) const { return off_.contains(machine); }
 
   // Replaces the listener. A paused one's kernel still accepts connections.
   void listen(Process& process, std::function<void(Socket&)> on_accepted);
@@ -77,7 +79,7 @@ class Network {
   void close_all(const Process& process);
 
   // Called as each message is about to arrive, so that a fault can strike between any two.
-  std::function<void(const control::Message&, Process& from, Process& to)> on_delivery;
+  std::function<void(const control::Message&)> on_delivery;
 
  private:
   friend class Socket;

@@ -4,32 +4,17 @@
 //   chaos [COUNT [FIRST_SEED]]     one seed alone also prints its timeline
 
 #include <algorithm>
-#include <cstdlib>
-#include <random>
 #include <stdexcept>
 
 #include <fmt/core.h>
 
 #include "base/vocabulary.h"
 #include "coordinator/sim/simulate.h"
+#include "tests/support/dice.h"
+#include "tests/support/seeds.h"
 
 namespace sluice::sim {
 namespace {
-
-// The standard distributions differ between libraries, and a seed must replay anywhere.
-class Dice {
- public:
-  explicit Dice(std::uint64_t seed) : random_(seed) {}
-
-  std::uint64_t below(std::uint64_t limit) { return random_() % limit; }
-  bool chance(std::uint64_t percent) { return below(100) < percent; }
-  Duration within(std::uint64_t seconds) {
-    return std::chrono::milliseconds{below(seconds * 1000)};
-  }
-
- private:
-  std::mt19937_64 random_;
-};
 
 constexpr std::uint64_t kMB = 1'000'000;
 
@@ -124,38 +109,19 @@ void check_reports_are_true(const Scenario& scenario, const Outcome& outcome) {
   }
 }
 
-bool passes(std::uint64_t seed, bool verbose) {
-  try {
-    const Scenario scenario = random_scenario(seed);
-    const auto print = [](const TimelineEntry& entry) {
-      fmt::print("{:8.3f}  {}\n", to_seconds(entry.at), entry.text);
-    };
-    const Outcome outcome = verbose ? simulate(scenario, print) : simulate(scenario);
-    check_every_drain_ended(scenario, outcome);
-    check_reports_are_true(scenario, outcome);
-    return true;
-  } catch (const std::exception& error) {
-    fmt::print("seed {}: {}\n  replay: scripts/chaos 1 {}\n", seed, error.what(), seed);
-    return false;
-  }
+void run(std::uint64_t seed, bool verbose) {
+  const Scenario scenario = random_scenario(seed);
+  const auto print = [](const TimelineEntry& entry) {
+    fmt::print("{:8.3f}  {}\n", to_seconds(entry.at), entry.text);
+  };
+  const Outcome outcome = verbose ? simulate(scenario, print) : simulate(scenario);
+  check_every_drain_ended(scenario, outcome);
+  check_reports_are_true(scenario, outcome);
 }
 
 }  // namespace
 }  // namespace sluice::sim
 
 int main(int argc, char** argv) {
-  constexpr std::uint64_t kMostFailures = 10;
-  const std::uint64_t count = argc > 1 ? std::strtoull(argv[1], nullptr, 10) : 5000;
-  const std::uint64_t first = argc > 2 ? std::strtoull(argv[2], nullptr, 10) : 1;
-  if (count == 0) {
-    fmt::print(stderr, "usage: chaos [COUNT [FIRST_SEED]]\n");
-    return 2;
-  }
-  std::uint64_t failed = 0;
-  std::uint64_t ran = 0;
-  for (; ran < count && failed < kMostFailures; ++ran) {
-    if (!sluice::sim::passes(first + ran, count == 1)) ++failed;
-  }
-  fmt::print("{} seeds, {} failed\n", ran, failed);
-  return failed == 0 ? 0 : 1;
+  return sluice::run_seeds("core", {argv, argv + argc}, sluice::sim::run);
 }

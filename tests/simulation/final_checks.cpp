@@ -1,0 +1,174 @@
+#include "tests/simulation/final_checks.h"
+
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+namespace sluice::simulation {
+namespace {
+
+// This is longer than `boot_timeout`, and than the time for which a failed peer is avoided.
+constexpr Duration kLongestTimeToRest = 100s;
+
+bool contains(const auto& range, const auto& item) {
+  return std::ranges::find(range, item) != range.end();
+}
+
+// What the coordinator says at one moment, beside what is true.
+class Snapshot {
+ public:
+  Snapshot(Fleet& fleet, std::vector<ListedObject> listing)
+      : fleet_(fleet),
+        history_(fleet.world().history),
+        status_(fleet.coordinator().core()->status()),
+        listing_(std::move(listing)) {}
+
+  // These must come true, and may take a while to.
+  void require_rest() const {
+    require_members();
+    require_drains_ended();
+    require_directory();
+    require_machines();
+    for (const DrainReport& report : status_.drains) require_nothing_false(report);
+    for (const auto& [version, object] : history_.objects()) {
+      if (object.is_wanted && object.holders.empty()) require_loss_explained(object);
+    }
+  }
+
+ private:
+  void require_members() const {
+    std::multiset<std::string> alive;
+    for (const WorkerHistory& worker : history_.workers()) {
+      if (!worker.ended_at) alive.insert(worker.name);
+    }
+    for (const WorkerStatus& member : status_.workers) {
+      require(alive.erase(member.name) > 0, "{} has ended, and is still a member", member.name);
+    }
+    require(alive.empty(), "{} is alive, and no member", alive.empty() ? "" : *alive.begin());
+  }
+
+  // A drain may stay open only for want of room.
+  void require_drains_ended() const {
+    std::optional<std::uint64_t> most_room;
+    for (const WorkerStatus& member : status_.workers) {
+      if (member.state != WorkerState::running || member.parking) continue;
+      most_room = std::max(most_room.value_or(0), member.memory - member.bytes);
+    }
+    for (const WorkerStatus& member : status_.workers) {
+      const auto has_no_room = [&](const ListedObject& listed) {
+        return contains(listed.workers, member.name) && listed.object.size > most_room;
+      };
+      require(member.state == WorkerState::running || std::ranges::any_of(listing_, has_no_room),
+              "the drain of {} does not end", member.name);
+    }
+  }
+
+  // The directory has exactly the copies that exist, and none of them is needless.
+  void require_directory() const {
+    std::map<std::uint64_t, const ListedObject*> by_version;
+    for (const ListedObject& listed : listing_) {
+      by_version[listed.object.version] = &listed;
+      const std::string& key = listed.object.key;
+      const auto removal = history_.removals().find(key);
+      require(removal == history_.removals().end() ||
+                  history_.was_forgotten(removal->second.asked_at, removal->second.answered_at),
+              "{} has come back after its removal", key);
+      const auto stays = [&](const WorkerStatus& member) {
+        return member.state == WorkerState::running && contains(listed.workers, member.name);
+      };
+      require(std::ranges::count_if(status_.workers, stays) <= 1, "{} has a needless copy", key);
+    }
+    for (const auto& [version, object] : history_.objects()) {
+      std::multiset<std::string> holders;
+      for (const auto& [holder, since] : object.holders) holders.insert(holder->name);
+      std::multiset<std::string> listed;
+      if (by_version.contains(version)) {
+        listed.insert(by_version[version]->workers.begin(), by_version[version]->workers.end());
+      }
+      require(listed == holders, "the directory is wrong about {} v{}", object.info.key,
+              version % 1000);
+    }
+  }
+
+  // Each machine that is paid for has a worker, and the fleet is at least at its target.
+  void require_machines() const {
+    for (const std::string& machine : fleet_.cloud().alive()) {
+      require(std::ranges::count(status_.workers, machine, &WorkerStatus::machine) > 0,
+              "{} has leaked", machine);
+    }
+    require(status_.machines.running >= fleet_.coordinator().core()->target().value_or(0),
+            "the fleet is below its target");
+  }
+
+  void require_nothing_false(const DrainReport& report) const {
+    const auto is_leaver = [&](const WorkerHistory* worker) {
+      return worker->name == report.worker;
+    };
+    for (const std::string& key : report.lost_keys) {
+      const auto is_lost = [&](const auto& entry) {
+        const ObjectHistory& object = entry.second;
+        return object.info.key == key && std::ranges::any_of(object.ever_held_by, is_leaver) &&
+               std::ranges::all_of(std::views::keys(object.holders), is_leaver);
+      };
+      require(std::ranges::any_of(history_.objects(), is_lost),
+              "the report of {} calls {} lost, which it is not", report.worker, key);
+    }
+    for (const auto& [receiver, bytes] : report.sent_to) {
+      std::uint64_t shared = 0;
+      for (const auto& [version, object] : history_.objects()) {
+        const auto& held_by = object.ever_held_by;
+        const bool both = std::ranges::any_of(held_by, is_leaver) &&
+                          std::ranges::count(held_by, receiver, &WorkerHistory::name) > 0;
+        shared += both ? object.info.size : 0;
+      }
+      require(bytes <= shared, "the report of {} has more sent to {} than arrived", report.worker,
+              receiver);
+    }
+  }
+
+  // An object is lost only by accident, and if that struck a leaver, its report says so.
+  void require_loss_explained(const ObjectHistory& object) const {
+    const std::string& key = object.info.key;
+    require(!object.killed_holders.empty(), "{} is lost, and no holder of it was killed", key);
+    if (object.ever_held_by.size() > 1) return;
+    const WorkerHistory& holder = *object.killed_holders.front();
+    const auto report = std::ranges::find_if(status_.drains, [&](const DrainReport& one) {
+      return one.worker == holder.name && one.id == holder.drain;
+    });
+    if (report == status_.drains.end() || report->outcome == DrainOutcome::cancelled) return;
+    const bool counts_unlisted = report->lost_objects > report->lost_keys.size();
+    require(contains(report->lost_keys, key) || counts_unlisted,
+            "the report of {} does not name {}, which is lost", holder.name, key);
+  }
+
+  Fleet& fleet_;
+  const History& history_;
+  Status status_;
+  std::vector<ListedObject> listing_;
+};
+
+}  // namespace
+
+void check_the_end(Fleet& fleet) {
+  Environment& environment = fleet.world().environment;
+  const TimePoint give_up_at = environment.now() + kLongestTimeToRest;
+  std::optional<std::string> unrest = "the coordinator does not answer";
+  const auto review = [&](std::vector<ListedObject> listing) {
+    try {
+      Snapshot(fleet, std::move(listing)).require_rest();
+      unrest.reset();
+    } catch (const Violation& violation) {
+      unrest = violation.what();
+    }
+  };
+  for (Duration pause = 2s; unrest; pause *= 2) {
+    require(environment.now() < give_up_at, "{}", *unrest);
+    fleet.client().list(review);
+    environment.run_until(environment.now() + pause);
+  }
+}
+
+}  // namespace sluice::simulation
