@@ -41,7 +41,7 @@ server::Options Scenario::random_options() {
   ledger.fleet = {.boot_timeout = 40s, .reconcile_every = 1s, .lease = dice_.between(2s, 3s)};
   ledger.token_prefix = "sim";
   ledger.has_provider = ledger.scales = options.durable && dice_.chance(60);
-  if (ledger.scales) ledger.fleet.min = 1 + dice_.below(3);
+  if (ledger.scales) ledger.fleet.min = 1 + static_cast<std::uint32_t>(dice_.below(3));
   return options;
 }
 
@@ -70,9 +70,7 @@ void Scenario::start_workers() {
 void Scenario::play() {
   start_workers();
   world_.environment.run_until(TimePoint{kFirstPutsAt});
-  for (std::uint64_t n = 2 + dice_.below(kKeys); n > 0; --n) {
-    fleet_.client().put(random_key(), dice_.below(20) * kMB);
-  }
+  for (std::uint64_t n = 2 + dice_.below(kKeys); n > 0; --n) put_object();
   plan(dice_.below(16), &Scenario::use_fleet);
   plan(dice_.below(5), &Scenario::ask_worker_to_leave);
   plan(dice_.below(4), &Scenario::inject_fault);
@@ -88,11 +86,16 @@ void Scenario::plan(std::uint64_t count, void (Scenario::*action)()) {
   }
 }
 
+void Scenario::put_object() {
+  const std::string key = random_key();
+  fleet_.client().put(key, dice_.below(20) * kMB);
+}
+
 void Scenario::use_fleet() {
   const std::uint64_t choice = dice_.below(100);
-  if (choice < 35) return fleet_.client().put(random_key(), dice_.below(20) * kMB);
+  if (choice < 35) return put_object();
   if (choice < 65) return fleet_.client().remove(random_key());
-  if (choice < 72) return fleet_.client().scale(dice_.below(4));
+  if (choice < 72) return fleet_.client().scale(static_cast<std::uint32_t>(dice_.below(4)));
   if (choice < 80) {
     const std::string name = fmt::format("new{}", world_.workers.size());
     fleet_.start_worker(random_worker(name, name));

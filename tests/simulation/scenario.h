@@ -23,6 +23,7 @@ class Scenario {
   // Plans `count` calls of `action` at random times.
   void plan(std::uint64_t count, void (Scenario::*action)());
 
+  void put_object();
   void use_fleet();
   void ask_worker_to_leave();
   void inject_fault();
