@@ -143,7 +143,12 @@ class Core::Impl {
   // The later of the record that this core has kept, and the one that the worker has brought.
   [[nodiscard]] std::optional<DrainRecord> drain_to_restore(const WorkerJoined& event,
                                                             const DrainRecord* ended) const {
-    if (!event.returning || drains_.find(event.worker) != nullptr) return {};
+    if (!event.returning) return {};
+    if (const Drain* open = drains_.find(event.worker)) {
+      const bool is_later = event.drain && std::pair(event.drain->report.id, event.drain->hold_is_over) >
+                                               std::pair(open->id, open->phase != Phase::holding);
+      return is_later ? event.drain : std::nullopt;
+    }
     if (ended == nullptr || (event.drain && event.drain->report.id > ended->report.id)) {
       return event.drain;
     }
@@ -244,8 +249,10 @@ class Core::Impl {
     // The arrivals that the plan has foreseen need no new one.
     if (changes.objects > changes.left_sends.size()) context_.request_plan();
     drains_.on(event);
-    for (const WorkerId holder : changes.holders) drains_.advance(holder);
-    if (changes.surplus_on) surplus_.review(*changes.surplus_on);
+    for (const WorkerId holder : changes.holders) {
+      drains_.advance(holder);
+      if (changes.has_surplus) surplus_.review(holder);
+    }
   }
 
   void on(const Synced& event) {

@@ -90,7 +90,7 @@ struct Usage {
   // Held, and promised to writes that are under way; not counting what a Send has in flight.
   std::uint64_t bytes = 0;
   std::uint64_t objects = 0;
-  // Tasks and writes that may still add an object, and the bytes expected of the tasks.
+  // The running tasks, and the bytes that they are still expected to add.
   std::uint32_t tasks = 0;
   std::uint64_t task_output_bytes = 0;
   std::uint32_t readers = 0;

@@ -31,6 +31,10 @@ class Context {
     emit(output::Transmit{caller.connection, {caller.request, std::move(message)}});
   }
 
+  void close(ConnectionId connection, std::string offence = {}) {
+    emit(output::Close{connection, std::move(offence)});
+    closed.push_back(connection);
+  }
   // Only queues the event, so it is safe while a command is being carried out.
   void post(core::Event event) { events_.push_back(std::move(event)); }
   // Steps the core until no event is left. Never call it while a command is being carried out.
@@ -44,6 +48,9 @@ class Context {
 
   void begin_step(TimePoint now) { now_ = now; }
   [[nodiscard]] std::vector<Output> end_step() { return std::exchange(outputs_, {}); }
+
+  // The connections that have been closed, and whose open requests are yet to be given up.
+  std::deque<ConnectionId> closed;
 
  private:
   core::Core core_;

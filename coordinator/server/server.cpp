@@ -55,6 +55,11 @@ class Server::Impl {
     context_.begin_step(now);
     std::visit([this](auto& alternative) { on(std::move(alternative)); }, input);
     context_.run_core();
+    for (; !context_.closed.empty(); context_.closed.pop_front()) {
+      requests_.forget(context_.closed.front());
+      copies_.abandon_writes(context_.closed.front());
+      context_.run_core();
+    }
     sessions_.run();
     state_.run();
     return {context_.end_step(), std::min({beat_at_, sessions_.wake_at(), state_.wake_at(),
@@ -130,7 +135,7 @@ class Server::Impl {
 
   void expel(ConnectionId connection, const control::Failure& failure) {
     context_.answer({connection}, failure);
-    context_.emit(output::Close{connection, failure.text});
+    context_.close(connection, failure.text);
     on(input::Closed{connection, failure.text});
   }
 
@@ -139,8 +144,7 @@ class Server::Impl {
     if (Session* session = sessions_.on(event.connection)) {
       sessions_.disconnect(*session, event.cause);
     }
-    requests_.forget(event.connection);
-    copies_.abandon_writes(event.connection);
+    context_.closed.push_back(event.connection);
   }
 
   void on(const input::PortChecked& event) { workers_.on(event); }

@@ -52,9 +52,8 @@ void Workers::join(Caller caller, const control::Join& join) {
     joined.drain->worker = id;
   }
   if (earlier != nullptr && earlier->state != Session::State::disconnected) {
-    context_.emit(output::Close{earlier->connection});
+    context_.close(earlier->connection);
     sessions_.disconnect(*earlier, "it has connected again");
-    copies_.abandon_writes(earlier->connection);
   }
 
   writes_.witness(join.last_epoch);
@@ -196,13 +195,11 @@ void Workers::dismiss(WorkerId worker, control::Message last_message) {
   Session* const session = sessions_.find(worker);
   if (session == nullptr) return;
   const std::string name = session->name;
-  const ConnectionId connection = session->connection;
   if (session->state != Session::State::disconnected) {
     sessions_.tell(*session, std::move(last_message));
-    context_.emit(output::Close{connection});
+    context_.close(session->connection);
   }
   sessions_.erase(*session);
-  copies_.abandon_writes(connection);
   copies_.forget(worker, name);
 }
 

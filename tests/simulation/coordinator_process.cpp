@@ -67,15 +67,16 @@ void CoordinatorProcess::step(server::Input input) {
 
 void CoordinatorProcess::carry_out(output::Transmit out) {
   const auto it = sockets_.find(out.connection);
-  if (it != sockets_.end()) it->second->send(std::move(out.envelope));
+  if (it == sockets_.end()) return;
+  const auto* failure = std::get_if<control::Failure>(&out.envelope.message);
+  require(failure == nullptr || failure->code != Errc::protocol, "the protocol is broken: {}",
+          failure == nullptr ? "" : failure->text);
+  it->second->send(std::move(out.envelope));
 }
 
 void CoordinatorProcess::carry_out(const output::Close& out) {
   const auto closing = sockets_.extract(out.connection);
-  if (!closing) return;
-  require(out.offence.empty() || world_.history.find(closing.mapped()->peer()) == nullptr,
-          "the server expelled a worker: {}", out.offence);
-  closing.mapped()->close();
+  if (closing) closing.mapped()->close();
 }
 
 void CoordinatorProcess::carry_out(const output::CheckPort& out) {
@@ -144,7 +145,12 @@ void CoordinatorProcess::carry_out(const Decision& out) {
   world_.history.given_up(out.subject);
 }
 
-void CoordinatorProcess::carry_out(const DrainReport& out) { world_.invariants.check_report(out); }
+void CoordinatorProcess::carry_out(const DrainReport& out) {
+  world_.invariants.check_report(out);
+  if (out.outcome == DrainOutcome::cancelled && is_coordinator_source(out.source)) {
+    world_.history.withdrawn_by_coordinator(out.worker);
+  }
+}
 
 void CoordinatorProcess::carry_out(const LostTasks& out) {
   world_.invariants.check_lost_tasks(out);

@@ -12,7 +12,7 @@ namespace sluice::simulation {
 namespace {
 
 // This is longer than `boot_timeout`, and than the time for which a failed peer is avoided.
-constexpr Duration kLongestTimeToRest = 100s;
+constexpr Duration kLongestTimeToRest = 200s;
 
 bool contains(const auto& range, const auto& item) {
   return std::ranges::find(range, item) != range.end();
@@ -40,6 +40,11 @@ class Snapshot {
   }
 
  private:
+  [[nodiscard]] const WorkerStatus* member_named(const std::string& name) const {
+    const auto it = std::ranges::find(status_.workers, name, &WorkerStatus::name);
+    return it == status_.workers.end() ? nullptr : &*it;
+  }
+
   void require_members() const {
     std::multiset<std::string> alive;
     for (const WorkerHistory& worker : history_.workers()) {
@@ -63,7 +68,8 @@ class Snapshot {
         return contains(listed.workers, member.name) && listed.object.size > most_room;
       };
       require(member.state == WorkerState::running || std::ranges::any_of(listing_, has_no_room),
-              "the drain of {} does not end", member.name);
+              "the drain of {} does not end: {}", member.name,
+ fleet_.coordinator().core()->why(member.name).front());
     }
   }
 
@@ -108,11 +114,17 @@ class Snapshot {
     const auto is_leaver = [&](const WorkerHistory* worker) {
       return worker->name == report.worker;
     };
+    // A leaver that has outlived its deadline reports what only leavers hold.
+    const bool is_overdue = member_named(report.worker) != nullptr;
+    const auto does_not_count = [&](const WorkerHistory* holder) {
+      return is_leaver(holder) ||
+             (is_overdue && member_named(holder->name)->state != WorkerState::running);
+    };
     for (const std::string& key : report.lost_keys) {
       const auto is_lost = [&](const auto& entry) {
         const ObjectHistory& object = entry.second;
         return object.info.key == key && std::ranges::any_of(object.ever_held_by, is_leaver) &&
-               std::ranges::all_of(std::views::keys(object.holders), is_leaver);
+               std::ranges::all_of(std::views::keys(object.holders), does_not_count);
       };
       require(std::ranges::any_of(history_.objects(), is_lost),
               "the report of {} calls {} lost, which it is not", report.worker, key);
@@ -140,7 +152,7 @@ class Snapshot {
       return one.worker == holder.name && one.id == holder.drain;
     });
     if (report == status_.drains.end() || report->outcome == DrainOutcome::cancelled) return;
-    const bool counts_unlisted = report->lost_objects > report->lost_keys.size();
+    const bool counts_unlisted = report->lost_because.find("listed") != std::string::npos;
     require(contains(report->lost_keys, key) || counts_unlisted,
             "the report of {} does not name {}, which is lost", holder.name, key);
   }

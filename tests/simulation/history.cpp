@@ -29,7 +29,13 @@ void History::noticed(WorkerHistory& worker, const Notice& notice) {
 
 void History::withdrawn(WorkerHistory& worker) {
   worker.notice.reset();
-  worker.was_ever_withdrawn = true;
+  for (WorkerHistory& other : workers_) {
+    other.was_ever_withdrawn |= other.process.machine() == worker.process.machine();
+  }
+}
+
+void History::withdrawn_by_coordinator(const std::string& name) {
+  for (WorkerHistory& worker : workers_) worker.was_ever_withdrawn |= worker.name == name;
 }
 
 void History::told(WorkerHistory& worker, const control::Message& message) {
@@ -49,6 +55,12 @@ void History::heard(const Process& sender, const control::Message& message) {
   const bool joins = std::holds_alternative<control::Join>(message);
   if (joins) worker->given_up_at.reset();
   worker->heard_at = attentive_time();
+  // Messages that had waited for a pause to end can be heard during a partition.
+  const TimePoint now = environment_.now();
+  if (deaf_.empty() || deaf_.back().until <= now) return;
+  const Duration left = deaf_.back().until - now;
+  for (Interval& interval : deaf_) interval = {std::min(interval.from, now), std::min(interval.until, now)};
+  coordinator_deafened(left);
 }
 
 void History::given_up(const std::string& name) {
@@ -72,7 +84,6 @@ void History::promised_to_stay(const std::string& name, TimePoint asked_at) {
   for (WorkerHistory& worker : workers_) {
     if (worker.name != name) continue;
     worker.promised_to_stay = !worker.notice && worker.asked_to_leave_at < asked_at;
-    worker.was_ever_withdrawn = true;
   }
 }
 

@@ -63,6 +63,7 @@ class History {
   WorkerHistory& add_worker(const Process& process, const std::string& name);
   void noticed(WorkerHistory& worker, const Notice& notice);
   void withdrawn(WorkerHistory& worker);
+  void withdrawn_by_coordinator(const std::string& name);
   void told(WorkerHistory& worker, const control::Message& message);
   void ended(WorkerHistory& worker);
   void heard(const Process& sender, const control::Message& message);

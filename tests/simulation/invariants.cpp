@@ -93,7 +93,8 @@ void Invariants::check_report(const DrainReport& report) const {
   std::uint64_t sent = 0;
   for (const auto& [receiver, bytes] : report.sent_to) sent += bytes;
   require(sent == report.saved_bytes, "the report of {} does not add up", report.worker);
-  require((report.outcome == DrainOutcome::partial) == (report.lost_objects > 0),
+  require((report.outcome == DrainOutcome::partial) == !report.lost_because.empty() &&
+ (report.outcome == DrainOutcome::partial || report.lost_objects == 0),
           "the outcome of {} does not match its losses", report.worker);
 }
 

@@ -230,6 +230,10 @@ Duration WorkerProcess::offer(Transfer& transfer, WorkerProcess& peer) {
 void WorkerProcess::end_transfer(Transfer& transfer, std::optional<Error> error) {
   if (std::exchange(transfer.has_ended, true)) return;
   transfer.slots.clear();
+  if (error) {
+    world_.environment.trace(spec_.name, "cannot send to {}: {}",
+                             world_.worker_at(transfer.send.peer).spec().name, error->what());
+  }
   after({}, [this, &transfer, error = std::move(error)] {
     step(worker::input::SendEnded{transfer.send.tag, error});
   });

@@ -219,9 +219,12 @@ class Agent::Impl final : private CoordinatorSession::Listener {
 
   // The sender is about to rely on the copies here. An Erase that was sent while they were surplus
   // may still be on its way, and must not be obeyed.
-  void handle(input::SoloOffered /*offered*/) { session_.close_if_delayed(); }
+  void handle(input::SoloOffered /*offered*/) {
+ session_.count_as_started();
+ session_.close_if_delayed(); }
 
   void handle(control::Stored receipt) {
+    session_.count_as_started();
     if (control::solo_sender(receipt.origin)) handle(input::SoloOffered{});
     solo_.skip_pause();
     if (session_.is_joined()) return session_.send(std::move(receipt));

@@ -108,9 +108,16 @@ void CoordinatorSession::omit_from_held(std::uint64_t version) {
 }
 
 void CoordinatorSession::close_if_delayed() {
-  if (phase_ < Phase::joining || !has_been_ready_) return;
+  if (phase_ < Phase::joining || !has_started_) return;
   if (now_ - current_.last_message_at < kDelayedAfter && now_ >= current_.delayed_until) return;
   close({Errc::unreachable, "a peer drains alone, and the coordinator's messages are delayed"});
+}
+
+void CoordinatorSession::count_as_started() {
+  if (phase_ < Phase::joining || std::exchange(has_started_, true)) return;
+  log(outputs_, LogLevel::info, "worker {} joined {} with {}, serving on {}", join_.name,
+      format_endpoint(coordinator_), format_size(join_.memory), format_endpoint(join_.address));
+  outputs_.emplace_back(output::Started{});
 }
 
 void CoordinatorSession::stop() {
@@ -119,7 +126,7 @@ void CoordinatorSession::stop() {
 }
 
 Duration CoordinatorSession::silence() const {
-  return has_been_ready_ ? running_time() - heard_at_ : Duration::zero();
+  return has_started_ ? running_time() - heard_at_ : Duration::zero();
 }
 
 Duration CoordinatorSession::running_time() const {
@@ -175,13 +182,8 @@ void CoordinatorSession::finish_handshake() {
   current_.unlisted.shrink_to_fit();
   current_.omitted_versions.clear();
   last_failure_.clear();
-  if (std::exchange(has_been_ready_, true)) {
-    log(outputs_, LogLevel::info, "back in the fleet");
-  } else {
-    log(outputs_, LogLevel::info, "worker {} joined {} with {}, serving on {}", join_.name,
-        format_endpoint(coordinator_), format_size(join_.memory), format_endpoint(join_.address));
-    outputs_.emplace_back(output::Started{});
-  }
+  if (has_started_) log(outputs_, LogLevel::info, "back in the fleet");
+  count_as_started();
   listener_.on_ready();
 }
 
@@ -192,7 +194,7 @@ void CoordinatorSession::close(const Error& cause) {
 
 void CoordinatorSession::fail(const Error& cause) {
   current_ = {};
-  if (!has_been_ready_) {
+  if (!has_started_) {
     phase_ = Phase::stopped;
     outputs_.emplace_back(output::Started{cause});
     return;

@@ -54,6 +54,8 @@ class CoordinatorSession {
 
   // Closes the connection if messages may be waiting on it that were sent long ago.
   void close_if_delayed();
+  // The worker is to hold objects, so from now on a failure to join must not end it.
+  void count_as_started();
   // Closes the connection for good.
   void stop();
 
@@ -108,7 +110,7 @@ class CoordinatorSession {
   control::Join join_;
   // The epochs that the worker has moved on from, the oldest first.
   std::deque<std::uint64_t> former_epochs_;
-  bool has_been_ready_ = false;
+  bool has_started_ = false;
   // Why the latest attempt to join failed. A repeated cause is not logged again.
   std::string last_failure_;
 

@@ -149,10 +149,14 @@ void SoloDrain::forget_drain() {
   last_sent_to_.clear();
 }
 
+// A round goes on while a receiver is untried, or the next would begin with the same failed one.
 bool SoloDrain::round_has_ended() const {
-  return round_->pending.empty() &&
-         std::ranges::all_of(round_->receivers,
-                             [](const Receiver& receiver) { return receiver.to_confirm.empty(); });
+  const auto is_done = [this](const Receiver& receiver) {
+    const bool may_take_more = !round_->waiting.empty() && !receiver.unreachable &&
+                               !receiver.exhausted && receiver.preference() != Preference::never;
+    return receiver.to_confirm.empty() && !may_take_more;
+  };
+  return round_->pending.empty() && std::ranges::all_of(round_->receivers, is_done);
 }
 
 void SoloDrain::add_receivers(bool may_park) {

@@ -65,12 +65,16 @@ void Drains::notice_worker(WorkerId worker, const Notice& notice, Duration heard
 
 void Drains::restore(const DrainRecord& record) {
   const DrainReport& report = record.report;
-  Drain& drain = drains_[record.worker] = {
+  Drain& drain = drains_[record.worker];
+  if (drain.id != 0) reports_.discard(drain.id);
+  drain.notices.withdraw(kRecordSource);
+  drain = {
       .id = reports_.reopen(record),
       .worker = record.worker,
       .phase = record.hold_is_over ? Phase::sending : Phase::holding,
       .source = report.source,
-      .noticed_at = std::min(reports_.time_of(report.noticed_at), context_.now())};
+      .noticed_at = std::min(reports_.time_of(report.noticed_at), context_.now()),
+      .notices = std::move(drain.notices)};
   drain.outlook.estimate = report.estimated_seconds;
   if (report.first_byte_at) drain.first_byte_at = reports_.time_of(*report.first_byte_at);
   if (record.hold_is_over) drain.outlook.starts_at = drain.first_byte_at.value_or(context_.now());
@@ -144,12 +148,18 @@ void Drains::resume(WorkerId worker) {
 }
 
 void Drains::withdraw(WorkerId worker, const std::string& source) {
-  const Drain* own = find(worker);
-  if (own == nullptr) return;
+  if (find(worker) == nullptr) return;
+  Drain* const own = &drains_.at(worker);
+  own->own_sources.erase(source);
   std::vector<WorkerId> covered{worker};
   if (own->notices.covers_machine(source)) {
     const Member& member = members_.at(worker);
     covered = members_.on_same_machine(member);
+    // A notice for a machine stands until the last of the workers that heard it has withdrawn it.
+    const auto has_heard = [&](WorkerId id) {
+      return find(id) != nullptr && at(id).own_sources.contains(source);
+    };
+    if (std::ranges::any_of(covered, has_heard)) return;
     const auto still_blocks = [&](const std::string& other) {
       return other != source && own->notices.covers_machine(other);
     };
@@ -169,7 +179,6 @@ void Drains::withdraw(WorkerId worker, const std::string& source) {
       continue;
     }
     drain.notices = std::move(remaining);
-    drain.own_sources.erase(source);
     const bool has_time = drain.notices.deadline().value_or(TimePoint::max()) > context_.now();
     if (drain.phase == Phase::overdue && has_time) drain.phase = Phase::sending;
     update_rank(drain);

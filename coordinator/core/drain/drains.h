@@ -32,6 +32,7 @@ class Drains {
   // Opens a drain for a worker that is draining alone, and whose notice has not got through.
   void notice_solo_drain(WorkerId worker);
   // Opens a drain again, for a suspect worker. Its notices stand until the worker resumes.
+  // It replaces a drain that was restored from an earlier record.
   void restore(const DrainRecord& record);
   // Brings the notices of a worker that is still suspect in line with those that it reports.
   void reconcile(const Resumed& event);

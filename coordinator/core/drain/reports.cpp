@@ -58,10 +58,14 @@ DrainId Reports::reopen(const DrainRecord& record) {
   const DrainId id = record.report.id;
   const DrainRecord* ended = find(id);
   if (open_.contains(id) || (ended != nullptr && ended->worker != record.worker)) return next_id();
-  if (ended != nullptr) erase(id);
   last_id_ = std::max(last_id_, id);
   open_[id];
   return id;
+}
+
+void Reports::discard(DrainId id) {
+  open_.erase(id);
+  context_.issue(ForgetDrain{id});
 }
 
 DrainRecord Reports::record_of(const Drain& drain) const {
@@ -138,7 +142,14 @@ void Reports::publish_overdue(const Drain& drain) {
 
 void Reports::close(const Drain& drain, Ending ending) {
   const Member& leaver = members_.at(drain.worker);
+  const auto published = open_.extract(drain.id).mapped();
   const Balance balance = copies_.balance(leaver, true);
+  const bool is_unknown = ending == Ending::lost && leaver.contact == Contact::joining;
+  if (const DrainRecord* earlier = find(drain.id)) {
+    // The leaver has returned, and has gone again before it told anything new.
+    if (is_unknown && balance.known_objects == 0) return context_.issue(RememberDrain{*earlier});
+    erase(drain.id);
+  }
   DrainRecord record = record_of(drain);
   record.released = ending == Ending::released;
   DrainReport& report = record.report;
@@ -155,12 +166,12 @@ void Reports::close(const Drain& drain, Ending ending) {
       report.lost_because = "the worker died before its objects were listed, so all are counted";
     }
     report.lost_keys = keys_of(record.lost, kKeysInStatus);
-    report.outcome = report.lost_objects > 0 ? DrainOutcome::partial : DrainOutcome::complete;
+    if (is_unknown) report.lost_because = "the worker died before it had listed all of its objects";
+    report.outcome = report.lost_because.empty() ? DrainOutcome::complete : DrainOutcome::partial;
   }
 
   context_.issue(RememberDrain{record});
   // A leaver that dies just after its deadline has been reported already.
-  const auto published = open_.extract(drain.id).mapped();
   if (published != report.lost_bytes || report.outcome != DrainOutcome::partial) publish(report);
   keep(std::move(record));
 }
@@ -198,9 +209,10 @@ void Reports::erase(DrainId id) {
 
 void Reports::on(const ObjectsFound& event) {
   for (const ObjectInfo& object : event.objects) {
-    const auto lost = lost_by_version_.extract(object.version);
-    if (!lost) continue;
-    DrainReport& report = ended_by_id_.at(lost.mapped())->report;
+    const auto lost = lost_by_version_.find(object.version);
+    if (lost == lost_by_version_.end() || find(lost->second)->worker == event.worker) continue;
+    DrainReport& report = ended_by_id_.at(lost->second)->report;
+    lost_by_version_.erase(lost);
     report.saved_bytes += object.size;
     report.sent_to[members_.at(event.worker).name] += object.size;
     report.lost_bytes -= object.size;
@@ -223,6 +235,7 @@ void Reports::run() {
       report.outcome = DrainOutcome::complete;
       report.lost_because.clear();
     }
+    if (is_open(id)) continue;
     context_.note(report.lost_objects == 0 ? LogLevel::info : LogLevel::error,
                   {"corrected", report.worker, id},
                   fmt::format("by now, {} saved {} and lost {}", report.worker,

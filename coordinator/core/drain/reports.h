@@ -30,8 +30,11 @@ class Reports {
   // Keeps the record of an ended drain.
   void keep(DrainRecord record);
   // The drain is open again. Returns its id, which is a new one if another drain has taken it.
+  // An ended record with that id is kept, and corrected, until the drain ends again.
   [[nodiscard]] DrainId reopen(const DrainRecord& record);
 
+  // Forgets an open drain, with no report.
+  void discard(DrainId id);
   // Has the host remember the open drain as it stands.
   void remember(const Drain& drain);
   // Logs and publishes what stands to be lost, for a leaver that is alive past its deadline.
@@ -49,6 +52,7 @@ class Reports {
   [[nodiscard]] DrainReport describe(const Drain& drain, std::size_t most_keys) const;
   // In the order in which they ended.
   [[nodiscard]] const std::list<DrainRecord>& ended() const { return ended_; }
+  [[nodiscard]] bool is_open(DrainId id) const { return open_.contains(id); }
   [[nodiscard]] const DrainRecord* find(DrainId id) const;
   [[nodiscard]] const DrainRecord* latest_of(WorkerId worker) const;
   [[nodiscard]] std::uint64_t vanished_bytes() const { return vanished_bytes_; }

@@ -59,14 +59,17 @@ Status make_status(const View& view) {
     }
     if (member->contact != Contact::restored) status.workers.push_back(std::move(worker));
   }
-  for (const DrainRecord& ended : view.reports.ended()) status.drains.push_back(ended.report);
+  for (const DrainRecord& ended : view.reports.ended()) {
+ if (!view.reports.is_open(ended.report.id)) status.drains.push_back(ended.report);
+}
   std::ranges::sort(status.workers, {}, &WorkerStatus::name);
   std::ranges::sort(status.drains, {}, &DrainReport::id);
   return status;
 }
 
 std::optional<DrainReport> find_report(const View& view, DrainId id) {
-  if (const DrainRecord* ended = view.reports.find(id)) return full_report(*ended);
+  const DrainRecord* ended = view.reports.find(id);
+  if (ended != nullptr && !view.reports.is_open(id)) return full_report(*ended);
   for (const auto& [worker, drain] : view.drains.all()) {
     if (drain.id == id) return view.reports.describe(drain, SIZE_MAX);
   }

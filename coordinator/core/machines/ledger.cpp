@@ -71,6 +71,7 @@ void Ledger::join(const Member& member) {
     if (!machine.retiring) machine.end_reason.clear();
   }
   machine.awaited.erase(member.id);
+  reconciler_.withdraw_lost_tasks(member.id);
   machine.workers.insert(member.id);
   machine.active_at = context_.now();
   machine_of_[member.id] = &machine;

@@ -53,7 +53,7 @@ class Ledger {
   void run();
   [[nodiscard]] std::optional<TimePoint> wake_at() const;
 
-  // Adds what only the table know.
+  // Adds what only the table knows.
   void count(MachineCounts& counts) const;
   // As in Core.
   [[nodiscard]] std::optional<std::uint32_t> target() const;

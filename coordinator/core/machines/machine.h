@@ -69,8 +69,6 @@ struct Machine : MachineRecord {
   std::map<WorkerId, TimePoint> awaited;
   // It is terminating, but the provider has not been told yet, and its workers may still return.
   bool awaits_return = false;
-  // Lost workers whose tasks wait for a listing to show whether the machine outlived them.
-  std::uint32_t open_queries = 0;
   std::uint32_t terminate_calls = 0;
   bool terminate_accepted = false;
   TimePoint terminate_at;

@@ -46,7 +46,7 @@ void Reconciler::run() {
     }
     // Ending it before that listing would make a failure look like a preemption.
     if (machine.state == MachineState::terminating && !machine.awaits_return &&
-        machine.open_queries == 0 && context_.now() >= machine.terminate_at) {
+        context_.now() >= machine.terminate_at && std::ranges::count(queries_, machine.number, &LostTasksQuery::machine) == 0) {
       terminate(machine);
     }
   }
@@ -163,14 +163,16 @@ void Reconciler::report_lost_tasks(ReportTasks report, Machine& machine) {
   const bool provider_knows = options_.has_provider && (machine.managed() || machine.ever_listed);
   if (report.tasks.preempted || !provider_knows) return this->report(std::move(report));
   queries_.push_back({std::move(report), machine.number, context_.now()});
-  ++machine.open_queries;
   list_soon_ = true;
+}
+
+void Reconciler::withdraw_lost_tasks(WorkerId worker) {
+  std::erase_if(queries_, [&](const LostTasksQuery& one) { return one.report.worker == worker; });
 }
 
 void Reconciler::close_query(bool preempted) {
   LostTasksQuery query = std::move(queries_.front());
   queries_.pop_front();
-  if (Machine* machine = machines_.with_number(query.machine)) --machine->open_queries;
   query.report.tasks.preempted = preempted;
   report(std::move(query.report));
 }

@@ -26,6 +26,8 @@ class Reconciler {
 
   // Reports the tasks of a worker that has gone, as soon as their fate is known.
   void report_lost_tasks(ReportTasks report, Machine& machine);
+  // The worker is back with its tasks, so they are not reported after all.
+  void withdraw_lost_tasks(WorkerId worker);
   // Closes the entry of a machine without workers, by way of the provider if it is managed.
   void end(Machine& machine, std::string end_reason);
 

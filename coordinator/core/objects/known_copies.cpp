@@ -60,9 +60,7 @@ KnownCopies::Changes KnownCopies::on(const CopiesReported& event) {
   touched.erase(nullptr);
   for (CopySet* set : touched) {
     changes.holders.insert(set->key.holders.begin(), set->key.holders.end());
-    if (set->objects > 0 && !set->surplus(context_.options().single_copy).empty()) {
-      changes.surplus_on = set->key.holders.front();
-    }
+    changes.has_surplus |= !set->surplus(context_.options().single_copy).empty();
     if (set->objects == 0 || !matters(set->key)) erase(*set);
   }
   return changes;

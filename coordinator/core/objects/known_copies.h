@@ -51,8 +51,7 @@ class KnownCopies {
     std::vector<LeftSend> left_sends;
     // The members that held those objects, or hold them now.
     std::set<WorkerId> holders;
-    // A holder, if some of the copies are surplus now.
-    std::optional<WorkerId> surplus_on;
+    bool has_surplus = false;
   };
 
   struct Batch {

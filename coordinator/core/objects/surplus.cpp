@@ -20,8 +20,8 @@ void SurplusCopies::run() {
     for (const CopySet* set : copies_.sets_on(worker)) {
       if (set->surplus(context_.options().single_copy).empty()) continue;
       // The review is repeated until the host reports that the copies are gone.
+      to_review_.insert(set->key.holders.begin(), set->key.holders.end());
       const WorkerId keeper = set->best_holder_but(nullptr)->id;
-      to_review_.insert(keeper);
       if (requests_.contains(keeper)) continue;
       requests_[keeper] = {context_.next_id(), now + kAnswerWithin};
       context_.issue(Sync{requests_[keeper].id, keeper});

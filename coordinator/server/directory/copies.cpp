@@ -11,47 +11,42 @@ namespace sluice::server {
 void Copies::on_stored(WorkerId worker, const control::Stored& stored) {
   if (stored.origin.kind == transfer::Origin::Kind::write) {
     for (const ObjectInfo& object : stored.objects) {
-      // Otherwise it has arrived twice, or its writer has given up.
-      if (commit_write(worker, object) || directory_.is_current(object.version)) continue;
-      directory_.reject(object, worker);
+      if (directory_.is_current(object.version)) {
+        on_held(worker, {object});
+      } else if (!commit_write(worker, object)) {
+        // Its writer has given up.
+        erase_live_versions(worker, {{object.key, object.version}});
+      }
     }
-    return publish();
+    return;
   }
-
   if (const auto sender = control::solo_sender(stored.origin)) {
     context_.post(core::SentAlone{sessions_.solo_sender(*sender)});
   }
-  const auto& erasing = erasing_[worker];
-  std::vector<ObjectRef> crossed;
-  std::vector<ObjectInfo> others;
-  if (erasing.empty()) return on_held(worker, stored.objects);
-  // A copy and an Erase of the same version may have crossed on the wire, in either order. Erasing
-  // it again settles which.
-  for (const ObjectInfo& object : stored.objects) {
-    if (erasing.contains(object.version)) {
-      crossed.push_back({object.key, object.version});
-    } else {
-      others.push_back(object);
-    }
-  }
-  on_held(worker, others);
-  if (crossed.empty()) return;
-  erase_current(*sessions_.find(worker), std::move(crossed));
+  if (on_held(worker, stored.objects)) return;
   context_.post(
       core::SendFailed{stored.origin.id, "the receiver was still erasing an earlier copy"});
 }
 
-void Copies::on_held(WorkerId worker, const std::vector<ObjectInfo>& objects) {
+bool Copies::on_held(WorkerId worker, const std::vector<ObjectInfo>& objects) {
+  const auto& erasing = erasing_[worker];
+  std::vector<ObjectRef> crossed;
   core::ObjectsFound found{worker};
   for (const ObjectInfo& object : objects) {
     writes_.witness(object.version);
-    // The receipt of a write may have been lost with a connection.
-    if (!commit_write(worker, object) && directory_.add(object, worker)) {
+    if (erasing.contains(object.version)) {
+      crossed.push_back({object.key, object.version});
+    } else if (!commit_write(worker, object) && directory_.add(object, worker)) {
+      // The receipt of a write may have been lost with a connection, so this may be its only word.
       found.objects.push_back(object);
     }
   }
   publish();
   if (!found.objects.empty()) context_.post(std::move(found));
+  if (crossed.empty()) return true;
+  // A copy and its Erase have crossed on the wire, in either order. Erasing it again settles which.
+  erase_live_versions(worker, std::move(crossed));
+  return false;
 }
 
 bool Copies::commit_write(WorkerId worker, const ObjectInfo& object) {
@@ -61,7 +56,7 @@ bool Copies::commit_write(WorkerId worker, const ObjectInfo& object) {
     return false;
   }
   if (write->overtaken) {
-    directory_.reject(object, worker);
+    erase_live_versions(worker, {{object.key, object.version}});
   } else {
     writes_.overtake(object.key, object.version);
     directory_.add(write->object, worker);
@@ -91,7 +86,7 @@ void Copies::execute(const core::ListObjects& command) {
 
 void Copies::execute(const core::DropCopies& command) {
   for (const ObjectRef& object : command.objects) directory_.drop(object, command.worker);
-  erase_current(*sessions_.find(command.worker), command.objects);
+  erase_live_versions(command.worker, command.objects);
   publish();
 }
 
@@ -128,9 +123,10 @@ void Copies::report_usage(WorkerId worker) {
   context_.post(core::Usage{.worker = worker,
                             .bytes = held.bytes + promised.bytes,
                             .objects = held.objects,
-                            .tasks = session->load.tasks + promised.count,
+                            .tasks = session->load.tasks,
                             .task_output_bytes = session->load.task_output_bytes,
-                            .readers = session->load.readers});
+                            .readers = session->load.readers,
+ .kept_up_by = promised.count > 0 ? "a put" : ""});
 }
 
 void Copies::answer_if_ended(const Write& write) {
@@ -160,11 +156,13 @@ void Copies::erase(Session& session, const std::vector<ObjectRef>& objects) {
   }
 }
 
-void Copies::erase_current(Session& session, std::vector<ObjectRef> objects) {
-  for (const ObjectRef& object : objects) erasing_[session.id].insert(object.version);
+// No tombstone covers these versions, so reports of them must not count until the worker confirms.
+void Copies::erase_live_versions(WorkerId worker, std::vector<ObjectRef> objects) {
+  Session& session = *sessions_.find(worker);
+  for (const ObjectRef& object : objects) erasing_[worker].insert(object.version);
   erase(session, objects);
-  sessions_.sync(session, [this, id = session.id, erased = std::move(objects)](bool /*confirmed*/) {
-    for (const ObjectRef& object : erased) erasing_.at(id).extract(object.version);
+  sessions_.sync(session, [this, worker, erased = std::move(objects)](bool /*confirmed*/) {
+    for (const ObjectRef& object : erased) erasing_.at(worker).extract(object.version);
   });
 }
 

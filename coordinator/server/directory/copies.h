@@ -24,7 +24,8 @@ class Copies {
         state_(state) {}
 
   void on_stored(WorkerId worker, const control::Stored& stored);
-  void on_held(WorkerId worker, const std::vector<ObjectInfo>& objects);
+  // Returns false if the worker is erasing some of the objects, which then do not count.
+  bool on_held(WorkerId worker, const std::vector<ObjectInfo>& objects);
   void on_damaged(const Session& session, const ObjectRef& object);
   void execute(const core::ListObjects& command);
   void execute(const core::DropCopies& command);
@@ -42,14 +43,14 @@ class Copies {
   // Returns false if the object is no write that is under way to this worker.
   bool commit_write(WorkerId worker, const ObjectInfo& object);
   void erase(Session& session, const std::vector<ObjectRef>& objects);
-  void erase_current(Session& session, std::vector<ObjectRef> objects);
+  void erase_live_versions(WorkerId worker, std::vector<ObjectRef> objects);
 
   Context& context_;
   Sessions& sessions_;
   Directory& directory_;
   Writes& writes_;
   PersistentState& state_;
-  // By worker, the current versions whose erasure it has not confirmed yet.
+  // By worker, the live versions whose erasure it has not confirmed yet.
   std::unordered_map<WorkerId, std::unordered_multiset<std::uint64_t>> erasing_;
 };
 

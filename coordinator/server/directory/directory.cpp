@@ -72,12 +72,14 @@ bool Directory::add(const ObjectInfo& object, WorkerId worker) {
 
   auto position = entries_.lower_bound(object.key);
   const bool exists = position != entries_.end() && position->first == object.key;
-  if ((exists && position->second.version > object.version) || is_current(object.version) ||
+  const bool is_superseded = exists && position->second.version > object.version;
+  // An older version must not come back if the newer one is lost.
+  if (is_superseded) tombstones_.add(object.key, position->second.version);
+  if (is_superseded || is_current(object.version) ||
       tombstones_.is_dead(object.key, object.version)) {
     reject(object, worker);
     return false;
   }
-  // An older version must not come back if this one is lost.
   if (exists || lost_.erase(hash_of(object.key)) > 0) tombstones_.add(object.key, object.version);
   if (exists) {
     retire_version(position->second);
