@@ -29,7 +29,7 @@ journal::Records parse(std::string_view file) {
 
 std::vector<std::string> seeds() {
   const std::string entry = journal::encode_entry(
-      {{{journal::Kind::machine, "i-1"}, {1, 2}}, {{journal::Kind::grave, "key"}, {}}});
+      {{{journal::Kind::machine, "i-1"}, {1, 2}}, {{journal::Kind::tombstone, "key"}, {}}});
   const std::string body = entry.substr(kEntryHeadBytes);
   SLUICE_CHECK(as_entry(body) == entry);
   return {journal::encode_header() + entry + entry, body};

@@ -32,7 +32,8 @@ TEST(Cases, AReceiverThatIsNoticedGetsNothingMoreAndPassesOnWhatItHas) {
   const Outcome outcome =
       simulate({.policy = {.hold = Hold::none},
                 .workers = {leaver("a", 20 * kGB, 1s, 120s, kGB), leaver("b", 0, 6100ms), c}});
-  EXPECT_THAT(drain_of(outcome, "a").sent_to, ElementsAre(Pair("b", 5 * kGB), Pair("c", 15 * kGB)));
+  // A report counts each object where it is when the drain ends.
+  EXPECT_THAT(drain_of(outcome, "a").sent_to, ElementsAre(Pair("c", 20 * kGB)));
   EXPECT_THAT(drain_of(outcome, "b").sent_to, ElementsAre(Pair("c", 5 * kGB)));
   EXPECT_EQ(bytes_on(outcome, "c"), 50 * kGB);
 }
@@ -60,7 +61,8 @@ TEST(Cases, ANoticedMachineCannotComeBack) {
   host.run_until(24s);
   host.notice(2, std::nullopt, "operator");
   host.deliver_until(30s);
-  EXPECT_THAT(host.core.report(2)->sent_to, ElementsAre(Pair("c", 5 * kGB)));
+  // The sixth is the one that b has received from a.
+  EXPECT_THAT(host.core.report(2)->sent_to, ElementsAre(Pair("c", 6 * kGB)));
 }
 
 // dask/distributed#5324

@@ -10,6 +10,7 @@ namespace sluice::core {
 namespace {
 
 using ::testing::ElementsAre;
+using ::testing::Field;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using ::testing::Pair;
@@ -141,7 +142,7 @@ TEST_F(DrainTest, RunningTasksMoveTheStartAndTheirResultsFollow) {
   EXPECT_NEAR(*report().first_byte_at, 108 - 15, 0.1);
   EXPECT_EQ(report().outcome, DrainOutcome::running);
 
-  host.tell(ObjectsListed{kA, {{"result", 1, 8 * kGB}}});
+  host.store(kA, {"result", 1, 8 * kGB});
   host.tell(Usage{.worker = kA, .bytes = 12 * kGB, .objects = 5});
   host.deliver_until(101s);
   EXPECT_EQ(report().outcome, DrainOutcome::complete);
@@ -158,7 +159,7 @@ TEST_F(DrainTest, ATaskStillRunningAtTheMarginIsAbandoned) {
 
 TEST_F(DrainTest, TheLastCheckFindsAnObjectThatWasNeverListed) {
   const Send first = start_drain();
-  host.unique[kA].push_back({"unlisted", 1, 7});
+  host.store_silently(kA, {"unlisted", 1, 7});
   host.deliver(first);
   host.deliver_until(2s);
   EXPECT_EQ(report().outcome, DrainOutcome::complete);
@@ -168,7 +169,7 @@ TEST_F(DrainTest, TheLastCheckFindsAnObjectThatWasNeverListed) {
 TEST_F(DrainTest, ALateCommitFromADeadReceiverSavesNothing) {
   const Send send = start_drain();
   host.tell(WorkerLost{kB});
-  host.tell(ObjectsSaved{send.id, kB, send.objects});
+  host.deliver(send);
   EXPECT_EQ(report().remaining_bytes, 4 * kGB);
   host.join(kC, "c");
   host.deliver_until(2s);
@@ -178,8 +179,8 @@ TEST_F(DrainTest, ALateCommitFromADeadReceiverSavesNothing) {
 TEST_F(DrainTest, ACommitOfASupersededVersionSavesNothing) {
   const Send send = start_drain();
   const ObjectInfo newer{send.objects.at(0).key, 2, 5};
-  host.tell(ObjectsListed{kA, {newer}});
-  host.tell(ObjectsSaved{send.id, kB, send.objects});
+  host.store(kA, newer);
+  host.deliver(send);
   EXPECT_EQ(report().saved_bytes, 0);
   EXPECT_EQ(report().remaining_bytes, 3 * kGB + 5);
 }
@@ -192,7 +193,7 @@ TEST_F(DrainTest, AFailedSendIsTriedAgain) {
 
 TEST_F(DrainTest, AnObjectOnTwoLeaversIsSentOnceAndKeepsBothUntilThen) {
   host.join(kC, "c");
-  host.unique[kC] = host.unique[kA];
+  for (const char* key : {"a0", "a1", "a2", "a3"}) host.store_silently(kC, {key, 1, kGB});
   host.notice(kA, 60s);
   host.notice(kC, 120s);
   host.run_until(59s);
@@ -229,21 +230,45 @@ TEST_F(DrainTest, ADrainWithoutADeadlineStaysOpenWhileThereIsNoRoom) {
 }
 
 TEST_F(DrainTest, TheStatusCapsLostKeysAndTheFullReportDoesNot) {
-  for (int n = 0; n < 500; ++n) host.unique[kA].push_back({"k" + std::to_string(n), 1, 1});
+  for (int n = 0; n < 500; ++n) host.store_silently(kA, {"k" + std::to_string(n), 1, 1});
   host.notice(kA, 120s);
   host.tell(WorkerLost{kA});
   EXPECT_THAT(host.core.status().drains.at(0).lost_keys, SizeIs(100));
   EXPECT_THAT(report().lost_keys, SizeIs(504));
 }
 
-TEST_F(DrainTest, NamesAreUniqueAndIncarnationsDoNotReturn) {
+TEST_F(DrainTest, ANameIsFreeOnceItsWorkerIsLostOrSuspect) {
   host.join(kC, "a");
   EXPECT_THAT(host.take<Refuse>().at(0).reason, HasSubstr("already named"));
   host.tell(WorkerLost{kA});
-  host.join(kA, "a");
-  EXPECT_THAT(host.take<Refuse>(), SizeIs(1));
   host.join(4, "a");
   EXPECT_THAT(host.take<Refuse>(), IsEmpty());
+
+  host.tell(Disconnected{4, "reset"});
+  host.join(5, "a");
+  EXPECT_THAT(host.take<Refuse>(), ElementsAre(Field(&Refuse::worker, 4)));
+  EXPECT_EQ(host.core.place(1, 5), 5);
+}
+
+TEST_F(DrainTest, ALostWorkerMayReturnButNotToANameThatIsTaken) {
+  host.tell(WorkerLost{kA});
+  host.tell(WorkerLost{kB});
+  host.join(kC, "b");
+  host.tell(Disconnected{kC, "reset"});
+  host.tell(WorkerJoined{.worker = kA, .name = "a", .memory = kGB, .returning = true});
+  host.tell(WorkerJoined{.worker = kB, .name = "b", .memory = kGB, .returning = true});
+  EXPECT_THAT(host.take<Refuse>(), ElementsAre(Field(&Refuse::worker, kB)));
+  EXPECT_EQ(host.core.place(1), std::nullopt);
+  host.tell(Resumed{kA});
+  EXPECT_EQ(host.core.place(1), kA);
+}
+
+TEST_F(DrainTest, ACoreThatHasFailedTakesNoMoreCalls) {
+  host.run_until(1s);
+  host.tell(Tick{});
+  EXPECT_ANY_THROW(std::ignore = host.core.step(Tick{}, TimePoint{}));
+  EXPECT_ANY_THROW(std::ignore = host.core.step(Tick{}, TimePoint{2s}));
+  EXPECT_ANY_THROW(std::ignore = host.core.status());
 }
 
 TEST_F(DrainTest, AnExpectationIsMetByJoinsOrLapses) {

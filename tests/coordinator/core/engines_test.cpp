@@ -13,21 +13,21 @@ using ::testing::IsEmpty;
 using ::testing::Pair;
 using ::testing::SizeIs;
 
-class StuckObjects : public ::testing::Test {
+class ImmovableObjects : public ::testing::Test {
  protected:
   // The leaver a has a0, which can be moved, and an actor, which cannot.
   void begin(std::optional<Duration> time_left) {
     host.join(1, "a", 1);
     host.join(2, "b");
     host.notice(1, time_left, "operator");
-    host.tell(ObjectsStuck{1, {{"actor", 7, 100}}, "an actor cannot be moved"});
+    host.store(1, {"actor", 7, 100}, "an actor cannot be moved");
   }
   DrainReport report() const { return host.core.report(1).value(); }
 
   PuppetHost host{{.policy = {.hold = Hold::none}}};
 };
 
-TEST_F(StuckObjects, KeepTheirWorkerUntilTheMarginAndAreReportedByName) {
+TEST_F(ImmovableObjects, KeepTheirWorkerUntilTheMarginAndAreReportedByName) {
   begin(20s);
   host.deliver_until(17s);
   EXPECT_THAT(host.take<Release>(), IsEmpty());
@@ -40,22 +40,22 @@ TEST_F(StuckObjects, KeepTheirWorkerUntilTheMarginAndAreReportedByName) {
   EXPECT_EQ(report().lost_because, "an actor cannot be moved: actor");
 }
 
-TEST_F(StuckObjects, KeepADrainWithoutADeadlineOpenUntilTheyAreDropped) {
+TEST_F(ImmovableObjects, KeepADrainWithoutADeadlineOpenUntilTheyAreDropped) {
   begin({});
   host.deliver_until(60s);
   EXPECT_EQ(report().outcome, DrainOutcome::running);
   EXPECT_EQ(report().remaining_bytes, 100);
-  host.tell(ObjectsDropped{{{"actor", 6}}});
+  host.remove({"actor", 6});
   EXPECT_EQ(report().outcome, DrainOutcome::running);
-  host.tell(ObjectsDropped{{{"actor", 7}}});
+  host.remove({"actor", 7});
   EXPECT_EQ(report().outcome, DrainOutcome::complete);
 }
 
-TEST_F(StuckObjects, AreTakenOutOfTheirSendAndNotListedAgain) {
+TEST_F(ImmovableObjects, AreTakenOutOfTheirSendAndNotListedAgain) {
   begin(20s);
   host.run_until(1s);
   ASSERT_THAT(host.take<Send>(), SizeIs(1));
-  host.tell(ObjectsStuck{1, host.unique[1], "it cannot be pickled"});
+  host.store(1, {"a0", 1, kGB}, "it cannot be pickled");
   EXPECT_THAT(host.take<Abort>(), SizeIs(1));
   host.run_until(19s);
   EXPECT_THAT(host.take<Send>(), IsEmpty());
@@ -63,7 +63,7 @@ TEST_F(StuckObjects, AreTakenOutOfTheirSendAndNotListedAgain) {
   EXPECT_EQ(report().lost_because, "an actor cannot be moved: actor; it cannot be pickled: a0");
 }
 
-TEST_F(StuckObjects, AreReportedBesideWhatAnEarlyDeathLoses) {
+TEST_F(ImmovableObjects, AreReportedBesideWhatAnEarlyDeathLoses) {
   begin(20s);
   host.tell(WorkerLost{1});
   EXPECT_THAT(report().lost_keys, ElementsAre("actor", "a0"));
@@ -71,7 +71,7 @@ TEST_F(StuckObjects, AreReportedBesideWhatAnEarlyDeathLoses) {
 }
 
 TEST(Fallbacks, ALeaverHasItsNoticeBeforeAnyPlan) {
-  PuppetHost host({.fallbacks = true});
+  PuppetHost host({.solo_drains = true});
   host.join(1, "a", 1);
   host.join(2, "b");
   host.notice(1, 120s, "operator");

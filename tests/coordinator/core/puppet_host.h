@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <deque>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -15,7 +16,7 @@ using namespace std::chrono_literals;
 
 inline constexpr std::uint64_t kGB = 1'000'000'000;
 
-// A host that answers probes and stock-taking by itself, and leaves every other event to the
+// A host that answers probes, listings and Syncs by itself, and leaves every other event to the
 // test, so that a race can be played step by step. Links measure 1 GB/s.
 class PuppetHost {
  public:
@@ -44,7 +45,7 @@ class PuppetHost {
 
   // Joins a worker that holds `gigabytes` objects of 1 GB, named after it: a0, a1 and so on.
   void join(WorkerId id, const std::string& name, int gigabytes = 0, std::string machine = {}) {
-    for (int n = 0; n < gigabytes; ++n) unique[id].push_back({name + std::to_string(n), 1, kGB});
+    for (int n = 0; n < gigabytes; ++n) store_silently(id, {name + std::to_string(n), 1, kGB});
     tell(WorkerJoined{id, name, std::move(machine), 64 * kGB});
     if (gigabytes > 0) tell(Usage{id, gigabytes * kGB, static_cast<std::uint64_t>(gigabytes)});
   }
@@ -53,12 +54,29 @@ class PuppetHost {
     tell(Noticed{id, {source, time_left, source == "aws"}});
   }
 
+  // The core hears of this copy only when it asks.
+  void store_silently(WorkerId holder, const ObjectInfo& object) {
+    Object& known = objects_[{object.key, object.version}];
+    known.info = object;
+    known.holders.insert(holder);
+  }
+
+  void store(WorkerId holder, const ObjectInfo& object, const std::string& immovable_because = {}) {
+    store_silently(holder, object);
+    Object& known = objects_.at({object.key, object.version});
+    known.immovable_because = immovable_because;
+    tell(known.report());
+  }
+
   void deliver(const Send& send) {
-    for (const ObjectRef& object : send.objects) {
-      std::erase_if(unique[send.from],
-                    [&](const ObjectInfo& held) { return held.key == object.key; });
+    for (const ObjectRef& sent : send.objects) {
+      store(send.to, objects_.at({sent.key, sent.version}).info);
     }
-    tell(ObjectsSaved{send.id, send.to, send.objects});
+  }
+
+  void remove(const ObjectRef& object) {
+    objects_.erase({object.key, object.version});
+    tell(CopiesReported{.objects = {{object.key, object.version}}});
   }
 
   // Delivers each Send as soon as it is issued, until `time`.
@@ -89,20 +107,39 @@ class PuppetHost {
   }
 
   Core core;
-  std::map<WorkerId, std::vector<ObjectInfo>> unique;
   bool probes_fail = false;
 
  private:
+  struct Object {
+    ObjectInfo info;
+    std::set<WorkerId> holders;
+    std::string immovable_because;
+
+    [[nodiscard]] CopiesReported report() const {
+      return {{holders.begin(), holders.end()}, {info}, immovable_because};
+    }
+  };
+
+  void report_copies(WorkerId worker) {
+    for (const auto& [id, object] : objects_) {
+      if (object.holders.contains(worker)) events_.emplace_back(object.report());
+    }
+  }
+
   void answer(const Command& command) {
     if (const auto* probe = std::get_if<Probe>(&command)) {
       const ProbeResult result{.bulk = {kGB / 25, 1, 40ms}};
       events_.emplace_back(Probed{probe->id, probes_fail ? std::nullopt : std::optional(result)});
-    } else if (const auto* request = std::get_if<TakeStock>(&command)) {
-      events_.emplace_back(ObjectsListed{request->worker, unique[request->worker]});
-      events_.emplace_back(StockTaken{request->id});
+    } else if (const auto* list = std::get_if<ListObjects>(&command)) {
+      report_copies(list->worker);
+    } else if (const auto* sync = std::get_if<Sync>(&command)) {
+      report_copies(sync->worker);
+      events_.emplace_back(Synced{sync->id, sync->worker});
     }
   }
 
+  // By key and version.
+  std::map<std::pair<std::string, std::uint64_t>, Object> objects_;
   TimePoint now_;
   std::optional<TimePoint> wake_at_;
   std::deque<Event> events_;

@@ -70,6 +70,7 @@ TEST(FleetCases, AReusedAddressIsAnotherMachine) {
   world.reuses_addresses = true;
   world.boot = 20s;
   start(world, Scaled{1});
+  world.add_bystander(1);
   world.store(1, 2);
   world.run_until(100s);
   world.cloud.faults.list_fails = 1;
@@ -203,6 +204,7 @@ TEST(FleetCases, TerminatedMachinesLeaveTheBooksAtOnce) {
 TEST(FleetCases, TasksArePreemptedWithTheirMachineAndFailedWithTheirProcess) {
   World world;
   start(world, Scaled{2});
+  world.add_bystander(2);
   world.set_tasks(1, 1);
   world.set_tasks(2, 1);
   world.run_until(30s);
@@ -219,6 +221,9 @@ TEST(FleetCases, TasksArePreemptedWithTheirMachineAndFailedWithTheirProcess) {
   EXPECT_FALSE(vanished.should_requeue(3));
   EXPECT_FALSE(crashed.preempted);
   EXPECT_FALSE(crashed.should_requeue(0));
+  // A silent worker's machine is spared for three leases.
+  EXPECT_THAT(world.cloud.alive(), ElementsAre("i-2", "i-3", "i-4"));
+  world.run_until(75s);
   EXPECT_THAT(world.cloud.alive(), ElementsAre("i-3", "i-4"));
 }
 

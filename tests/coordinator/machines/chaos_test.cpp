@@ -76,10 +76,7 @@ void settle(World& world) {
   SLUICE_CHECK(world.objects_alive() == objects);
 
   for (auto& [worker, process] : world.processes) {
-    ObjectsDropped dropped;
-    for (const auto& [key, size] : std::exchange(process.objects, {}))
-      dropped.objects.push_back({key, 1});
-    world.tell(dropped);
+    world.remove_objects(worker);
     world.set_tasks(worker, 0);
   }
   world.run_until(kStorm + 15min);

@@ -1,3 +1,5 @@
+#include <gmock/gmock.h>
+
 #include "tests/coordinator/machines/world.h"
 #include "tests/support/failure.h"
 
@@ -5,6 +7,7 @@ namespace sluice::core {
 namespace {
 
 using ::testing::ElementsAre;
+using ::testing::Field;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using ::testing::SizeIs;
@@ -156,15 +159,28 @@ TEST(Ledger, ListedMachinesAreEndedOnlyIfAdopted) {
 TEST(Ledger, ASilentWorkerExpiresButAPauseOfTheHostCondemnsNobody) {
   World world;
   world.start_worker("a", "");
+  world.start_worker("b", "");
   world.run_until(5s);
   world.pause(10min);
   world.run_until(20min + 500ms);
-  EXPECT_THAT(world.status().workers, SizeIs(1));
+  EXPECT_THAT(world.status().workers, SizeIs(2));
 
   world.processes.at(1).alive = false;
   world.run_until(20min + 9900ms);
-  EXPECT_THAT(world.status().workers, SizeIs(1));
+  EXPECT_THAT(world.status().workers, SizeIs(2));
   world.run_until(20min + 10100ms);
+  EXPECT_THAT(world.status().workers, SizeIs(1));
+}
+
+TEST(Ledger, SilenceOfTheWholeFleetCountsOnlyAfterTheBootTimeout) {
+  World world({.boot_timeout = 90s});
+  world.start_worker("a", "");
+  world.start_worker("b", "");
+  world.run_until(10500ms);
+  for (auto& [worker, process] : world.processes) process.alive = false;
+  world.run_until(10s + 90s + 8s);
+  EXPECT_THAT(world.status().workers, SizeIs(2));
+  world.run_until(10s + 90s + 10s);
   EXPECT_THAT(world.status().workers, IsEmpty());
 }
 
@@ -173,12 +189,13 @@ void cut_off(World& world, const std::optional<Notice>& notice = {}) {
   world.boot = 0s;
   world.tell(Scaled{1});
   world.run_until(100ms);
+  world.add_bystander(1);
   world.boot = 60s;
   world.store(1, 1, 20 * kGB);
   if (notice) world.tell(Noticed{1, *notice});
   world.processes.at(1).alive = false;
   world.run_until(12s);
-  ASSERT_THAT(world.status().workers, IsEmpty());
+  ASSERT_THAT(world.status().workers, ElementsAre(Field(&WorkerStatus::name, "bystander")));
 }
 
 TEST(Ledger, AWorkerThatWasLostWithDataMayReturnAndIsReplacedMeanwhile) {
@@ -214,6 +231,7 @@ TEST(Ledger, AWorkerThatWasEmptyWhenLastHeardIsWaitedForToo) {
   world.boot = 0s;
   world.tell(Scaled{1});
   world.run_until(100ms);
+  world.add_bystander(1);
   world.boot = 60s;
   world.processes.at(1).alive = false;
   world.run_until(39s);
@@ -228,7 +246,7 @@ TEST(Ledger, ARestartDoesNotCutTheWaitForALostWorkerShort) {
   world.restart();
   world.run_until(30s);
   world.start_worker("i-1/0", "i-1");
-  EXPECT_THAT(world.status().workers, SizeIs(1));
+  EXPECT_THAT(world.status().workers, SizeIs(2));
   EXPECT_EQ(world.cloud.instances.at("i-1").terminate_calls, 0);
 }
 

@@ -25,7 +25,8 @@ World::World(FleetOptions fleet, std::uint64_t seed)
 }
 
 void World::boot_core() {
-  core = std::make_unique<Core>(Options{.ledger = {.fleet = fleet_,
+  core = std::make_unique<Core>(Options{.single_copy = true,
+                                        .ledger = {.fleet = fleet_,
                                                    .leases = true,
                                                    .has_provider = true,
                                                    .scales = true,
@@ -43,7 +44,7 @@ void World::restart(Duration downtime) {
   boot_core();
   for (auto& [worker, process] : processes) {
     process.leaving = false;
-    if (process.alive) join(worker);
+    if (process.alive) join(worker, true);
   }
 }
 
@@ -97,17 +98,35 @@ void World::check() const {
 WorkerId World::start_worker(const std::string& name, const std::string& machine) {
   const WorkerId worker = processes.size() + 1;
   processes[worker] = {name, machine};
-  join(worker);
+  join(worker, false);
   return worker;
 }
 
-void World::join(WorkerId worker) {
+void World::add_bystander(std::uint32_t machines) {
+  start_worker("bystander", "");
+  tell(Scaled{machines + 1});
+}
+
+void World::end_process(WorkerId worker) {
+  processes.at(worker).alive = false;
+  processes.at(worker).objects.clear();
+}
+
+void World::join(WorkerId worker, bool returning) {
   const Process& process = processes.at(worker);
-  tell(WorkerJoined{worker, process.name, process.machine, memory});
+  tell(WorkerJoined{.worker = worker,
+                    .name = process.name,
+                    .machine = process.machine,
+                    .memory = memory,
+                    .returning = returning});
+  report_copies(worker);
   report_usage(worker);
+  std::vector<Notice> notices;
   if (const auto it = deadlines_.find(process.machine); it != deadlines_.end()) {
-    tell(Noticed{worker, {"aws", it->second - clock.now(), true}});
+    notices.push_back({"aws", it->second - clock.now(), true});
   }
+  if (returning) return tell(Resumed{worker, notices});
+  for (const Notice& notice : notices) tell(Noticed{worker, notice});
 }
 
 std::string World::name_for(const std::string& machine, int index) const {
@@ -130,6 +149,13 @@ WorkerId World::worker_on(const std::string& machine) const {
 
 void World::store(WorkerId worker, int count, std::uint64_t size) {
   while (count-- > 0) processes.at(worker).objects[std::to_string(++objects_made_)] = size;
+  report_usage(worker);
+}
+
+void World::remove_objects(WorkerId worker) {
+  for (const auto& [key, size] : std::exchange(processes.at(worker).objects, {})) {
+    report_holders(key, size);
+  }
   report_usage(worker);
 }
 
@@ -167,10 +193,23 @@ std::size_t World::objects_alive() const {
   return keys.size();
 }
 
-std::vector<ObjectInfo> World::unique_on(WorkerId worker) const {
-  std::vector<ObjectInfo> objects;
-  for (const auto& [key, size] : processes.at(worker).objects) objects.push_back({key, 1, size});
-  return objects;
+// A dead process is a holder until the core has given it up.
+std::vector<WorkerId> World::holders_of(const std::string& key) const {
+  std::vector<WorkerId> holders;
+  for (const auto& [worker, process] : processes) {
+    if (process.objects.contains(key)) holders.push_back(worker);
+  }
+  return holders;
+}
+
+void World::report_holders(const std::string& key, std::uint64_t size) {
+  tell(CopiesReported{holders_of(key), {{key, 1, size}}});
+}
+
+void World::report_copies(WorkerId worker) {
+  const Process process = processes.at(worker);
+  if (!process.alive) return;
+  for (const auto& [key, size] : process.objects) report_holders(key, size);
 }
 
 void World::obey(const SetState& command) {
@@ -180,17 +219,15 @@ void World::obey(const SetState& command) {
   if (!process.leaving) leavers_.erase(process.machine);
 }
 
-void World::obey(const TakeStock& command) {
-  if (!processes.at(command.worker).alive) return;
-  tell(ObjectsListed{command.worker, unique_on(command.worker)});
-  tell(StockTaken{command.id});
+void World::obey(const Sync& command) {
+  report_copies(command.worker);
+  if (processes.at(command.worker).alive) tell(Synced{command.id, command.worker});
 }
 
 void World::obey(const Probe& command) {
   tell(Probed{command.id, ProbeResult{.bulk = {kGB / 25, 1, 40ms}}});
 }
 
-// An object moves, so each has one holder at any time.
 void World::obey(const Send& command) {
   std::uint64_t bytes = 0;
   for (const ObjectRef& object : command.objects) {
@@ -202,18 +239,31 @@ void World::obey(const Send& command) {
     Process& to = processes.at(command.to);
     if (run != run_ || aborted_.contains(command.id)) return;
     if (!from.alive || !to.alive) return tell(SendFailed{command.id, "connection lost"});
-    for (const ObjectRef& object : command.objects)
-      to.objects.insert(from.objects.extract(object.key));
-    tell(ObjectsSaved{command.id, command.to, command.objects});
-    if (to.leaving) tell(ObjectsListed{command.to, unique_on(command.to)});
-    report_usage(command.from);
+    for (const ObjectRef& object : command.objects) {
+      const auto held = from.objects.find(object.key);
+      if (held == from.objects.end()) return tell(SendFailed{command.id, "no such object"});
+      to.objects.insert(*held);
+      report_holders(object.key, held->second);
+    }
+    report_usage(command.to);
   });
 }
 
+void World::obey(const DropCopies& command) {
+  for (const ObjectRef& object : command.objects) {
+    const auto dropped = processes.at(command.worker).objects.extract(object.key);
+    if (!dropped) continue;
+    SLUICE_CHECK(!holders_of(object.key).empty());
+    report_holders(object.key, dropped.mapped());
+  }
+  report_usage(command.worker);
+}
+
 void World::obey(const Release& command) {
-  Process& process = processes.at(command.worker);
-  SLUICE_CHECK(process.objects.empty());
-  process.alive = false;
+  for (const auto& [key, size] : processes.at(command.worker).objects) {
+    SLUICE_CHECK(holders_of(key).size() > 1);
+  }
+  end_process(command.worker);
 }
 
 void World::obey(const Note& command) {

@@ -40,9 +40,13 @@ class World {
   void pause(Duration length) { paused_until_ = clock.now() + length; }
 
   WorkerId start_worker(const std::string& name, const std::string& machine);
+  // Starts a worker that Sluice did not launch, and raises the target to `machines` and that one.
+  // Silence counts against a worker only while the coordinator hears another.
+  void add_bystander(std::uint32_t machines);
   // The first live worker on the machine.
   [[nodiscard]] WorkerId worker_on(const std::string& machine) const;
   void store(WorkerId worker, int count, std::uint64_t size = kGB);
+  void remove_objects(WorkerId worker);
   void set_tasks(WorkerId worker, std::uint32_t tasks);
   // The cloud announces the machine's end, and keeps its word.
   void preempt(const std::string& machine, Duration grace);
@@ -67,21 +71,26 @@ class World {
 
  private:
   void boot_core();
-  void join(WorkerId worker);
+  void join(WorkerId worker, bool returning);
   void beat();
+  void end_process(WorkerId worker);
+  [[nodiscard]] std::vector<WorkerId> holders_of(const std::string& key) const;
+  void report_holders(const std::string& key, std::uint64_t size);
+  void report_copies(WorkerId worker);
   void report_usage(WorkerId worker);
   void check() const;
   [[nodiscard]] std::string name_for(const std::string& machine, int index) const;
-  [[nodiscard]] std::vector<ObjectInfo> unique_on(WorkerId worker) const;
   template <typename Call>
   void call_cloud(const Call& call);
 
-  void obey(const Refuse& command) { processes.at(command.worker).alive = false; }
+  void obey(const Refuse& command) { end_process(command.worker); }
   void obey(const SetState& command);
-  void obey(const TakeStock& command);
+  void obey(const ListObjects& command) { report_copies(command.worker); }
+  void obey(const Sync& command);
   void obey(const Probe& command);
   void obey(const Send& command);
   void obey(const Abort& command) { aborted_.insert(command.send); }
+  void obey(const DropCopies& command);
   void obey(const Release& command);
   void obey(const Note& command);
   void obey(const Launch& command);

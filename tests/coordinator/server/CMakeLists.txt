@@ -1,6 +1,6 @@
-sluice_test(server_unit_tests archive_test.cpp codec_test.cpp directory_test.cpp status_json_test.cpp)
+sluice_test(server_unit_tests codec_test.cpp directory_test.cpp server_host.cpp
+            server_test.cpp status_json_test.cpp)
 target_link_libraries(server_unit_tests PRIVATE sluice_server sluice_json)
-target_compile_definitions(server_unit_tests PRIVATE SAMPLES="${CMAKE_CURRENT_SOURCE_DIR}")
 
 sluice_test(server_tests drain_test.cpp fleet.cpp objects_test.cpp protocol_test.cpp
             recovery_test.cpp tasks_test.cpp)

@@ -9,7 +9,7 @@ namespace {
 
 using testing::ElementsAre;
 using testing::IsEmpty;
-using Copy = Directory::Copy;
+using testing::SizeIs;
 
 constexpr WorkerId kA = 1;
 constexpr WorkerId kB = 2;
@@ -22,120 +22,106 @@ class DirectoryTest : public testing::Test {
  protected:
   DirectoryTest() {
     for (const WorkerId worker : {kA, kB, kC}) directory.add_worker(worker);
-    directory.write(kInfo, kA, fresh());
+    directory.add(kInfo, kA);
   }
 
-  Directory::Changes& fresh() { return changes = {}; }
-
-  void drain_to_b() {
-    directory.set_leaving(kA, true, fresh());
-    ASSERT_EQ(directory.add_copy(kRef, kB, fresh()), Copy::saved);
+  std::vector<ObjectRef> obsolete_on(WorkerId worker) {
+    return directory.take_changes().obsolete[worker];
   }
 
-  Directory directory;
-  Directory::Changes changes;
+  // The holders in each report since the last call.
+  std::vector<std::vector<WorkerId>> reported() {
+    std::vector<std::vector<WorkerId>> holders;
+    for (const auto& report : directory.take_changes().reports) holders.push_back(report.holders);
+    return holders;
+  }
+
+  Tombstones tombstones;
+  Directory directory{tombstones};
 };
 
 TEST_F(DirectoryTest, TheHigherVersionWinsInEitherOrder) {
-  directory.write({"k", 12, 5}, kB, fresh());
-  EXPECT_THAT(changes.obsolete[kA], ElementsAre(kRef));
-  directory.write({"k", 11, 7}, kC, fresh());
-  EXPECT_THAT(changes.obsolete[kC], ElementsAre(ObjectRef{"k", 11}));
+  directory.add({"k", 12, 5}, kB);
+  EXPECT_THAT(obsolete_on(kA), ElementsAre(kRef));
+  directory.add({"k", 11, 7}, kC);
+  EXPECT_THAT(obsolete_on(kC), ElementsAre(ObjectRef{"k", 11}));
   EXPECT_THAT(directory.find("k")->holders, ElementsAre(kB));
   EXPECT_EQ(directory.totals(kA).bytes, 0);
   EXPECT_EQ(directory.totals(kB).bytes, 5);
 }
 
-TEST_F(DirectoryTest, ALeaverStaysAHolderBehindItsReceiver) {
-  drain_to_b();
-  EXPECT_THAT(directory.find("k")->holders, ElementsAre(kB, kA));
-  EXPECT_THAT(directory.unique_on(kA), IsEmpty());
-  EXPECT_EQ(directory.remove_worker(kA, fresh()), 0);
+TEST_F(DirectoryTest, AnObjectOutlivesEitherOfTwoHolders) {
+  for (const WorkerId gone : {kB, kA}) {
+    directory.add(kInfo, kB);
+    EXPECT_THAT(directory.find("k")->holders, ElementsAre(kA, kB));
+    EXPECT_EQ(directory.remove_worker(gone), 0);
+    EXPECT_THAT(directory.find("k")->holders, ElementsAre(gone == kA ? kB : kA));
+    directory.add_worker(gone);
+  }
 }
 
-TEST_F(DirectoryTest, AnObjectIsUniqueAgainWhenItsReceiverDies) {
-  drain_to_b();
-  EXPECT_EQ(directory.remove_worker(kB, fresh()), 0);
-  EXPECT_THAT(changes.unique[kA], ElementsAre(kInfo));
+TEST_F(DirectoryTest, ASoleCopyIsReportedOnlyWhileItsHolderIsListed) {
+  EXPECT_THAT(reported(), IsEmpty());
+  directory.set_listed(kA, true);
+  EXPECT_THAT(reported(), ElementsAre(ElementsAre(kA)));
+  directory.add({"new", 11, 1}, kA);
+  EXPECT_THAT(reported(), ElementsAre(ElementsAre(kA)));
+  directory.set_listed(kA, false);
+  directory.add({"newer", 12, 1}, kA);
+  EXPECT_THAT(reported(), IsEmpty());
 }
 
-TEST_F(DirectoryTest, AnObjectIsUniqueAgainWhenItsReceiverIsNoticed) {
-  drain_to_b();
-  directory.set_leaving(kB, true, fresh());
-  EXPECT_THAT(changes.unique[kA], ElementsAre(kInfo));
-  EXPECT_THAT(directory.unique_on(kB), ElementsAre(kInfo));
-
-  directory.set_leaving(kB, false, fresh());
-  EXPECT_THAT(changes.dropped, ElementsAre(kRef));
+TEST_F(DirectoryTest, ASecondCopyIsCountedAndReportedOnceAndSoIsItsEnd) {
+  directory.add(kInfo, kB);
+  directory.add(kInfo, kB);
+  EXPECT_EQ(directory.totals(kB).objects, 1);
+  EXPECT_THAT(reported(), ElementsAre(ElementsAre(kA, kB)));
+  EXPECT_FALSE(directory.drop(kRef, kA));
+  EXPECT_THAT(reported(), ElementsAre(ElementsAre(kB)));
+  EXPECT_TRUE(directory.drop(kRef, kB));
 }
 
 TEST_F(DirectoryTest, ALateCopyDoesNotBringBackARemovedKey) {
-  directory.set_leaving(kA, true, fresh());
-  EXPECT_TRUE(directory.remove("k", fresh()));
-  EXPECT_THAT(changes.dropped, ElementsAre(kRef));
-  EXPECT_EQ(directory.add_copy(kRef, kB, fresh()), Copy::needless);
-  EXPECT_THAT(changes.obsolete[kB], ElementsAre(kRef));
+  directory.set_listed(kA, true);
+  EXPECT_TRUE(directory.remove("k", 11));
+  EXPECT_THAT(reported(), ElementsAre(ElementsAre(kA), IsEmpty()));
+  EXPECT_FALSE(directory.add(kInfo, kB));
+  EXPECT_THAT(obsolete_on(kB), ElementsAre(kRef));
   EXPECT_FALSE(directory.find("k"));
 }
 
-TEST_F(DirectoryTest, ASecondStayingCopyIsErased) {
-  drain_to_b();
-  EXPECT_EQ(directory.add_copy(kRef, kB, fresh()), Copy::saved);
-  EXPECT_EQ(directory.totals(kB).objects, 1);
-  EXPECT_EQ(directory.add_copy(kRef, kC, fresh()), Copy::needless);
-  EXPECT_THAT(changes.spare[kC], ElementsAre(kRef));
-}
-
-TEST_F(DirectoryTest, ACopyThatCrossesItsOwnErasureDoesNotCount) {
-  drain_to_b();
-  directory.set_leaving(kA, false, fresh());
-  EXPECT_THAT(changes.spare[kB], ElementsAre(kRef));
-
-  directory.set_leaving(kA, true, fresh());
-  EXPECT_EQ(directory.add_copy(kRef, kB, fresh()), Copy::erased);
-  EXPECT_THAT(directory.unique_on(kA), ElementsAre(kInfo));
-
-  directory.spare_erased(kB, {kRef, kRef});
-  EXPECT_EQ(directory.add_copy(kRef, kB, fresh()), Copy::saved);
-}
-
 TEST_F(DirectoryTest, RemembersALostKeyUntilItIsWrittenAgain) {
-  EXPECT_EQ(directory.remove_worker(kA, fresh()), 1);
+  EXPECT_EQ(directory.remove_worker(kA), 1);
   EXPECT_TRUE(directory.was_lost("k"));
   EXPECT_FALSE(directory.was_lost("other"));
-  directory.write({"k", 11, 1}, kB, fresh());
+  directory.add({"k", 11, 1}, kB);
   EXPECT_FALSE(directory.was_lost("k"));
 }
 
-TEST_F(DirectoryTest, AParkedObjectGoesBackToMemory) {
-  constexpr WorkerId kDisk = 4;
-  directory.add_worker(kDisk, true);
-  directory.set_leaving(kA, true, fresh());
-  ASSERT_EQ(directory.add_copy(kRef, kDisk, fresh()), Copy::saved);
-  EXPECT_THAT(directory.unique_on(kA), IsEmpty());
-  EXPECT_THAT(directory.unique_on(kDisk), ElementsAre(kInfo));
-  directory.unpark(kRef, fresh());
-  EXPECT_THAT(changes.spare, IsEmpty());
-
-  ASSERT_EQ(directory.add_copy(kRef, kB, fresh()), Copy::saved);
-  directory.unpark(kRef, fresh());
-  EXPECT_THAT(changes.spare[kDisk], ElementsAre(kRef));
-  EXPECT_THAT(directory.find("k")->holders, ElementsAre(kB, kA));
+TEST_F(DirectoryTest, ARecountDropsTheCopiesThatItDoesNotFind) {
+  directory.add({"other", 11, 1}, kA);
+  directory.begin_recount(kA);
+  directory.add(kInfo, kA);
+  EXPECT_THAT(directory.list("", 10), SizeIs(2));
+  directory.end_recount(kA);
+  EXPECT_TRUE(directory.find("k"));
+  EXPECT_TRUE(directory.was_lost("other"));
 }
 
 TEST_F(DirectoryTest, AReturningWorkerRestoresOnlyWhatStillCounts) {
-  directory.remove_worker(kA, fresh());
-  EXPECT_EQ(directory.restore(kInfo, kB, fresh()), Copy::saved);
+  directory.remove_worker(kA);
+  EXPECT_TRUE(directory.add(kInfo, kB));
 
-  directory.remove_worker(kB, fresh());
-  directory.write({"k", 11, 1}, kC, fresh());
-  directory.remove_worker(kC, fresh());
+  directory.remove_worker(kB);
+  directory.add({"k", 11, 1}, kC);
+  directory.remove_worker(kC);
   directory.add_worker(kA);
-  EXPECT_EQ(directory.restore(kInfo, kA, fresh()), Copy::needless);
+  EXPECT_FALSE(directory.add(kInfo, kA));
+  EXPECT_THAT(obsolete_on(kA), ElementsAre(kRef));
 
-  EXPECT_TRUE(directory.remove("k", fresh(), 12));
-  EXPECT_EQ(directory.restore({"k", 11, 1}, kA, fresh()), Copy::needless);
-  EXPECT_THAT(changes.obsolete[kA], ElementsAre(ObjectRef{"k", 11}));
+  EXPECT_TRUE(directory.remove("k", 12));
+  EXPECT_FALSE(directory.add({"k", 11, 1}, kA));
+  EXPECT_THAT(obsolete_on(kA), ElementsAre(ObjectRef{"k", 11}));
 }
 
 TEST_F(DirectoryTest, TotalsMatchTheListingAfterRandomChanges) {
@@ -145,16 +131,17 @@ TEST_F(DirectoryTest, TotalsMatchTheListingAfterRandomChanges) {
     const WorkerId worker = 1 + random() % 3;
     const auto action = random() % 100;
     if (action < 40) {
-      directory.write({key, version, random() % 50}, worker, fresh());
+      directory.add({key, version, random() % 50}, worker);
     } else if (action < 50) {
-      directory.remove(key, fresh());
+      directory.remove(key, version);
     } else if (action < 60) {
-      directory.set_leaving(worker, random() % 2 == 0, fresh());
+      directory.set_listed(worker, random() % 2 == 0);
     } else if (action < 61) {
-      directory.remove_worker(worker, fresh());
+      directory.remove_worker(worker);
       directory.add_worker(worker);
     } else if (const auto record = directory.find(key)) {
-      directory.add_copy({key, record->object.version}, worker, fresh());
+      action < 70 ? directory.drop({key, record->object.version}, worker)
+                  : directory.add(record->object, worker);
     }
 
     Directory::Totals expected;

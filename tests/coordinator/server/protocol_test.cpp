@@ -112,7 +112,7 @@ TEST_F(Protocol, SilentPeersAreGivenUpAndIdleOnesAreNot) {
   frozen.call<control::Placement>(control::BeginPut{"never ended", 100});
   SlowPut slow(coordinator->endpoint(), 1);
   control::Session silent({}, {});
-  silent.connect(coordinator->endpoint());
+  silent.connect(coordinator->endpoint(), {.on_closed = [](const Error&) {}});
   silent.call(control::Join{1, "silent", "", 1, coordinator->endpoint()});
   EXPECT_EQ(client->status().workers.size(), 2);
   EXPECT_TRUE(eventually([&] { return status_of("silent").name.empty(); }));

@@ -2,12 +2,11 @@
 
 #include <array>
 #include <atomic>
-#include <deque>
 #include <future>
 
-#include "coordinator/server/connections.h"
 #include "tests/coordinator/server/fleet.h"
 #include "tests/support/scratch_folder.h"
+#include "transfer/net/network.h"
 #include "transfer/rpc/codec.h"
 
 namespace sluice::test {
@@ -144,45 +143,6 @@ TEST_F(Recovery, WhyNamesEveryLostKeyEvenAfterARestart) {
     EXPECT_EQ(why.find("had notice"), why.rfind("had notice"));
     start_again();
   }
-}
-
-// A connection without a socket, so that thousands need no descriptors.
-struct FakeChannel : transfer::Channel {
-  struct Peer {
-    std::function<void(std::span<const std::uint64_t>)> say;
-    std::function<void(const Error&)> hang_up;
-    std::optional<control::Message> heard;
-  };
-
-  explicit FakeChannel(Peer& other) : peer(other) {}
-  void start(decltype(Peer::say) on_frame, decltype(Peer::hang_up) on_closed) override {
-    peer = {std::move(on_frame), std::move(on_closed)};
-  }
-  void send(transfer::Frame frame) override { peer.heard = control::decode(frame).message; }
-  void finish() override {}
-  [[nodiscard]] Endpoint local() const override { return {}; }
-  [[nodiscard]] Endpoint remote() const override { return {}; }
-
-  Peer& peer;
-};
-
-TEST(Connections, PastTheLimitOnClientsOnlyWorkersAreServed) {
-  std::size_t served = 0;
-  server::Connections connections({[&](const auto&...) { ++served; }, [](const auto&...) {}}, {});
-  std::deque<FakeChannel::Peer> peers;
-  const auto connect_and_say = [&](const control::Message& request) {
-    connections.adopt(std::make_unique<FakeChannel>(peers.emplace_back()));
-    peers.back().say(control::encode(request, 1));
-  };
-  for (int i = 0; i < 4097; ++i) connect_and_say(control::ReadStatus{});
-  EXPECT_EQ(served, 4096);
-  EXPECT_THAT(std::get<control::Failure>(peers.back().heard.value()).text,
-              HasSubstr("at most 4096 clients"));
-
-  peers.front().hang_up({Errc::unreachable, "it has gone"});
-  connect_and_say(control::ReadStatus{});
-  connect_and_say(control::Join{1, "a", "", 1, {.port = 1}});
-  EXPECT_EQ(served, 4098);
 }
 
 }  // namespace

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 
-#include "coordinator/server/journal/ledger.h"
 #include "tests/support/failure.h"
 #include "tests/support/scratch_folder.h"
 
@@ -30,13 +29,13 @@ class JournalTest : public ::testing::Test {
       journal.commit();
       history[bytes().size()] = expected;
     };
-    journal.put(key("a"), {1});
-    journal.put(key("b"), {2, 3});
+    journal.apply({{key("a"), {1}}});
+    journal.apply({{key("b"), {2, 3}}});
     commit({{key("a"), {1}}, {key("b"), {2, 3}}});
-    journal.erase(key("a"));
-    journal.put(key("b"), {4});
+    journal.apply({{key("a"), {}}});
+    journal.apply({{key("b"), {4}}});
     commit({{key("b"), {4}}});
-    journal.put(key("c"), {5});
+    journal.apply({{key("c"), {5}}});
     commit({{key("b"), {4}}, {key("c"), {5}}});
     return history;
   }
@@ -48,14 +47,13 @@ class JournalTest : public ::testing::Test {
 TEST_F(JournalTest, KeepsWhatWasCommittedAndNothingElse) {
   {
     Journal journal(folder);
-    journal.put(key("a"), {1});
-    journal.put({kKindOfALaterRelease, "a"}, {2});
+    journal.apply({{key("a"), {1}}});
+    journal.apply({{{kKindOfALaterRelease, "a"}, {2}}});
     journal.commit();
-    journal.put(key("b"), {3});
+    journal.apply({{key("b"), {3}}});
   }
-  const Journal journal(folder);
-  EXPECT_THAT(journal.read(Kind::machine), ElementsAre(Pair("a", Value{1})));
-  EXPECT_THAT(journal.read(kKindOfALaterRelease), ElementsAre(Pair("a", Value{2})));
+  EXPECT_EQ(Journal(folder).records(),
+            (Records{{key("a"), {1}}, {{kKindOfALaterRelease, "a"}, {2}}}));
 }
 
 TEST_F(JournalTest, EveryTruncationGivesTheLastWholeCommit) {
@@ -76,11 +74,11 @@ TEST_F(JournalTest, GoesOnAfterATornWriteOrATornRewrite) {
     scratch.write("state/journal.new", whole.substr(0, 40));
     {
       Journal journal(folder);
-      journal.put(key("d"), {6});
+      journal.apply({{key("d"), {6}}});
       journal.commit();
     }
-    EXPECT_THAT(Journal(folder).read(Kind::machine),
-                ElementsAre(Pair("b", Value{4}), Pair("d", Value{6})));
+    EXPECT_THAT(Journal(folder).records(),
+                ElementsAre(Pair(key("b"), Value{4}), Pair(key("d"), Value{6})));
   }
 }
 
@@ -108,20 +106,20 @@ TEST_F(JournalTest, StaysSmall) {
   {
     Journal journal(folder);
     for (std::uint64_t n = 1; n <= 64; ++n) {
-      journal.put(key("a"), Value(4096, n));
+      journal.apply({{key("a"), Value(4096, n)}});
       journal.commit();
     }
   }
   EXPECT_LT(bytes().size(), 400'000);
-  EXPECT_THAT(Journal(folder).read(Kind::machine), ElementsAre(Pair("a", Value(4096, 64))));
+  EXPECT_THAT(Journal(folder).records(), ElementsAre(Pair(key("a"), Value(4096, 64))));
 }
 
 TEST_F(JournalTest, KeepsChangesThroughAFailedWrite) {
   Journal journal(folder);
-  journal.put(key("large"), Value(40'000, 1));
+  journal.apply({{key("large"), Value(40'000, 1)}});
   journal.commit();
   std::filesystem::create_symlink("/dev/full", folder + "/journal.new");
-  journal.put(key("a"), {1});
+  journal.apply({{key("a"), {1}}});
   EXPECT_FAILS_WITH(journal.commit(), "No space left");
 
   std::filesystem::remove(folder + "/journal.new");
@@ -138,21 +136,6 @@ TEST_F(JournalTest, ReadsVersion1) {
   const Contents contents = parse_text(File(SAMPLES "/version-1.journal", O_RDONLY).read_all());
   EXPECT_EQ(contents.records, (Records{{key("b"), {4}}, {key("c"), {5}}}));
   EXPECT_EQ(contents.torn_bytes, 0);
-}
-
-TEST_F(JournalTest, ReadsAndWritesTheLedgerOfVersion1) {
-  const core::MachineRecord machine{"t-1", "i-1", "spot", core::MachineState::leaving, "adopted"};
-  Journal written(scratch / "new");
-  record(written, core::RememberMachine{"t-1", machine});
-  record(written, core::RememberScale{3});
-  scratch.write("state/journal", File(SAMPLES "/ledger-1.journal", O_RDONLY).read_all());
-  Journal sample(folder);
-
-  for (const Journal* journal : {&written, &sample}) {
-    const core::Restored restored = restore_ledger(*journal);
-    EXPECT_THAT(restored.machines, ElementsAre(machine));
-    EXPECT_EQ(restored.scale, 3);
-  }
 }
 
 }  // namespace
