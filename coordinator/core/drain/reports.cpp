@@ -211,24 +211,27 @@ void Reports::on(const ObjectsFound& event) {
   for (const ObjectInfo& object : event.objects) {
     const auto lost = lost_by_version_.find(object.version);
     if (lost == lost_by_version_.end() || find(lost->second)->worker == event.worker) continue;
-    DrainReport& report = ended_by_id_.at(lost->second)->report;
-    lost_by_version_.erase(lost);
-    report.saved_bytes += object.size;
-    report.sent_to[members_.at(event.worker).name] += object.size;
-    report.lost_bytes -= object.size;
-    --report.lost_objects;
     if (corrected_.empty()) publish_corrections_at_ = context_.now() + kCorrectionDelay;
-    corrected_.insert(report.id);
+    Found& found = corrected_[lost->second];
+    ++found.objects;
+    found.bytes[members_.at(event.worker).name] += object.size;
+    lost_by_version_.erase(lost);
   }
 }
 
 void Reports::run() {
-  for (const DrainId id : std::exchange(corrected_, {})) {
+  for (const auto& [id, found] : std::exchange(corrected_, {})) {
     DrainRecord& record = *ended_by_id_.at(id);
     lost_kept_ -= std::erase_if(record.lost, [&](const ObjectInfo& object) {
       return !lost_by_version_.contains(object.version);
     });
     DrainReport& report = record.report;
+    for (const auto& [holder, bytes] : found.bytes) {
+      report.sent_to[holder] += bytes;
+      report.saved_bytes += bytes;
+      report.lost_bytes -= bytes;
+    }
+    report.lost_objects -= found.objects;
     report.lost_keys = keys_of(record.lost, kKeysInStatus);
     report.finished_at = unix_time(context_.now());
     if (report.lost_objects == 0) {

@@ -4,7 +4,6 @@
 #include <list>
 #include <map>
 #include <optional>
-#include <set>
 #include <unordered_map>
 #include <vector>
 
@@ -81,7 +80,13 @@ class Reports {
   std::unordered_map<DrainId, std::list<DrainRecord>::iterator> ended_by_id_;
   std::size_t lost_kept_ = 0;
   std::unordered_map<std::uint64_t, DrainId> lost_by_version_;
-  std::set<DrainId> corrected_;
+  // What has been found since the last correction. A report changes only as a whole.
+  struct Found {
+    std::uint64_t objects = 0;
+    // By the name of the holder.
+    std::map<std::string, std::uint64_t> bytes;
+  };
+  std::map<DrainId, Found> corrected_;
   TimePoint publish_corrections_at_;
   std::uint64_t vanished_bytes_ = 0;
 };
