@@ -28,7 +28,7 @@ Event to_event(nb::handle object, std::type_identity<std::variant<Kinds...>> /*k
   return std::move(*event);
 }
 
-// Commands that are not bound are left out: they answer events that Python cannot send.
+// Commands that are not bound are left out: they follow from options that Python cannot set.
 nb::list to_list(std::vector<Command> commands) {
   nb::list list;
   const auto append = [&]<typename Kind>(Kind& command) {
@@ -70,12 +70,20 @@ void bind_values(nb::module_& module) {
       .def_ro("open", &Admission::open)
       .def_ro("within", &Admission::within)
       .def_ro("output_bytes", &Admission::output_bytes);
+  nb::class_<DrainRecord>(module, "DrainRecord")
+      .def_ro("worker", &DrainRecord::worker)
+      .def_prop_ro("id", [](const DrainRecord& record) { return record.report.id; })
+      .def_prop_ro("source", [](const DrainRecord& record) { return record.report.source; })
+      .def_prop_ro("deadline", [](const DrainRecord& record) { return record.report.deadline; })
+      .def_prop_ro("is_open", [](const DrainRecord& record) {
+        return record.report.outcome == DrainOutcome::running;
+      });
 }
 
 void bind_events(nb::module_& module) {
   using Bytes = std::uint64_t;
   using Count = std::uint32_t;
-  using Refs = std::vector<ObjectRef>;
+  using Notices = std::vector<Notice>;
   nb::class_<Tick>(module, "Tick").def(nb::init<>());
   // By name, since a field that is added among its flags would silently take the next argument.
   nb::class_<WorkerJoined>(module, "WorkerJoined")
@@ -95,35 +103,64 @@ void bind_events(nb::module_& module) {
                                     .disk_rate = disk_rate};
           },
           "worker"_a, "name"_a, "machine"_a, "memory"_a, "honours_reservations"_a = true,
-          "parking"_a = false, "spill"_a = 0, "grace"_a = nb::none(), "disk_rate"_a = 0);
-  nb::class_<WorkerLost>(module, "WorkerLost").def(nb::init<WorkerId>(), "worker"_a);
+          "parking"_a = false, "spill"_a = 0, "grace"_a = nb::none(), "disk_rate"_a = 0)
+      .def_ro("worker", &WorkerJoined::worker)
+      .def_ro("machine", &WorkerJoined::machine)
+      .def_rw("returning", &WorkerJoined::returning);
+  nb::class_<Resumed>(module, "Resumed")
+      .def(nb::init<WorkerId, Notices, Notices>(), "worker"_a, "own"_a, "learnt"_a);
+  nb::class_<WorkerLost>(module, "WorkerLost")
+      .def(nb::init<WorkerId>(), "worker"_a)
+      .def_ro("worker", &WorkerLost::worker);
+  nb::class_<Retiring>(module, "Retiring")
+      .def(nb::init<WorkerId, bool>(), "worker"_a, "retiring"_a = true)
+      .def_ro("worker", &Retiring::worker);
+  nb::class_<DrainsRestored>(module, "DrainsRestored")
+      .def(nb::init<std::vector<DrainRecord>>(), "drains"_a);
   nb::class_<Usage>(module, "Usage")
-      .def(nb::init<WorkerId, Bytes, std::uint64_t, Count, Bytes, Count>(), "worker"_a, "bytes"_a,
-           "objects"_a, "tasks"_a = 0, "task_output_bytes"_a = 0, "readers"_a = 0);
-  nb::class_<Noticed>(module, "Noticed").def(nb::init<WorkerId, Notice>(), "worker"_a, "notice"_a);
+      .def(
+          "__init__",
+          [](Usage* self, WorkerId worker, Bytes bytes, std::uint64_t objects, Count tasks,
+             Bytes task_output_bytes, std::optional<Bytes> most_room, std::string kept_up_by) {
+            new (self) Usage{.worker = worker,
+                             .bytes = bytes,
+                             .objects = objects,
+                             .tasks = tasks,
+                             .task_output_bytes = task_output_bytes,
+                             .most_room = most_room,
+                             .kept_up_by = std::move(kept_up_by)};
+          },
+          "worker"_a, "bytes"_a, "objects"_a, "tasks"_a = 0, "task_output_bytes"_a = 0,
+          "most_room"_a = nb::none(), "kept_up_by"_a = "")
+      .def_ro("worker", &Usage::worker);
+  nb::class_<Noticed>(module, "Noticed")
+      .def(nb::init<WorkerId, Notice>(), "worker"_a, "notice"_a)
+      .def_ro("worker", &Noticed::worker)
+      .def_ro("notice", &Noticed::notice);
   nb::class_<NoticeWithdrawn>(module, "NoticeWithdrawn")
-      .def(nb::init<WorkerId, std::string>(), "worker"_a, "source"_a);
+      .def(nb::init<WorkerId, std::string>(), "worker"_a, "source"_a)
+      .def_ro("worker", &NoticeWithdrawn::worker)
+      .def_ro("source", &NoticeWithdrawn::source);
   nb::class_<RiskHinted>(module, "RiskHinted")
-      .def(nb::init<WorkerId, bool>(), "worker"_a, "at_risk"_a = true);
+      .def(nb::init<WorkerId, bool>(), "worker"_a, "at_risk"_a = true)
+      .def_ro("worker", &RiskHinted::worker);
   nb::class_<SourceHealth>(module, "Blinded")
-      .def(nb::init<WorkerId, std::string>(), "worker"_a, "why"_a);
+      .def(nb::init<WorkerId, std::string>(), "worker"_a, "why"_a)
+      .def_ro("worker", &SourceHealth::worker);
   nb::class_<Expected>(module, "Expected").def(nb::init<Count, Duration>(), "count"_a, "within"_a);
-  nb::class_<ObjectsListed>(module, "ObjectsListed")
-      .def(nb::init<WorkerId, std::vector<ObjectInfo>>(), "worker"_a, "objects"_a);
-  nb::class_<ObjectsDropped>(module, "ObjectsDropped").def(nb::init<Refs>(), "objects"_a);
-  nb::class_<ObjectsStuck>(module, "ObjectsStuck")
-      .def(nb::init<WorkerId, std::vector<ObjectInfo>, std::string>(), "worker"_a, "objects"_a,
-           "cause"_a);
-  nb::class_<ObjectsSaved>(module, "ObjectsSaved")
-      .def(nb::init<CommandId, WorkerId, Refs>(), "send"_a, "to"_a, "objects"_a);
+  nb::class_<CopiesReported>(module, "CopiesReported")
+      .def(nb::init<std::vector<WorkerId>, std::vector<ObjectInfo>, std::string>(), "holders"_a,
+           "objects"_a, "immovable_because"_a = "");
   nb::class_<SendFailed>(module, "SendFailed")
       .def(nb::init<CommandId, std::string>(), "send"_a, "cause"_a);
-  nb::class_<StockTaken>(module, "StockTaken").def(nb::init<CommandId>(), "id"_a);
+  nb::class_<Synced>(module, "Synced").def(nb::init<CommandId, WorkerId>(), "id"_a, "worker"_a);
   nb::class_<Probed>(module, "Probed")
-      .def(nb::init<CommandId, std::optional<ProbeResult>>(), "id"_a, "result"_a.none())
+      .def(nb::init<CommandId, std::optional<ProbeResult>, double, double>(), "id"_a,
+           "result"_a.none(), "seconds_per_byte"_a = 0.0, "seconds_per_object"_a = 0.0)
       .def_ro("id", &Probed::id)
       .def_ro("result", &Probed::result);
   module.attr("PAGE_OBJECTS") = kPageObjects;
+  module.attr("OUTSIDE_FLEET") = kOutsideFleet;
 }
 
 void bind_commands(nb::module_& module) {
@@ -136,9 +173,9 @@ void bind_commands(nb::module_& module) {
   nb::class_<Admit>(module, "Admit")
       .def_ro("worker", &Admit::worker)
       .def_ro("admission", &Admit::admission);
-  nb::class_<TakeStock>(module, "TakeStock")
-      .def_ro("id", &TakeStock::id)
-      .def_ro("worker", &TakeStock::worker);
+  nb::class_<ListObjects>(module, "ListObjects").def_ro("worker", &ListObjects::worker);
+  nb::class_<StopListing>(module, "StopListing").def_ro("worker", &StopListing::worker);
+  nb::class_<Sync>(module, "Sync").def_ro("id", &Sync::id).def_ro("worker", &Sync::worker);
   nb::class_<Reserve>(module, "Reserve")
       .def_ro("worker", &Reserve::worker)
       .def_ro("bytes", &Reserve::bytes);
@@ -153,11 +190,13 @@ void bind_commands(nb::module_& module) {
       .def_ro("to", &Send::to)
       .def_ro("objects", &Send::objects);
   nb::class_<Abort>(module, "Abort").def_ro("send", &Abort::send).def_ro("sender", &Abort::from);
-  nb::class_<Unpark>(module, "Unpark")
-      .def_ro("worker", &Unpark::worker)
-      .def_ro("objects", &Unpark::objects);
+  nb::class_<DropCopies>(module, "DropCopies")
+      .def_ro("worker", &DropCopies::worker)
+      .def_ro("objects", &DropCopies::objects);
   nb::class_<Release>(module, "Release").def_ro("worker", &Release::worker);
   nb::class_<Publish>(module, "Publish").def_ro("drain", &Publish::drain);
+  nb::class_<RememberDrain>(module, "RememberDrain").def_ro("record", &RememberDrain::record);
+  nb::class_<ForgetDrain>(module, "ForgetDrain").def_ro("drain", &ForgetDrain::drain);
   nb::class_<Note>(module, "Note")
       .def_ro("level", &Note::level)
       .def_ro("drain", &Note::drain)
@@ -177,13 +216,15 @@ void bind_core(nb::module_& module) {
       .def(
           "__init__",
           [](Core* self, const NamedTexts& policy, std::string own_machine, double unix_epoch,
-             const std::optional<LedgerOptions>& ledger) {
+             const std::optional<LedgerOptions>& ledger, CommandId last_command) {
             new (self) Core({.policy = read_settings(policy_settings(), policy),
                              .own_machine = std::move(own_machine),
                              .unix_epoch = unix_epoch,
+                             .last_command = last_command,
                              .ledger = ledger.value_or(LedgerOptions{})});
           },
-          "policy"_a, "own_machine"_a = "", "unix_epoch"_a = 0.0, "ledger"_a = nb::none())
+          "policy"_a, "own_machine"_a = "", "unix_epoch"_a = 0.0, "ledger"_a = nb::none(),
+          "last_command"_a = 0)
       .def("step", step, "event"_a, "now"_a)
       .def("status_json", [](const Core& core) { return to_json(core.status()); })
       .def(
@@ -193,7 +234,6 @@ void bind_core(nb::module_& module) {
             return {};
           },
           "drain"_a)
-      .def("open_drain", &Core::open_drain, "worker"_a)
       .def("notice_sources", &Core::notice_sources, "worker"_a);
 }
 

@@ -45,7 +45,9 @@ void bind_messages(nb::module_& module) {
       .def("should_requeue", &LostTasks::should_requeue, "earlier_requeues"_a);
 
   nb::class_<Heard>(module, "Heard").def(nb::init<WorkerId>(), "worker"_a);
-  nb::class_<Adopted>(module, "Adopted").def(nb::init<std::string>(), "machine"_a);
+  nb::class_<Adopted>(module, "Adopted")
+      .def(nb::init<std::string>(), "machine"_a)
+      .def_ro("machine", &Adopted::machine);
   nb::class_<Terminated>(module, "Terminated")
       .def(nb::init<std::string, std::string>(), "machine"_a, "error"_a = "");
   nb::class_<MachinesListed>(module, "MachinesListed")

@@ -1,30 +1,58 @@
 """What every adapter needs to host the core on an asyncio loop."""
 
 import asyncio
+import functools
 import json
 import logging
+import math
 import time
-from collections import deque
-from collections.abc import Callable
-from typing import cast
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeAlias, cast
 
 from sluice import _native
 from sluice._error import Error
 from sluice._log import log_note, logger
 from sluice._page import Page
 from sluice._policy import Policy, policy_settings
+from sluice._recovery import Recovery
 from sluice._status import DrainReport, Status
 
-# A step that fails returns no wake-up time, so the core is woken after this many seconds.
-_RETRY_AFTER_BUG = 0.25
+# A core that fails is rebuilt at once. If the next one fails soon too, the pause before each
+# rebuild doubles between these bounds, so that a lasting fault cannot keep the loop busy.
+_SHORTEST_PAUSE = 0.25
+_LONGEST_PAUSE = 8.0
+_FAILS_SOON_WITHIN = 60.0
+# Each core numbers its commands from a new multiple of this, so late answers match none of them.
+_COMMANDS_PER_CORE = 1 << 40
 # The loop has other work, so a long queue of events is taken in slices.
 _LONGEST_TURN = 0.02
+
+# The ids of the workers that hold an object, in order.
+Holders: TypeAlias = tuple[int, ...]
+
+
+def copies_reported(
+    objects: "Iterable[tuple[_native.ObjectInfo, Holders, str]]",
+) -> Iterator[_native.CopiesReported]:
+    """Makes pages of reports from objects, their holders, and why they cannot be moved."""
+    alike: defaultdict[tuple[Holders, str], list[_native.ObjectInfo]] = defaultdict(list)
+    for info, holders, immovable_because in objects:
+        alike[holders, immovable_because].append(info)
+    for (holders, immovable_because), infos in alike.items():
+        for start in range(0, len(infos), _native.PAGE_OBJECTS):
+            page = infos[start : start + _native.PAGE_OBJECTS]
+            yield _native.CopiesReported(holders, page, immovable_because)
 
 
 class Host:
     """Feeds the core its events in order, hands its commands to `execute`, and wakes it on time.
 
     Use it only on the loop that made it. No fault in a step or a command reaches that loop.
+
+    A core whose step fails is dropped. A new one is told of the same workers, notices and drains,
+    but of no object or send. `on_rebuild` is called first: the adapter must then stop its sends,
+    and report every copy again.
     """
 
     def __init__(
@@ -32,12 +60,21 @@ class Host:
         policy: Policy | None,
         execute: "Callable[[_native.Command], None]",
         *,
+        on_rebuild: Callable[[], None] = lambda: None,
         own_machine: str = "",
         ledger: _native.LedgerOptions | None = None,
         log: logging.Logger = logger,
     ) -> None:
         unix_epoch = time.time() - time.monotonic()
-        self.core = _native.Core(policy_settings(policy), own_machine, unix_epoch, ledger)
+        self._make_core = functools.partial(
+            _native.Core, policy_settings(policy), own_machine, unix_epoch, ledger
+        )
+        self._core: _native.Core | None = self._make_core()
+        self._recovery = Recovery()
+        self._failures = 0
+        self._pause = 0.0
+        self._rebuild_at = -math.inf
+        self._on_rebuild = on_rebuild
         self._execute = execute
         self._log = log
         self._loop = asyncio.get_running_loop()
@@ -47,6 +84,13 @@ class Host:
         self._wake_at: float | None = None
         self._page: Page | None = None
         self._closed = False
+
+    @property
+    def core(self) -> _native.Core:
+        """Raises Error during the pause before a rebuild, as `status` and `report` do."""
+        if self._core is None:
+            raise Error("Sluice is starting again after an internal error", "unreachable")
+        return self._core
 
     def post(self, event: "_native.Event") -> None:
         """Queues an event for the loop's next turn. `execute` may call it."""
@@ -68,11 +112,16 @@ class Host:
         text = self.core.report_json(drain)
         return cast(DrainReport, json.loads(text)) if text else None
 
+    def deadline(self, worker: int) -> float | None:
+        """Returns the deadline of the worker's open drain, in Unix seconds."""
+        drain = self._recovery.open_drain(worker)
+        return drain.deadline if drain else None
+
     def serve(self, http: str, secret_file: str | None = None) -> str:
         """Serves the live page until `close`, and logs and returns its URL."""
         if self._page:
             raise Error(f"the page is at {self._page.url} already", "refused")
-        self._page = Page(self.core, http, secret_file, self._log)
+        self._page = Page(lambda: self._core, http, secret_file, self._log)
         self._log.info("page at %s", self._page.url)
         return self._page.url
 
@@ -93,7 +142,13 @@ class Host:
     def _run(self, until: float) -> None:
         armed_for = self._wake_at
         while self._events and time.monotonic() < until:
-            self._step(self._events.popleft())
+            event = self._events.popleft()
+            self._recovery.note_event(event, time.monotonic())
+            self._step(event)
+            if self._core is None and time.monotonic() >= self._rebuild_at:
+                self._rebuild()
+        if self._core is None:
+            self._wake_at = self._rebuild_at
         if self._wake_at == armed_for or self._closed:
             return
         if self._timer:
@@ -105,14 +160,36 @@ class Host:
         self._wake_at = None
         self.post(_native.Tick())
 
-    def _step(self, event: "_native.Event") -> None:
+    def _rebuild(self) -> None:
+        self._core = self._make_core(self._failures * _COMMANDS_PER_CORE)
         try:
-            commands, self._wake_at = self.core.step(event, time.monotonic())
+            self._on_rebuild()
         except Exception:
-            self._log.exception("internal error at %s, please report it", type(event).__name__)
-            self._wake_at = time.monotonic() + _RETRY_AFTER_BUG
+            self._log.exception("could not prepare for a new core")
+        for event in self._recovery.events(time.monotonic()):
+            self._step(event)
+
+    def _drop_core(self) -> None:
+        now = time.monotonic()
+        if now - self._rebuild_at < _FAILS_SOON_WITHIN:
+            self._pause = min(max(2 * self._pause, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+        else:
+            self._pause = 0.0
+        self._core = None
+        self._failures += 1
+        self._rebuild_at = now + self._pause
+
+    def _step(self, event: "_native.Event") -> None:
+        if self._core is None:
             return
+        try:
+            commands, self._wake_at = self._core.step(event, time.monotonic())
+        except Exception:
+            kind = type(event).__name__
+            self._log.exception("internal error at %s, please report it; starting again", kind)
+            return self._drop_core()
         for command in commands:
+            self._recovery.note_command(command)
             try:
                 if isinstance(command, _native.Note):
                     log_note(command, self._log)

@@ -16,6 +16,7 @@ Sample: TypeAlias = tuple[int, int, float]  # bytes, objects, elapsed
 ProbeResult: TypeAlias = tuple[float, Sample, Sample]  # round trip, bulk, small
 
 PAGE_OBJECTS: int
+OUTSIDE_FLEET: int
 
 def parse_bool(text: str, /) -> bool: ...
 def parse_size(text: str, /) -> int: ...
@@ -50,11 +51,21 @@ class Admission:
     within: float | None
     output_bytes: int | None
 
+class DrainRecord:
+    id: int
+    worker: int
+    source: str
+    deadline: float | None  # Unix seconds
+    is_open: bool
+
 # Events
 
 class Tick: ...
 
 class WorkerJoined:
+    worker: int
+    machine: str
+    returning: bool
     def __init__(
         self,
         worker: int,
@@ -68,10 +79,22 @@ class WorkerJoined:
         disk_rate: int = 0,
     ) -> None: ...
 
+class Resumed:
+    def __init__(self, worker: int, own: Sequence[Notice], learnt: Sequence[Notice]) -> None: ...
+
 class WorkerLost:
+    worker: int
     def __init__(self, worker: int) -> None: ...
 
+class Retiring:
+    worker: int
+    def __init__(self, worker: int, retiring: bool = True) -> None: ...
+
+class DrainsRestored:
+    def __init__(self, drains: Sequence[DrainRecord]) -> None: ...
+
 class Usage:
+    worker: int
     def __init__(
         self,
         worker: int,
@@ -79,51 +102,58 @@ class Usage:
         objects: int,
         tasks: int = 0,
         task_output_bytes: int = 0,
-        readers: int = 0,
+        most_room: int | None = None,
+        kept_up_by: str = "",
     ) -> None: ...
 
 class Noticed:
+    worker: int
+    notice: Notice
     def __init__(self, worker: int, notice: Notice) -> None: ...
 
 class NoticeWithdrawn:
+    worker: int
+    source: str
     def __init__(self, worker: int, source: str) -> None: ...
 
 class RiskHinted:
+    worker: int
     def __init__(self, worker: int, at_risk: bool = True) -> None: ...
 
 class Blinded:
+    worker: int
     def __init__(self, worker: int, why: str) -> None: ...
 
 class Expected:
     def __init__(self, count: int, within: float) -> None: ...
 
-class ObjectsListed:
-    def __init__(self, worker: int, objects: Sequence[ObjectInfo]) -> None: ...
-
-class ObjectsDropped:
-    def __init__(self, objects: Sequence[ObjectRef]) -> None: ...
-
-class ObjectsStuck:
-    def __init__(self, worker: int, objects: Sequence[ObjectInfo], cause: str) -> None: ...
-
-class ObjectsSaved:
-    def __init__(self, send: int, to: int, objects: Sequence[ObjectRef]) -> None: ...
+class CopiesReported:
+    def __init__(
+        self, holders: Sequence[int], objects: Sequence[ObjectInfo], immovable_because: str = ""
+    ) -> None: ...
 
 class SendFailed:
     def __init__(self, send: int, cause: str) -> None: ...
 
-class StockTaken:
-    def __init__(self, id: int) -> None: ...
+class Synced:
+    def __init__(self, id: int, worker: int) -> None: ...
 
 class Probed:
     id: int
     result: ProbeResult | None
-    def __init__(self, id: int, result: ProbeResult | None) -> None: ...
+    def __init__(
+        self,
+        id: int,
+        result: ProbeResult | None,
+        seconds_per_byte: float = 0.0,
+        seconds_per_object: float = 0.0,
+    ) -> None: ...
 
 class Heard:
     def __init__(self, worker: int) -> None: ...
 
 class Adopted:
+    machine: str
     def __init__(self, machine: str) -> None: ...
 
 class Terminated:
@@ -139,19 +169,19 @@ class MachinesListed:
 Event: TypeAlias = (
     Tick
     | WorkerJoined
+    | Resumed
     | WorkerLost
+    | Retiring
+    | DrainsRestored
     | Usage
     | Noticed
     | NoticeWithdrawn
     | RiskHinted
     | Blinded
     | Expected
-    | ObjectsListed
-    | ObjectsDropped
-    | ObjectsStuck
-    | ObjectsSaved
+    | CopiesReported
     | SendFailed
-    | StockTaken
+    | Synced
     | Probed
     | Heard
     | Adopted
@@ -173,7 +203,13 @@ class Admit:
     worker: int
     admission: Admission
 
-class TakeStock:
+class ListObjects:
+    worker: int
+
+class StopListing:
+    worker: int
+
+class Sync:
     id: int
     worker: int
 
@@ -197,7 +233,7 @@ class Abort:
     send: int
     sender: int
 
-class Unpark:
+class DropCopies:
     worker: int
     objects: list[ObjectRef]
 
@@ -205,6 +241,12 @@ class Release:
     worker: int
 
 class Publish:
+    drain: int
+
+class RememberDrain:
+    record: DrainRecord
+
+class ForgetDrain:
     drain: int
 
 class Note:
@@ -233,14 +275,18 @@ Command: TypeAlias = (
     Refuse
     | SetState
     | Admit
-    | TakeStock
+    | ListObjects
+    | StopListing
+    | Sync
     | Reserve
     | Probe
     | Send
     | Abort
-    | Unpark
+    | DropCopies
     | Release
     | Publish
+    | RememberDrain
+    | ForgetDrain
     | Note
     | ListMachines
     | Terminate
@@ -278,12 +324,12 @@ class Core:
         own_machine: str = "",
         unix_epoch: float = 0.0,
         ledger: LedgerOptions | None = None,
+        last_command: int = 0,
     ) -> None: ...
     def step(self, event: Event, now: float) -> tuple[list[Command], float | None]:
         """Returns the commands, and when to send Tick."""
     def status_json(self) -> str: ...
     def report_json(self, drain: int) -> str | None: ...
-    def open_drain(self, worker: int) -> int | None: ...
     def notice_sources(self, worker: int) -> list[str]: ...
 
 # Services with threads of their own. They never call Python, but post to a mailbox.

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from pathlib import Path
 
 from sluice import _native
@@ -26,7 +27,11 @@ class Page:
     """
 
     def __init__(
-        self, core: _native.Core, address: str, secret_file: str | None, log: logging.Logger
+        self,
+        core: Callable[[], _native.Core | None],
+        address: str,
+        secret_file: str | None,
+        log: logging.Logger,
     ) -> None:
         self._core = core
         self._log = log
@@ -45,4 +50,5 @@ class Page:
         for message in self._mailbox.take():
             if isinstance(message, _native.Note):
                 log_note(message, self._log)
-        self._monitor.publish(self._core)
+        if core := self._core():
+            self._monitor.publish(core)

@@ -186,7 +186,8 @@ async def test_what_cannot_move_is_named_and_the_rest_is_saved(c):
 
     await c.drain(a, wait=False)
     await until(lambda: all("b" in c.holders(future) for future in others))
-    await until(lambda: sum(bool(e.stuck) for e in c.scheduler_plugin.unsafe.by_key.values()) == 3)
+    entries = c.scheduler_plugin.copies.by_key.values()
+    await until(lambda: sum(bool(entry.immovable_because) for entry in entries) == 3)
     [report] = await c.drain(a, within=3)
     assert report["outcome"] == "partial"
     assert sorted(report["lost_keys"]) == ["actor", "lock", "pinned", "unloadable"]

@@ -9,6 +9,8 @@ import pytest
 from distributed import Event, Status, wait
 from loop_cluster import Pause, on_loop, until
 
+from sluice import _native
+
 
 def blocked(name, result=None):
     Event(name).wait()
@@ -151,7 +153,9 @@ async def test_the_memory_manager_drops_no_saved_copy(c):
     manager.run_once()
     assert c.holders(x) == {"b"}
     await Event("go").set()
-    await asyncio.gather(drain, keeps_it_here)
+    [report], _ = await asyncio.gather(drain, keeps_it_here)
+    held = (c.scheduler.tasks[future.key].nbytes for future in (x, keeps_it_here))
+    assert report["sent_to"] == {"b": sum(held)}
 
 
 @on_loop
@@ -252,7 +256,7 @@ async def test_a_leaver_that_dies_early_is_reported_with_its_keys(c):
     a = await c.add("a")
     x = await c.put(a, x=1)
     drain = c.drain(a, within=600)
-    await until(lambda: c.scheduler_plugin.unsafe.by_key)
+    await until(lambda: c.scheduler_plugin.copies.by_key)
     await a.close()
     [report] = await drain
     assert (report["outcome"], report["lost_keys"]) == ("partial", [x.key])
@@ -305,6 +309,42 @@ def test_a_leaver_stays_for_a_shuffle_only_if_that_can_finish(in_process, can_fi
 
 
 @on_loop
+async def test_a_drain_goes_on_when_the_core_fails_during_a_send(c):
+    a, b = await c.add("a b")
+    await c.add("parking", "--park-size", "1GB")
+    x = await c.put(a, x=1)
+    arrivals = pause_arrivals(b)
+    [before] = await c.drain(a, wait=False)
+    await arrivals.reached.wait()
+    host = c.scheduler_plugin.host
+    with pytest.raises(RuntimeError):
+        host.core.step(_native.Tick(), 0.0)  # Time must not go back.
+    host.post(_native.Tick())
+    host.flush()
+    arrivals.resume()
+
+    await until(lambda: a.address not in c.scheduler.workers)
+    [after] = (await c.status())["drains"]
+    assert (after["id"], after["outcome"]) == (before["id"], "complete")
+    assert (c.holders(x), await x) == ({"b"}, 1)
+    await until(lambda: not c.scheduler_plugin.sends.in_flight)
+    assert [ws.name for ws in c.scheduler.running] == ["b"]
+
+
+@on_loop
+async def test_a_worker_that_dask_retires_has_not_vanished_but_one_that_closes_has(c):
+    a, b, _ = await c.add("a b c")
+    _futures = [await c.put(a, x=bytes(1000)), await c.put(b, y=bytes(2000))]
+    await c.status()
+    await c.client.retire_workers([a.address])
+    assert (await c.status())["vanished_bytes"] == 0
+    held = c.state(b).nbytes
+    await b.close()
+    await until(lambda: len(c.scheduler.workers) == 1)
+    assert (await c.status())["vanished_bytes"] == held >= 2000
+
+
+@on_loop
 async def test_no_fault_in_the_plugin_reaches_the_scheduler_or_a_worker(c):
     a, b = await c.add("a b")
     x = await c.put(a, x=-1)
@@ -322,7 +362,7 @@ async def test_no_fault_in_the_plugin_reaches_the_scheduler_or_a_worker(c):
     break_once(scheduler_plugin.sends, "start")
     break_once(scheduler_plugin.sends, "stored")
     break_once(scheduler_plugin.gates, "update")
-    break_once(scheduler_plugin.unsafe, "refresh")
+    break_once(scheduler_plugin.copies, "refresh")
     break_once(b.plugins["sluice"].receiver, "_take")
     a.batched_send({"op": "sluice", "kind": "notice", "source": 5})
     scheduler_plugin.members.send_message(scheduler_plugin.members.named("b"), "nonsense")

@@ -8,6 +8,8 @@ import time
 
 import pytest
 
+from sluice import _native
+
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::DeprecationWarning")
 
 A, B = (f"dynamic_worker:gpu:g4dn.xlarge:i-{name}" for name in "ab")
@@ -61,6 +63,7 @@ def start(server, machines, monkeypatch, caplog):
                 time.sleep(0.05)
                 host.reconcile()
 
+        reconcile.host = host
         return reconcile
 
     return start
@@ -100,6 +103,18 @@ def test_a_crashed_worker_fails_its_task_and_loses_its_machine_together(server, 
     assert server.tasks["test"]["status"] == "failed"
     assert list(server.workers) == [A]
     assert sorted(os.listdir(machines)) == ["i-a", "i-other"]
+
+
+def test_a_ledger_that_fails_is_built_again(server, machines, start, caplog):
+    server.add_worker(A, task="train")
+    reconcile = start()
+    reconcile()
+    with pytest.raises(RuntimeError):
+        reconcile.host._core.step(_native.Tick(), 0.0)  # Time must not go back.
+    (machines / "i-a").unlink()
+    reconcile(times=2)
+    assert caplog.text.count("internal error") == 1
+    assert server.tasks["train"]["status"] == "queued"
 
 
 def test_the_cap_on_requeues_survives_restarts(server, start):

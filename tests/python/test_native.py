@@ -58,16 +58,16 @@ def test_the_stub_names_what_the_extension_has():
 def test_a_hosted_core_drains_a_worker():
     async def drain():
         released = asyncio.Event()
-        unsaved = {"x": ("x", 1, 100, None)}
+        objects, holders = [("x", 1, 100, None)], [1]
 
         def execute(command):
             match command:
-                case native.TakeStock():
-                    host.post(native.ObjectsListed(command.worker, list(unsaved.values())))
-                    host.post(native.StockTaken(command.id))
+                case native.Sync():
+                    host.post(native.CopiesReported(holders, objects))
+                    host.post(native.Synced(command.id, command.worker))
                 case native.Send():
-                    unsaved.clear()
-                    host.post(native.ObjectsSaved(command.id, command.to, command.objects))
+                    holders.append(command.to)
+                    host.post(native.CopiesReported(holders, objects))
                 case native.Release():
                     released.set()
 
@@ -87,9 +87,9 @@ def test_a_workers_spill_disk_reaches_the_core():
     core.step(native.WorkerJoined(1, "a", "", 1000), 0.0)
     core.step(native.WorkerJoined(2, "b", "", 10, spill=1000), 0.0)
     commands, _ = core.step(native.Noticed(1, native.Notice("operator")), 0.0)
-    [request] = [command for command in commands if isinstance(command, native.TakeStock)]
-    core.step(native.ObjectsListed(1, [("x", 1, 100, None)]), 0.0)
-    commands, _ = core.step(native.StockTaken(request.id), 0.0)
+    [request] = [command for command in commands if isinstance(command, native.Sync)]
+    core.step(native.CopiesReported([1], [("x", 1, 100, None)]), 0.0)
+    commands, _ = core.step(native.Synced(request.id, 1), 0.0)
     for tenths in range(10):
         commands += core.step(native.Tick(), tenths / 10)[0]
     assert [command.to for command in commands if isinstance(command, native.Send)] == [2]

@@ -40,10 +40,16 @@ class LedgerHost:
         self._server = server
         self._provider = provider
         self._dry_run = dry_run
-        options = _native.LedgerOptions(fleet, leases=True, has_provider=True, trusts_listing=True)
-        self._core = _native.Core({}, ledger=options)
+        self._options = _native.LedgerOptions(
+            fleet, leases=True, has_provider=True, trusts_listing=True
+        )
         self._now = 0.0
         self._incarnations = itertools.count(1)
+        self._start()
+
+    def _start(self) -> None:
+        """Starts from nothing. The next reconcile finds all that matters in ClearML again."""
+        self._core = _native.Core({}, ledger=self._options)
         self._members: dict[str, int] = {}
         # Each worker as it was last seen, by incarnation.
         self._workers: dict[int, Worker] = {}
@@ -57,10 +63,14 @@ class LedgerHost:
         # The whole reconcile uses one time, so that a slow listing does not make the next one due.
         self._now = time.monotonic()
         self._dead = {name: dead for name, dead in self._dead.items() if listed.get(name) == dead}
-        for worker in listed.values():
-            if worker.id not in self._dead:
-                self._observe(worker)
-        self._step(_native.Tick())
+        try:
+            for worker in listed.values():
+                if worker.id not in self._dead:
+                    self._observe(worker)
+            self._step(_native.Tick())
+        except Exception:
+            log.exception("internal error, please report it; starting again")
+            self._start()
         for number, cleanup in list(self._cleanups.items()):
             if self._clean_up(cleanup):
                 del self._cleanups[number]

@@ -19,6 +19,7 @@ from sluice.dask._settings import Settings
 logger = logging.getLogger("distributed.sluice")
 
 _DEPARTURES_REMEMBERED = 10_000
+_STAYING = (Status.init, Status.running, Status.paused)
 
 
 @dataclass(eq=False)
@@ -28,16 +29,25 @@ class Member:
     agent_info: Mapping[str, Any]
     # The status that the worker would have in Dask without Sluice's gate.
     own_status: Status
-    leaving: bool = False
+    state: _native.WorkerState = _native.WorkerState.running
     gate_closed: bool = False
     # During a hold: the time by which new tasks must end, and the room for their outputs.
     admits: tuple[float, float] | None = None
-    usage: tuple[int, ...] = ()
+    usage: tuple[object, ...] = ()
     steal_requested: set[object] = field(default_factory=set)
 
     @property
     def name(self) -> str:
         return str(self.ws.name)
+
+    @property
+    def leaving(self) -> bool:
+        return self.state != _native.WorkerState.running
+
+    @property
+    def retiring(self) -> bool:
+        """Whether Dask itself is retiring or closing the worker."""
+        return self.own_status not in _STAYING
 
     @property
     def parking(self) -> bool:
@@ -89,8 +99,7 @@ class Members:
     def stays(self, ws: WorkerState) -> bool:
         """Returns whether the worker stays: neither Sluice nor Dask is retiring it."""
         member = self.by_address.get(ws.address)
-        status = member.own_status if member else ws.status
-        return status in (Status.init, Status.running, Status.paused) and member not in self.leavers
+        return not (member.leaving or member.retiring) if member else ws.status in _STAYING
 
     def register(self, ws: WorkerState, is_new: bool) -> None:
         if agent_info := ws.extra.get("sluice"):

@@ -12,13 +12,13 @@ from typing import Any
 import distributed
 from dask.typing import Key
 from distributed import Scheduler
-from distributed.core import Status
-from distributed.scheduler import WorkerState
+from distributed.scheduler import TaskState, WorkerState
 
 from sluice import Policy, _native
 from sluice._host import Host
 from sluice.dask import _install
 from sluice.dask._settings import configured_policy
+from sluice.dask.scheduler._copies import Copies
 from sluice.dask.scheduler._gates import Gates, expected_output_bytes
 from sluice.dask.scheduler._handlers import RpcHandlers
 from sluice.dask.scheduler._members import Member, Members
@@ -26,7 +26,6 @@ from sluice.dask.scheduler._recompute import is_shuffle_output
 from sluice.dask.scheduler._replicas import ReplicaReduction
 from sluice.dask.scheduler._sends import SendTracker
 from sluice.dask.scheduler._shuffles import Shuffles
-from sluice.dask.scheduler._unsafe import UnsafeObjects
 
 logger = logging.getLogger("distributed.sluice")
 
@@ -53,10 +52,10 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
             return
         self.policy = self.policy or configured_policy()
         self._scheduler = scheduler
-        self.host = Host(self.policy, self._execute, log=logger)
+        self.host = Host(self.policy, self._execute, on_rebuild=self._on_rebuild, log=logger)
         self.members = Members(scheduler, self.host.post, self._on_joined)
-        self.unsafe = UnsafeObjects(scheduler, self.members, self.host.post)
-        self.sends = SendTracker(scheduler, self.members, self.unsafe, self.host.post)
+        self.copies = Copies(scheduler, self.members, self.host.post, self._pinned_to)
+        self.sends = SendTracker(scheduler, self.members, self.copies, self.host.post)
         self.gates = Gates(scheduler, self.members)
         self.shuffles = Shuffles(scheduler, self.members)
         self._replica_reduction = ReplicaReduction(scheduler)
@@ -91,17 +90,12 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
             self.host.post(_native.WorkerLost(member.id))
             self._forget(member)
         self.shuffles.update_restrictions()
-        self.unsafe.refresh()
+        self.copies.refresh()
 
     def transition(self, key: Key, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
-        if start == "memory" and (self.sends.in_flight or self.unsafe.by_key):
+        if start == "memory" and (self.sends.in_flight or self.copies.by_key):
             self.sends.void(key)
-            if entry := self.unsafe.by_key.get(key):
-                # Dask releases a dead worker's keys before it says that the worker is dead.
-                if any(member.ws.status != Status.closed for member in entry.on):
-                    self.unsafe.drop([entry])
-                else:
-                    self.unsafe.remove(entry)
+            self.copies.released(key)
 
     def update_graph(self, scheduler: Scheduler, *, tasks: list[Key], **kwargs: Any) -> None:
         self.shuffles.note_keys(tasks)
@@ -112,10 +106,13 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
         if not member or not isinstance(msg, dict):
             return
         if msg.get("action") == "worker-status-change":
+            was_retiring = member.retiring
             self.gates.on_status_change(member, msg)
-        elif msg.get("action") == "remove-worker" and msg["expected"] and not member.leaving:
-            # Dask has retired the worker and moved its keys, so the core must not report a loss.
-            self.host.post(_native.Usage(member.id, 0, 0))
+            if member.retiring != was_retiring:
+                self.host.post(_native.Retiring(member.id, member.retiring))
+        elif msg.get("action") == "remove-worker":
+            # Dask has moved the keys only of a worker whose removal it expected.
+            self.host.post(_native.Retiring(member.id, bool(msg["expected"])))
 
     def valid_workers_downscaling(
         self, scheduler: Scheduler, workers: list[WorkerState]
@@ -146,7 +143,9 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
             case "blind":
                 self.host.post(_native.Blinded(member.id, **fields))
             case "probed":
-                self.host.post(_native.Probed(fields["probe"], fields["result"]))
+                # Agents of release 0.1.0 send no costs, but include them in the result.
+                costs = fields.get("costs", ())
+                self.host.post(_native.Probed(fields["probe"], fields["result"], *costs))
             case "stored" | "missing" | "stuck" | "unreadable" | "failed" | "forgotten":
                 if fields["send"] in self.sends.in_flight:
                     getattr(self.sends, kind)(**fields)
@@ -177,11 +176,17 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
             case _native.Admit():
                 self.gates.admit(member, command.admission)
                 self.shuffles.update_restrictions()
-            case _native.TakeStock():
-                self._list_objects(member)
-                self.host.post(_native.StockTaken(command.id))
-            case _native.Unpark():
-                self.sends.unpark(member, command.objects)
+            case _native.ListObjects():
+                self.copies.start_listing(member)
+            case _native.StopListing():
+                self.copies.stop_listing(member)
+            case _native.Sync():
+                self.copies.refresh()
+                self._report_usage(member)
+                self.host.post(_native.Synced(command.id, member.id))
+            case _native.DropCopies():
+                self.sends.drop_copies(member, command.objects)
+                self._report_usage(member)
             case _native.Refuse():
                 self._log("refused", worker=member.name, reason=command.reason)
                 self._remove_worker(member)
@@ -200,21 +205,20 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
             self.host.post(_native.Probed(probe.id, None))
 
     def _set_state(self, member: Member, state: _native.WorkerState) -> None:
-        if member.leaving != (state != _native.WorkerState.running):
-            member.leaving = not member.leaving
-            self.members.leavers ^= {member}
-            self.unsafe.forget_member(member)
+        if state == member.state:
+            return
+        member.state = state
+        if member.leaving:
+            self.members.leavers.add(member)
+        else:
+            self.members.leavers.discard(member)
         self.shuffles.update_restrictions()
         self._log(state.name, worker=member.name)
         self._schedule_poll(_POLL_SECONDS)
 
-    def _list_objects(self, member: Member) -> None:
-        self.unsafe.refresh()
-        if member.leaving:
-            self._list_pinned(member)
-        else:
-            self.unsafe.list_parked(member)
-        self._report_usage(member)
+    def _on_rebuild(self) -> None:
+        self.sends.abort_all()
+        self.copies.report_all_again()
 
     def _remove_worker(self, member: Member) -> None:
         self.gates.set_closed(member, True)
@@ -231,12 +235,14 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
 
     def _on_joined(self, member: Member) -> None:
         self.gates.set_closed(member, False)
+        if member.retiring:
+            self.host.post(_native.Retiring(member.id))
         self._report_usage(member)
 
     def _forget(self, member: Member) -> None:
         self.members.remove(member)
         self.sends.forget_member(member)
-        self.unsafe.forget_member(member)
+        self.copies.stop_listing(member)
 
     def _schedule_poll(self, seconds: float) -> None:
         self._poll_timer.cancel()
@@ -249,6 +255,7 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
         try:
             if not self.sends.in_flight:
                 self._replica_reduction.resume()
+            self.copies.refresh()
             self._update_leavers()
             self._report_all_usage()
         except Exception:
@@ -259,19 +266,16 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
     def _update_leavers(self) -> None:
         if not self.members.leavers:
             return self.gates.reset()
-        self.unsafe.refresh()
         for member in self.members.leavers:
             self.gates.update(member)
-            self._list_pinned(member)
         self.shuffles.update_restrictions()
 
-    def _list_pinned(self, member: Member) -> None:
-        pinned = (
+    def _pinned_to(self, member: Member) -> list[TaskState]:
+        return [
             ts
             for ts in self.gates.pinned_to(member)
             if not is_shuffle_output(ts) and not self.shuffles.is_restricted(ts.key)
-        )
-        self.unsafe.list_pinned(member, pinned)
+        ]
 
     def _report_all_usage(self) -> None:
         for member in self.members:
@@ -279,34 +283,26 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
 
     def _report_usage(self, member: Member) -> None:
         ws = member.ws
-        held, tasks, outputs = ws.nbytes, 0, 0
+        tasks, outputs, kept_up_by = 0, 0, ""
         if member.leaving:
-            # A shuffle that the leaver takes part in counts as a task if it can still end in time.
-            tasks = len(ws.processing)
-            tasks += self.shuffles.worth_waiting_for(member, self._seconds_left(member))
-            outputs = expected_output_bytes(member)
-        else:
-            held = max(held, member.capacity - self._most_room(member))
-        usage = (held, len(ws.has_what), tasks, outputs)
+            tasks, outputs = len(ws.processing), expected_output_bytes(member)
+            deadline = self.host.deadline(member.id)
+            seconds_left = float("inf") if deadline is None else deadline - time.time()
+            if self.shuffles.is_worth_waiting_for(member, seconds_left):
+                kept_up_by = "a shuffle"
+        usage = (ws.nbytes, len(ws.has_what), tasks, outputs, self._most_room(member), kept_up_by)
         if usage != member.usage:
             member.usage = usage
             self.host.post(_native.Usage(member.id, *usage))
 
-    def _most_room(self, member: Member) -> int:
-        """Returns an upper bound on the worker's room.
-
-        The room is less than its keys suggest if Dask is retiring the worker, or if other things
-        fill its memory.
-        """
+    def _most_room(self, member: Member) -> int | None:
+        """Returns the worker's room, if other things than its keys limit that."""
         headroom: int = member.agent_info["full_at"] - member.ws.metrics["memory"]
-        if headroom <= 0 or not self.members.stays(member.ws):
+        if headroom <= 0:
             return 0
-        return member.capacity if member.agent_info["spill"] or member.parking else headroom
-
-    def _seconds_left(self, member: Member) -> float:
-        report = self.host.report(self.host.core.open_drain(member.id) or 0)
-        deadline = report["deadline"] if report else None
-        return float("inf") if deadline is None else deadline - time.time()
+        if member.agent_info["spill"] or member.parking:
+            return None
+        return headroom if headroom < member.capacity - member.ws.nbytes else None
 
     def _log(self, action: str, **fields: object) -> None:
         self._scheduler.log_event(TOPIC, {"action": action, **fields})

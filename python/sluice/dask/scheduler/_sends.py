@@ -10,8 +10,8 @@ from dask.typing import Key
 from distributed import Scheduler
 
 from sluice import _native
+from sluice.dask.scheduler._copies import Copies, Entry
 from sluice.dask.scheduler._members import Member, Members
-from sluice.dask.scheduler._unsafe import Entry, UnsafeObjects
 
 
 @dataclass
@@ -30,27 +30,21 @@ class SendTracker:
         self,
         scheduler: Scheduler,
         members: Members,
-        unsafe: UnsafeObjects,
+        copies: Copies,
         post: "Callable[[_native.Event], None]",
     ) -> None:
         self._scheduler = scheduler
         self._members = members
-        self._unsafe = unsafe
+        self._copies = copies
         self._post = post
         self.in_flight: dict[int, _PendingSend] = {}
-        # The parked keys that are in memory again. The core's Unpark erases their parked copies.
-        self._returned: dict[_native.ObjectRef, Key] = {}
 
     def start(self, command: _native.Send) -> None:
         sender, receiver = map(self._members.by_id.get, (command.sender, command.to))
         if not (sender and receiver):
             return  # One end is gone, and the core is about to get its WorkerLost.
-        objects = command.objects
-        entries = [entry for entry in map(self._unsafe.find, objects) if entry]
-        if len(entries) < len(objects):
-            self._post(
-                _native.ObjectsDropped([ref for ref in objects if not self._unsafe.find(ref)])
-            )
+        # The core is about to hear that the other objects have been removed.
+        entries = [*filter(None, map(self._copies.find, command.objects))]
         if not entries:
             return
         keys = [entry.ts.key for entry in entries]
@@ -69,6 +63,10 @@ class SendTracker:
             pending.closing = True
             self._members.send_message(pending.sender, "abort", send=send)
             self._members.send_message(pending.receiver, "forget", send=send)
+
+    def abort_all(self) -> None:
+        for send in self.in_flight:
+            self.abort(send)
 
     def forget_member(self, member: Member) -> None:
         for send, pending in [*self.in_flight.items()]:
@@ -95,51 +93,43 @@ class SendTracker:
     def stored(self, send: int, places: Sequence[int]) -> None:
         pending = self.in_flight[send]
         receiver = pending.receiver
-        is_safe = not receiver.leaving
-        saved = []
+        arrived = []
         for entry in self._take_open(pending, places):
             if entry.ts.state != "memory" or not entry.ts.who_has:
                 continue  # The cluster was restarted.
             self._scheduler.add_replica(entry.ts, receiver.ws)
-            if not self._unsafe.is_current(entry):
-                continue
-            saved.append(entry)
-            if is_safe:
-                self._unsafe.remove(entry)
-            elif receiver not in entry.on:
-                entry.on += (receiver,)
-        self._post(_native.ObjectsSaved(send, receiver.id, [entry.info[:2] for entry in saved]))
+            if self._copies.is_current(entry):
+                arrived.append(entry)
+        self._copies.update(arrived)
         receiver.usage = ()
         # The leaver's copy is dropped here, or Dask's memory manager might drop the parked one.
-        if receiver.parking and is_safe:
-            self._drop_copies(pending.sender, [entry.ts.key for entry in saved])
-        elif is_safe and pending.sender.parking and not pending.sender.leaving:
-            self._returned |= {entry.info[:2]: entry.ts.key for entry in saved}
+        if receiver.parking and not receiver.leaving:
+            self._drop_copies(pending.sender, [*filter(self._copies.is_current, arrived)])
         self._close_if_done(send)
 
-    def unpark(self, parking: Member, objects: "Sequence[_native.ObjectRef]") -> None:
-        keys = [self._returned.pop(ref) for ref in objects if ref in self._returned]
-        self._drop_copies(parking, keys)
+    def drop_copies(self, member: Member, objects: "Sequence[_native.ObjectRef]") -> None:
+        self._drop_copies(member, [*filter(None, map(self._copies.find, objects))])
 
-    def _drop_copies(self, member: Member, keys: list[Key]) -> None:
+    def _drop_copies(self, member: Member, entries: list[Entry]) -> None:
         """Drops the worker's copy of each key that another holds too and no task there needs."""
         ws = member.ws
-        spare = [
+        keys = [
             ts.key
-            for ts in map(self._scheduler.tasks.get, keys)
-            if ts and ts in ws.has_what and len(ts.who_has or ()) > 1
+            for ts in (entry.ts for entry in entries)
+            if ts in ws.has_what and len(ts.who_has or ()) > 1
             if all(waiter.processing_on is not ws for waiter in ts.waiters or ())
         ]
-        if spare:
-            self._scheduler.request_remove_replicas(ws.address, spare, stimulus_id="sluice")
+        if keys:
+            self._scheduler.request_remove_replicas(ws.address, keys, stimulus_id="sluice")
+        self._copies.update(entries)
 
     def missing(self, send: int, places: Sequence[int]) -> None:
-        self._unsafe.drop(self._abandon(send, places))
+        self._copies.remove(self._abandon(send, places))
 
     def stuck(self, send: int, causes: Sequence[tuple[int, str]]) -> None:
         for place, cause in causes:
             for entry in self._abandon(send, [place]):
-                self._unsafe.mark_stuck(entry, cause)
+                self._copies.mark_immovable(entry, cause)
 
     def unreadable(self, send: int, places: Sequence[int], cause: str) -> None:
         if len(places) == 1:
@@ -154,8 +144,6 @@ class SendTracker:
 
     def forgotten(self, send: int) -> None:
         del self.in_flight[send]
-        if not self.in_flight:
-            self._returned.clear()
 
     def _take_open(self, pending: _PendingSend, places: Sequence[int]) -> list[Entry]:
         entries = (pending.entries[place] for place in places)
@@ -164,7 +152,7 @@ class SendTracker:
     def _abandon(self, send: int, places: Sequence[int]) -> list[Entry]:
         if (pending := self.in_flight.get(send)) is None:
             return []
-        entries = [*filter(self._unsafe.is_current, self._take_open(pending, places))]
+        entries = [*filter(self._copies.is_current, self._take_open(pending, places))]
         self._close_if_done(send)
         return entries
 

@@ -49,10 +49,10 @@ class Shuffles:
     def is_restricted(self, key: Key) -> bool:
         return key in (self._barriers or ())
 
-    def worth_waiting_for(self, member: Member, seconds_left: float) -> int:
-        """Counts the shuffles that the leaver takes part in and that can still end in time."""
+    def is_worth_waiting_for(self, member: Member, seconds_left: float) -> bool:
+        """Returns whether the leaver takes part in a shuffle that can still end in time."""
         plugin = self._scheduler.plugins.get("shuffle")
-        return sum(
+        return any(
             member.ws.address in shuffle.participating_workers
             and self._seconds_to_finish(barrier_key(name)) < seconds_left
             for name, shuffle in getattr(plugin, "active_shuffles", {}).items()

@@ -211,7 +211,7 @@ class Agent(WorkerPlugin):
             if leaving and self._sampling is None:
                 self._sampling = self._spawn(self._costs.sample())
                 await asyncio.wait([self._sampling], timeout=_SAMPLE_WAIT_SECONDS)
-            result = self._costs.added_to(await self.transport.probe(peer, duration))
+            result = await self.transport.probe(peer, duration)
         except Exception as error:
             logger.debug("a probe to %s failed: %s", peer.address, error)
-        self._send_message("probed", probe=probe, result=result)
+        self._send_message("probed", probe=probe, result=result, costs=self._costs.seconds())

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from dask.typing import Key
 from distributed.worker_state_machine import UpdateDataEvent, WorkerState
 
-from sluice import _native
 from sluice.dask.worker._batches import SMALL_BYTES, Batch
 from sluice.dask.worker._store import Store
 
@@ -50,14 +49,9 @@ class Costs:
         sized = [*zip(self._store.sizes([*values]), values.values(), strict=True)]
         await asyncio.to_thread(self._time, sized)
 
-    def added_to(self, probed: "_native.ProbeResult") -> "_native.ProbeResult":
-        round_trip, (size, count, seconds), (_, small_count, small_seconds) = probed
-        each = self._per_key + self._per_small_value + small_seconds / max(small_count, 1)
-        return (
-            round_trip,
-            (size, count, max(seconds, size * self._per_byte)),
-            (0, 1000, each * 1000),
-        )
+    def seconds(self) -> tuple[float, float]:
+        """Returns the cost of each byte, and of each key."""
+        return self._per_byte, self._per_key + self._per_small_value
 
     def _time(self, sized: list[tuple[int, object]]) -> None:
         small = [value for size, value in sized if size < SMALL_BYTES]

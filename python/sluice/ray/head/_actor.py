@@ -59,7 +59,12 @@ class CoordinatorActor:
 
         self._head = ray.get_runtime_context().get_node_id()
         ledger = ledger_options(settings.idle_timeout)
-        self._host = Host(settings.policy, self._execute, ledger=ledger)
+        self._host = Host(
+            settings.policy,
+            self._execute,
+            on_rebuild=lambda: self._poller.on_rebuild(),
+            ledger=ledger,
+        )
         self._members = Members(self._host, AgentStarter(settings.agent_flags))
         self._drains = Drains(self._host, self._members, self._head)
         self._idleness = Idleness(self._host, self._members) if ledger else None
@@ -152,17 +157,18 @@ class CoordinatorActor:
 
     def _execute(self, command: "_native.Command") -> None:
         # Admit and Reserve are ignored: Ray has no gate for tasks, and cannot keep room free.
+        # So is ListObjects, since every poll lists the objects of all leavers.
         match command:
-            case _native.SetState():
+            case _native.SetState() if command.state != _native.WorkerState.running:
                 # No notice is ever withdrawn, since Ray cannot take a drain back.
                 if (member := self._members.with_id(command.worker)) and not member.leaving:
                     self._drains.opened(member)
-            case _native.TakeStock():
-                self._poller.list_objects(command)
+            case _native.Sync():
+                self._poller.sync(command)
             case _native.Send():
                 self._transfers.send(command)
             case _native.Abort():
-                self._transfers.abort(command)
+                self._transfers.abort(command.send)
             case _native.Probe():
                 self._transfers.probe(command)
             case _native.Release():

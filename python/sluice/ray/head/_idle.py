@@ -23,25 +23,26 @@ class Idleness:
         self._host = host
         self._members = members
 
-    def is_in_use(self, member: Member, snapshot: Snapshot) -> bool:
-        """Returns whether something other than tasks and objects forbids retiring the node.
+    def kept_up_by(self, member: Member, snapshot: Snapshot) -> str:
+        """Returns what, other than tasks and objects, forbids retiring the node, if anything.
 
         The caller must post the member's Usage next, because a newly adopted machine looks idle
         until its first Usage.
         """
         node, stats = snapshot.nodes.get(member.node), snapshot.stats[member.node]
         if member.leaving or node is None or node.is_head:
-            return False
+            return ""
         if not member.adopted:
             member.adopted = True
             self._host.post(_native.Adopted(member.machine))
-        return bool(
-            stats.stateful - self._members.sessions.keys()
-            or node.id in snapshot.reserved
-            or member.pins
-            # An empty node is left to Ray's autoscaler, which knows the cluster's minimum size.
-            or not (stats.objects or stats.has_spilled)
-        )
+        if stats.stateful - self._members.sessions.keys():
+            return "an actor, a driver or an owner of objects"
+        if node.id in snapshot.reserved:
+            return "a placement group"
+        if member.pins:
+            return "copies that are pinned for leavers"
+        # An empty node is left to Ray's autoscaler, which knows the cluster's minimum size.
+        return "" if stats.objects or stats.has_spilled else "Ray's autoscaler"
 
     def list_machines(self, command: _native.ListMachines) -> None:
         machines = [_native.ListedMachine(one.machine) for one in self._members.by_node.values()]

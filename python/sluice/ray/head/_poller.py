@@ -19,8 +19,7 @@ _POLL_EVERY = 0.5
 # Without a leaver or an idle timeout, the nodes are asked only this often. The polls in between ask
 # only the head.
 _ASK_NODES_EVERY = 5.0
-# Dropping from a full queue is safe: the core repeats an unanswered request, and times out a send
-# that stalls.
+# Dropping from a full queue is safe: the core times out a send that stalls.
 _MOST_QUEUED = 10_000
 
 
@@ -33,7 +32,8 @@ class Poller:
         self._drains = drains
         self._idleness = idleness
         self.transfers = Transfers(host, members, self._post_after_poll)
-        self._list_requests: deque[_native.TakeStock] = deque(maxlen=_MOST_QUEUED)
+        # The id of the latest unanswered Sync, by worker.
+        self._syncs: dict[int, int] = {}
         self._deferred: deque[_native.Event] = deque(maxlen=_MOST_QUEUED)
         self._wake = asyncio.Event()
         self._ask_nodes_at = 0.0
@@ -42,9 +42,13 @@ class Poller:
         self._ask_nodes_at = 0.0
         self._wake.set()
 
-    def list_objects(self, request: _native.TakeStock) -> None:
-        self._list_requests.append(request)
+    def sync(self, command: _native.Sync) -> None:
+        self._syncs[command.worker] = command.id
         self.poll_soon()
+
+    def on_rebuild(self) -> None:
+        self.transfers.abort_all()
+        self.transfers.copies.report_all_again()
 
     async def run(self) -> None:
         while True:
@@ -68,8 +72,8 @@ class Poller:
         members = self._members
         # A snapshot can answer only for the leavers and requests that existed when it began.
         leavers = members.leavers
-        requests, deferred = list(self._list_requests), list(self._deferred)
-        self._list_requests.clear()
+        self._syncs = {one.id: self._syncs[one.id] for one in leavers if one.id in self._syncs}
+        syncs, deferred = dict(self._syncs), list(self._deferred)
         self._deferred.clear()
         pinned = {member: sum(member.pins.values()) for member in members.by_node.values()}
         if leavers or self._idleness or begun_at >= self._ask_nodes_at:
@@ -85,10 +89,11 @@ class Poller:
             if member in pinned and member.node in snapshot.stats:
                 self._report_usage(member, snapshot, pinned[member])
         leavers = [member for member in leavers if members.by_node.get(member.node) is member]
-        counted = self.transfers.unsafe.refresh(snapshot, leavers)
-        for request in requests:
-            if members.with_id(request.worker) in counted:
-                self._host.post(_native.StockTaken(request.id))
+        for member in self.transfers.copies.refresh(snapshot, leavers):
+            if sync := syncs.get(member.id):
+                self._host.post(_native.Synced(sync, member.id))
+                if self._syncs[member.id] == sync:
+                    del self._syncs[member.id]
         for event in deferred:
             self._host.post(event)
         self._drains.refresh(snapshot)
@@ -99,9 +104,10 @@ class Poller:
         # because Ray evicts them to make room.
         held = min(stats.primary + pinned_before, stats.used)
         held += max(0, sum(member.pins.values()) - pinned_before)
-        # A node that ran a task since the last snapshot counts as busy: it may be between two.
-        has_worked = stats.tasks_run > member.tasks_run
+        kept_up_by = self._idleness.kept_up_by(member, snapshot) if self._idleness else ""
+        # A node that ran a task since the last snapshot may be between two.
+        if stats.tasks_run > member.tasks_run:
+            kept_up_by = "recent tasks"
         member.tasks_run = stats.tasks_run
-        tasks = max(sum(stats.tasks.values()), has_worked)
-        in_use = self._idleness is not None and self._idleness.is_in_use(member, snapshot)
-        self._host.post(_native.Usage(member.id, held, stats.objects, tasks, readers=int(in_use)))
+        tasks = sum(stats.tasks.values())
+        self._host.post(_native.Usage(member.id, held, stats.objects, tasks, kept_up_by=kept_up_by))

@@ -8,8 +8,8 @@ from sluice import _native
 from sluice._host import Host
 from sluice.ray import _messages as messages
 from sluice.ray._private import Process
+from sluice.ray.head._copies import Copies
 from sluice.ray.head._members import Member, Members
-from sluice.ray.head._unsafe import VERSION, UnsafeObjects
 
 
 class Transfers:
@@ -19,7 +19,7 @@ class Transfers:
         self._host = host
         self._members = members
         self._post_after_poll = post_after_poll
-        self.unsafe = UnsafeObjects(host, members, self._pin_in_place)
+        self.copies = Copies(host, members, self._pin_in_place)
         self._sends: dict[int, tuple[Member, int]] = {}  # the receiver, and how many objects
         self._probes: dict[int, tuple[Member, Member]] = {}
         # Pins that belong to no send get negative ids, because the core's ids are positive.
@@ -34,20 +34,18 @@ class Transfers:
         else:
             self._host.post(_native.SendFailed(send.id, "the receiver has no agent"))
 
-    def abort(self, abort: _native.Abort) -> None:
-        if send := self._sends.pop(abort.send, None):
-            self._members.send_request(send[0], messages.Cancel(abort.send))
+    def abort(self, send: int) -> None:
+        if pending := self._sends.pop(send, None):
+            self._members.send_request(pending[0], messages.Cancel(send))
+
+    def abort_all(self) -> None:
+        for send in [*self._sends]:
+            self.abort(send)
 
     def pinned(self, member: Member, update: messages.Pinned) -> None:
         member.pins |= update.sizes
-        refs = [(key, VERSION) for key in update.sizes]
-        if not member.leaving:
-            self.unsafe.saved(update.sizes)
-        if update.id > 0:
-            self._host.post(_native.ObjectsSaved(update.id, member.id, refs))
-        elif not member.leaving:
-            self._host.post(_native.ObjectsDropped(refs))
-        if (send := self._sends.pop(update.id, None)) and len(refs) < send[1]:
+        self.copies.pinned(member, update.sizes)
+        if (send := self._sends.pop(update.id, None)) and len(update.sizes) < send[1]:
             # Usually the program has dropped the missing objects. The failure waits for a poll,
             # which reports those drops first, so that the core does not blame the path.
             self._post_after_poll(_native.SendFailed(update.id, "Ray did not deliver the objects"))
@@ -93,7 +91,7 @@ class Transfers:
     def _sizes(self, keys: list[str]) -> dict[Process, dict[str, int]]:
         sizes: defaultdict[Process, dict[str, int]] = defaultdict(dict)
         for key in keys:
-            if found := self.unsafe.objects.get(key):
+            if found := self.copies.objects.get(key):
                 sizes[found.owner][key] = found.copies.size
         return dict(sizes)
 

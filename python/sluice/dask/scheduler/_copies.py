@@ -1,0 +1,186 @@
+"""Tells the core which workers hold the keys of the workers that it has asked to list."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+
+from dask.typing import Key
+from distributed import Scheduler
+from distributed.core import Status
+from distributed.scheduler import TaskState, WorkerState
+
+from sluice import _native
+from sluice._host import Holders, copies_reported
+from sluice.dask.scheduler._members import Member, Members
+from sluice.dask.scheduler._recompute import Recompute
+
+_ACTOR = "an actor cannot be moved"
+_PINNED = "a task is pinned to the worker"
+
+
+class Entry:
+    """One version of a key. A key that is removed and listed again gets a new one."""
+
+    __slots__ = ("alone", "holders", "immovable_because", "info", "ts")
+
+    def __init__(self, ts: TaskState, info: "_native.ObjectInfo", immovable_because: str) -> None:
+        self.ts = ts
+        self.info = info
+        self.immovable_because = immovable_because
+        # As last reported.
+        self.holders: Holders = ()
+        # The key is pickled by itself, because a pickle that it shared could not be loaded.
+        self.alone = False
+
+
+class _HolderIds(dict[frozenset[WorkerState], Holders]):
+    """Translates Dask's workers into the core's. It caches, so make a new one for each scan."""
+
+    def __init__(self, members: Members) -> None:
+        self._members = members
+
+    def __missing__(self, workers: frozenset[WorkerState]) -> Holders:
+        ids = set()
+        for ws in workers:
+            if member := self._members.by_address.get(ws.address):
+                ids.add(member.id)
+            elif self._members.stays(ws):
+                ids.add(_native.OUTSIDE_FLEET)
+        holders = self[workers] = tuple(sorted(ids))
+        return holders
+
+    def of(self, ts: TaskState) -> Holders:
+        if ts.actor:  # The other workers hold only a handle to it.
+            return self[frozenset(ws for ws in ts.who_has or () if ts in ws.actors)]
+        return self[frozenset(ts.who_has or ())]
+
+
+class Copies:
+    """Tracks the keys on listed workers.
+
+    The result of an unfinished task that can run only on leavers is reported too, as an empty
+    object that cannot be moved: it is lost if those leavers go first.
+    """
+
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        members: Members,
+        post: "Callable[[_native.Event], None]",
+        pinned_to: Callable[[Member], Iterable[TaskState]],
+    ) -> None:
+        self._scheduler = scheduler
+        self._members = members
+        self._post = post
+        self._pinned_to = pinned_to
+        self._versions = itertools.count(1)
+        self._listed: dict[int, Member] = {}
+        self._by_name: dict[str, Entry] = {}
+        self._pinned: dict[TaskState, Entry] = {}
+        self.by_key: dict[Key, Entry] = {}
+
+    def find(self, ref: "_native.ObjectRef") -> Entry | None:
+        entry = self._by_name.get(ref[0])
+        return entry if entry and entry.info[1] == ref[1] else None
+
+    def is_current(self, entry: Entry) -> bool:
+        return self.by_key.get(entry.ts.key) is entry
+
+    def start_listing(self, member: Member) -> None:
+        self._listed[member.id] = member
+
+    def stop_listing(self, member: Member) -> None:
+        """Forgets the keys that no other listed worker holds, as the core does."""
+        if self._listed.pop(member.id, None):
+            self._forget([entry for entry in self.by_key.values() if not self._is_listed(entry)])
+            self._refresh_pinned()
+
+    def report_all_again(self) -> None:
+        self._report(self._by_name.values())
+
+    def refresh(self) -> None:
+        """Rescans the listed workers, because Dask has no hook for added or removed replicas."""
+        if not self._listed and not self._by_name:
+            return
+        self._refresh_pinned()
+        staying = filter(self._members.stays, self._scheduler.workers.values())
+        recompute = Recompute(self._scheduler, {ws.address for ws in staying})
+        by_key = self.by_key
+        for member in self._listed.values():
+            for ts in member.ws.has_what:
+                if ts.key not in by_key and (not ts.actor or ts in member.ws.actors):
+                    cause = _ACTOR if ts.actor else ""
+                    by_key[ts.key] = self._add(ts, ts.get_nbytes(), recompute.seconds(ts), cause)
+        self.update(by_key.values())
+
+    def update(self, entries: Iterable[Entry]) -> None:
+        """Reports the holders of those of these keys whose holders have changed."""
+        ids, changed = _HolderIds(self._members), []
+        for entry in entries:
+            holders = ids.of(entry.ts)
+            if holders != entry.holders:
+                entry.holders = holders
+                changed.append(entry)
+        self._report(changed)
+        self._forget([entry for entry in changed if not self._is_listed(entry)])
+
+    def mark_immovable(self, entry: Entry, cause: str) -> None:
+        entry.immovable_because = cause
+        if entry.holders:
+            self._report([entry])
+
+    def released(self, key: Key) -> None:
+        """Notes that the key has left the memory of the whole cluster."""
+        if (entry := self.by_key.get(key)) is None:
+            return
+        # Dask releases a dead worker's keys before it says that the worker is dead. The core must
+        # find them still there, or it would not count them as lost.
+        holders = map(self._members.by_id.get, entry.holders)
+        if any(member and member.ws.status != Status.closed for member in holders):
+            self.remove([entry])
+        else:
+            self._forget([entry])
+
+    def remove(self, entries: Sequence[Entry]) -> None:
+        for entry in entries:
+            entry.holders = ()
+        self._report(entries)
+        self._forget(entries)
+
+    def _refresh_pinned(self) -> None:
+        pinned: defaultdict[TaskState, Holders] = defaultdict(tuple)
+        for number, member in self._listed.items():
+            for ts in self._pinned_to(member) if member.leaving else ():
+                pinned[ts] += (number,)
+        for ts in pinned.keys() - self._pinned.keys():
+            self._pinned[ts] = self._add(ts, 0, None, _PINNED)
+        changed = []
+        for ts, entry in [*self._pinned.items()]:
+            if ts not in pinned:
+                del self._pinned[ts], self._by_name[entry.info[0]]
+            if pinned[ts] != entry.holders:
+                entry.holders = pinned[ts]
+                changed.append(entry)
+        self._report(changed)
+
+    def _is_listed(self, entry: Entry) -> bool:
+        return not self._listed.keys().isdisjoint(entry.holders)
+
+    def _add(self, ts: TaskState, size: int, recompute: float | None, cause: str) -> Entry:
+        name = str(ts.key)
+        while name in self._by_name:  # Different keys, such as 1 and "1", can print alike.
+            name += "'"
+        entry = self._by_name[name] = Entry(
+            ts, (name, next(self._versions), size, recompute), cause
+        )
+        return entry
+
+    def _forget(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            del self.by_key[entry.ts.key], self._by_name[entry.info[0]]
+
+    def _report(self, entries: Iterable[Entry]) -> None:
+        for event in copies_reported(
+            (entry.info, entry.holders, entry.immovable_because) for entry in entries
+        ):
+            self._post(event)
