@@ -16,6 +16,10 @@ void Notices::add(const Notice& notice, TimePoint now, Duration heard_ago) {
   standing.deadline = std::min(deadline, standing.deadline.value_or(deadline));
 }
 
+bool Notices::covers_machine() const {
+  return std::ranges::any_of(by_source_, [](const auto& one) { return one.second.whole_machine; });
+}
+
 bool Notices::covers_machine(const std::string& source) const {
   const auto it = by_source_.find(source);
   return it != by_source_.end() && it->second.whole_machine;

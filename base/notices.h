@@ -28,6 +28,8 @@ class Notices {
   bool withdraw(const std::string& source) { return by_source_.erase(source) > 0; }
 
   [[nodiscard]] bool empty() const { return by_source_.empty(); }
+  // Whether any of them, or that of one source, is for the whole machine.
+  [[nodiscard]] bool covers_machine() const;
   [[nodiscard]] bool covers_machine(const std::string& source) const;
   [[nodiscard]] std::vector<std::string> sources() const;
   // A source that has given a notice with a deadline and one without is listed twice.

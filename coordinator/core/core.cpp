@@ -145,8 +145,9 @@ class Core::Impl {
                                                             const DrainRecord* ended) const {
     if (!event.returning) return {};
     if (const Drain* open = drains_.find(event.worker)) {
-      const bool is_later = event.drain && std::pair(event.drain->report.id, event.drain->hold_is_over) >
-                                               std::pair(open->id, open->phase != Phase::holding);
+      const bool is_later =
+          event.drain && std::pair(event.drain->report.id, event.drain->hold_is_over) >
+                             std::pair(open->id, open->phase != Phase::holding);
       return is_later ? event.drain : std::nullopt;
     }
     if (ended == nullptr || (event.drain && event.drain->report.id > ended->report.id)) {

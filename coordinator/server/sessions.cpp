@@ -56,6 +56,7 @@ Session& Sessions::connect(WorkerId worker, ConnectionId connection, const contr
   Session& session = sessions_[worker];
   session.id = worker;
   session.name = join.name;
+  session.machine = join.machine;
   session.address = join.address;
   session.parking = join.parking;
   session.alias = join.worker;
@@ -147,8 +148,8 @@ std::vector<control::FallbackPeer> Sessions::locate(const std::vector<core::Shar
   std::vector<control::FallbackPeer> peers;
   for (const core::Share& share : shares) {
     const auto it = sessions_.find(share.to);
-    if (it != sessions_.end())
-      peers.push_back({it->second.address, share.bytes, it->second.parking});
+    if (it == sessions_.end()) continue;
+    peers.push_back({it->second.address, share.bytes, it->second.parking, it->second.machine});
   }
   return peers;
 }

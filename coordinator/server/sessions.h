@@ -20,6 +20,7 @@ struct Session {
 
   WorkerId id = 0;
   std::string name;
+  std::string machine;
   // Its port is 0 if the session was restored from a record without an address.
   Endpoint address;
   bool parking = false;

@@ -49,7 +49,8 @@ void CoordinatorProcess::accept(Socket& socket) {
 }
 
 void CoordinatorProcess::step(server::Input input) {
-  steps_at_once_ = std::exchange(stepped_at_, world_.now()) == world_.now() ? steps_at_once_ + 1 : 0;
+  steps_at_once_ =
+      std::exchange(stepped_at_, world_.now()) == world_.now() ? steps_at_once_ + 1 : 0;
   require(steps_at_once_ < kMostStepsAtOnce, "the server asks to be woken without end");
   server::Step step = server_.step(std::move(input), world_.now());
   for (server::Output& next : step.outputs) {

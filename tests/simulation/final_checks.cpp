@@ -69,7 +69,7 @@ class Snapshot {
       };
       require(member.state == WorkerState::running || std::ranges::any_of(listing_, has_no_room),
               "the drain of {} does not end: {}", member.name,
- fleet_.coordinator().core()->why(member.name).front());
+              fleet_.coordinator().core()->why(member.name).front());
     }
   }
 
@@ -90,7 +90,7 @@ class Snapshot {
     }
     for (const auto& [version, object] : history_.objects()) {
       std::multiset<std::string> holders;
-      for (const auto& [holder, since] : object.holders) holders.insert(holder->name);
+      for (const WorkerHistory* holder : object.holders) holders.insert(holder->name);
       std::multiset<std::string> listed;
       if (by_version.contains(version)) {
         listed.insert(by_version[version]->workers.begin(), by_version[version]->workers.end());
@@ -123,8 +123,9 @@ class Snapshot {
     for (const std::string& key : report.lost_keys) {
       const auto is_lost = [&](const auto& entry) {
         const ObjectHistory& object = entry.second;
-        return object.info.key == key && std::ranges::any_of(object.ever_held_by, is_leaver) &&
-               std::ranges::all_of(std::views::keys(object.holders), does_not_count);
+        return object.info.key == key &&
+               std::ranges::any_of(std::views::keys(object.ever_held_by), is_leaver) &&
+               std::ranges::all_of(object.holders, does_not_count);
       };
       require(std::ranges::any_of(history_.objects(), is_lost),
               "the report of {} calls {} lost, which it is not", report.worker, key);
@@ -132,7 +133,7 @@ class Snapshot {
     for (const auto& [receiver, bytes] : report.sent_to) {
       std::uint64_t shared = 0;
       for (const auto& [version, object] : history_.objects()) {
-        const auto& held_by = object.ever_held_by;
+        const auto held_by = std::views::keys(object.ever_held_by);
         const bool both = std::ranges::any_of(held_by, is_leaver) &&
                           std::ranges::count(held_by, receiver, &WorkerHistory::name) > 0;
         shared += both ? object.info.size : 0;
@@ -146,7 +147,9 @@ class Snapshot {
   void require_loss_explained(const ObjectHistory& object) const {
     const std::string& key = object.info.key;
     require(!object.killed_holders.empty(), "{} is lost, and no holder of it was killed", key);
-    if (object.ever_held_by.size() > 1) return;
+    const TimePoint made_at = object.ever_held_by.begin()->second;
+    if (object.ever_held_by.size() > 1 || history_.was_forgotten(made_at, object.acknowledged_at))
+      return;
     const WorkerHistory& holder = *object.killed_holders.front();
     const auto report = std::ranges::find_if(status_.drains, [&](const DrainReport& one) {
       return one.worker == holder.name && one.id == holder.drain;

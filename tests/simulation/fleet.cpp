@@ -27,7 +27,8 @@ void Fleet::restart_worker(WorkerProcess& worker, Duration down_for) {
   if (!worker.is_alive()) return;
   worker.kill();
   world_.environment.clock.after(down_for, [this, &worker] {
-    start_worker(worker.spec(), worker.spec().parking ? worker.objects() : std::vector<ObjectInfo>{});
+    start_worker(worker.spec(),
+                 worker.spec().parking ? worker.objects() : std::vector<ObjectInfo>{});
   });
 }
 

@@ -59,7 +59,8 @@ void History::heard(const Process& sender, const control::Message& message) {
   const TimePoint now = environment_.now();
   if (deaf_.empty() || deaf_.back().until <= now) return;
   const Duration left = deaf_.back().until - now;
-  for (Interval& interval : deaf_) interval = {std::min(interval.from, now), std::min(interval.until, now)};
+  for (Interval& interval : deaf_)
+    interval = {std::min(interval.from, now), std::min(interval.until, now)};
   coordinator_deafened(left);
 }
 
@@ -88,10 +89,11 @@ void History::promised_to_stay(const std::string& name, TimePoint asked_at) {
 }
 
 void History::copy_made(WorkerHistory& worker, const ObjectInfo& object) {
-  ObjectHistory& history = objects_.try_emplace(object.version, ObjectHistory{object}).first->second;
-  if (!history.holders.try_emplace(&worker, environment_.now()).second) return;
+  ObjectHistory& history =
+      objects_.try_emplace(object.version, ObjectHistory{object}).first->second;
+  if (!history.holders.insert(&worker).second) return;
   environment_.trace(worker.name, "has {} v{}", object.key, object.version % 1000);
-  history.ever_held_by.push_back(&worker);
+  history.ever_held_by[&worker] = environment_.now();
 }
 
 void History::copy_destroyed(const WorkerHistory& worker, const ObjectInfo& object, Cause cause) {
@@ -134,9 +136,8 @@ Duration History::attentive_time() const {
 }
 
 bool History::was_forgotten(TimePoint from, TimePoint until) const {
-  return std::ranges::any_of(forgotten_, [&](const Interval& lost) {
-    return lost.from <= until && from <= lost.until;
-  });
+  return std::ranges::any_of(
+      forgotten_, [&](const Interval& lost) { return lost.from <= until && from <= lost.until; });
 }
 
 WorkerHistory* History::find(const Process& process) {

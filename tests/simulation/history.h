@@ -41,10 +41,10 @@ struct ObjectHistory {
   // Its writer was told that it is stored, and nobody has asked since to remove or overwrite it.
   bool is_wanted = false;
   TimePoint acknowledged_at;
-  // Its live holders, and since when each has held it.
-  std::map<const WorkerHistory*, TimePoint> holders;
-  // The workers that have ever held it, and those that held it when they were killed.
-  std::vector<const WorkerHistory*> ever_held_by;
+  std::set<const WorkerHistory*> holders;
+  // The workers that have ever held it, and when each last got it.
+  std::map<const WorkerHistory*, TimePoint> ever_held_by;
+  // The workers that held it when they were killed.
   std::vector<const WorkerHistory*> killed_holders;
 };
 

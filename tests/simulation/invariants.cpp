@@ -28,12 +28,12 @@ void Invariants::check_destruction(const WorkerHistory& worker, const ObjectInfo
 
 void Invariants::check_termination(const std::string& machine) const {
   for (const auto& [version, object] : history_.objects()) {
-    const auto is_there = [&](const auto& entry) {
-      return entry.first->process.machine() == machine;
+    const auto is_there = [&](const WorkerHistory* holder) {
+      return holder->process.machine() == machine;
     };
     if (!object.is_wanted || !std::ranges::all_of(object.holders, is_there)) continue;
     if (!object.killed_holders.empty()) continue;
-    for (const auto& [holder, since] : object.holders) {
+    for (const WorkerHistory* holder : object.holders) {
       require(silence(*holder) >= kLeasesToReturn * lease,
               "{} is terminated with the last copy of {}, when {} has been silent for {:.1f} s",
               machine, object.info.key, holder->name, to_seconds(silence(*holder)));
@@ -43,7 +43,7 @@ void Invariants::check_termination(const std::string& machine) const {
 
 bool Invariants::may_count_as_lost(const std::string& name) const {
   return std::ranges::any_of(history_.workers(), [&](const WorkerHistory& worker) {
-    return worker.name == name && 
+    return worker.name == name &&
            (worker.ended_at || worker.given_up_at || silence(worker) >= lease);
   });
 }
@@ -76,13 +76,19 @@ void Invariants::check_exit(const WorkerHistory& worker) const {
 }
 
 void Invariants::check_kill(const WorkerHistory& worker) const {
-  if (!every_drain_can_succeed || !worker.notice) return;
+  if (!every_drain_can_succeed) return;
   const TimePoint ample_if_before = environment_.now() - kAmpleTime;
   for (const auto& [version, object] : history_.objects()) {
-    const auto held = object.holders.find(&worker);
-    if (!object.is_wanted || held == object.holders.end() || object.holders.size() > 1) continue;
-    require(std::max({worker.noticed_at, held->second, object.acknowledged_at}) > ample_if_before,
-            "{} had ample time and room, and did not save {}", worker.name, object.info.key);
+    if (!object.is_wanted || object.holders != std::set{&worker}) continue;
+    for (const auto& [leaver, since] : object.ever_held_by) {
+      if (!leaver->notice) continue;
+      const bool is_covered =
+          leaver == &worker ||
+          (leaver->notice->whole_machine && leaver->process.machine() == worker.process.machine());
+      require(!is_covered ||
+                  std::max({leaver->noticed_at, since, object.acknowledged_at}) > ample_if_before,
+              "{} had ample time and room, and did not save {}", leaver->name, object.info.key);
+    }
   }
 }
 
@@ -94,7 +100,7 @@ void Invariants::check_report(const DrainReport& report) const {
   for (const auto& [receiver, bytes] : report.sent_to) sent += bytes;
   require(sent == report.saved_bytes, "the report of {} does not add up", report.worker);
   require((report.outcome == DrainOutcome::partial) == !report.lost_because.empty() &&
- (report.outcome == DrainOutcome::partial || report.lost_objects == 0),
+              (report.outcome == DrainOutcome::partial || report.lost_objects == 0),
           "the outcome of {} does not match its losses", report.worker);
 }
 

@@ -185,7 +185,8 @@ void WorkerProcess::advance(Transfer& transfer, TimePoint progress_at) {
     if ((is_reachable && !peer.is_alive()) || world_.now() - progress_at >= kStallTimeout) {
       return end_transfer(transfer, Error(Errc::unreachable, "the peer does not answer"));
     }
-    return after(kStallCheckEvery, [this, &transfer, progress_at] { advance(transfer, progress_at); });
+    return after(kStallCheckEvery,
+                 [this, &transfer, progress_at] { advance(transfer, progress_at); });
   }
 
   Duration delay = world_.network.latency();

@@ -28,6 +28,7 @@ struct FallbackPeer {
   address @0 :Address;
   bytes @1 :UInt64;
   parking @2 :Bool;
+  machine @3 :Text;
 }
 
 struct Standing {

@@ -34,7 +34,7 @@ ObjectInfo read_info(Reader in) {
 ObjectInfo read(schema::Info::Reader in) { return read_info(in); }
 
 FallbackPeer read(schema::FallbackPeer::Reader in) {
-  return {read(in.getAddress()), in.getBytes(), in.getParking()};
+  return {read(in.getAddress()), in.getBytes(), in.getParking(), read(in.getMachine())};
 }
 
 template <typename Reader>

@@ -62,6 +62,7 @@ void write(schema::FallbackPeer::Builder out, const FallbackPeer& fallback_peer)
   write(out.initAddress(), fallback_peer.address);
   out.setBytes(fallback_peer.bytes);
   out.setParking(fallback_peer.parking);
+  out.setMachine(fallback_peer.machine);
 }
 
 template <typename Builder>

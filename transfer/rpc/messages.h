@@ -33,7 +33,7 @@ struct Failure {
 
 // From a worker. It also gives notice with a Notice.
 
-// A request, which makes the connection this incarnation's for as long as it is a member.
+// A request, which makes the connection this worker's.
 struct Join {
   WorkerId worker = 0;
   std::string name;
@@ -41,7 +41,7 @@ struct Join {
   std::uint64_t memory = 0;
   Endpoint address;
   bool parking = false;
-  // The first incarnation of this process, which is `worker` unless it joins again.
+  // The worker's id for life. The first release puts a new id in `worker` for each connection.
   WorkerId process = 0;
   std::uint64_t last_epoch = 0;
   // The length of its usual notice, if it listens for any.
@@ -119,6 +119,7 @@ struct FallbackPeer {
   // Its share of a plan, or its room.
   std::uint64_t bytes = 0;
   bool parking = false;
+  std::string machine;
 };
 
 // Each of these two replaces the previous one.
@@ -132,7 +133,7 @@ struct Fallback {
   std::vector<FallbackPeer> shares;
 };
 
-// What a leaver sends by itself has this bit and its incarnation for an id.
+// What a leaver sends by itself has this bit and its Join's `worker` for an id.
 inline constexpr CommandId kSoloSend = CommandId{1} << 63U;
 
 [[nodiscard]] inline std::optional<WorkerId> solo_sender(transfer::Origin origin) {

@@ -65,6 +65,7 @@ class Agent::Impl final : private CoordinatorSession::Listener {
 
   void handle(input::Start start) {
     id_ = start.join.worker;
+    machine_ = start.join.machine;
     parking_ = start.join.parking;
     session_.start(std::move(start.join));
   }
@@ -220,8 +221,9 @@ class Agent::Impl final : private CoordinatorSession::Listener {
   // The sender is about to rely on the copies here. An Erase that was sent while they were surplus
   // may still be on its way, and must not be obeyed.
   void handle(input::SoloOffered /*offered*/) {
- session_.count_as_started();
- session_.close_if_delayed(); }
+    session_.count_as_started();
+    session_.close_if_delayed();
+  }
 
   void handle(control::Stored receipt) {
     session_.count_as_started();
@@ -325,6 +327,8 @@ class Agent::Impl final : private CoordinatorSession::Listener {
           format_duration(session_.silence()));
     }
 
+    const bool machine_goes = own_notices_.covers_machine() || learnt_notices_.covers_machine();
+    solo_.avoid_machine(machine_goes ? machine_ : "");
     if (solo_.is_confirmed() && !must_wait_for_users()) {
       // The store is asked again, because the receipt of its latest commit may not be here yet.
       if (solo_.has_delivered(list_objects_())) {
@@ -355,6 +359,7 @@ class Agent::Impl final : private CoordinatorSession::Listener {
 
   ListObjects list_objects_;
   WorkerId id_ = 0;
+  std::string machine_;
   bool parking_ = false;
 
   // The time and the outputs of the current step.

@@ -36,6 +36,10 @@ std::pair<double, std::uint64_t> triage_order(const ObjectInfo& object) {
 
 }  // namespace
 
+void SoloDrain::avoid_machine(const std::string& machine) {
+  if (std::exchange(avoided_machine_, machine) != machine) abandon_round();
+}
+
 SoloDrain::SendNumber SoloDrain::watch(const Endpoint& peer,
                                        const std::vector<ObjectRef>& objects) {
   auto& versions = watched_[++last_number_];
@@ -167,6 +171,13 @@ void SoloDrain::add_receivers(bool may_park) {
     if (peer.parking && !may_park) continue;
     round_->receivers[receiver_at(peer.address)].unplanned =
         peer.parking ? Preference::parking : Preference::memory;
+  }
+  for (const auto* peers : {&plan_, &peers_}) {
+    for (const control::FallbackPeer& peer : *peers) {
+      if (avoided_machine_.empty() || peer.machine != avoided_machine_) continue;
+      round_->receivers[receiver_at(peer.address)].unreachable = true;
+      std::erase_if(last_sent_to_, [&](const auto& entry) { return entry.second == peer.address; });
+    }
   }
 }
 

@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <string>
 #include <unordered_map>
 #include <unordered_set>
 #include <vector>
@@ -35,6 +36,8 @@ class SoloDrain {
 
   void set_plan(std::vector<control::FallbackPeer> shares) { plan_ = std::move(shares); }
   void set_peers(std::vector<control::FallbackPeer> peers) { peers_ = std::move(peers); }
+  // The peers on this machine are about to go, though they may not know it. Empty for none.
+  void avoid_machine(const std::string& machine);
 
   // Follows a Send of the coordinator's, so that its objects are not sent twice.
   [[nodiscard]] SendNumber watch(const Endpoint& peer, const std::vector<ObjectRef>& objects);
@@ -118,6 +121,7 @@ class SoloDrain {
 
   std::vector<control::FallbackPeer> plan_;
   std::vector<control::FallbackPeer> peers_;
+  std::string avoided_machine_;
   SendNumber last_number_ = 0;
   // The versions in each of the coordinator's Sends that is under way.
   std::map<SendNumber, std::vector<std::uint64_t>> watched_;

@@ -68,13 +68,12 @@ void Drains::restore(const DrainRecord& record) {
   Drain& drain = drains_[record.worker];
   if (drain.id != 0) reports_.discard(drain.id);
   drain.notices.withdraw(kRecordSource);
-  drain = {
-      .id = reports_.reopen(record),
-      .worker = record.worker,
-      .phase = record.hold_is_over ? Phase::sending : Phase::holding,
-      .source = report.source,
-      .noticed_at = std::min(reports_.time_of(report.noticed_at), context_.now()),
-      .notices = std::move(drain.notices)};
+  drain = {.id = reports_.reopen(record),
+           .worker = record.worker,
+           .phase = record.hold_is_over ? Phase::sending : Phase::holding,
+           .source = report.source,
+           .noticed_at = std::min(reports_.time_of(report.noticed_at), context_.now()),
+           .notices = std::move(drain.notices)};
   drain.outlook.estimate = report.estimated_seconds;
   if (report.first_byte_at) drain.first_byte_at = reports_.time_of(*report.first_byte_at);
   if (record.hold_is_over) drain.outlook.starts_at = drain.first_byte_at.value_or(context_.now());
@@ -160,14 +159,10 @@ void Drains::withdraw(WorkerId worker, const std::string& source) {
       return find(id) != nullptr && at(id).own_sources.contains(source);
     };
     if (std::ranges::any_of(covered, has_heard)) return;
-    const auto still_blocks = [&](const std::string& other) {
-      return other != source && own->notices.covers_machine(other);
-    };
-    if (std::ranges::none_of(own->notices.sources(), still_blocks)) {
-      members_.unblock_machine(member.machine);
-    }
+    Notices others = own->notices;
+    others.withdraw(source);
+    if (!others.covers_machine()) members_.unblock_machine(member.machine);
   }
-
   for (const WorkerId id : covered) {
     const auto it = drains_.find(id);
     if (it == drains_.end()) continue;

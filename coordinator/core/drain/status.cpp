@@ -60,8 +60,8 @@ Status make_status(const View& view) {
     if (member->contact != Contact::restored) status.workers.push_back(std::move(worker));
   }
   for (const DrainRecord& ended : view.reports.ended()) {
- if (!view.reports.is_open(ended.report.id)) status.drains.push_back(ended.report);
-}
+    if (!view.reports.is_open(ended.report.id)) status.drains.push_back(ended.report);
+  }
   std::ranges::sort(status.workers, {}, &WorkerStatus::name);
   std::ranges::sort(status.drains, {}, &DrainReport::id);
   return status;

@@ -46,7 +46,8 @@ void Reconciler::run() {
     }
     // Ending it before that listing would make a failure look like a preemption.
     if (machine.state == MachineState::terminating && !machine.awaits_return &&
-        context_.now() >= machine.terminate_at && std::ranges::count(queries_, machine.number, &LostTasksQuery::machine) == 0) {
+        context_.now() >= machine.terminate_at &&
+        std::ranges::count(queries_, machine.number, &LostTasksQuery::machine) == 0) {
       terminate(machine);
     }
   }

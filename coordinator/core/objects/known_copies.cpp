@@ -45,7 +45,11 @@ KnownCopies::Changes KnownCopies::on(const CopiesReported& event) {
       }
       if (record.send != 0) changes.left_sends.push_back({record.send, record.size, outdated});
       successors.try_emplace(record.set);
-      if (outdated) remove(*std::exchange(id, {}));
+      credit_senders(record, outdated ? std::vector<WorkerId>{} : key.holders);
+      if (outdated) {
+        record.set->detach(index_, *id);
+        index_.erase(*std::exchange(id, {}));
+      }
     }
     ++changes.objects;
     if (key.holders.empty()) continue;
@@ -215,16 +219,16 @@ void KnownCopies::move(RecordId id, CopySet& to, CommandId send) {
   to.attach(index_, id);
 }
 
-void KnownCopies::remove(RecordId id) {
-  CopySet& set = *index_[id].set;
-  for (const Location* holder : set.holders) {
-    if (!holder->leaving || set.is_unsaved_on(*holder, false)) continue;
-    if (const Location* receiver = saved_at(set, *holder)) {
-      holders_.at(holder->id).saved_and_removed[receiver->name] += index_[id].size;
+// A leaver keeps the credit for an object that it has saved, when its own copy goes.
+void KnownCopies::credit_senders(const ObjectRecord& record,
+                                 const std::vector<WorkerId>& next_holders) {
+  for (const Location* holder : record.set->holders) {
+    if (!holder->leaving || std::ranges::binary_search(next_holders, holder->id)) continue;
+    if (record.set->is_unsaved_on(*holder, false)) continue;
+    if (const Location* receiver = saved_at(*record.set, *holder)) {
+      holders_.at(holder->id).saved_and_removed[receiver->name] += record.size;
     }
   }
-  set.detach(index_, id);
-  index_.erase(id);
 }
 
 void KnownCopies::erase(CopySet& set) {

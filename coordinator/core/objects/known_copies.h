@@ -95,7 +95,7 @@ class KnownCopies {
   struct Holder {
     std::vector<CopySet*> sets;
     bool listed = false;
-    // What it had saved of objects that have been removed since, by the name of the receiver.
+    // What it had saved of objects that it no longer holds, by the name of the receiver.
     std::map<std::string, std::uint64_t> saved_and_removed;
   };
 
@@ -104,7 +104,7 @@ class KnownCopies {
   [[nodiscard]] bool matters(const CopySet::Key& key) const;
   [[nodiscard]] const Location* saved_at(const CopySet& set, const Location& leaver) const;
   void move(RecordId id, CopySet& to, CommandId send);
-  void remove(RecordId id);
+  void credit_senders(const ObjectRecord& record, const std::vector<WorkerId>& next_holders);
   void erase(CopySet& set);
 
   Context& context_;

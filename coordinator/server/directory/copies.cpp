@@ -126,7 +126,7 @@ void Copies::report_usage(WorkerId worker) {
                             .tasks = session->load.tasks,
                             .task_output_bytes = session->load.task_output_bytes,
                             .readers = session->load.readers,
- .kept_up_by = promised.count > 0 ? "a put" : ""});
+                            .kept_up_by = promised.count > 0 ? "a put" : ""});
 }
 
 void Copies::answer_if_ended(const Write& write) {
