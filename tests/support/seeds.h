@@ -12,7 +12,7 @@ namespace sluice {
 // The whole of a program `name [COUNT [FIRST_SEED]]`. `run(seed, verbose)` throws if the seed
 // fails, and is verbose if the seed is the only one. Returns the exit status.
 int run_seeds(const char* name, std::span<char*> arguments, const auto& run) {
-  constexpr std::uint64_t kMostFailures = 60;
+  constexpr std::uint64_t kMostFailures = 10;
   const auto number = [&](std::size_t i, std::uint64_t otherwise) -> std::uint64_t {
     return i < arguments.size() ? std::strtoull(arguments[i], nullptr, 10) : otherwise;
   };
