@@ -70,7 +70,8 @@ class Worker::Impl {
            .on_withdrawn =
                [this](const std::string& source) { runtime->post(control::Withdraw{source}); },
            .on_risk = [this](bool at_risk) { runtime->post(control::RiskHint{at_risk}); },
-           .on_blind = [this](const std::string& why) { runtime->post(control::Blind{why}); }});
+           .on_health =
+               [this](const std::string& why) { runtime->post(control::SourceHealth{why}); }});
       if (machine.empty()) machine = watcher_->machine_id();
     }
     runtime->join(options, machine, watcher_ ? std::optional(watcher_->grace()) : std::nullopt);

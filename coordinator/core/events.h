@@ -145,8 +145,8 @@ struct CopiesReported {
 
 inline constexpr std::size_t kPageObjects = 4096;
 
-// The worker holds objects that had no known holder, which a report may have counted as lost. Only
-// a host whose versions are unique across keys may send this.
+// The worker holds objects that had no confirmed holder, which a report may have counted as lost.
+// Only a host whose versions are unique across keys may send this.
 struct ObjectsFound {
   WorkerId worker = 0;
   std::vector<ObjectInfo> objects;

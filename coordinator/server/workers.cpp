@@ -108,7 +108,7 @@ void Workers::receive(Session& session, const control::Message& message) {
             }
           },
           [&](const control::RiskHint& in) { context_.post(core::RiskHinted{id, in.at_risk}); },
-          [&](const control::Blind& in) { context_.post(core::SourceHealth{id, in.why}); },
+          [&](const control::SourceHealth& in) { context_.post(core::SourceHealth{id, in.why}); },
           [&](const control::SendFailed& in) {
             context_.post(core::SendFailed{in.send, printable(in.cause)});
           },

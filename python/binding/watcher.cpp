@@ -66,7 +66,7 @@ void start(const Watcher& self) {
       .on_withdrawn =
           [&mailbox](const std::string& source) { mailbox.post_message(Withdrawn{source}); },
       .on_risk = [&mailbox](bool at_risk) { mailbox.post_message(Risk{at_risk}); },
-      .on_blind = [&mailbox](const std::string& why) { mailbox.post_message(Blind{why}); },
+      .on_health = [&mailbox](const std::string& why) { mailbox.post_message(Blind{why}); },
   });
 }
 

@@ -81,7 +81,10 @@ void Invariants::check_kill(const WorkerHistory& worker) const {
   for (const auto& [version, object] : history_.objects()) {
     if (!object.is_wanted || object.holders != std::set{&worker}) continue;
     for (const auto& [leaver, since] : object.ever_held_by) {
-      if (!leaver->notice) continue;
+      // Another notice may have ended the machine sooner.
+      if (!leaver->notice ||
+          leaver->noticed_at + leaver->notice->time_left.value_or(1h) > environment_.now())
+        continue;
       const bool is_covered =
           leaver == &worker ||
           (leaver->notice->whole_machine && leaver->process.machine() == worker.process.machine());

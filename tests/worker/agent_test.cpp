@@ -141,14 +141,15 @@ class AgentTest : public testing::Test {
 };
 
 TEST_F(AgentTest, TheHandshakeSendsNoticesBeforeObjects) {
-  step(control::Blind{"no route"});
+  step(control::SourceHealth{"no route"});
   step(control::RiskHint{true});
   step(Notice{"aws", 1min});
   start();
   EXPECT_THAT(sent, ElementsAre(is<control::Join>()));
   accept();
-  EXPECT_THAT(sent, ElementsAre(is<control::Join>(), is<Notice>(), is<control::RiskHint>(),
-                                is<control::Blind>(), is<control::Load>(), is<control::Held>()));
+  EXPECT_THAT(sent,
+              ElementsAre(is<control::Join>(), is<Notice>(), is<control::RiskHint>(),
+                          is<control::SourceHealth>(), is<control::Load>(), is<control::Held>()));
   EXPECT_THAT(take<output::Started>(), IsEmpty());
   answer();
   EXPECT_FALSE(take<output::Started>().at(0).error);

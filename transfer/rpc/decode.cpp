@@ -197,7 +197,7 @@ Message read(In::Reader in) {
     case In::RISK_HINT:
       return RiskHint{in.getRiskHint().getAtRisk()};
     case In::BLIND:
-      return Blind{read(in.getBlind().getWhy())};
+      return SourceHealth{read(in.getBlind().getWhy())};
     case In::INSPECT:
       return Inspect{read_each(in.getInspect().getWorkers())};
     case In::INSPECTION:

@@ -88,7 +88,7 @@ void write(Out out, const ReadStatus&) { out.setReadStatus(); }
 void write(Out out, const ReadMore&) { out.setReadMore(); }
 void write(Out out, const Withdraw& in) { out.initWithdraw().setSource(text(in.source)); }
 void write(Out out, const RiskHint& in) { out.initRiskHint().setAtRisk(in.at_risk); }
-void write(Out out, const Blind& in) { out.initBlind().setWhy(text(in.why)); }
+void write(Out out, const SourceHealth& in) { out.initBlind().setWhy(text(in.why)); }
 void write(Out out, const Reserve& in) { out.initReserve().setBytes(in.bytes); }
 void write(Out out, const Abort& in) { out.initAbort().setSend(in.send); }
 void write(Out out, const Locate& in) { out.initLocate().setKey(data(in.key)); }

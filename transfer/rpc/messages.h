@@ -88,7 +88,7 @@ struct RiskHint {
 };
 
 // Why the worker cannot see notices. Empty once it can again.
-struct Blind {
+struct SourceHealth {
   std::string why;
 };
 
@@ -289,8 +289,8 @@ using Message =
                  Synced, Sync, SetState, Admission, Reserve, Probe, Send, Abort, Erase, Release,
                  BeginPut, Placement, EndPut, Locate, Location, Remove, List, Listing, Drain,
                  Drains, Cancel, Expect, ReadStatus, ReadReport, ReadMore, Document, Held, Damaged,
-                 RiskHint, Blind, Inspect, Inspection, Scale, Demand, Why, Alive, Peers, Fallback,
-                 Remember>;
+                 RiskHint, SourceHealth, Inspect, Inspection, Scale, Demand, Why, Alive, Peers,
+                 Fallback, Remember>;
 
 // Numbers a request, and comes back with its answer. It is 0 on every other message.
 using RequestId = std::uint64_t;

@@ -97,7 +97,7 @@ class Agent::Impl final : private CoordinatorSession::Listener {
     }
     for (Notice& notice : own_notices_.list(now_)) session_.send(std::move(notice));
     if (risk_) session_.send(*risk_);
-    if (blind_) session_.send(*blind_);
+    if (source_health_) session_.send(*source_health_);
     for (control::Stored& receipt : backlog_.take()) session_.send(std::move(receipt));
     send_load();
     return list_objects_();
@@ -178,7 +178,9 @@ class Agent::Impl final : private CoordinatorSession::Listener {
   }
 
   void handle(control::RiskHint risk) { session_.send(risk_.emplace(risk)); }
-  void handle(control::Blind blind) { session_.send(blind_.emplace(std::move(blind))); }
+  void handle(control::SourceHealth health) {
+    session_.send(source_health_.emplace(std::move(health)));
+  }
 
   void set_fallback(control::Fallback fallback) {
     learnt_notices_ = {};
@@ -376,7 +378,7 @@ class Agent::Impl final : private CoordinatorSession::Listener {
   control::Load reported_load_;
   // The latest reports of the notice sources, which each connection must hear.
   std::optional<control::RiskHint> risk_;
-  std::optional<control::Blind> blind_;
+  std::optional<control::SourceHealth> source_health_;
 
   Notices own_notices_;
   // The notices of the latest Fallback, such as an operator's.

@@ -103,7 +103,7 @@ using Input =
                  input::LoadChanged, input::SoloOffered, input::Put, input::ResultStored,
                  input::SendEnded, input::ProbeEnded, input::Flushed,
                  // From the worker's own notice sources.
-                 Notice, control::Withdraw, control::RiskHint, control::Blind,
+                 Notice, control::Withdraw, control::RiskHint, control::SourceHealth,
                  // From the store. Stored covers every commit, also of a version that it had.
                  control::Stored, control::Damaged>;
 

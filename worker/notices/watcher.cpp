@@ -113,7 +113,7 @@ class Watcher::Impl {
         !std::exchange(remedy_logged_, true)) {
       log_(LogLevel::warning, "if that lasts: {}", platform_.remedy);
     }
-    if (listener_.on_blind) listener_.on_blind(failure);
+    if (listener_.on_health) listener_.on_health(failure);
   }
 
   Logger log_;

@@ -19,7 +19,7 @@ struct Listener {
   // Whether the platform hints that this machine is more likely to go than others.
   std::function<void(bool at_risk)> on_risk;
   // Why notices cannot be seen, for a person. Empty once every source can be read again.
-  std::function<void(const std::string& why)> on_blind;
+  std::function<void(const std::string& why)> on_health;
 };
 
 // Runs the notice sources that the options ask for, on threads of its own.

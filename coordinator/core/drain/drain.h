@@ -56,6 +56,8 @@ struct Drain {
   };
   std::optional<PendingSync> sync;
 
+  // The leaver is joining again, and its host does not know yet what it holds.
+  bool objects_are_unknown = false;
   Outlook outlook;
   // The name of the new worker that has been counted as this leaver's replacement.
   std::string replacement;

@@ -34,7 +34,7 @@ void Drains::notice_solo_drain(WorkerId worker) {
 void Drains::notice_machine(WorkerId worker, const Notice& notice, Duration heard_ago) {
   if (!notice.whole_machine) return notice_worker(worker, notice, heard_ago);
   const Member& member = members_.at(worker);
-  members_.block_machine(member.machine, notice.time_left);
+  members_.block_machine(member.machine, notice);
   for (const WorkerId id : members_.on_same_machine(member)) notice_worker(id, notice, heard_ago);
   if (member.machine.empty() || member.machine != context_.options().own_machine) return;
   for (auto& [id, drain] : drains_) end_hold_if_due(drain);
@@ -58,7 +58,10 @@ void Drains::notice_worker(WorkerId worker, const Notice& notice, Duration heard
                 fmt::format("{} has notice from {}, with {}", name, notice.source,
                             deadline ? format_duration(*deadline - context_.now()) + " left"
                                      : "no deadline"));
-  if (is_new) return open(drain);
+  if (is_new) {
+    drain.objects_are_unknown = members_.at(worker).contact == Contact::joining;
+    return open(drain);
+  }
   update_rank(drain);
   if (!end_hold_if_due(drain)) reports_.remember(drain);
 }
@@ -66,6 +69,8 @@ void Drains::notice_worker(WorkerId worker, const Notice& notice, Duration heard
 void Drains::restore(const DrainRecord& record) {
   const DrainReport& report = record.report;
   Drain& drain = drains_[record.worker];
+  const bool is_first_word =
+      drain.id == 0 && members_.at(record.worker).contact == Contact::joining;
   if (drain.id != 0) reports_.discard(drain.id);
   drain.notices.withdraw(kRecordSource);
   drain = {.id = reports_.reopen(record),
@@ -74,6 +79,7 @@ void Drains::restore(const DrainRecord& record) {
            .source = report.source,
            .noticed_at = std::min(reports_.time_of(report.noticed_at), context_.now()),
            .notices = std::move(drain.notices)};
+  drain.objects_are_unknown = is_first_word || record.objects_are_unknown;
   drain.outlook.estimate = report.estimated_seconds;
   if (report.first_byte_at) drain.first_byte_at = reports_.time_of(*report.first_byte_at);
   if (record.hold_is_over) drain.outlook.starts_at = drain.first_byte_at.value_or(context_.now());
@@ -127,6 +133,10 @@ void Drains::reconcile(const Resumed& event) {
     if (!was_known) heard_ago = drain.notices.length() - least_left;
   }
   for (const Notice& notice : standing) notice_machine(worker, notice, heard_ago);
+  // The worker's machine may have had a notice while the worker was no member.
+  for (const Notice& notice : members_.notices_for(members_.at(worker).machine)) {
+    notice_worker(worker, notice, heard_ago);
+  }
   for (const Notice& notice : event.own) {
     drains_.at(worker).own_sources.insert(notice.source);
     withdrawn.erase(notice.source);
@@ -141,6 +151,7 @@ void Drains::resume(WorkerId worker) {
     return context_.issue(Admit{worker, {}});
   }
   Drain& drain = it->second;
+  drain.objects_are_unknown = false;
   if (!end_hold_if_due(drain)) tell_leaver(drain);
   reports_.remember(drain);
   if (drain.sync) sync(drain, drain.sync->purpose);
@@ -159,9 +170,7 @@ void Drains::withdraw(WorkerId worker, const std::string& source) {
       return find(id) != nullptr && at(id).own_sources.contains(source);
     };
     if (std::ranges::any_of(covered, has_heard)) return;
-    Notices others = own->notices;
-    others.withdraw(source);
-    if (!others.covers_machine()) members_.unblock_machine(member.machine);
+    members_.unblock_machine(member.machine, source);
   }
   for (const WorkerId id : covered) {
     const auto it = drains_.find(id);

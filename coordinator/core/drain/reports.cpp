@@ -80,7 +80,8 @@ DrainRecord Reports::record_of(const Drain& drain) const {
           .worker = drain.worker,
           .machine = leaver.machine,
           .notice_length = drain.notices.length(),
-          .hold_is_over = drain.phase != Phase::holding};
+          .hold_is_over = drain.phase != Phase::holding,
+          .objects_are_unknown = drain.objects_are_unknown};
 }
 
 void Reports::remember(const Drain& drain) { context_.issue(RememberDrain{record_of(drain)}); }
@@ -144,7 +145,7 @@ void Reports::close(const Drain& drain, Ending ending) {
   const Member& leaver = members_.at(drain.worker);
   const auto published = open_.extract(drain.id).mapped();
   const Balance balance = copies_.balance(leaver, true);
-  const bool is_unknown = ending == Ending::lost && leaver.contact == Contact::joining;
+  const bool is_unknown = ending == Ending::lost && drain.objects_are_unknown;
   if (const DrainRecord* earlier = find(drain.id)) {
     // The leaver has returned, and has gone again before it told anything new.
     if (is_unknown && balance.known_objects == 0) return context_.issue(RememberDrain{*earlier});

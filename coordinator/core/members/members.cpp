@@ -170,17 +170,25 @@ void Members::end_incoming(WorkerId worker, std::uint64_t bytes, bool is_arrived
   ++member.objects;
 }
 
-void Members::block_machine(const std::string& machine, std::optional<Duration> time_left) {
+void Members::block_machine(const std::string& machine, const Notice& notice) {
   if (machine.empty()) return;
   const TimePoint now = context_.now();
-  std::erase_if(blocked_until_, [&](const auto& entry) { return entry.second <= now; });
-  blocked_until_[machine] =
-      now + (time_left ? *time_left + kBlockedBeyondDeadline : kBlockedWithoutDeadline);
+  std::erase_if(blocked_, [&](const auto& entry) { return entry.second.until <= now; });
+  Block& block = blocked_[machine];
+  block.notices.add(notice, now);
+  block.until = block.notices.deadline() ? *block.notices.deadline() + kBlockedBeyondDeadline
+                                         : now + kBlockedWithoutDeadline;
 }
 
-bool Members::is_blocked(const std::string& machine) const {
-  const auto it = blocked_until_.find(machine);
-  return it != blocked_until_.end() && context_.now() < it->second;
+void Members::unblock_machine(const std::string& machine, const std::string& source) {
+  const auto it = blocked_.find(machine);
+  if (it != blocked_.end()) it->second.notices.withdraw(source);
+}
+
+std::vector<Notice> Members::notices_for(const std::string& machine) const {
+  const auto it = blocked_.find(machine);
+  if (it == blocked_.end() || it->second.until <= context_.now()) return {};
+  return it->second.notices.list(context_.now());
 }
 
 std::optional<WorkerId> Members::place(std::uint64_t size, std::optional<WorkerId> only) const {

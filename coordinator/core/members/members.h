@@ -11,6 +11,7 @@
 
 #include <boost/unordered/unordered_flat_map.hpp>
 
+#include "base/notices.h"
 #include "coordinator/core/context.h"
 #include "coordinator/core/members/location.h"
 
@@ -73,15 +74,23 @@ class Members {
   void end_incoming(WorkerId worker, std::uint64_t bytes, bool is_arrived_object);
 
   // Refuses new workers on a machine that is about to be taken away.
-  void block_machine(const std::string& machine, std::optional<Duration> time_left);
-  void unblock_machine(const std::string& machine) { blocked_until_.erase(machine); }
-  [[nodiscard]] bool is_blocked(const std::string& machine) const;
+  void block_machine(const std::string& machine, const Notice& notice);
+  void unblock_machine(const std::string& machine, const std::string& source);
+  [[nodiscard]] std::vector<Notice> notices_for(const std::string& machine) const;
+  [[nodiscard]] bool is_blocked(const std::string& machine) const {
+    return !notices_for(machine).empty();
+  }
 
   // As in Core.
   [[nodiscard]] std::optional<WorkerId> place(std::uint64_t size,
                                               std::optional<WorkerId> only) const;
 
  private:
+  struct Block {
+    Notices notices;
+    TimePoint until;
+  };
+
   [[nodiscard]] Member& edit(WorkerId worker) { return *by_id_.at(worker); }
   void remove_from_indexes(const Member& member);
 
@@ -91,7 +100,7 @@ class Members {
   std::vector<const Member*> in_order_;
   std::unordered_map<std::string, WorkerId> by_name_;
   std::unordered_map<std::string, std::set<WorkerId>> by_machine_;
-  std::unordered_map<std::string, TimePoint> blocked_until_;
+  std::unordered_map<std::string, Block> blocked_;
 };
 
 }  // namespace sluice::core

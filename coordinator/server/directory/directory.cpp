@@ -62,11 +62,8 @@ void Directory::end_recount(WorkerId worker) {
 bool Directory::add(const ObjectInfo& object, WorkerId worker) {
   WorkerObjects& holder = workers_.at(worker);
   if (Entry* entry = entry_of(object.key, object.version)) {
-    if (Copy* copy = entry->copy_on(holder)) {
-      copy->counted = true;
-    } else {
-      attach(*entry, holder);
-    }
+    if (Copy* copy = entry->copy_on(holder)) return !std::exchange(copy->counted, true);
+    attach(*entry, holder);
     return false;
   }
 

@@ -59,7 +59,7 @@ class Directory {
     return by_version_.contains(version);
   }
   // Adds a copy. An unknown version becomes the current one, unless it has been removed or
-  // superseded. Returns whether it did.
+  // superseded. Returns whether it did, or whether a recount has confirmed the copy.
   bool add(const ObjectInfo& object, WorkerId worker);
   // Has the worker erase a version that is not current, and must never be.
   void reject(const ObjectInfo& object, WorkerId worker);

@@ -52,7 +52,7 @@ std::vector<Message> every_message() {
           Held{{{"k", 1, 2, 3s}}},
           Damaged{{"k", 1}},
           RiskHint{true},
-          Blind{"aws: down"},
+          SourceHealth{"aws: down"},
           Inspect{{"a"}},
           Inspection{{peer}, 2s, 1.5, 1e8},
           Scale{1},
