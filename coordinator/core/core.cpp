@@ -33,6 +33,11 @@ Options validated(Options options) {
   return options;
 }
 
+// A host that hears of workers at second hand steps only after an answer, so it is never cut off.
+Duration longest_isolation(const LedgerOptions& ledger) {
+  return ledger.trusts_listing ? Duration{} : ledger.fleet.boot_timeout;
+}
+
 }  // namespace
 
 // Routes each event to the parts that it concerns.
@@ -289,7 +294,7 @@ class Core::Impl {
   Members members_{context_};
   ExpectedWorkers expected_;
   Leases leases_{context_.options().ledger.fleet.lease,
-                 context_.options().ledger.fleet.boot_timeout};
+                 longest_isolation(context_.options().ledger)};
   Links links_;
   KnownCopies copies_{context_, members_};
   SurplusCopies surplus_{context_, copies_};

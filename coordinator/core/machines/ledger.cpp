@@ -109,7 +109,7 @@ void Ledger::depart(const Member& member, const std::optional<Drain>& drain, Exi
   // dead one's objects may be on its disk, and a firewall can make a live one look dead.
   const bool may_hold_objects =
       exit == Exit::silent || (exit == Exit::dead && (member.objects > 0 || member.parking));
-  if (options_.leases && may_hold_objects) {
+  if (options_.leases && may_hold_objects && member.memory + member.spill > 0) {
     std::erase_if(machine.awaited, [&](const auto& one) { return one.second <= context_.now(); });
     machine.awaited[member.id] = context_.now() + time_to_return(drain);
   }
