@@ -30,7 +30,8 @@ struct Location {
   Contact contact = Contact::connected;
   bool leaving = false;
   bool retiring = false;
-  // Of the leavers that hold an object, the one with the highest rank sends it.
+  // Of the leavers that hold an object, the one with the highest rank sends it. A worker that
+  // stays has the time at which its drain was cancelled, so that it keeps its objects.
   TimePoint rank;
 
   std::uint64_t bytes = 0;

@@ -142,7 +142,7 @@ void Members::set_contact(WorkerId worker, Contact contact) {
 void Members::set_leaving(WorkerId worker, std::optional<TimePoint> rank) {
   Member& member = edit(worker);
   member.leaving = rank.has_value();
-  member.rank = rank.value_or(TimePoint{});
+  member.rank = rank.value_or(context_.now());
 }
 
 void Members::reserve(WorkerId worker, std::uint64_t promised) {
