@@ -21,21 +21,51 @@ ARROWS = {
     "python/": (*VALUES, "transfer/", "coordinator/", "worker/"),
 }
 OURS = (*VALUES, *ARROWS, "tests/", "bench/", ".")
-HAS_EFFECTS = (
-    r"(thread|mutex|shared_mutex|condition_variable|future|filesystem|.*[fo]stream|cstdio)"
+# The state machines, and the files among them that do their I/O.
+DECIDES = ("coordinator/core/", "coordinator/server/", "worker/agent/")
+DOES_IO = (
+    "coordinator/server/coordinator.cpp",
+    "coordinator/server/journal/journal.cpp",
+    "coordinator/server/journal/journal.h",
 )
+# What a state machine may include that is not standard. All else of ours has, or may have, effects.
+WITHOUT_EFFECTS = (
+    *DECIDES,
+    *(f"sluice/{name}.h" for name in ("error", "fleet", "log", "policy", "status", "types")),
+    *("base/", "fmt/", "boost/unordered/", "xxhash.h"),
+    *(
+        f"transfer/rpc/{name}.h"
+        for name in ("address", "codec", "limits", "messages", "status_json")
+    ),
+    "transfer/net/frame.h",
+    "transfer/data/objects.h",
+    "sluice/worker.h",
+)
+HAS_EFFECTS = (
+    r"thread|mutex|shared_mutex|condition_variable|future|filesystem|.*[fo]stream|cstdio|ctime"
+    r"|base/file\.h"
+)
+
+
+def decides(file):
+    return file.startswith(DECIDES) and not file.startswith(DOES_IO)
+
+
+def has_effects(header):
+    if re.fullmatch(HAS_EFFECTS, header) or header.startswith(DOES_IO):
+        return True
+    return not re.fullmatch(r"\w+", header) and not header.startswith(WITHOUT_EFFECTS)
 
 
 def offence(file, header):
     """Why `file` may not include `header`, if it may not."""
     part = next(part for part in ARROWS if file.startswith(part))
+    if decides(file) and has_effects(header):
+        return "a state machine does no I/O"
     if header.startswith(OURS):
         return None if header.startswith((part, *ARROWS[part])) else "against the arrows"
-    standard = re.fullmatch(r"\w+", header)
-    if part == "include/" and not standard:
+    if part == "include/" and not re.fullmatch(r"\w+", header):
         return "public headers use the standard library alone"
-    if part == "coordinator/core/" and not header.startswith(("fmt/", "boost/unordered/")):
-        return "the core does no I/O" if re.fullmatch(HAS_EFFECTS, header) or not standard else None
     if header.startswith("jemalloc/") and not file.startswith("worker/store/memory/arena/"):
         return "jemalloc cannot be loaded into Python"
     return None
@@ -62,12 +92,26 @@ def test_includes_follow_the_arrows():
         ("coordinator/core/a.cpp", "transfer/data/engine.h"),
         ("coordinator/core/a.cpp", "boost/asio.hpp"),
         ("coordinator/core/a.cpp", "mutex"),
+        ("coordinator/core/a.cpp", "base/file.h"),
+        ("coordinator/server/a.cpp", "coordinator/server/journal/journal.h"),
+        ("coordinator/server/a.cpp", "coordinator/providers/runner.h"),
+        ("coordinator/server/journal/a.cpp", "fcntl.h"),
+        ("worker/agent/a.cpp", "transfer/net/network.h"),
+        ("worker/agent/a.cpp", "worker/store/storage.h"),
+        ("worker/agent/a.cpp", "thread"),
         ("include/sluice/a.h", "spdlog/spdlog.h"),
         ("worker/store/a.cpp", "jemalloc/jemalloc.h"),
     ],
 )
 def test_a_wrong_include_is_found(file, header):
     assert offence(file, header)
+
+
+def test_state_machines_read_no_clock_and_no_entropy():
+    sources = [path for part in DECIDES for path in (ROOT / part).rglob("*") if path.is_file()]
+    reads = re.compile(r"clock::now\(|random_device")
+    readers = {str(path.relative_to(ROOT)) for path in sources if reads.search(path.read_text())}
+    assert readers == {"coordinator/server/coordinator.cpp"}
 
 
 def anchors(page):
