@@ -2,6 +2,7 @@ import secrets
 from contextlib import ExitStack
 
 import pytest
+from cloud import Cloud
 from fleet import Fleet
 from network import Network, NoNetworkError
 
@@ -16,6 +17,13 @@ def start_fleet(tmp_path):
 @pytest.fixture
 def fleet(start_fleet):
     return start_fleet()
+
+
+@pytest.fixture
+def cloud(tmp_path):
+    cloud = Cloud(tmp_path)
+    yield cloud
+    cloud.close()
 
 
 @pytest.fixture

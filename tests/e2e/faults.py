@@ -109,6 +109,65 @@ class Garbler:
         return data[:700] + bytes([data[700] ^ 0x5A]) + data[701:]
 
 
+class Relay:
+    """Stands before a port. It can reset its connections, and pass nothing on while it is cut."""
+
+    def __init__(self, target):
+        host, _, port = target.rpartition(":")
+        self.target = (host, int(port))
+        self.listener = socket.create_server((host, 0))
+        self.address = f"{host}:{self.listener.getsockname()[1]}"
+        self.connections = []
+        self.passing = threading.Event()
+        self.passing.set()
+        self.threads = [threading.Thread(target=self.accept)]
+        self.threads[0].start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.listener.shutdown(socket.SHUT_RDWR)
+        self.threads[0].join()
+        self.reset()
+        self.passing.set()
+        for thread in self.threads:
+            thread.join()
+        for each in (self.listener, *self.connections):
+            each.close()
+
+    @contextmanager
+    def cut(self):
+        self.passing.clear()
+        yield
+        self.passing.set()
+
+    def reset(self):
+        for connection in self.connections.copy():
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+    def accept(self):
+        with suppress(OSError):
+            while True:
+                ends = (self.listener.accept()[0], socket.socket())
+                self.connections += ends
+                ends[1].connect_ex(self.target)
+                for source, target in (ends, ends[::-1]):
+                    self.threads.append(threading.Thread(target=self.pump, args=[source, target]))
+                    self.threads[-1].start()
+
+    def pump(self, source, target):
+        with suppress(OSError):
+            target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while data := source.recv(1 << 16):
+                self.passing.wait()
+                target.sendall(data)
+        self.passing.wait()
+        with suppress(OSError):
+            target.shutdown(socket.SHUT_WR)
+
+
 def false_clock(file):
     """The environment of a process whose wall clock is off by the seconds in `file`."""
     library = PROGRAM.with_name("libfalse_clock.so")
@@ -145,6 +204,11 @@ def wait_for_all_objects(fleet):
 
 def keys(fleet):
     return {entry["key"] for entry in json.loads(fleet.run("ls", "--json").stdout)["objects"]}
+
+
+def decisions(event_log):
+    """The kind of each decision so far."""
+    return [json.loads(line)["kind"] for line in event_log.read_text().split("\n")[:-1]]
 
 
 def wait_for_journalled_drain(state_dir):

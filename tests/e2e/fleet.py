@@ -24,10 +24,10 @@ ENVIRONMENT = {
 }
 
 
-def sluice(*words, status=0, env=None):
+def sluice(*words, status=0, env=None, program=PROGRAM):
     """Runs one command to its end, and checks its exit status."""
     result = subprocess.run(
-        [PROGRAM, *map(str, words)],
+        [program, *map(str, words)],
         env=ENVIRONMENT | (env or {}),
         capture_output=True,
         text=True,
@@ -64,8 +64,11 @@ def digests(folder):
 class Fleet(ExitStack):
     """A coordinator and its workers. It remembers what was stored, and ends all it started."""
 
-    def __init__(self, folder, *flags, env=None, listen="127.0.0.1:0", stderr=None):
+    def __init__(
+        self, folder, *flags, env=None, listen="127.0.0.1:0", stderr=None, program=PROGRAM
+    ):
         super().__init__()
+        self.program = program
         self.folder = folder
         self.env = env or {}
         self.processes = {}
@@ -80,7 +83,7 @@ class Fleet(ExitStack):
 
     def spawn(self, *words, stderr=None):
         process = subprocess.Popen(
-            [PROGRAM, *map(str, words)],
+            [self.program, *map(str, words)],
             env=ENVIRONMENT | self.env,
             stdout=subprocess.PIPE,
             stderr=stderr,
@@ -91,7 +94,7 @@ class Fleet(ExitStack):
         return process
 
     def run(self, *words, status=0):
-        return sluice(*words, status=status, env=self.env)
+        return sluice(*words, status=status, env=self.env, program=self.program)
 
     def add_worker(self, name, memory_mib, *flags, host=None):
         if host and "--listen" not in flags:

@@ -1,6 +1,9 @@
 """Parking: every worker is noticed, and no replacement comes in time."""
 
+import socket
+import subprocess
 import time
+from contextlib import suppress
 
 import faults
 import pytest
@@ -51,6 +54,47 @@ def test_a_whole_wave_is_parked_and_returns_to_memory(fleet, folder):
     wait_until(lambda: not list(folder.glob("*.park")))
     assert fleet.workers()["disk"]["objects"] == 0
     assert fleet.read_back() == fleet.stored
+
+
+def test_objects_return_to_memory_past_a_worker_that_cannot_be_reached(fleet, folder):
+    add_parking(fleet, folder)
+    park(fleet)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        fleet.add_worker("bad", 128, "--advertise", f"127.0.0.1:{deaf.getsockname()[1]}")
+        fleet.add_worker("good", 64)
+        wait_until(lambda: fleet.workers()["good"]["objects"] == 8)
+    assert fleet.read_back() == fleet.stored
+
+
+def test_a_removal_fails_if_its_holder_is_away_and_the_journal_is_full(
+    start_fleet, folder, tmp_path
+):
+    with faults.small_disk(tmp_path / "small", "256k") as disk:
+        flags = ("--state-dir", disk / "state")
+        fleet = start_fleet(*flags)
+        parking = add_parking(fleet, folder)
+        fleet.add_worker("a", 8)
+        fleet.fill("a", 100, 1000)
+        fleet.run("drain", "a", "--within", "3s", "--wait")
+        kill(fleet, parking)
+        with suppress(OSError):
+            (disk / "filler").write_bytes(bytes(MIB))
+
+        # The journal's last page has room for a few removals, and those must last.
+        for key in sorted(fleet.stored):
+            removal = fleet.spawn("rm", key, stderr=subprocess.PIPE)
+            if removal.wait(30) != 0:
+                break
+            del fleet.stored[key]
+        assert f'"{key}" may come back after a restart' in removal.stderr.read()
+        fleet.coordinator.kill()
+        fleet.coordinator.wait()
+        (disk / "filler").unlink()
+
+        faults.restart_coordinator(fleet, *flags)
+        add_parking(fleet, folder)
+        assert fleet.read_back() == fleet.stored
 
 
 def test_it_is_marked_and_takes_no_put(fleet, folder, tmp_path):

@@ -1,61 +1,30 @@
 """The ledger with real processes: a coordinator, its provider's commands, and workers."""
 
-import json
 import os
 import signal
-import socket
-import sys
 import time
-from contextlib import suppress
-from pathlib import Path
 
+import faults
 import pytest
-from fleet import PROGRAM, sluice, wait_until
-
-
-class Cloud:
-    """The folder that process_cloud.py keeps its machines in."""
-
-    def __init__(self, folder):
-        self.folder = folder
-        self.state = folder / "state"
-        self.config = folder / "sluice.toml"
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.address = f"127.0.0.1:{probe.getsockname()[1]}"
-        script = Path(__file__).with_name("process_cloud.py")
-        words = [sys.executable, "-S", str(script), str(folder), str(PROGRAM), self.address]
-        self.config.write_text(
-            '[fleet]\nmax = 3\nreconcile_every = "500ms"\n[provider]\nkind = "command"\n'
-            + "".join(f"{a} = {json.dumps([*words, a])}\n" for a in ("launch", "terminate", "list"))
-        )
-        self.flags = ("--config", self.config, "--state-dir", self.state, "--listen", self.address)
-
-    def launched(self):
-        return {path.stem: int(path.read_text()) for path in self.folder.glob("*.pid")}
-
-    def alive(self):
-        return {name for name in self.launched() if not (self.folder / f"{name}.gone").exists()}
-
-    def allow(self, step):
-        (self.folder / step).touch()
-
-    def close(self):
-        self.allow("answer")
-        for name in self.alive():
-            with suppress(ProcessLookupError):
-                os.killpg(self.launched()[name], signal.SIGKILL)
+from fleet import MIB, sluice, wait_until
 
 
 @pytest.fixture
-def cloud(tmp_path):
-    cloud = Cloud(tmp_path)
-    yield cloud
-    cloud.close()
+def relay(cloud):
+    """Stands between the cloud's workers and the coordinator."""
+    with faults.Relay(cloud.address) as relay:
+        cloud.configure(cloud.address, relay.address)
+        yield relay
 
 
 def wait_for_machines(fleet, **counts):
     expected = {"pending": 0, "running": 0, "terminating": 0} | counts
     wait_until(lambda: fleet.status()["machines"] == expected)
+
+
+def add_bystander(fleet):
+    """Silence counts against a worker only while the coordinator hears another."""
+    fleet.add_worker("bystander", 1)
 
 
 def let_it_reconcile():
@@ -85,19 +54,79 @@ def test_slow_boots_cause_no_extra_launch_and_a_killed_worker_is_replaced_once(c
 def test_a_machine_outlives_the_lease_of_a_worker_that_holds_data(cloud, start_fleet):
     cloud.allow("answer")
     cloud.allow("boot")
-    cloud.config.write_text(cloud.config.read_text().replace("max = 3", 'max = 1\nlease = "4s"'))
+    cloud.configure("max = 3", 'max = 2\nlease = "4s"')
     fleet = start_fleet(*cloud.flags)
-    fleet.run("scale", 1)
-    wait_for_machines(fleet, running=1)
+    add_bystander(fleet)
+    fleet.run("scale", 2)
+    wait_for_machines(fleet, running=2)
     ((name, process),) = cloud.launched().items()
     fleet.fill(name, 2, 1000)
     os.killpg(process, signal.SIGSTOP)
-    wait_for_machines(fleet, terminating=1)
+    wait_for_machines(fleet, running=1, terminating=1)
     let_it_reconcile()
     os.killpg(process, signal.SIGCONT)
     wait_until(lambda: fleet.workers().get(name, {}).get("objects") == 2)
     assert fleet.read_back() == fleet.stored
     assert cloud.alive() == {name}
+
+
+def test_a_reset_keeps_the_machine_of_an_empty_worker(cloud, relay, start_fleet, tmp_path):
+    cloud.allow("answer")
+    cloud.allow("boot")
+    fleet = start_fleet(*cloud.flags, "--event-log", tmp_path / "events")
+    fleet.run("scale", 1)
+    wait_for_machines(fleet, running=1)
+    before = cloud.alive()
+    relay.reset()
+    wait_until(lambda: '"resumed"' in (tmp_path / "events").read_text())
+    let_it_reconcile()
+    assert fleet.workers().keys() == cloud.launched().keys() == cloud.alive() == before
+
+
+def test_a_cut_off_machine_that_was_empty_keeps_what_a_solo_drain_sent_it(
+    cloud, relay, start_fleet
+):
+    cloud.allow("answer")
+    cloud.allow("boot")
+    cloud.configure("max = 3", 'max = 3\nlease = "4s"')
+    fleet = start_fleet(*cloud.flags)
+    add_bystander(fleet)
+    leaver = fleet.add_worker("a", 16, "--coordinator", relay.address)
+    fleet.fill("a", 4, 2 * MIB)
+    fleet.run("scale", 3)
+    wait_for_machines(fleet, running=3)
+    (receiver,) = cloud.alive()
+    (cloud.folder / "boot").unlink()
+    fleet.run("drain", "a", "--within", "2m")
+    wait_until(lambda: fleet.workers()[receiver]["reserved"])
+    time.sleep(0.2)  # for the leaver to hear the plan
+
+    with relay.cut():
+        assert leaver.wait(30) == 0
+        wait_until(lambda: receiver not in fleet.workers())
+        let_it_reconcile()
+    faults.wait_for_all_objects(fleet)
+    assert fleet.read_back() == fleet.stored
+    assert receiver in cloud.alive()
+    wait_until(lambda: fleet.drain_of("a")["outcome"] == "complete")
+
+
+def test_a_pause_of_the_coordinator_condemns_nobody(cloud, start_fleet):
+    cloud.allow("answer")
+    cloud.allow("boot")
+    fleet = start_fleet(*cloud.flags)
+    fleet.run("scale", 2)
+    wait_for_machines(fleet, running=2)
+    before = cloud.alive()
+    for name in before:
+        fleet.fill(name, 2)
+    fleet.coordinator.send_signal(signal.SIGSTOP)
+    time.sleep(12)  # longer than a lease, and workers give up their connections after as long
+    fleet.coordinator.send_signal(signal.SIGCONT)
+    let_it_reconcile()
+    assert fleet.workers().keys() == cloud.launched().keys() == cloud.alive() == before
+    assert fleet.status()["vanished_bytes"] == 0
+    assert fleet.read_back() == fleet.stored
 
 
 @pytest.mark.parametrize("answered", [True, False])
