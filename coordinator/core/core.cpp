@@ -15,9 +15,6 @@
 namespace sluice::core {
 namespace {
 
-// Workers report once a second.
-constexpr std::chrono::milliseconds kOutOfTouchAfter{1250};
-
 Options validated(Options options) {
   const Policy& policy = options.policy;
   if (!std::isfinite(policy.safety_factor) || policy.safety_factor < 1) {
@@ -110,16 +107,13 @@ class Core::Impl {
   void on(const WorkerJoined& event) {
     const Member* known = members_.find(event.worker);
     if (known != nullptr && known->contact != Contact::restored) return;
-    const DrainRecord* ended = event.returning ? reports_.latest_of(event.worker) : nullptr;
-    // The worker has missed its Release.
-    if (ended != nullptr && ended->released) return context_.issue(Release{event.worker});
     if (known == nullptr && !may_join(event)) return;
 
     const Member& member = add(event, event.returning ? Contact::joining : Contact::connected);
     context_.note(LogLevel::info, {"joined", event.name},
                   fmt::format("{} has joined, with {}{}", event.name, format_size(event.memory),
                               event.parking ? " for parking" : ""));
-    if (const auto record = drain_to_restore(event, ended)) drains_.restore(*record);
+    if (const auto record = drain_to_restore(event)) drains_.restore(*record);
     ledger_.join(member);
     prober_.measure_newcomer(member.id);
     if (member.parking) {
@@ -146,20 +140,21 @@ class Core::Impl {
   }
 
   // The later of the record that this core has kept, and the one that the worker has brought.
-  [[nodiscard]] std::optional<DrainRecord> drain_to_restore(const WorkerJoined& event,
-                                                            const DrainRecord* ended) const {
+  // A worker that has missed its Release drains again too, since it may have had objects since.
+  [[nodiscard]] std::optional<DrainRecord> drain_to_restore(const WorkerJoined& event) const {
     if (!event.returning) return {};
+    const auto brings_later = [&](DrainId id, bool hold_is_over) {
+      return event.drain && std::pair(event.drain->report.id, event.drain->hold_is_over) >
+                                std::pair(id, hold_is_over);
+    };
     if (const Drain* open = drains_.find(event.worker)) {
-      const bool is_later =
-          event.drain && std::pair(event.drain->report.id, event.drain->hold_is_over) >
-                             std::pair(open->id, open->phase != Phase::holding);
-      return is_later ? event.drain : std::nullopt;
+      return brings_later(open->id, open->phase != Phase::holding) ? event.drain : std::nullopt;
     }
-    if (ended == nullptr || (event.drain && event.drain->report.id > ended->report.id)) {
-      return event.drain;
-    }
-    if (ended->report.outcome == DrainOutcome::cancelled) return {};
-    return *ended;
+    const DrainRecord* ended = reports_.latest_of(event.worker);
+    if (ended == nullptr) return event.drain;
+    const bool was_cancelled = ended->report.outcome == DrainOutcome::cancelled;
+    if (brings_later(ended->report.id, ended->hold_is_over || was_cancelled)) return event.drain;
+    return was_cancelled ? std::nullopt : std::optional(*ended);
   }
 
   void on(const DrainsRestored& event) {
@@ -266,13 +261,6 @@ class Core::Impl {
     if (drains_.on(event)) remove(event.worker, Exit::released);
   }
 
-  // A worker that is in touch reports its own notice, so these objects are from an earlier drain.
-  void on(const SentAlone& event) {
-    if (members_.at(event.worker).suspect() || leases_.silence(event.worker) >= kOutOfTouchAfter) {
-      drains_.notice_solo_drain(event.worker);
-    }
-  }
-
   void on(const Heard& event) {
     if (context_.options().ledger.leases) leases_.renew(event.worker);
   }
@@ -282,6 +270,7 @@ class Core::Impl {
     context_.request_plan();
   }
 
+  void on(const SentAlone& event) { drains_.notice_solo_drain(event.worker); }
   void on(const Noticed& event) { drains_.notice(event.worker, event.notice); }
   void on(const NoticeWithdrawn& event) { drains_.withdraw(event.worker, event.source); }
   void on(const ObjectsFound& event) { reports_.on(event); }

@@ -16,7 +16,7 @@ namespace sluice::core {
 // The time that the core asked to be woken at has come.
 struct Tick {};
 
-// The worker is a member unless the same step answers with Refuse or Release.
+// The worker is a member unless the same step answers with Refuse.
 struct WorkerJoined {
   WorkerId worker = 0;
   std::string name;

@@ -151,8 +151,10 @@ class Snapshot {
     if (object.ever_held_by.size() > 1 || history_.was_forgotten(made_at, object.acknowledged_at))
       return;
     const WorkerHistory& holder = *object.killed_holders.front();
+    const double ended_at =
+        fleet_.options().core.unix_epoch + to_seconds(holder.ended_at->time_since_epoch());
     const auto report = std::ranges::find_if(status_.drains, [&](const DrainReport& one) {
-      return one.worker == holder.name && one.id == holder.drain;
+      return one.worker == holder.name && one.id == holder.drain && one.noticed_at <= ended_at;
     });
     if (report == status_.drains.end() || report->outcome == DrainOutcome::cancelled) return;
     const bool counts_unlisted = report->lost_because.find("listed") != std::string::npos;

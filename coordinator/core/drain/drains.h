@@ -30,6 +30,7 @@ class Drains {
   void notice(WorkerId worker, const Notice& notice);
   void withdraw(WorkerId worker, const std::string& source);
   // Opens a drain for a worker that is draining alone, and whose notice has not got through.
+  // If the worker answers a Sync with no notice, its objects were from an earlier drain.
   void notice_solo_drain(WorkerId worker);
   // Opens a drain again, for a suspect worker. Its notices stand until the worker resumes.
   // It replaces a drain that was restored from an earlier record.

@@ -17,7 +17,6 @@ struct DrainRecord {
   // The margin is derived from this.
   Duration notice_length{};
   bool hold_is_over = false;
-  bool released = false;
   bool objects_are_unknown = false;
   // Every lost object of an ended drain, unless that was long ago.
   std::vector<ObjectInfo> lost;

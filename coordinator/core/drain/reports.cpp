@@ -152,7 +152,6 @@ void Reports::close(const Drain& drain, Ending ending) {
     erase(drain.id);
   }
   DrainRecord record = record_of(drain);
-  record.released = ending == Ending::released;
   DrainReport& report = record.report;
   report.finished_at = unix_time(context_.now());
   report.sent_to = balance.saved_bytes;

@@ -40,18 +40,13 @@ void Leases::renew(WorkerId worker) {
 }
 
 void Leases::end(WorkerId worker) {
-  any_has_expired_ |= silence(worker) >= length_;
+  any_has_expired_ |= expired() == worker;
   if (const auto entry = by_worker_.extract(worker)) leases_.erase(entry.mapped());
 }
 
 std::optional<WorkerId> Leases::expired() const {
   if (leases_.empty() || counted_ - leases_.front().counted < length_) return {};
   return leases_.front().worker;
-}
-
-Duration Leases::silence(WorkerId worker) const {
-  const auto it = by_worker_.find(worker);
-  return it == by_worker_.end() ? Duration{} : counted_ - it->second->counted;
 }
 
 bool Leases::is_overdue(WorkerId worker) const {

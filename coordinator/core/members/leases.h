@@ -27,8 +27,6 @@ class Leases {
   // The worker whose lease ended first, if one has.
   [[nodiscard]] std::optional<WorkerId> expired() const;
 
-  // How long the worker has been silent, in time that counts.
-  [[nodiscard]] Duration silence(WorkerId worker) const;
   // Whether a whole lease has passed since its last word, in time that counts or not.
   [[nodiscard]] bool is_overdue(WorkerId worker) const;
   [[nodiscard]] std::optional<TimePoint> wake_at() const;

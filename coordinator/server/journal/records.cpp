@@ -53,7 +53,6 @@ StoredDrain decode_drain(const Value& value) {
                         .machine = in.getMachine().cStr(),
                         .notice_length = std::min(length, kLongestDuration),
                         .hold_is_over = in.getHoldIsOver() || report.first_byte_at,
-                        .released = in.getReleased(),
                         .objects_are_unknown = in.getObjectsAreUnknown()},
                        {in.getHost().cStr(), in.getPort()}};
   });
@@ -133,7 +132,6 @@ Record encode(const core::DrainRecord& record, const Endpoint& address) {
             out.setPort(address.port);
             out.setNoticeLength(record.notice_length.count());
             out.setHoldIsOver(record.hold_is_over);
-            out.setReleased(record.released);
             out.setObjectsAreUnknown(record.objects_are_unknown);
           })};
 }

@@ -20,6 +20,5 @@ struct Drain {
   port @4 :UInt16;
   noticeLength @5 :Int64 = -1;  # nanoseconds, or -1 for the time from the notice to the deadline
   holdIsOver @6 :Bool;
-  released @7 :Bool;
-  objectsAreUnknown @8 :Bool;
+  objectsAreUnknown @7 :Bool;
 }

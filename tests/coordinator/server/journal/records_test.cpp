@@ -70,7 +70,6 @@ TEST(JournalRecords, ALeaversOwnRecordKeepsItsPhaseAndTheLengthOfItsNotice) {
   EXPECT_EQ(read.machine, "i-1");
   EXPECT_EQ(read.notice_length, 2min);
   EXPECT_TRUE(read.hold_is_over);
-  EXPECT_FALSE(read.released);
 }
 
 }  // namespace
