@@ -28,7 +28,8 @@ from ray_program import (
 from web import fetch
 
 import sluice.ray
-from sluice.ray import _private
+from sluice import _native
+from sluice.ray import _messages, _private
 
 pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.timeout(400)]
 
@@ -222,6 +223,33 @@ def test_a_leaver_whose_objects_are_dropped_in_the_hold_loses_nothing(cluster, s
             sluice.ray.drain(node, wait=False)
         ended = wait_for(lambda: final_report(node))
         assert (ended["outcome"], ended["lost_objects"]) == ("complete", 0)
+
+
+def test_a_drain_goes_on_when_the_core_fails(cluster, stayer):
+    def break_core(actor):
+        with contextlib.suppress(RuntimeError):
+            actor._host.core.step(_native.Tick(), 0.0)  # Time must not go back.
+        actor._host.post(_native.Tick())
+        actor._host.flush()
+        return actor._host._failures
+
+    [node] = cluster.add_workers(1)
+    start(cluster, "agent", node=node)
+    refs = {"once": make.options(max_retries=0, **on(node)).remote("once", SIZE)}
+    await_all(refs.values())
+    with coordinator(cluster, stayer, "--hold", "latest"):
+        cluster.await_agents(node)
+        [before] = sluice.ray.drain(node, within="1h", wait=False)
+        wait_for(lambda: report(node)["remaining_bytes"])
+        actor = ray.get_actor(_messages.NAME, _messages.NAMESPACE)
+        assert ray.get(actor.__ray_call__.remote(break_core)) == 1
+
+        [ended] = sluice.ray.drain(node)
+        assert (ended["id"], ended["outcome"]) == (before["id"], "complete")
+        assert ended["saved_bytes"] >= SIZE
+        cluster.await_death(node)
+        assert stayer not in _private.draining_nodes()
+        assert unreadable(refs, SIZE) == set()
 
 
 def test_the_page_shows_the_nodes_to_whoever_has_the_secret(cluster, stayer, tmp_path):
