@@ -71,10 +71,10 @@ async def thousand_workers(look):
         if isinstance(command, native.Probe):
             bulk = (GB // 25, 1, 0.04)
             host.post(native.Probed(command.id, (0.001, bulk, bulk)))
-        elif isinstance(command, native.TakeStock):
+        elif isinstance(command, native.Sync):
             objects = [(f"{command.worker}/{n}", 1, GB, None) for n in range(5)]
-            host.post(native.ObjectsListed(command.worker, objects))
-            host.post(native.StockTaken(command.id))
+            host.post(native.CopiesReported([command.worker], objects))
+            host.post(native.Synced(command.id, command.worker))
 
     host = Host(None, execute)
     for n in range(1, 1001):

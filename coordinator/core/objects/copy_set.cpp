@@ -60,6 +60,8 @@ const Location* CopySet::best_holder_but(const Location* excluded) const {
 std::vector<const Location*> CopySet::surplus(bool single_copy) const {
   std::vector<const Location*> needless;
   const Location* const best = best_holder_but(nullptr);
+  // Only a member can confirm that it keeps its copy.
+  if (best->id == kOutsideFleet) return needless;
   for (const Location* holder : holders) {
     if (holder != best && holder->stays() && (single_copy || holder->parking)) {
       needless.push_back(holder);
