@@ -30,6 +30,8 @@ struct WorkerHistory {
   // An operator has been told that it stays, and nobody has asked it to leave since.
   bool promised_to_stay = false;
   bool was_ever_withdrawn = false;
+  // A send of its own has waited for a peer whose machine was gone, which costs up to 5 s.
+  bool has_stalled = false;
   // What coordinators have told it of its open drain.
   WorkerState state = WorkerState::running;
   std::optional<DrainId> drain;

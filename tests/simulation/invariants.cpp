@@ -81,6 +81,10 @@ void Invariants::check_kill(const WorkerHistory& worker) const {
   for (const auto& [version, object] : history_.objects()) {
     if (!object.is_wanted || object.holders != std::set{&worker}) continue;
     for (const auto& [leaver, since] : object.ever_held_by) {
+      // A leaver that has gone cannot warn the workers on its machine.
+      if (leaver->has_stalled ||
+          object.ever_held_by.at(&worker) > leaver->ended_at.value_or(TimePoint::max()))
+        continue;
       // Another notice may have ended the machine sooner.
       if (!leaver->notice ||
           leaver->noticed_at + leaver->notice->time_left.value_or(1h) > environment_.now())

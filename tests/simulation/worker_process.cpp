@@ -181,6 +181,7 @@ void WorkerProcess::advance(Transfer& transfer, TimePoint progress_at) {
   if (transfer.has_ended) return;
   WorkerProcess& peer = world_.worker_at(transfer.send.peer);
   const bool is_reachable = world_.network.can_reach(machine(), peer.machine());
+  history_.has_stalled |= !is_reachable;
   if (!is_reachable || !peer.is_running()) {
     if ((is_reachable && !peer.is_alive()) || world_.now() - progress_at >= kStallTimeout) {
       return end_transfer(transfer, Error(Errc::unreachable, "the peer does not answer"));

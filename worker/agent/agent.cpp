@@ -72,6 +72,7 @@ class Agent::Impl final : private CoordinatorSession::Listener {
 
   void handle(input::Tick /*tick*/) {
     session_.tick();
+    notices_may_be_late_ |= session_.silence() >= kDelayedAfter;
     puts_.retry(now_);
     if (++ticks_ % kTicksPerHeartbeat == 0) send_load();
     give_up_if_useless();
@@ -95,7 +96,7 @@ class Agent::Impl final : private CoordinatorSession::Listener {
       outputs_.emplace_back(control::Reserve{0});
       gate.admit({.open = !has_notice()}, now_);
     }
-    for (Notice& notice : own_notices_.list(now_)) session_.send(std::move(notice));
+    send_notices();
     if (risk_) session_.send(*risk_);
     if (source_health_) session_.send(*source_health_);
     for (control::Stored& receipt : backlog_.take()) session_.send(std::move(receipt));
@@ -112,6 +113,7 @@ class Agent::Impl final : private CoordinatorSession::Listener {
     if (envelope.request != 0) return puts_.on_answer(envelope);
     // A leaver must not go on relying on its peers' copies once it answers the coordinator.
     stop_solo_drain();
+    if (notices_may_be_late_) send_notices();
     std::visit(
         Overloaded{
             [&](const control::SetState& in) { set_state(in.state); },
@@ -166,6 +168,12 @@ class Agent::Impl final : private CoordinatorSession::Listener {
     withdrawn_sources_.erase(notice.source);
     solo_.skip_pause();
     session_.send(std::move(notice));
+  }
+
+  // A notice tells the time that is left, so one that has waited on its way promises too much.
+  void send_notices() {
+    notices_may_be_late_ = false;
+    for (Notice& notice : own_notices_.list(now_)) session_.send(std::move(notice));
   }
 
   void handle(control::Withdraw withdraw) {
@@ -381,6 +389,7 @@ class Agent::Impl final : private CoordinatorSession::Listener {
   std::optional<control::SourceHealth> source_health_;
 
   Notices own_notices_;
+  bool notices_may_be_late_ = false;
   // The notices of the latest Fallback, such as an operator's.
   Notices learnt_notices_;
   // A Fallback may cross a Withdraw on the wire, and must not bring the notice back.

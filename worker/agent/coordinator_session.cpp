@@ -15,8 +15,6 @@ using namespace std::chrono_literals;
 // The coordinator waits as long for a silent worker.
 constexpr Duration kRedialAfterSilence = 10s;
 constexpr Duration kAnswerTimeout = 30s;
-// The coordinator speaks every 500 ms, so a gap this long shows that its messages are delayed.
-constexpr Duration kDelayedAfter = 750ms;
 constexpr std::size_t kEpochsRemembered = 1000;
 
 bool is_loopback(const Endpoint& address) {

@@ -12,6 +12,9 @@
 
 namespace sluice::worker {
 
+// The coordinator speaks every 500 ms, so a gap this long shows that messages are delayed.
+inline constexpr std::chrono::milliseconds kDelayedAfter{750};
+
 // A worker's connection to the coordinator: dialling, the Join and Held handshake, epochs, requests
 // and silence. When a connection ends, the next tick dials again.
 class CoordinatorSession {
