@@ -13,6 +13,7 @@ void Notices::add(const Notice& notice, TimePoint now, Duration heard_ago) {
     return;
   }
   const TimePoint deadline = now + std::clamp(*notice.time_left, Duration{}, kLongestDuration);
+  standing.firm &= notice.firm;
   standing.deadline = std::min(deadline, standing.deadline.value_or(deadline));
 }
 
@@ -37,8 +38,8 @@ std::vector<Notice> Notices::list(TimePoint now) const {
   for (const auto& [source, standing] : by_source_) {
     if (standing.start_at_once) notices.push_back({source, {}, standing.whole_machine});
     if (!standing.deadline) continue;
-    notices.push_back(
-        {source, std::max(*standing.deadline - now, Duration{}), standing.whole_machine});
+    notices.push_back({source, std::max(*standing.deadline - now, Duration{}),
+                       standing.whole_machine, standing.firm});
   }
   return notices;
 }
@@ -61,6 +62,11 @@ std::optional<TimePoint> Notices::deadline() const {
 Duration Notices::length() const {
   const Standing* standing = earliest();
   return standing == nullptr ? Duration{} : *standing->deadline - standing->heard_at;
+}
+
+bool Notices::is_firm() const {
+  return deadline() &&
+         std::ranges::all_of(by_source_, [](const auto& one) { return one.second.firm; });
 }
 
 bool Notices::start_at_once() const {

@@ -38,6 +38,8 @@ class Notices {
   [[nodiscard]] std::optional<TimePoint> deadline() const;
   // The time from the first word of the notice with the earliest deadline to that deadline.
   [[nodiscard]] Duration length() const;
+  // Whether there is a deadline, and every deadline is firm. An assumed one may come at any time.
+  [[nodiscard]] bool is_firm() const;
   // Whether a notice came without a deadline.
   [[nodiscard]] bool start_at_once() const;
 
@@ -47,6 +49,7 @@ class Notices {
     std::optional<TimePoint> deadline;
     bool start_at_once = false;
     bool whole_machine = false;
+    bool firm = true;
   };
 
   [[nodiscard]] const Standing* earliest() const;

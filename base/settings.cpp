@@ -15,7 +15,7 @@ namespace {
 
 using Text = std::string_view;
 
-constexpr std::array<Setting<Policy>, 5> kPolicySettings{{
+constexpr std::array<Setting<Policy>, 6> kPolicySettings{{
     {"hold", "WHEN", "What ends a hold: replacement (default), latest or none",
      [](Text text, Policy& out) {
        out.hold = one_of<Hold>({{"replacement", Hold::replacement},
@@ -26,6 +26,12 @@ constexpr std::array<Setting<Policy>, 5> kPolicySettings{{
      [](Text text, Policy& out) {
        out.while_holding = one_of<WhileHolding>(
            {{"work", WhileHolding::work}, {"pause", WhileHolding::pause}})(text);
+     }},
+    {"early_copy", "HOW", "What a holding worker copies ahead: auto (default), all or sample",
+     [](Text text, Policy& out) {
+       out.early_copy = one_of<EarlyCopy>({{"auto", EarlyCopy::automatic},
+                                           {"all", EarlyCopy::all},
+                                           {"sample", EarlyCopy::sample}})(text);
      }},
     {"margin", "DURATION",
      "Finish this long before a deadline (default: a tenth of the notice, 2s to 15s)",

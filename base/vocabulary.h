@@ -36,6 +36,8 @@ struct Notice {
   std::optional<Duration> time_left;
   // A platform's notice covers every worker on the machine.
   bool whole_machine = false;
+  // Someone who controls the kill has stated the deadline. Otherwise it is only assumed.
+  bool firm = false;
 
   bool operator==(const Notice&) const = default;
 };

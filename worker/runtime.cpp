@@ -183,7 +183,7 @@ void Runtime::execute(Output& output) {
                  },
                  [&](const output::AbortSends& out) { engine_->abort(out.id); },
                  [&](const output::StartProbe& out) {
-                   engine_->probe(out.probe.peer, out.probe.duration,
+                   engine_->probe(out.probe.peer, out.probe.duration, out.probe.most_bytes,
                                   [this, out](const std::optional<ProbeResult>& result) {
                                     post(input::ProbeEnded{out.connection, {out.probe.id, result}});
                                   });

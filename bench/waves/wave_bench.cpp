@@ -1,6 +1,7 @@
 // How much of what any policy could save is saved by Sluice, and by the two usual policies.
 //
 //   wave_bench [WAVES [FIRST_SEED]]     random waves; one alone also prints its timeline
+//   wave_bench --assumed [WAVES [FIRST_SEED]]     the same, with machines that die early
 //   wave_bench --trace FILE             the waves of a trace, each with five draws of sizes
 
 #include <algorithm>
@@ -61,7 +62,7 @@ void print_row(const char* policy, const std::vector<Wave>& waves,
                                  (wave.at_stake / 4));
     if (!wave.comfortable) continue;
     unharmed.push_back(totals.lost_bytes == 0 ? 1 : 0);
-    moved.push_back(static_cast<double>(totals.moved_bytes) / wave.at_stake);
+    moved.push_back(static_cast<double>(totals.wire_bytes) / wave.at_stake);
   }
   if (saved.empty()) return;
   std::ranges::sort(saved);
@@ -77,11 +78,44 @@ void compare(const std::vector<Wave>& waves) {
              std::ranges::count_if(waves, &Wave::comfortable));
   fmt::print(
       "| Policy | Saved / bound: mean | 5th percentile | Irreplaceable lost | Comfortable: no loss "
-      "| Comfortable: moved | Slowest run |\n|---|---|---|---|---|---|---|\n");
+      "| Comfortable: on the wire | Slowest run |\n|---|---|---|---|---|---|---|\n");
   print_row("Sluice", waves, [](const auto& scenario) { return sim::simulate(scenario).totals; });
   print_row("Drain at once", waves, [](const auto& scenario) { return run_rival(scenario, 0); });
   print_row("Wait half the notice", waves,
             [](const auto& scenario) { return run_rival(scenario, 0.5); });
+}
+
+void print_timeline(const sim::Scenario& scenario) {
+  std::ignore = sim::simulate(scenario, [](const sim::TimelineEntry& entry) {
+    fmt::print("{:7.1f} s  {}\n", to_seconds(entry.at), entry.text);
+  });
+}
+
+// No bound is of use here, since nobody can know when a machine dies.
+void compare_with_early_deaths(std::uint32_t count, std::uint64_t first) {
+  std::vector<double> ours;
+  std::vector<double> theirs;
+  std::vector<std::uint64_t> worse;
+  std::size_t better = 0;
+  double worst = 0;
+  for (std::uint64_t seed = first; seed < first + count; ++seed) {
+    const sim::Scenario wave = with_early_deaths(random_wave(seed), seed);
+    if (count == 1) print_timeline(wave);
+    const auto at_stake = static_cast<double>(bytes_at_stake(wave));
+    ours.push_back(static_cast<double>(sim::simulate(wave).totals.lost_bytes) / at_stake);
+    theirs.push_back(static_cast<double>(run_rival(wave, 0).lost_bytes) / at_stake);
+    if (ours.back() > theirs.back()) worse.push_back(seed);
+    if (ours.back() < theirs.back()) ++better;
+    worst = std::max(worst, ours.back() - theirs.back());
+    if (getenv("V") && ours.back() > theirs.back())
+      fmt::print("{} {:.4f} {:.4f} {:.4f}\n", seed, ours.back() - theirs.back(), ours.back(),
+                 at_stake / 1e9);
+  }
+  fmt::print(
+      "{} waves. Of the bytes at stake, Sluice loses {:.1f}% on average, and draining at once "
+      "{:.1f}%.\n"
+      "Sluice loses less in {} waves, and more in {}, by at most {:.1f}% of the bytes at stake.\n",
+      count, 100 * mean(ours), 100 * mean(theirs), better, worse.size(), 100 * worst);
 }
 
 std::vector<Wave> replay(const std::string& path) {
@@ -96,19 +130,17 @@ std::vector<Wave> replay(const std::string& path) {
   return waves;
 }
 
-void run(const std::vector<std::string>& words) {
+void run(std::vector<std::string> words) {
   if (words.size() == 2 && words[0] == "--trace") return compare(replay(words[1]));
+  const bool assumed = std::erase(words, "--assumed") > 0;
   const std::uint32_t count = words.empty() ? 1000 : parse_count(words[0]);
   const std::uint64_t first = words.size() < 2 ? 1 : parse_count(words[1]);
+  if (assumed) return compare_with_early_deaths(count, first);
   std::vector<Wave> waves;
   waves.reserve(count);
   for (std::uint64_t seed = first; seed < first + count; ++seed)
     waves.push_back(bounded(random_wave(seed)));
-  if (count == 1) {
-    std::ignore = sim::simulate(waves[0].scenario, [](const sim::TimelineEntry& entry) {
-      fmt::print("{:7.1f} s  {}\n", to_seconds(entry.at), entry.text);
-    });
-  }
+  if (count == 1) print_timeline(waves[0].scenario);
   compare(waves);
 }
 
@@ -120,7 +152,8 @@ int main(int argc, char** argv) {
     sluice::waves::run({argv + 1, argv + argc});
     return 0;
   } catch (const sluice::Error& error) {
-    fmt::print(stderr, "{}\nusage: wave_bench [WAVES [FIRST_SEED]] | --trace FILE\n", error.what());
+    fmt::print(stderr, "{}\nusage: wave_bench [--assumed] [WAVES [FIRST_SEED]] | --trace FILE\n",
+               error.what());
     return 2;
   }
 }

@@ -152,6 +152,17 @@ sim::Scenario random_wave(std::uint64_t seed) {
   return wave;
 }
 
+sim::Scenario with_early_deaths(sim::Scenario wave, std::uint64_t seed) {
+  Foundry foundry(~seed);
+  for (sim::WorkerSpec& worker : wave.workers) {
+    if (!worker.notice_at) continue;
+    worker.firm = false;
+    worker.dies_at =
+        *worker.notice_at + from_seconds(foundry.between(0, to_seconds(*worker.grace)));
+  }
+  return wave;
+}
+
 std::vector<sim::Scenario> trace_waves(std::istream& trace, std::uint64_t seed) {
   const std::vector<Row> rows = read_rows(trace);
   std::vector<sim::Scenario> waves;

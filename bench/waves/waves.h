@@ -11,6 +11,10 @@ namespace sluice::waves {
 
 [[nodiscard]] sim::Scenario random_wave(std::uint64_t seed);
 
+// The same wave with deadlines that are only assumed: each machine dies at a random moment of its
+// notice.
+[[nodiscard]] sim::Scenario with_early_deaths(sim::Scenario wave, std::uint64_t seed);
+
 // One wave for each burst of removals in a trace of `milliseconds,add|remove,node` rows. The seed
 // gives what a trace lacks: sizes and rates. Throws Errc::invalid_argument for a bad row.
 [[nodiscard]] std::vector<sim::Scenario> trace_waves(std::istream& trace, std::uint64_t seed);

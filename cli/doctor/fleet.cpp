@@ -29,7 +29,8 @@ class Prober final : transfer::ObjectSource, transfer::ObjectSink {
   std::optional<ProbeResult> probe(const Endpoint& peer) {
     const auto result = std::make_shared<std::promise<std::optional<ProbeResult>>>();
     auto future = result->get_future();
-    engine_.probe(peer, kProbeLength, [result](auto measured) { result->set_value(measured); });
+    engine_.probe(peer, kProbeLength, UINT64_MAX,
+                  [result](auto measured) { result->set_value(measured); });
     if (future.wait_for(kLongestProbe) != std::future_status::ready) return std::nullopt;
     return future.get();
   }

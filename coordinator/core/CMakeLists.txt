@@ -18,6 +18,7 @@ sluice_library(
   machines/why.cpp
   measure/link.cpp
   measure/prober.cpp
+  measure/sampler.cpp
   members/leases.cpp
   members/members.cpp
   move/send_tracker.cpp

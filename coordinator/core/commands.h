@@ -27,7 +27,7 @@ struct SetState {
   WorkerState state = WorkerState::running;
 };
 
-// Sets the worker's work gate.
+// Sets the worker's work gate. This alone says whether a leaver may start tasks.
 struct Admit {
   WorkerId worker = 0;
   Admission admission;
@@ -58,16 +58,17 @@ struct Reserve {
   std::uint64_t bytes = 0;
 };
 
-// Measure the path, using it for about `duration`, and answer Probed.
+// Measure the path, using it for about `duration` and at most `most_bytes`, and answer Probed.
 struct Probe {
   CommandId id = 0;
   WorkerId from = 0;
   WorkerId to = 0;
   Duration duration{};
+  std::uint64_t most_bytes = 0;
 };
 
 // Copy the objects, after those of earlier Sends on the same path. The sender keeps its copies.
-// Report the new copies, or answer SendFailed.
+// Report the new copies, or answer SendFailed. It may come during a hold, as an early copy.
 struct Send {
   CommandId id = 0;
   WorkerId from = 0;

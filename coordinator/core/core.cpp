@@ -96,6 +96,7 @@ class Core::Impl {
       has_planned_ = true;
     } else if (!sends_.has_work() && due(prober_.wake_at())) {
       sends_.give_up_stalled();
+      sampler_.run();
       prober_.run();
     }
     if (due(surplus_.wake_at())) surplus_.run();
@@ -115,7 +116,7 @@ class Core::Impl {
                               event.parking ? " for parking" : ""));
     if (const auto record = drain_to_restore(event)) drains_.restore(*record);
     ledger_.join(member);
-    prober_.measure_newcomer(member.id);
+    if (!event.returning) prober_.measure_newcomer(member.id);
     if (member.parking) {
       unparker_.add(member.id);
       if (!member.leaving) copies_.list(member.id);
@@ -286,15 +287,16 @@ class Core::Impl {
                  longest_isolation(context_.options().ledger)};
   Links links_;
   KnownCopies copies_{context_, members_};
-  SurplusCopies surplus_{context_, copies_};
+  SurplusCopies surplus_{context_, members_, copies_};
   SendTracker sends_{context_, members_, links_, copies_};
   Reports reports_{context_, members_, copies_, sends_};
   Drains drains_{context_, members_, links_, copies_, sends_, reports_};
   const View view_{context_, members_, expected_, leases_, links_,
                    copies_,  sends_,   reports_,  drains_};
   Prober prober_{context_, links_, view_};
+  Sampler sampler_{context_, view_, sends_, prober_};
   Unparker unparker_{context_, view_};
-  Replanner replanner_{context_, view_, members_, drains_, sends_, prober_, unparker_};
+  Replanner replanner_{context_, view_, members_, drains_, sends_, sampler_, unparker_};
   Ledger ledger_{context_, view_, drains_, expected_,
                  [this](WorkerId worker) { give_up(worker, Exit::dead, "its machine is gone"); }};
   bool has_planned_ = false;

@@ -244,7 +244,8 @@ control::Drains Requests::drain(const control::Drain& request) {
 
   // Nothing moves before a worker has answered its Sync, so all are leavers by then.
   for (const WorkerId id : workers) {
-    context_.post(core::Noticed{id, {kOperatorSource, request.within}});
+    context_.post(
+        core::Noticed{id, {.source = kOperatorSource, .time_left = request.within, .firm = true}});
   }
   context_.run_core();
 

@@ -150,7 +150,8 @@ void Workers::execute(core::Command command) {
             tell(in.worker, control::Fallback{std::move(in.notices), sessions_.locate(in.shares)});
           },
           [&](const core::Probe& in) {
-            tell(in.from, control::Probe{in.id, sessions_.at(in.to).address, in.duration});
+            tell(in.from,
+                 control::Probe{in.id, sessions_.at(in.to).address, in.duration, in.most_bytes});
           },
           [&](core::Send& in) {
             tell(in.from, control::Send{in.id, sessions_.at(in.to).address, std::move(in.objects)});

@@ -17,8 +17,11 @@ struct Totals {
   std::uint64_t lost_bytes = 0;
   std::uint64_t lost_irreplaceable_bytes = 0;
   double lost_recompute_seconds = 0;
-  // Each arrival counts, so an object that moves twice counts twice.
+  // Each arrival counts, so an object that moves twice counts twice. An early copy counts only if
+  // it is not dropped again.
   std::uint64_t moved_bytes = 0;
+  // Every byte that was sent, for any purpose.
+  std::uint64_t wire_bytes = 0;
 };
 
 struct TimelineEntry {

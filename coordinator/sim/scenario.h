@@ -43,6 +43,8 @@ struct WorkerSpec {
   std::optional<Duration> at_risk_from;
   bool parking = false;
   std::vector<BandwidthChange> bandwidth_changes;
+  // Whether its notice says that the deadline is firm.
+  bool firm = true;
 };
 
 // What the fleet's users do meanwhile. Objects are numbered in the order of their workers.

@@ -21,7 +21,7 @@ void Wires::begin(Path& path) {
 }
 
 Wires::Batch Wires::pop(Path& path) {
-  network_.stop(path.flow);
+  carried_ += network_.stop(path.flow);
   flowing_.erase(path.flow);
   Batch batch = std::move(path.queue.front());
   path.queue.pop_front();
@@ -74,6 +74,7 @@ void Wires::probe(std::size_t from, std::size_t to, Duration length, Duration pe
   const Network::FlowId flow = network_.start(from, to, kEndless);
   clock_.after(length, [this, flow, length, per_object, done = std::move(done)] {
     const auto bytes = static_cast<std::uint64_t>(network_.stop(flow));
+    carried_ += static_cast<double>(bytes);
     if (bytes == 0) return done({});
     const auto tiny = std::clamp<Duration::rep>(length / (4 * per_object + 1ns), 1, 256);
     const ProbeResult result{.round_trip = 2 * kOneWayDelay,

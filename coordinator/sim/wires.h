@@ -25,6 +25,7 @@ class Wires {
     std::size_t to = 0;
     std::uint64_t bytes = 0;
     Duration overhead{};
+    bool is_early = false;
   };
 
   // `on_end` is called once for each batch, unless it is aborted.
@@ -40,6 +41,7 @@ class Wires {
   void probe(std::size_t from, std::size_t to, Duration length, Duration per_object,
              std::function<void(std::optional<ProbeResult>)> done);
 
+  [[nodiscard]] std::uint64_t bytes_carried() const { return static_cast<std::uint64_t>(carried_); }
   [[nodiscard]] std::vector<Stream> take_streams() { return std::move(streams_); }
 
  private:
@@ -61,6 +63,7 @@ class Wires {
   std::map<std::pair<std::size_t, std::size_t>, Path> paths_;
   std::map<Network::FlowId, Path*> flowing_;
   std::vector<Stream> streams_;
+  double carried_ = 0;
 };
 
 }  // namespace sluice::sim

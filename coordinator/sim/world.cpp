@@ -78,6 +78,7 @@ Outcome World::run() {
     clock_.move_to(*wake_at_);
     tell(core::Tick{});
   }
+  outcome_.totals.wire_bytes = wires_.bytes_carried();
   outcome_.streams = wires_.take_streams();
   return std::move(outcome_);
 }
@@ -143,7 +144,7 @@ void World::give_notice(std::size_t w) {
     if (!workers_[w].notice_stands) return;
     std::optional<Duration> left = spec(w).grace;
     if (left) *left -= clock_.now() - TimePoint{*spec(w).notice_at};
-    tell(core::Noticed{id_of(w), {kSource, left}});
+    tell(core::Noticed{id_of(w), {.source = kSource, .time_left = left, .firm = spec(w).firm}});
   };
   scenario_.faults.delay_chance > 0 ? post(Post::reliable, deliver) : deliver();
 }
@@ -268,6 +269,7 @@ void World::commit(const Wires::Batch& batch) {
     }
     directory_.add_holder(id, batch.to);
     outcome_.totals.moved_bytes += size;
+    if (batch.is_early) early_copies_[{id, batch.to}] = batch.from;
     ids.push_back(id);
   }
   workers_[batch.to].awaited.erase(batch.send.id);
@@ -285,6 +287,7 @@ void World::obey(const core::Refuse& command) { expel(index_of(command.worker));
 
 void World::obey(const core::SetState& command) {
   workers_[index_of(command.worker)].leaving = command.state != WorkerState::running;
+  workers_[index_of(command.worker)].holding = command.state == WorkerState::holding;
 }
 
 void World::obey(const core::Admit& command) {
@@ -314,12 +317,15 @@ void World::obey(const core::Probe& command) {
     const std::size_t to = index_of(command.to);
     if (!workers_[from].alive) return;
     if (!workers_[to].alive) return answer({});
-    wires_.probe(from, to, command.duration, spec(from).per_object, answer);
+    const double rate = std::min(spec(from).bandwidth, spec(to).bandwidth);
+    const Duration until_spent = from_seconds(static_cast<double>(command.most_bytes) / rate);
+    wires_.probe(from, to, std::min(command.duration, until_spent), spec(from).per_object, answer);
   });
 }
 
 void World::obey(const core::Send& command) {
   Wires::Batch batch{command, index_of(command.from), index_of(command.to)};
+  batch.is_early = workers_[batch.from].holding;
   batch.overhead = spec(batch.from).per_object * static_cast<Duration::rep>(command.objects.size());
   for (const ObjectRef& object : command.objects) {
     const ObjectId id = Directory::id_of(object);
@@ -360,6 +366,7 @@ void World::obey(const core::DropCopies& command) {
   for (const ObjectRef& object : command.objects) {
     const ObjectId id = Directory::id_of(object);
     directory_.remove_holder(id, w);
+    if (early_copies_.erase({id, w}) > 0) outcome_.totals.moved_bytes -= directory_.at(id).size;
     require(is_safe(id), w, "was told to erase the only safe copy");
     report({id});
   }

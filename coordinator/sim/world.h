@@ -36,6 +36,7 @@ class World {
     bool alive = false;
     bool member = false;
     bool leaving = false;
+    bool holding = false;
     bool gate_open = true;
     bool notice_stands = false;
     std::uint64_t reserved = 0;
@@ -98,6 +99,8 @@ class World {
   std::vector<ObjectId> first_object_;
   // For each object, the Send that the core expects it from, or 0.
   std::vector<CommandId> carried_by_;
+  // The early copies, by object and holder, with the leaver that made each.
+  std::map<std::pair<ObjectId, std::size_t>, std::size_t> early_copies_;
   std::mt19937_64 random_;
   std::deque<core::Event> events_;
   std::optional<TimePoint> wake_at_;

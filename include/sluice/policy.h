@@ -18,6 +18,13 @@ enum class WhileHolding {
   pause,  // take none
 };
 
+// How much a leaver copies to its peers during its hold.
+enum class EarlyCopy {
+  automatic,  // everything under an assumed deadline, and a sample under a firm one
+  all,
+  sample,  // at most 5% of its unsafe bytes, or 8 MiB if that is more
+};
+
 struct Policy {
   Hold hold = Hold::replacement;
   WhileHolding while_holding = WhileHolding::work;
@@ -27,8 +34,9 @@ struct Policy {
   // Multiplies the estimate. At least 1.
   double safety_factor = 1.25;
   // Caps the rate that an estimate assumes for any link, in bytes a second. It is for links that
-  // burst on credits, which a short probe overstates. It does not slow a transfer.
+  // burst on credits, which a short sample overstates. It does not slow a transfer.
   std::optional<double> max_bandwidth;
+  EarlyCopy early_copy = EarlyCopy::automatic;
 };
 
 }  // namespace sluice

@@ -79,6 +79,12 @@ struct DrainReport {
   std::uint64_t abandoned_tasks = 0;
   // Saved bytes, by the name of the receiver.
   std::map<std::string, std::uint64_t> sent_to;
+  // Someone who controls the kill has stated the deadline. Otherwise it is assumed, or there is
+  // none.
+  bool deadline_is_firm = false;
+  // Copied during the hold. Such a copy makes its object safe at once, but counts in `saved_bytes`
+  // only if it is still the object's place when the drain ends.
+  std::uint64_t copied_early_bytes = 0;
 };
 
 struct Status {

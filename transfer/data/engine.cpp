@@ -80,14 +80,14 @@ void Engine::fetch(CommandId id, const Endpoint& peer, ObjectRef object, Done do
   impl_->fetcher.fetch(peer, {id, std::move(object), impl_->deferred(std::move(done))});
 }
 
-void Engine::probe(const Endpoint& peer, Duration duration,
+void Engine::probe(const Endpoint& peer, Duration duration, std::uint64_t most_bytes,
                    std::function<void(std::optional<ProbeResult>)> done) {
   const auto send = [impl = impl_.get(), peer](SendOperation::Open open,
                                                std::vector<ObjectRef> objects,
                                                std::optional<Duration> limit, Done sent) {
     impl->send(std::nullopt, peer, std::move(open), std::move(objects), std::move(sent), limit);
   };
-  run_probe(send, duration, std::move(done));
+  run_probe(send, duration, most_bytes, std::move(done));
 }
 
 std::uint32_t Engine::readers() const { return impl_->receiver.readers(); }

@@ -47,8 +47,9 @@ class Engine {
   // Copies one object from the peer's source to the sink, which sees a write with this id.
   void fetch(CommandId id, const Endpoint& peer, ObjectRef object, Done done);
 
-  // Measures the path to the peer, using it for about `duration`. It takes no room there.
-  void probe(const Endpoint& peer, Duration duration,
+  // Measures the path to the peer, using it for about `duration`, and for at most `most_bytes` of
+  // payload. It takes no room there.
+  void probe(const Endpoint& peer, Duration duration, std::uint64_t most_bytes,
              std::function<void(std::optional<ProbeResult>)> done);
 
   // How many fetches this engine is serving.

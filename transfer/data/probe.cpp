@@ -46,8 +46,12 @@ Payload repeat(const std::shared_ptr<const Noise>& noise, const ObjectRef& objec
 
 class Probe : public std::enable_shared_from_this<Probe> {
  public:
-  Probe(ProbeSend send, Duration duration, std::function<void(std::optional<ProbeResult>)> done)
-      : send_(std::move(send)), duration_(duration), done_(std::move(done)) {}
+  Probe(ProbeSend send, Duration duration, std::uint64_t most_bytes,
+        std::function<void(std::optional<ProbeResult>)> done)
+      : send_(std::move(send)),
+        duration_(duration),
+        bytes_left_(most_bytes),
+        done_(std::move(done)) {}
 
   // The first round opens the connection, and does not count.
   void start() { round(0, 0, &Probe::after_connecting); }
@@ -56,6 +60,7 @@ class Probe : public std::enable_shared_from_this<Probe> {
   using Step = void (Probe::*)(Duration);
 
   void round(std::uint64_t count, std::uint64_t size, Step next) {
+    bytes_left_ -= std::min(bytes_left_, count * size);
     send_(
         [noise = noise_, size](const ObjectRef& object) { return repeat(noise, object, size); },
         std::vector(count, ObjectRef{"probe", 1}),
@@ -96,6 +101,10 @@ class Probe : public std::enable_shared_from_this<Probe> {
   void after_bulk(Duration time) {
     const Duration net = on_the_wire(time);
     times_.push_back(net);
+    if (bytes_left_ == 0) {
+      result_.bulk = {bulk_bytes_, 1, net};
+      return done_(result_);
+    }
     const double growth = to_seconds(duration_) / kBulkRounds / to_seconds(net);
     if (bulk_bytes_ < kMaxProbeBytes && growth > kWorthGrowing) {
       const double bytes = static_cast<double>(bulk_bytes_) * std::min(growth, kFastestGrowth);
@@ -105,6 +114,10 @@ class Probe : public std::enable_shared_from_this<Probe> {
       std::ranges::sort(times_);
       result_.bulk = {bulk_bytes_, 1, times_[kBulkRounds / 2]};
       return done_(result_);
+    }
+    // One large round shows more than two small ones, so the last takes all that is left.
+    if (bytes_left_ / 2 < bulk_bytes_) {
+      bulk_bytes_ = bytes_left_ = std::min(bytes_left_, kMaxProbeBytes);
     }
     round(1, bulk_bytes_, &Probe::after_bulk);
   }
@@ -120,6 +133,7 @@ class Probe : public std::enable_shared_from_this<Probe> {
 
   ProbeSend send_;
   Duration duration_;
+  std::uint64_t bytes_left_;
   std::function<void(std::optional<ProbeResult>)> done_;
   std::shared_ptr<const Noise> noise_ = make_noise();
   ProbeResult result_;
@@ -129,9 +143,9 @@ class Probe : public std::enable_shared_from_this<Probe> {
 
 }  // namespace
 
-void run_probe(ProbeSend send, Duration duration,
+void run_probe(ProbeSend send, Duration duration, std::uint64_t most_bytes,
                std::function<void(std::optional<ProbeResult>)> done) {
-  std::make_shared<Probe>(std::move(send), duration, std::move(done))->start();
+  std::make_shared<Probe>(std::move(send), duration, most_bytes, std::move(done))->start();
 }
 
 }  // namespace sluice::transfer

@@ -16,7 +16,7 @@ using ProbeSend = std::function<void(SendOperation::Open open, std::vector<Objec
 
 // Measures a path in rounds. Each round is timed until its last acknowledgement, so socket buffers
 // cannot flatter it, and each figure rests on several, so one hiccup cannot spoil it.
-void run_probe(ProbeSend send, Duration duration,
+void run_probe(ProbeSend send, Duration duration, std::uint64_t most_bytes,
                std::function<void(std::optional<ProbeResult>)> done);
 
 }  // namespace sluice::transfer

@@ -35,6 +35,7 @@ struct Standing {
   source @0 :Text;
   timeLeft @1 :Int64 = -1;
   wholeMachine @2 :Bool;
+  firm @3 :Bool;
 }
 
 struct Listed {
@@ -96,6 +97,7 @@ struct Envelope {
       source @16 :Text;
       timeLeft @17 :Int64 = -1;
       wholeMachine @18 :Bool;
+      firm @90 :Bool;
     }
     withdraw :group {
       source @19 :Text;
@@ -126,6 +128,7 @@ struct Envelope {
       id @31 :UInt64;
       peer @32 :Address;
       duration @33 :Int64;
+      mostBytes @91 :UInt64 = 0xffffffffffffffff;
     }
     send :group {
       id @34 :UInt64;

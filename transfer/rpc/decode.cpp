@@ -39,7 +39,8 @@ FallbackPeer read(schema::FallbackPeer::Reader in) {
 
 template <typename Reader>
 Notice read_notice(Reader in) {
-  return {read(in.getSource()), read_optional<Duration>(in.getTimeLeft()), in.getWholeMachine()};
+  return {read(in.getSource()), read_optional<Duration>(in.getTimeLeft()), in.getWholeMachine(),
+          in.getFirm()};
 }
 
 Notice read(schema::Standing::Reader in) { return read_notice(in); }
@@ -93,7 +94,7 @@ Admission read(In::Admission::Reader in) {
 }
 
 Probe read(In::Probe::Reader in) {
-  return {in.getId(), read(in.getPeer()), Duration{in.getDuration()}};
+  return {in.getId(), read(in.getPeer()), Duration{in.getDuration()}, in.getMostBytes()};
 }
 
 Send read(In::Send::Reader in) {

@@ -70,6 +70,7 @@ void write_notice(Builder out, const Notice& notice) {
   out.setSource(text(notice.source));
   out.setTimeLeft(nanoseconds(notice.time_left));
   out.setWholeMachine(notice.whole_machine);
+  out.setFirm(notice.firm);
 }
 
 void write(schema::Standing::Builder out, const Notice& notice) { write_notice(out, notice); }
@@ -186,6 +187,7 @@ void write(Out out, const Probe& in) {
   probe.setId(in.id);
   write(probe.initPeer(), in.peer);
   probe.setDuration(nanoseconds(in.duration));
+  probe.setMostBytes(in.most_bytes);
 }
 
 void write(Out out, const Send& in) {

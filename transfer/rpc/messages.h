@@ -161,6 +161,7 @@ struct Probe {
   CommandId id = 0;
   Endpoint peer;
   Duration duration{};
+  std::uint64_t most_bytes = UINT64_MAX;
 };
 
 struct Send {

@@ -26,7 +26,8 @@ BOOST_DESCRIBE_STRUCT(MachineCounts, (), (pending, running, terminating))
 BOOST_DESCRIBE_STRUCT(DrainReport, (),
                       (id, worker, source, outcome, noticed_at, deadline, first_byte_at,
                        finished_at, estimated_seconds, saved_bytes, remaining_bytes, lost_bytes,
-                       lost_objects, lost_keys, lost_because, abandoned_tasks, sent_to))
+                       lost_objects, lost_keys, lost_because, abandoned_tasks, sent_to,
+                       deadline_is_firm, copied_early_bytes))
 BOOST_DESCRIBE_STRUCT(Status, (), (workers, machines, drains, drained_machines, vanished_bytes))
 
 namespace {

@@ -354,10 +354,10 @@ class Agent::Impl final : private CoordinatorSession::Listener {
     }
   }
 
-  // Tasks and readers keep a leaver until its deadline.
+  // A task keeps a leaver for as long as it runs, and a reader until the deadline.
   [[nodiscard]] bool must_wait_for_users() const {
-    const bool in_use = gate.running().tasks > 0 || readers_ > 0;
-    return in_use && now_ < deadline().value_or(TimePoint::max());
+    return gate.running().tasks > 0 ||
+           (readers_ > 0 && now_ < deadline().value_or(TimePoint::max()));
   }
 
   void stop_solo_drain() {

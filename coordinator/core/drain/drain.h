@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/notices.h"
+#include "coordinator/core/measure/link.h"
 #include "sluice/policy.h"
 #include "sluice/status.h"
 
@@ -22,14 +23,25 @@ enum class Phase {
 
 // What the latest plan says of one drain.
 struct Outlook {
+  struct Leg {
+    WorkerId to = 0;
+    // Empty for bytes that are only expected.
+    std::optional<std::int32_t> group;
+  };
+
   TimePoint planned_at = kLongAgo;
   // The latest safe moment, or when the hold ended.
   std::optional<TimePoint> starts_at;
   std::optional<double> estimate;
   std::uint64_t bytes_without_room = 0;
-  // The rest matters only during the hold.
-  std::vector<WorkerId> receivers;
-  // A probe that is under way or due may yet change the estimate.
+  // The time until the latest safe moment for what is left to send, also after the hold.
+  double seconds_to_spare = 0;
+  // The plan has found no better place in time for the objects that have early copies.
+  bool early_copies_are_final = false;
+
+  // The rest matters only during the hold. The largest leg comes first.
+  std::vector<Leg> legs;
+  // A sample that is under way or due may yet change the estimate.
   bool is_being_measured = false;
   // Its receivers cannot keep room for it, and the fleet has little to spare.
   bool room_is_low = false;
@@ -61,7 +73,11 @@ struct Drain {
   Outlook outlook;
   // The name of the new worker that has been counted as this leaver's replacement.
   std::string replacement;
+  // Since when it has had unsafe objects that it can send, if it has any.
+  std::optional<TimePoint> unsafe_since;
   std::optional<TimePoint> first_byte_at;
+  // What it had copied early when its record was made, if the drain was restored.
+  std::uint64_t copied_early_before = 0;
   // The cause that the log last gave for objects that cannot be moved.
   std::string immovable_because;
 
@@ -73,6 +89,25 @@ struct Drain {
     return phase == Phase::holding ? WorkerState::holding : WorkerState::draining;
   }
 };
+
+// Whether the leaver copies all of its objects during its hold, and not only a sample.
+[[nodiscard]] inline bool copies_everything(const Drain& drain, const Policy& policy) {
+  return policy.early_copy == EarlyCopy::all ||
+         (policy.early_copy == EarlyCopy::automatic && !drain.notices.is_firm());
+}
+
+// Whether the leaver may start tasks. One that has been replaced works on until it is idle.
+[[nodiscard]] inline bool takes_work(const Drain& drain, const Policy& policy) {
+  if (policy.while_holding == WhileHolding::pause) return false;
+  return drain.phase == Phase::holding ||
+         (!drain.replacement.empty() && !drain.sync && !drain.notices.start_at_once() &&
+          drain.outlook.seconds_to_spare > 0);
+}
+
+// Whether the leaver's link has been measured since its notice.
+[[nodiscard]] inline bool is_measured(const Drain& drain, const Link& link) {
+  return link.sampled_at >= drain.noticed_at;
+}
 
 // The time that is kept free before the deadline.
 [[nodiscard]] inline Duration margin_of(const Notices& notices, const Policy& policy) {

@@ -48,16 +48,20 @@ void Drains::notice_worker(WorkerId worker, const Notice& notice, Duration heard
   drain.notices.add(notice, context_.now(), heard_ago);
   const auto deadline = drain.notices.deadline();
   if (!is_new && deadline == deadline_before) {
+    context_.request_plan();
     end_hold_if_due(drain);
     return;
   }
 
   drain.source = notice.source;
   const std::string& name = members_.at(worker).name;
-  context_.note(LogLevel::info, {"notice", name, drain.id},
-                fmt::format("{} has notice from {}, with {}", name, notice.source,
-                            deadline ? format_duration(*deadline - context_.now()) + " left"
-                                     : "no deadline"));
+  context_.note(
+      LogLevel::info, {"notice", name, drain.id},
+      fmt::format("{} has notice from {}, with {}", name, notice.source,
+                  deadline
+                      ? format_duration(*deadline - context_.now()) +
+                            (drain.notices.is_firm() ? " left" : " left, which is only assumed")
+                      : "no deadline"));
   if (is_new) {
     drain.objects_are_unknown = members_.at(worker).contact == Contact::joining;
     return open(drain);
@@ -84,7 +88,8 @@ void Drains::restore(const DrainRecord& record) {
   if (report.first_byte_at) drain.first_byte_at = reports_.time_of(*report.first_byte_at);
   if (record.hold_is_over) drain.outlook.starts_at = drain.first_byte_at.value_or(context_.now());
 
-  Notice notice{kRecordSource};
+  drain.copied_early_before = report.copied_early_bytes;
+  Notice notice{.source = kRecordSource, .firm = report.deadline_is_firm};
   if (report.deadline) {
     notice.time_left = std::max(reports_.time_of(*report.deadline) - context_.now(), Duration{});
   }
@@ -203,7 +208,6 @@ void Drains::close(WorkerId worker, Ending ending) {
   if (ending != Ending::cancelled) return;
   members_.set_leaving(worker, std::nullopt);
   changed_.insert(worker);
-  if (!members_.at(worker).parking) copies_.stop_listing(worker);
 }
 
 // Of the leavers that hold an object, the one with the latest deadline is the surest to send it.
@@ -217,7 +221,10 @@ void Drains::update_rank(const Drain& drain) {
 // This is the only place where a hold ends. It returns whether the hold has just ended.
 bool Drains::end_hold_if_due(Drain& drain) {
   if (drain.phase != Phase::holding) return false;
-  auto reason = reason_to_end_hold(drain, context_, members_, links_.at(drain.worker));
+  const UnsafeObjects unsafe = copies_.unsafe_on(drain.worker);
+  if (unsafe.objects == 0) drain.unsafe_since.reset();
+  if (unsafe.objects > 0 && !drain.unsafe_since) drain.unsafe_since = context_.now();
+  auto reason = reason_to_end_hold(drain, context_, members_, links_.at(drain.worker), unsafe);
   if (!reason) return false;
   drain.phase = Phase::sending;
   drain.outlook.starts_at = context_.now();
@@ -230,12 +237,10 @@ bool Drains::end_hold_if_due(Drain& drain) {
   return true;
 }
 
-// During a hold in which the leaver works, each plan sets its gate.
+// While the leaver takes work, each plan sets its gate.
 void Drains::tell_leaver(const Drain& drain) {
   context_.issue(SetState{drain.worker, drain.state()});
-  if (drain.phase != Phase::holding || context_.policy().while_holding == WhileHolding::pause) {
-    context_.issue(Admit{drain.worker, {.open = false}});
-  }
+  if (!takes_work(drain, context_.policy())) context_.issue(Admit{drain.worker, {.open = false}});
 }
 
 void Drains::follow_plan(WorkerId worker, Outlook outlook) {
@@ -244,6 +249,9 @@ void Drains::follow_plan(WorkerId worker, Outlook outlook) {
   if (drain.first_byte_at || !outlook.estimate) outlook.estimate = drain.outlook.estimate;
   drain.outlook = std::move(outlook);
   advance(worker);
+  // Early copies may be all that changes hands.
+  if (drain.phase != Phase::holding && sends_.history(worker).copied_early_bytes > 0)
+    note_first_byte(worker);
 }
 
 void Drains::replace(WorkerId worker, const std::string& replacement) {
@@ -302,8 +310,11 @@ bool Drains::may_go(const Drain& drain) const {
   const TimePoint deadline = drain.notices.deadline().value_or(TimePoint::max());
   const bool in_margin = now >= deadline - margin_of(drain.notices, context_.policy());
   const UnsafeObjects unsafe = copies_.unsafe_on(drain.worker);
-  return !unsafe.any_movable && !links_.at(drain.worker).in.carries_data() &&
-         (in_margin || !(leaver.has_work() || unsafe.any_immovable)) &&
+  if (unsafe.any_movable || leaver.has_work() || links_.at(drain.worker).in.carries_data())
+    return false;
+  const bool is_placed = !unsafe.any_early_is_surplus &&
+                         (!unsafe.any_may_move || drain.outlook.early_copies_are_final);
+  return (in_margin || (is_placed && !unsafe.any_immovable)) &&
          (leaver.readers == 0 || now >= deadline);
 }
 
@@ -315,6 +326,7 @@ void Drains::advance(WorkerId worker) {
   if (drain.sync) {
     if (context_.now() >= drain.sync->repeat_at) sync(drain, drain.sync->purpose);
   } else if (may_go(drain)) {
+    if (takes_work(drain, context_.policy())) context_.issue(Admit{worker, {.open = false}});
     sync(drain, Purpose::last_check);
   }
 

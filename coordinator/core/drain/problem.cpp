@@ -22,7 +22,7 @@ void add_groups(plan::Sender& sender, const Member& member, const KnownCopies& c
   for (const CopySet* set : copies.sets_on(member.id)) {
     known_bytes += set->bytes;
     known_objects += set->objects;
-    if (set->sender() != &member) continue;
+    if ((sender.need == plan::Need::optional ? set->mover() : set->sender()) != &member) continue;
     sender.bytes_in_flight += set->bytes;
     sender.objects_in_flight += set->in_flight.size();
     for (const auto& [id, part] : set->waiting) {
@@ -55,8 +55,9 @@ void add_groups(plan::Sender& sender, const Member& member, const KnownCopies& c
   }
 }
 
+// `newest` is when the latest of the workers that stay joined.
 plan::Sender sender_for(const View& view, const Member& member, const Drain* drain,
-                        double assumed_rate) {
+                        double assumed_rate, TimePoint newest) {
   const TimePoint now = view.context.now();
   const Link& link = view.links.at(member.id);
   plan::Sender sender = as_sender(member.id, link, assumed_rate);
@@ -68,6 +69,17 @@ plan::Sender sender_for(const View& view, const Member& member, const Drain* dra
     if (*deadline > now) {
       sender.time_left = to_seconds(*deadline - now);
       sender.margin = to_seconds(margin_of(drain->notices, view.context.policy()));
+      sender.hurries = copies_everything(*drain, view.context.policy());
+      sender.age = to_seconds(now - member.noticed_at);
+    }
+  }
+  if (sender.need == plan::Need::forced && newest > member.noticed_at && drain->listed()) {
+    const UnsafeObjects unsafe = view.copies.unsafe_on(member.id);
+    if (unsafe.any_waiting) {
+      sender.optional_bytes = unsafe.movable_bytes;
+    } else if (unsafe.any_may_move) {
+      sender.need = plan::Need::optional;
+      sender.hurries = false;
     }
   }
   add_groups(sender, member, view.copies, drain == nullptr || drain->listed());
@@ -103,7 +115,7 @@ plan::Sender as_sender(WorkerId worker, const Link& link, double assumed_rate) {
           .need = plan::Need::voluntary,
           .rate = rate_of(link.out, assumed_rate),
           .object_seconds = link.object_seconds,
-          .latency = link.round_trip_seconds};
+          .latency = std::max(link.round_trip_seconds, link.startup_seconds.value_or(0))};
 }
 
 plan::Problem make_problem(const View& view, const std::vector<WorkerId>& unparking) {
@@ -113,14 +125,18 @@ plan::Problem make_problem(const View& view, const std::vector<WorkerId>& unpark
     problem.replacement_in = std::max(0.0, to_seconds(*due - now));
   }
   const double assumed_rate = rate_to_assume(view.links);
+  TimePoint newest = kLongAgo;
+  for (const Member* member : view.members.all()) {
+    if (member->stays() && !member->parking) newest = std::max(newest, member->joined_at);
+  }
   TimePoint oldest_notice = now;
   problem.senders.reserve(view.drains.all().size());
   for (const auto& [id, drain] : view.drains.all()) {
-    problem.senders.push_back(sender_for(view, view.members.at(id), &drain, assumed_rate));
+    problem.senders.push_back(sender_for(view, view.members.at(id), &drain, assumed_rate, newest));
     oldest_notice = std::min(oldest_notice, drain.noticed_at);
   }
   for (const WorkerId id : unparking) {
-    problem.senders.push_back(sender_for(view, view.members.at(id), nullptr, assumed_rate));
+    problem.senders.push_back(sender_for(view, view.members.at(id), nullptr, assumed_rate, newest));
   }
 
   // Members and drains are both in the order of their ids.
@@ -129,7 +145,7 @@ plan::Problem make_problem(const View& view, const std::vector<WorkerId>& unpark
   for (const Member* member : view.members.all()) {
     const std::size_t as_sender = member->leaving ? leavers_seen++ : 0;
     const bool may_relay = member->leaving && !member->suspect() &&
-                           problem.senders[as_sender].need == plan::Need::forced &&
+                           problem.senders[as_sender].time_left < plan::kForever &&
                            view.drains.at(member->id).listed();
     if (!member->stays() && !may_relay) continue;
     const RateEstimate& in = view.links.at(member->id).in;
@@ -145,7 +161,8 @@ plan::Problem make_problem(const View& view, const std::vector<WorkerId>& unpark
          .bytes_in_flight = in.still_to_carry(member->incoming, now),
          .rate = std::min(rate_of(in, assumed_rate), disk_rate),
          .may_be_faster = !in.proved_full(now),
-         .as_sender = as_sender});
+         .as_sender = as_sender,
+         .age = to_seconds(now - member->joined_at)});
   }
   cap_rates(problem, view.context.policy());
   return problem;

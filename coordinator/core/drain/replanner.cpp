@@ -1,6 +1,7 @@
 #include "coordinator/core/drain/replanner.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/format.h"
 #include "coordinator/core/drain/hold.h"
@@ -48,7 +49,10 @@ void Replanner::repeat_for(WorkerId worker) {
   const Drain* drain = drains_.find(worker);
   if (drain == nullptr) return;
   Told& told = told_[drain->id];
-  told = {.worker = worker, .start = told.start, .lack_of_room = told.lack_of_room};
+  told = {.worker = worker,
+          .start = told.start,
+          .lack_of_room = told.lack_of_room,
+          .safety = told.safety};
 }
 
 std::optional<TimePoint> Replanner::wake_at() const {
@@ -85,10 +89,10 @@ void Replanner::replan() {
     }
     const Drain* drain = drains_.find(sender.id);
     if (drain == nullptr) continue;
-    drains_.follow_plan(sender.id, outlook_of(*drain, problem, plan.routes[s]));
+    drains_.follow_plan(sender.id, outlook_of(*drain, sender, problem, plan.routes[s]));
     plan_expires_at_ = std::min(plan_expires_at_, drains_.wake_at(*drain));
     const bool is_connected = !members_.at(sender.id).suspect();
-    sender.started = is_connected && drain->phase != Phase::holding;
+    sender.started = is_connected && (drain->phase != Phase::holding || sender.hurries);
     if (!is_connected) continue;
 
     Told& told = told_.try_emplace(drain->id, Told{sender.id}).first->second;
@@ -96,7 +100,7 @@ void Replanner::replan() {
     if (context_.options().solo_drains) {
       told.fallback.update(context_, *drain, problem, plan.routes[s]);
     }
-    if (drain->phase == Phase::holding) set_gate(*drain, sender, room_for_outputs, told);
+    set_gate(*drain, sender, room_for_outputs, told);
   }
   std::erase_if(told_, [&](const auto& entry) {
     const Drain* drain = drains_.find(entry.second.worker);
@@ -142,23 +146,36 @@ void Replanner::reserve(const plan::Problem& problem, const plan::Plan& plan) {
   }
 }
 
-Outlook Replanner::outlook_of(const Drain& drain, const plan::Problem& problem,
-                              const plan::Route& route) const {
-  Outlook outlook{.planned_at = context_.now(), .bytes_without_room = route.bytes_without_room};
+Outlook Replanner::outlook_of(const Drain& drain, const plan::Sender& sender,
+                              const plan::Problem& problem, const plan::Route& route) const {
+  Outlook outlook{.planned_at = context_.now(),
+                  .bytes_without_room = route.bytes_without_room,
+                  .seconds_to_spare = route.start_in};
+  const auto is_real = [&](const plan::Leg& leg) {
+    return sender.groups[leg.group].group.has_value();
+  };
+  outlook.early_copies_are_final =
+      sender.optional_bytes == 0 &&
+      (sender.need != plan::Need::optional ||
+       (sender.objects_in_flight == 0 && std::ranges::none_of(route.legs, is_real)));
   if (view_.links.at(drain.worker).out.rate() > 0) outlook.estimate = route.estimate;
   if (drain.phase != Phase::holding) return outlook;
 
   outlook.starts_at = context_.now() + from_seconds(std::max(route.start_in, 0.0));
-  std::vector<WorkerId>& receivers = outlook.receivers;
-  for (const plan::Leg& leg : route.legs) receivers.push_back(problem.receivers[leg.receiver].id);
-  std::ranges::sort(receivers);
-  receivers.erase(std::ranges::unique(receivers).begin(), receivers.end());
+  std::vector<plan::Leg> legs = route.legs;
+  std::ranges::stable_sort(legs, std::greater{}, &plan::Leg::bytes);
+  std::set<WorkerId> receivers;
+  for (const plan::Leg& leg : legs) {
+    outlook.legs.push_back({problem.receivers[leg.receiver].id, sender.groups[leg.group].group});
+    receivers.insert(outlook.legs.back().to);
+  }
+
   double unguarded = 0;
   for (const WorkerId id : receivers) {
     const Member& receiver = members_.at(id);
     if (!receiver.honours_reservations) unguarded += static_cast<double>(receiver.reserved);
   }
-  outlook.is_being_measured = route.start_in <= 0 && prober_.is_measuring(drain, receivers);
+  outlook.is_being_measured = route.start_in <= 0 && sampler_.is_measuring(drain, outlook.legs);
   outlook.room_is_low = drain.listed() && !has_spare_room(members_, unguarded * kSpareRoomNeeded);
   return outlook;
 }
@@ -173,8 +190,15 @@ void Replanner::log_outlook(const Drain& drain, const plan::Sender& sender, Told
         fmt::format("{} has no room yet for {}", name, format_size(outlook.bytes_without_room)));
   }
 
-  if (drain.phase != Phase::holding || !is_measured(drain, view_.links.at(drain.worker))) return;
+  if (drain.phase != Phase::holding) return;
+  const std::uint64_t copied = view_.sends.history(drain.worker).copied_early_bytes;
+  if (copied > 0 && !drain.unsafe_since && !std::exchange(told.safety, true)) {
+    context_.note(LogLevel::info, {"safe", name, drain.id}, name + " could go now without loss",
+                  format_size(copied) + " have been copied early");
+  }
+  if (drain.unsafe_since && !is_measured(drain, view_.links.at(drain.worker))) return;
   const TimePoint now = context_.now();
+  const UnsafeObjects unsafe = view_.copies.unsafe_on(drain.worker);
   if (told.start &&
       *told.start - *outlook.starts_at <= std::max<Duration>(2s, (*told.start - now) / 8)) {
     return;
@@ -183,8 +207,7 @@ void Replanner::log_outlook(const Drain& drain, const plan::Sender& sender, Told
   context_.note(
       LogLevel::info, {"hold", name, drain.id},
       fmt::format("{} holds for up to {}", name, format_duration(*outlook.starts_at - now)),
-      fmt::format("{} should take {}; it can send {}",
-                  format_size(view_.copies.unsafe_on(drain.worker).bytes),
+      fmt::format("{} should take {}; it can send {}", format_size(unsafe.bytes),
                   format_duration(from_seconds(outlook.estimate.value_or(0))),
                   format_rate(sender.rate)));
 }
@@ -192,9 +215,12 @@ void Replanner::log_outlook(const Drain& drain, const plan::Sender& sender, Told
 // New outputs may use half of what is left of the hold, and must be there in time to be sent.
 void Replanner::set_gate(const Drain& drain, const plan::Sender& sender, std::uint64_t room,
                          Told& told) {
-  if (context_.policy().while_holding == WhileHolding::pause) return;
+  if (!takes_work(drain, context_.policy())) {
+    if (std::exchange(told.admits_until, {})) context_.issue(Admit{drain.worker, {.open = false}});
+    return;
+  }
   const double rate = sender.rate / context_.policy().safety_factor;
-  const double hold_left = to_seconds(*drain.outlook.starts_at - context_.now());
+  const double hold_left = std::max(drain.outlook.seconds_to_spare, 0.0);
   const double bytes = std::min(static_cast<double>(room), rate * hold_left / 2);
   const Duration within =
       from_seconds(std::max(0.0, sender.time_left - sender.margin - bytes / rate));
@@ -218,6 +244,8 @@ void Replanner::assign_routes(const plan::Problem& problem, const plan::Plan& pl
     SendTracker::Route route{.at_once = plan.routes[s].paths_at_once};
     if (const Drain* drain = drains_.find(sender.id)) {
       route.drain = drain->id;
+      if (drain->phase == Phase::holding) route.purpose = SendPurpose::early_copy;
+      if (sender.need == plan::Need::optional) route.purpose = SendPurpose::move;
       route.deadline = drain->notices.deadline();
     }
     for (const plan::Path& planned : plan.routes[s].paths) {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "coordinator/core/drain/fallback.h"
-#include "coordinator/core/measure/prober.h"
+#include "coordinator/core/measure/sampler.h"
 #include "coordinator/core/move/unparker.h"
 
 namespace sluice::core {
@@ -15,13 +15,13 @@ namespace sluice::core {
 class Replanner {
  public:
   Replanner(Context& context, const View& view, Members& members, Drains& drains,
-            SendTracker& sends, const Prober& prober, const Unparker& unparker)
+            SendTracker& sends, const Sampler& sampler, const Unparker& unparker)
       : context_(context),
         view_(view),
         members_(members),
         drains_(drains),
         sends_(sends),
-        prober_(prober),
+        sampler_(sampler),
         unparker_(unparker) {}
 
   // The new worker may end a hold.
@@ -41,12 +41,13 @@ class Replanner {
     FallbackUpdater fallback;
     std::optional<TimePoint> start;
     bool lack_of_room = false;
+    bool safety = false;
   };
 
   void assign_replacements(const plan::Problem& problem, const plan::Plan& plan);
   void reserve(const plan::Problem& problem, const plan::Plan& plan);
-  [[nodiscard]] Outlook outlook_of(const Drain& drain, const plan::Problem& problem,
-                                   const plan::Route& route) const;
+  [[nodiscard]] Outlook outlook_of(const Drain& drain, const plan::Sender& sender,
+                                   const plan::Problem& problem, const plan::Route& route) const;
   void log_outlook(const Drain& drain, const plan::Sender& sender, Told& told);
   void set_gate(const Drain& drain, const plan::Sender& sender, std::uint64_t room, Told& told);
   void assign_routes(const plan::Problem& problem, const plan::Plan& plan);
@@ -56,7 +57,7 @@ class Replanner {
   Members& members_;
   Drains& drains_;
   SendTracker& sends_;
-  const Prober& prober_;
+  const Sampler& sampler_;
   const Unparker& unparker_;
 
   std::map<DrainId, Told> told_;

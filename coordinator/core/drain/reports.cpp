@@ -76,7 +76,10 @@ DrainRecord Reports::record_of(const Drain& drain) const {
                      .noticed_at = *unix_time(drain.noticed_at),
                      .deadline = unix_time(drain.notices.deadline()),
                      .first_byte_at = unix_time(drain.first_byte_at),
-                     .estimated_seconds = drain.outlook.estimate},
+                     .estimated_seconds = drain.outlook.estimate,
+                     .deadline_is_firm = drain.notices.is_firm(),
+                     .copied_early_bytes = drain.copied_early_before +
+                                           sends_.history(drain.worker).copied_early_bytes},
           .worker = drain.worker,
           .machine = leaver.machine,
           .notice_length = drain.notices.length(),
@@ -126,11 +129,13 @@ std::string Reports::cause_of_loss(const Drain& drain) const {
   }
   const auto deadline = drain.notices.deadline();
   const std::string& last_failure = sends_.history(drain.worker).last_failure;
-  if (drain.outlook.bytes_without_room > 0 && last_failure.empty()) return "no worker had room";
+  const bool had_no_room = drain.outlook.bytes_without_room > 0 && last_failure.empty();
   if (deadline && *deadline - context_.now() > margin_of(drain.notices, context_.policy())) {
-    return fmt::format("the worker died {} before its deadline",
-                       format_duration(*deadline - context_.now()));
+    return fmt::format("the machine died {} before its deadline{}",
+                       format_duration(*deadline - context_.now()),
+                       had_no_room ? ", and no worker had room" : "");
   }
+  if (had_no_room) return "no worker had room";
   if (!last_failure.empty()) return last_failure;
   return deadline ? "the links were too slow for the time left" : "the worker died";
 }
@@ -144,7 +149,7 @@ void Reports::publish_overdue(const Drain& drain) {
 void Reports::close(const Drain& drain, Ending ending) {
   const Member& leaver = members_.at(drain.worker);
   const auto published = open_.extract(drain.id).mapped();
-  const Balance balance = copies_.balance(leaver, true);
+  const Balance balance = copies_.balance(leaver, ending != Ending::cancelled);
   const bool is_unknown = ending == Ending::lost && drain.objects_are_unknown;
   if (const DrainRecord* earlier = find(drain.id)) {
     // The leaver has returned, and has gone again before it told anything new.

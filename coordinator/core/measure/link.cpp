@@ -1,6 +1,7 @@
 #include "coordinator/core/measure/link.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace sluice::core {
 namespace {
@@ -13,6 +14,9 @@ constexpr double kAboutEqual = 1.05;
 constexpr Duration kWindow = 1s;
 constexpr Duration kProofLasts = 20s;
 
+// A token bucket of half a megabyte makes a smaller sample look over an eighth faster than it is.
+constexpr std::uint64_t kTellingBytes = 4U << 20U;
+constexpr double kTellingSeconds = 0.5;
 constexpr Duration kFirstBackoff = 50ms;
 constexpr Duration kLongestBackoff = 2s;
 constexpr Duration kDistrustFor = 30s;
@@ -94,20 +98,14 @@ void RateEstimate::raise(double rate, TimePoint now) {
 void observe(RateEstimate& out, RateEstimate& in, double rate, TimePoint now) {
   const double believed = std::min(out.rate_, in.rate_);
   const bool slowed = rate < believed * kClearlyLess;
-  // One hiccup must not end a hold, which cannot be taken back.
-  out.doubted_ = slowed && !out.doubted_;
-  if (out.doubted_) return;
-
   for (RateEstimate* end : {&out, &in}) {
     if (slowed) {
       // Either end may be at fault. Later samples clear the one that is not.
       end->rate_ = rate;
       end->fastest_peer_ = 0;
       end->full_at_ = kLongAgo;
-    } else if (end->rate_ < rate * kClearlyLess) {
-      end->rate_ = rate;
     } else if (end->rate_ < std::max(rate, believed * kAboutEqual)) {
-      end->rate_ = (end->rate_ + rate) / 2;
+      end->rate_ = rate;
     }
     end->measured_at_ = now;
   }
@@ -140,7 +138,7 @@ bool Link::trusts(WorkerId peer, TimePoint now) const {
 void learn_from_probe(Link& from, Link& to, const ProbeResult& result, bool alone, TimePoint now) {
   const double rate = bytes_per_second(result.bulk.bytes, to_seconds(result.bulk.elapsed));
   learn_rate(from, to, rate, alone, now);
-  if (!alone || from.out.doubted()) return;
+  if (!alone) return;
   from.round_trip_seconds = to_seconds(result.round_trip);
   if (result.small.objects > 0) from.object_seconds = object_cost(result.small, rate);
 }
@@ -151,8 +149,17 @@ void learn_from_transfer(Link& from, Link& to, const Sample& sample, bool alone,
   const double rate = std::min(from.out.rate(), to.in.rate());
   const double elapsed = to_seconds(sample.elapsed);
   const double overhead = from.object_seconds * static_cast<double>(sample.objects);
+  const bool is_first = std::exchange(from.sampled_at, now) == kLongAgo;
+  to.has_received = true;
+  // A small sample is believed only if it shows that the path has clearly slowed.
+  if (!is_first && rate > 0 && sample.bytes < kTellingBytes && elapsed < kTellingSeconds &&
+      elapsed * kClearlyLess < static_cast<double>(sample.bytes) / rate + overhead) {
+    return;
+  }
   if (rate > 0 && (overhead > elapsed / 2 || sample.bytes < sample.objects * kSmallObject)) {
-    if (alone) from.object_seconds = object_cost(sample, rate);
+    const double least_rate = bytes_per_second(sample.bytes, elapsed);
+    learn_rate(from, to, least_rate, false, now);
+    if (alone) from.object_seconds = object_cost(sample, std::max(rate, least_rate));
   } else if (sample.bytes > 0) {
     const double on_wire = std::max(elapsed - overhead, elapsed / 2);
     learn_rate(from, to, bytes_per_second(sample.bytes, on_wire), alone, now);

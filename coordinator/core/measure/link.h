@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 
 #include <boost/unordered/unordered_flat_map.hpp>
 
@@ -16,8 +17,6 @@ class RateEstimate {
   // Bytes a second, or 0 before any measurement.
   [[nodiscard]] double rate() const { return rate_; }
   [[nodiscard]] TimePoint measured_at() const { return measured_at_; }
-  // The last sample was far too slow, and is believed only if the next one agrees.
-  [[nodiscard]] bool doubted() const { return doubted_; }
   [[nodiscard]] bool carries_data() const { return paths_ > 0; }
   // Whether it has lately been offered more than `rate`, and did not carry it.
   [[nodiscard]] bool proved_full(TimePoint now) const;
@@ -38,7 +37,7 @@ class RateEstimate {
   friend void observe(RateEstimate& out, RateEstimate& in, double rate, TimePoint now);
   // Learns from a path that may have shared them, and so only shows a least rate.
   void raise(double rate, TimePoint now);
-  // Whether a probe from `out` to `in` could show something that no earlier sample could.
+  // Whether a sample from `out` to `in` could show something that no earlier sample could.
   friend bool untested(const RateEstimate& out, const RateEstimate& in);
 
  private:
@@ -46,7 +45,6 @@ class RateEstimate {
 
   double rate_ = 0;
   double fastest_peer_ = 0;
-  bool doubted_ = false;
   TimePoint measured_at_ = kLongAgo;
   TimePoint full_at_ = kLongAgo;
   TimePoint contended_at_ = kLongAgo;
@@ -73,6 +71,12 @@ struct Link {
   // What each object costs the worker when it sends, beyond its bytes.
   double object_seconds = 0;
   double round_trip_seconds = 0;
+  // What a transfer that begins on an idle path takes beyond its bytes and objects. A token bucket
+  // can make it negative.
+  std::optional<double> startup_seconds;
+  // When it last sent real objects, or a probe in their place, and whether it has received either.
+  TimePoint sampled_at = kLongAgo;
+  bool has_received = false;
   std::map<WorkerId, PeerBackoff> backoffs;
 
   // A costly failure makes the peer distrusted at once.

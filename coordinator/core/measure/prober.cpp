@@ -7,14 +7,13 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Probes of this length and frequency take about 1% of the link.
 constexpr Duration kProbeLength = 40ms;
-constexpr Duration kProbeEvery = 4s;
-
+// A new worker's four probes stay below 4 MiB, with their headers.
+constexpr std::uint64_t kProbeBytes = 768U << 10U;
 constexpr Duration kProbeTimeout = 3s;
 constexpr std::size_t kPartnersConsidered = 32;
 // One slow partner must not make a fast link look slow.
-constexpr std::size_t kPartnersPerNewcomer = 3;
+constexpr std::size_t kPartnersPerNewcomer = 2;
 constexpr std::size_t kNewcomersPerRun = 256;
 
 // The sender serialises one object while it sends another, so the slower of the two sets the rate.
@@ -56,11 +55,15 @@ void Prober::on(const Probed& event) {
   }
   from.backoffs.erase(probe.to);
   const bool alone = !from.out.carries_data() && !to.in.carries_data();
-  learn_from_probe(from, to, with_sender_costs(event), alone, context_.now());
+  const ProbeResult result = with_sender_costs(event);
+  // A newcomer's small probe must not replace what real objects have shown.
+  if (from.sampled_at == kLongAgo)
+    learn_from_probe(from, to, result, alone && (probe.is_for_hold || !to.has_received),
+                     context_.now());
+  if (probe.is_for_hold) learn_from_transfer(from, to, result.bulk, alone, context_.now());
 }
 
 void Prober::cancel(WorkerId worker) {
-  path_probed_.erase(worker);
   if (!senders_.contains(worker) && !receivers_.contains(worker)) return;
   std::erase_if(pending_, [&](const auto& entry) {
     const Pending& probe = entry.second;
@@ -79,9 +82,6 @@ void Prober::run() {
   may_cross_ = !view_.drains.all().empty();
   for (const auto& [worker, drain] : view_.drains.all())
     may_cross_ &= drain.phase != Phase::holding;
-  for (const auto& [worker, drain] : view_.drains.all()) {
-    if (drain.phase == Phase::holding) probe_for_hold(drain);
-  }
   for (std::size_t n = std::min(newcomers_.size(), kNewcomersPerRun); n > 0; --n) {
     Newcomer next = std::move(newcomers_.front());
     newcomers_.pop_front();
@@ -97,20 +97,7 @@ std::optional<TimePoint> Prober::wake_at() const {
   return pending_.begin()->second.give_up_at;
 }
 
-bool Prober::has_probed_path(const Drain& drain) const {
-  const auto it = path_probed_.find(drain.worker);
-  return it != path_probed_.end() && it->second == drain.id;
-}
-
-bool Prober::is_measuring(const Drain& drain, const std::vector<WorkerId>& receivers) const {
-  const RateEstimate& out = links_.at(drain.worker).out;
-  const auto is_unknown = [&](WorkerId id) {
-    return !has_probed_path(drain) || untested(out, links_.at(id).in);
-  };
-  return senders_.contains(drain.worker) || std::ranges::any_of(receivers, is_unknown);
-}
-
-bool Prober::idle(const Member& member, Direction direction) const {
+bool Prober::is_idle(const Member& member, Direction direction) const {
   const bool sends = direction == Direction::out;
   // A probe the other way would delay this one's acknowledgements.
   if (!may_cross_ && (sends ? receivers_ : senders_).contains(member.id)) return false;
@@ -119,7 +106,6 @@ bool Prober::idle(const Member& member, Direction direction) const {
          !(sends ? link.out : link.in).carries_data();
 }
 
-// Picks the fastest idle peer among a few, since a path shows no more than its slower end can do.
 const Member* Prober::partner_for(const Member& member, Direction direction,
                                   const std::vector<WorkerId>& except) const {
   const bool sends = direction == Direction::out;
@@ -138,42 +124,17 @@ const Member* Prober::partner_for(const Member& member, Direction direction,
     if (std::ranges::find(except, peer.id) != except.end()) continue;
     const auto [from, to] = sends ? std::pair(member.id, peer.id) : std::pair(peer.id, member.id);
     if (!links_.at(from).trusts(to, context_.now())) continue;
-    if (!idle(peer, sends ? Direction::in : Direction::out)) continue;
+    if (!is_idle(peer, sends ? Direction::in : Direction::out)) continue;
     if (best == nullptr || preference(peer) > preference(*best)) best = &peer;
   }
   return best;
-}
-
-void Prober::probe_for_hold(const Drain& drain) {
-  const Member& leaver = view_.members.at(drain.worker);
-  if (!idle(leaver, Direction::out)) return;
-  const Link& link = links_.at(leaver.id);
-
-  const Member* stalest = nullptr;
-  for (const WorkerId id : drain.outlook.receivers) {
-    const Member* receiver = view_.members.find(id);
-    if (receiver == nullptr || !idle(*receiver, Direction::in)) continue;
-    if (!link.trusts(id, context_.now())) continue;
-    const RateEstimate& in = links_.at(id).in;
-    if (std::exchange(path_probed_[leaver.id], drain.id) != drain.id || untested(link.out, in)) {
-      return start(leaver.id, id);
-    }
-    if (stalest == nullptr || in.measured_at() < links_.at(stalest->id).in.measured_at()) {
-      stalest = receiver;
-    }
-  }
-
-  const TimePoint fresh_after = std::max(drain.noticed_at, context_.now() - kProbeEvery);
-  if (link.out.measured_at() > fresh_after && !link.out.doubted()) return;
-  if (stalest == nullptr) stalest = partner_for(leaver, Direction::out);
-  if (stalest != nullptr) start(leaver.id, stalest->id);
 }
 
 bool Prober::probe_newcomer(Newcomer& newcomer) {
   const Member* member = view_.members.find(newcomer.worker);
   if (member == nullptr) return true;
   const bool sends = newcomer.direction == Direction::out;
-  // During a wave, leavers probe the paths that matter.
+  // During a wave, leavers sample the paths that matter.
   const std::size_t wanted = view_.drains.all().empty() ? kPartnersPerNewcomer : 0;
   const Link& link = links_.at(member->id);
   const bool measured = (sends ? link.out : link.in).rate() > 0;
@@ -182,23 +143,24 @@ bool Prober::probe_newcomer(Newcomer& newcomer) {
     return true;
   }
 
-  if (!idle(*member, newcomer.direction)) return false;
+  if (!is_idle(*member, newcomer.direction)) return false;
   const Member* partner = partner_for(*member, newcomer.direction, newcomer.tried);
   if (partner == nullptr) return false;
   // Data that goes the other way delays the acknowledgements, and the low rate would stand in the
   // forecast until this worker's own notice.
   if (sends && (member->reserved > 0 || links_.at(partner->id).out.carries_data())) return false;
   newcomer.tried.push_back(partner->id);
-  start(sends ? member->id : partner->id, sends ? partner->id : member->id);
+  start(sends ? member->id : partner->id, sends ? partner->id : member->id, kProbeLength,
+        kProbeBytes);
   return false;
 }
 
-void Prober::start(WorkerId from, WorkerId to) {
+void Prober::start(WorkerId from, WorkerId to, Duration length, std::uint64_t most_bytes) {
   const CommandId id = context_.next_id();
-  pending_[id] = {from, to, context_.now() + kProbeTimeout};
+  pending_[id] = {from, to, context_.now() + length + kProbeTimeout, most_bytes > kProbeBytes};
   senders_.insert(from);
   receivers_.insert(to);
-  context_.issue(Probe{id, from, to, kProbeLength});
+  context_.issue(Probe{id, from, to, length, most_bytes});
 }
 
 }  // namespace sluice::core

@@ -11,8 +11,12 @@
 
 namespace sluice::core {
 
-// Chooses which paths to measure. Each end of a link serves one probe at a time, and none while
-// it carries a drain, so that a probe neither slows a drain nor is misled by one.
+enum class Direction { out, in };
+
+// Runs the probes, which send made-up bytes: a few small ones for each new worker, which give a
+// first guess of its rates, and those that the Sampler asks for. Each end of a link serves one
+// probe at a time, and none while it carries a drain, so that a probe neither slows a drain nor is
+// misled by one.
 class Prober {
  public:
   Prober(Context& context, Links& links, const View& view)
@@ -27,8 +31,11 @@ class Prober {
   void run();
   void run_soon() { run_requested_ = true; }
 
-  // Whether a probe that is under way or due may yet change what is known of the leaver's paths.
-  [[nodiscard]] bool is_measuring(const Drain& drain, const std::vector<WorkerId>& receivers) const;
+  void start(WorkerId from, WorkerId to, Duration length, std::uint64_t most_bytes);
+  [[nodiscard]] bool is_idle(const Member& member, Direction direction) const;
+  // The fastest idle peer among a few, since a path shows no more than its slower end can do.
+  [[nodiscard]] const Member* partner_for(const Member& member, Direction direction,
+                                          const std::vector<WorkerId>& except = {}) const;
   [[nodiscard]] std::optional<TimePoint> wake_at() const;
 
  private:
@@ -36,9 +43,8 @@ class Prober {
     WorkerId from = 0;
     WorkerId to = 0;
     TimePoint give_up_at;
+    bool is_for_hold = false;
   };
-
-  enum class Direction { out, in };
 
   struct Newcomer {
     WorkerId worker = 0;
@@ -46,14 +52,8 @@ class Prober {
     std::vector<WorkerId> tried;
   };
 
-  [[nodiscard]] bool idle(const Member& member, Direction direction) const;
-  [[nodiscard]] const Member* partner_for(const Member& member, Direction direction,
-                                          const std::vector<WorkerId>& except = {}) const;
-  void probe_for_hold(const Drain& drain);
   // Returns false if there is more to do later.
   bool probe_newcomer(Newcomer& newcomer);
-  [[nodiscard]] bool has_probed_path(const Drain& drain) const;
-  void start(WorkerId from, WorkerId to);
 
   Context& context_;
   Links& links_;
@@ -62,8 +62,6 @@ class Prober {
   std::unordered_set<WorkerId> senders_;
   std::unordered_set<WorkerId> receivers_;
   std::deque<Newcomer> newcomers_;
-  // For each leaver, the latest drain in which one of its planned paths has been probed.
-  std::unordered_map<WorkerId, DrainId> path_probed_;
   // An end has come free, or a worker has joined.
   bool may_start_more_ = false;
   bool run_requested_ = false;

@@ -33,6 +33,10 @@ struct Location {
   // Of the leavers that hold an object, the one with the highest rank sends it. A worker that
   // stays has the time at which its drain was cancelled, so that it keeps its objects.
   TimePoint rank;
+  // When it became a leaver.
+  TimePoint noticed_at;
+  // Long ago for a returning worker, which is not newly booted.
+  TimePoint joined_at;
 
   std::uint64_t bytes = 0;
   std::uint64_t objects = 0;

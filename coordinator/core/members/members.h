@@ -25,8 +25,6 @@ struct Member : Location {
   bool at_risk = false;
   // Why it cannot see notices, or empty.
   std::string source_error;
-  // Long ago for a returning worker, which is not newly booted.
-  TimePoint joined_at;
   TimePoint connected_at;
 
   // As in Usage.

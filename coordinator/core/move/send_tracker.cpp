@@ -17,7 +17,9 @@ constexpr std::size_t kSendObjects = 2048;
 constexpr std::size_t kSendsPerPath = 3;
 constexpr std::size_t kObjectsPerStep = 8192;
 
-constexpr Duration kSampleLength = 500ms;
+// The meter needs a burst in several Sends. One of tiny objects ends early, to keep its step short.
+constexpr std::uint64_t kSendsPerBurst = 6;
+constexpr std::size_t kMostSendsPerBurst = 12;
 // A shorter transfer mostly measures latency.
 constexpr Duration kShortestSample = 50ms;
 
@@ -44,10 +46,14 @@ std::vector<WorkerId> SendTracker::pump() {
     const std::size_t at_once = sender.route.at_once;
     for (Path& path : std::views::take(paths, static_cast<std::ptrdiff_t>(at_once))) {
       while (!path.shares.empty() && has_window({id, path.to}, at_once)) {
-        KnownCopies::Batch batch = next_batch(id, path);
+        KnownCopies::Batch batch =
+            next_batch(id, path, sender.route.purpose, usual_limits(id, path.rate));
         if (batch.objects.empty()) break;
         objects += batch.objects.size();
-        if (!std::exchange(sender.history.has_sent, true)) first_timers.push_back(id);
+        if (batch.purpose != SendPurpose::early_copy &&
+            !std::exchange(sender.history.has_sent, true)) {
+          first_timers.push_back(id);
+        }
         start(sender, path, std::move(batch));
       }
     }
@@ -55,6 +61,27 @@ std::vector<WorkerId> SendTracker::pump() {
     if (std::erase_if(paths, used_up) > 0 && paths.size() < at_once) context_.request_plan();
   }
   return first_timers;
+}
+
+std::optional<std::uint64_t> SendTracker::start_burst(WorkerId from, WorkerId to,
+                                                      const std::vector<GroupId>& groups,
+                                                      std::uint64_t bytes,
+                                                      std::uint64_t most_bytes) {
+  const double believed = std::min(links_.at(from).out.rate(), links_.at(to).in.rate());
+  Path path{to, believed > 0 ? believed : static_cast<double>(bytes)};
+  for (const GroupId group : groups) path.shares.push_back({group, most_bytes});
+  KnownCopies::BatchLimits limits = usual_limits(from, path.rate);
+  limits.enough_bytes = bytes / kSendsPerBurst;
+  std::uint64_t sent = 0;
+  for (std::size_t n = 0; n < kMostSendsPerBurst && sent < bytes; ++n) {
+    limits.most_bytes = most_bytes - sent;
+    KnownCopies::Batch batch = next_batch(from, path, SendPurpose::early_copy, limits);
+    if (batch.objects.empty()) break;
+    sent += batch.bytes;
+    start(senders_[from], path, std::move(batch));
+    open_paths_.at({from, to}).is_burst = true;
+  }
+  return open_paths_.contains({from, to}) ? std::optional(sent) : std::nullopt;
 }
 
 const SendTracker::History& SendTracker::history(WorkerId sender) const {
@@ -86,25 +113,31 @@ bool SendTracker::has_window(Ends ends, std::size_t paths_at_once) const {
   return it->second.sends.size() < kSendsPerPath && seconds_queued(it->second, sender) < enough;
 }
 
-KnownCopies::Batch SendTracker::next_batch(WorkerId sender, Path& path) {
+KnownCopies::BatchLimits SendTracker::usual_limits(WorkerId sender, double rate) const {
   const Link& link = links_.at(sender);
-  const Member& receiver = members_.at(path.to);
   const double seconds = std::max(kSendSeconds, link.round_trip_seconds);
-  const auto enough_bytes = static_cast<std::uint64_t>(path.rate * seconds) + 1;
-  const auto most_objects = static_cast<std::size_t>(
-      std::clamp(seconds / (link.object_seconds + 1e-9), 1.0, double{kSendObjects}));
+  return {.enough_bytes = static_cast<std::uint64_t>(rate * seconds) + 1,
+          .most_bytes = UINT64_MAX,
+          .most_objects = static_cast<std::size_t>(
+              std::clamp(seconds / (link.object_seconds + 1e-9), 1.0, double{kSendObjects}))};
+}
 
-  KnownCopies::Batch batch{context_.next_id(), sender, path.to};
-  while (!path.shares.empty() && batch.bytes < enough_bytes &&
-         batch.objects.size() < most_objects) {
+KnownCopies::Batch SendTracker::next_batch(WorkerId sender, Path& path, SendPurpose purpose,
+                                           KnownCopies::BatchLimits limits) {
+  const Member& receiver = members_.at(path.to);
+  KnownCopies::Batch batch{context_.next_id(), sender, path.to, purpose};
+  while (!path.shares.empty() && batch.bytes < limits.enough_bytes &&
+         batch.objects.size() < limits.most_objects) {
     Share& share = path.shares.front();
     const std::uint64_t before = batch.bytes;
     // A share is sized by the mean object, so the last object may need room beyond it.
-    const KnownCopies::BatchLimits limits{
-        .enough_bytes = std::min(enough_bytes - before, share.bytes),
-        .most_bytes = std::min(share.bytes + receiver.spare, receiver.room()),
-        .most_objects = most_objects - batch.objects.size()};
-    const bool took = copies_.take(share.group, limits, batch);
+    const bool took = copies_.take(
+        share.group,
+        {.enough_bytes = std::min(limits.enough_bytes - before, share.bytes),
+         .most_bytes =
+             std::min({share.bytes + receiver.spare, receiver.room(), limits.most_bytes - before}),
+         .most_objects = limits.most_objects - batch.objects.size()},
+        batch);
     const std::uint64_t taken = batch.bytes - before;
     const std::uint64_t planned = std::min(taken, share.bytes);
     members_.begin_incoming(path.to, taken, taken - planned);
@@ -123,7 +156,8 @@ void SendTracker::start(Sender& sender, const Path& path, KnownCopies::Batch bat
     RateEstimate& out = links_.at(batch.from).out;
     RateEstimate& in = links_.at(batch.to).in;
     open.expected_rate = std::max(path.rate, std::min(out.rate(), in.rate()));
-    open.progress_at = open.last_send_ended_at = open.sample_began_at = now;
+    open.progress_at = open.last_send_ended_at = now;
+    open.meter = PathMeter(now);
     out.open_path(open.expected_rate, now);
     in.open_path(open.expected_rate, now);
   }
@@ -155,6 +189,9 @@ void SendTracker::finish(const KnownCopies::LeftSend& object,
   if (arrived) {
     send.arrived.bytes += object.size;
     ++send.arrived.objects;
+    if (send.purpose == SendPurpose::early_copy) {
+      senders_.at(send.ends.first).history.copied_early_bytes += object.size;
+    }
     open.progress_at = context_.now();
   } else {
     context_.request_plan();
@@ -178,26 +215,37 @@ void SendTracker::measure(const PendingSend& send) {
   to.in.carried(send.arrived.bytes, open.last_send_ended_at, now);
   open.last_send_ended_at = now;
 
-  open.sample.bytes += send.arrived.bytes;
-  open.sample.objects += send.arrived.objects;
-  open.sample.elapsed = now - open.sample_began_at;
+  const auto learn = [&](const Sample& sample, bool may_lower) {
+    const bool alone = may_lower && !from.out.contended_since(now - sample.elapsed) &&
+                       !to.in.contended_since(now - sample.elapsed);
+    learn_from_transfer(from, to, sample, alone, now);
+  };
   const bool goes_idle = open.sends.size() == 1;
-  if (open.sample.elapsed < (goes_idle ? kShortestSample : kSampleLength)) return;
-  const bool alone = open.sample.elapsed >= kSampleLength &&
-                     !from.out.contended_since(open.sample_began_at) &&
-                     !to.in.contended_since(open.sample_began_at);
-  learn_from_transfer(from, to, std::exchange(open.sample, {}), alone, now);
-  open.sample_began_at = now;
+  if (const auto sample = open.meter.add(send.arrived, goes_idle, now)) learn(*sample, true);
+  if (!goes_idle) return;
+
+  // A short transfer shows only a least rate, unless it is all that a hold has to go by.
+  const bool is_early = send.purpose == SendPurpose::early_copy;
+  Sample whole = open.meter.whole();
+  const std::optional<Sample> steady = open.meter.steady();
+  if (steady && open.is_burst && steady->bytes > 0) {
+    const double share = static_cast<double>(whole.bytes) / static_cast<double>(steady->bytes);
+    const double seconds = to_seconds(whole.elapsed);
+    from.startup_seconds =
+        std::clamp(seconds - to_seconds(steady->elapsed) * share, -seconds / 4, seconds * 3 / 4);
+  }
+  if (open.meter.has_given_sample() || (!is_early && whole.elapsed < kShortestSample)) return;
+  const Duration startup = from_seconds(from.startup_seconds.value_or(from.round_trip_seconds));
+  whole.elapsed = std::max(whole.elapsed - startup, whole.elapsed / 4);
+  learn(steady.value_or(whole), open.is_burst || whole.elapsed >= PathMeter::kSampleLength);
 }
 
 // Whatever the Send still has in flight waits again.
 void SendTracker::end(CommandId id) {
   const PendingSend send = pending_.extract(id).mapped();
   const auto [from, to] = send.ends;
-  if (send.objects_left > 0) {
-    copies_.put_back(from, id);
-    context_.request_plan();
-  }
+  copies_.end_send(from, id, send.objects_left > 0);
+  if (send.objects_left > 0 || open_paths_.at(send.ends).is_burst) context_.request_plan();
   members_.end_incoming(to, send.bytes_left, false);
   ready_.insert(from);
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "coordinator/core/measure/link.h"
+#include "coordinator/core/measure/path_meter.h"
 #include "coordinator/core/objects/known_copies.h"
 
 namespace sluice::core {
@@ -34,6 +35,7 @@ class SendTracker {
   struct Route {
     std::vector<Path> paths;
     std::size_t at_once = 0;
+    SendPurpose purpose = SendPurpose::save;
     // For the log, and 0 if the Sends serve no drain.
     DrainId drain = 0;
     // A stalled Send is given up sooner as this comes near.
@@ -42,7 +44,9 @@ class SendTracker {
 
   // What a sender has done since `forget`.
   struct History {
+    // Early copies do not count for this.
     bool has_sent = false;
+    std::uint64_t copied_early_bytes = 0;
     bool uses_last_resort = false;
     std::string last_failure;
   };
@@ -52,6 +56,12 @@ class SendTracker {
 
   // Replaces all routes. Sends in flight go on.
   void assign(std::vector<std::pair<WorkerId, Route>> routes);
+  // Sends early copies of about `bytes` from these groups, and never more than `most_bytes`, to
+  // measure an idle path. Returns their size, unless no object fits.
+  [[nodiscard]] std::optional<std::uint64_t> start_burst(WorkerId from, WorkerId to,
+                                                         const std::vector<GroupId>& groups,
+                                                         std::uint64_t bytes,
+                                                         std::uint64_t most_bytes);
   // Issues the Sends that are due, but only as many as one short step allows. Returns the senders
   // that have sent for the first time.
   [[nodiscard]] std::vector<WorkerId> pump();
@@ -84,6 +94,7 @@ class SendTracker {
     double rate = 0;
     std::uint64_t bytes_left = 0;
     std::uint64_t objects_left = 0;
+    SendPurpose purpose = SendPurpose::save;
     Sample arrived;
   };
 
@@ -94,13 +105,15 @@ class SendTracker {
     std::uint64_t objects = 0;
     TimePoint progress_at;
     TimePoint last_send_ended_at;
-    TimePoint sample_began_at;
-    Sample sample;
+    PathMeter meter{{}};
+    bool is_burst = false;
   };
 
   [[nodiscard]] double seconds_queued(const OpenPath& open, WorkerId sender) const;
   [[nodiscard]] bool has_window(Ends ends, std::size_t paths_at_once) const;
-  [[nodiscard]] KnownCopies::Batch next_batch(WorkerId sender, Path& path);
+  [[nodiscard]] KnownCopies::Batch next_batch(WorkerId sender, Path& path, SendPurpose purpose,
+                                              KnownCopies::BatchLimits limits);
+  [[nodiscard]] KnownCopies::BatchLimits usual_limits(WorkerId sender, double rate) const;
   void start(Sender& sender, const Path& path, KnownCopies::Batch batch);
   void measure(const PendingSend& send);
   void end(CommandId id);

@@ -24,6 +24,21 @@ GroupId group_of(const ObjectRecord& record) {
 
 bool CopySet::is_safe() const { return std::ranges::any_of(holders, &Location::stays); }
 
+bool CopySet::is_early_on(const Location& holder) const {
+  return std::ranges::binary_search(key.early, holder.id);
+}
+
+const Location* CopySet::mover() const {
+  if (key.early.empty() || immovable() || !is_safe()) return nullptr;
+  const auto it = std::ranges::find_if(holders, [&](const Location* one) {
+    return one->leaving && !one->suspect() && !is_early_on(*one);
+  });
+  const auto is_good_place = [&](const Location* one) {
+    return one->stays() && (!is_early_on(*one) || one->joined_at > (*it)->noticed_at);
+  };
+  return it == holders.end() || std::ranges::any_of(holders, is_good_place) ? nullptr : *it;
+}
+
 const Location* CopySet::sender() const {
   if (immovable()) return nullptr;
   const auto fitness = [](const Location* one) {
@@ -47,7 +62,7 @@ bool CopySet::is_unsaved_on(const Location& leaver, bool gone) const {
 // A worker whose drain was cancelled keeps what it had, and its receivers get their room back.
 const Location* CopySet::best_holder_but(const Location* excluded) const {
   const auto fitness = [&](const Location* one) {
-    return std::tuple(one->stays(), one->may_stay(), !one->parking, one->rank,
+    return std::tuple(one->stays(), one->may_stay(), !one->parking, !is_early_on(*one), one->rank,
                       std::ranges::binary_search(key.sent_by, one->id));
   };
   const Location* best = nullptr;
@@ -63,7 +78,8 @@ std::vector<const Location*> CopySet::surplus(bool single_copy) const {
   // Only a member can confirm that it keeps its copy.
   if (best->id == kOutsideFleet) return needless;
   for (const Location* holder : holders) {
-    if (holder != best && holder->stays() && (single_copy || holder->parking)) {
+    if (holder != best && holder->stays() &&
+        (single_copy || holder->parking || is_early_on(*holder))) {
       needless.push_back(holder);
     }
   }

@@ -29,10 +29,12 @@ struct ObjectGroup {
 // connection therefore changes no object's record.
 struct CopySet {
   struct Key {
-    // Both are sorted.
+    // Each list is sorted.
     std::vector<WorkerId> holders;
     // The holders that were the sender when another copy appeared.
     std::vector<WorkerId> sent_by;
+    // The holders whose copies are early ones. There is always another holder.
+    std::vector<WorkerId> early;
     std::string immovable_because;
 
     auto operator<=>(const Key&) const = default;
@@ -49,6 +51,10 @@ struct CopySet {
 
   [[nodiscard]] bool immovable() const { return !key.immovable_because.empty(); }
   [[nodiscard]] bool is_safe() const;
+  [[nodiscard]] bool is_early_on(const Location& holder) const;
+  // The leaver that may move the objects to a worker that has joined since its notice, because they
+  // are safe only through early copies on older ones. Null if there is none.
+  [[nodiscard]] const Location* mover() const;
   // The holder that is to send the objects: a leaver while they are unsafe, or a parking worker
   // while they are safe only there. Null if they need no sending, or nobody can send them.
   [[nodiscard]] const Location* sender() const;

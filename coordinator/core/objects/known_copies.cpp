@@ -16,7 +16,9 @@ void KnownCopies::list(WorkerId worker) {
 }
 
 void KnownCopies::stop_listing(WorkerId worker) {
-  holders_.at(worker).listed = false;
+  const auto it = holders_.find(worker);
+  if (it == holders_.end() || !it->second.listed || unsafe_on(worker).any_early) return;
+  it->second.listed = false;
   for (CopySet* set : std::vector(sets_on(worker))) {
     if (!matters(set->key)) erase(*set);
   }
@@ -30,8 +32,9 @@ KnownCopies::Changes KnownCopies::on(const CopiesReported& event) {
   }
 
   Changes changes;
-  // By the set that objects come from, which is null for new ones.
-  std::map<CopySet*, CopySet*> successors;
+  // By the set that objects come from, which is null for new ones, and by the receiver of their
+  // early copy, or 0.
+  std::map<std::pair<CopySet*, WorkerId>, CopySet*> successors;
   for (const ObjectInfo& object : event.objects) {
     std::optional<RecordId> id = index_.find(object.key);
     if (id && index_[*id].version > object.version) continue;
@@ -44,7 +47,7 @@ KnownCopies::Changes KnownCopies::on(const CopiesReported& event) {
         continue;
       }
       if (record.send != 0) changes.left_sends.push_back({record.send, record.size, outdated});
-      successors.try_emplace(record.set);
+      successors.try_emplace({record.set, 0});
       credit_senders(record, outdated ? std::vector<WorkerId>{} : key.holders);
       if (outdated) {
         record.set->detach(index_, *id);
@@ -54,13 +57,15 @@ KnownCopies::Changes KnownCopies::on(const CopiesReported& event) {
     ++changes.objects;
     if (key.holders.empty()) continue;
     CopySet* const from = id ? index_[*id].set : nullptr;
-    CopySet*& to = successors[from];
-    if (to == nullptr) to = &successor(from, key);
+    const auto early = id ? early_sends_.find(index_[*id].send) : early_sends_.end();
+    const WorkerId early_on = early == early_sends_.end() ? 0 : early->second;
+    CopySet*& to = successors[{from, early_on}];
+    if (to == nullptr) to = &successor(from, key, early_on);
     move(id ? *id : index_.add(object), *to, 0);
   }
 
   std::set<CopySet*> touched;
-  for (const auto& [from, to] : successors) touched.insert({from, to});
+  for (const auto& [from, to] : successors) touched.insert({from.first, to});
   touched.erase(nullptr);
   for (CopySet* set : touched) {
     changes.holders.insert(set->key.holders.begin(), set->key.holders.end());
@@ -75,13 +80,24 @@ void KnownCopies::forget(WorkerId worker) {
     CopySet::Key key = set->key;
     std::erase(key.holders, worker);
     std::erase(key.sent_by, worker);
-    if (matters(key)) {
-      CopySet& rest = set_for(std::move(key));
-      for (const RecordId id : set->records()) move(id, rest, index_[id].send);
-    }
-    erase(*set);
+    std::erase(key.early, worker);
+    rekey(*set, std::move(key));
   }
   holders_.erase(worker);
+}
+
+void KnownCopies::unmark_early(CopySet& set) {
+  CopySet::Key key = set.key;
+  key.early.clear();
+  rekey(set, std::move(key));
+}
+
+void KnownCopies::rekey(CopySet& set, CopySet::Key key) {
+  if (matters(key)) {
+    CopySet& next = set_for(std::move(key));
+    for (const RecordId id : set.records()) move(id, next, index_[id].send);
+  }
+  erase(set);
 }
 
 const std::vector<CopySet*>& KnownCopies::sets_on(WorkerId worker) const {
@@ -93,11 +109,21 @@ const std::vector<CopySet*>& KnownCopies::sets_on(WorkerId worker) const {
 UnsafeObjects KnownCopies::unsafe_on(WorkerId worker) const {
   UnsafeObjects unsafe;
   for (const CopySet* set : sets_on(worker)) {
+    if (!set->key.early.empty()) {
+      unsafe.any_early = true;
+      const auto is_early = [&](const Location* one) { return set->is_early_on(*one); };
+      unsafe.any_early_is_surplus |= std::ranges::any_of(set->surplus(false), is_early);
+      if (const Location* mover = set->mover(); mover != nullptr && mover->id == worker) {
+        unsafe.any_may_move = true;
+        unsafe.movable_bytes += set->bytes;
+      }
+    }
     if (set->is_safe()) continue;
     (set->immovable() ? unsafe.any_immovable : unsafe.any_movable) = true;
     if (const Location* sender = set->sender(); sender != nullptr && sender->id == worker) {
       unsafe.bytes += set->bytes;
       unsafe.objects += set->objects;
+      unsafe.any_waiting |= !set->waiting.empty();
     }
   }
   return unsafe;
@@ -110,7 +136,7 @@ Balance KnownCopies::balance(const Location& leaver, bool gone) const {
     balance.known_objects += set->objects;
     if (set->is_unsaved_on(leaver, gone)) {
       balance.unsaved.push_back(set);
-    } else if (const Location* receiver = saved_at(*set, leaver)) {
+    } else if (const Location* receiver = saved_at(*set, leaver, gone)) {
       balance.saved_bytes[receiver->name] += set->bytes;
     }
   }
@@ -130,7 +156,7 @@ bool KnownCopies::take(GroupId group, BatchLimits limits, Batch& batch) {
   for (CopySet* set : sets_on(batch.from)) {
     const auto found = set->waiting.find(group);
     if (found == set->waiting.end() || found->second.smallest > limits.most_bytes) continue;
-    const Location* sender = set->sender();
+    const Location* sender = batch.purpose == SendPurpose::move ? set->mover() : set->sender();
     if (sender == nullptr || sender->id != batch.from) continue;
     if (std::ranges::binary_search(set->key.holders, batch.to)) continue;
 
@@ -158,12 +184,15 @@ bool KnownCopies::take(GroupId group, BatchLimits limits, Batch& batch) {
       batch.objects.push_back({index_[id].key, index_[id].version});
     }
     batch.bytes += bytes;
+    if (batch.purpose == SendPurpose::early_copy) early_sends_[batch.send] = batch.to;
     return true;
   }
   return false;
 }
 
-void KnownCopies::put_back(WorkerId sender, CommandId send) {
+void KnownCopies::end_send(WorkerId sender, CommandId send, bool has_objects) {
+  early_sends_.erase(send);
+  if (!has_objects) return;
   for (CopySet* set : sets_on(sender)) {
     for (const RecordId id : std::vector(set->in_flight)) {
       if (index_[id].send == send) move(id, *set, 0);
@@ -172,6 +201,8 @@ void KnownCopies::put_back(WorkerId sender, CommandId send) {
 }
 
 CopySet& KnownCopies::set_for(CopySet::Key key) {
+  // Once the last ordinary copy is gone, an early one takes its place.
+  if (key.early.size() == key.holders.size()) key.early.erase(key.early.begin());
   const auto [it, is_new] = sets_.try_emplace(key);
   CopySet& set = it->second;
   if (!is_new) return set;
@@ -184,7 +215,7 @@ CopySet& KnownCopies::set_for(CopySet::Key key) {
 }
 
 // The set for objects of `from` that have the holders of `key` now.
-CopySet& KnownCopies::successor(const CopySet* from, CopySet::Key key) {
+CopySet& KnownCopies::successor(const CopySet* from, CopySet::Key key, WorkerId early_on) {
   if (from == nullptr) return set_for(std::move(key));
   std::set<WorkerId> sent_by(from->key.sent_by.begin(), from->key.sent_by.end());
   const Location* sender = from->sender();
@@ -193,6 +224,9 @@ CopySet& KnownCopies::successor(const CopySet* from, CopySet::Key key) {
     sent_by.insert(sender->id);
   }
   std::ranges::set_intersection(sent_by, key.holders, std::back_inserter(key.sent_by));
+  std::set<WorkerId> early(from->key.early.begin(), from->key.early.end());
+  early.insert(early_on);
+  std::ranges::set_intersection(early, key.holders, std::back_inserter(key.early));
   return set_for(std::move(key));
 }
 
@@ -205,9 +239,11 @@ bool KnownCopies::matters(const CopySet::Key& key) const {
 }
 
 // Where the leaver has saved the set's objects, or null. An engine's own replicas are not its work.
-// Any other second copy is, even if this core has not seen it appear.
-const Location* KnownCopies::saved_at(const CopySet& set, const Location& leaver) const {
+// Any other second copy is, even if this core has not seen it appear. An early copy counts only
+// once the leaver is gone.
+const Location* KnownCopies::saved_at(const CopySet& set, const Location& leaver, bool gone) const {
   const Location* other = set.best_holder_but(&leaver);
+  if (other != nullptr && !gone && set.is_early_on(*other)) return nullptr;
   if (other == nullptr || std::ranges::binary_search(set.key.sent_by, leaver.id)) return other;
   return context_.options().single_copy && other->may_stay() ? other : nullptr;
 }
@@ -225,7 +261,7 @@ void KnownCopies::credit_senders(const ObjectRecord& record,
   for (const Location* holder : record.set->holders) {
     if (!holder->leaving || std::ranges::binary_search(next_holders, holder->id)) continue;
     if (record.set->is_unsaved_on(*holder, false)) continue;
-    if (const Location* receiver = saved_at(*record.set, *holder)) {
+    if (const Location* receiver = saved_at(*record.set, *holder, false)) {
       holders_.at(holder->id).saved_and_removed[receiver->name] += record.size;
     }
   }

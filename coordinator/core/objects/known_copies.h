@@ -20,6 +20,21 @@ struct UnsafeObjects {
   // Whether it holds unsafe objects that it or another leaver can send, and ones that nobody can.
   bool any_movable = false;
   bool any_immovable = false;
+  // Whether any that it is to send is not in flight yet.
+  bool any_waiting = false;
+  // Those that are safe through early copies, and that it may yet move to a newer worker.
+  bool any_may_move = false;
+  std::uint64_t movable_bytes = 0;
+  // Whether any of its objects has an early copy, and whether such a copy is waiting to be dropped.
+  bool any_early = false;
+  bool any_early_is_surplus = false;
+};
+
+// Why objects are sent.
+enum class SendPurpose {
+  save,        // they are unsafe, or parked
+  early_copy,  // they are unsafe, and their leaver holds
+  move,        // they are safe through early copies, and a better place has come
 };
 
 // What a leaver's report says of its objects.
@@ -58,6 +73,7 @@ class KnownCopies {
     CommandId send = 0;
     WorkerId from = 0;
     WorkerId to = 0;
+    SendPurpose purpose = SendPurpose::save;
     std::vector<ObjectRef> objects;
     std::uint64_t bytes = 0;
   };
@@ -74,6 +90,7 @@ class KnownCopies {
 
   // Has the host report the worker's objects from now on, and starts its balance afresh.
   void list(WorkerId worker);
+  // Does nothing unless the worker is listed, and none of its objects has an early copy.
   void stop_listing(WorkerId worker);
   [[nodiscard]] Changes on(const CopiesReported& event);
   // The worker is gone, with none of its objects in flight.
@@ -89,7 +106,9 @@ class KnownCopies {
   // Puts objects of one group in flight, and adds them to `batch`. Returns whether any fitted.
   bool take(GroupId group, BatchLimits limits, Batch& batch);
   // The objects that the Send still has wait again.
-  void put_back(WorkerId sender, CommandId send);
+  void end_send(WorkerId sender, CommandId send, bool has_objects);
+  // The set's early copies count as ordinary ones from now on. The set itself ceases to exist.
+  void unmark_early(CopySet& set);
 
  private:
   struct Holder {
@@ -100,11 +119,13 @@ class KnownCopies {
   };
 
   [[nodiscard]] CopySet& set_for(CopySet::Key key);
-  [[nodiscard]] CopySet& successor(const CopySet* from, CopySet::Key key);
+  [[nodiscard]] CopySet& successor(const CopySet* from, CopySet::Key key, WorkerId early_on);
   [[nodiscard]] bool matters(const CopySet::Key& key) const;
-  [[nodiscard]] const Location* saved_at(const CopySet& set, const Location& leaver) const;
+  [[nodiscard]] const Location* saved_at(const CopySet& set, const Location& leaver,
+                                         bool gone) const;
   void move(RecordId id, CopySet& to, CommandId send);
   void credit_senders(const ObjectRecord& record, const std::vector<WorkerId>& next_holders);
+  void rekey(CopySet& set, CopySet::Key key);
   void erase(CopySet& set);
 
   Context& context_;
@@ -113,6 +134,8 @@ class KnownCopies {
   ObjectIndex index_;
   std::map<CopySet::Key, CopySet> sets_;
   std::unordered_map<WorkerId, Holder> holders_;
+  // The receiver of each Send of early copies.
+  std::unordered_map<CommandId, WorkerId> early_sends_;
 };
 
 }  // namespace sluice::core

@@ -17,6 +17,9 @@ void SurplusCopies::run() {
   run_at_ = now + kPauseBetweenRuns;
   std::erase_if(requests_, [&](const auto& entry) { return entry.second.expires_at <= now; });
   for (const WorkerId worker : std::exchange(to_review_, {})) {
+    // A former leaver stays listed until its early copies are dropped.
+    const Member* member = members_.find(worker);
+    if (member != nullptr && !member->leaving && !member->parking) copies_.stop_listing(worker);
     for (const CopySet* set : copies_.sets_on(worker)) {
       if (set->surplus(context_.options().single_copy).empty()) continue;
       // The review is repeated until the host reports that the copies are gone.
@@ -34,15 +37,18 @@ void SurplusCopies::on(const Synced& event) {
   if (it == requests_.end() || it->second.id != event.id) return;
   if (context_.now() >= it->second.expires_at) return;
   requests_.erase(it);
-  for (const CopySet* set : copies_.sets_on(event.worker)) {
+  for (CopySet* set : std::vector(copies_.sets_on(event.worker))) {
     if (set->best_holder_but(nullptr)->id != event.worker) continue;
-    for (const Location* holder : set->surplus(context_.options().single_copy)) {
+    const std::vector<const Location*> surplus = set->surplus(context_.options().single_copy);
+    for (const Location* holder : surplus) {
       DropCopies drop{holder->id};
       for (ObjectInfo& object : copies_.objects_of(*set)) {
         drop.objects.push_back({std::move(object.key), object.version});
       }
       context_.issue(std::move(drop));
     }
+    // An engine may keep a copy that a task has come to need, and is not asked again.
+    if (!surplus.empty() && !set->key.early.empty()) copies_.unmark_early(*set);
   }
 }
 

@@ -8,7 +8,7 @@
 
 namespace sluice::core {
 
-// Has needless copies dropped: a parked one whose object is back in memory, and with
+// Has needless copies dropped: an early or parked one whose object has a better place, and with
 // Options::single_copy, any second one on a worker that stays.
 //
 // The worker that keeps its copy may have a notice that has not got through, and may be relying on
@@ -16,7 +16,8 @@ namespace sluice::core {
 // only after it has heard nothing for several times as long.
 class SurplusCopies {
  public:
-  SurplusCopies(Context& context, const KnownCopies& copies) : context_(context), copies_(copies) {}
+  SurplusCopies(Context& context, const Members& members, KnownCopies& copies)
+      : context_(context), members_(members), copies_(copies) {}
 
   // The worker has new copies, or counts as staying again.
   void review(WorkerId worker) { to_review_.insert(worker); }
@@ -32,7 +33,8 @@ class SurplusCopies {
   };
 
   Context& context_;
-  const KnownCopies& copies_;
+  const Members& members_;
+  KnownCopies& copies_;
   std::set<WorkerId> to_review_;
   // By the worker that is to keep its copies.
   std::map<WorkerId, Request> requests_;

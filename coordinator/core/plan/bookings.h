@@ -23,6 +23,9 @@ class Window {
     // is spread over the receivers.
     const double safe = std::max((left - sender.margin) / safety_factor, left / 4 / safety_factor);
     seconds_ = {safe, left / safety_factor, left};
+    if (!sender.hurries) return;
+    seconds_[0] = std::min(seconds_[0], sender.own_seconds() * safety_factor);
+    seconds_[1] = std::min(seconds_[1], 2 * seconds_[0]);
   }
 
   [[nodiscard]] double at(Pace pace) const { return seconds_[static_cast<std::size_t>(pace)]; }

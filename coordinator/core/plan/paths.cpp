@@ -32,6 +32,7 @@ struct Candidate {
 bool held_back(const Problem& problem, const Sender& sender, const Route& route, const Leg& leg) {
   const Tier tier = problem.receivers[leg.receiver].tier;
   if (tier < Tier::parking || sender.uses_last_resort || route.start_in <= 0) return false;
+  if (sender.hurries && tier == Tier::parking) return false;
   return problem.replacement_in.has_value();
 }
 

@@ -164,7 +164,7 @@ class Placement {
   }
 
   [[nodiscard]] bool would_be_lost(const GroupShare& share) const {
-    return problem_.senders[share.sender].need != Need::voluntary;
+    return problem_.senders[share.sender].need < Need::voluntary;
   }
 
   [[nodiscard]] static std::uint64_t bytes_of(const GroupShare& share, std::uint64_t objects) {
@@ -196,6 +196,12 @@ class Placement {
 
   void place_without_relays(GroupShare& share) {
     may_spill_ = false;
+    if (problem_.senders[share.sender].need == Need::optional) {
+      assign_to_tier(share, Tier::fresh, Pace::tight);
+      share.objects_left = 0;
+      may_spill_ = true;
+      return;
+    }
     place_on_workers(share);
     may_spill_ = true;
     if (has_spill_) place_on_workers(share);
@@ -246,6 +252,7 @@ class Placement {
       return std::ranges::find(ids, receiver.id) != ids.end();
     };
     if (among(sender.backing_off) || (in_time && among(sender.distrusted))) return false;
+    if (sender.need == Need::optional) return receiver.age < sender.age;
     if (receiver.tier != Tier::relay) return true;
     // Data only ever moves to a clearly later deadline, so it cannot go round in circles.
     const Sender& relay = problem_.senders[receiver.as_sender];

@@ -31,6 +31,8 @@ enum class Need {
   forced,     // it dies at its deadline
   overdue,    // it has outlived its deadline, and may die at any moment
   voluntary,  // it can wait
+  optional,   // its objects are safe, and move only to newer workers, if that fits before its
+              // deadline
 };
 
 struct Sender {
@@ -39,6 +41,10 @@ struct Sender {
   bool started = false;
   // Whether it may use the destinations of last resort before its latest safe moment.
   bool uses_last_resort = false;
+  // It may die at any moment, so its objects go to as many receivers as its link can keep busy.
+  bool hurries = false;
+  // How long ago its notice came.
+  double age = 0;
   double time_left = kForever;
   double margin = 0;
   double rate = 0;
@@ -48,6 +54,8 @@ struct Sender {
   double latency = 0;
   std::uint64_t bytes_in_flight = 0;
   std::uint64_t objects_in_flight = 0;
+  // What it will move as an optional sender, once the groups are safe.
+  std::uint64_t optional_bytes = 0;
   std::vector<Group> groups;
   // The sender must not use the receivers in `backing_off` for now. It may try those in
   // `distrusted`, but legs to them never count as in time.
@@ -78,6 +86,8 @@ struct Receiver {
   bool may_be_faster = false;
   // For a relay, its own index among the senders.
   std::size_t as_sender = 0;
+  // How long ago it joined.
+  double age = kForever;
 };
 
 struct Problem {

@@ -27,7 +27,7 @@ void find_latest_starts(const Problem& problem, Plan& plan) {
   for (const std::size_t s : latest_first) {
     const Sender& sender = problem.senders[s];
     Route& route = plan.routes[s];
-    if (sender.need != Need::forced) continue;
+    if (sender.time_left == kForever) continue;
     route.start_in = due(s) - sender.own_seconds() * problem.safety_factor;
     for (const Leg& leg : route.legs) {
       if (!leg.in_time) continue;
@@ -54,6 +54,7 @@ void estimate(const Problem& problem, Plan& plan) {
       const double bookings = seconds_on(problem.receivers[leg.receiver], load[leg.receiver]);
       route.estimate = std::max(route.estimate, bookings + sender.latency);
     }
+    route.estimate += sender.seconds_for(sender.optional_bytes, 0);
   };
 
   std::vector<std::size_t> sending_now;

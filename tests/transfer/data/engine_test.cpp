@@ -84,7 +84,8 @@ struct Node {
 
   std::optional<ProbeResult> probe(const Endpoint& peer, Duration duration = 20ms) {
     const auto result = std::make_shared<std::promise<std::optional<ProbeResult>>>();
-    engine->probe(peer, duration, [result](auto measured) { result->set_value(measured); });
+    engine->probe(peer, duration, UINT64_MAX,
+                  [result](auto measured) { result->set_value(measured); });
     return result->get_future().get();
   }
 
