@@ -95,7 +95,7 @@ void print_timeline(const sim::Scenario& scenario) {
 void compare_with_early_deaths(std::uint32_t count, std::uint64_t first) {
   std::vector<double> ours;
   std::vector<double> theirs;
-  std::vector<std::uint64_t> worse;
+  std::size_t worse = 0;
   std::size_t better = 0;
   double worst = 0;
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
@@ -104,18 +104,15 @@ void compare_with_early_deaths(std::uint32_t count, std::uint64_t first) {
     const auto at_stake = static_cast<double>(bytes_at_stake(wave));
     ours.push_back(static_cast<double>(sim::simulate(wave).totals.lost_bytes) / at_stake);
     theirs.push_back(static_cast<double>(run_rival(wave, 0).lost_bytes) / at_stake);
-    if (ours.back() > theirs.back()) worse.push_back(seed);
+    if (ours.back() > theirs.back()) ++worse;
     if (ours.back() < theirs.back()) ++better;
     worst = std::max(worst, ours.back() - theirs.back());
-    if (getenv("V") && ours.back() > theirs.back())
-      fmt::print("{} {:.4f} {:.4f} {:.4f}\n", seed, ours.back() - theirs.back(), ours.back(),
-                 at_stake / 1e9);
   }
   fmt::print(
       "{} waves. Of the bytes at stake, Sluice loses {:.1f}% on average, and draining at once "
       "{:.1f}%.\n"
       "Sluice loses less in {} waves, and more in {}, by at most {:.1f}% of the bytes at stake.\n",
-      count, 100 * mean(ours), 100 * mean(theirs), better, worse.size(), 100 * worst);
+      count, 100 * mean(ours), 100 * mean(theirs), better, worse, 100 * worst);
 }
 
 std::vector<Wave> replay(const std::string& path) {

@@ -21,9 +21,10 @@ void Wires::begin(Path& path) {
 }
 
 Wires::Batch Wires::pop(Path& path) {
-  carried_ += network_.stop(path.flow);
-  flowing_.erase(path.flow);
   Batch batch = std::move(path.queue.front());
+  batch.carried = network_.stop(path.flow);
+  carried_ += batch.carried;
+  flowing_.erase(path.flow);
   path.queue.pop_front();
   if (!path.queue.empty()) begin(path);
   return batch;

@@ -26,6 +26,8 @@ class Wires {
     std::uint64_t bytes = 0;
     Duration overhead{};
     bool is_early = false;
+    // How many of its bytes had crossed when it ended.
+    double carried = 0;
   };
 
   // `on_end` is called once for each batch, unless it is aborted.

@@ -34,7 +34,8 @@ World::World(const Scenario& scenario, Decider decider, Narrator narrator)
       wires_(network_, clock_,
              [this](Wires::Batch batch, bool arrived) {
                busy_until_ = std::max(busy_until_, clock_.now());
-               if (!arrived && !workers_[batch.from].alive) return;
+               if (!arrived && !workers_[batch.from].alive)
+                 return commit_whole_objects(std::move(batch));
                post(Post::lossy, [this, arrived, batch = std::move(batch)] {
                  arrived ? commit(batch) : fail(batch.send, "the connection broke");
                });
@@ -251,6 +252,17 @@ void World::expel(std::size_t w) {
     outcome_.totals.lost_irreplaceable_bytes += object.recompute ? 0 : object.size;
     outcome_.totals.lost_recompute_seconds += to_seconds(object.recompute.value_or(Duration{}));
   }
+}
+
+// A receiver keeps the objects that had arrived whole when their sender died.
+void World::commit_whole_objects(Wires::Batch batch) {
+  std::vector<ObjectRef>& objects = batch.send.objects;
+  const auto cut_short = std::ranges::find_if(objects, [&](const ObjectRef& object) {
+    batch.carried -= static_cast<double>(directory_.at(Directory::id_of(object)).size);
+    return batch.carried <= 0;
+  });
+  objects.erase(cut_short, objects.end());
+  if (!objects.empty()) post(Post::lossy, [this, batch = std::move(batch)] { commit(batch); });
 }
 
 void World::commit(const Wires::Batch& batch) {

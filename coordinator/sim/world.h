@@ -64,6 +64,7 @@ class World {
   [[nodiscard]] bool is_safe(ObjectId id) const;
   [[nodiscard]] std::uint64_t bytes_awaited(std::size_t w) const;
   void expel(std::size_t w);
+  void commit_whole_objects(Wires::Batch batch);
   void commit(const Wires::Batch& batch);
   void fail(const core::Send& send, const std::string& cause);
   // Carries a message between the host and a worker. A reliable one may be late, but not lost.

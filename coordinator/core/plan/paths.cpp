@@ -74,8 +74,11 @@ std::vector<Candidate> most_urgent_first(const Problem& problem, const Plan& pla
     // Among one sender's receivers, the one with the largest backlog comes first, so that it is
     // never idle.
     const double backlog = static_cast<double>(plan.reserved[r]) / problem.receivers[r].rate;
+    // A relay saves nothing until it passes the data on, which a hurrying sender cannot count on.
+    const bool is_second_best =
+        sender.hurries ? problem.receivers[r].tier == Tier::relay : !candidate.in_time;
     return std::tuple{sender.need,
-                      !candidate.in_time,
+                      is_second_best,
                       triage && !candidate.irreplaceable,
                       plan.routes[candidate.sender].slack,
                       candidate.sender,
