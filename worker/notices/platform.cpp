@@ -197,7 +197,8 @@ Sources catch_signals(const NoticeOptions& options, const SystemInfo& system_inf
   const auto end = known_deadline(options, system_info);
   sources.push_back(make_signal_source(*options.signal, [grace, longest, end] {
     const Duration left = end ? time_until(*end, "", wall_now()) : Duration::max();
-    return Warning{.deadline = TimePoint::clock::now() + (left <= longest ? left : grace)};
+    return Warning{.deadline = TimePoint::clock::now() + (left <= longest ? left : grace),
+                   .firm = left <= longest};
   }));
   log(LogLevel::info, "taking signal {} as a notice too", *options.signal);
   return sources;

@@ -17,6 +17,8 @@ struct Warning {
   // Empty if the platform only hints at a risk.
   std::optional<TimePoint> deadline;
   bool whole_machine = false;
+  // Someone who controls the kill has stated the deadline.
+  bool firm = false;
   // The time until the deadline cannot be counted on, so there is to be no hold.
   bool at_once = false;
   // If set, the deadline may be days away, and is no notice until it is this near.

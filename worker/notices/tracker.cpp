@@ -71,7 +71,8 @@ void Tracker::announce(const Warning& warning, TimePoint now) {
   announced_->event = warning.event;
 
   const auto tell = [&](std::optional<Duration> time_left) {
-    if (listener_.on_notice) listener_.on_notice({source_.name, time_left, warning.whole_machine});
+    if (listener_.on_notice)
+      listener_.on_notice({source_.name, time_left, warning.whole_machine, warning.firm});
   };
   // A notice without a deadline rules out a hold, even if one with a deadline follows.
   if (warning.at_once && !std::exchange(announced_->at_once, true)) tell(std::nullopt);

@@ -11,7 +11,7 @@ std::optional<Warning> termination_time(const http::Response& reply, std::string
   // One of the vendor's pages gives 404 for "no notice", and another an empty body.
   if (trim(reply.body).empty()) return std::nullopt;
   if (!parse_date(reply.body)) reject_reply(item, "is not a time");
-  return Warning{.deadline = deadline_from(reply.body, reply), .whole_machine = true};
+  return Warning{.deadline = deadline_from(reply.body, reply), .whole_machine = true, .firm = true};
 }
 
 }  // namespace

@@ -18,7 +18,7 @@ std::optional<Warning> spot_action(const http::Response& reply, std::string_view
   }
   // Hibernation begins at once, whatever the time says.
   const std::string time = action == "hibernate" ? "" : text_field(document, "time");
-  return Warning{.deadline = deadline_from(time, reply), .whole_machine = true};
+  return Warning{.deadline = deadline_from(time, reply), .whole_machine = true, .firm = true};
 }
 
 // Only a lifecycle hook delays the end, and the instance cannot see whether it has one.
@@ -45,6 +45,7 @@ std::optional<Warning> maintenance(Duration lead, const http::Response& reply,
     if (code == "instance-stop" || code == "instance-retirement" || code.ends_with("-reboot")) {
       keep_earliest(earliest, {.deadline = deadline_from(text_field(event, "NotBefore"), reply),
                                .whole_machine = true,
+                               .firm = true,
                                .lead = lead,
                                .event = text_field(event, "EventId")});
     }

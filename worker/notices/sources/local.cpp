@@ -21,7 +21,7 @@ class DeadlineSource final : public Source {
 
   // The deadline is converted at each reading, because the wall clock may have been set meanwhile.
   std::optional<Warning> read(const std::stop_token& /*stop*/) override {
-    return Warning{.deadline = to_monotonic(deadline_), .lead = lead_};
+    return Warning{.deadline = to_monotonic(deadline_), .firm = true, .lead = lead_};
   }
 
  private:
@@ -56,7 +56,9 @@ class FileSource final : public Source {
     text.resize(file.read(text.data(), std::ssize(text)).gcount());
     Warning warning{.deadline = TimePoint::clock::now() + grace_, .at_once = !file.is_open()};
     try {
-      if (!trim(text).empty()) warning.deadline = to_monotonic(parse_moment(text, wall_now()));
+      if (trim(text).empty()) return warning;
+      warning.deadline = to_monotonic(parse_moment(text, wall_now()));
+      warning.firm = true;
     } catch (const Error&) {
       warning.at_once = true;  // It may have meant less time than the grace.
     }
