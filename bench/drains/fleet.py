@@ -50,10 +50,20 @@ class Fleet(ExitStack):
         if network:
             self.enter_context(network.hub.entered())
         self.host = network.hub.address if network else "127.0.0.1"
-        policy = ("--hold", "latest", "--margin", f"{MARGIN}s")
-        coordinator = self.start("coordinator", "--listen", f"{self.host}:0", *policy)
-        self.port = read_line(coordinator).rpartition(":")[2]
+        self.port = "0"
+        self.start_coordinator()
         self.env["SLUICE_COORDINATOR"] = f"{self.host}:{self.port}"
+
+    def start_coordinator(self) -> None:
+        policy = ("--hold", "latest", "--margin", f"{MARGIN}s")
+        listen = f"{self.host}:{self.port}"
+        self.coordinator = self.start("coordinator", "--listen", listen, *policy)
+        self.port = read_line(self.coordinator).rpartition(":")[2]
+
+    def restart_coordinator(self) -> None:
+        self.coordinator.kill()
+        self.coordinator.wait()
+        self.start_coordinator()
 
     def start(self, *words: object) -> subprocess.Popen[str]:
         return spawn(self, BUILD / "sluice", *words, env=self.env, stderr=self.log)
@@ -65,13 +75,14 @@ class Fleet(ExitStack):
         common = (BUILD / "bench" / "drain_tool", self.port, self.host, self.secret)
         return subprocess.check_output([*map(str, common + words)], text=True)
 
-    def add_worker(self, megabits: float | None = None) -> str:
+    def add_worker(self, megabits: float | None = None, park_dir: str | None = None) -> str:
         self.joined += 1
         name = f"w{self.joined}"
         host = self.network.add_host(megabits) if self.network else None
         listen = f"{host.address if host else self.host}:0"
+        room = ("--park-dir", park_dir, "--park-size") if park_dir else ("--memory",)
         with inside(host):
-            worker = self.start("worker", "--name", name, "--memory", "8GiB", "--listen", listen)
+            worker = self.start("worker", "--name", name, *room, "8GiB", "--listen", listen)
         read_line(worker)
         self.workers[name] = worker
         if host:

@@ -8,6 +8,7 @@ from statistics import median
 from tests.e2e.network import Network
 
 from .fleet import MARGIN, Fleet
+from .long_links import joins, long_links
 from .machine import GIB, KIB, MIB, level_memory, memory_of
 from .peers import Dask, Valkey, bare_socket, installed, iperf3
 from .results import Results
@@ -211,5 +212,16 @@ def response(owner: ExitStack, repeats: int) -> Results:
 
 GROUPS: dict[str, Callable[[ExitStack, int], Results]] = {
     group.__name__.replace("_", "-"): group
-    for group in (large, small, links, lz4, estimates, loopback_estimates, memory, response)
+    for group in (
+        large,
+        small,
+        links,
+        lz4,
+        estimates,
+        loopback_estimates,
+        long_links,
+        joins,
+        memory,
+        response,
+    )
 }

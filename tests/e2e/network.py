@@ -91,9 +91,9 @@ class Host(Namespace):
             "ip", "link set lo up", f"address add {self.address}/24 dev eth0", "link set eth0 up"
         )
 
-    def shape(self, megabits: float) -> None:
+    def shape(self, megabits: float, burst: int | None = None) -> None:
         """Sets the link's rate each way, in Mbit/s. Open connections carry on at the new rate."""
-        burst = max(32_768, int(megabits * 512))  # 4 ms of traffic
+        burst = burst or max(32_768, int(megabits * 512))  # 4 ms of traffic
         tbf = f"root handle 1: tbf rate {megabits}mbit burst {burst} latency 20ms"
         self.configure("tc", f"qdisc replace dev eth0 {tbf}")
         self.hub.configure("tc", f"qdisc replace dev {self.port} {tbf}")
