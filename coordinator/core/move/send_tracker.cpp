@@ -163,7 +163,7 @@ void SendTracker::start(Sender& sender, const Path& path, KnownCopies::Batch bat
   }
   open.sends.push_back(batch.send);
   open.objects += batch.objects.size();
-  pending_[batch.send] = {ends, path.rate, batch.bytes, batch.objects.size()};
+  pending_[batch.send] = {ends, path.rate, batch.bytes, batch.objects.size(), batch.purpose};
 
   if (path.last_resort && !std::exchange(sender.history.uses_last_resort, true)) {
     const std::string& name = members_.at(batch.from).name;
