@@ -61,11 +61,12 @@ void bind_values(nb::module_& module) {
       .value("warning", LogLevel::warning)
       .value("error", LogLevel::error);
   nb::class_<Notice>(module, "Notice")
-      .def(nb::init<std::string, std::optional<Duration>, bool>(), "source"_a,
-           "time_left"_a = nb::none(), "whole_machine"_a = false)
+      .def(nb::init<std::string, std::optional<Duration>, bool, bool>(), "source"_a,
+           "time_left"_a = nb::none(), "whole_machine"_a = false, "firm"_a = false)
       .def_ro("source", &Notice::source)
       .def_ro("time_left", &Notice::time_left)
-      .def_ro("whole_machine", &Notice::whole_machine);
+      .def_ro("whole_machine", &Notice::whole_machine)
+      .def_ro("firm", &Notice::firm);
   nb::class_<Admission>(module, "Admission")
       .def_ro("open", &Admission::open)
       .def_ro("within", &Admission::within)
@@ -75,6 +76,8 @@ void bind_values(nb::module_& module) {
       .def_prop_ro("id", [](const DrainRecord& record) { return record.report.id; })
       .def_prop_ro("source", [](const DrainRecord& record) { return record.report.source; })
       .def_prop_ro("deadline", [](const DrainRecord& record) { return record.report.deadline; })
+      .def_prop_ro("deadline_is_firm",
+                   [](const DrainRecord& record) { return record.report.deadline_is_firm; })
       .def_prop_ro("is_open", [](const DrainRecord& record) {
         return record.report.outcome == DrainOutcome::running;
       });
@@ -144,7 +147,7 @@ void bind_events(nb::module_& module) {
   nb::class_<RiskHinted>(module, "RiskHinted")
       .def(nb::init<WorkerId, bool>(), "worker"_a, "at_risk"_a = true)
       .def_ro("worker", &RiskHinted::worker);
-  nb::class_<SourceHealth>(module, "Blinded")
+  nb::class_<SourceHealth>(module, "SourceHealth")
       .def(nb::init<WorkerId, std::string>(), "worker"_a, "why"_a)
       .def_ro("worker", &SourceHealth::worker);
   nb::class_<Expected>(module, "Expected").def(nb::init<Count, Duration>(), "count"_a, "within"_a);
@@ -183,7 +186,8 @@ void bind_commands(nb::module_& module) {
       .def_ro("id", &Probe::id)
       .def_ro("sender", &Probe::from)
       .def_ro("to", &Probe::to)
-      .def_ro("duration", &Probe::duration);
+      .def_ro("duration", &Probe::duration)
+      .def_ro("most_bytes", &Probe::most_bytes);
   nb::class_<Send>(module, "Send")
       .def_ro("id", &Send::id)
       .def_ro("sender", &Send::from)

@@ -187,10 +187,12 @@ void send(const Engine& self, CommandId id, const Endpoint& peer, const nb::list
                        });
 }
 
-void probe(const Engine& self, CommandId id, const Endpoint& peer, Duration duration) {
-  self.get()->engine.probe(peer, duration, [&mailbox = self.mailbox(), id](auto result) {
-    mailbox.post_message(core::Probed{id, result});
-  });
+void probe(const Engine& self, CommandId id, const Endpoint& peer, Duration duration,
+           std::uint64_t most_bytes) {
+  self.get()->engine.probe(peer, duration, most_bytes,
+                           [&mailbox = self.mailbox(), id](auto result) {
+                             mailbox.post_message(core::Probed{id, result});
+                           });
 }
 
 }  // namespace
@@ -217,7 +219,7 @@ void bind_engine(nb::module_& module) {
       .def("send", send, "id"_a, "peer"_a, "parcels"_a)
       .def(
           "abort", [](const Engine& self, CommandId id) { self.get()->engine.abort(id); }, "id"_a)
-      .def("probe", probe, "id"_a, "peer"_a, "duration"_a)
+      .def("probe", probe, "id"_a, "peer"_a, "duration"_a, "most_bytes"_a)
       .def("close", &Engine::close);
 }
 

@@ -18,7 +18,7 @@ struct Risk {
   bool at_risk = false;
 };
 
-struct Blind {
+struct SourceHealthChanged {
   std::string why;
 };
 
@@ -66,7 +66,8 @@ void start(const Watcher& self) {
       .on_withdrawn =
           [&mailbox](const std::string& source) { mailbox.post_message(Withdrawn{source}); },
       .on_risk = [&mailbox](bool at_risk) { mailbox.post_message(Risk{at_risk}); },
-      .on_health = [&mailbox](const std::string& why) { mailbox.post_message(Blind{why}); },
+      .on_health =
+          [&mailbox](const std::string& why) { mailbox.post_message(SourceHealthChanged{why}); },
   });
 }
 
@@ -75,9 +76,9 @@ void start(const Watcher& self) {
 void bind_watcher(nb::module_& module) {
   nb::class_<Withdrawn>(module, "Withdrawn").def_ro("source", &Withdrawn::source);
   nb::class_<Risk>(module, "Risk").def_ro("at_risk", &Risk::at_risk);
-  nb::class_<Blind>(module, "Blind").def_prop_ro("why", [](const Blind& blind) {
-    return lenient_str(blind.why);
-  });
+  nb::class_<SourceHealthChanged>(module, "SourceHealthChanged")
+      .def_prop_ro("why",
+                   [](const SourceHealthChanged& health) { return lenient_str(health.why); });
   module.def("notice_settings", list_settings);
   module.def("check_notice_settings", [](const NamedTexts& settings) {
     std::ignore = read_settings(notices::settings(), settings);

@@ -117,6 +117,10 @@ class Host:
         drain = self._recovery.open_drain(worker)
         return drain.deadline if drain else None
 
+    def deadline_is_firm(self, worker: int) -> bool:
+        drain = self._recovery.open_drain(worker)
+        return drain is not None and drain.deadline_is_firm
+
     def serve(self, http: str, secret_file: str | None = None) -> str:
         """Serves the live page until `close`, and logs and returns its URL."""
         if self._page:

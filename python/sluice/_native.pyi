@@ -42,8 +42,13 @@ class Notice:
     source: str
     time_left: float | None
     whole_machine: bool
+    firm: bool
     def __init__(
-        self, source: str, time_left: float | None = None, whole_machine: bool = False
+        self,
+        source: str,
+        time_left: float | None = None,
+        whole_machine: bool = False,
+        firm: bool = False,
     ) -> None: ...
 
 class Admission:
@@ -56,6 +61,7 @@ class DrainRecord:
     worker: int
     source: str
     deadline: float | None  # Unix seconds
+    deadline_is_firm: bool
     is_open: bool
 
 # Events
@@ -120,7 +126,7 @@ class RiskHinted:
     worker: int
     def __init__(self, worker: int, at_risk: bool = True) -> None: ...
 
-class Blinded:
+class SourceHealth:
     worker: int
     def __init__(self, worker: int, why: str) -> None: ...
 
@@ -177,7 +183,7 @@ Event: TypeAlias = (
     | Noticed
     | NoticeWithdrawn
     | RiskHinted
-    | Blinded
+    | SourceHealth
     | Expected
     | CopiesReported
     | SendFailed
@@ -222,6 +228,7 @@ class Probe:
     sender: int
     to: int
     duration: float
+    most_bytes: int
 
 class Send:
     id: int
@@ -340,7 +347,7 @@ class Withdrawn:
 class Risk:
     at_risk: bool
 
-class Blind:
+class SourceHealthChanged:
     why: str  # empty once notices can be seen again
 
 class Sent:
@@ -356,7 +363,9 @@ class Arrived:
 class Reported:
     json: str
 
-Message: TypeAlias = Note | Notice | Withdrawn | Risk | Blind | Sent | Arrived | Probed | Reported
+Message: TypeAlias = (
+    Note | Notice | Withdrawn | Risk | SourceHealthChanged | Sent | Arrived | Probed | Reported
+)
 
 class Mailbox:
     def fileno(self) -> int:
@@ -364,7 +373,7 @@ class Mailbox:
     def take(self) -> list[Message]: ...
 
 class Watcher:
-    """Posts Notice, Withdrawn, Risk and Blind. It takes over SIGTERM until it is closed."""
+    """Posts Notice, Withdrawn, Risk and SourceHealthChanged. It has SIGTERM until it is closed."""
 
     grace: float
     def __init__(self, settings: Mapping[str, str], mailbox: Mailbox) -> None: ...
@@ -385,7 +394,7 @@ class Engine:
     def send(self, id: int, peer: Endpoint, parcels: list[list[Buffer]]) -> None:
         """Each parcel's buffers are read in place, and arrive laid end to end."""
     def abort(self, id: int) -> None: ...
-    def probe(self, id: int, peer: Endpoint, duration: float) -> None: ...
+    def probe(self, id: int, peer: Endpoint, duration: float, most_bytes: int) -> None: ...
     def close(self) -> None: ...
 
 class Monitor:

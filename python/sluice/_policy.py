@@ -24,6 +24,7 @@ class Policy:
     margin: Duration | None = None
     safety_factor: float | None = None
     max_bandwidth: str | None = None
+    early_copy: Literal["auto", "all", "sample"] | None = None
 
     def __post_init__(self) -> None:
         _native.Core(policy_settings(self))

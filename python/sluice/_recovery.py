@@ -14,6 +14,7 @@ class _Standing(NamedTuple):
     source: str
     has_deadline: bool
     whole_machine: bool
+    firm: bool
 
 
 @dataclass
@@ -44,7 +45,9 @@ class Recovery:
 
     def note_event(self, event: "_native.Event", now: float) -> None:
         match event:
-            case _native.Usage() | _native.Retiring() | _native.RiskHinted() | _native.Blinded():
+            case (
+                _native.Usage() | _native.Retiring() | _native.RiskHinted() | _native.SourceHealth()
+            ):
                 if worker := self._workers.get(event.worker):
                     worker.latest[type(event)] = event
             case _native.WorkerJoined():
@@ -98,7 +101,8 @@ class Recovery:
         return self._on_machine(machine) if whole_machine and machine else [worker]
 
     def _add_notice(self, noticed: _Worker, notice: _native.Notice, now: float) -> None:
-        standing = _Standing(notice.source, notice.time_left is not None, notice.whole_machine)
+        has_deadline = notice.time_left is not None
+        standing = _Standing(notice.source, has_deadline, notice.whole_machine, notice.firm)
         deadline = now + (notice.time_left or 0)
         for worker in self._covered(noticed, notice.whole_machine):
             worker.notices[standing] = min(deadline, worker.notices.get(standing, deadline))
@@ -110,8 +114,8 @@ class Recovery:
 
 
 def _notices(worker: _Worker, now: float) -> Iterator[_native.Notice]:
-    for (source, has_deadline, whole_machine), deadline in worker.notices.items():
+    for (source, has_deadline, whole_machine, firm), deadline in worker.notices.items():
         time_left = max(0.0, deadline - now) if has_deadline else None
-        yield _native.Notice(source, time_left, whole_machine)
+        yield _native.Notice(source, time_left, whole_machine, firm)
     if worker.drain and worker.drain.source == _FLEET:
         yield _native.Notice(_FLEET)

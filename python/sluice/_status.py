@@ -43,6 +43,8 @@ class DrainReport(TypedDict):
     lost_because: str
     abandoned_tasks: int
     sent_to: dict[str, int]
+    deadline_is_firm: bool
+    copied_early_bytes: int
 
 
 class Status(TypedDict):

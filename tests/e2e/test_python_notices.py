@@ -58,9 +58,9 @@ def test_hints_and_blindness_reach_the_status_of_a_python_host():
         cloud.recommend_rebalance()
         core.step(native.RiskHinted(1, watching.next(native.Risk).at_risk), 0.0)
         cloud.fault = (503,)
-        while "503" not in (why := watching.next(native.Blind).why):
+        while "503" not in (why := watching.next(native.SourceHealthChanged).why):
             pass
-        core.step(native.Blinded(1, why), 0.0)
+        core.step(native.SourceHealth(1, why), 0.0)
     [worker] = json.loads(core.status_json())["workers"]
     assert (worker["at_risk"], worker["cannot_see_notices"]) == (True, why)
 

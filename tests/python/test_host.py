@@ -91,10 +91,11 @@ async def test_workers_holds_and_ended_reports_survive():
     fleet.tell(native.WorkerJoined(4, "w4", "", 1000), native.Noticed(4, native.Notice("operator")))
     await fleet.next(native.Release)
     fleet.tell(
+        native.Usage(2, 0, 0, tasks=1),
         native.RiskHinted(3),
-        native.Blinded(3, "it timed out"),
+        native.SourceHealth(3, "it timed out"),
         native.Noticed(1, native.Notice("aws", 600.0, whole_machine=True)),
-        native.Noticed(2, native.Notice("operator", 900.0)),
+        native.Noticed(2, native.Notice("operator", 900.0, firm=True)),
     )
     await fleet.next(native.Admit)
 
@@ -115,6 +116,7 @@ async def test_workers_holds_and_ended_reports_survive():
 
     fleet.tell(native.NoticeWithdrawn(1, "aws"))
     assert [fleet.drains()[name]["outcome"] for name in ("w1", "w2")] == ["cancelled", "running"]
+    assert fleet.drains()["w2"]["deadline_is_firm"]
 
 
 @on_loop

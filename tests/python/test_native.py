@@ -140,7 +140,7 @@ def test_a_port_that_encrypts_takes_nothing_in_the_clear():
 
 def test_a_probe_measures_the_path():
     sender, receiver = Peer(), Peer()
-    sender.engine.probe(3, receiver.engine.endpoint, 0.02)
+    sender.engine.probe(3, receiver.engine.endpoint, 0.02, 1 << 20)
     [probed] = receive(sender.mailbox, native.Probed)
     _, (size, _, seconds), _ = probed.result
     assert probed.id == 3
