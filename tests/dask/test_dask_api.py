@@ -27,6 +27,7 @@ from sluice.dask.worker._batches import Packed
         (Scheduler, "remove_worker", ["address", "stimulus_id", "expected"]),
         (Scheduler, "register_scheduler_plugin", ["plugin", "name", "idempotent"]),
         (Scheduler, "decide_worker_non_rootish", ["ts"]),
+        (Scheduler, "valid_workers", ["ts"]),
         (Scheduler, "set_restrictions", ["worker"]),
         (Scheduler, "transitions", ["recommendations", "stimulus_id"]),
         (Scheduler, "worker_send", ["worker", "msg"]),

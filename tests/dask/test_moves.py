@@ -91,6 +91,7 @@ async def test_dasks_comms_carry_the_plan_where_the_port_cannot_be_reached(c):
     a, b = await c.add("a b")
     transport = a.plugins["sluice"].transport
     b.plugins["sluice"].transport.close()
+    _held = await c.put(a, held=np.ones(100_000))
     await c.drain(a, within=600, wait=False)
     await until(
         lambda: c.scheduler_plugin.host.status()["drains"][0]["estimated_seconds"] is not None
@@ -106,11 +107,11 @@ async def test_a_transport_that_closes_during_a_ping_falls_back_on_dasks_comms(c
     a, b = await c.add("a b")
     transport = a.plugins["sluice"].transport
     # This is not b's transfer port, so the result of no earlier ping is reused.
-    probe = asyncio.create_task(transport.probe(Peer(b.address, b.port), 0.01))
+    probe = asyncio.create_task(transport.probe(Peer(b.address, b.port), 0.01, 1 << 20))
     await asyncio.sleep(0)
     transport.close()
     _, (probed_bytes, _, _), _ = await probe
-    assert probed_bytes > 0
+    assert 0 < probed_bytes <= 1 << 20
 
 
 def test_an_arrays_buffer_is_sent_in_place():
@@ -164,11 +165,13 @@ async def test_a_leaver_that_could_park_holds_for_its_replacement(c):
     drain = c.drain(a, within=600)
     await until(lambda: c.scheduler_plugin.members.named("a").admits)
     await asyncio.sleep(1)
-    assert c.holders(x) == {"a"}
+    assert "a" in c.holders(x)
+    assert not drain.done()
 
     await c.add("b")
     [report] = await drain
     assert report["sent_to"].keys() == {"b"}
+    assert c.holders(x) == {"b"}
 
 
 @on_loop

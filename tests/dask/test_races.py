@@ -90,6 +90,7 @@ async def test_a_key_that_is_cancelled_on_the_receiver_counts_only_once_it_is_th
 @on_loop
 async def test_a_leaver_works_through_its_hold_and_late_results_are_saved(c):
     a, b = await c.add("a b")
+    _held = await c.put(a, held=1)
     await c.drain(a, within=600, wait=False)
     await until(lambda: c.scheduler_plugin.members.named("a").admits)
     here = {"workers": [a.address], "allow_other_workers": True}
@@ -99,7 +100,7 @@ async def test_a_leaver_works_through_its_hold_and_late_results_are_saved(c):
     await until(lambda: c.state(a).executing)
     waiting = c.client.submit(abs, -3, **here)
     await until(lambda: len(c.state(a).processing) == 2)
-    assert c.holders(during) == {"a"}
+    assert "a" in c.holders(during)
 
     drain = c.drain(a)
     await until(lambda: "b" in c.holders(during))
@@ -108,18 +109,6 @@ async def test_a_leaver_works_through_its_hold_and_late_results_are_saved(c):
     await Event("go").set()
     assert (await drain)[0]["outcome"] == "complete"
     assert (await late, b.state.executed_count) == (2, 1)
-
-
-@on_loop
-async def test_a_task_that_outlasts_the_margin_is_abandoned_and_runs_elsewhere(c):
-    a = await c.add("a")
-    slow = c.client.submit(blocked, "go", 1)
-    await until(lambda: a.state.executing)
-    await c.add("b")
-    [report] = await c.drain(a, within=3)
-    assert (report["outcome"], report["abandoned_tasks"]) == ("complete", 1)
-    await Event("go").set()
-    assert await slow == 1
 
 
 @on_loop
@@ -149,9 +138,8 @@ async def test_the_memory_manager_drops_no_saved_copy(c):
     drain = c.drain(a)
     await until(lambda: "b" in c.holders(x))
     manager = c.scheduler.extensions["amm"]
-    await until(lambda: manager.policies)
     manager.run_once()
-    assert c.holders(x) == {"b"}
+    assert c.holders(x) == {"a", "b"}
     await Event("go").set()
     [report], _ = await asyncio.gather(drain, keeps_it_here)
     held = (c.scheduler.tasks[future.key].nbytes for future in (x, keeps_it_here))
@@ -159,16 +147,20 @@ async def test_the_memory_manager_drops_no_saved_copy(c):
 
 
 @on_loop
-async def test_replicas_are_not_reduced_while_data_moves(c):
+async def test_the_replicas_of_other_keys_are_reduced_while_data_moves(c):
     a, b = await c.add("a b")
     x = await c.put(a, x=1)
-    policies, arrivals = c.scheduler.extensions["amm"].policies, pause_arrivals(b)
+    manager, arrivals = c.scheduler.extensions["amm"], pause_arrivals(b)
+    policies = {*manager.policies}
     drain = c.drain(a)
     await arrivals.reached.wait()
-    assert not policies
+    await c.add("d")
+    other = await c.client.scatter(2, workers=["b", "d"], broadcast=True)
+    manager.run_once()
+    assert len(c.holders(other)) == 1
     arrivals.resume()
     await drain
-    await until(lambda: policies)
+    await until(lambda: manager.policies == policies)
     assert await x == 1
 
 
@@ -176,6 +168,7 @@ async def test_replicas_are_not_reduced_while_data_moves(c):
 async def test_a_replica_that_is_dropped_in_the_hold_is_saved_after_all(c):
     a, b = await c.add("a b")
     x = await c.client.scatter(1, broadcast=True)
+    _keeps_the_hold = await c.put(a, y=2)
     await c.drain(a, within=600, wait=False)
     c.scheduler.request_remove_replicas(b.address, [x.key], stimulus_id="test")
     await c.drain(a)

@@ -19,6 +19,8 @@ from sluice.dask.scheduler._recompute import is_pinned
 
 _STIMULUS = "sluice-gate"
 _MOST_TASKS_SCANNED = 1000
+# Dask knows only the average time of similar tasks, and this one may be faster.
+_LEAST_SHARE_OF_AVERAGE = 0.5
 
 
 def expected_output_bytes(member: Member) -> int:
@@ -47,7 +49,7 @@ class Gates:
         self.set_closed(member, not admission.open or self._has_enough_work(member))
 
     def set_closed(self, member: Member, closed: bool) -> None:
-        closed = closed or member.parking
+        closed = closed or member.parking or member.runs_discarded_task
         if closed != member.gate_closed:
             member.gate_closed = closed
             member.steal_requested.clear()
@@ -70,6 +72,20 @@ class Gates:
             self._run_pinned_tasks(member)
             self._reassign_waiting_tasks(member)
 
+    def restart_tasks_that_cannot_end(self, member: Member, seconds_left: float) -> None:
+        """Starts elsewhere each running task that clearly needs longer, if a thread is free for it.
+
+        Dask cannot run a task twice at once, so it discards the result of the first run.
+        """
+        for ts, elapsed in [*member.ws.executing.items()]:
+            needs = ts.prefix.duration_average * _LEAST_SHARE_OF_AVERAGE - elapsed
+            if needs <= max(0.0, seconds_left) or ts.processing_on is not member.ws or ts.actor:
+                continue
+            if self._has_free_thread_for(ts):
+                member.runs_discarded_task = True
+                self.set_closed(member, True)
+                self._scheduler.transitions({ts.key: "released"}, _STIMULUS)
+
     def note_tasks(self, tasks: Iterable[TaskState]) -> None:
         if self._pinned is not None:
             self._pinned.update(filter(is_pinned, tasks))
@@ -91,6 +107,15 @@ class Gates:
             return False
         return not any(
             ws and self._members.stays(ws) for ws in map(self._scheduler.workers.get, allowed)
+        )
+
+    def _has_free_thread_for(self, ts: TaskState) -> bool:
+        valid = self._scheduler.valid_workers(ts)
+        if valid is None or ts.loose_restrictions:
+            valid = self._scheduler.running
+        return any(
+            self._members.stays(ws) and len(ws.processing) - len(ws.long_running) < ws.nthreads
+            for ws in valid & self._scheduler.running
         )
 
     def _has_enough_work(self, member: Member) -> bool:

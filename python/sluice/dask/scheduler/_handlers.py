@@ -40,10 +40,10 @@ class RpcHandlers:
         except Error as error:
             return json.dumps({"error": str(error), "code": error.code})
 
-    def hello(self, protocol: int) -> dict[str, str]:
+    def hello(self, protocol: int) -> dict[str, object]:
         if protocol != PROTOCOL:
             raise Error("the scheduler has an incompatible release of Sluice", "protocol")
-        return {"secret": self._secret, "policy": repr(self._policy)}
+        return {"secret": self._secret, "policy": repr(self._policy), "reads_firm": True}
 
     def status(self) -> Status:
         self._report_usage()
@@ -57,7 +57,9 @@ class RpcHandlers:
         named = [self._members.named(name) for name in workers]
         self._report_usage()
         for member in named:
-            self._host.post(_native.Noticed(member.id, _native.Notice(_OPERATOR, within)))
+            self._host.post(
+                _native.Noticed(member.id, _native.Notice(_OPERATOR, within, firm=True))
+            )
         self._host.flush()
         # The ids come from the reports, because a worker that held nothing may be gone already.
         latest = {report["worker"]: report["id"] for report in self._host.status()["drains"]}

@@ -31,8 +31,10 @@ class Member:
     own_status: Status
     state: _native.WorkerState = _native.WorkerState.running
     gate_closed: bool = False
-    # During a hold: the time by which new tasks must end, and the room for their outputs.
+    # While a leaver takes work: when new tasks must have ended, and the room for their outputs.
     admits: tuple[float, float] | None = None
+    # A task that was restarted elsewhere still fills a thread, which Dask takes to be free.
+    runs_discarded_task: bool = False
     usage: tuple[object, ...] = ()
     steal_requested: set[object] = field(default_factory=set)
 

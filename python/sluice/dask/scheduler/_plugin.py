@@ -58,7 +58,7 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
         self.sends = SendTracker(scheduler, self.members, self.copies, self.host.post)
         self.gates = Gates(scheduler, self.members)
         self.shuffles = Shuffles(scheduler, self.members)
-        self._replica_reduction = ReplicaReduction(scheduler)
+        self._replica_reduction = ReplicaReduction(scheduler, self.copies.by_key)
         self._removals: set[asyncio.Task[object]] = set()
         self._poll_timer = asyncio.get_running_loop().call_soon(self._poll)
         handlers = RpcHandlers(
@@ -74,7 +74,7 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
 
     def _stop(self) -> None:
         self._poll_timer.cancel()
-        self._replica_reduction.resume()
+        self._replica_reduction.restore()
         self.host.close()
         self.members.close()
         self._scheduler.handlers.pop("sluice", None)
@@ -141,7 +141,7 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
             case "risk":
                 self.host.post(_native.RiskHinted(member.id, **fields))
             case "blind":
-                self.host.post(_native.Blinded(member.id, **fields))
+                self.host.post(_native.SourceHealth(member.id, **fields))
             case "probed":
                 # Agents of release 0.1.0 send no costs, but include them in the result.
                 costs = fields.get("costs", ())
@@ -155,7 +155,7 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
     def _execute(self, command: "_native.Command") -> None:
         match command:
             case _native.Send():
-                self._replica_reduction.suspend()
+                self._replica_reduction.restrict()
                 self.sends.start(command)
             case _native.Abort():
                 self.sends.abort(command.send)
@@ -200,6 +200,9 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
         sender, receiver = map(self.members.by_id.get, (probe.sender, probe.to))
         if sender and receiver:
             fields = {"peer": receiver.peer, "duration": probe.duration, "leaving": sender.leaving}
+            # An agent of release 0.1.0 would refuse a probe with a field that it lacks.
+            if sender.agent_info.get("limits_probes"):
+                fields["most_bytes"] = probe.most_bytes
             self.members.send_message(sender, "probe", probe=probe.id, **fields)
         else:
             self.host.post(_native.Probed(probe.id, None))
@@ -212,6 +215,7 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
             self.members.leavers.add(member)
         else:
             self.members.leavers.discard(member)
+            member.runs_discarded_task = False
         self.shuffles.update_restrictions()
         self._log(state.name, worker=member.name)
         self._schedule_poll(_POLL_SECONDS)
@@ -253,8 +257,8 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
             return self._stop()  # Dask does not tell a plugin that it has been removed.
         began = time.monotonic()
         try:
-            if not self.sends.in_flight:
-                self._replica_reduction.resume()
+            if not self.copies.by_key:
+                self._replica_reduction.restore()
             self.copies.refresh()
             self._update_leavers()
             self._report_all_usage()
@@ -267,8 +271,14 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
         if not self.members.leavers:
             return self.gates.reset()
         for member in self.members.leavers:
+            if self.host.deadline_is_firm(member.id):
+                self.gates.restart_tasks_that_cannot_end(member, self._seconds_left(member))
             self.gates.update(member)
         self.shuffles.update_restrictions()
+
+    def _seconds_left(self, member: Member) -> float:
+        deadline = self.host.deadline(member.id)
+        return float("inf") if deadline is None else deadline - time.time()
 
     def _pinned_to(self, member: Member) -> list[TaskState]:
         return [
@@ -286,9 +296,7 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
         tasks, outputs, kept_up_by = 0, 0, ""
         if member.leaving:
             tasks, outputs = len(ws.processing), expected_output_bytes(member)
-            deadline = self.host.deadline(member.id)
-            seconds_left = float("inf") if deadline is None else deadline - time.time()
-            if self.shuffles.is_worth_waiting_for(member, seconds_left):
+            if self.shuffles.is_worth_waiting_for(member, self._seconds_left(member)):
                 kept_up_by = "a shuffle"
         usage = (ws.nbytes, len(ws.has_what), tasks, outputs, self._most_room(member), kept_up_by)
         if usage != member.usage:

@@ -1,27 +1,49 @@
-"""Keeps Dask's active memory manager from dropping copies while a drain makes them."""
+"""Keeps Dask's active memory manager from dropping the copies that a drain relies on."""
 
+from collections.abc import Container
+
+from dask.typing import Key
 from distributed import Scheduler
-from distributed.active_memory_manager import ActiveMemoryManagerPolicy, ReduceReplicas
+from distributed.active_memory_manager import (
+    ActiveMemoryManagerPolicy,
+    ReduceReplicas,
+    SuggestionGenerator,
+)
+
+
+class _Filtered(ActiveMemoryManagerPolicy):
+    """Makes the suggestions of another policy, except those for the exempt keys."""
+
+    def __init__(self, policy: ActiveMemoryManagerPolicy, exempt: Container[Key]) -> None:
+        self.policy = policy
+        self._exempt = exempt
+
+    def run(self) -> SuggestionGenerator:
+        for suggestion in self.policy.run():
+            if suggestion.ts.key not in self._exempt:
+                yield suggestion
 
 
 class ReplicaReduction:
-    """Suspends `ReduceReplicas` while data moves.
+    """Exempts the keys that the core tracks from `ReduceReplicas`, which goes on for all others.
 
-    That policy would free a leaver's keys one by one just before the worker closes, which for small
-    keys takes longer than moving them.
+    Within seconds, that policy would drop either an early copy or the leaver's own. It would also
+    free a leaver's keys one by one just before the worker closes, which for small keys takes longer
+    than moving them.
     """
 
-    def __init__(self, scheduler: Scheduler) -> None:
+    def __init__(self, scheduler: Scheduler, exempt: Container[Key]) -> None:
         self._manager = scheduler.extensions.get("amm")
-        self._suspended: set[ActiveMemoryManagerPolicy] = set()
+        self._exempt = exempt
 
-    def suspend(self) -> None:
+    def restrict(self) -> None:
         if self._manager:
-            policies = self._manager.policies
-            self._suspended |= {policy for policy in policies if type(policy) is ReduceReplicas}
-            policies -= self._suspended
+            for policy in [one for one in self._manager.policies if type(one) is ReduceReplicas]:
+                self._manager.policies.remove(policy)
+                self._manager.add_policy(_Filtered(policy, self._exempt))
 
-    def resume(self) -> None:
+    def restore(self) -> None:
         if self._manager:
-            self._manager.policies |= self._suspended
-            self._suspended.clear()
+            for filtered in [one for one in self._manager.policies if type(one) is _Filtered]:
+                self._manager.policies.remove(filtered)
+                self._manager.add_policy(filtered.policy)

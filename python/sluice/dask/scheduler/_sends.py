@@ -92,23 +92,24 @@ class SendTracker:
 
     def stored(self, send: int, places: Sequence[int]) -> None:
         pending = self.in_flight[send]
-        receiver = pending.receiver
+        sender, receiver = pending.sender, pending.receiver
         arrived = []
         for entry in self._take_open(pending, places):
             if entry.ts.state != "memory" or not entry.ts.who_has:
                 continue  # The cluster was restarted.
             self._scheduler.add_replica(entry.ts, receiver.ws)
-            if self._copies.is_current(entry):
-                arrived.append(entry)
-        self._copies.update(arrived)
+            arrived.append(entry)
+        # The core has given these up with a withdrawn notice, so it will not have them dropped.
+        if pending.closing and not sender.parking and self._members.stays(sender.ws):
+            self._drop_copies(receiver, [one for one in arrived if one.ts in sender.ws.has_what])
+        self._copies.update(filter(self._copies.is_current, arrived))
         receiver.usage = ()
-        # The leaver's copy is dropped here, or Dask's memory manager might drop the parked one.
-        if receiver.parking and not receiver.leaving:
-            self._drop_copies(pending.sender, [*filter(self._copies.is_current, arrived)])
         self._close_if_done(send)
 
     def drop_copies(self, member: Member, objects: "Sequence[_native.ObjectRef]") -> None:
-        self._drop_copies(member, [*filter(None, map(self._copies.find, objects))])
+        entries = [*filter(None, map(self._copies.find, objects))]
+        self._drop_copies(member, entries)
+        self._copies.update(entries)
 
     def _drop_copies(self, member: Member, entries: list[Entry]) -> None:
         """Drops the worker's copy of each key that another holds too and no task there needs."""
@@ -121,7 +122,6 @@ class SendTracker:
         ]
         if keys:
             self._scheduler.request_remove_replicas(ws.address, keys, stimulus_id="sluice")
-        self._copies.update(entries)
 
     def missing(self, send: int, places: Sequence[int]) -> None:
         self._copies.remove(self._abandon(send, places))

@@ -23,6 +23,8 @@ logger = logging.getLogger("distributed.sluice")
 
 _ROOM_EVERY_SECONDS = 0.25
 _SAMPLE_WAIT_SECONDS = 0.25
+# A scheduler of release 0.1.0 sets no limit on a probe.
+_DEFAULT_PROBE_BYTES = 8 << 20
 
 
 class Agent(WorkerPlugin):
@@ -91,6 +93,7 @@ class Agent(WorkerPlugin):
             "spot_aware": settings.spot_aware,
             "grace": self._watcher.grace if self._watcher else None,
             "acknowledges": "acknowledge" in settings.notices,
+            "limits_probes": True,
         }
         worker.startup_information["sluice"] = lambda _: agent_info
         worker.handlers["sluice_card"] = lambda: agent_info
@@ -128,6 +131,7 @@ class Agent(WorkerPlugin):
         hello = await _rpc.call(scheduler, "hello", protocol=_rpc.PROTOCOL)
         if self._policy is not None and repr(self._policy) != hello["policy"]:
             logger.warning("the cluster keeps the policy that it has: %s", hello["policy"])
+        self._scheduler_reads_firm = hello.get("reads_firm", False)
         return str(hello["secret"])
 
     async def _install_signal_relay(self) -> None:
@@ -168,12 +172,16 @@ class Agent(WorkerPlugin):
             case _native.Note():
                 log_note(message, logger)
             case _native.Notice(source=source, time_left=left, whole_machine=whole):
-                self._send_message("notice", source=source, time_left=left, whole_machine=whole)
+                # A scheduler of release 0.1.0 would drop a notice with a field that it lacks.
+                firm = {"firm": message.firm} if self._scheduler_reads_firm else {}
+                self._send_message(
+                    "notice", source=source, time_left=left, whole_machine=whole, **firm
+                )
             case _native.Withdrawn():
                 self._send_message("withdrawn", source=message.source)
             case _native.Risk():
                 self._send_message("risk", at_risk=message.at_risk)
-            case _native.Blind():
+            case _native.SourceHealthChanged():
                 self._send_message("blind", why=message.why)
             case _native.Sent() | _native.Probed() | _native.Arrived():
                 self.transport.on_engine_message(message)
@@ -202,16 +210,25 @@ class Agent(WorkerPlugin):
         if task := self._sends.get(send):
             task.cancel()
 
-    def _on_probe(self, probe: int, peer: Any, duration: float, leaving: bool) -> None:
-        self._spawn(self._probe(probe, Peer(*peer), duration, leaving))
+    def _on_probe(
+        self,
+        probe: int,
+        peer: Any,
+        duration: float,
+        leaving: bool,
+        most_bytes: int = _DEFAULT_PROBE_BYTES,
+    ) -> None:
+        self._spawn(self._probe(probe, Peer(*peer), duration, most_bytes, leaving))
 
-    async def _probe(self, probe: int, peer: Peer, duration: float, leaving: bool) -> None:
+    async def _probe(
+        self, probe: int, peer: Peer, duration: float, most_bytes: int, leaving: bool
+    ) -> None:
         result = None
         try:
             if leaving and self._sampling is None:
                 self._sampling = self._spawn(self._costs.sample())
                 await asyncio.wait([self._sampling], timeout=_SAMPLE_WAIT_SECONDS)
-            result = await self.transport.probe(peer, duration)
+            result = await self.transport.probe(peer, duration, most_bytes)
         except Exception as error:
             logger.debug("a probe to %s failed: %s", peer.address, error)
         self._send_message("probed", probe=probe, result=result, costs=self._costs.seconds())

@@ -1,4 +1,7 @@
-"""Measures what Python adds to a transfer. A probe's made-up bytes measure only the network."""
+"""Measures what Python adds to a transfer, which a probe's made-up bytes do not show.
+
+It matters only where no real value can be copied as a sample.
+"""
 
 import asyncio
 import itertools

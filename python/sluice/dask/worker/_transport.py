@@ -23,6 +23,7 @@ _CONNECT_SECONDS = 1.0
 _ROUTE_LASTS_SECONDS = 30.0
 _PING = b"?"
 _INLINE_BYTES = 4096
+_FIRST_PROBE_BYTES = 128 << 10
 _MOST_PROBE_BYTES = 8 << 20
 
 
@@ -110,14 +111,16 @@ class Transport:
         await remote.sluice_deliver(frames=[_for_dask(frame) for frame in frames])
         return True
 
-    async def probe(self, peer: Peer, duration: float) -> "_native.ProbeResult":
+    async def probe(self, peer: Peer, duration: float, most_bytes: int) -> "_native.ProbeResult":
         if await self._reaches(peer) and self._engine:
             request_id, answer = self._new_request()
-            self._engine.probe(request_id, peer.endpoint, duration)
+            self._engine.probe(request_id, peer.endpoint, duration, most_bytes)
             if result := (await answer).result:
                 return result  # type: ignore[no-any-return]
+            # The failed probe may have used up its bytes, so no second one follows it.
             self._pings.pop(peer, None)
-        return await self._probe_by_dask(peer, duration)
+            raise Error("the probe failed", "unreachable")
+        return await self._probe_by_dask(peer, duration, most_bytes)
 
     def _new_request(self) -> "tuple[int, asyncio.Future[Any]]":
         request_id = next(self._request_ids)
@@ -162,18 +165,21 @@ class Transport:
         if frames:
             self._on_batch(frames)
 
-    async def _probe_by_dask(self, peer: Peer, duration: float) -> "_native.ProbeResult":
+    async def _probe_by_dask(
+        self, peer: Peer, duration: float, most_bytes: int
+    ) -> "_native.ProbeResult":
         async def timed(payload: bytes) -> float:
             start = time.perf_counter()
             await self._worker.rpc(peer.address).sluice_deliver(probe=_for_dask(payload))
             return time.perf_counter() - start
 
         round_trip = min([await timed(b"") for _ in range(3)])
-        size = 128 << 10
+        size, left = min(_FIRST_PROBE_BYTES, most_bytes), most_bytes
         while (seconds := await timed(os.urandom(size))) < duration / 2:
-            if size >= _MOST_PROBE_BYTES:
+            left -= size
+            if (larger := min(4 * size, left, _MOST_PROBE_BYTES)) <= size:
                 break
-            size *= 4
+            size = larger
         return round_trip, (size, 1, max(seconds - round_trip, seconds / 2)), (0, 0, 0.0)
 
 
