@@ -38,3 +38,9 @@ def test_the_actor_and_the_messages_are_pickled_under_their_released_names():
     messages = get_args(_messages.Request | _messages.Update)
     Recorder(io.BytesIO(ray.cloudpickle.dumps([actor, messages]))).load()
     assert names == RELEASED
+
+
+def test_a_notice_has_its_released_fields_unless_it_is_firm():
+    assumed, firm = _messages.Noticed("signal", 5.0), _messages.Noticed("aws", 5.0, firm=True)
+    assert assumed.__reduce_ex__(5)[1] == ("signal", 5.0)
+    assert pickle.loads(pickle.dumps([assumed, firm])) == [("signal", 5.0, False), firm]

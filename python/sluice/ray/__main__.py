@@ -33,6 +33,9 @@ def _parser() -> argparse.ArgumentParser:
         parents=[common],
     )
     parser.add_argument("--hold", choices=["replacement", "latest", "none"])
+    parser.add_argument(
+        "--early-copy", choices=["auto", "all", "sample"], help="What a holding node copies ahead"
+    )
     parser.add_argument("--margin", metavar="DURATION", help="Time kept free before a deadline")
     parser.add_argument("--safety-factor", type=float, help="Multiplies the estimate")
     parser.add_argument(

@@ -1,7 +1,8 @@
 """The messages between the coordinator and its agents, which travel in Ray's actor calls.
 
 Ray pickles them by module path, class name and field order. Agents of earlier releases depend on
-all three, and on the path of `Process`.
+all three, and on the path of `Process`. They also load every class that the coordinator's methods
+name, so none can be added.
 """
 
 from collections.abc import Callable
@@ -10,6 +11,10 @@ from typing import NamedTuple, TypeAlias, TypeVar
 from sluice.ray._private import Process
 
 PROTOCOL = 1
+# Ray cannot stop a pull after a given time, so a probe is sized for this many bytes a second.
+PROBE_RATE = 200e6
+# A probe also has this many objects of one byte: one for the round trip, and the rest for the cost.
+TINY_PROBE_OBJECTS = 17
 NAME = "sluice-conductor"
 NAMESPACE = "sluice"
 
@@ -55,7 +60,7 @@ class Cancel(NamedTuple):
 
 @_pickled_as("LayBait")
 class MakeProbeObjects(NamedTuple):
-    """Makes the objects for a probe. Answered by ProbeObjects."""
+    """Makes the objects for a probe, `seconds` long at PROBE_RATE. Answered by ProbeObjects."""
 
     id: int
     seconds: float
@@ -95,6 +100,11 @@ class Pinned(NamedTuple):
 
 
 class Unpinned(NamedTuple):
+    """These pins are gone. As a request, it has the copies dropped, and is answered in kind.
+
+    An agent of release 0.1.0 ignores the request, and frees the pins once the leaver has gone.
+    """
+
     objects: list[str]
 
 
@@ -110,6 +120,11 @@ class Staying(NamedTuple):
 class Noticed(NamedTuple):
     source: str
     time_left: float | None
+    # A coordinator of release 0.1.0 cannot load this field, so it travels only if it is set.
+    firm: bool = False
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return Noticed, tuple(self) if self.firm else (self.source, self.time_left)
 
 
 class AtRisk(NamedTuple):
@@ -122,7 +137,7 @@ class SourceHealth(NamedTuple):
 
 
 Request: TypeAlias = (
-    Pin | Cancel | MakeProbeObjects | ProbeObjects | FreeProbeObjects | Stay | Leave
+    Pin | Cancel | Unpinned | MakeProbeObjects | ProbeObjects | FreeProbeObjects | Stay | Leave
 )
 Update: TypeAlias = (
     Pinned | Unpinned | ProbeObjects | Timed | Staying | Noticed | AtRisk | SourceHealth

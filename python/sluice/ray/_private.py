@@ -266,6 +266,17 @@ def await_recovery(owner: Process, ids: Iterable[str]) -> None:
         stub.GetObjectStatus(request, timeout=_TIMEOUT)
 
 
+def free_local_copies(node: Node, ids: Sequence[str]) -> bool:
+    """Has the node delete its copies once nothing uses them. It would free a primary one too.
+
+    Returns False if this Ray has no such call.
+    """
+    kind = getattr(_proto("node_manager"), "FreeLocalObjectsRequest", None)
+    if kind is not None:
+        _raylet(node).FreeLocalObjects(kind(object_ids=map(bytes.fromhex, ids)), timeout=_TIMEOUT)
+    return kind is not None
+
+
 def pull(owner: Process, ids: Sequence[str], timeout: float) -> dict[str, object]:
     """Has Ray copy objects to this node. Each stays in memory while its value here is alive.
 

@@ -83,11 +83,13 @@ class CoordinatorActor:
 
     # For agents
 
-    async def join(self, protocol: int, agent: Process, info: messages.AgentInfo) -> None:
+    async def join(self, protocol: int, agent: Process, info: messages.AgentInfo) -> bool:
+        """Returns True, where release 0.1.0 returns None: the agent may send `Noticed.firm`."""
         if protocol != messages.PROTOCOL:
             raise Error("the head node has an incompatible release of Sluice", "protocol")
         self._members.join(agent, info)
         self._poller.poll_soon()
+        return True
 
     async def orders(self, agent: Process) -> list[messages.Request]:
         if (session := self._members.sessions.get(agent)) is None:
@@ -106,13 +108,13 @@ class CoordinatorActor:
             return
         match update:
             case messages.Noticed():
-                self._drains.notice(member.node, update.source, update.time_left)
+                self._drains.notice(member.node, update.source, update.time_left, update.firm)
             case messages.Staying():
                 self._drains.drain_in_ray(member.node)
             case messages.AtRisk():
                 self._host.post(_native.RiskHinted(member.id, update.at_risk))
             case messages.SourceHealth():
-                self._host.post(_native.Blinded(member.id, update.why))
+                self._host.post(_native.SourceHealth(member.id, update.why))
             case messages.ProbeObjects():
                 self._transfers.on_probe_objects(update)
             case messages.Timed():
@@ -120,8 +122,7 @@ class CoordinatorActor:
             case messages.Pinned() if agent == member.agent:
                 self._transfers.pinned(member, update)
             case messages.Unpinned() if agent == member.agent:
-                for key in update.objects:
-                    member.pins.pop(key, None)
+                self._transfers.unpinned(member, update)
 
     # For users
 
@@ -143,7 +144,7 @@ class CoordinatorActor:
         if self._head in nodes:
             raise Error("the head node cannot be drained", "refused")
         for node in nodes:
-            self._drains.notice(node, "operator", within)
+            self._drains.notice(node, "operator", within, firm=True)
         latest = {report["worker"]: report["id"] for report in self._host.status()["drains"]}
         return [latest[node] for node in nodes]
 
@@ -169,6 +170,8 @@ class CoordinatorActor:
                 self._transfers.send(command)
             case _native.Abort():
                 self._transfers.abort(command.send)
+            case _native.DropCopies():
+                self._transfers.drop_copies(command)
             case _native.Probe():
                 self._transfers.probe(command)
             case _native.Release():

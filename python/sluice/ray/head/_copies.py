@@ -57,6 +57,16 @@ class Copies:
             }
         )
 
+    def unpinned(self, member: Member, keys: Iterable[str]) -> None:
+        """Reports dropped copies at once, so that no drain's report counts them."""
+        known = {key: report for key in keys if (report := self._reported.get(key))}
+        self._report(
+            {
+                key: report._replace(holders=tuple(sorted({*report.holders} - {member.id})))
+                for key, report in known.items()
+            }
+        )
+
     def refresh(self, snapshot: Snapshot, leavers: list[Member]) -> list[Member]:
         """Reports what has changed, and returns the leavers whose objects are all reported now."""
         members = self._members

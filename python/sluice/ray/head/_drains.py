@@ -29,12 +29,13 @@ class Drains:
         self._head = head
         self._background = BackgroundTasks()
 
-    def notice(self, node: str, source: str, time_left: float | None) -> None:
+    def notice(self, node: str, source: str, time_left: float | None, firm: bool) -> None:
         if node == self._head:
             logger.error("the head node has notice from %s, and the cluster ends with it", source)
         elif node not in self._members.released:
             member = self._members.leaver(node)
-            self._host.post(_native.Noticed(member.id, _native.Notice(source, time_left)))
+            notice = _native.Notice(source, time_left, firm=firm)
+            self._host.post(_native.Noticed(member.id, notice))
             self._host.flush()
 
     def opened(self, member: Member) -> None:
@@ -54,7 +55,8 @@ class Drains:
         for node in snapshot.nodes.keys() - {self._head}:
             if _is_new_or_earlier(node, snapshot.draining, ours):
                 deadline = snapshot.draining[node]
-                self.notice(node, "ray", deadline and max(0.0, deadline - time.time()))
+                # Ray's drain timeout says nothing of when the machine will be taken.
+                self.notice(node, "ray", deadline and max(0.0, deadline - time.time()), firm=False)
             elif _is_new_or_earlier(node, ours, snapshot.draining):
                 self._call(_private.drain_node, node, ours[node])
 

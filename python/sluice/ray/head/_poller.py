@@ -43,8 +43,14 @@ class Poller:
         self._wake.set()
 
     def sync(self, command: _native.Sync) -> None:
-        self._syncs[command.worker] = command.id
-        self.poll_soon()
+        member = self._members.with_id(command.worker)
+        if member and not member.leaving:
+            # A staying node counts by its pins, which are reported as they are made. A poll could
+            # also take longer than the core waits for this answer.
+            self._host.post(_native.Synced(command.id, member.id))
+        else:
+            self._syncs[command.worker] = command.id
+            self.poll_soon()
 
     def on_rebuild(self) -> None:
         self.transfers.abort_all()
@@ -89,8 +95,10 @@ class Poller:
             if member in pinned and member.node in snapshot.stats:
                 self._report_usage(member, snapshot, pinned[member])
         leavers = [member for member in leavers if members.by_node.get(member.node) is member]
+        # A Sync is answered only once earlier commands have been obeyed.
+        awaiting_drops = self.transfers.leavers_awaiting_drops()
         for member in self.transfers.copies.refresh(snapshot, leavers):
-            if sync := syncs.get(member.id):
+            if (sync := syncs.get(member.id)) and member.node not in awaiting_drops:
                 self._host.post(_native.Synced(sync, member.id))
                 if self._syncs[member.id] == sync:
                     del self._syncs[member.id]

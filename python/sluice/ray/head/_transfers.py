@@ -1,8 +1,10 @@
-"""Carries out the core's sends and probes, through the agents."""
+"""Carries out the core's sends, drops and probes, through the agents."""
 
 import itertools
+import time
 from collections import defaultdict
 from collections.abc import Callable
+from typing import NamedTuple
 
 from sluice import _native
 from sluice._host import Host
@@ -10,6 +12,15 @@ from sluice.ray import _messages as messages
 from sluice.ray._private import Process
 from sluice.ray.head._copies import Copies
 from sluice.ray.head._members import Member, Members
+
+_DROP_ANSWERED_WITHIN = 4.0
+
+
+class _PendingDrop(NamedTuple):
+    holder: Member
+    keys: set[str]
+    leavers: set[str]  # the leaving nodes that have any of these objects
+    give_up_at: float
 
 
 class Transfers:
@@ -22,6 +33,7 @@ class Transfers:
         self.copies = Copies(host, members, self._pin_in_place)
         self._sends: dict[int, tuple[Member, int]] = {}  # the receiver, and how many objects
         self._probes: dict[int, tuple[Member, Member]] = {}
+        self._drops: list[_PendingDrop] = []
         # Pins that belong to no send get negative ids, because the core's ids are positive.
         self._own_ids = itertools.count(-1, -1)
 
@@ -50,18 +62,42 @@ class Transfers:
             # which reports those drops first, so that the core does not blame the path.
             self._post_after_poll(_native.SendFailed(update.id, "Ray did not deliver the objects"))
 
+    def drop_copies(self, drop: _native.DropCopies) -> None:
+        member = self._members.with_id(drop.worker)
+        if member is None or member.leaving:
+            return
+        keys = [key for key, _ in drop.objects if member.pins.pop(key, None) is not None]
+        self.copies.unpinned(member, keys)
+        if keys and self._members.send_request(member, messages.Unpinned(keys)):
+            found = filter(None, map(self.copies.objects.get, keys))
+            nodes = {node for one in found for node in one.copies.nodes}
+            leavers = nodes & {leaver.node for leaver in self._members.leavers}
+            give_up_at = time.monotonic() + _DROP_ANSWERED_WITHIN
+            self._drops.append(_PendingDrop(member, set(keys), leavers, give_up_at))
+
+    def unpinned(self, member: Member, update: messages.Unpinned) -> None:
+        for key in update.objects:
+            member.pins.pop(key, None)
+        for drop in self._drops:
+            if drop.holder is member:
+                drop.keys.difference_update(update.objects)
+
+    def leavers_awaiting_drops(self) -> set[str]:
+        """Returns the nodes whose death would let Ray promote a copy that is being dropped."""
+        now = time.monotonic()
+        self._drops = [drop for drop in self._drops if drop.keys and now < drop.give_up_at]
+        return {node for drop in self._drops for node in drop.leavers}
+
     def probe(self, probe: _native.Probe) -> None:
         sender, to = self._members.with_id(probe.sender), self._members.with_id(probe.to)
         # The core runs one probe from each sender, so it has given up on any earlier one.
         for earlier in [one for one, (other, _) in self._probes.items() if other is sender]:
             self.timed(messages.Timed(earlier, []))
-        if (
-            sender
-            and to
-            and self._members.send_request(
-                sender, messages.MakeProbeObjects(probe.id, probe.duration)
-            )
-        ):
+        bulk_bytes = max(0, probe.most_bytes - messages.TINY_PROBE_OBJECTS)
+        request = messages.MakeProbeObjects(
+            probe.id, min(probe.duration, bulk_bytes / messages.PROBE_RATE)
+        )
+        if sender and to and self._members.send_request(sender, request):
             self._probes[probe.id] = sender, to
         else:
             self._host.post(_native.Probed(probe.id, None))

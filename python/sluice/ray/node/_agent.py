@@ -35,6 +35,7 @@ class Agent:
         self._store_size = _private.node_stats(node, with_refs=False).capacity
         self._outlives_coordinator = outlives_coordinator
         self._coordinator: Any = None
+        self._coordinator_reads_firm = False
         self._background = BackgroundTasks()
         self._released = asyncio.Event()
 
@@ -47,8 +48,9 @@ class Agent:
         # This primary copy keeps Ray from treating the node as idle.
         self._keep_alive: object = None
 
-        # These are sent again to a restarted coordinator. Deadlines are by source, and monotonic.
-        self._deadlines: dict[str, float | None] = {}
+        # These are sent again to a restarted coordinator. Each notice, by source, has a monotonic
+        # deadline and says whether that is firm.
+        self._notices: dict[str, tuple[float | None, bool]] = {}
         self._conditions: dict[type, messages.Update] = {}
         self._mailbox = _native.Mailbox()
         self._watcher = None if notices is None else _native.Watcher(notices, self._mailbox)
@@ -92,10 +94,11 @@ class Agent:
         coordinator: Any = await asyncio.to_thread(ray.get_actor, messages.NAME, messages.NAMESPACE)
         grace = self._watcher.grace if self._watcher else None
         info = messages.AgentInfo(self._store_size, self._pins.sizes(), grace)
-        await coordinator.join.remote(messages.PROTOCOL, self._process, info)
+        reads_firm = await coordinator.join.remote(messages.PROTOCOL, self._process, info)
+        self._coordinator_reads_firm = bool(reads_firm)
         self._coordinator = coordinator
         logger.info("the agent of node %s has joined", self._process.node)
-        for source in self._deadlines:
+        for source in self._notices:
             self._send_notice(source)
         for condition in self._conditions.values():
             self._send_update(condition)
@@ -115,6 +118,8 @@ class Agent:
                 pinning.add_done_callback(lambda _: self._pinning.pop(request.id, None))
             case messages.Cancel() if request.id in self._pinning:
                 self._pinning[request.id].cancel()
+            case messages.Unpinned():
+                self._background.start(self._drop(request.objects))
             case messages.MakeProbeObjects():
                 self._probe_objects[request.id] = None
                 self._background.start(self._make_probe_objects(request))
@@ -140,6 +145,9 @@ class Agent:
         finally:
             self._send_update(messages.Pinned(request.id, pinned))
 
+    async def _drop(self, objects: list[str]) -> None:
+        self._send_update(messages.Unpinned(await self._pins.drop(objects)))
+
     async def _make_probe_objects(self, request: messages.MakeProbeObjects) -> None:
         rounds = await asyncio.to_thread(_probes.make_objects, request.seconds, self._store_size)
         if request.id in self._probe_objects:
@@ -162,19 +170,20 @@ class Agent:
                 case _native.Note():
                     log_note(message)
                 case _native.Notice(source=source, time_left=left):
-                    self._deadlines[source] = None if left is None else time.monotonic() + left
+                    deadline = None if left is None else time.monotonic() + left
+                    self._notices[source] = deadline, message.firm
                     self._send_notice(source)
                 case _native.Withdrawn():
                     logger.warning("%s took its notice back, but Ray cannot", message.source)
                 case _native.Risk():
                     self._send_condition(messages.AtRisk(message.at_risk))
-                case _native.Blind():
+                case _native.SourceHealthChanged():
                     self._send_condition(messages.SourceHealth(message.why))
 
     def _send_notice(self, source: str) -> None:
-        deadline = self._deadlines[source]
+        deadline, firm = self._notices[source]
         left = None if deadline is None else max(0.0, deadline - time.monotonic())
-        self._send_update(messages.Noticed(source, left))
+        self._send_update(messages.Noticed(source, left, firm and self._coordinator_reads_firm))
 
     def _send_condition(self, condition: messages.Update) -> None:
         self._conditions[type(condition)] = condition

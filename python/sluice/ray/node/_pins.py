@@ -5,6 +5,7 @@ after the old primary's node has died. A pin keeps the copy until then.
 """
 
 import asyncio
+import contextlib
 import time
 from collections import defaultdict
 from collections.abc import Collection
@@ -22,6 +23,9 @@ _SLOWEST_RATE = 5e6
 _LEAST_PULL_TIMEOUT = 5.0
 _CHECK_PULL_EVERY = 0.25
 _OWNER_POLL = 0.005
+# Ray deletes freed copies once a second, and not while a task uses them.
+_DELETED_WITHIN = 2.5
+_DELETION_POLL = 0.1
 
 
 @dataclass(eq=False)
@@ -29,6 +33,8 @@ class _Pin:
     owner: Process
     size: int
     buffer: object
+    # The nodes that had a copy before the pull. One of them has the primary one while all live.
+    sources: frozenset[str]
     # The time since which no leaver has had a copy.
     clear_since: float | None = None
 
@@ -49,20 +55,35 @@ class Pins:
         keep_alive = self._keep_alive or await asyncio.to_thread(ray.put, None)
         try:
             async with asyncio.timeout(timeout := _pull_timeout(sizes)):
-                buffers = await self._pull(owner, list(sizes), timeout)
+                sources = await _holders(owner, list(sizes))
+                buffers = await self._pull(owner, list(sources), timeout)
                 await self._await_owner(owner, list(buffers))
         except (TimeoutError, _private.Unreachable):
             return {}
         self._keep_alive = keep_alive
-        self._pins |= {one: _Pin(owner, sizes[one], buffer) for one, buffer in buffers.items()}
+        self._pins |= {
+            one: _Pin(owner, sizes[one], buffer, sources[one]) for one, buffer in buffers.items()
+        }
         return {object_id: sizes[object_id] for object_id in buffers}
+
+    async def drop(self, objects: list[str]) -> list[str]:
+        """Frees the pins and deletes the copies. Returns the objects that are not pinned again.
+
+        A copy that was only unpinned could still be promoted in place of the better one.
+        """
+        dropped = {one: pin for one in objects if (pin := self._pins.pop(one, None))}
+        for pin in dropped.values():
+            pin.buffer = None
+        with contextlib.suppress(_private.Unreachable):
+            await asyncio.to_thread(_delete_secondary_copies, self._node, dropped)
+        return [one for one in objects if one not in self._pins]
 
     async def sweep(self) -> list[str]:
         """Frees the pins that are no longer needed, and returns their objects."""
         before = dict(self._pins)
         needless = await asyncio.to_thread(_needless, before) if before else []
         # An object that was pinned again meanwhile serves another leaver, so it stays.
-        freed = [one for one in needless if self._pins[one] is before[one]]
+        freed = [one for one in needless if self._pins.get(one) is before[one]]
         for object_id in freed:
             del self._pins[object_id]
         if not self._pins:
@@ -76,14 +97,13 @@ class Pins:
         earlier pull continues.
         """
         buffers: dict[str, object] = {}
-        ids = await _with_a_copy(owner, ids)
         while ids:
             pull = asyncio.create_task(asyncio.to_thread(_private.pull, owner, ids, timeout))
             asked = len(ids)
             while len(ids) == asked and not pull.done():
                 await asyncio.wait([pull], timeout=_CHECK_PULL_EVERY)
                 buffers |= pull.result() if pull.done() else {}
-                ids = await _with_a_copy(owner, [one for one in ids if one not in buffers])
+                ids = list(await _holders(owner, [one for one in ids if one not in buffers]))
         return buffers
 
     async def _await_owner(self, owner: Process, ids: list[str]) -> None:
@@ -101,9 +121,27 @@ def _pull_timeout(sizes: dict[str, int]) -> float:
     return _LEAST_PULL_TIMEOUT + sum(sizes.values()) / _SLOWEST_RATE
 
 
-async def _with_a_copy(owner: Process, ids: list[str]) -> list[str]:
+async def _holders(owner: Process, ids: list[str]) -> dict[str, frozenset[str]]:
+    """Returns the nodes that have each object, except for objects without a copy."""
     located = await asyncio.to_thread(_private.locate, owner, ids) if ids else {}
-    return [object_id for object_id, copies in located.items() if copies.nodes]
+    return {object_id: copies.nodes for object_id, copies in located.items() if copies.nodes}
+
+
+def _delete_secondary_copies(node: str, pins: dict[str, _Pin]) -> None:
+    """Deletes the copies that cannot be primary ones, and waits until their owners know."""
+    nodes = _private.live_nodes()
+    by_owner: defaultdict[Process, list[str]] = defaultdict(list)
+    for object_id, pin in pins.items():
+        if node not in pin.sources and pin.sources <= nodes.keys():
+            by_owner[pin.owner].append(object_id)
+    secondary = [object_id for ids in by_owner.values() for object_id in ids]
+    if not (secondary and node in nodes and _private.free_local_copies(nodes[node], secondary)):
+        return
+    give_up_at = time.monotonic() + _DELETED_WITHIN
+    for owner, ids in by_owner.items():
+        while ids and time.monotonic() < give_up_at:
+            time.sleep(_DELETION_POLL)
+            ids = [one for one, at in _private.locate(owner, ids).items() if node in at.in_memory]
 
 
 def _needless(pins: dict[str, _Pin]) -> list[str]:

@@ -8,16 +8,13 @@ from sluice.ray import _messages as messages
 from sluice.ray import _private
 
 _PULL_TIMEOUT = 3.0
-# Ray cannot stop a pull after a given time, so a probe is sized for this rate.
-_EXPECTED_RATE = 200e6
 _MOST_SHARE_OF_STORE = 1 / 32
-_SMALL_OBJECTS = 16
 
 
 def make_objects(seconds: float, store_size: int) -> "list[dict[ray.ObjectRef[bytes], int]]":
     """Puts each round's objects on the sender, and returns their sizes. The call blocks."""
-    bulk = int(min(seconds * _EXPECTED_RATE, store_size * _MOST_SHARE_OF_STORE))
-    rounds = [[1], [bulk], [1] * _SMALL_OBJECTS]
+    bulk = int(min(seconds * messages.PROBE_RATE, store_size * _MOST_SHARE_OF_STORE))
+    rounds = [[1], [bulk], [1] * (messages.TINY_PROBE_OBJECTS - 1)]
     return [{ray.put(bytes(size)): size for size in sizes} for sizes in rounds]
 
 
