@@ -16,7 +16,7 @@ from .results import Results
 
 MEGABITS = 100
 DATA = 48 * MIB
-NOTICE_SECONDS = 12
+NOTICE_SECONDS = 20
 # The size of the objects, and whether the receiver writes them to disk.
 KINDS = {
     "4 KiB": (4 * KIB, False),
@@ -44,7 +44,7 @@ def add_delay(owner: ExitStack, host: Host, milliseconds: int) -> None:
         )
         wait_until((folder / "ctl").exists)
         words = ("wirefilter", "-v", f"{folder}:tap://far", "-d", milliseconds)
-        spawn(owner, *words, stdin=subprocess.PIPE)
+        spawn(owner, *words, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL)
     time.sleep(0.5)
     host.hub.configure("ip", f"link set {host.port} master bridge1")
 

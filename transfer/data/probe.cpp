@@ -11,10 +11,11 @@ using Clock = std::chrono::steady_clock;
 
 constexpr std::size_t kBulkRounds = 3;
 constexpr std::size_t kShortRounds = 5;
+constexpr Duration kLongRoundTrip = std::chrono::milliseconds{5};
 constexpr std::uint64_t kFirstBulkBytes = 16U << 10U;
 constexpr std::uint64_t kNoiseBytes = 256U << 10U;
 constexpr double kWorthGrowing = 1.5;
-constexpr double kFastestGrowth = 4;
+constexpr double kFastestGrowth = 8;
 // A round that was sized for a fast link is far too large if the link then slows. It is aborted
 // once it has outlasted the whole probe by this much, so that it does not take bandwidth from a
 // drain.
@@ -80,14 +81,20 @@ class Probe : public std::enable_shared_from_this<Probe> {
   // cost of the path or of an object, so the quickest round counts.
   void after_empty(Duration time) {
     times_.push_back(time);
-    if (times_.size() < kShortRounds) return round(0, 0, &Probe::after_empty);
+    if (needs_more_short_rounds()) return round(0, 0, &Probe::after_empty);
     result_.round_trip = std::ranges::min(std::exchange(times_, {}));
     round(kSmallObjects, kSmallObjectBytes, &Probe::after_small);
   }
 
+  // On a long link that delay matters little, and each round is dear.
+  [[nodiscard]] bool needs_more_short_rounds() const {
+    const bool is_long = std::max(result_.round_trip, std::ranges::min(times_)) > kLongRoundTrip;
+    return times_.size() < (is_long ? 2 : kShortRounds);
+  }
+
   void after_small(Duration time) {
     times_.push_back(on_the_wire(time));
-    if (times_.size() < kShortRounds) {
+    if (needs_more_short_rounds()) {
       return round(kSmallObjects, kSmallObjectBytes, &Probe::after_small);
     }
     const Duration bookkeeping = kBookkeepingPerObject * std::int64_t{kSmallObjects};

@@ -41,6 +41,7 @@ struct Outlook {
 
   // The rest matters only during the hold. The largest leg comes first.
   std::vector<Leg> legs;
+  bool sample_is_under_way = false;
   // A sample that is under way or due may yet change the estimate.
   bool is_being_measured = false;
   // Its receivers cannot keep room for it, and the fleet has little to spare.

@@ -39,8 +39,9 @@ std::optional<std::string> reason_to_end_hold(const Drain& drain, const Context&
   const bool measured = !drain.unsafe_since || is_measured(drain, link);
   if (outlook.starts_at && *outlook.starts_at <= context.now()) {
     // A start cannot be taken back. A plan that says "at once" may rest on a poor guess, so it
-    // waits for a sample that may show it to be needless. Real objects move meanwhile.
-    const bool first_sample_flows = !measured && link.out.carries_data() && waited < length / 10;
+    // waits for a sample that may show it to be needless.
+    const bool first_sample_flows =
+        !measured && outlook.sample_is_under_way && waited < length / 10;
     const bool sample_is_near =
         (!measured || outlook.is_being_measured) && waited < std::min(kSampleWait, length / 50);
     if (*outlook.starts_at > outlook.planned_at || !(first_sample_flows || sample_is_near)) {

@@ -115,7 +115,7 @@ plan::Sender as_sender(WorkerId worker, const Link& link, double assumed_rate) {
           .need = plan::Need::voluntary,
           .rate = rate_of(link.out, assumed_rate),
           .object_seconds = link.object_seconds,
-          .latency = std::max(link.round_trip_seconds, link.startup_seconds.value_or(0))};
+          .latency = link.startup_seconds()};
 }
 
 plan::Problem make_problem(const View& view, const std::vector<WorkerId>& unparking) {

@@ -175,6 +175,7 @@ Outlook Replanner::outlook_of(const Drain& drain, const plan::Sender& sender,
     const Member& receiver = members_.at(id);
     if (!receiver.honours_reservations) unguarded += static_cast<double>(receiver.reserved);
   }
+  outlook.sample_is_under_way = sampler_.is_sampling(drain);
   outlook.is_being_measured = route.start_in <= 0 && sampler_.is_measuring(drain, outlook.legs);
   outlook.room_is_low = drain.listed() && !has_spare_room(members_, unguarded * kSpareRoomNeeded);
   return outlook;

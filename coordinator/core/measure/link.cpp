@@ -137,10 +137,13 @@ bool Link::trusts(WorkerId peer, TimePoint now) const {
 
 void learn_from_probe(Link& from, Link& to, const ProbeResult& result, bool alone, TimePoint now) {
   const double rate = bytes_per_second(result.bulk.bytes, to_seconds(result.bulk.elapsed));
-  learn_rate(from, to, rate, alone, now);
-  if (!alone) return;
-  from.round_trip_seconds = to_seconds(result.round_trip);
-  if (result.small.objects > 0) from.object_seconds = object_cost(result.small, rate);
+  if (alone || from.round_trip_seconds == 0)
+    from.round_trip_seconds = to_seconds(result.round_trip);
+  if (to.round_trip_seconds == 0) to.round_trip_seconds = from.round_trip_seconds;
+  // A probe must not replace what real objects have shown.
+  if (from.sampled_at != kLongAgo) return;
+  learn_rate(from, to, rate, alone && !to.has_received, now);
+  if (alone && result.small.objects > 0) from.object_seconds = object_cost(result.small, rate);
 }
 
 void learn_from_transfer(Link& from, Link& to, const Sample& sample, bool alone, TimePoint now) {

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <map>
-#include <optional>
 
 #include <boost/unordered/unordered_flat_map.hpp>
 
@@ -71,14 +70,14 @@ struct Link {
   // What each object costs the worker when it sends, beyond its bytes.
   double object_seconds = 0;
   double round_trip_seconds = 0;
-  // What a transfer that begins on an idle path takes beyond its bytes and objects. A token bucket
-  // can make it negative.
-  std::optional<double> startup_seconds;
   // When it last sent real objects, or a probe in their place, and whether it has received either.
   TimePoint sampled_at = kLongAgo;
   bool has_received = false;
   std::map<WorkerId, PeerBackoff> backoffs;
 
+  // What a transfer on an idle path takes beyond its bytes and objects: about two round trips for
+  // the command, the offer and the receipt, and three for slow start.
+  [[nodiscard]] double startup_seconds() const { return 5 * round_trip_seconds; }
   // A costly failure makes the peer distrusted at once.
   void failed_to_reach(WorkerId peer, bool costly, TimePoint now);
   [[nodiscard]] bool trusts(WorkerId peer, TimePoint now) const;

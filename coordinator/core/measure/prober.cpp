@@ -7,7 +7,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration kProbeLength = 40ms;
+constexpr Duration kProbeLength = 200ms;
 // A new worker's four probes stay below 4 MiB, with their headers.
 constexpr std::uint64_t kProbeBytes = 768U << 10U;
 constexpr Duration kProbeTimeout = 3s;
@@ -39,8 +39,7 @@ void Prober::on(const Probed& event) {
   const auto node = pending_.extract(event.id);
   if (!node) return;
   const Pending& probe = node.mapped();
-  senders_.erase(probe.from);
-  receivers_.erase(probe.to);
+  release(probe);
   may_start_more_ = !newcomers_.empty();
   context_.request_plan();
 
@@ -56,10 +55,7 @@ void Prober::on(const Probed& event) {
   from.backoffs.erase(probe.to);
   const bool alone = !from.out.carries_data() && !to.in.carries_data();
   const ProbeResult result = with_sender_costs(event);
-  // A newcomer's small probe must not replace what real objects have shown.
-  if (from.sampled_at == kLongAgo)
-    learn_from_probe(from, to, result, alone && (probe.is_for_hold || !to.has_received),
-                     context_.now());
+  learn_from_probe(from, to, result, alone, context_.now());
   if (probe.is_for_hold) learn_from_transfer(from, to, result.bulk, alone, context_.now());
 }
 
@@ -68,11 +64,18 @@ void Prober::cancel(WorkerId worker) {
   std::erase_if(pending_, [&](const auto& entry) {
     const Pending& probe = entry.second;
     if (probe.from != worker && probe.to != worker) return false;
-    senders_.erase(probe.from);
-    receivers_.erase(probe.to);
+    release(probe);
     return true;
   });
   may_start_more_ = !newcomers_.empty();
+}
+
+void Prober::release(const Pending& probe) {
+  senders_.extract(probe.from);
+  receivers_.extract(probe.to);
+  if (!probe.is_for_hold) return;
+  in_hold_probes_.extract(probe.from);
+  in_hold_probes_.extract(probe.to);
 }
 
 void Prober::run() {
@@ -95,6 +98,12 @@ std::optional<TimePoint> Prober::wake_at() const {
   if (run_requested_ || (may_start_more_ && view_.drains.all().empty())) return context_.now();
   if (pending_.empty()) return {};
   return pending_.begin()->second.give_up_at;
+}
+
+bool Prober::can_sample(const Member& member, Direction direction) const {
+  const Link& link = links_.at(member.id);
+  return !member.suspect() && !in_hold_probes_.contains(member.id) &&
+         !(direction == Direction::out ? link.out : link.in).carries_data();
 }
 
 bool Prober::is_idle(const Member& member, Direction direction) const {
@@ -160,6 +169,7 @@ void Prober::start(WorkerId from, WorkerId to, Duration length, std::uint64_t mo
   pending_[id] = {from, to, context_.now() + length + kProbeTimeout, most_bytes > kProbeBytes};
   senders_.insert(from);
   receivers_.insert(to);
+  if (pending_[id].is_for_hold) in_hold_probes_.insert({from, to});
   context_.issue(Probe{id, from, to, length, most_bytes});
 }
 

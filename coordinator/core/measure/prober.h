@@ -32,7 +32,8 @@ class Prober {
   void run_soon() { run_requested_ = true; }
 
   void start(WorkerId from, WorkerId to, Duration length, std::uint64_t most_bytes);
-  [[nodiscard]] bool is_idle(const Member& member, Direction direction) const;
+  // Whether that end is free for a sample. A newcomer's small probe is not worth waiting for.
+  [[nodiscard]] bool can_sample(const Member& member, Direction direction) const;
   // The fastest idle peer among a few, since a path shows no more than its slower end can do.
   [[nodiscard]] const Member* partner_for(const Member& member, Direction direction,
                                           const std::vector<WorkerId>& except = {}) const;
@@ -52,6 +53,8 @@ class Prober {
     std::vector<WorkerId> tried;
   };
 
+  [[nodiscard]] bool is_idle(const Member& member, Direction direction) const;
+  void release(const Pending& probe);
   // Returns false if there is more to do later.
   bool probe_newcomer(Newcomer& newcomer);
 
@@ -59,8 +62,9 @@ class Prober {
   Links& links_;
   const View& view_;
   std::map<CommandId, Pending> pending_;
-  std::unordered_set<WorkerId> senders_;
-  std::unordered_set<WorkerId> receivers_;
+  std::unordered_multiset<WorkerId> senders_;
+  std::unordered_multiset<WorkerId> receivers_;
+  std::unordered_multiset<WorkerId> in_hold_probes_;
   std::deque<Newcomer> newcomers_;
   // An end has come free, or a worker has joined.
   bool may_start_more_ = false;

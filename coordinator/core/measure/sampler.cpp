@@ -33,12 +33,16 @@ void Sampler::run() {
   }
 }
 
+bool Sampler::is_sampling(const Drain& drain) const {
+  return !prober_.can_sample(view_.members.at(drain.worker), Direction::out);
+}
+
 bool Sampler::is_measuring(const Drain& drain, const std::vector<Outlook::Leg>& legs) const {
   const auto it = progress_.find(drain.id);
   if (it == progress_.end()) return false;
-  return !prober_.is_idle(view_.members.at(drain.worker), Direction::out) ||
-         std::ranges::any_of(
-             legs, [&](const Outlook::Leg& leg) { return is_unknown(drain, it->second, leg.to); });
+  return is_sampling(drain) || std::ranges::any_of(legs, [&](const Outlook::Leg& leg) {
+           return is_unknown(drain, it->second, leg.to);
+         });
 }
 
 std::uint64_t Sampler::budget_of(const Drain& drain) const {
@@ -69,7 +73,7 @@ bool Sampler::check_is_due(const Drain& drain, const Progress& progress,
 
 void Sampler::sample(const Drain& drain, Progress& progress) {
   const Member& leaver = view_.members.at(drain.worker);
-  if (!prober_.is_idle(leaver, Direction::out)) {
+  if (is_sampling(drain)) {
     progress.busy_at = context_.now();
     return;
   }
@@ -89,7 +93,7 @@ void Sampler::sample(const Drain& drain, Progress& progress) {
   };
   for (const Outlook::Leg& leg : drain.outlook.legs) {
     const Member* next = view_.members.find(leg.to);
-    if (next == nullptr || !prober_.is_idle(*next, Direction::in)) continue;
+    if (next == nullptr || !prober_.can_sample(*next, Direction::in)) continue;
     if (!link.trusts(leg.to, context_.now())) continue;
     if (receiver == nullptr || urgency(*next) > urgency(*receiver)) receiver = next;
   }

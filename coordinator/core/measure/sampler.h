@@ -21,6 +21,8 @@ class Sampler {
 
   // Starts the bursts that are due. Call it after each plan.
   void run();
+  // Whether early copies, or a probe in their place, are under way from the leaver.
+  [[nodiscard]] bool is_sampling(const Drain& drain) const;
   // Whether a burst that is under way or due may yet change what is known of these paths.
   [[nodiscard]] bool is_measuring(const Drain& drain, const std::vector<Outlook::Leg>& legs) const;
 

@@ -17,7 +17,8 @@ constexpr std::size_t kSendObjects = 2048;
 constexpr std::size_t kSendsPerPath = 3;
 constexpr std::size_t kObjectsPerStep = 8192;
 
-// The meter needs a burst in several Sends. One of tiny objects ends early, to keep its step short.
+// A burst goes in several Sends, so that a slow one shows progress. One of tiny objects ends early,
+// to keep its step short.
 constexpr std::uint64_t kSendsPerBurst = 6;
 constexpr std::size_t kMostSendsPerBurst = 12;
 // A shorter transfer mostly measures latency.
@@ -224,20 +225,14 @@ void SendTracker::measure(const PendingSend& send) {
   if (const auto sample = open.meter.add(send.arrived, goes_idle, now)) learn(*sample, true);
   if (!goes_idle) return;
 
-  // A short transfer shows only a least rate, unless it is all that a hold has to go by.
-  const bool is_early = send.purpose == SendPurpose::early_copy;
+  // A long transfer has given its samples. A short one shows only a least rate, unless it was made
+  // to measure the path.
   Sample whole = open.meter.whole();
-  const std::optional<Sample> steady = open.meter.steady();
-  if (steady && open.is_burst && steady->bytes > 0) {
-    const double share = static_cast<double>(whole.bytes) / static_cast<double>(steady->bytes);
-    const double seconds = to_seconds(whole.elapsed);
-    from.startup_seconds =
-        std::clamp(seconds - to_seconds(steady->elapsed) * share, -seconds / 4, seconds * 3 / 4);
-  }
-  if (open.meter.has_given_sample() || (!is_early && whole.elapsed < kShortestSample)) return;
-  const Duration startup = from_seconds(from.startup_seconds.value_or(from.round_trip_seconds));
-  whole.elapsed = std::max(whole.elapsed - startup, whole.elapsed / 4);
-  learn(steady.value_or(whole), open.is_burst || whole.elapsed >= PathMeter::kSampleLength);
+  const bool is_short = whole.elapsed < PathMeter::kSampleLength;
+  if (send.purpose != SendPurpose::early_copy && whole.elapsed < kShortestSample) return;
+  if (!open.is_burst && from.sampled_at > now - whole.elapsed) return;
+  whole.elapsed = std::max(whole.elapsed - from_seconds(from.startup_seconds()), whole.elapsed / 2);
+  learn(whole, open.is_burst || !is_short);
 }
 
 // Whatever the Send still has in flight waits again.
