@@ -8,7 +8,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from tests.e2e.network import Host, Network
+from tests.e2e.network import ENVIRONMENT, Host, Namespace, Network
 
 from .fleet import Fleet
 from .machine import KIB, MIB, spawn, wait_until
@@ -24,6 +24,13 @@ KINDS = {
     "16 MiB": (16 * MIB, False),
     "1 MiB to disk": (MIB, True),
 }
+
+
+def has_carrier(place: Namespace, link: str) -> bool:
+    with place.entered():
+        return "LOWER_UP" in subprocess.check_output(
+            ["ip", "link", "show", link], env=ENVIRONMENT, text=True
+        )
 
 
 def add_delay(owner: ExitStack, host: Host, milliseconds: int) -> None:
@@ -45,7 +52,7 @@ def add_delay(owner: ExitStack, host: Host, milliseconds: int) -> None:
         wait_until((folder / "ctl").exists)
         words = ("wirefilter", "-v", f"{folder}:tap://far", "-d", milliseconds)
         spawn(owner, *words, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL)
-    time.sleep(0.5)
+    wait_until(lambda: has_carrier(host.hub, "near") and has_carrier(host.hub, "far"), every=0.1)
     host.hub.configure("ip", f"link set {host.port} master bridge1")
 
 
