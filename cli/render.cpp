@@ -39,19 +39,22 @@ std::string describe(const Forecast& forecast) {
   return "saved in " + format_seconds(forecast.estimated_seconds);
 }
 
+std::string state_of(const WorkerStatus& worker) {
+  if (worker.suspect) return "suspect";
+  return worker.parking && worker.state == WorkerState::running ? "parking" : name_of(worker.state);
+}
+
 Lines worker_table(const Status& status, double now) {
   if (status.workers.empty()) return {"no workers"};
   std::vector<Lines> rows{{"WORKER", "STATE", "OBJECTS", "HOLDS", "RESERVED", "MEMORY", "SENDS IN",
                            "TIME LEFT", "IF NOTICED NOW"}};
   for (const WorkerStatus& worker : status.workers) {
     const bool holding = worker.state == WorkerState::holding && worker.starts_at;
-    rows.push_back(
-        {printable(worker.name),
-         worker.parking && worker.state == WorkerState::running ? "parking" : name_of(worker.state),
-         fmt::to_string(worker.objects), format_size(worker.bytes), format_size(worker.reserved),
-         format_size(worker.memory), holding ? time_until(*worker.starts_at, now) : "-",
-         worker.deadline ? time_until(*worker.deadline, now) : "-",
-         worker.if_noticed_now ? describe(*worker.if_noticed_now) : "-"});
+    rows.push_back({printable(worker.name), state_of(worker), fmt::to_string(worker.objects),
+                    format_size(worker.bytes), format_size(worker.reserved),
+                    format_size(worker.memory), holding ? time_until(*worker.starts_at, now) : "-",
+                    worker.deadline ? time_until(*worker.deadline, now) : "-",
+                    worker.if_noticed_now ? describe(*worker.if_noticed_now) : "-"});
   }
   return render_columns(rows);
 }

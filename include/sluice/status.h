@@ -43,6 +43,8 @@ struct WorkerStatus {
   std::optional<std::string> cannot_see_notices;
   // Empty for a worker that is leaving or parks.
   std::optional<Forecast> if_noticed_now;
+  // Its connection has closed, or it has been silent for a lease, and it has not been given up.
+  bool suspect = false;
 };
 
 struct MachineCounts {

@@ -23,6 +23,7 @@ class WorkerStatus(TypedDict):
     at_risk: bool
     cannot_see_notices: str | None
     if_noticed_now: Forecast | None
+    suspect: bool
 
 
 class DrainReport(TypedDict):

@@ -21,7 +21,7 @@ BOOST_DESCRIBE_ENUM(DrainOutcome, running, complete, partial, cancelled)
 BOOST_DESCRIBE_STRUCT(Forecast, (), (notice_seconds, estimated_seconds, lost_bytes))
 BOOST_DESCRIBE_STRUCT(WorkerStatus, (),
                       (name, machine, state, bytes, objects, memory, reserved, deadline, starts_at,
-                       parking, at_risk, cannot_see_notices, if_noticed_now))
+                       parking, at_risk, cannot_see_notices, if_noticed_now, suspect))
 BOOST_DESCRIBE_STRUCT(MachineCounts, (), (pending, running, terminating))
 BOOST_DESCRIBE_STRUCT(DrainReport, (),
                       (id, worker, source, outcome, noticed_at, deadline, first_byte_at,

@@ -12,6 +12,8 @@ using namespace std::chrono_literals;
 using Purpose = Drain::PendingSync::Purpose;
 
 constexpr Duration kRepeatSyncAfter = 2s;
+// A notice that is repeated differs by this much, from the time that messages take.
+constexpr Duration kDeadlineJitter = 50ms;
 // The source of a restored drain's notice. No real source has an empty name.
 constexpr const char* kRecordSource = "";
 
@@ -47,7 +49,9 @@ void Drains::notice_worker(WorkerId worker, const Notice& notice, Duration heard
   const auto deadline_before = drain.notices.deadline();
   drain.notices.add(notice, context_.now(), heard_ago);
   const auto deadline = drain.notices.deadline();
-  if (!is_new && deadline == deadline_before) {
+  const bool is_repeat = deadline == deadline_before ||
+                         (deadline_before && *deadline_before - *deadline < kDeadlineJitter);
+  if (!is_new && is_repeat) {
     context_.request_plan();
     end_hold_if_due(drain);
     return;
@@ -188,6 +192,8 @@ void Drains::withdraw(WorkerId worker, const std::string& source) {
       continue;
     }
     drain.notices = std::move(remaining);
+    const std::string other = drain.notices.sources().back();
+    if (drain.source == source && other != kRecordSource) drain.source = other;
     const bool has_time = drain.notices.deadline().value_or(TimePoint::max()) > context_.now();
     if (drain.phase == Phase::overdue && has_time) drain.phase = Phase::sending;
     update_rank(drain);

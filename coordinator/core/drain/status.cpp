@@ -46,7 +46,8 @@ Status make_status(const View& view) {
                         .memory = member->memory,
                         .reserved = member->reserved,
                         .parking = member->parking,
-                        .at_risk = member->at_risk};
+                        .at_risk = member->at_risk,
+                        .suspect = member->suspect() || view.leases.is_overdue(member->id)};
     if (!member->source_error.empty()) worker.cannot_see_notices = member->source_error;
     if (const auto it = forecasts.find(member->id); it != forecasts.end()) {
       worker.if_noticed_now = it->second;

@@ -199,7 +199,7 @@ void Launcher::announce() {
   std::uint32_t count = 0;
   TimePoint due = TimePoint::max();
   for (const Machine& machine : machines_.all()) {
-    if (!machine.pending()) continue;
+    if (!machine.pending() || machine.was_leaving()) continue;
     ++count;
     due = std::min(due, machine.opened_at + last_boot_);
   }

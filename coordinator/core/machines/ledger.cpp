@@ -70,7 +70,11 @@ void Ledger::join(const Member& member) {
     machine.left_in_order = false;
     if (!machine.retiring) machine.end_reason.clear();
   }
-  machine.awaited.erase(member.id);
+  // A worker that was given up has not gone after all.
+  if (machine.awaited.erase(member.id) > 0) {
+    std::erase_if(machine.departures,
+                  [&](const Departure& one) { return one.worker == member.name; });
+  }
   reconciler_.withdraw_lost_tasks(member.id);
   machine.workers.insert(member.id);
   machine.active_at = context_.now();
@@ -83,6 +87,10 @@ void Ledger::join(const Member& member) {
 Machine& Ledger::machine_for(const Member& member) {
   Machine* machine = machines_.with_id(machine_id(member));
   if (machine != nullptr && machine->state != MachineState::gone) return *machine;
+  // The machine of a worker that returns was not gone.
+  if (machine != nullptr && !machine->managed() && member.contact == Contact::joining) {
+    machines_.erase(*std::exchange(machine, nullptr));
+  }
   // A listing that was wrong has closed it too early.
   if (machine != nullptr && machine->managed() && machine->is_untouched()) return *machine;
   return machines_.open({.id = machine_id(member), .state = MachineState::running});

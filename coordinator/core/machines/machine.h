@@ -80,6 +80,8 @@ struct Machine : MachineRecord {
     for (const auto& [worker, until] : awaited) latest = std::max(latest, until);
     return latest;
   }
+  // It was leaving when the host was restarted, and has not rejoined.
+  [[nodiscard]] bool was_leaving() const { return rejoining && slow; }
   [[nodiscard]] bool managed() const { return !token.empty(); }
   [[nodiscard]] bool is_untouched() const { return departures.empty() && terminate_calls == 0; }
   [[nodiscard]] bool awaits_answer() const { return state == MachineState::requested && !in_doubt; }

@@ -112,8 +112,9 @@ MachineTally MachineTable::tally() const {
       case MachineState::requested:
       case MachineState::booting:
         ++tally.charged;
-        if (machine.pending()) ++tally.pending;
-        if (machine.pending() && machine.slow) ++tally.slow;
+        if (!machine.pending() || machine.was_leaving()) break;
+        ++tally.pending;
+        if (machine.slow) ++tally.slow;
         break;
       case MachineState::running:
         if (any_worker(machine, takes_work)) ++tally.running;

@@ -144,7 +144,8 @@ void Reconciler::absent(Machine& machine) {
       machine.ever_listed || machine.terminate_accepted || age >= options_.fleet.boot_timeout;
   if (!expected && (age < lag() || !would_show)) return;
   if (machine.state == MachineState::booting) {
-    machine.end_reason = "it went before a worker had joined";
+    machine.end_reason = machine.rejoining ? "its workers did not return after a restart"
+                                           : "it went before a worker had joined";
     launcher_.never_joined(machine);
   }
   close(machine);

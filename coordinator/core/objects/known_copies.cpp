@@ -140,7 +140,7 @@ Balance KnownCopies::balance(const Location& leaver, bool gone) const {
       balance.saved_bytes[receiver->name] += set->bytes;
     }
   }
-  std::ranges::stable_partition(balance.unsaved, &CopySet::immovable);
+  std::ranges::stable_sort(balance.unsaved, std::greater{}, &CopySet::immovable);
   return balance;
 }
 

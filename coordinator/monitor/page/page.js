@@ -179,6 +179,7 @@ function drainRows(drains, workers, now) {
 
 function forecastLabel(worker, now) {
   const forecast = worker.if_noticed_now;
+  if (worker.suspect) return el("span.warn", {}, "suspect: not heard from");
   if (worker.state === "holding") {
     return el("span.warn", {}, worker.starts_at ? `holding, sends within ${duration(worker.starts_at - now)}` : "holding");
   }

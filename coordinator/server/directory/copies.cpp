@@ -32,16 +32,24 @@ bool Copies::on_held(WorkerId worker, const std::vector<ObjectInfo>& objects) {
   const auto& erasing = erasing_[worker];
   std::vector<ObjectRef> crossed;
   core::ObjectsFound found{worker};
+  std::uint64_t were_lost = 0;
   for (const ObjectInfo& object : objects) {
     writes_.witness(object.version);
+    const bool was_lost = !directory_.is_current(object.version) && directory_.was_lost(object.key);
     if (erasing.contains(object.version)) {
       crossed.push_back({object.key, object.version});
     } else if (!commit_write(worker, object) && directory_.add(object, worker)) {
       // The receipt of a write may have been lost with a connection, so this may be its only word.
       found.objects.push_back(object);
+      if (was_lost) ++were_lost;
     }
   }
   publish();
+  if (were_lost > 0) {
+    const std::string& name = sessions_.at(worker).name;
+    context_.emit(make_decision(LogLevel::info, {"objects_found", name},
+                                fmt::format("{} lost objects are back, on {}", were_lost, name)));
+  }
   if (!found.objects.empty()) context_.post(std::move(found));
   if (crossed.empty()) return true;
   // A copy and its Erase have crossed on the wire, in either order. Erasing it again settles which.

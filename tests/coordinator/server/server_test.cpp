@@ -4,6 +4,7 @@
 
 #include "coordinator/server/journal/records.h"
 #include "tests/coordinator/server/server_host.h"
+#include "transfer/rpc/status_json.h"
 
 namespace sluice::server {
 namespace {
@@ -69,6 +70,20 @@ TEST_F(ServerTest, ASuspectIsLostWithItsTasksWhenItsLeaseEnds) {
   run_for(200ms);
   EXPECT_THAT(lost_tasks, ElementsAre(Field(&LostTasks::count, 2)));
   EXPECT_THAT(ask(control::Locate{"k"}).answer<Failure>().text, HasSubstr("was lost"));
+}
+
+TEST_F(ServerTest, StatusShowsASuspectAndTheLogItsReturnAfterTheLease) {
+  const auto status_of_a = [&] {
+    const auto document = ask(control::ReadStatus{}).answer<control::Document>();
+    return control::parse_status(document.part).workers.at(0);
+  };
+  reset(*a.peer);
+  EXPECT_TRUE(status_of_a().suspect);
+  run_for(11s);
+  rejoin(a);
+  EXPECT_FALSE(status_of_a().suspect);
+  EXPECT_THAT(log, Contains("objects_found"));
+  EXPECT_THAT(ask(control::Why{"a"}).answer<control::Document>().part, Not(HasSubstr("went")));
 }
 
 TEST_F(ServerTest, ARefusedDataPortIsADeathAtOnce) {
