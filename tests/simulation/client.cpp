@@ -55,6 +55,16 @@ void Client::remove(const std::string& key) {
        });
 }
 
+void Client::locate(const std::string& key) {
+  if (!open_.try_emplace(key).second) return;
+  call(control::Locate{key}, [this, key](Socket& socket, const control::Message& answer) {
+    open_.erase(key);
+    const auto* location = std::get_if<control::Location>(&answer);
+    if (location != nullptr) world_.invariants.check_read(key, location->version);
+    socket.close();
+  });
+}
+
 void Client::drain(const std::string& worker, std::optional<Duration> within) {
   world_.environment.trace(machine(), "drains {}", worker);
   world_.history.asked_to_leave(worker);

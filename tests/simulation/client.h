@@ -16,10 +16,12 @@ class Client final : public Process {
  public:
   explicit Client(World& world) : Process(world.environment, "client"), world_(world) {}
 
-  // These two do nothing if an earlier operation on the key has not been answered, since the
+  // These three do nothing if an earlier operation on the key has not been answered, since the
   // outcome would then depend on an order that nobody knows.
   void put(const std::string& key, std::uint64_t size);
   void remove(const std::string& key);
+  // Asks where the key is, and checks the answer.
+  void locate(const std::string& key);
 
   void drain(const std::string& worker, std::optional<Duration> within);
   void cancel(const std::string& worker);

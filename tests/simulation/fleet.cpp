@@ -39,12 +39,13 @@ void Fleet::restart_coordinator(Duration down_for) {
       down_for, [this] { coordinators_.emplace_back(world_, options_, disk_, cloud_); });
 }
 
-void Fleet::give_notice(WorkerProcess& worker, const Notice& notice) {
+void Fleet::give_notice(WorkerProcess& worker, const Notice& notice,
+                        std::optional<Duration> dies_in) {
   const WorkerHistory* history = world_.history.find(worker);
   if (!worker.is_alive() || history->notice) return;
   worker.notice(notice);
-  if (!notice.time_left) return;
-  world_.environment.clock.after(*notice.time_left, [this, &worker, history, at = world_.now()] {
+  if (!dies_in) return;
+  world_.environment.clock.after(*dies_in, [this, &worker, history, at = world_.now()] {
     if (!history->notice || history->noticed_at != at) return;
     history->notice->whole_machine ? destroy_machine(worker.machine()) : worker.kill();
   });

@@ -20,8 +20,8 @@ class Fleet {
   void restart_worker(WorkerProcess& worker, Duration down_for);
   void restart_coordinator(Duration down_for);
 
-  // The worker's machine is taken away at the deadline, unless the notice is withdrawn before.
-  void give_notice(WorkerProcess& worker, const Notice& notice);
+  // The worker's machine is taken away after `dies_in`, unless the notice is withdrawn before.
+  void give_notice(WorkerProcess& worker, const Notice& notice, std::optional<Duration> dies_in);
   void withdraw_notice(WorkerProcess& worker);
   void destroy_machine(const std::string& machine);
 

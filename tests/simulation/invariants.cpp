@@ -71,8 +71,18 @@ void Invariants::check_command(const WorkerHistory& worker, const control::Messa
           "the drain of {} has a new id", worker.name);
 }
 
-void Invariants::check_exit(const WorkerHistory& worker) const {
+void Invariants::check_exit(const WorkerHistory& worker, std::size_t tasks) const {
   require(!worker.promised_to_stay, "{} has left after its drain was cancelled", worker.name);
+  require(tasks == 0, "{} has left with a running task", worker.name);
+}
+
+void Invariants::check_read(const std::string& key, std::uint64_t version) const {
+  if (history_.was_forgotten({}, environment_.now())) return;
+  require(!history_.removals().contains(key), "{} is served after its removal", key);
+  for (const auto& [other, object] : history_.objects()) {
+    require(!object.is_wanted || object.info.key != key || other == version,
+            "a stale version of {} is served", key);
+  }
 }
 
 void Invariants::check_kill(const WorkerHistory& worker) const {
@@ -85,10 +95,10 @@ void Invariants::check_kill(const WorkerHistory& worker) const {
       if (leaver->has_stalled ||
           object.ever_held_by.at(&worker) > leaver->ended_at.value_or(TimePoint::max()))
         continue;
-      // Another notice may have ended the machine sooner.
-      if (!leaver->notice ||
-          leaver->noticed_at + leaver->notice->time_left.value_or(1h) > environment_.now())
-        continue;
+      if (!leaver->notice) continue;
+      // A firm deadline is planned for, unless another notice ends the machine sooner.
+      const TimePoint deadline = leaver->noticed_at + leaver->notice->time_left.value_or(1h);
+      if (leaver->notice->firm && environment_.now() < deadline) continue;
       const bool is_covered =
           leaver == &worker ||
           (leaver->notice->whole_machine && leaver->process.machine() == worker.process.machine());

@@ -39,9 +39,13 @@ class Invariants {
   void check_lost_tasks(const LostTasks& tasks) const;
   // A drain keeps its id and never holds again, unless its notice is withdrawn.
   void check_command(const WorkerHistory& worker, const control::Message& message) const;
-  // A worker whose drain was cancelled stays.
-  void check_exit(const WorkerHistory& worker) const;
-  // With `every_drain_can_succeed`, a leaver has saved its objects by its deadline.
+  // A worker whose drain was cancelled stays, and so does one with a running task.
+  void check_exit(const WorkerHistory& worker, std::size_t tasks) const;
+  // No copy of a version that has been overwritten or removed is served, unless a crash has made
+  // the coordinator forget that.
+  void check_read(const std::string& key, std::uint64_t version) const;
+  // With `every_drain_can_succeed`, a leaver has saved its objects by its deadline, or soon after
+  // its notice if the deadline is only assumed.
   void check_kill(const WorkerHistory& worker) const;
   // A report adds up, and names no object as lost while its worker is only suspect.
   void check_report(const DrainReport& report) const;

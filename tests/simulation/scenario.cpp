@@ -71,7 +71,7 @@ void Scenario::play() {
   start_workers();
   world_.environment.run_until(TimePoint{kFirstPutsAt});
   for (std::uint64_t n = 2 + dice_.below(kKeys); n > 0; --n) put_object();
-  plan(dice_.below(16), &Scenario::use_fleet);
+  plan(dice_.below(20), &Scenario::use_fleet);
   plan(dice_.below(5), &Scenario::ask_worker_to_leave);
   plan(dice_.below(4), &Scenario::inject_fault);
   lasting(kTroubleUntil);
@@ -93,7 +93,8 @@ void Scenario::put_object() {
 
 void Scenario::use_fleet() {
   const std::uint64_t choice = dice_.below(100);
-  if (choice < 35) return put_object();
+  if (choice < 30) return put_object();
+  if (choice < 45) return fleet_.client().locate(random_key());
   if (choice < 65) return fleet_.client().remove(random_key());
   if (choice < 72) return fleet_.client().scale(static_cast<std::uint32_t>(dice_.below(4)));
   if (choice < 80) {
@@ -115,7 +116,9 @@ void Scenario::ask_worker_to_leave() {
   if (by_operator) {
     fleet_.client().drain(worker->spec().name, time_left);
   } else {
-    fleet_.give_notice(*worker, {"platform", time_left, dice_.chance(70)});
+    const Notice notice{"platform", time_left, dice_.chance(70), dice_.chance(50)};
+    const bool dies_early = time_left && !notice.firm && dice_.chance(50);
+    fleet_.give_notice(*worker, notice, dies_early ? dice_.between({}, *time_left) : time_left);
   }
   if (dice_.chance(by_operator ? 40 : 80)) return;
   world_.environment.clock.after(lasting(dice_.within(5)), [this, worker, by_operator] {

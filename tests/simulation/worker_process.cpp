@@ -271,7 +271,7 @@ void WorkerProcess::carry_out(const worker::output::Log& out) {
 }
 
 void WorkerProcess::carry_out(worker::output::Exit /*out*/) {
-  world_.invariants.check_exit(history_);
+  world_.invariants.check_exit(history_, tasks_.size());
   stop({.ordered_at = ordered_at_});
 }
 

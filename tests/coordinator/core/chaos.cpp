@@ -41,6 +41,7 @@ WorkerSpec random_worker(Dice& dice, std::size_t number) {
   if (worker.joins_at && dice.chance(55)) {
     worker.notice_at = joined + dice.within(10);
     if (dice.chance(85)) worker.grace = dice.within(20);
+    worker.firm = dice.chance(50);
     if (dice.chance(15)) worker.withdrawn_at = *worker.notice_at + dice.within(15);
   }
   if (dice.chance(15)) worker.dies_at = joined + dice.within(25);
