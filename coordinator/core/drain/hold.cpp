@@ -42,8 +42,12 @@ std::optional<std::string> reason_to_end_hold(const Drain& drain, const Context&
     // waits for a sample that may show it to be needless.
     const bool first_sample_flows =
         !measured && outlook.sample_is_under_way && waited < length / 10;
-    const bool sample_is_near =
-        (!measured || outlook.is_being_measured) && waited < std::min(kSampleWait, length / 50);
+    const bool plan_is_stale =
+        outlook.planned_at < context.now() && outlook.planned_at <= link.sampled_at;
+    const Duration lull =
+        waited < length / 10 ? context.now() - std::max(measurable_at, link.sampled_at) : waited;
+    const bool sample_is_near = (!measured || outlook.is_being_measured || plan_is_stale) &&
+                                lull < std::min(kSampleWait, length / 50);
     if (*outlook.starts_at > outlook.planned_at || !(first_sample_flows || sample_is_near)) {
       return "the latest safe moment has come";
     }
