@@ -77,6 +77,8 @@ struct Drain {
   // Since when it has had unsafe objects that it can send, if it has any.
   std::optional<TimePoint> unsafe_since;
   std::optional<TimePoint> first_byte_at;
+  // Whether it was opened from a record, which does not say which copies are early ones.
+  bool is_restored = false;
   // What it had copied early when its record was made, if the drain was restored.
   std::uint64_t copied_early_before = 0;
   // The cause that the log last gave for objects that cannot be moved.

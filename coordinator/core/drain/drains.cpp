@@ -92,6 +92,7 @@ void Drains::restore(const DrainRecord& record) {
   if (report.first_byte_at) drain.first_byte_at = reports_.time_of(*report.first_byte_at);
   if (record.hold_is_over) drain.outlook.starts_at = drain.first_byte_at.value_or(context_.now());
 
+  drain.is_restored = true;
   drain.copied_early_before = report.copied_early_bytes;
   Notice notice{.source = kRecordSource, .firm = report.deadline_is_firm};
   if (report.deadline) {

@@ -26,8 +26,9 @@ std::optional<std::string> reason_to_end_hold(const Drain& drain, const Context&
     return "the coordinator's own machine is leaving";
   }
   if (!drain.replacement.empty()) return drain.replacement + " has joined";
+  const bool may_have_early_copies = unsafe.any_early || (drain.is_restored && leaver.objects > 0);
   if (drain.listed() && !leaver.busy() && !unsafe.any_movable && !unsafe.any_immovable &&
-      !unsafe.any_early) {
+      !may_have_early_copies) {
     return "it has nothing to save, and no work";
   }
 
