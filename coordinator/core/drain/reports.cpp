@@ -92,7 +92,8 @@ void Reports::remember(const Drain& drain) { context_.issue(RememberDrain{record
 DrainReport Reports::describe(const Drain& drain, std::size_t most_keys) const {
   DrainRecord record = record_of(drain);
   DrainReport& report = record.report;
-  const Balance balance = copies_.balance(members_.at(drain.worker), false);
+  const Balance balance =
+      copies_.balance(members_.at(drain.worker), false, drain.phase == Phase::overdue);
   report.sent_to = balance.saved_bytes;
   for (const auto& [receiver, bytes] : report.sent_to) report.saved_bytes += bytes;
   if (drain.phase != Phase::overdue) {

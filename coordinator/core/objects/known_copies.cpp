@@ -129,14 +129,14 @@ UnsafeObjects KnownCopies::unsafe_on(WorkerId worker) const {
   return unsafe;
 }
 
-Balance KnownCopies::balance(const Location& leaver, bool gone) const {
+Balance KnownCopies::balance(const Location& leaver, bool gone, bool overdue) const {
   Balance balance{holders_.at(leaver.id).saved_and_removed};
   for (const CopySet* set : sets_on(leaver.id)) {
     balance.known_bytes += set->bytes;
     balance.known_objects += set->objects;
     if (set->is_unsaved_on(leaver, gone)) {
       balance.unsaved.push_back(set);
-    } else if (const Location* receiver = saved_at(*set, leaver, gone)) {
+    } else if (const Location* receiver = saved_at(*set, leaver, gone || overdue)) {
       balance.saved_bytes[receiver->name] += set->bytes;
     }
   }

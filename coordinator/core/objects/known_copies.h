@@ -99,7 +99,8 @@ class KnownCopies {
   // The sets of which the worker is a holder, in the order in which they were made.
   [[nodiscard]] const std::vector<CopySet*>& sets_on(WorkerId worker) const;
   [[nodiscard]] UnsafeObjects unsafe_on(WorkerId worker) const;
-  [[nodiscard]] Balance balance(const Location& leaver, bool gone) const;
+  // Early copies count as saved once the leaver is gone or overdue.
+  [[nodiscard]] Balance balance(const Location& leaver, bool gone, bool overdue = false) const;
   [[nodiscard]] std::vector<ObjectInfo> objects_of(const CopySet& set,
                                                    std::size_t limit = SIZE_MAX) const;
 
