@@ -378,7 +378,9 @@ void World::obey(const core::DropCopies& command) {
   for (const ObjectRef& object : command.objects) {
     const ObjectId id = Directory::id_of(object);
     directory_.remove_holder(id, w);
-    if (early_copies_.erase({id, w}) > 0) outcome_.totals.moved_bytes -= directory_.at(id).size;
+    const auto early = early_copies_.extract({id, w});
+    if (early && workers_[early.mapped()].member)
+      outcome_.totals.moved_bytes -= directory_.at(id).size;
     require(is_safe(id), w, "was told to erase the only safe copy");
     report({id});
   }
