@@ -5,6 +5,7 @@
 #include "cli/commands/commands.h"
 #include "cli/commands/common.h"
 #include "cli/commands/drain.h"
+#include "transfer/rpc/session.h"
 #include "worker/notices/source.h"
 
 namespace sluice::cli {
@@ -16,7 +17,11 @@ Exit run_prestop(const Arguments& arguments) {
   Client client = connect(arguments);
   std::vector<DrainId> ids;
   try {
-    ids = client.drain({name}, grace);
+    control::Session session(read_client_security(arguments), {});
+    session.connect(read_coordinator(arguments));
+    // A pod can be given less than its grace period without being told.
+    const control::Drain request{.workers = {name}, .within = grace, .firm = false};
+    ids = session.call<control::Drains>(request).ids;
   } catch (const Error& error) {
     if (error.code() != Errc::not_found) throw;
     // A platform's notice may have come first.

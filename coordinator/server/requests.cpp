@@ -244,8 +244,8 @@ control::Drains Requests::drain(const control::Drain& request) {
 
   // Nothing moves before a worker has answered its Sync, so all are leavers by then.
   for (const WorkerId id : workers) {
-    context_.post(
-        core::Noticed{id, {.source = kOperatorSource, .time_left = request.within, .firm = true}});
+    context_.post(core::Noticed{
+        id, {.source = kOperatorSource, .time_left = request.within, .firm = request.firm}});
   }
   context_.run_core();
 

@@ -149,7 +149,8 @@ def test_prestop_returns_when_the_data_is_safe(fleet):
     fleet.add_worker("a", 32, *SIGNALS_ONLY)
     fleet.fill("a", 4)
     fleet.run("prestop", status=0)
-    assert fleet.drain_of("a")["outcome"] == "complete"
+    drain = fleet.drain_of("a")
+    assert (drain["outcome"], drain["deadline_is_firm"]) == ("complete", False)
     assert fleet.read_back() == fleet.stored
     assert "nothing to drain" in fleet.run("prestop").stdout
 

@@ -176,6 +176,7 @@ struct Envelope {
     drain :group {
       workers @54 :List(Text);
       within @55 :Int64 = -1;
+      firm @92 :Bool = true;
     }
     drains :group {
       ids @56 :List(UInt64);

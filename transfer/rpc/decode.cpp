@@ -107,7 +107,7 @@ BeginPut read(In::BeginPut::Reader in) {
 }
 
 Drain read(In::Drain::Reader in) {
-  return {read_each(in.getWorkers()), read_optional<Duration>(in.getWithin())};
+  return {read_each(in.getWorkers()), read_optional<Duration>(in.getWithin()), in.getFirm()};
 }
 
 Inspection read(In::Inspection::Reader in) {

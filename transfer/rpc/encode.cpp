@@ -235,6 +235,7 @@ void write(Out out, const Drain& in) {
   auto drain = out.initDrain();
   write(drain.initWorkers(count(in.workers)), in.workers);
   drain.setWithin(nanoseconds(in.within));
+  drain.setFirm(in.firm);
 }
 
 void write(Out out, const Drains& in) {

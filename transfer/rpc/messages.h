@@ -229,6 +229,7 @@ struct Listing {
 struct Drain {
   std::vector<std::string> workers;
   std::optional<Duration> within;
+  bool firm = true;
 };
 
 struct Drains {
