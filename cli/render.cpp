@@ -34,6 +34,11 @@ std::string receivers(const DrainReport& drain) {
   return fmt::to_string(fmt::join(parts, ", "));
 }
 
+const char* kind_of_deadline(const DrainReport& drain) {
+  if (!drain.deadline) return "none";
+  return drain.deadline_is_firm ? "firm" : "assumed";
+}
+
 std::string describe(const Forecast& forecast) {
   if (forecast.lost_bytes > 0) return "loses " + format_size(forecast.lost_bytes);
   return "saved in " + format_seconds(forecast.estimated_seconds);
@@ -64,12 +69,15 @@ Lines drain_table(const Status& status) {
   std::size_t ended = 0;
   for (const DrainReport& drain : status.drains | std::views::reverse) {
     if (drain.outcome != DrainOutcome::running && ++ended > kEndedDrainsShown) continue;
-    rows.push_back({fmt::to_string(drain.id), printable(drain.worker), printable(drain.source),
-                    name_of(drain.outcome), format_size(drain.saved_bytes),
-                    format_size(drain.remaining_bytes), format_size(drain.lost_bytes),
-                    drain.sent_to.empty() ? "-" : receivers(drain)});
+    rows.push_back(
+        {fmt::to_string(drain.id), printable(drain.worker), printable(drain.source),
+         kind_of_deadline(drain), name_of(drain.outcome),
+         drain.outcome == DrainOutcome::running ? format_size(safe_bytes(drain, status)) : "-",
+         format_size(drain.saved_bytes), format_size(drain.remaining_bytes),
+         format_size(drain.lost_bytes), drain.sent_to.empty() ? "-" : receivers(drain)});
   }
-  rows.push_back({"DRAIN", "WORKER", "NOTICE", "OUTCOME", "SAVED", "TO GO", "LOST", "SENT TO"});
+  rows.push_back({"DRAIN", "WORKER", "NOTICE", "DEADLINE", "OUTCOME", "SAFE", "SAVED", "TO GO",
+                  "LOST", "SENT TO"});
   std::ranges::reverse(rows);
   Lines lines = render_columns(rows);
   if (ended > kEndedDrainsShown) {
@@ -106,20 +114,34 @@ Lines render_columns(const std::vector<Lines>& rows) {
   return lines;
 }
 
+// A report counts every early copy that was made, and some may have been dropped or replaced since.
+// The leaver keeps its own copies, so the size of those bounds the early ones that still count.
+std::uint64_t safe_bytes(const DrainReport& drain, const Status& status) {
+  const auto leaver = std::ranges::find(status.workers, drain.worker, &WorkerStatus::name);
+  if (drain.outcome != DrainOutcome::running || leaver == status.workers.end()) {
+    return drain.saved_bytes;
+  }
+  const std::uint64_t counted = std::min(leaver->bytes, drain.saved_bytes + drain.remaining_bytes);
+  return drain.saved_bytes + std::min(drain.copied_early_bytes, leaver->bytes - counted);
+}
+
 std::string render_progress(const DrainReport& drain, const Status& status, double now,
                             bool with_bar) {
-  const std::uint64_t total = drain.saved_bytes + drain.remaining_bytes + drain.lost_bytes;
+  const std::uint64_t safe = safe_bytes(drain, status);
+  const std::uint64_t total = safe + drain.remaining_bytes + drain.lost_bytes;
   std::string line = printable(drain.worker) + ": ";
   if (with_bar) {
-    const double share = static_cast<double>(drain.saved_bytes) /
-                         static_cast<double>(std::max(total, std::uint64_t{1}));
+    const double share =
+        static_cast<double>(safe) / static_cast<double>(std::max(total, std::uint64_t{1}));
     const auto filled = static_cast<std::size_t>(share * kBarWidth);
     line += fmt::format("{:█<{}}{:░<{}} ", "", filled, "", kBarWidth - filled);
   }
-  line += fmt::format("{} of {}, ", format_size(drain.saved_bytes), format_size(total));
+  line += fmt::format("{} of {} safe, ", format_size(safe), format_size(total));
   if (drain.outcome != DrainOutcome::running) return line + name_of(drain.outcome);
 
-  line += drain.deadline ? time_until(*drain.deadline, now) + " left" : "no deadline";
+  line += drain.deadline ? fmt::format("{} left ({})", time_until(*drain.deadline, now),
+                                       kind_of_deadline(drain))
+                         : "no deadline";
   const auto worker = std::ranges::find(status.workers, drain.worker, &WorkerStatus::name);
   if (worker != status.workers.end() && worker->state == WorkerState::holding &&
       worker->starts_at) {
@@ -136,6 +158,10 @@ Lines render_report(const DrainReport& drain) {
       fmt::format("drain {} of {}: {}", drain.id, printable(drain.worker), name_of(drain.outcome)),
       fmt::format("  saved  {}{}{}", format_size(drain.saved_bytes),
                   drain.sent_to.empty() ? "" : " to ", receivers(drain))};
+  if (drain.copied_early_bytes > 0) {
+    lines.push_back(fmt::format("  early  {} copied during the hold; the deadline was {}",
+                                format_size(drain.copied_early_bytes), kind_of_deadline(drain)));
+  }
   if (drain.first_byte_at && drain.finished_at) {
     std::string timing = fmt::format("  time   held {}, sent in {}",
                                      format_seconds(*drain.first_byte_at - drain.noticed_at),
@@ -149,7 +175,8 @@ Lines render_report(const DrainReport& drain) {
     lines.push_back(timing);
   }
   if (drain.abandoned_tasks > 0) {
-    lines.push_back(fmt::format("  tasks  {} abandoned at the margin", drain.abandoned_tasks));
+    lines.push_back(
+        fmt::format("  tasks  {} still running when the worker died", drain.abandoned_tasks));
   }
   if (drain.outcome == DrainOutcome::partial) {
     lines.push_back(fmt::format("  lost   {} in {}: {}", format_size(drain.lost_bytes),

@@ -105,7 +105,7 @@ Command drain_command() {
       .summary = "Retire workers, moving their data to the others",
       .operands = {"NAME", "The workers; none of them receives from another", 1},
       .options = client_options({
-          {"within", "DURATION", "The deadline (default: none; start now, and wait for room)"},
+          {"within", "DURATION", "A firm deadline (default: none; start now, and wait for room)"},
           {"wait", "", "Show progress, then the report; exit 3 if data was lost"},
       }),
       .notes = R"(With a deadline, a worker holds its data until a new worker joins, or until

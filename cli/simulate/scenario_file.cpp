@@ -59,6 +59,7 @@ std::vector<sim::ObjectGroup> read_objects(const Table& worker, std::uint64_t me
 void read_lifecycle(const Table& table, sim::WorkerSpec& worker) {
   worker.notice_at = table.get("notice_at", parse_time);
   worker.grace = table.get("grace", parse_time);
+  worker.firm = table.get("firm", parse_bool).value_or(true);
   worker.dies_at = table.get("dies_at", parse_time);
   worker.joins_at = table.get("joins_at", parse_time_or_never).value_or(Duration{});
   worker.announced_at = table.get("announced_at", parse_time);
@@ -78,7 +79,7 @@ void read_lifecycle(const Table& table, sim::WorkerSpec& worker) {
 
 sim::WorkerSpec read_worker(const Table& table) {
   table.allow_only({"name", "count", "memory", "bandwidth", "per_object", "objects", "notice_at",
-                    "grace", "dies_at", "joins_at", "announced_at", "parking",
+                    "grace", "firm", "dies_at", "joins_at", "announced_at", "parking",
                     "bandwidth_changes"});
   sim::WorkerSpec worker{.name = table.require("name").text,
                          .memory = table.require("memory").as(parse_size),

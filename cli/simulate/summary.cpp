@@ -35,7 +35,9 @@ std::string destinations(const DrainReport& drain) {
 }  // namespace
 
 std::string render_totals(const sim::Totals& totals) {
-  const std::string moved = format_size(totals.moved_bytes) + " moved.";
+  const std::string moved =
+      fmt::format("{} moved, with {} on the wire.", format_size(totals.moved_bytes),
+                  format_size(totals.wire_bytes));
   if (totals.lost_bytes == 0) return "Nothing was lost; " + moved;
   const std::uint64_t recomputable = totals.lost_bytes - totals.lost_irreplaceable_bytes;
   std::string text = format_size(totals.lost_bytes) + " was lost: ";
@@ -64,13 +66,13 @@ Lines render_summary(const sim::Outcome& outcome) {
 
 std::string outcome_to_json(const sim::Outcome& outcome) {
   const sim::Totals& totals = outcome.totals;
-  // Four numbers are added to an object that is already text.
+  // Five numbers are added to an object that is already text.
   std::string json = to_json(outcome.status);
   json.insert(json.rfind('}'),
               fmt::format(R"(,"totals":{{"lost_bytes":{},"lost_irreplaceable_bytes":{},)"
-                          R"("lost_recompute_seconds":{:.3f},"moved_bytes":{}}})",
+                          R"("lost_recompute_seconds":{:.3f},"moved_bytes":{},"wire_bytes":{}}})",
                           totals.lost_bytes, totals.lost_irreplaceable_bytes,
-                          totals.lost_recompute_seconds, totals.moved_bytes));
+                          totals.lost_recompute_seconds, totals.moved_bytes, totals.wire_bytes));
   return json;
 }
 

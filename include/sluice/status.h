@@ -77,7 +77,7 @@ struct DrainReport {
   std::vector<std::string> lost_keys;
   // Why they were lost; empty if none was.
   std::string lost_because;
-  // Tasks that were still running at the margin.
+  // Tasks that were still running when the worker died.
   std::uint64_t abandoned_tasks = 0;
   // Saved bytes, by the name of the receiver.
   std::map<std::string, std::uint64_t> sent_to;

@@ -42,8 +42,8 @@ struct TaskEstimate {
   std::uint64_t output_bytes = 0;
 };
 
-// A task that the work gate has admitted. While it exists its worker is not released, until the
-// margin before the deadline. Not thread-safe. It may outlive the worker.
+// A task that the work gate has admitted. While it exists its worker is not released, even after
+// the deadline. Not thread-safe. It may outlive the worker.
 class Task {
  public:
   ~Task();
@@ -51,7 +51,7 @@ class Task {
   Task& operator=(Task&&) noexcept;
 
   // Stores a result on the task's worker, and returns once the fleet can read it. Throws
-  // Errc::no_room if it does not fit, and Errc::cancelled if the task has been abandoned.
+  // Errc::no_room if it does not fit, and Errc::cancelled if its worker has left.
   void put(const std::string& key, std::span<const std::byte> bytes,
            std::optional<Duration> recompute = {});
 
@@ -82,7 +82,7 @@ class Worker {
   // The work gate. Returns nothing if the task should run elsewhere.
   [[nodiscard]] std::optional<Task> try_start(const TaskEstimate& estimate = {});
 
-  // Gives notice for this worker. Without `within`, the drain starts at once.
+  // Gives notice for this worker. `within` is an assumed deadline; without it, there is no hold.
   void drain(std::optional<Duration> within = {});
 
   // Waits for the worker to leave the fleet. Returns nothing if it is still there at `timeout`.

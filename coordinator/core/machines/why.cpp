@@ -197,7 +197,13 @@ std::string Why::progress(const Member& leaver) const {
   } else if (leaver.readers > 0) {
     doing = "waits for its readers";
   }
-  return leaver.name + " " + doing;
+  std::string deadline = "no";
+  if (drain.notices.deadline()) deadline = drain.notices.is_firm() ? "firm" : "assumed";
+  std::uint64_t safe = 0;
+  for (const CopySet* set : view_.copies.sets_on(leaver.id))
+    safe += set->is_safe() ? set->bytes : 0;
+  return fmt::format("{} {} ({} deadline; {} of {} safe)", leaver.name, doing, deadline,
+                     format_size(safe), format_size(std::max(safe, leaver.bytes)));
 }
 
 void Why::add_history(const Machine& machine, Lines& lines) const {

@@ -80,6 +80,7 @@ function tiles({ workers, machines, drains, vanished_bytes }) {
 
 // The drains
 
+const firmness = (drain) => (drain.deadline_is_firm ? "firm" : "assumed");
 const endOf = (drain, now) => Math.max(drain.finished_at ?? now, drain.deadline ?? 0);
 
 // Drains that overlap share a time axis. The newest wave comes first.
@@ -125,8 +126,14 @@ function timeline(drain, worker, wave, now) {
     planned && bar("hold.planned", now, planned, "holds for up to"),
     planned && bar("transfer.planned", planned, planned + drain.estimated_seconds, "should take"),
     drain.first_byte_at && bar("transfer", drain.first_byte_at, end, "sent for"),
-    drain.deadline && mark("deadline", drain.deadline, `deadline, after ${duration(drain.deadline - drain.noticed_at)}`),
+    drain.deadline && mark("deadline", drain.deadline, `${firmness(drain)} deadline, after ${duration(drain.deadline - drain.noticed_at)}`),
     drain.outcome === "running" && mark("now", now, "now"));
+}
+
+// A report counts every early copy that was made. The leaver's own size bounds those that still count.
+function safeBytes(drain, worker) {
+  const uncounted = Math.max(0, (worker?.bytes ?? 0) - drain.saved_bytes - drain.remaining_bytes);
+  return drain.saved_bytes + Math.min(drain.copied_early_bytes, uncounted);
 }
 
 function outcomeLabel(drain, worker, now) {
@@ -134,9 +141,11 @@ function outcomeLabel(drain, worker, now) {
   if (drain.outcome === "cancelled") return el("span.faint", {}, "notice withdrawn");
   if (drain.outcome === "partial") return el("span.bad", {}, `lost ${size(drain.lost_bytes)}, saved ${saved}`);
   if (drain.outcome === "complete") return el("span.good", {}, `saved ${saved}, lost nothing`);
-  const left = drain.deadline ? `, ${duration(drain.deadline - now)} left` : "";
-  if (worker?.state === "holding") return el("span.warn", {}, `holding ${size(drain.remaining_bytes)}${left}`);
-  return el("span", {}, `saved ${saved} of ${size(drain.saved_bytes + drain.remaining_bytes)}${left}`);
+  const safe = safeBytes(drain, worker);
+  const total = size(safe + drain.remaining_bytes);
+  const left = drain.deadline ? `, ${duration(drain.deadline - now)} left (${firmness(drain)})` : "";
+  if (worker?.state === "holding") return el("span.warn", {}, `holding ${total}, ${size(safe)} safe${left}`);
+  return el("span", {}, `${size(safe)} of ${total} safe${left}`);
 }
 
 function receivers(drain) {
