@@ -1,5 +1,6 @@
 #include "cli/demo/process.h"
 
+#include <csignal>
 #include <filesystem>
 
 #include <sys/wait.h>
@@ -16,6 +17,10 @@ Process::Process(std::vector<std::string> arguments) {
 bool Process::running() {
   if (pid_ && ::waitpid(*pid_, nullptr, WNOHANG) != 0) pid_.reset();
   return pid_.has_value();
+}
+
+void Process::terminate() {
+  if (pid_) ::kill(*pid_, SIGTERM);
 }
 
 void Process::kill() {

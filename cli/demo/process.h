@@ -19,6 +19,9 @@ class Process {
 
   [[nodiscard]] bool running();
 
+  // Sends SIGTERM.
+  void terminate();
+
   // Sends SIGKILL, and waits for the end.
   void kill();
 

@@ -19,8 +19,9 @@ constexpr Mark kNothing{" ", "0"};
 constexpr Mark kBooting{"·", "2"};
 constexpr Mark kRunning{"─", "32"};
 constexpr Mark kHolding{"▒", "33"};
+constexpr Mark kSafe{"▓", "32"};
 constexpr Mark kSending{"█", "36"};
-constexpr Mark kDeadline{"×", "31"};
+constexpr Mark kKill{"×", "31"};
 
 constexpr std::size_t kNameWidth = 7;
 constexpr std::size_t kNoteWidth = 16;
@@ -33,11 +34,12 @@ std::string paint(const Mark& mark, bool colour) {
 // running, so that a short one stays visible.
 Mark mark_for(const TimelineRow& row, double from, double to, double now) {
   const auto before_end = [&](std::optional<double> time) { return time && *time < to; };
-  if (before_end(row.deadline) && *row.deadline >= from) return kDeadline;
+  if (before_end(row.kill_at) && *row.kill_at >= from) return kKill;
   if (from > now) return kNothing;
   if (row.drain) {
     if (row.drain->finished_at.value_or(now) < from) return kNothing;
     if (before_end(row.drain->first_byte_at)) return kSending;
+    if (before_end(row.safe_at)) return kSafe;
     if (before_end(row.drain->noticed_at)) return kHolding;
   }
   if (before_end(row.joined_at)) return kRunning;
@@ -81,10 +83,10 @@ Lines render_timeline(const Timeline& timeline, std::size_t width, bool colour) 
     }
     lines.push_back(line + "  " + note_for(row));
   }
-  lines.push_back(fmt::format("{:{}}{} booting  {} running  {} holding  {} draining  {} SIGKILL",
-                              "", kNameWidth, paint(kBooting, colour), paint(kRunning, colour),
-                              paint(kHolding, colour), paint(kSending, colour),
-                              paint(kDeadline, colour)));
+  lines.push_back(fmt::format(
+      "{:{}}{} booting  {} running  {} holding  {} safe  {} draining  {} SIGKILL", "", kNameWidth,
+      paint(kBooting, colour), paint(kRunning, colour), paint(kHolding, colour),
+      paint(kSafe, colour), paint(kSending, colour), paint(kKill, colour)));
   return lines;
 }
 
@@ -99,12 +101,17 @@ Lines TimelineEvents::take_new(const Timeline& timeline) {
     };
     if (row.launched_at) tell("joined", row.joined_at, "joins");
     if (row.drain) {
-      tell("noticed", row.drain->noticed_at, "hears its notice");
+      tell("noticed", row.drain->noticed_at,
+           row.drain->deadline_is_firm ? "hears its notice, with a firm deadline"
+                                       : "hears its notice, with an assumed deadline");
+      tell("safe", row.safe_at, "has copied everything, and holds on");
       tell("sending", row.drain->first_byte_at, "starts sending");
       tell("finished", row.drain->finished_at, note_for(row));
     }
-    tell("deadline", row.deadline,
-         row.killed ? "is killed at its deadline" : "reaches its deadline, already gone");
+    const std::string when = row.seconds_early > 0
+                                 ? fmt::format("{} s before its deadline", row.seconds_early)
+                                 : "at its deadline";
+    tell("killed", row.kill_at, row.killed ? "is killed " + when : "has left before its kill");
   }
   Lines lines;
   for (auto& [time, line] : fresh) lines.push_back(std::move(line));

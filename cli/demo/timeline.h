@@ -19,9 +19,13 @@ struct TimelineRow {
   // Only a replacement has a launch time.
   std::optional<double> launched_at;
   std::optional<double> joined_at;
-  std::optional<double> deadline;
+  std::optional<double> kill_at;
+  // How long before the deadline that is.
+  int seconds_early = 0;
   std::optional<DrainReport> drain;
-  // The worker was still running at its deadline.
+  // When early copies had made all of its objects safe.
+  std::optional<double> safe_at;
+  // The worker was still running at `kill_at`.
   bool killed = false;
 };
 

@@ -37,12 +37,13 @@ std::vector<std::uint64_t> contents_of(std::size_t index, std::uint64_t bytes) {
 
 // A spot instance: a metadata service, and a worker that watches it.
 struct SpotMachine {
-  SpotMachine(const std::string& name, std::uint64_t memory, const Endpoint& coordinator)
+  SpotMachine(const std::string& name, const WavePlan& plan, const Endpoint& coordinator)
       : metadata("i-" + name),
         server([this](const http::Request& request) { return metadata.answer(request); }),
-        worker({"worker", "--name", name, "--memory", std::to_string(memory), "--coordinator",
+        worker({"worker", "--name", name, "--memory", std::to_string(plan.memory), "--coordinator",
                 format_endpoint(coordinator), "--spot-aware", "--notice-source", "aws",
-                "--metadata-url", server.url(), "--log-level", "error"}) {}
+                "--metadata-url", server.url(), "--grace", fmt::format("{}s", plan.sigterm_grace),
+                "--log-level", "error"}) {}
 
   notices::AwsMock metadata;
   http::LoopbackServer server;
@@ -97,7 +98,7 @@ class Wave {
 
   void play(const std::function<void(const Timeline&)>& show) {
     timeline_.start = std::ceil(unix_now());
-    timeline_.end = notice_time(plan_.leavers - 1) + plan_.grace + 0.5;
+    timeline_.end = notice_time(plan_.leavers - 2) + plan_.grace + 0.5;
     while (timeline_.now < timeline_.end) {
       pause();
       timeline_.now = unix_now();
@@ -115,11 +116,13 @@ class Wave {
       outcome.killed += row.killed ? 1 : 0;
       if (!row.drain) continue;
       const DrainReport& drain = *row.drain;
-      outcome.moved_bytes += drain.saved_bytes;
+      outcome.saved_bytes += drain.saved_bytes;
+      outcome.copied_early_bytes += drain.copied_early_bytes;
       for (const auto& [name, bytes] : drain.sent_to) {
-        if (name.starts_with("new-")) outcome.moved_to_new += bytes;
+        if (name.starts_with("new-")) outcome.saved_on_new += bytes;
       }
-      const double held = drain.first_byte_at.value_or(*row.deadline) - drain.noticed_at;
+      const double held =
+          drain.first_byte_at.value_or(drain.finished_at.value_or(*row.kill_at)) - drain.noticed_at;
       outcome.mean_hold_seconds += held / static_cast<double>(plan_.leavers);
     }
     return outcome;
@@ -138,7 +141,7 @@ class Wave {
   }
 
   void boot_next() {
-    machines_.emplace_back(rows()[machines_.size()].name, plan_.memory, coordinator_.endpoint());
+    machines_.emplace_back(rows()[machines_.size()].name, plan_, coordinator_.endpoint());
   }
 
   // Does what the cloud would have done to this leaver by now.
@@ -146,12 +149,17 @@ class Wave {
     const double since_notice = timeline_.now - notice_time(index);
     TimelineRow& row = rows()[index];
     SpotMachine& machine = machines_[index];
-    if (since_notice >= 0 && !row.deadline) {
-      row.deadline = notice_time(index) + plan_.grace;
+    if (since_notice < 0) return;
+    if (!row.kill_at && index + 1 == plan_.leavers) {
+      row.kill_at = timeline_.now + plan_.killed_after;
+      row.seconds_early = plan_.sigterm_grace - plan_.killed_after;
+      machine.worker.terminate();
+    } else if (!row.kill_at) {
+      row.kill_at = notice_time(index) + plan_.grace;
       machine.metadata.interrupt(
-          notices::WallTime{std::chrono::seconds{std::llround(*row.deadline)}});
+          notices::WallTime{std::chrono::seconds{std::llround(*row.kill_at)}});
     }
-    if (since_notice >= plan_.grace && machine.worker.running()) {
+    if (timeline_.now >= *row.kill_at && machine.worker.running()) {
       machine.worker.kill();
       row.killed = true;
     }
@@ -164,7 +172,12 @@ class Wave {
       row.bytes = worker != status.workers.end() ? worker->bytes : 0;
       if (worker != status.workers.end() && !row.joined_at) row.joined_at = timeline_.now;
       const auto drain = std::ranges::find(status.drains, row.name, &DrainReport::worker);
-      if (drain != status.drains.end()) row.drain = *drain;
+      if (drain == status.drains.end()) continue;
+      row.drain = *drain;
+      if (!row.safe_at && drain->copied_early_bytes > 0 && drain->remaining_bytes == 0 &&
+          !drain->first_byte_at) {
+        row.safe_at = timeline_.now;
+      }
     }
     std::uint64_t pending = status.machines.pending;
     for (TimelineRow& row : std::span(rows()).subspan(plan_.workers)) {

@@ -14,7 +14,28 @@ TEST(Render, ProgressShowsTheShareSavedAndTheTimeLeft) {
       .worker = "a", .deadline = 130, .saved_bytes = 100, .remaining_bytes = 300};
   const Status status{.workers = {{.name = "a", .state = WorkerState::holding, .starts_at = 120}}};
   EXPECT_EQ(render_progress(drain, status, 100, true),
-            "a: ████░░░░░░░░░░░░ 100 B of 400 B, 30.0 s left, holding for 20.0 s");
+            "a: ████░░░░░░░░░░░░ 100 B of 400 B safe, 30.0 s left (assumed), holding for 20.0 s");
+}
+
+TEST(Render, EarlyCopiesCountAsSafeOnceEach) {
+  DrainReport drain{.worker = "a",
+                    .deadline = 130,
+                    .remaining_bytes = 100,
+                    .deadline_is_firm = true,
+                    .copied_early_bytes = 300};
+  const Status status{.workers = {{.name = "a", .state = WorkerState::draining, .bytes = 400},
+                                  {.name = "b", .memory = 1}},
+                      .drains = {drain}};
+  EXPECT_EQ(render_progress(drain, status, 100, true),
+            "a: ████████████░░░░ 300 B of 400 B safe, 30.0 s left (firm), draining");
+  EXPECT_THAT(render_status(status, 100).back(),
+              testing::ContainsRegex("firm +running +300 B +0 B +100 B"));
+
+  drain.saved_bytes = 200;  // A replacement has taken these over.
+  EXPECT_EQ(safe_bytes(drain, status), 300);
+  drain.remaining_bytes = 200;  // The receiver of the other early copies has died.
+  EXPECT_EQ(safe_bytes(drain, status), 200);
+  EXPECT_EQ(safe_bytes({.worker = "a"}, status), 0) << "its objects are not listed yet";
 }
 
 TEST(Render, AReportNamesLostKeysAsText) {
@@ -39,13 +60,13 @@ TEST(Render, ATimelineShowsEvenAShortTransferAndTellsEachEventOnce) {
                           .finished_at = 5.3,
                           .saved_bytes = 9};
   const Timeline timeline{
-      .now = 8, .end = 16, .rows = {{.name = "a", .joined_at = 0, .deadline = 10, .drain = drain}}};
+      .now = 8, .end = 16, .rows = {{.name = "a", .joined_at = 0, .kill_at = 10, .drain = drain}}};
   EXPECT_EQ(render_timeline(timeline, 40, false).at(1), "a      ──▒▒▒█    ×       saved 9 B");
 
   TimelineEvents log;
   EXPECT_THAT(log.take_new(timeline),
-              ElementsAre("  2.0 s  a      hears its notice", "  5.2 s  a      starts sending",
-                          "  5.3 s  a      saved 9 B"));
+              ElementsAre("  2.0 s  a      hears its notice, with an assumed deadline",
+                          "  5.2 s  a      starts sending", "  5.3 s  a      saved 9 B"));
   EXPECT_THAT(log.take_new(timeline), ElementsAre());
 }
 

@@ -8,8 +8,10 @@ namespace {
 Table parse(std::string_view text) { return Table::parse(text, "etc/s.toml"); }
 
 TEST(Config, ReadsAPolicyAsWindowsSavesIt) {
-  const Policy policy = read_policy_table(parse(
-      "\xef\xbb\xbf[policy]\r\nhold = \"Latest\"\r\nmargin = \"5 s\"\r\nsafety_factor = 2\r\n"));
+  const Policy policy = read_policy_table(
+      parse("\xef\xbb\xbf[policy]\r\nhold = \"Latest\"\r\nmargin = \"5 s\"\r\nsafety_factor = 2\r\n"
+            "early_copy = \"sample\"\r\n"));
+  EXPECT_EQ(policy.early_copy, EarlyCopy::sample);
   EXPECT_EQ(policy.hold, Hold::latest);
   EXPECT_EQ(policy.margin, std::chrono::seconds{5});
   EXPECT_EQ(policy.safety_factor, 2);

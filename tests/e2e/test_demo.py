@@ -20,9 +20,12 @@ def children_of(parent):
     return found
 
 
-def test_the_demo_reads_everything_back():
+@pytest.mark.alone
+def test_the_demo_loses_data_only_where_it_drains_at_once():
     output = sluice("demo").stdout
-    assert re.search(r"objects read back intact +360 of 360 +\d+ of 360", output)
+    at_once = re.search(r"objects read back intact +360 of 360 +(\d+) of 360", output)
+    assert int(at_once[1]) <= 300
+    assert output.count("is killed 3 s before its deadline") == 2
     assert output.count("hears its notice") == 10
     assert "\x1b" not in output
 
