@@ -45,7 +45,7 @@ def test_without_a_replacement_the_worker_holds_and_then_saves_everything(fleet)
     fleet.interrupt("a", start + 15)
     fleet.wait_for_state("a", "holding")
     assert fleet.read_back("a-0007") == {"a-0007": fleet.stored["a-0007"]}
-    assert fleet.workers()["b"]["bytes"] == 0
+    assert fleet.workers()["b"]["bytes"] <= 0.05 * 256 * MIB
 
     assert leaver.wait(30) == 0
     drain = fleet.wait_for_report("a")
@@ -67,7 +67,7 @@ def test_with_too_little_room_it_saves_what_fits_and_names_the_rest(fleet):
         time.sleep(0.1)
     report, progress = wait.communicate()
     assert wait.returncode == 3
-    assert " left, " in progress
+    assert " left (firm), " in progress
 
     wait_until(lambda: "a" not in fleet.workers())
     saved = fleet.read_back()
@@ -134,6 +134,24 @@ def test_losing_a_receiver_mid_transfer_costs_nothing_that_the_leaver_has(fleet,
     assert leaver.wait(30) == 0
     assert receiver.wait(30) == (-signal.SIGKILL if fate == "killed" else 0)
     assert fleet.wait_for_report("a")["outcome"] == "complete"
+    assert fleet.read_back() == fleet.stored
+
+
+@pytest.mark.parametrize("form", ["flag", "variable", "key"])
+def test_early_copy_all_covers_a_firm_deadline_until_it_is_withdrawn(start_fleet, tmp_path, form):
+    (tmp_path / "sluice.toml").write_text('[policy]\nearly_copy = "all"\n')
+    flags = {"flag": ("--early-copy", "all"), "key": ("--config", tmp_path / "sluice.toml")}
+    env = {"SLUICE_EARLY_COPY": "all"} if form == "variable" else {}
+    fleet = start_fleet(*flags.get(form, ()), env=env)
+    fleet.add_worker("a", 32)
+    fleet.add_worker("b", 32)
+    fleet.fill("a", 16)
+    fleet.run("drain", "a", "--within", "2m")
+    wait_until(lambda: fleet.drain_of("a")["copied_early_bytes"] == 16 * MIB)
+    assert fleet.drain_of("a")["deadline_is_firm"]
+
+    fleet.run("cancel", "a")
+    wait_until(lambda: fleet.workers()["b"]["bytes"] == 0)
     assert fleet.read_back() == fleet.stored
 
 

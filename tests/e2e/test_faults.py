@@ -9,10 +9,11 @@ import faults
 import pytest
 from fleet import wait_until
 
-OBJECTS, SIZE = 48, 128 << 10
+# This is three times what the sample of a hold may copy.
+OBJECTS, SIZE = 48, 512 << 10
 TOTAL = OBJECTS * SIZE
-# The leaver needs over 3 s, and holds for about 3 s. The margin is the time to recover in.
-MEGABITS, MARGIN, NOTICE = 16, 14, 21
+# The leaver needs about 3 s, and holds for about 3 s. The margin is the time to recover in.
+MEGABITS, MARGIN, NOTICE = 48, 14, 21
 
 
 class Scene:
@@ -54,9 +55,6 @@ class Scene:
             flags += garbler.flags
         self.fleet.add_worker(name, 32, "--insecure", *flags, host=host)
 
-    def held_elsewhere(self):
-        return sum(w["bytes"] for name, w in self.fleet.workers().items() if name != "a")
-
     @contextmanager
     def at_stage(self):
         """Gives the notice, and enters at the moment for the fault."""
@@ -67,7 +65,7 @@ class Scene:
             wait_until(lambda: re.search('"(hold|start)"', (self.folder / "events").read_text()))
             faults.wait_for_journalled_drain(self.folder / "state")
         else:
-            wait_until(self.held_elsewhere)
+            wait_until(lambda: self.fleet.drain_of("a")["saved_bytes"])
         coordinator = self.fleet.coordinator
         if self.stage == "commit":
             # Objects arrive in full meanwhile, and their receipts wait.
@@ -186,11 +184,11 @@ def test_wall_clocks_jump_five_minutes_apart(scene):
 
 
 def test_parking_disk_full(scene):
-    with faults.small_disk(scene.folder / "disk", "8m") as disk:
+    with faults.small_disk(scene.folder / "disk", "32m") as disk:
         fleet = scene.start(receivers="")
         scene.add("disk", "--park-dir", disk, "--park-size", "32MiB")
         with scene.at_stage(), suppress(OSError):
-            (disk / "filler").write_bytes(bytes(8 << 20))
+            (disk / "filler").write_bytes(bytes(32 << 20))
         time.sleep(5)
         fleet.processes["a"].kill()
 

@@ -27,10 +27,11 @@ def test_each_decision_is_one_line_with_its_reason_and_idleness_is_none(start_fl
     wait_until(lambda: read(events)[-1]["kind"] == "complete")
 
     drain = [line for line in read(events) if line.get("drain") == 1]
-    assert [line["kind"] for line in drain] == ["notice", "hold", "start", "complete"]
+    assert [line["kind"] for line in drain] == ["notice", "safe", "hold", "start", "complete"]
     assert {line["subject"] for line in drain} == {name}
-    assert "7 B should take" in drain[1]["reason"]
-    assert "new" in drain[2]["reason"]
+    assert "7 B have been copied early" in drain[1]["reason"]
+    assert "should take" in drain[2]["reason"]
+    assert "new" in drain[3]["reason"]
 
     def untimed(lines):
         return [line | {"time": None} for line in lines if "kind" in line]

@@ -38,7 +38,7 @@ def test_it_follows_drains_without_a_reload(start_fleet, browser):
 
     fleet.add_worker("c", 3)
     fleet.run("drain", "a", "--within", "2m")
-    shows(browser, ".drain", "holding 6.3 MB")
+    assert "left (firm)" in shows(browser, ".drain", "holding 6.3 MB, 6.3 MB safe")[0]
     assert texts(browser, ".drain .transfer.planned")
     assert texts(browser, ".drain .deadline")
     fleet.add_worker("new", 6)

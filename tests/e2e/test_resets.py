@@ -7,9 +7,10 @@ import faults
 import pytest
 from fleet import wait_until
 
-OBJECTS, SIZE = 32, 128 << 10
+# This is twice what the sample of a hold may copy.
+OBJECTS, SIZE = 32, 512 << 10
 # The objects take over 2 s at this rate.
-MEGABITS = 16
+MEGABITS = 64
 
 
 @pytest.fixture
@@ -89,10 +90,10 @@ def test_a_cancel_during_a_pause_stops_the_solo_drain(start_shaped_fleet, networ
     receiver = network.add_host()
     fleet.add_worker("b", 32, host=receiver)
     fleet.run("drain", "a", "--within", "10m")
-    wait_until(lambda: "hold" in faults.decisions(events))
+    wait_until(lambda: fleet.drain_of("a")["copied_early_bytes"] >= 12 * SIZE)
 
     fleet.coordinator.send_signal(signal.SIGSTOP)
-    time.sleep(1)  # for the last probe to end
+    time.sleep(1)  # for the last of the sample to arrive
     before = receiver.traffic()[1]
     wait_until(lambda: receiver.traffic()[1] > before + 4 * SIZE)
     cancel = fleet.spawn("cancel", "a")

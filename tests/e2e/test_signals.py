@@ -1,8 +1,9 @@
+import re
 import signal
 import time
 
 import pytest
-from fleet import wait_until
+from fleet import MIB, wait_until
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
@@ -33,6 +34,22 @@ def test_a_spot_aware_worker_takes_sigterm_as_one_notice(fleet):
     assert drain["deadline"] == pytest.approx(first["deadline"], abs=0.1)
     assert drain["deadline"] - drain["noticed_at"] == pytest.approx(8, abs=1)
     assert drain["first_byte_at"] - drain["noticed_at"] > 3
+    assert fleet.read_back() == fleet.stored
+
+
+def test_a_worker_that_is_killed_long_before_its_grace_is_over_loses_nothing(fleet):
+    worker = fleet.add_worker("a", 64, "--spot-aware", "--notice-source", "signal", "--grace", "2m")
+    fleet.add_worker("b", 64)
+    fleet.fill("a", 32)
+    worker.terminate()
+    wait_until(lambda: (fleet.drain_of("a") or {}).get("copied_early_bytes") == 32 * MIB)
+    assert fleet.workers()["a"]["state"] == "holding"
+    assert re.search(r"signal +assumed +running +33\.6 MB", fleet.run("status").stdout)
+    assert "(assumed deadline; 33.6 MB of 33.6 MB safe)" in fleet.run("why", "a").stdout
+
+    worker.kill()
+    drain = fleet.wait_for_report("a")
+    assert (drain["outcome"], drain["sent_to"]) == ("complete", {"b": 32 * MIB})
     assert fleet.read_back() == fleet.stored
 
 

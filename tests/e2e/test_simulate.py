@@ -1,4 +1,5 @@
 import json
+import re
 import xml.etree.ElementTree as ET
 
 import pytest
@@ -18,7 +19,7 @@ def simulate(path, status=0):
 def test_late_replacement():
     outcome = simulate(SCENARIOS / "late_replacement.toml")
     drain = outcome["drains"]["a"]
-    assert 15 <= drain["first_byte_at"] <= 34
+    assert 15 <= drain["first_byte_at"] <= 37
     assert 29 * GB <= outcome["held"]["stay"] <= 30 * GB
     assert 109 <= drain["finished_at"] <= 117
     assert outcome["totals"]["lost_bytes"] == 0
@@ -42,7 +43,7 @@ def test_relay():
 def test_shared_intake():
     outcome = simulate(SCENARIOS / "shared_intake.toml")
     drains = outcome["drains"].values()
-    assert 15 <= min(drain["first_byte_at"] for drain in drains) <= 34
+    assert 15 <= min(drain["first_byte_at"] for drain in drains) <= 37
     assert max(drain["finished_at"] for drain in drains) <= 110
     assert outcome["held"] == {"stay": 60 * GB}
 
@@ -50,7 +51,8 @@ def test_shared_intake():
 def test_slow_sender_first():
     outcome = simulate(SCENARIOS / "slow_sender_first.toml")
     assert outcome["drains"]["slow"]["first_byte_at"] < 2
-    assert outcome["drains"]["fast"]["sent_to"] == {"new": 10 * GB}
+    # What it sent before slow had its notice, or was measured, may stay where it is.
+    assert outcome["drains"]["fast"]["sent_to"]["new"] >= 9.5 * GB
     assert outcome["totals"]["lost_bytes"] == 0
 
 
@@ -66,6 +68,7 @@ def test_staggered_wave():
 def test_triage():
     outcome = simulate(SCENARIOS / "triage.toml", status=3)
     assert outcome["drains"]["a"]["lost_objects"] == 10
+    assert 20 * GB <= outcome["totals"].pop("wire_bytes") <= 22 * GB
     assert outcome["totals"] == {
         "lost_bytes": 10 * GB,
         "lost_irreplaceable_bytes": 0,
@@ -74,18 +77,29 @@ def test_triage():
     }
 
 
+@pytest.mark.parametrize(("firm", "status"), [("", 3), ("firm = true", 3), ("firm = false", 0)])
+def test_an_early_death_is_harmless_if_the_deadline_is_not_firm(tmp_path, firm, status):
+    worker = '[[worker]]\nmemory = "8GB"\nbandwidth = "1GB/s"\n'
+    (tmp_path / "early.toml").write_text(
+        f'{worker}name = "b"\n{worker}name = "a"\nobjects = [{{ count = 40, size = "100MB" }}]\n'
+        f'notice_at = "0s"\ngrace = "120s"\ndies_at = "15s"\n{firm}'
+    )
+    outcome = simulate(tmp_path / "early.toml", status)
+    assert outcome["drains"]["a"]["deadline_is_firm"] == (status == 3)
+
+
 def test_the_timeline_and_the_picture_tell_the_story(tmp_path):
     scenario = tmp_path / "odd.toml"
     scenario.write_text((SCENARIOS / "relay.toml").read_text().replace('"b"', '"<b&é>"'))
     text = sluice("simulate", scenario, "--svg", tmp_path / "wave.svg").stdout
     assert "a relays data through <b&é>" in text
-    assert text.endswith("Nothing was lost; 30.0 GB moved.\n")
+    assert re.search(r"Nothing was lost; 30.0 GB moved, with 3[0-2].\d GB on the wire.\n$", text)
     assert "<b&é>" in ET.parse(tmp_path / "wave.svg").getroot().itertext()
 
 
 def test_the_worked_example_in_the_manual():
     drains = simulate(ROOT / "docs" / "wave.toml")["drains"]
-    assert [round(drains[name]["first_byte_at"]) for name in "abc"] == [43, 68, 70]
+    assert [round(drains[name]["first_byte_at"]) for name in "abc"] == [46, 70, 94]
 
 
 @pytest.mark.parametrize(

@@ -40,6 +40,8 @@ std::string describe(const DrainReport& report) {
     line += fmt::format(", {} on {}", format_size(bytes), to);
   }
   if (report.remaining_bytes > 0) line += ", " + format_size(report.remaining_bytes) + " to go";
+  if (report.copied_early_bytes > 0)
+    line += ", " + format_size(report.copied_early_bytes) + " copied early";
   for (const std::string& key : report.lost_keys) line += ", lost " + key;
   return line;
 }
@@ -134,13 +136,16 @@ void Player::store(Worker& worker, const std::string& key_and_size) {
 
 void Player::notice(Worker& worker, const Words& words) {
   worker.has_notice = true;
+  worker.firm = words.back() != "assumed";
   worker.deadline.reset();
   if (words.size() > 2) worker.deadline = now_ + parse_duration(after('=', words[2]));
   if (worker.responds()) events_.emplace_back(Noticed{worker.id(), notice_of(worker)});
 }
 
 Notice Player::notice_of(const Worker& worker) const {
-  return {kSource, worker.deadline ? std::optional(*worker.deadline - now_) : std::nullopt};
+  return {.source = kSource,
+          .time_left = worker.deadline ? std::optional(*worker.deadline - now_) : std::nullopt,
+          .firm = worker.firm};
 }
 
 // The core hears even of what a worker that is no member says, as it may from a host that is late.

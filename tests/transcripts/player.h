@@ -17,7 +17,7 @@ namespace sluice::core {
 //   join W [KEY:SIZE]... [memory=SIZE] [parking]   a new worker, with 1 GB unless it says otherwise
 //   store W KEY:SIZE...    a task's results, each a new version
 //   tasks W COUNT          that many run on it now
-//   notice W [within=TIME]
+//   notice W [within=TIME [assumed]]   the deadline is firm, unless it says otherwise
 //   withdraw W
 //   arrive SEND            the objects of that send reach their receiver
 //   fail SEND
@@ -51,6 +51,7 @@ class Player {
     std::set<std::uint64_t> copies;
     std::uint32_t tasks = 0;
     bool has_notice = false;
+    bool firm = true;
     std::optional<TimePoint> deadline;
     WorkerState state = WorkerState::running;
     bool member = true;

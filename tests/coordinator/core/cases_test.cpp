@@ -21,9 +21,10 @@ TEST(Cases, LeaversDoNotSendToEachOtherAndAllowForTheirSharedReceiver) {
       simulate({.workers = {leaver("a", 10 * kGB, 0s), leaver("b", 10 * kGB, 2s),
                             leaver("c", 10 * kGB, 4s), peer("d", 64 * kGB, 30 * kGB)}});
   EXPECT_EQ(bytes_on(outcome, "d"), 60 * kGB);
-  EXPECT_EQ(outcome.totals.moved_bytes, 30 * kGB);
-  // The last is due at 112 s, and the 30 s of intake count as 37.5 s.
-  EXPECT_NEAR(*drain_of(outcome, "a").first_byte_at, 74.5, 1);
+  // A sample that goes to a peer before that peer's own notice may move again.
+  EXPECT_LE(outcome.totals.moved_bytes, 30 * kGB + 10 * kGB / 20);
+  // The last is due at 112 s, and the 30 s of intake count as 37.5 s, less 5% at most.
+  EXPECT_NEAR(*drain_of(outcome, "a").first_byte_at, 74.5 + 0.95, 0.95);
 }
 
 // apache/spark#41905
@@ -71,8 +72,9 @@ TEST(Cases, TheEstimateCountsTheCostOfEachObject) {
   a.per_object = 1ms;
   const Outcome outcome = simulate({.workers = {a, peer("b", 64 * kGB)}});
   const DrainReport drain = drain_of(outcome, "a");
-  EXPECT_NEAR(*drain.estimated_seconds, 51, 1);
-  EXPECT_NEAR(*drain.finished_at - *drain.first_byte_at, 51, 1);
+  const double seconds = 51 * (1 - seconds_copied_early(outcome, "a"));
+  EXPECT_NEAR(*drain.estimated_seconds, seconds, 1);
+  EXPECT_NEAR(*drain.finished_at - *drain.first_byte_at, seconds, 1);
   EXPECT_EQ(outcome.totals.lost_bytes, 0);
 }
 

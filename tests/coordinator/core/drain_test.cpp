@@ -71,8 +71,8 @@ TEST_F(DrainTest, ACancelledDrainLeavesANormalWorker) {
 }
 
 TEST_F(DrainTest, APlatformsNoticeCoversTheMachineAndASignalDoesNot) {
-  host.join(3, "c1", 0, "i-c");
-  host.join(4, "c2", 0, "i-c");
+  host.join(3, "c1", 1, "i-c");
+  host.join(4, "c2", 1, "i-c");
   host.notice(3, 60s, "signal");
   EXPECT_EQ(host.worker("c2").state, WorkerState::running);
   host.notice(3, 120s);
@@ -103,24 +103,24 @@ TEST_F(DrainTest, NoMoreIsReservedThanTheLeaverCanFill) {
 TEST_F(DrainTest, WithoutAMeasurementThereIsNoHold) {
   host.probes_fail = true;
   host.notice(kA, 120s);
-  host.run_until(3s);
+  host.run_until(25s);
   EXPECT_EQ(host.worker("a").state, WorkerState::draining);
-  host.deliver_until(10s);
+  host.deliver_until(32s);
   EXPECT_EQ(report().outcome, DrainOutcome::complete);
 }
 
-TEST_F(DrainTest, AHoldIsProbedEveryFiveSecondsWithUnderTwoPercentOfTheLink) {
-  host.notice(kA, 120s);
+TEST_F(DrainTest, ProbesInPlaceOfASampleAreSpreadOverTheHoldAndKeepItsBudget) {
   host.run_until(1s);
   host.take<Probe>();
-  Duration probing{};
-  for (Duration time = 6s; time < 100s; time += 5s) {
+  host.notice(kA, 120s);
+  std::uint64_t bytes = 0;
+  for (Duration time = 21s; time < 102s; time += 20s) {
     host.run_until(time);
     const std::vector<Probe> probes = host.take<Probe>();
     EXPECT_FALSE(probes.empty());
-    for (const Probe& probe : probes) probing += probe.duration;
+    for (const Probe& probe : probes) bytes += probe.most_bytes;
   }
-  EXPECT_LT(probing, 95s / 50.0);
+  EXPECT_LE(bytes, 4 * kGB / 20);
 }
 
 TEST_F(DrainTest, TheGateAdmitsWhatEndsInTimeAndClosesAtTheStart) {
@@ -149,11 +149,13 @@ TEST_F(DrainTest, RunningTasksMoveTheStartAndTheirResultsFollow) {
   EXPECT_EQ(report().saved_bytes, 12 * kGB);
 }
 
-TEST_F(DrainTest, ATaskStillRunningAtTheMarginIsAbandoned) {
+TEST_F(DrainTest, ATaskIsAbandonedOnlyWhenItsWorkerDies) {
   host.tell(Usage{.worker = kA, .bytes = 4 * kGB, .objects = 4, .tasks = 2});
   host.notice(kA, 120s);
-  host.deliver_until(119s);
-  EXPECT_EQ(report().finished_at, 108);
+  host.deliver_until(125s);
+  EXPECT_THAT(host.take<Release>(), IsEmpty());
+  host.tell(WorkerLost{kA});
+  EXPECT_EQ(report().outcome, DrainOutcome::complete);
   EXPECT_EQ(report().abandoned_tasks, 2);
 }
 
@@ -194,8 +196,11 @@ TEST_F(DrainTest, AFailedSendIsTriedAgain) {
 TEST_F(DrainTest, AnObjectOnTwoLeaversIsSentOnceAndKeepsBothUntilThen) {
   host.join(kC, "c");
   for (const char* key : {"a0", "a1", "a2", "a3"}) host.store_silently(kC, {key, 1, kGB});
+  // Its task keeps a until c has had its notice too.
+  host.tell(Usage{.worker = kA, .bytes = 4 * kGB, .objects = 4, .tasks = 1});
   host.notice(kA, 60s);
   host.notice(kC, 120s);
+  host.tell(Usage{.worker = kA, .bytes = 4 * kGB, .objects = 4});
   host.run_until(59s);
   EXPECT_THAT(host.take<Release>(), IsEmpty());
   host.tell(WorkerLost{kC});

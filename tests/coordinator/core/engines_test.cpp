@@ -67,7 +67,7 @@ TEST_F(ImmovableObjects, AreReportedBesideWhatAnEarlyDeathLoses) {
   begin(20s);
   host.tell(WorkerLost{1});
   EXPECT_THAT(report().lost_keys, ElementsAre("actor", "a0"));
-  EXPECT_THAT(report().lost_because, ::testing::HasSubstr("actor; the worker died"));
+  EXPECT_THAT(report().lost_because, ::testing::HasSubstr("actor; the machine died"));
 }
 
 TEST(Fallbacks, ALeaverHasItsNoticeBeforeAnyPlan) {

@@ -50,8 +50,9 @@ class PuppetHost {
     if (gigabytes > 0) tell(Usage{id, gigabytes * kGB, static_cast<std::uint64_t>(gigabytes)});
   }
 
+  // Only a signal's deadline is assumed.
   void notice(WorkerId id, std::optional<Duration> time_left, const std::string& source = "aws") {
-    tell(Noticed{id, {source, time_left, source == "aws"}});
+    tell(Noticed{id, {source, time_left, source == "aws", source != "signal"}});
   }
 
   // The core hears of this copy only when it asks.
@@ -86,6 +87,28 @@ class PuppetHost {
         for (const Send& send : sends) deliver(send);
       }
       run_until(std::min(time, now_.time_since_epoch() + 100ms));
+    }
+  }
+
+  // Delivers each Send in turn at 1 GB/s, and drops copies when it is told to, until `time`.
+  void play_until(Duration time) {
+    while (now_ < TimePoint{time}) {
+      for (const DropCopies& drop : take<DropCopies>()) {
+        for (const ObjectRef& dropped : drop.objects) {
+          Object& object = objects_.at({dropped.key, dropped.version});
+          object.holders.erase(drop.worker);
+          tell(object.report());
+        }
+      }
+      const std::vector<Send> sends = take<Send>();
+      for (const Send& send : sends) {
+        std::uint64_t bytes = 0;
+        for (const ObjectRef& sent : send.objects)
+          bytes += objects_.at({sent.key, sent.version}).info.size;
+        run_until(now_.time_since_epoch() + from_seconds(static_cast<double>(bytes) / kGB));
+        deliver(send);
+      }
+      if (sends.empty()) run_until(now_.time_since_epoch() + 10ms);
     }
   }
 

@@ -16,11 +16,16 @@ double start_of(const Outcome& outcome, const std::string& worker) {
   return drain_of(outcome, worker).first_byte_at.value();
 }
 
+// When the hold of a would have ended without its sample, if the plan allows this long for each GB.
+double start_without_sample(const Outcome& outcome, double seconds_per_gb = 1.25) {
+  return start_of(outcome, "a") - seconds_copied_early(outcome, "a") * seconds_per_gb;
+}
+
 TEST(Hold, EndsAtTheLatestSafeMoment) {
   Scenario scenario{.workers = {leaver("a", 20 * kGB), peer("b", 64 * kGB)}};
-  EXPECT_NEAR(start_of(simulate(scenario), "a"), 120 - 12 - 25, 0.1);
+  EXPECT_NEAR(start_without_sample(simulate(scenario)), 120 - 12 - 25, 0.1);
   scenario.policy = {.margin = 30s, .safety_factor = 2};
-  EXPECT_NEAR(start_of(simulate(scenario), "a"), 120 - 30 - 40, 0.1);
+  EXPECT_NEAR(start_without_sample(simulate(scenario), 2), 120 - 30 - 40, 0.1);
 }
 
 TEST(Hold, ACeilingOnTheRateSavesALinkWhoseCreditsRunOut) {
@@ -29,31 +34,32 @@ TEST(Hold, ACeilingOnTheRateSavesALinkWhoseCreditsRunOut) {
   EXPECT_GT(drain_of(simulate(scenario), "a").lost_bytes, 0);
 
   scenario.policy.max_bandwidth = 1e8;
-  const DrainReport drain = drain_of(simulate(scenario), "a");
+  const Outcome outcome = simulate(scenario);
+  const DrainReport drain = drain_of(outcome, "a");
   EXPECT_EQ(drain.lost_bytes, 0);
-  EXPECT_NEAR(drain.first_byte_at.value(), 120 - 12 - 100, 0.1);
-  EXPECT_LT(drain.finished_at.value(), 8 + 9) << "the ceiling must not slow the transfer";
+  EXPECT_NEAR(start_without_sample(outcome, 12.5), 120 - 12 - 100, 0.1);
+  EXPECT_LT(drain.finished_at.value(), start_of(outcome, "a") + 9)
+      << "the ceiling must not slow the transfer";
 }
 
 TEST(Hold, TheDefaultMarginIsBetweenTwoAndFifteenSeconds) {
   const auto start = [](Duration grace) {
-    return start_of(simulate({.workers = {leaver("a", 4 * kGB, 0s, grace), peer("b", 64 * kGB)}}),
-                    "a");
+    return start_without_sample(
+        simulate({.workers = {leaver("a", 4 * kGB, 0s, grace), peer("b", 64 * kGB)}}));
   };
   EXPECT_NEAR(start(10s), 10 - 2 - 5, 0.1);
   EXPECT_NEAR(start(300s), 300 - 15 - 5, 0.1);
 }
 
 TEST(Hold, ThePolicySaysWhatEndsIt) {
-  const auto start = [](Hold hold) {
-    return start_of(simulate({.policy = {.hold = hold},
-                              .workers = {leaver("a", 20 * kGB), peer("b", 64 * kGB),
-                                          replacement("new", 50s)}}),
-                    "a");
+  const auto run = [](Hold hold) {
+    return simulate(
+        {.policy = {.hold = hold},
+         .workers = {leaver("a", 20 * kGB), peer("b", 64 * kGB), replacement("new", 50s)}});
   };
-  EXPECT_NEAR(start(Hold::none), 0, 0.1);
-  EXPECT_NEAR(start(Hold::replacement), 50, 0.1);
-  EXPECT_NEAR(start(Hold::latest), 83, 0.1);
+  EXPECT_NEAR(start_of(run(Hold::none), "a"), 0, 0.1);
+  EXPECT_NEAR(start_of(run(Hold::replacement), "a"), 50, 0.1);
+  EXPECT_NEAR(start_without_sample(run(Hold::latest)), 83, 0.1);
 }
 
 TEST(Hold, AReplacementFreesOnlyTheLeaverWithTheLeastSlack) {
@@ -68,7 +74,7 @@ TEST(Hold, ALinkThatHalvesMovesTheStartEarlier) {
     Scenario scenario{.workers = {leaver("a", 20 * kGB), peer("b", 64 * kGB)}};
     scenario.workers[slowed].bandwidth_changes = {{30s, 5e8}};
     const Outcome outcome = simulate(scenario);
-    EXPECT_NEAR(start_of(outcome, "a"), 108 - 50, 0.1);
+    EXPECT_NEAR(start_without_sample(outcome, 2.5), 108 - 50, 0.1);
     EXPECT_EQ(outcome.totals.lost_bytes, 0);
   }
 }
@@ -146,7 +152,8 @@ TEST(Concurrency, DrainsRunSideBySide) {
   }
   const Outcome outcome = simulate(scenario);
   ASSERT_EQ(outcome.status.drains.size(), 8);
-  for (const DrainReport& drain : outcome.status.drains) EXPECT_LT(drain.finished_at, 12.5);
+  // One after the other they would take 80 s. Senders that meet at a receiver lose some time.
+  for (const DrainReport& drain : outcome.status.drains) EXPECT_LT(drain.finished_at, 13.5);
 }
 
 TEST(Reports, AnEarlyDeathIsNamedAsTheCause) {

@@ -47,6 +47,11 @@ inline DrainReport drain_of(const Outcome& outcome, const std::string& worker) {
   return *it;
 }
 
+// The time at 1 GB/s that the leaver's early copies have taken off the rest of its drain.
+inline double seconds_copied_early(const Outcome& outcome, const std::string& worker) {
+  return static_cast<double>(drain_of(outcome, worker).copied_early_bytes) / kGB;
+}
+
 inline std::uint64_t bytes_on(const Outcome& outcome, const std::string& worker) {
   const auto it = std::ranges::find(outcome.status.workers, worker, &WorkerStatus::name);
   if (it == outcome.status.workers.end()) throw std::out_of_range("no worker " + worker);

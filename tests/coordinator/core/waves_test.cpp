@@ -105,19 +105,22 @@ TEST(Parking, DoesNotWaitLongForAReplacementThatNeverComes) {
 TEST(Relays, AreNotUsedWithNoReplacementExpected) {
   const Outcome outcome =
       simulate({.workers = {leaver("a", 10 * kGB), leaver("b", 10 * kGB, 40s)}});
-  EXPECT_EQ(outcome.totals.moved_bytes, 0);
+  // Only the sample moves, before b has its notice.
+  EXPECT_EQ(outcome.totals.moved_bytes, drain_of(outcome, "a").copied_early_bytes);
 }
 
 TEST(Relays, AreNotUsedIfTheReplacementComesInTime) {
   const Outcome outcome = simulate(
       {.workers = {leaver("a", 10 * kGB), leaver("b", 10 * kGB, 40s), replacement("new", 90s)}});
-  EXPECT_EQ(outcome.totals.moved_bytes, 20 * kGB);
+  EXPECT_EQ(bytes_on(outcome, "new"), 20 * kGB);
+  EXPECT_LE(outcome.totals.moved_bytes, 20 * kGB + drain_of(outcome, "a").copied_early_bytes);
 }
 
 TEST(Relays, GoToTheLatestDeadline) {
   const Outcome outcome = simulate({.workers = {leaver("a", 10 * kGB), leaver("b", kGB, 20s),
                                                 leaver("c", kGB, 60s), replacement("new", 125s)}});
-  EXPECT_THAT(drain_of(outcome, "a").sent_to, ElementsAre(Pair("c", 10 * kGB)));
+  // The rest is on b, which has had a sample from before its own notice.
+  EXPECT_GE(drain_of(outcome, "a").sent_to.at("c"), 9 * kGB);
   EXPECT_EQ(outcome.totals.lost_bytes, 0);
 }
 

@@ -1,8 +1,13 @@
 #include "transfer/rpc/codec.h"
 
+#include <cstring>
 #include <random>
 
+#include <capnp/message.h>
+#include <capnp/serialize.h>
 #include <gmock/gmock.h>
+
+#include "transfer/rpc/control.capnp.h"
 
 namespace sluice::control {
 namespace {
@@ -19,7 +24,7 @@ std::vector<Message> every_message() {
           Join{1, "größe", "m", 2, peer, true, 3, 4, Duration{5}, 6, {{"operator", 1s}}, "record"},
           Load{1, 2, 3},
           Stored{{transfer::Origin::Kind::drain, 4}, {{"k", 1, 2, 3s}}},
-          Notice{"aws", 0s, true},
+          Notice{"aws", 0s, true, true},
           Withdraw{"aws"},
           SendFailed{1, "reset"},
           Probed{1, ProbeResult{1ms, {2, 3, 4ms}, {5, 6, 7ms}}},
@@ -28,7 +33,7 @@ std::vector<Message> every_message() {
           SetState{WorkerState::draining},
           Admission{true, 1s, 0},
           Reserve{5},
-          Probe{1, peer, 2ms},
+          Probe{1, peer, 2ms, 3},
           Send{1, peer, objects},
           Abort{1},
           Erase{objects},
@@ -41,7 +46,7 @@ std::vector<Message> every_message() {
           Remove{"k"},
           List{"k"},
           Listing{{{{"k", 1, 2, 3s}, {"a", "b"}}}},
-          Drain{{"a", "b"}, 1s},
+          Drain{{"a", "b"}, 1s, false},
           Drains{{1, 2}},
           Cancel{"a"},
           Expect{1, 2s},
@@ -82,6 +87,45 @@ TEST(Codec, KeepsNoneApartFromZeroAndFromATimeThatHasPassed) {
   EXPECT_EQ(time_left(std::nullopt), std::nullopt);
   EXPECT_EQ(time_left(0s), 0s);
   EXPECT_EQ(time_left(-1ns), 0s);
+}
+
+template <typename Kind>
+Kind over_the_wire(const Kind& message) {
+  return std::get<Kind>(decode(encode(message)).message);
+}
+
+TEST(Codec, CarriesFirmnessAndTheByteLimitOfAProbe) {
+  for (const bool firm : {false, true}) {
+    const Notice notice{.source = "aws", .time_left = 1s, .firm = firm};
+    EXPECT_EQ(over_the_wire(notice), notice);
+    EXPECT_EQ(over_the_wire(Fallback{{notice}}).notices.at(0), notice);
+    EXPECT_EQ(over_the_wire(Drain{{"a"}, 1s, firm}).firm, firm);
+  }
+  EXPECT_EQ(over_the_wire(Probe{1, {"host", 9}, 2ms, 3}).most_bytes, 3);
+}
+
+// Decodes a frame that has only the fields that `fill` sets, as an older release would send it.
+template <typename Kind>
+Kind from_older_release(void (*fill)(schema::Envelope::Builder)) {
+  capnp::MallocMessageBuilder builder;
+  fill(builder.initRoot<schema::Envelope>());
+  const auto words = capnp::messageToFlatArray(builder);
+  std::vector<std::uint64_t> frame(words.size());
+  std::memcpy(frame.data(), words.begin(), words.asBytes().size());
+  return std::get<Kind>(decode(frame).message);
+}
+
+TEST(Codec, AnOlderNoticeIsAssumedAnOlderDrainFirmAndAnOlderProbeUnlimited) {
+  EXPECT_FALSE(
+      from_older_release<Notice>([](auto out) { out.initNotice().setSource("aws"); }).firm);
+  EXPECT_TRUE(
+      from_older_release<Drain>([](auto out) { out.initDrain().initWorkers(1).set(0, "a"); }).firm);
+  const auto probe = from_older_release<Probe>([](auto out) {
+    auto peer = out.initProbe().initPeer();
+    peer.setHost("host");
+    peer.setPort(9);
+  });
+  EXPECT_EQ(probe.most_bytes, UINT64_MAX);
 }
 
 TEST(Codec, NamesTheValueThatIsOutsideItsLimits) {

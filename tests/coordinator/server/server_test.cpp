@@ -196,6 +196,8 @@ TEST_F(ServerTest, ALeaverThatHasMissedItsReleaseIsReleasedAgain) {
 
 TEST_F(ServerTest, ADrainResumesFromTheJournalOrFromItsLeaver) {
   drain_a(10min);
+  // The sample has failed, so the object is still unsafe after each restart.
+  say(*a.peer, control::SendFailed{a.peer->heard<control::Send>().at(0).id, "reset"});
   join("new");
   run_for(1s);
   const DrainReport before = report();

@@ -20,13 +20,20 @@ TEST_F(Tasks, DataMovesAtOnceAndALateResultFollows) {
   expect_intact();
 }
 
-TEST_F(Tasks, OneStillRunningAtTheMarginIsAbandoned) {
+TEST_F(Tasks, OneStillRunningAtTheDeadlineRunsOnAndItsResultIsSaved) {
   auto task = add("a").try_start();
   add("b");
-  const auto id = client->drain({"a"}, 2500ms).at(0);
-  EXPECT_EQ(workers["a"]->wait_for(kPatience), WorkerExit::released);
-  EXPECT_EQ(client->report(id).abandoned_tasks, 1);
-  EXPECT_TRUE(fails(Errc::cancelled, "abandoned", [&] { task->put("k", pattern(1)); }));
+  const auto id = client->drain({"a"}, 200ms).at(0);
+  EXPECT_EQ(workers["a"]->wait_for(600ms), std::nullopt);
+  task->put("late", stored["late"] = pattern(1000));
+  task.reset();
+  expect_released("a");
+  EXPECT_EQ(client->report(id).abandoned_tasks, 0);
+  expect_intact();
+}
+
+TEST_F(Tasks, OneThatOutlivesItsWorkerIsAbandoned) {
+  auto task = add("a").try_start();
   workers.erase("a");
   EXPECT_TRUE(fails(Errc::cancelled, "abandoned", [&] { task->put("k", pattern(1)); }));
 }

@@ -82,9 +82,10 @@ struct Node {
     return std::move(outcome);
   }
 
-  std::optional<ProbeResult> probe(const Endpoint& peer, Duration duration = 20ms) {
+  std::optional<ProbeResult> probe(const Endpoint& peer, Duration duration = 20ms,
+                                   std::uint64_t most_bytes = UINT64_MAX) {
     const auto result = std::make_shared<std::promise<std::optional<ProbeResult>>>();
-    engine->probe(peer, duration, UINT64_MAX,
+    engine->probe(peer, duration, most_bytes,
                   [result](auto measured) { result->set_value(measured); });
     return result->get_future().get();
   }
@@ -218,6 +219,16 @@ TEST(Engine, ProbesWithoutTakingRoom) {
   EXPECT_GT(std::min(result.bulk.elapsed, result.small.elapsed), 0s);
   full.engine.reset();
   EXPECT_FALSE(a.probe(full.endpoint));
+}
+
+TEST(Engine, AProbeKeepsItsByteLimit) {
+  for (const std::uint64_t limit : {3 * kMiB / 4, 6 * kMiB}) {
+    Node a, b;
+    const Proxy proxy(b.endpoint, {});
+    EXPECT_GT(a.probe(proxy.endpoint(), 20s, limit).value().bulk.bytes, limit / 4);
+    // The limit is on payload. The headers of the tiny objects come on top.
+    EXPECT_LT(proxy.bytes(), limit + kMiB / 4);
+  }
 }
 
 TEST(Engine, DropsAProbeThatOverrunsAndKeepsThePath) {

@@ -43,7 +43,7 @@ TEST(Aws, SpotActionsAreMeasuredOnTheServersClock) {
   const auto expect = [&](const char* action, const char* time, Duration left) {
     SCOPED_TRACE(fmt::format("{} at {}", action, time));
     aws.set("instance-action", fmt::format(R"({{"action": "{}", "time": "{}"}})", action, time));
-    aws.expect_time_left(left);
+    aws.expect_time_left(left, Deadline::firm);
   };
   expect("terminate", "2001-03-05T10:02:00Z", 119s);
   expect("stop", "2001-03-05T10:02:00.500Z", 119s);
@@ -63,7 +63,7 @@ TEST(Aws, AutoScalingHoldsOnlyWhereTheGraceSaysThatThereIsAHook) {
 
   Service hooked(make_aws_sources, {.grace = 10min});
   hooked.set("lifecycle", "Terminated");
-  hooked.expect_time_left(10min, kAutoScaling);
+  hooked.expect_time_left(10min, Deadline::assumed, kAutoScaling);
   EXPECT_FALSE(starts_at_once(hooked.read(kAutoScaling)));
 }
 
@@ -84,7 +84,7 @@ TEST(Aws, MaintenanceCountsOnlyActiveEventsThatLoseMemory) {
        {"instance-stop", "instance-retirement", "instance-reboot", "system-reboot"}) {
     aws.set("maintenance", fmt::format("[{},{},{}]", event(code, "active", "12:00:00"), harmless,
                                        event(code, "active", "10:10:00")));
-    aws.expect_time_left(599s, kAwsMaintenance);
+    aws.expect_time_left(599s, Deadline::firm, kAwsMaintenance);
   }
 }
 
@@ -135,7 +135,7 @@ TEST(Alibaba, ReadsATimeAndBothSpellingsOfNoNotice) {
   alibaba.set(item, "");
   EXPECT_FALSE(alibaba.read());
   alibaba.set(item, "2001-03-05T10:05:00Z\n");
-  alibaba.expect_time_left(299s);
+  alibaba.expect_time_left(299s, Deadline::firm);
   alibaba.expect_bad_replies_to_fail(item);
 }
 
@@ -145,7 +145,7 @@ TEST(Gcp, HoldsOnlyWithAGraceThatWasSeenToBegin) {
     gcp.set("preempted", first_value);
     gcp.read();
     gcp.set("preempted", "TRUE");
-    gcp.expect_time_left(grace.value_or(30s));
+    gcp.expect_time_left(grace.value_or(30s), Deadline::assumed);
     return starts_at_once(gcp.read());
   };
   EXPECT_TRUE(at_once(std::nullopt, "FALSE"));
@@ -161,7 +161,7 @@ TEST(Gcp, ALiveMigrationIsNoNotice) {
   }
   for (const char* value : {"TERMINATE_ON_HOST_MAINTENANCE", "SHUTDOWN_ON_HOST_MAINTENANCE"}) {
     gcp.set("maintenance-event", value);
-    gcp.expect_time_left(1h, 1);
+    gcp.expect_time_left(1h, Deadline::assumed, 1);
   }
 }
 
@@ -191,7 +191,7 @@ class Azure : public testing::Test {
 TEST_F(Azure, HearsOnlyWhatCostsThisVmItsMemory) {
   for (const char* type : {"Preempt", "Terminate", "Redeploy", "Reboot"}) {
     schedule(type, R"("pool_0", "POOL_1")");
-    azure.expect_time_left(29s);
+    azure.expect_time_left(29s, Deadline::assumed);
   }
   schedule("Preempt", R"("pool_12")");
   EXPECT_FALSE(azure.read());
@@ -201,9 +201,9 @@ TEST_F(Azure, HearsOnlyWhatCostsThisVmItsMemory) {
 
 TEST_F(Azure, ReadsIsoDatesAndTakesAStartedEventForNow) {
   schedule("Preempt", R"("pool_1")", "2001-03-05T10:00:30Z");
-  azure.expect_time_left(29s);
+  azure.expect_time_left(29s, Deadline::assumed);
   schedule("Reboot", R"("pool_1")", "", "Started");
-  azure.expect_time_left(0s);
+  azure.expect_time_left(0s, Deadline::assumed);
 }
 
 TEST_F(Azure, OnlyAGoodListWithoutTheEventEndsIt) {

@@ -15,6 +15,8 @@ namespace sluice::notices {
 inline const std::vector<std::string> kGarbage{"<html><body>Hello</body></html>", R"({"a": "b)",
                                                "{}", std::string(1 << 20, ' ')};
 
+enum class Deadline { assumed, firm };
+
 // A cloud's sources, and a service that gives them set replies. It says that it is 10:00:00 on
 // 5 March 2001, far from our own clock. tests/e2e/cloud_mocks.py has the vendors' rules.
 class Service {
@@ -33,10 +35,11 @@ class Service {
 
   std::optional<Warning> read(std::size_t source = 0) { return sources.at(source)->read({}); }
 
-  void expect_time_left(Duration expected, std::size_t source = 0) {
+  void expect_time_left(Duration expected, Deadline kind, std::size_t source = 0) {
     const TimePoint before = TimePoint::clock::now();
     const Warning warning = read(source).value_or(Warning{});
     EXPECT_TRUE(warning.whole_machine);
+    EXPECT_EQ(warning.firm, kind == Deadline::firm);
     EXPECT_GE(warning.deadline, before + expected);
     EXPECT_LE(warning.deadline, TimePoint::clock::now() + expected);
   }

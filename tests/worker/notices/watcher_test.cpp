@@ -179,23 +179,39 @@ TEST_F(PlatformTest, ASlurmJobIsALeaverOnlyNearItsEnd) {
   EXPECT_EQ(read_machine_id(find()), "node-3");
 }
 
+TEST_F(PlatformTest, AStatedEndIsFirmAndSoIsASignalThatAnnouncesIt) {
+  const auto is_firm = [](Source& source) { return source.read({}).value_or(Warning{}).firm; };
+  EXPECT_TRUE(is_firm(*find({.deadline = std::chrono::system_clock::now() + 1min}).sources.at(0)));
+  for (const auto& [seconds_left, is_announced] : {std::pair{60, true}, std::pair{7200, false}}) {
+    variables = {{"SLURM_JOB_ID", "7"},
+                 {"SLURM_JOB_END_TIME", std::to_string(std::time(nullptr) + seconds_left)}};
+    EXPECT_TRUE(is_firm(*find().sources.at(0)));
+    const Sources signals =
+        catch_signals({.signal = SIGUSR1},
+                      {root / "", [this](const char* name) { return variables[name]; }}, logger);
+    ASSERT_EQ(std::raise(SIGUSR1), 0);
+    EXPECT_EQ(is_firm(*signals.at(1)), is_announced);
+  }
+}
+
 TEST_F(PlatformTest, ANoticeFileMayHoldItsTime) {
   const Platform platform = find({.grace = 10min, .file = root / "run/going"});
   Source& file = *platform.sources.at(0);
   EXPECT_FAILS_WITH(file.read({}), "no folder");
   root.write("run/other", "");
   EXPECT_FALSE(file.read({}));
-  const auto expect = [&](const char* text, double seconds, bool at_once) {
+  const auto expect = [&](const char* text, double seconds, bool at_once, bool firm) {
     root.write("run/going", text);
     const Warning warning = file.read({}).value_or(Warning{});
     const Duration left = warning.deadline.value_or(TimePoint{}) - TimePoint::clock::now();
     EXPECT_NEAR(to_seconds(left), seconds, 10) << text;
     EXPECT_EQ(warning.at_once, at_once) << text;
+    EXPECT_EQ(warning.firm, firm) << text;
   };
-  expect("", 600, false);
-  expect("2m\n", 120, false);
-  expect("2001-03-05T10:02:00Z", 0, false);
-  expect("soon", 600, true);
+  expect("", 600, false, false);
+  expect("2m\n", 120, false, true);
+  expect("2001-03-05T10:02:00Z", 0, false, true);
+  expect("soon", 600, true, false);
 }
 
 TEST(WatcherTest, HearsThePlatformAndSigtermTogether) {
@@ -217,6 +233,8 @@ TEST(WatcherTest, HearsThePlatformAndSigtermTogether) {
   EXPECT_FALSE(heard["signal"].whole_machine);
   EXPECT_NEAR(to_seconds(*heard["aws"].time_left), 120, 20);
   EXPECT_TRUE(heard["aws"].whole_machine);
+  EXPECT_TRUE(heard["aws"].firm);
+  EXPECT_FALSE(heard["signal"].firm);
 }
 
 }  // namespace
