@@ -247,6 +247,8 @@ class Cluster:
             "AUTOSCALER_UPDATE_INTERVAL_S": "1",
             "RAY_FAKE_CLUSTER": "1",
             "RAY_enable_autoscaler_v2": "1",
+            # Without this, an autoscaler that starts after the head's raylet fails at every pass.
+            "RAY_NODE_TYPE_NAME": "ray.head.default",
             "RAY_CLOUD_INSTANCE_ID": fake_cloud.FAKE_HEAD_NODE_ID,
             "RAY_OVERRIDE_NODE_ID_FOR_TESTING": fake_cloud.FAKE_HEAD_NODE_ID,
         }
