@@ -23,16 +23,17 @@ def new_cluster() -> Iterator[Cluster]:
         yield cluster
 
 
-def wave(delays: list[float]) -> None:
-    print("replacements  method                     lost  recomputed  moved  fullest/mean")
+def wave(delays: list[float], methods: list[str]) -> None:
+    print("replacements  method                     lost  recomputed  moved  values  fullest/mean")
     for delay in delays:
-        for method in spot_wave.METHODS:
+        for method in methods:
             with new_cluster() as cluster:
                 result = spot_wave.run(cluster, method, delay or None)
             when = f"at {delay:g} s" if delay else "too late"
             print(
                 f"{when:13} {method:26} {result.lost:4} {result.recomputed:11}",
-                f"{result.moved_ratio:5.2f}x {result.fullest_to_mean:12.2f}",
+                f"{result.moved_ratio:5.2f}x {result.values_ratio:6.2f}x",
+                f"{result.fullest_to_mean:13.2f}",
                 flush=True,
             )
 
@@ -128,12 +129,20 @@ def main() -> None:
     parser.add_argument(
         "--replaced-after", type=float, nargs="+", default=[10, 16, 0], help="0 is too late"
     )
+    parser.add_argument(
+        "--methods",
+        nargs="+",
+        choices=spot_wave.METHODS,
+        default=spot_wave.METHODS,
+        metavar="NAME",
+        help="of the wave, as it prints them",
+    )
     parser.add_argument("--cold", action="store_true", help="use no memory before a timed drain")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     match arguments.what:
         case "wave":
-            wave(arguments.replaced_after)
+            wave(arguments.replaced_after, arguments.methods)
         case "arrays":
             speed(128, 16 << 20, arguments.runs or 3, not arguments.cold)
         case "keys":

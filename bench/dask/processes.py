@@ -32,6 +32,12 @@ def spot(grace: float) -> tuple[str, ...]:
     return (*SLUICE, "--spot-aware", "--notice-source", "signal", "--grace", f"{grace}s")
 
 
+def wire_bytes() -> int:
+    """All that loopback has carried, for any process in this network namespace."""
+    rows = (line.partition(":") for line in Path("/proc/net/dev").read_text().splitlines())
+    return next(int(counters.split()[0]) for name, _, counters in rows if name.strip() == "lo")
+
+
 def wait_until(condition: Callable[[], T], seconds: float = 60, pause: float = 0.05) -> T:
     give_up_at = time.monotonic() + seconds
     while not (result := condition()):
