@@ -116,7 +116,8 @@ class Core::Impl {
                               event.parking ? " for parking" : ""));
     if (const auto record = drain_to_restore(event)) drains_.restore(*record);
     ledger_.join(member);
-    if (!event.returning) prober_.measure_newcomer(member.id);
+    // In a wave, real objects are about to measure the newcomer.
+    if (!event.returning && drains_.all().empty()) prober_.measure_newcomer(member.id);
     if (member.parking) {
       unparker_.add(member.id);
       if (!member.leaving) copies_.list(member.id);

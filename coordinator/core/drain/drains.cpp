@@ -261,8 +261,9 @@ void Drains::follow_plan(WorkerId worker, Outlook outlook) {
     note_first_byte(worker);
 }
 
-void Drains::replace(WorkerId worker, const std::string& replacement) {
-  drains_.at(worker).replacement = replacement;
+void Drains::replace(WorkerId worker, const Member& replacement) {
+  drains_.at(worker).replacement = replacement.name;
+  members_.set_replacement(worker, replacement);
   advance(worker);
 }
 

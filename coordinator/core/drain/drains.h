@@ -44,7 +44,7 @@ class Drains {
   // Returns whether the leaver has passed its last check, and is to be released.
   [[nodiscard]] bool on(const Synced& event);
   void follow_plan(WorkerId worker, Outlook outlook);
-  void replace(WorkerId worker, const std::string& replacement);
+  void replace(WorkerId worker, const Member& replacement);
   void note_first_byte(WorkerId worker);
   // Takes the drain's next step, if the worker has a drain and the state and the time allow one.
   void advance(WorkerId worker);

@@ -70,10 +70,10 @@ plan::Sender sender_for(const View& view, const Member& member, const Drain* dra
       sender.time_left = to_seconds(*deadline - now);
       sender.margin = to_seconds(margin_of(drain->notices, view.context.policy()));
       sender.hurries = copies_everything(*drain, view.context.policy());
-      sender.age = to_seconds(now - member.noticed_at);
+      sender.age = to_seconds(now - member.new_after);
     }
   }
-  if (sender.need == plan::Need::forced && newest > member.noticed_at && drain->listed()) {
+  if (sender.need == plan::Need::forced && newest > member.new_after && drain->listed()) {
     const UnsafeObjects unsafe = view.copies.unsafe_on(member.id);
     if (unsafe.any_waiting) {
       sender.optional_bytes = unsafe.movable_bytes;

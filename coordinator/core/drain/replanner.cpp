@@ -38,6 +38,15 @@ bool has_spare_room(const Members& members, double bytes) {
   return bytes <= 0;
 }
 
+// A leaver that hurries may use older workers beside its replacement, and moves that data on later.
+SendPurpose purpose_of(const Drain& drain, const plan::Sender& sender,
+                       const plan::Receiver& receiver) {
+  if (sender.need == plan::Need::optional) return SendPurpose::move;
+  const bool is_stopgap = sender.hurries && !drain.replacement.empty() &&
+                          receiver.age >= sender.age && receiver.tier != plan::Tier::relay;
+  return drain.phase == Phase::holding || is_stopgap ? SendPurpose::early_copy : SendPurpose::save;
+}
+
 }  // namespace
 
 void Replanner::consider_as_replacement(WorkerId worker) {
@@ -70,8 +79,11 @@ void Replanner::replan() {
 
   plan::Problem problem = make_problem(view_, unparker_.senders());
   plan::Plan plan = plan::make_plan(problem);
+  if (assign_replacements(problem, plan)) {
+    problem = make_problem(view_);
+    plan = plan::make_plan(problem);
+  }
   reserve(problem, plan);
-  assign_replacements(problem, plan);
 
   std::uint64_t room_for_outputs = 0;
   for (const Member* member : members_.all()) {
@@ -111,7 +123,9 @@ void Replanner::replan() {
   context_.plan_made();
 }
 
-void Replanner::assign_replacements(const plan::Problem& problem, const plan::Plan& plan) {
+// Returns whether any leaver has got one, which changes where its objects may go.
+bool Replanner::assign_replacements(const plan::Problem& problem, const plan::Plan& plan) {
+  bool any = false;
   for (const WorkerId id : std::exchange(newcomers_, {})) {
     const Member* newcomer = members_.find(id);
     if (context_.policy().hold != Hold::replacement || newcomer == nullptr || !newcomer->stays() ||
@@ -130,8 +144,10 @@ void Replanner::assign_replacements(const plan::Problem& problem, const plan::Pl
         least_slack = plan.routes[s].slack;
       }
     }
-    if (neediest != nullptr) drains_.replace(neediest->worker, newcomer->name);
+    if (neediest != nullptr) drains_.replace(neediest->worker, *newcomer);
+    any |= neediest != nullptr;
   }
+  return any;
 }
 
 // Parked objects are safe where they are, so writes need not leave room for them.
@@ -243,15 +259,15 @@ void Replanner::assign_routes(const plan::Problem& problem, const plan::Plan& pl
   for (std::size_t s = 0; s < problem.senders.size(); ++s) {
     const plan::Sender& sender = problem.senders[s];
     SendTracker::Route route{.at_once = plan.routes[s].paths_at_once};
-    if (const Drain* drain = drains_.find(sender.id)) {
+    const Drain* drain = drains_.find(sender.id);
+    if (drain != nullptr) {
       route.drain = drain->id;
-      if (drain->phase == Phase::holding) route.purpose = SendPurpose::early_copy;
-      if (sender.need == plan::Need::optional) route.purpose = SendPurpose::move;
       route.deadline = drain->notices.deadline();
     }
     for (const plan::Path& planned : plan.routes[s].paths) {
       const plan::Receiver& receiver = problem.receivers[planned.receiver];
       SendTracker::Path path{receiver.id, planned.rate, receiver.tier >= plan::Tier::parking};
+      if (drain != nullptr) path.purpose = purpose_of(*drain, sender, receiver);
       for (const plan::Leg& leg : planned.legs) {
         path.shares.push_back({*sender.groups[leg.group].group, leg.bytes});
       }

@@ -44,7 +44,7 @@ class Replanner {
     bool safety = false;
   };
 
-  void assign_replacements(const plan::Problem& problem, const plan::Plan& plan);
+  bool assign_replacements(const plan::Problem& problem, const plan::Plan& plan);
   void reserve(const plan::Problem& problem, const plan::Plan& plan);
   [[nodiscard]] Outlook outlook_of(const Drain& drain, const plan::Sender& sender,
                                    const plan::Problem& problem, const plan::Route& route) const;

@@ -33,8 +33,9 @@ struct Location {
   // Of the leavers that hold an object, the one with the highest rank sends it. A worker that
   // stays has the time at which its drain was cancelled, so that it keeps its objects.
   TimePoint rank;
-  // When it became a leaver.
-  TimePoint noticed_at;
+  // A leaver's objects move on from their early copies to the workers that have joined after this:
+  // since its notice, or once it has a replacement, that one and later ones.
+  TimePoint new_after;
   // Long ago for a returning worker, which is not newly booted.
   TimePoint joined_at;
 

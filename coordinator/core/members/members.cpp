@@ -141,7 +141,7 @@ void Members::set_contact(WorkerId worker, Contact contact) {
 
 void Members::set_leaving(WorkerId worker, std::optional<TimePoint> rank) {
   Member& member = edit(worker);
-  if (!std::exchange(member.leaving, rank.has_value())) member.noticed_at = context_.now();
+  if (!std::exchange(member.leaving, rank.has_value())) member.new_after = context_.now();
   member.rank = rank.value_or(context_.now());
 }
 

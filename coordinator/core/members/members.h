@@ -65,6 +65,9 @@ class Members {
   void set_contact(WorkerId worker, Contact contact);
   // Without a rank, the worker stays.
   void set_leaving(WorkerId worker, std::optional<TimePoint> rank);
+  void set_replacement(WorkerId leaver, const Member& replacement) {
+    edit(leaver).new_after = replacement.joined_at - Duration{1};
+  }
   // Keeps `promised` bytes for leavers, beside those in flight.
   void reserve(WorkerId worker, std::uint64_t promised);
   // A Send begins, and takes `unplanned` of its bytes from the spare room.

@@ -47,8 +47,7 @@ std::vector<WorkerId> SendTracker::pump() {
     const std::size_t at_once = sender.route.at_once;
     for (Path& path : std::views::take(paths, static_cast<std::ptrdiff_t>(at_once))) {
       while (!path.shares.empty() && has_window({id, path.to}, at_once)) {
-        KnownCopies::Batch batch =
-            next_batch(id, path, sender.route.purpose, usual_limits(id, path.rate));
+        KnownCopies::Batch batch = next_batch(id, path, usual_limits(id, path.rate));
         if (batch.objects.empty()) break;
         objects += batch.objects.size();
         if (batch.purpose != SendPurpose::early_copy &&
@@ -70,13 +69,14 @@ std::optional<std::uint64_t> SendTracker::start_burst(WorkerId from, WorkerId to
                                                       std::uint64_t most_bytes) {
   const double believed = std::min(links_.at(from).out.rate(), links_.at(to).in.rate());
   Path path{to, believed > 0 ? believed : static_cast<double>(bytes)};
+  path.purpose = SendPurpose::early_copy;
   for (const GroupId group : groups) path.shares.push_back({group, most_bytes});
   KnownCopies::BatchLimits limits = usual_limits(from, path.rate);
   limits.enough_bytes = bytes / kSendsPerBurst;
   std::uint64_t sent = 0;
   for (std::size_t n = 0; n < kMostSendsPerBurst && sent < bytes; ++n) {
     limits.most_bytes = most_bytes - sent;
-    KnownCopies::Batch batch = next_batch(from, path, SendPurpose::early_copy, limits);
+    KnownCopies::Batch batch = next_batch(from, path, limits);
     if (batch.objects.empty()) break;
     sent += batch.bytes;
     start(senders_[from], path, std::move(batch));
@@ -123,10 +123,10 @@ KnownCopies::BatchLimits SendTracker::usual_limits(WorkerId sender, double rate)
               std::clamp(seconds / (link.object_seconds + 1e-9), 1.0, double{kSendObjects}))};
 }
 
-KnownCopies::Batch SendTracker::next_batch(WorkerId sender, Path& path, SendPurpose purpose,
+KnownCopies::Batch SendTracker::next_batch(WorkerId sender, Path& path,
                                            KnownCopies::BatchLimits limits) {
   const Member& receiver = members_.at(path.to);
-  KnownCopies::Batch batch{context_.next_id(), sender, path.to, purpose};
+  KnownCopies::Batch batch{context_.next_id(), sender, path.to, path.purpose};
   while (!path.shares.empty() && batch.bytes < limits.enough_bytes &&
          batch.objects.size() < limits.most_objects) {
     Share& share = path.shares.front();

@@ -28,6 +28,7 @@ class SendTracker {
     WorkerId to = 0;
     double rate = 0;
     bool last_resort = false;
+    SendPurpose purpose = SendPurpose::save;
     std::deque<Share> shares;
   };
 
@@ -35,7 +36,6 @@ class SendTracker {
   struct Route {
     std::vector<Path> paths;
     std::size_t at_once = 0;
-    SendPurpose purpose = SendPurpose::save;
     // For the log, and 0 if the Sends serve no drain.
     DrainId drain = 0;
     // A stalled Send is given up sooner as this comes near.
@@ -111,7 +111,7 @@ class SendTracker {
 
   [[nodiscard]] double seconds_queued(const OpenPath& open, WorkerId sender) const;
   [[nodiscard]] bool has_window(Ends ends, std::size_t paths_at_once) const;
-  [[nodiscard]] KnownCopies::Batch next_batch(WorkerId sender, Path& path, SendPurpose purpose,
+  [[nodiscard]] KnownCopies::Batch next_batch(WorkerId sender, Path& path,
                                               KnownCopies::BatchLimits limits);
   [[nodiscard]] KnownCopies::BatchLimits usual_limits(WorkerId sender, double rate) const;
   void start(Sender& sender, const Path& path, KnownCopies::Batch batch);

@@ -34,15 +34,16 @@ const Location* CopySet::mover() const {
     return one->leaving && !one->suspect() && !is_early_on(*one);
   });
   const auto is_good_place = [&](const Location* one) {
-    return one->stays() && (!is_early_on(*one) || one->joined_at > (*it)->noticed_at);
+    return one->stays() && (!is_early_on(*one) || one->joined_at > (*it)->new_after);
   };
   return it == holders.end() || std::ranges::any_of(holders, is_good_place) ? nullptr : *it;
 }
 
+// A leaver that has only an early copy leaves the sending to the one that made it.
 const Location* CopySet::sender() const {
   if (immovable()) return nullptr;
-  const auto fitness = [](const Location* one) {
-    return std::tuple(one->stays(), !one->suspect(), one->rank);
+  const auto fitness = [this](const Location* one) {
+    return std::tuple(one->stays(), !one->suspect(), !is_early_on(*one), one->rank);
   };
   const Location* best = nullptr;
   for (const Location* holder : holders) {

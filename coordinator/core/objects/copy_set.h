@@ -52,7 +52,7 @@ struct CopySet {
   [[nodiscard]] bool immovable() const { return !key.immovable_because.empty(); }
   [[nodiscard]] bool is_safe() const;
   [[nodiscard]] bool is_early_on(const Location& holder) const;
-  // The leaver that may move the objects to a worker that has joined since its notice, because they
+  // The leaver that may move the objects to a new worker, because they
   // are safe only through early copies on older ones. Null if there is none.
   [[nodiscard]] const Location* mover() const;
   // The holder that is to send the objects: a leaver while they are unsafe, or a parking worker

@@ -43,7 +43,7 @@ struct Sender {
   bool uses_last_resort = false;
   // It may die at any moment, so its objects go to as many receivers as its link can keep busy.
   bool hurries = false;
-  // How long ago its notice came.
+  // As an optional sender, it uses only the receivers that are younger than this.
   double age = 0;
   double time_left = kForever;
   double margin = 0;
