@@ -175,7 +175,7 @@ class Wave {
       if (drain == status.drains.end()) continue;
       row.drain = *drain;
       if (!row.safe_at && drain->copied_early_bytes > 0 && drain->remaining_bytes == 0 &&
-          !drain->first_byte_at) {
+          !drain->first_byte_at && !drain->finished_at) {
         row.safe_at = timeline_.now;
       }
     }
