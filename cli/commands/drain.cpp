@@ -20,13 +20,28 @@ using namespace std::chrono_literals;
 constexpr Duration kPollEvery = 100ms;
 constexpr Duration kPlainLineEvery = 2s;
 constexpr Duration kExpectedWithin = 60s;
+constexpr Duration kLongestRestart = 10s;
+
+// A drain goes on while its coordinator is restarted, as in an upgrade, and so does the wait.
+Status status_across_restart(Client& client) {
+  const auto give_up_at = std::chrono::steady_clock::now() + kLongestRestart;
+  for (;; std::this_thread::sleep_for(kPollEvery)) {
+    try {
+      return client.status();
+    } catch (const Error& error) {
+      if (error.code() != Errc::unreachable) throw;
+      if (std::chrono::steady_clock::now() < give_up_at) continue;
+      throw Error(error.code(), fmt::format("{}; the drain goes on without it", error.what()));
+    }
+  }
+}
 
 // Shows progress on standard error until none of the drains is running.
 void wait_for(Client& client, const std::vector<DrainId>& ids) {
   const bool live = is_terminal(stderr);
   LiveLines display(stderr);
   for (Duration waited{};; waited += kPollEvery) {
-    const Status status = client.status();
+    const Status status = status_across_restart(client);
     Lines lines;
     bool running = false;
     for (const DrainReport& drain : status.drains) {

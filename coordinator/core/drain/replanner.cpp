@@ -179,7 +179,9 @@ Outlook Replanner::outlook_of(const Drain& drain, const plan::Sender& sender,
 
   outlook.starts_at = context_.now() + from_seconds(std::max(route.start_in, 0.0));
   std::vector<plan::Leg> legs = route.legs;
-  std::ranges::stable_sort(legs, std::greater{}, &plan::Leg::bytes);
+  std::ranges::sort(legs, std::greater{}, [](const plan::Leg& leg) {
+    return std::tuple(leg.bytes, leg.group, leg.receiver);
+  });
   std::set<WorkerId> receivers;
   for (const plan::Leg& leg : legs) {
     outlook.legs.push_back({problem.receivers[leg.receiver].id, sender.groups[leg.group].group});

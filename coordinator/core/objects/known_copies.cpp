@@ -131,16 +131,17 @@ UnsafeObjects KnownCopies::unsafe_on(WorkerId worker) const {
 
 Balance KnownCopies::balance(const Location& leaver, bool gone, bool overdue) const {
   Balance balance{holders_.at(leaver.id).saved_and_removed};
+  std::ptrdiff_t immovables = 0;
   for (const CopySet* set : sets_on(leaver.id)) {
     balance.known_bytes += set->bytes;
     balance.known_objects += set->objects;
     if (set->is_unsaved_on(leaver, gone)) {
-      balance.unsaved.push_back(set);
+      balance.unsaved.insert(
+          set->immovable() ? balance.unsaved.begin() + immovables++ : balance.unsaved.end(), set);
     } else if (const Location* receiver = saved_at(*set, leaver, gone || overdue)) {
       balance.saved_bytes[receiver->name] += set->bytes;
     }
   }
-  std::ranges::stable_sort(balance.unsaved, std::greater{}, &CopySet::immovable);
   return balance;
 }
 
