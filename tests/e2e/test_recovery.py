@@ -111,6 +111,19 @@ def test_reports_and_an_open_drain_survive_a_restart(start_fleet, tmp_path):
     assert abs(second["deadline"] - open_drain["deadline"]) < 5
 
 
+def test_a_wait_for_a_drain_outlasts_a_restart(start_fleet, tmp_path):
+    flags = ("--state-dir", tmp_path / "state")
+    fleet = start_fleet(*flags)
+    fleet.add_worker("a", 16)
+    fleet.fill("a", 2)
+    waiting = fleet.spawn("drain", "a", "--wait")
+    faults.wait_for_journalled_drain(tmp_path / "state")
+    faults.restart_coordinator(fleet, *flags)
+    fleet.add_worker("b", 16)
+    assert waiting.wait(30) == 0
+    assert fleet.read_back() == fleet.stored
+
+
 def test_a_leaver_that_dies_with_its_coordinator_is_reported_exactly(start_fleet, tmp_path):
     flags = ("--state-dir", tmp_path / "state")
     fleet = start_fleet(*flags)

@@ -37,6 +37,8 @@ void CoordinatorSession::tick() {
   running_time_at_tick_ = running_time();
   last_tick_at_ = now_;
   if (phase_ == Phase::disconnected) return dial();
+  // Only a message reveals a connection that was reset without a word.
+  if (phase_ == Phase::joining) outputs_.emplace_back(output::Transmit{{0, control::Alive{}}});
   if (phase_ >= Phase::joining) check_timeouts();
 }
 

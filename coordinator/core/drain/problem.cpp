@@ -115,7 +115,7 @@ plan::Sender as_sender(WorkerId worker, const Link& link, double assumed_rate) {
           .need = plan::Need::voluntary,
           .rate = rate_of(link.out, assumed_rate),
           .object_seconds = link.object_seconds,
-          .latency = link.startup_seconds()};
+          .latency = link.most_startup_seconds()};
 }
 
 plan::Problem make_problem(const View& view, const std::vector<WorkerId>& unparking) {

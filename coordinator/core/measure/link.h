@@ -75,9 +75,11 @@ struct Link {
   bool has_received = false;
   std::map<WorkerId, PeerBackoff> backoffs;
 
-  // What a transfer on an idle path takes beyond its bytes and objects: about two round trips for
-  // the command, the offer and the receipt, and three for slow start.
-  [[nodiscard]] double startup_seconds() const { return 5 * round_trip_seconds; }
+  // What a transfer on an idle path takes beyond its bytes and objects: two round trips for the
+  // command, the offer and the receipt, and from one to three for slow start. A sample is credited
+  // with the least, and an estimate charged the most.
+  [[nodiscard]] double least_startup_seconds() const { return 3 * round_trip_seconds; }
+  [[nodiscard]] double most_startup_seconds() const { return 5 * round_trip_seconds; }
   // A costly failure makes the peer distrusted at once.
   void failed_to_reach(WorkerId peer, bool costly, TimePoint now);
   [[nodiscard]] bool trusts(WorkerId peer, TimePoint now) const;

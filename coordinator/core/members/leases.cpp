@@ -21,7 +21,7 @@ Duration Leases::advance(TimePoint now) {
   const Duration longest_gap = leases_.empty() ? kLongestGapWithoutLeases : 2 * check_every();
   const TimePoint awake_until = std::min(now, before + longest_gap);
   Duration counted = awake_until - before;
-  if (!leases_.empty() || any_has_expired_) {
+  if (!leases_.empty() || has_ended_in_silence_) {
     const TimePoint from = std::max(before, last_renewal_at_ + kIsolatedAfter);
     const TimePoint until = std::min(awake_until, last_renewal_at_ + longest_isolation_);
     counted -= std::max(until - from, Duration{});
@@ -36,11 +36,11 @@ void Leases::renew(WorkerId worker) {
   *it->second = {worker, now_, counted_};
   leases_.splice(leases_.end(), leases_, it->second);
   last_renewal_at_ = now_;
-  any_has_expired_ = false;
+  has_ended_in_silence_ = false;
 }
 
 void Leases::end(WorkerId worker) {
-  any_has_expired_ |= expired() == worker;
+  has_ended_in_silence_ |= now_ - last_renewal_at_ >= kIsolatedAfter || expired() == worker;
   if (const auto entry = by_worker_.extract(worker)) leases_.erase(entry.mapped());
 }
 

@@ -45,9 +45,8 @@ class Leases {
   Duration longest_isolation_;
   TimePoint now_;
   TimePoint last_renewal_at_;
-  // Since that renewal. Its worker may be alive, so the host may be cut off even with no lease
-  // left.
-  bool any_has_expired_ = false;
+  // A lease has ended in silence since then, so the host may be cut off with no lease left.
+  bool has_ended_in_silence_ = false;
   Duration counted_{};
   // The first to end comes first.
   std::list<Lease> leases_;

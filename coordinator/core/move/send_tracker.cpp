@@ -231,7 +231,8 @@ void SendTracker::measure(const PendingSend& send) {
   const bool is_short = whole.elapsed < PathMeter::kSampleLength;
   if (send.purpose != SendPurpose::early_copy && whole.elapsed < kShortestSample) return;
   if (!open.is_burst && from.sampled_at > now - whole.elapsed) return;
-  whole.elapsed = std::max(whole.elapsed - from_seconds(from.startup_seconds()), whole.elapsed / 2);
+  whole.elapsed =
+      std::max(whole.elapsed - from_seconds(from.least_startup_seconds()), whole.elapsed / 2);
   learn(whole, open.is_burst || !is_short);
 }
 

@@ -92,16 +92,16 @@ TEST_F(IfNoticedNow, RoomThatALeaverHasReservedDoesNotCount) {
   EXPECT_EQ(of("a").lost_bytes, 3 * kGigabyte);
 }
 
-TEST_F(IfNoticedNow, AReplacementsUplinkIsProbedOnlyOnceItsDataHasCome) {
+TEST_F(IfNoticedNow, AWorkerThatJoinsDuringAWaveIsForecastWithoutAProbe) {
   host.join(100, "leaver", 8);
   host.join(101, "old");
   host.notice(100, 120s);
   host.run_until(1s);
   host.join(102, "new");
-  host.run_until(1500ms);
-  EXPECT_EQ(std::ranges::count(host.take<Probe>(), 102, &Probe::from), 0);
   host.deliver_until(20s);
-  EXPECT_GT(std::ranges::count(host.take<Probe>(), 102, &Probe::from), 0);
+  EXPECT_EQ(std::ranges::count(host.take<Probe>(), 102, &Probe::from), 0);
+  host.tell(Usage{102, 8 * kGB, 8});
+  EXPECT_GT(of("new").estimated_seconds, 0);
 }
 
 TEST_F(IfNoticedNow, ScrapsOfRoomAllOverALargeFleetAddUp) {
