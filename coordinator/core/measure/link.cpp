@@ -154,9 +154,10 @@ void learn_from_transfer(Link& from, Link& to, const Sample& sample, bool alone,
   const double overhead = from.object_seconds * static_cast<double>(sample.objects);
   const bool is_first = std::exchange(from.sampled_at, now) == kLongAgo;
   to.has_received = true;
-  // A small sample is believed only if it shows that the path has clearly slowed.
+  // A small sample is believed only if the path has clearly slowed, even with the longest start-up.
+  const double slow_start = from.most_startup_seconds() - from.least_startup_seconds();
   if (!is_first && rate > 0 && sample.bytes < kTellingBytes && elapsed < kTellingSeconds &&
-      elapsed * kClearlyLess < static_cast<double>(sample.bytes) / rate + overhead) {
+      elapsed * kClearlyLess < static_cast<double>(sample.bytes) / rate + overhead + slow_start) {
     return;
   }
   if (rate > 0 && (overhead > elapsed / 2 || sample.bytes < sample.objects * kSmallObject)) {

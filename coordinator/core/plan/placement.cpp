@@ -40,6 +40,8 @@ constexpr std::size_t kRefusalsInAll = 20'000;
 // next plan.
 constexpr double kPieceSecondsPerSender = 0.004;
 constexpr double kLongestLeastPiece = 0.5;
+// A hurrying sender has first claim on the room that it can fill in this time.
+constexpr double kImminentSeconds = 2;
 
 constexpr std::size_t kTiers = static_cast<std::size_t>(Tier::relay) + 1;
 
@@ -51,6 +53,7 @@ struct GroupShare {
   // into parts that fit no object.
   double object_bytes = 0;
   std::uint64_t objects_left = 0;
+  bool is_imminent = false;
 };
 
 // Returns a group's recompute time per byte of room, or per second of link if the link is the
@@ -146,21 +149,36 @@ class Placement {
       const Sender& sender = problem_.senders[s];
       for (std::size_t p = 0; p < sender.groups.size(); ++p) {
         const Group& group = sender.groups[p];
-        shares.push_back({s, p, worth_of(sender, group, room >= 0),
-                          static_cast<double>(group.bytes) / static_cast<double>(group.objects),
-                          group.objects});
+        GroupShare share{s, p, worth_of(sender, group, room >= 0),
+                         static_cast<double>(group.bytes) / static_cast<double>(group.objects),
+                         group.objects};
+        if (room < 0 && sender.hurries && group.group) shares.push_back(split_imminent(share));
+        if (share.objects_left > 0) shares.push_back(share);
       }
     }
     // Large objects go before small ones, which can fill the gaps.
     std::ranges::sort(shares, {}, [&](const GroupShare& share) {
       return std::tuple{problem_.senders[share.sender].need,
                         -share.worth,
+                        !share.is_imminent,
                         plan_.routes[share.sender].slack,
                         share.sender,
                         -share.object_bytes,
                         share.group};
     });
     return shares;
+  }
+
+  // A hurrying sender may die before it fills its room. If it could reserve all the room that is
+  // left, the others would wait on idle links, and die with it.
+  [[nodiscard]] GroupShare split_imminent(GroupShare& rest) const {
+    const double bytes = problem_.senders[rest.sender].rate * kImminentSeconds;
+    GroupShare imminent = rest;
+    imminent.is_imminent = true;
+    imminent.objects_left = static_cast<std::uint64_t>(std::min(
+        static_cast<double>(rest.objects_left), std::ceil(bytes / (rest.object_bytes + 1))));
+    rest.objects_left -= imminent.objects_left;
+    return imminent;
   }
 
   [[nodiscard]] bool would_be_lost(const GroupShare& share) const {

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "coordinator/core/measure/link.h"
 #include "tests/coordinator/core/puppet_host.h"
 #include "tests/coordinator/core/scenes.h"
 
@@ -70,6 +71,16 @@ TEST(EarlyCopies, DoNotEndTheHoldAndBecomeFinalWithoutAReplacement) {
   EXPECT_NEAR(drain.finished_at.value(), 121 - 12, 0.5);
   EXPECT_THAT(drain.sent_to, ElementsAre(Pair("b", 10 * kGB)));
   EXPECT_LE(outcome.totals.wire_bytes, 10 * kGB + 8 * kMiB);
+}
+
+TEST(EarlyCopies, DoNotWaitForScarceRoomThatASlowerLeaverMayNeverFill) {
+  WorkerSpec slow = assumed_leaver(20 * kGB, 21s);
+  slow.bandwidth = 1e8;
+  WorkerSpec fast = assumed_leaver(9 * kGB, 21s);
+  fast.name = "fast";
+  const auto result = simulate({.workers = {slow, fast, peer("b", 12 * kGB)}});
+  EXPECT_EQ(drain_of(result, "fast").lost_bytes, 0);
+  EXPECT_GT(drain_of(result, "a").saved_bytes, kGB);
 }
 
 TEST(EarlyCopies, AreParkedIfThereIsNoOtherRoom) {
@@ -195,6 +206,18 @@ TEST(Samples, ALinkThatHalvesDuringAFirmHoldLosesNothing) {
       }
     }
   }
+}
+
+TEST(Samples, SlowStartOnALongLinkIsNotTakenForASlowerLink) {
+  const auto rate_after_a_small_burst = [](Duration elapsed) {
+    core::Link from{.round_trip_seconds = 0.05};
+    core::Link to;
+    learn_from_transfer(from, to, {.bytes = 10 * kMB, .objects = 10, .elapsed = 1s}, true, {});
+    learn_from_transfer(from, to, {.bytes = 2 * kMB, .objects = 2, .elapsed = elapsed}, true, {});
+    return from.out.rate();
+  };
+  EXPECT_DOUBLE_EQ(rate_after_a_small_burst(320ms), 10e6);
+  EXPECT_DOUBLE_EQ(rate_after_a_small_burst(480ms), 2e6 / 0.48);
 }
 
 TEST(Joins, CostAtMostFourMebibytesAndAReconnectNothing) {
