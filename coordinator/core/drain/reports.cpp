@@ -109,7 +109,9 @@ DrainReport Reports::describe(const Drain& drain, std::size_t most_keys) const {
 void Reports::add_losses(const Drain& drain, const Balance& balance, std::size_t most_keys,
                          DrainRecord& record) const {
   std::vector<std::string> causes;
+  std::uint64_t movable_bytes = 0;
   for (const CopySet* set : balance.unsaved) {
+    if (!set->immovable()) movable_bytes += set->bytes;
     record.report.lost_bytes += set->bytes;
     record.report.lost_objects += set->objects;
     std::ranges::move(copies_.objects_of(*set, most_keys - record.lost.size()),
@@ -119,12 +121,12 @@ void Reports::add_losses(const Drain& drain, const Balance& balance, std::size_t
                                                   : "and other causes");
   }
   if (!std::ranges::all_of(balance.unsaved, &CopySet::immovable)) {
-    causes.push_back(cause_of_loss(drain));
+    causes.push_back(cause_of_loss(drain, movable_bytes));
   }
   record.report.lost_because = fmt::format("{}", fmt::join(causes, "; "));
 }
 
-std::string Reports::cause_of_loss(const Drain& drain) const {
+std::string Reports::cause_of_loss(const Drain& drain, std::uint64_t bytes) const {
   if (members_.at(drain.worker).contact == Contact::restored) {
     return "the coordinator was restarted, and no worker has reported them";
   }
@@ -135,6 +137,10 @@ std::string Reports::cause_of_loss(const Drain& drain) const {
     return fmt::format("the machine died {} before its deadline{}",
                        format_duration(*deadline - context_.now()),
                        had_no_room ? ", and no worker had room" : "");
+  }
+  if (had_no_room && deadline && drain.outlook.bytes_without_room < bytes) {
+    return fmt::format("the links were too slow for the time left, and no worker had room for {}",
+                       format_size(drain.outlook.bytes_without_room));
   }
   if (had_no_room) return "no worker had room";
   if (!last_failure.empty()) return last_failure;

@@ -63,7 +63,7 @@ class Reports {
   [[nodiscard]] DrainRecord record_of(const Drain& drain) const;
   void add_losses(const Drain& drain, const Balance& balance, std::size_t most_keys,
                   DrainRecord& record) const;
-  [[nodiscard]] std::string cause_of_loss(const Drain& drain) const;
+  [[nodiscard]] std::string cause_of_loss(const Drain& drain, std::uint64_t bytes) const;
   void publish(const DrainReport& report);
   void drop_lost(DrainRecord& record);
   void erase(DrainId id);

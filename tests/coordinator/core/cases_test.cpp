@@ -136,6 +136,13 @@ TEST(Cases, ALeaverWaitsForItsReplacementButDoesNotBetOnIt) {
   EXPECT_EQ(drain_of(alone, "a").lost_because, "no worker had room");
 }
 
+TEST(Cases, AReportNamesBothCausesWhereLinkAndRoomWereShort) {
+  const Outcome result =
+      simulate({.workers = {leaver("a", 40 * kGB, 0s, 10s), peer("b", 35 * kGB)}});
+  EXPECT_EQ(drain_of(result, "a").lost_because,
+            "the links were too slow for the time left, and no worker had room for 5.0 GB");
+}
+
 // Azure/karpenter-provider-azure#1829
 TEST(Cases, VoluntaryDrainsNeverDelayForcedOnes) {
   Scenario scenario;
