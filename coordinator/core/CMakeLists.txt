@@ -2,6 +2,7 @@ sluice_library(
   sluice_core
   core.cpp
   drain/drains.cpp
+  drain/evictor.cpp
   drain/fallback.cpp
   drain/forecast.cpp
   drain/hold.cpp

@@ -82,7 +82,8 @@ struct Abort {
   WorkerId from = 0;
 };
 
-// Another worker that stays holds these objects too. Erase them here, and report their holders.
+// A worker that stays, or a leaver that still holds, has these objects too. Erase them here, and
+// report their holders.
 struct DropCopies {
   WorkerId worker = 0;
   std::vector<ObjectRef> objects;

@@ -260,6 +260,7 @@ class Core::Impl {
 
   void on(const Synced& event) {
     surplus_.on(event);
+    evictor_.on(event);
     if (drains_.on(event)) remove(event.worker, Exit::released);
   }
 
@@ -297,7 +298,8 @@ class Core::Impl {
   Prober prober_{context_, links_, view_};
   Sampler sampler_{context_, view_, sends_, prober_};
   Unparker unparker_{context_, view_};
-  Replanner replanner_{context_, view_, members_, drains_, sends_, sampler_, unparker_};
+  Evictor evictor_{context_, view_};
+  Replanner replanner_{context_, view_, members_, drains_, sends_, evictor_, sampler_, unparker_};
   Ledger ledger_{context_, view_, drains_, expected_,
                  [this](WorkerId worker) { give_up(worker, Exit::dead, "its machine is gone"); }};
   bool has_planned_ = false;

@@ -381,7 +381,9 @@ void World::obey(const core::DropCopies& command) {
     const auto early = early_copies_.extract({id, w});
     if (early && workers_[early.mapped()].member)
       outcome_.totals.moved_bytes -= directory_.at(id).size;
-    require(is_safe(id), w, "was told to erase the only safe copy");
+    const auto holds = [&](auto other) { return workers_[other].holding; };
+    require(is_safe(id) || (early && std::ranges::any_of(directory_.at(id).holders, holds)), w,
+            "was told to erase the only safe copy");
     report({id});
   }
   tell_usage(w);

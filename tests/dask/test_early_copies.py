@@ -1,6 +1,7 @@
 """A leaver holds its work, but not the only copy of its data."""
 
 import asyncio
+import time
 
 import numpy as np
 import pytest
@@ -43,6 +44,36 @@ def all_on(c, futures, *names):
 async def only_report(c):
     [report] = (await c.status())["drains"]
     return report
+
+
+def test_values_that_dask_takes_for_small_reach_a_receiver_with_little_memory(cluster):
+    class Wrapped:
+        def __init__(self, n):
+            self.payload = bytes([n]) * 2 * MIB
+
+    cluster.add("a", *spot(120))
+    cluster.add("b", *spot(120), memory="400MB")
+    futures = cluster.client.scatter([Wrapped(n) for n in range(140)], workers=["a"], hash=False)
+    cluster.notify("a")
+    wait_until(lambda: "a could go now without loss" in cluster.log("scheduler"))
+    cluster.kill("a")
+    assert [future.result().payload[-1] for future in futures] == [*range(140)]
+
+
+def test_a_leaver_that_dies_in_the_middle_of_a_send_raises_nothing_in_the_scheduler(cluster):
+    class Stalling:
+        def __reduce__(self):
+            time.sleep(60)
+
+    cluster.add("a b", *spot(120))
+    held = cluster.client.submit(lambda: Stalling(), workers=["a"], allow_other_workers=True)
+    wait_until(held.done)
+    cluster.notify("a")
+    wait_until(lambda: "a has notice" in cluster.log("scheduler"))
+    time.sleep(0.5)
+    cluster.kill("a")
+    wait_until(lambda: "a saved 0 B" in cluster.log("scheduler"))
+    assert "Traceback" not in cluster.log("scheduler")
 
 
 def test_a_worker_that_is_killed_long_before_an_assumed_deadline_loses_nothing(cluster):

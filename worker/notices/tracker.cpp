@@ -76,9 +76,11 @@ void Tracker::announce(const Warning& warning, TimePoint now) {
   };
   // A notice without a deadline rules out a hold, even if one with a deadline follows.
   if (warning.at_once && !std::exchange(announced_->at_once, true)) tell(std::nullopt);
-  if (warning.deadline &&
-      *warning.deadline + kJitter < announced_->deadline.value_or(TimePoint::max())) {
-    announced_->deadline = warning.deadline;
+  if (!warning.deadline) return;
+  const TimePoint known = announced_->deadline.value_or(TimePoint::max());
+  if (*warning.deadline + kJitter < known || (announced_->firm && !warning.firm)) {
+    announced_->deadline = std::min(known, *warning.deadline);
+    announced_->firm &= warning.firm;
     tell(std::clamp(*warning.deadline - now, Duration::zero(), kLongestDuration));
   }
 }

@@ -30,6 +30,7 @@ class Tracker {
     std::string event;
     std::optional<TimePoint> deadline;
     bool at_once = false;
+    bool firm = true;
   };
 
   void announce(const Warning& warning, TimePoint now);

@@ -47,25 +47,26 @@ void Drains::notice_worker(WorkerId worker, const Notice& notice, Duration heard
   Drain& drain = it->second;
   if (is_new) drain = {.id = reports_.next_id(), .worker = worker, .noticed_at = context_.now()};
   const auto deadline_before = drain.notices.deadline();
+  const bool was_firm = drain.notices.is_firm();
   drain.notices.add(notice, context_.now(), heard_ago);
   const auto deadline = drain.notices.deadline();
   const bool is_repeat = deadline == deadline_before ||
                          (deadline_before && *deadline_before - *deadline < kDeadlineJitter);
-  if (!is_new && is_repeat) {
+  if (!is_new && is_repeat && drain.notices.is_firm() == was_firm) {
     context_.request_plan();
     end_hold_if_due(drain);
     return;
   }
 
-  drain.source = notice.source;
+  if (is_new || !is_repeat) drain.source = notice.source;
   const std::string& name = members_.at(worker).name;
   context_.note(
       LogLevel::info, {"notice", name, drain.id},
       fmt::format("{} has notice from {}, with {}", name, notice.source,
-                  deadline
-                      ? format_duration(*deadline - context_.now()) +
-                            (drain.notices.is_firm() ? " left" : " left, which is only assumed")
-                      : "no deadline"));
+                  deadline ? format_duration(*deadline - context_.now()) +
+                                 (drain.notices.is_firm() ? " left, which is firm"
+                                                          : " left, which is only assumed")
+                           : "no deadline"));
   if (is_new) {
     drain.objects_are_unknown = members_.at(worker).contact == Contact::joining;
     return open(drain);

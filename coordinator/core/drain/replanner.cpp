@@ -120,6 +120,7 @@ void Replanner::replan() {
   });
   plan::open_paths(problem, plan);
   assign_routes(problem, plan);
+  evictor_.follow_plan(problem, plan);
   context_.plan_made();
 }
 
@@ -204,9 +205,12 @@ void Replanner::log_outlook(const Drain& drain, const plan::Sender& sender, Told
   const std::string& name = members_.at(drain.worker).name;
   const Outlook& outlook = drain.outlook;
   if (outlook.bytes_without_room > 0 && !std::exchange(told.lack_of_room, true)) {
+    const bool any_is_silent =
+        !sender.backing_off.empty() || std::ranges::any_of(members_.all(), &Member::suspect);
     context_.note(
         LogLevel::warning, {"no_room", name, drain.id},
-        fmt::format("{} has no room yet for {}", name, format_size(outlook.bytes_without_room)));
+        fmt::format("{} has no room yet for {}", name, format_size(outlook.bytes_without_room)),
+        any_is_silent ? "some workers cannot be reached" : "");
   }
 
   if (drain.phase != Phase::holding) return;
@@ -226,9 +230,11 @@ void Replanner::log_outlook(const Drain& drain, const plan::Sender& sender, Told
   context_.note(
       LogLevel::info, {"hold", name, drain.id},
       fmt::format("{} holds for up to {}", name, format_duration(*outlook.starts_at - now)),
-      fmt::format("{} should take {}; it can send {}", format_size(unsafe.bytes),
-                  format_duration(from_seconds(outlook.estimate.value_or(0))),
-                  format_rate(sender.rate)));
+      unsafe.objects == 0
+          ? "it has nothing unsafe"
+          : fmt::format("{} should take {}; it can send {}", format_size(unsafe.bytes),
+                        format_duration(from_seconds(outlook.estimate.value_or(0))),
+                        format_rate(sender.rate)));
 }
 
 // New outputs may use half of what is left of the hold, and must be there in time to be sent.
@@ -278,6 +284,7 @@ void Replanner::assign_routes(const plan::Problem& problem, const plan::Plan& pl
     routes.emplace_back(sender.id, std::move(route));
   }
   sends_.assign(std::move(routes));
+  sends_.abort_long_early_copies(plan.claimed_links);
 }
 
 }  // namespace sluice::core

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "coordinator/core/drain/evictor.h"
 #include "coordinator/core/drain/fallback.h"
 #include "coordinator/core/measure/sampler.h"
 #include "coordinator/core/move/unparker.h"
@@ -15,12 +16,13 @@ namespace sluice::core {
 class Replanner {
  public:
   Replanner(Context& context, const View& view, Members& members, Drains& drains,
-            SendTracker& sends, const Sampler& sampler, const Unparker& unparker)
+            SendTracker& sends, Evictor& evictor, const Sampler& sampler, const Unparker& unparker)
       : context_(context),
         view_(view),
         members_(members),
         drains_(drains),
         sends_(sends),
+        evictor_(evictor),
         sampler_(sampler),
         unparker_(unparker) {}
 
@@ -57,6 +59,7 @@ class Replanner {
   Members& members_;
   Drains& drains_;
   SendTracker& sends_;
+  Evictor& evictor_;
   const Sampler& sampler_;
   const Unparker& unparker_;
 

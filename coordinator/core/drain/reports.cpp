@@ -134,9 +134,10 @@ std::string Reports::cause_of_loss(const Drain& drain, std::uint64_t bytes) cons
   const std::string& last_failure = sends_.history(drain.worker).last_failure;
   const bool had_no_room = drain.outlook.bytes_without_room > 0 && last_failure.empty();
   if (deadline && *deadline - context_.now() > margin_of(drain.notices, context_.policy())) {
-    return fmt::format("the machine died {} before its deadline{}",
-                       format_duration(*deadline - context_.now()),
-                       had_no_room ? ", and no worker had room" : "");
+    const std::string also = had_no_room ? "no worker had room" : last_failure;
+    return fmt::format("the machine died {} before its deadline{}{}",
+                       format_duration(*deadline - context_.now()), also.empty() ? "" : ", and ",
+                       also);
   }
   if (had_no_room && deadline && drain.outlook.bytes_without_room < bytes) {
     return fmt::format("the links were too slow for the time left, and no worker had room for {}",
@@ -276,7 +277,11 @@ const DrainRecord* Reports::latest_of(WorkerId worker) const {
 }
 
 void Reports::vanish(const Member& member) {
-  vanished_bytes_ += member.bytes;
+  std::uint64_t early_bytes = 0;
+  for (const CopySet* set : copies_.sets_on(member.id)) {
+    if (set->is_early_on(member)) early_bytes += set->bytes;
+  }
+  vanished_bytes_ += member.bytes - std::min(member.bytes, early_bytes);
   context_.note(member.objects > 0 ? LogLevel::warning : LogLevel::info, {"vanished", member.name},
                 fmt::format("{} is gone without notice; it held {} in {} objects", member.name,
                             format_size(member.bytes), member.objects));

@@ -241,6 +241,9 @@ void Why::add_drain(DrainId drain, Lines& lines) const {
   for (const auto& [receiver, bytes] : report.sent_to) {
     add_to_list(places, fmt::format("{} to {}", format_size(bytes), receiver));
   }
+  if (report.outcome == DrainOutcome::running && report.copied_early_bytes > 0) {
+    add_to_list(places, format_size(report.copied_early_bytes) + " of early copies");
+  }
   std::string loss = report.outcome == DrainOutcome::running ? " so far" : ", and lost nothing";
   if (report.outcome == DrainOutcome::partial) {
     loss = fmt::format(", and lost {}: {}", amount(report.lost_bytes, report.lost_objects),

@@ -13,6 +13,7 @@ using namespace std::chrono_literals;
 // Short Sends keep the plan free to change, and lose little when the machine dies. A few of them
 // in flight keep the path busy while the acknowledgement of the first is on its way.
 constexpr double kSendSeconds = 0.1;
+constexpr double kLongSendSeconds = 1;
 constexpr std::size_t kSendObjects = 2048;
 constexpr std::size_t kSendsPerPath = 3;
 constexpr std::size_t kObjectsPerStep = 8192;
@@ -89,6 +90,14 @@ const SendTracker::History& SendTracker::history(WorkerId sender) const {
   static const History none;
   const auto it = senders_.find(sender);
   return it == senders_.end() ? none : it->second.history;
+}
+
+std::map<WorkerId, std::uint64_t> SendTracker::early_bytes_by_receiver() const {
+  std::map<WorkerId, std::uint64_t> bytes;
+  for (const auto& [id, send] : pending_) {
+    if (send.purpose == SendPurpose::early_copy) bytes[send.ends.second] += send.bytes_left;
+  }
+  return bytes;
 }
 
 // Each Send has its own rate, since that of a path of empty objects is next to nothing.
@@ -305,6 +314,21 @@ void SendTracker::give_up_stalled() {
     objects += open.objects;
     blame(ends, "nothing arrived for " + format_duration(silent));
     abort(ends);
+  }
+}
+
+void SendTracker::abort_long_early_copies(const std::set<WorkerId>& receivers) {
+  if (receivers.empty()) return;
+  const auto is_early = [&](CommandId id) {
+    return pending_.at(id).purpose == SendPurpose::early_copy;
+  };
+  for (auto next = open_paths_.begin(); next != open_paths_.end();) {
+    const auto& [ends, open] = *next++;
+    if (receivers.contains(ends.second) && !open.is_burst &&
+        seconds_queued(open, ends.first) > kLongSendSeconds &&
+        std::ranges::all_of(open.sends, is_early)) {
+      abort(ends);
+    }
   }
 }
 

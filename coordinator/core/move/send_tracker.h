@@ -68,11 +68,15 @@ class SendTracker {
   [[nodiscard]] bool has_work() const { return !ready_.empty(); }
   [[nodiscard]] bool is_idle() const { return pending_.empty(); }
   [[nodiscard]] const History& history(WorkerId sender) const;
+  // The bytes of the early copies that are in flight.
+  [[nodiscard]] std::map<WorkerId, std::uint64_t> early_bytes_by_receiver() const;
 
   // The object has arrived if `holders` has its receiver.
   void finish(const KnownCopies::LeftSend& object, const std::vector<WorkerId>& holders);
   void on(const SendFailed& event);
   void give_up_stalled();
+  // Short Sends to these receivers are left to end by themselves.
+  void abort_long_early_copies(const std::set<WorkerId>& receivers);
 
   // Starts no further Send to the worker, or also aborts those in flight.
   void avoid(WorkerId receiver);

@@ -28,15 +28,22 @@ bool CopySet::is_early_on(const Location& holder) const {
   return std::ranges::binary_search(key.early, holder.id);
 }
 
-const Location* CopySet::mover() const {
+const Location* CopySet::copier() const {
   if (key.early.empty() || immovable() || !is_safe()) return nullptr;
+  const auto is_final = [&](const Location* one) { return one->stays() && !is_early_on(*one); };
   const auto it = std::ranges::find_if(holders, [&](const Location* one) {
     return one->leaving && !one->suspect() && !is_early_on(*one);
   });
-  const auto is_good_place = [&](const Location* one) {
-    return one->stays() && (!is_early_on(*one) || one->joined_at > (*it)->new_after);
+  return it == holders.end() || std::ranges::any_of(holders, is_final) ? nullptr : *it;
+}
+
+const Location* CopySet::mover() const {
+  const Location* leaver = copier();
+  if (leaver == nullptr) return nullptr;
+  const auto is_new = [&](const Location* one) {
+    return one->stays() && one->joined_at > leaver->new_after;
   };
-  return it == holders.end() || std::ranges::any_of(holders, is_good_place) ? nullptr : *it;
+  return std::ranges::any_of(holders, is_new) ? nullptr : leaver;
 }
 
 // A leaver that has only an early copy leaves the sending to the one that made it.

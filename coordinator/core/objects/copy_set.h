@@ -52,8 +52,10 @@ struct CopySet {
   [[nodiscard]] bool immovable() const { return !key.immovable_because.empty(); }
   [[nodiscard]] bool is_safe() const;
   [[nodiscard]] bool is_early_on(const Location& holder) const;
-  // The leaver that may move the objects to a new worker, because they
-  // are safe only through early copies on older ones. Null if there is none.
+  // The leaver whose objects are safe only through their early copies. Null if there is none.
+  [[nodiscard]] const Location* copier() const;
+  // That leaver, if all the early copies are on older workers, so that it may move the objects to a
+  // new one.
   [[nodiscard]] const Location* mover() const;
   // The holder that is to send the objects: a leaver while they are unsafe, or a parking worker
   // while they are safe only there. Null if they need no sending, or nobody can send them.

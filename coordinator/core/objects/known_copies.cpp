@@ -147,9 +147,7 @@ Balance KnownCopies::balance(const Location& leaver, bool gone, bool overdue) co
 
 std::vector<ObjectInfo> KnownCopies::objects_of(const CopySet& set, std::size_t limit) const {
   std::vector<ObjectInfo> objects;
-  for (const RecordId id : set.records(limit)) {
-    objects.push_back({index_[id].key, index_[id].version, index_[id].size});
-  }
+  for (const RecordId id : set.records(limit)) objects.push_back(info(id));
   return objects;
 }
 

@@ -101,6 +101,9 @@ class KnownCopies {
   [[nodiscard]] UnsafeObjects unsafe_on(WorkerId worker) const;
   // Early copies count as saved once the leaver is gone or overdue.
   [[nodiscard]] Balance balance(const Location& leaver, bool gone, bool overdue = false) const;
+  [[nodiscard]] ObjectInfo info(RecordId id) const {
+    return {index_[id].key, index_[id].version, index_[id].size};
+  }
   [[nodiscard]] std::vector<ObjectInfo> objects_of(const CopySet& set,
                                                    std::size_t limit = SIZE_MAX) const;
 

@@ -7,7 +7,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration kAnswerWithin = 500ms;
 constexpr Duration kPauseBetweenRuns = 100ms;
 
 }  // namespace
@@ -26,7 +25,7 @@ void SurplusCopies::run() {
       to_review_.insert(set->key.holders.begin(), set->key.holders.end());
       const WorkerId keeper = set->best_holder_but(nullptr)->id;
       if (requests_.contains(keeper)) continue;
-      requests_[keeper] = {context_.next_id(), now + kAnswerWithin};
+      requests_[keeper] = {context_.next_id(), now + kKeeperAnswersWithin};
       context_.issue(Sync{requests_[keeper].id, keeper});
     }
   }

@@ -8,6 +8,8 @@
 
 namespace sluice::core {
 
+inline constexpr Duration kKeeperAnswersWithin = std::chrono::milliseconds{500};
+
 // Has needless copies dropped: an early or parked one whose object has a better place, and with
 // Options::single_copy, any second one on a worker that stays.
 //

@@ -105,6 +105,7 @@ class Links {
     for (Candidate& candidate : candidates_) {
       const std::size_t s = candidate.sender;
       if (candidate.opened || plan_.routes[s].paths_at_once == kMostPathsPerSender) continue;
+      if (gives_way(candidate)) continue;
       const double path = path_rate(candidate);
       const double share = std::min({path, free_out_[s], free_in_[candidate.path.receiver]});
       if (share < path * kLeastShare) continue;
@@ -131,7 +132,7 @@ class Links {
     for (Candidate& candidate : candidates_) {
       if (candidate.opened || seconds_of_work_[candidate.sender] >= kSecondsOfWork) continue;
       const double path = path_rate(candidate);
-      if (free_in_[candidate.path.receiver] >= path) open(candidate, path);
+      if (free_in_[candidate.path.receiver] >= path && !gives_way(candidate)) open(candidate, path);
     }
   }
 
@@ -140,7 +141,20 @@ class Links {
     return std::min(rate_[candidate.sender], problem_.receivers[candidate.path.receiver].rate);
   }
 
+  [[nodiscard]] bool gives_way(const Candidate& candidate) const {
+    return problem_.senders[candidate.sender].hurries &&
+           plan_.routes[candidate.sender].start_in > 0 &&
+           plan_.claimed_links.contains(problem_.receivers[candidate.path.receiver].id);
+  }
+
   void open(Candidate& candidate, double share) {
+    const Sender& sender = problem_.senders[candidate.sender];
+    const Receiver& receiver = problem_.receivers[candidate.path.receiver];
+    // Beside one other flow, the sender would get only half of the link.
+    if (sender.need == Need::forced && !sender.hurries &&
+        plan_.routes[candidate.sender].start_in <= 0 && share > receiver.rate / 2) {
+      plan_.claimed_links.insert(receiver.id);
+    }
     for (const Leg& leg : candidate.path.legs) {
       seconds_of_work_[candidate.sender] +=
           static_cast<double>(leg.bytes) / rate_[candidate.sender];

@@ -40,8 +40,6 @@ constexpr std::size_t kRefusalsInAll = 20'000;
 // next plan.
 constexpr double kPieceSecondsPerSender = 0.004;
 constexpr double kLongestLeastPiece = 0.5;
-// A hurrying sender has first claim on the room that it can fill in this time.
-constexpr double kImminentSeconds = 2;
 
 constexpr std::size_t kTiers = static_cast<std::size_t>(Tier::relay) + 1;
 
@@ -144,6 +142,7 @@ class Placement {
       room -= static_cast<double>(sender.bytes()) * share_in_time;
     }
 
+    const bool splits = room < 0 && std::ranges::any_of(problem_.senders, &Sender::hurries);
     std::vector<GroupShare> shares;
     for (std::size_t s = 0; s < problem_.senders.size(); ++s) {
       const Sender& sender = problem_.senders[s];
@@ -152,7 +151,8 @@ class Placement {
         GroupShare share{s, p, worth_of(sender, group, room >= 0),
                          static_cast<double>(group.bytes) / static_cast<double>(group.objects),
                          group.objects};
-        if (room < 0 && sender.hurries && group.group) shares.push_back(split_imminent(share));
+        if (splits && (sender.hurries || sender.started) && group.group)
+          shares.push_back(split_imminent(share));
         if (share.objects_left > 0) shares.push_back(share);
       }
     }
@@ -161,6 +161,7 @@ class Placement {
       return std::tuple{problem_.senders[share.sender].need,
                         -share.worth,
                         !share.is_imminent,
+                        share.is_imminent && problem_.senders[share.sender].hurries,
                         plan_.routes[share.sender].slack,
                         share.sender,
                         -share.object_bytes,

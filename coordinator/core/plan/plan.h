@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <limits>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "base/vocabulary.h"
@@ -14,6 +15,9 @@
 namespace sluice::core::plan {
 
 inline constexpr double kForever = std::numeric_limits<double>::infinity();
+
+// A sender that has started has first claim on the scarce room that it can fill in this time.
+inline constexpr double kImminentSeconds = 2;
 
 // Similar objects on one sender.
 struct Group {
@@ -81,6 +85,7 @@ struct Receiver {
   std::uint64_t spill = 0;
   // Memory and spill, less what is held and in flight.
   std::uint64_t room = 0;
+  // Early copies are left out, since they give way.
   std::uint64_t bytes_in_flight = 0;
   double rate = 0;
   bool may_be_faster = false;
@@ -139,6 +144,8 @@ struct Plan {
   std::vector<Route> routes;
   // For each receiver, the bytes of the legs that arrive in time.
   std::vector<std::uint64_t> reserved;
+  // The receivers whose links are needed now for a firm deadline, and must carry no early copy.
+  std::set<WorkerId> claimed_links;
 };
 
 // Decides where objects go and when each sender must start. The caller ends holds by the result,

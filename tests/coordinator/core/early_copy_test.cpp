@@ -83,6 +83,57 @@ TEST(EarlyCopies, DoNotWaitForScarceRoomThatASlowerLeaverMayNeverFill) {
   EXPECT_GT(drain_of(result, "a").saved_bytes, kGB);
 }
 
+// The early copies of "a" fill the only room, and then "c" has notice.
+Scenario contest_for_room(std::optional<Duration> recompute_on_a, bool c_is_firm) {
+  WorkerSpec a = assumed_leaver(4 * kGB);
+  a.objects.front().recompute = recompute_on_a;
+  WorkerSpec c = leaver("c", 4 * kGB, 10s, 10s);
+  c.firm = c_is_firm;
+  a.memory = c.memory = 4 * kGB;
+  return {.workers = {a, c, peer("b", 5 * kGB), replacement("new", 60s)}};
+}
+
+TEST(EarlyCopies, OfRecomputableObjectsGiveTheirRoomToIrreplaceableOnes) {
+  for (const bool firm : {true, false}) {
+    EXPECT_EQ(simulate(contest_for_room(1s, firm)).totals.lost_bytes, 0) << firm;
+  }
+}
+
+TEST(EarlyCopies, OfIrreplaceableObjectsGiveTheirRoomOnlyToAnEarlierFirmDeadline) {
+  EXPECT_EQ(simulate(contest_for_room({}, true)).totals.lost_bytes, 0);
+  EXPECT_EQ(drain_of(simulate(contest_for_room({}, false)), "c").saved_bytes, kGB);
+}
+
+TEST(EarlyCopies, GiveUpNoMoreRoomThanIsNeeded) {
+  Scenario scenario = contest_for_room(1s, true);
+  scenario.workers[0].dies_at = 30s;
+  EXPECT_EQ(drain_of(simulate(scenario), "a").saved_bytes, kGB);
+}
+
+TEST(EarlyCopies, OfALargeObjectGiveTheLinkToAFirmDeadline) {
+  WorkerSpec a = leaver("a", 10 * kGB, 1s, 120s, 10 * kGB);
+  a.firm = false;
+  WorkerSpec c = leaver("c", 7 * kGB, 2s, 11s);
+  a.memory = 10 * kGB;
+  a.bandwidth = c.bandwidth = 1e10;
+  EXPECT_EQ(simulate({.workers = {a, c, peer("b", 64 * kGB)}}).totals.lost_bytes, 0);
+}
+
+TEST(EarlyCopies, DoNotCountAsVanishedWithTheirHolder) {
+  WorkerSpec b = peer("b", 64 * kGB, kGB);
+  b.dies_at = 30s;
+  const auto result = simulate({.workers = {assumed_leaver(4 * kGB), b, replacement("new", 60s)}});
+  EXPECT_EQ(result.status.vanished_bytes, kGB);
+}
+
+TEST(EarlyCopies, ThatHaveStalledAreNamedInTheReportOfAnEarlyDeath) {
+  WorkerSpec b = peer("b", 64 * kGB);
+  b.bandwidth_changes = {{500ms, 0}};
+  const auto result = simulate({.workers = {assumed_leaver(4 * kGB, 21s), b}});
+  EXPECT_THAT(drain_of(result, "a").lost_because,
+              HasSubstr("died 100.0 s before its deadline, and sending to b failed"));
+}
+
 TEST(EarlyCopies, AreParkedIfThereIsNoOtherRoom) {
   WorkerSpec disk = peer("disk", 64 * kGB);
   disk.parking = true;

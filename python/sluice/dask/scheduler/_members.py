@@ -89,8 +89,12 @@ class Members:
         return iter(self.by_id.values())
 
     def send_message(self, member: Member, kind: str, **fields: object) -> None:
-        if member.id in self.by_id:
-            self._scheduler.worker_send(member.ws.address, {"op": "sluice", "kind": kind, **fields})
+        self.send(member, {"op": "sluice", "kind": kind, **fields})
+
+    def send(self, member: Member, message: dict[str, Any]) -> None:
+        # Dask drops a dead worker's stream before it tells the plugin.
+        if member.id in self.by_id and member.ws.address in self._scheduler.stream_comms:
+            self._scheduler.worker_send(member.ws.address, message)
 
     def named(self, name: str) -> Member:
         for member in self:

@@ -85,7 +85,7 @@ class SendTracker:
                 continue
             if pending.closing:
                 message = {"op": "free-keys", "keys": [key], "stimulus_id": f"sluice-{send}"}
-                self._scheduler.worker_send(pending.receiver.ws.address, message)
+                self._members.send(pending.receiver, message)
             else:
                 self._members.send_message(pending.receiver, "void", send=send, place=place)
                 self._close_if_done(send)

@@ -15,6 +15,8 @@ from sluice.dask.worker._transport import Peer, Transport
 
 _BATCH_BYTES = 4 << 20
 _BATCH_KEYS = 512
+# Values that Dask takes for small can add up to more than a receiver can take at once.
+_OVERSIZED_BYTES = 4 * _BATCH_BYTES
 # Packing may copy, so only about this much is packed ahead for one peer.
 _WINDOW_BYTES = 64 << 20
 _WINDOW_SHARE_OF_MEMORY = 0.03
@@ -93,14 +95,24 @@ class Sender:
         window = self._windows[peer]
         await window.take(size)
         try:
-            values = self._read(send, keys, places)
-            batch = Batch(send)
-            if stuck := await asyncio.to_thread(batch.add, [*values], [*values.values()]):
-                self._send_message("stuck", send=send, causes=[*stuck.items()])
-            if batch.items:
-                await self._deliver(peer, batch, _mapped_files(values.values()))
+            await self._send_values(send, peer, self._read(send, keys, places))
         finally:
             window.give_back(size)
+
+    async def _send_values(self, send: int, peer: Peer, values: dict[int, object]) -> None:
+        batch = Batch(send)
+        if stuck := await asyncio.to_thread(batch.add, [*values], [*values.values()]):
+            self._send_message("stuck", send=send, causes=[*stuck.items()])
+        places = [place for item in batch.items for place in item.places]
+        size = sum(map(len, batch.frames()))
+        if len(places) > 1 and size > _OVERSIZED_BYTES:
+            del batch
+            step = max(1, len(places) * _BATCH_BYTES // size)
+            for start in range(0, len(places), step):
+                part = {place: values[place] for place in places[start : start + step]}
+                await self._send_values(send, peer, part)
+        elif places:
+            await self._deliver(peer, batch, _mapped_files(values.values()))
 
     def _read(self, send: int, keys: list[Key], places: list[int]) -> dict[int, object]:
         memory = self._store.in_memory()

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "coordinator/core/plan/plan.h"
+#include "coordinator/core/view.h"
+
+namespace sluice::core {
+
+// Has early copies dropped where they take the room that another leaver's irreplaceable objects
+// need now. Their own leaver still holds, so it has the originals, and time to find another place.
+//
+// That leaver must first answer a Sync, for the reason that SurplusCopies gives.
+class Evictor {
+ public:
+  Evictor(Context& context, const View& view) : context_(context), view_(view) {}
+
+  void follow_plan(const plan::Problem& problem, const plan::Plan& plan);
+  void on(const Synced& event);
+
+ private:
+  struct Eviction {
+    WorkerId claimant = 0;
+    // The early copies are those that `keeper` has made on `holder`.
+    WorkerId keeper = 0;
+    WorkerId holder = 0;
+    std::uint64_t bytes = 0;
+    CommandId sync = 0;
+    TimePoint expires_at;
+  };
+
+  [[nodiscard]] std::optional<Eviction> choose(const plan::Sender& claimant,
+                                               const plan::Route& route) const;
+  [[nodiscard]] std::vector<const ObjectGroup*> evictable(const Eviction& eviction) const;
+
+  Context& context_;
+  const View& view_;
+  std::optional<Eviction> pending_;
+};
+
+}  // namespace sluice::core
