@@ -68,8 +68,11 @@ void Client::locate(const std::string& key) {
 void Client::drain(const std::string& worker, std::optional<Duration> within) {
   world_.environment.trace(machine(), "drains {}", worker);
   world_.history.asked_to_leave(worker);
-  call(control::Drain{{worker}, within},
-       [](Socket& socket, const control::Message&) { socket.close(); });
+  call(control::Drain{{worker}, within}, [this, worker](Socket& socket, const control::Message&) {
+    // A later Cancel may have overtaken this request.
+    world_.history.asked_to_leave(worker);
+    socket.close();
+  });
 }
 
 void Client::cancel(const std::string& worker) {

@@ -75,6 +75,22 @@ TEST_F(Alone, FollowsThePlanThenUsesMemoryAndLastParking) {
   EXPECT_EQ(peers[3].versions.size(), 1);
 }
 
+TEST_F(Alone, KeepsThePeersThatARestartedCoordinatorHasNotHeardFromYet) {
+  hold(10);
+  peers = {{1, {0}}, {2, {100}}};
+  solo.set_peers({fallback_peer(1), fallback_peer(2)});
+  for (int restarts = 0; restarts < 2; ++restarts) {
+    solo.inherit_peers();
+    solo.set_peers({fallback_peer(1)});
+  }
+  EXPECT_TRUE(run());
+
+  hold(10);
+  solo.drop_inherited_peers();
+  solo.abandon_round();
+  EXPECT_FALSE(run());
+}
+
 TEST_F(Alone, SavesTheMostValuableAndDoesNotCallThatDone) {
   hold(10, 1s);
   hold(10);

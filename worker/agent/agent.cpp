@@ -24,6 +24,7 @@ using namespace std::chrono_literals;
 
 constexpr std::uint64_t kTicksPerHeartbeat = 1s / kTickInterval;
 constexpr Duration kDrainAloneAfter = 2s;
+constexpr Duration kFleetReturnsWithin = 30s;
 // A worker that holds anything waits for a coordinator for as long as it lives.
 constexpr Duration kEmptyWorkerPatience = 10min;
 
@@ -93,6 +94,8 @@ class Agent::Impl final : private CoordinatorSession::Listener {
   // Notices go first, so that a leaver's copies never count as safe.
   std::vector<ObjectInfo> on_joined(bool new_epoch) override {
     if (new_epoch) {
+      solo_.inherit_peers();
+      fleet_has_returned_at_ = now_ + kFleetReturnsWithin;
       outputs_.emplace_back(control::Reserve{0});
       gate.admit({.open = !has_notice()}, now_);
     }
@@ -114,6 +117,7 @@ class Agent::Impl final : private CoordinatorSession::Listener {
     // A leaver must not go on relying on its peers' copies once it answers the coordinator.
     stop_solo_drain();
     if (notices_may_be_late_) send_notices();
+    if (now_ >= fleet_has_returned_at_) solo_.drop_inherited_peers();
     std::visit(
         Overloaded{
             [&](const control::SetState& in) { set_state(in.state); },
@@ -397,6 +401,7 @@ class Agent::Impl final : private CoordinatorSession::Listener {
   WorkerState state_ = WorkerState::running;
   std::string record_;
   SoloDrain solo_;
+  TimePoint fleet_has_returned_at_;
   bool alone_ = false;
 };
 

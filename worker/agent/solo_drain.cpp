@@ -14,6 +14,7 @@ constexpr std::uint64_t kBytesPerSend = std::uint64_t{8} << 20U;
 constexpr std::size_t kObjectsPerSend = 1024;
 constexpr std::size_t kSendsPerReceiver = 2;
 constexpr std::size_t kUnplannedReceivers = 4;
+constexpr std::size_t kMostInheritedPeers = 128;
 // A peer that takes this long no longer keeps less preferred ones waiting.
 constexpr Duration kSlowAfter = 2s;
 constexpr Duration kRetryAfter = 1s;
@@ -35,6 +36,14 @@ std::pair<double, std::uint64_t> triage_order(const ObjectInfo& object) {
 }
 
 }  // namespace
+
+void SoloDrain::inherit_peers() {
+  std::erase_if(inherited_peers_, [&](const control::FallbackPeer& peer) {
+    return std::ranges::count(peers_, peer.address, &control::FallbackPeer::address) > 0;
+  });
+  inherited_peers_.insert(inherited_peers_.begin(), peers_.begin(), peers_.end());
+  inherited_peers_.resize(std::min(inherited_peers_.size(), kMostInheritedPeers));
+}
 
 void SoloDrain::avoid_machine(const std::string& machine) {
   if (std::exchange(avoided_machine_, machine) != machine) abandon_round();
@@ -167,12 +176,14 @@ void SoloDrain::add_receivers(bool may_park) {
   for (const control::FallbackPeer& share : plan_) {
     round_->receivers[receiver_at(share.address)].planned_bytes += share.bytes;
   }
-  for (const control::FallbackPeer& peer : peers_) {
-    if (peer.parking && !may_park) continue;
-    round_->receivers[receiver_at(peer.address)].unplanned =
-        peer.parking ? Preference::parking : Preference::memory;
+  for (const auto* peers : {&peers_, &inherited_peers_}) {
+    for (const control::FallbackPeer& peer : *peers) {
+      if (peer.parking && !may_park) continue;
+      round_->receivers[receiver_at(peer.address)].unplanned =
+          peer.parking ? Preference::parking : Preference::memory;
+    }
   }
-  for (const auto* peers : {&plan_, &peers_}) {
+  for (const auto* peers : {&plan_, &peers_, &inherited_peers_}) {
     for (const control::FallbackPeer& peer : *peers) {
       if (avoided_machine_.empty() || peer.machine != avoided_machine_) continue;
       round_->receivers[receiver_at(peer.address)].unreachable = true;

@@ -36,6 +36,10 @@ class SoloDrain {
 
   void set_plan(std::vector<control::FallbackPeer> shares) { plan_ = std::move(shares); }
   void set_peers(std::vector<control::FallbackPeer> peers) { peers_ = std::move(peers); }
+  // A coordinator that has just started names only the workers that have returned so far, so the
+  // peers known until now stay on as a second choice.
+  void inherit_peers();
+  void drop_inherited_peers() { inherited_peers_.clear(); }
   // The peers on this machine are about to go, though they may not know it. Empty for none.
   void avoid_machine(const std::string& machine);
 
@@ -121,6 +125,7 @@ class SoloDrain {
 
   std::vector<control::FallbackPeer> plan_;
   std::vector<control::FallbackPeer> peers_;
+  std::vector<control::FallbackPeer> inherited_peers_;
   std::string avoided_machine_;
   SendNumber last_number_ = 0;
   // The versions in each of the coordinator's Sends that is under way.

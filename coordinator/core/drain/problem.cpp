@@ -141,7 +141,7 @@ plan::Problem make_problem(const View& view, const std::vector<WorkerId>& unpark
 
   // Members and drains are both in the order of their ids.
   std::size_t leavers_seen = 0;
-  const std::map<WorkerId, std::uint64_t> early = view.sends.early_bytes_by_receiver();
+  const auto inflows = view.sends.inflow_by_receiver();
   problem.receivers.reserve(view.members.all().size());
   for (const Member* member : view.members.all()) {
     const std::size_t as_sender = member->leaving ? leavers_seen++ : 0;
@@ -149,7 +149,8 @@ plan::Problem make_problem(const View& view, const std::vector<WorkerId>& unpark
                            problem.senders[as_sender].time_left < plan::kForever &&
                            view.drains.at(member->id).listed();
     if (!member->stays() && !may_relay) continue;
-    const std::uint64_t early_bytes = early.contains(member->id) ? early.at(member->id) : 0;
+    const auto inflow =
+        inflows.contains(member->id) ? inflows.at(member->id) : SendTracker::Inflow{};
     const RateEstimate& in = view.links.at(member->id).in;
     const double disk_rate =
         member->disk_rate > 0 ? static_cast<double>(member->disk_rate) : plan::kForever;
@@ -160,9 +161,10 @@ plan::Problem make_problem(const View& view, const std::vector<WorkerId>& unpark
          .memory = member->memory,
          .spill = unparking.empty() ? member->spill : 0,
          .room = unparking.empty() ? member->room() : member->room_in_memory(),
-         .bytes_in_flight = in.still_to_carry(member->incoming - early_bytes, now),
+         .bytes_in_flight = in.still_to_carry(member->incoming - inflow.early_bytes, now),
          .rate = std::min(rate_of(in, assumed_rate), disk_rate),
          .may_be_faster = !in.proved_full(now),
+         .link_is_claimed = inflow.claims_link,
          .as_sender = as_sender,
          .age = to_seconds(now - member->joined_at)});
   }

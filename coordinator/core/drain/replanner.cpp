@@ -276,6 +276,8 @@ void Replanner::assign_routes(const plan::Problem& problem, const plan::Plan& pl
       const plan::Receiver& receiver = problem.receivers[planned.receiver];
       SendTracker::Path path{receiver.id, planned.rate, receiver.tier >= plan::Tier::parking};
       if (drain != nullptr) path.purpose = purpose_of(*drain, sender, receiver);
+      path.claims_link = sender.need == plan::Need::forced && !sender.hurries &&
+                         plan.claimed_links.contains(receiver.id);
       for (const plan::Leg& leg : planned.legs) {
         path.shares.push_back({*sender.groups[leg.group].group, leg.bytes});
       }

@@ -92,12 +92,14 @@ const SendTracker::History& SendTracker::history(WorkerId sender) const {
   return it == senders_.end() ? none : it->second.history;
 }
 
-std::map<WorkerId, std::uint64_t> SendTracker::early_bytes_by_receiver() const {
-  std::map<WorkerId, std::uint64_t> bytes;
+std::map<WorkerId, SendTracker::Inflow> SendTracker::inflow_by_receiver() const {
+  std::map<WorkerId, Inflow> inflows;
   for (const auto& [id, send] : pending_) {
-    if (send.purpose == SendPurpose::early_copy) bytes[send.ends.second] += send.bytes_left;
+    Inflow& inflow = inflows[send.ends.second];
+    if (send.purpose == SendPurpose::early_copy) inflow.early_bytes += send.bytes_left;
+    inflow.claims_link |= send.claims_link;
   }
-  return bytes;
+  return inflows;
 }
 
 // Each Send has its own rate, since that of a path of empty objects is next to nothing.
@@ -173,7 +175,8 @@ void SendTracker::start(Sender& sender, const Path& path, KnownCopies::Batch bat
   }
   open.sends.push_back(batch.send);
   open.objects += batch.objects.size();
-  pending_[batch.send] = {ends, path.rate, batch.bytes, batch.objects.size(), batch.purpose};
+  pending_[batch.send] = {ends,          path.rate,       batch.bytes, batch.objects.size(),
+                          batch.purpose, path.claims_link};
 
   if (path.last_resort && !std::exchange(sender.history.uses_last_resort, true)) {
     const std::string& name = members_.at(batch.from).name;
@@ -324,11 +327,10 @@ void SendTracker::abort_long_early_copies(const std::set<WorkerId>& receivers) {
   };
   for (auto next = open_paths_.begin(); next != open_paths_.end();) {
     const auto& [ends, open] = *next++;
-    if (receivers.contains(ends.second) && !open.is_burst &&
-        seconds_queued(open, ends.first) > kLongSendSeconds &&
-        std::ranges::all_of(open.sends, is_early)) {
-      abort(ends);
-    }
+    if (!receivers.contains(ends.second) || open.is_burst) continue;
+    const double seconds =
+        std::max(seconds_queued(open, ends.first), to_seconds(context_.now() - open.progress_at));
+    if (seconds > kLongSendSeconds && std::ranges::all_of(open.sends, is_early)) abort(ends);
   }
 }
 

@@ -29,7 +29,15 @@ class SendTracker {
     double rate = 0;
     bool last_resort = false;
     SendPurpose purpose = SendPurpose::save;
+    // No early copy is to share the receiver's link with its Sends.
+    bool claims_link = false;
     std::deque<Share> shares;
+  };
+
+  // What is in flight to one receiver.
+  struct Inflow {
+    std::uint64_t early_bytes = 0;
+    bool claims_link = false;
   };
 
   // One sender's part of the plan. It uses the first `at_once` paths.
@@ -68,8 +76,7 @@ class SendTracker {
   [[nodiscard]] bool has_work() const { return !ready_.empty(); }
   [[nodiscard]] bool is_idle() const { return pending_.empty(); }
   [[nodiscard]] const History& history(WorkerId sender) const;
-  // The bytes of the early copies that are in flight.
-  [[nodiscard]] std::map<WorkerId, std::uint64_t> early_bytes_by_receiver() const;
+  [[nodiscard]] std::map<WorkerId, Inflow> inflow_by_receiver() const;
 
   // The object has arrived if `holders` has its receiver.
   void finish(const KnownCopies::LeftSend& object, const std::vector<WorkerId>& holders);
@@ -99,6 +106,7 @@ class SendTracker {
     std::uint64_t bytes_left = 0;
     std::uint64_t objects_left = 0;
     SendPurpose purpose = SendPurpose::save;
+    bool claims_link = false;
     Sample arrived;
   };
 

@@ -67,11 +67,12 @@ bool CopySet::is_unsaved_on(const Location& leaver, bool gone) const {
   return immovable() || (gone ? holders.size() == 1 : sender() == &leaver);
 }
 
-// A worker whose drain was cancelled keeps what it had, and its receivers get their room back.
+// A worker whose drain was cancelled keeps what it had, and its receivers get their room back. A
+// worker that returns does not, since it may have missed a notice for its machine.
 const Location* CopySet::best_holder_but(const Location* excluded) const {
   const auto fitness = [&](const Location* one) {
     return std::tuple(one->stays(), one->may_stay(), !one->parking, !is_early_on(*one), one->rank,
-                      std::ranges::binary_search(key.sent_by, one->id));
+                      std::ranges::binary_search(key.sent_by, one->id), one->joined_at);
   };
   const Location* best = nullptr;
   for (const Location* holder : holders) {

@@ -89,6 +89,8 @@ struct Receiver {
   std::uint64_t bytes_in_flight = 0;
   double rate = 0;
   bool may_be_faster = false;
+  // Sends of an earlier plan that has claimed its link are still in flight.
+  bool link_is_claimed = false;
   // For a relay, its own index among the senders.
   std::size_t as_sender = 0;
   // How long ago it joined.

@@ -119,6 +119,24 @@ TEST(EarlyCopies, OfALargeObjectGiveTheLinkToAFirmDeadline) {
   EXPECT_EQ(simulate({.workers = {a, c, peer("b", 64 * kGB)}}).totals.lost_bytes, 0);
 }
 
+TEST(EarlyCopies, StayOffALinkWhileAFirmDrainHasAllOfItsObjectsInFlight) {
+  core::PuppetHost host;
+  host.join(1, "a", 3);
+  host.join(2, "b");
+  host.join(3, "c", 1);
+  host.run_until(1s);
+  host.notice(3, 3s);
+  host.run_until(1500ms);
+  const std::vector<core::Send> firm = host.take<core::Send>();
+  ASSERT_THAT(firm, SizeIs(1));
+  host.notice(1, 120s, "signal");
+  host.run_until(2500ms);
+  EXPECT_THAT(host.take<core::Send>(), IsEmpty());
+  host.deliver(firm[0]);
+  host.run_until(3s);
+  EXPECT_EQ(host.take<core::Send>().at(0).from, 1);
+}
+
 TEST(EarlyCopies, DoNotCountAsVanishedWithTheirHolder) {
   WorkerSpec b = peer("b", 64 * kGB, kGB);
   b.dies_at = 30s;

@@ -48,6 +48,13 @@ TEST_F(TrackerTest, OnlyAnEarlierDeadlineIsAnnounced) {
   EXPECT_THAT(notices, ElementsAre(120s, 57s));
 }
 
+TEST_F(TrackerTest, ADeadlineThatStopsBeingFirmIsAnnouncedOnce) {
+  tracker.on_reading(Warning{.deadline = start + 50s, .firm = true}, start);
+  tracker.on_reading(Warning{start + 60s}, start + 1s);
+  tracker.on_reading(Warning{start + 60s}, start + 2s);
+  EXPECT_THAT(notices, ElementsAre(50s, 59s));
+}
+
 TEST_F(TrackerTest, AGoodReadingWithdrawsButAFailureDoesNot) {
   tracker.on_reading(Warning{start + 120s}, start);
   tracker.on_failure("down", start);
