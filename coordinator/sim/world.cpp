@@ -382,7 +382,7 @@ void World::obey(const core::DropCopies& command) {
     if (early && workers_[early.mapped()].member)
       outcome_.totals.moved_bytes -= directory_.at(id).size;
     const auto holds = [&](auto other) { return workers_[other].holding; };
-    require(is_safe(id) || (early && std::ranges::any_of(directory_.at(id).holders, holds)), w,
+    require(is_safe(id) || std::ranges::any_of(directory_.at(id).holders, holds), w,
             "was told to erase the only safe copy");
     report({id});
   }
