@@ -361,7 +361,7 @@ std::uint64_t World::bytes_awaited(std::size_t w) const {
   std::uint64_t bytes = 0;
   for (const auto& [send, objects] : workers_[w].awaited) {
     for (const ObjectId id : objects) {
-      if (carried_by_[id] == send) bytes += directory_.at(id).size;
+      if (carried_by_[id] == send && !directory_.holds(w, id)) bytes += directory_.at(id).size;
     }
   }
   return bytes;
