@@ -30,7 +30,11 @@ void Drains::notice(WorkerId worker, const Notice& notice) {
 }
 
 void Drains::notice_solo_drain(WorkerId worker) {
-  if (find(worker) == nullptr) notice_worker(worker, {kPeersSource}, {});
+  if (find(worker) != nullptr) return;
+  notice_worker(worker, {kPeersSource}, {});
+  for (const WorkerId id : members_.on_same_machine(members_.at(worker))) {
+    members_.suspect_missed_notice(id);
+  }
 }
 
 void Drains::notice_machine(WorkerId worker, const Notice& notice, Duration heard_ago) {

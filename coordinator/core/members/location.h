@@ -30,6 +30,8 @@ struct Location {
   Contact contact = Contact::connected;
   bool leaving = false;
   bool retiring = false;
+  // A worker on its machine has drained alone, maybe for a notice that nobody else has heard.
+  bool may_have_missed_notice = false;
   // Of the leavers that hold an object, the one with the highest rank sends it. A worker that
   // stays has the time at which its drain was cancelled, so that it keeps its objects.
   TimePoint rank;

@@ -65,6 +65,7 @@ class Members {
   void set_contact(WorkerId worker, Contact contact);
   // Without a rank, the worker stays.
   void set_leaving(WorkerId worker, std::optional<TimePoint> rank);
+  void suspect_missed_notice(WorkerId worker) { edit(worker).may_have_missed_notice = true; }
   void set_replacement(WorkerId leaver, const Member& replacement) {
     edit(leaver).new_after = replacement.joined_at - Duration{1};
   }

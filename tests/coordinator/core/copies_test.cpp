@@ -13,6 +13,30 @@ using ::testing::Field;
 using ::testing::IsEmpty;
 using ::testing::SizeIs;
 
+TEST(SurplusCopy, IsTheOneBesideAWorkerThatHasDrainedAlone) {
+  PuppetHost host({.single_copy = true});
+  host.join(1, "elsewhere");
+  host.run_until(1s);
+  host.join(2, "neighbour", 0, "m");
+  host.join(3, "alone", 0, "m");
+  host.tell(SentAlone{3});
+  host.store(2, {"key", 1, kGB});
+  host.store(1, {"key", 1, kGB});
+  host.run_until(1050ms);
+  EXPECT_THAT(host.take<DropCopies>(), ElementsAre(Field(&DropCopies::worker, 2)));
+}
+
+TEST(SurplusCopy, IsTheOneOnAWorkerThatReturns) {
+  PuppetHost host({.single_copy = true});
+  host.tell(WorkerJoined{.worker = 1, .name = "back", .memory = kGB, .returning = true});
+  host.tell(Resumed{1});
+  host.join(2, "here");
+  host.store(1, {"key", 1, kGB});
+  host.store(2, {"key", 1, kGB});
+  host.run_until(50ms);
+  EXPECT_THAT(host.take<DropCopies>(), ElementsAre(Field(&DropCopies::worker, 1)));
+}
+
 // Two leavers, and no worker to receive yet.
 class ReportedCopies : public ::testing::Test {
  protected:
