@@ -27,7 +27,7 @@ def shows(browser, selector, words):
 
 
 def test_it_follows_drains_without_a_reload(start_fleet, browser):
-    fleet = start_fleet("--http", "0")
+    fleet = start_fleet("--http", "0", "--early-copy", "all")
     markup = "<img src=x onerror=alert(1)>"
     for name, objects in {"a": 6, "b": 4, markup: 7}.items():
         fleet.add_worker(name, 8)

@@ -202,6 +202,10 @@ def test_what_cannot_be_saved_is_named(cluster, stayer, elsewhere):
 
 def test_a_leaver_whose_objects_are_dropped_in_the_hold_loses_nothing(cluster, stayer):
     """Ray would end the node before Sluice has seen why."""
+
+    def workers():
+        return sluice.ray.status()["workers"]
+
     [node] = cluster.add_workers(1)
     agent = start(cluster, "agent", "--grace", "1h", node=node[:12])
     misnamed = start(cluster, "agent", node="nobody", stderr=subprocess.PIPE)
@@ -211,9 +215,9 @@ def test_a_leaver_whose_objects_are_dropped_in_the_hold_loses_nothing(cluster, s
     with coordinator(cluster, stayer, "--hold", "latest"):
         cluster.await_agents(node)
         agent.send_signal(signal.SIGTERM)
-        wait_for(lambda: node in _private.draining_nodes() and report(node)["remaining_bytes"])
+        wait_for(lambda: node in _private.draining_nodes() and report(node)["copied_early_bytes"])
         del ref
-        wait_for(lambda: report(node)["remaining_bytes"] == 0)
+        wait_for(lambda: not any(w["objects"] for w in workers() if w["name"] == node))
         time.sleep(1)
 
         for name, complaint in {cluster.head: "head node cannot", "nobody": "names 0 live"}.items():

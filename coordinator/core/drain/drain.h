@@ -33,6 +33,8 @@ struct Outlook {
   // The latest safe moment, or when the hold ended.
   std::optional<TimePoint> starts_at;
   std::optional<double> estimate;
+  // Whether the leaver had listed its objects when the plan was made.
+  bool is_listed = false;
   std::uint64_t bytes_without_room = 0;
   // The time until the latest safe moment for what is left to send, also after the hold.
   double seconds_to_spare = 0;

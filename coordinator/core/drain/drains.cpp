@@ -33,7 +33,7 @@ void Drains::notice_solo_drain(WorkerId worker) {
   if (find(worker) != nullptr) return;
   notice_worker(worker, {kPeersSource}, {});
   for (const WorkerId id : members_.on_same_machine(members_.at(worker))) {
-    members_.suspect_missed_notice(id);
+    if (id != worker) members_.suspect_missed_notice(id);
   }
 }
 

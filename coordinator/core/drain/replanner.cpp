@@ -166,6 +166,7 @@ void Replanner::reserve(const plan::Problem& problem, const plan::Plan& plan) {
 Outlook Replanner::outlook_of(const Drain& drain, const plan::Sender& sender,
                               const plan::Problem& problem, const plan::Route& route) const {
   Outlook outlook{.planned_at = context_.now(),
+                  .is_listed = drain.listed(),
                   .bytes_without_room = route.bytes_without_room,
                   .seconds_to_spare = route.start_in};
   const auto is_real = [&](const plan::Leg& leg) {

@@ -29,7 +29,7 @@ void Sampler::run() {
   std::erase_if(progress_, [&](const auto& entry) { return !view_.reports.is_open(entry.first); });
   for (const auto& [worker, drain] : view_.drains.all()) {
     if (drain.phase != Phase::holding || copies_everything(drain, context_.policy())) continue;
-    if (drain.listed() && view_.copies.unsafe_on(worker).objects > 0) {
+    if (drain.outlook.is_listed && view_.copies.unsafe_on(worker).objects > 0) {
       sample(drain, progress_[drain.id]);
     }
   }

@@ -71,8 +71,8 @@ bool CopySet::is_unsaved_on(const Location& leaver, bool gone) const {
 // worker that returns does not, since it may have missed a notice for its machine.
 const Location* CopySet::best_holder_but(const Location* excluded) const {
   const auto fitness = [&](const Location* one) {
-    return std::tuple(one->stays(), one->may_stay(), !one->parking, !is_early_on(*one),
-                      !one->may_have_missed_notice, one->rank,
+    return std::tuple(one->stays(), one->may_stay(), !one->parking, !is_early_on(*one), one->rank,
+                      !one->may_have_missed_notice,
                       std::ranges::binary_search(key.sent_by, one->id), one->joined_at);
   };
   const Location* best = nullptr;
