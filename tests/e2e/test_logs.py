@@ -30,7 +30,7 @@ def test_each_decision_is_one_line_with_its_reason_and_idleness_is_none(start_fl
     assert [line["kind"] for line in drain] == ["notice", "safe", "hold", "start", "complete"]
     assert {line["subject"] for line in drain} == {name}
     assert "7 B have been copied early" in drain[1]["reason"]
-    assert "should take" in drain[2]["reason"]
+    assert drain[2]["reason"] == "it has nothing unsafe"
     assert "new" in drain[3]["reason"]
 
     def untimed(lines):
