@@ -322,10 +322,14 @@ bool Drains::may_go(const Drain& drain) const {
   const TimePoint now = context_.now();
   const TimePoint deadline = drain.notices.deadline().value_or(TimePoint::max());
   const bool in_margin = now >= deadline - margin_of(drain.notices, context_.policy());
-  const UnsafeObjects unsafe = copies_.unsafe_on(drain.worker);
-  if (unsafe.any_movable || leaver.has_work() || links_.at(drain.worker).in.carries_data())
+  // This runs at every receipt, so the cheap reasons come first.
+  const Link& link = links_.at(drain.worker);
+  if (leaver.has_work() || link.in.carries_data() || (link.out.carries_data() && !in_margin)) {
     return false;
-  const bool is_placed = !unsafe.any_early_is_surplus &&
+  }
+  const UnsafeObjects unsafe = copies_.unsafe_on(drain.worker);
+  if (unsafe.any_movable) return false;
+  const bool is_placed = !copies_.has_surplus_early_copy(drain.worker) &&
                          (!unsafe.any_may_move || drain.outlook.early_copies_are_final);
   return (in_margin || (is_placed && !unsafe.any_immovable)) &&
          (leaver.readers == 0 || now >= deadline);

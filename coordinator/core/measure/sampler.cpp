@@ -14,8 +14,6 @@ constexpr std::uint64_t kBytesPerBudgetByte = 20;
 // A smaller first burst would mostly measure slow start, or a token bucket.
 constexpr std::uint64_t kLeastFirstBurst = 6 * kMiB;
 constexpr std::uint64_t kLeastBurst = kMiB;
-// A drain that would fit in its margin so many times needs only a rough measurement.
-constexpr double kAmpleMargin = 8;
 constexpr double kBurstSeconds = 0.3;
 constexpr std::uint64_t kLeastBursts = 8;
 constexpr Duration kCheckEvery = 4s;
@@ -83,13 +81,10 @@ void Sampler::sample(const Drain& drain, Progress& progress) {
   const std::uint64_t budget = budget_of(drain);
   const std::uint64_t left = budget - std::min(budget, progress.spent);
   if (left < kLeastBurst) return;
-  const double margin = to_seconds(margin_of(drain.notices, context_.policy()));
-  const bool is_rough = drain.outlook.estimate.value_or(margin + 1) * kAmpleMargin <= margin;
-  const bool is_first = !is_measured(drain, link) || (!is_rough && !progress.has_sent_full_burst);
+  const bool is_first = !is_measured(drain, link);
   const auto by_rate = static_cast<std::uint64_t>(link.out.rate() * kBurstSeconds);
-  const std::uint64_t full_burst = std::max(is_first ? kLeastFirstBurst : 2 * kLeastBurst,
-                                            std::min(by_rate, budget / kLeastBursts));
-  const std::uint64_t burst = is_rough ? kLeastBurst : std::min(left, full_burst);
+  const std::uint64_t burst = std::min(left, std::max(is_first ? kLeastFirstBurst : 2 * kLeastBurst,
+                                                      std::min(by_rate, budget / kLeastBursts)));
 
   const Member* receiver = nullptr;
   const auto urgency = [&](const Member& one) {
@@ -102,8 +97,8 @@ void Sampler::sample(const Drain& drain, Progress& progress) {
     if (!link.trusts(leg.to, context_.now())) continue;
     if (receiver == nullptr || urgency(*next) > urgency(*receiver)) receiver = next;
   }
-  const bool is_urgent = is_first || (!is_rough && receiver != nullptr && urgency(*receiver).first);
-  if (!is_urgent && !check_is_due(drain, progress, is_rough ? 1 : left / burst)) return;
+  const bool is_urgent = is_first || (receiver != nullptr && urgency(*receiver).first);
+  if (!is_urgent && !check_is_due(drain, progress, left / burst)) return;
   if (drain.outlook.legs.empty()) receiver = prober_.partner_for(leaver, Direction::out);
   if (receiver == nullptr) return;
 
@@ -121,7 +116,6 @@ void Sampler::sample(const Drain& drain, Progress& progress) {
   progress.spent += sent.value_or(burst);
   progress.tried.insert(receiver->id);
   progress.busy_at = context_.now();
-  progress.has_sent_full_burst |= !is_rough;
   ++progress.bursts;
 }
 

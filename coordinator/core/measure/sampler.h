@@ -30,7 +30,6 @@ class Sampler {
   struct Progress {
     std::uint64_t spent = 0;
     std::size_t bursts = 0;
-    bool has_sent_full_burst = false;
     TimePoint busy_at;
     std::set<WorkerId> tried;
   };

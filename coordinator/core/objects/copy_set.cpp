@@ -84,6 +84,7 @@ const Location* CopySet::best_holder_but(const Location* excluded) const {
 
 std::vector<const Location*> CopySet::surplus(bool single_copy) const {
   std::vector<const Location*> needless;
+  if (std::ranges::count_if(holders, &Location::stays) < 2) return needless;
   const Location* const best = best_holder_but(nullptr);
   // Only a member can confirm that it keeps its copy.
   if (best->id == kOutsideFleet) return needless;

@@ -111,8 +111,6 @@ UnsafeObjects KnownCopies::unsafe_on(WorkerId worker) const {
   for (const CopySet* set : sets_on(worker)) {
     if (!set->key.early.empty()) {
       unsafe.any_early = true;
-      const auto is_early = [&](const Location* one) { return set->is_early_on(*one); };
-      unsafe.any_early_is_surplus |= std::ranges::any_of(set->surplus(false), is_early);
       if (const Location* mover = set->mover(); mover != nullptr && mover->id == worker) {
         unsafe.any_may_move = true;
         unsafe.movable_bytes += set->bytes;
@@ -127,6 +125,13 @@ UnsafeObjects KnownCopies::unsafe_on(WorkerId worker) const {
     }
   }
   return unsafe;
+}
+
+bool KnownCopies::has_surplus_early_copy(WorkerId worker) const {
+  return std::ranges::any_of(sets_on(worker), [](const CopySet* set) {
+    const auto is_early = [&](const Location* one) { return set->is_early_on(*one); };
+    return !set->key.early.empty() && std::ranges::any_of(set->surplus(false), is_early);
+  });
 }
 
 Balance KnownCopies::balance(const Location& leaver, bool gone, bool overdue) const {

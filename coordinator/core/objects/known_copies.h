@@ -25,9 +25,8 @@ struct UnsafeObjects {
   // Those that are safe through early copies, and that it may yet move to a newer worker.
   bool any_may_move = false;
   std::uint64_t movable_bytes = 0;
-  // Whether any of its objects has an early copy, and whether such a copy is waiting to be dropped.
+  // Whether any of its objects has an early copy.
   bool any_early = false;
-  bool any_early_is_surplus = false;
 };
 
 // Why objects are sent.
@@ -99,6 +98,8 @@ class KnownCopies {
   // The sets of which the worker is a holder, in the order in which they were made.
   [[nodiscard]] const std::vector<CopySet*>& sets_on(WorkerId worker) const;
   [[nodiscard]] UnsafeObjects unsafe_on(WorkerId worker) const;
+  // Whether an early copy of any of its objects is waiting to be dropped.
+  [[nodiscard]] bool has_surplus_early_copy(WorkerId worker) const;
   // Early copies count as saved once the leaver is gone or overdue.
   [[nodiscard]] Balance balance(const Location& leaver, bool gone, bool overdue = false) const;
   [[nodiscard]] ObjectInfo info(RecordId id) const {
