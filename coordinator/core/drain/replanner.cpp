@@ -222,12 +222,12 @@ void Replanner::log_outlook(const Drain& drain, const plan::Sender& sender, Told
   }
   if (drain.unsafe_since && !is_measured(drain, view_.links.at(drain.worker))) return;
   const TimePoint now = context_.now();
-  const UnsafeObjects unsafe = view_.copies.unsafe_on(drain.worker);
   if (told.start &&
       *told.start - *outlook.starts_at <= std::max<Duration>(2s, (*told.start - now) / 8)) {
     return;
   }
   told.start = outlook.starts_at;
+  const UnsafeObjects unsafe = view_.copies.unsafe_on(drain.worker);
   context_.note(
       LogLevel::info, {"hold", name, drain.id},
       fmt::format("{} holds for up to {}", name, format_duration(*outlook.starts_at - now)),

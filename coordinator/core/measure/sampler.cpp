@@ -27,9 +27,12 @@ void Sampler::run() {
   std::erase_if(progress_, [&](const auto& entry) { return !view_.reports.is_open(entry.first); });
   for (const auto& [worker, drain] : view_.drains.all()) {
     if (drain.phase != Phase::holding || copies_everything(drain, context_.policy())) continue;
-    if (drain.outlook.is_listed && view_.copies.unsafe_on(worker).objects > 0) {
-      sample(drain, progress_[drain.id]);
-    }
+    if (!drain.outlook.is_listed) continue;
+    const UnsafeObjects unsafe = view_.copies.unsafe_on(worker);
+    if (unsafe.objects == 0) continue;
+    Progress& progress = progress_[drain.id];
+    progress.budget = std::max(kLeastBudget, unsafe.bytes / kBytesPerBudgetByte);
+    sample(drain, progress);
   }
 }
 
@@ -45,14 +48,9 @@ bool Sampler::is_measuring(const Drain& drain, const std::vector<Outlook::Leg>& 
          });
 }
 
-std::uint64_t Sampler::budget_of(const Drain& drain) const {
-  const std::uint64_t unsafe = view_.copies.unsafe_on(drain.worker).bytes;
-  return std::max(kLeastBudget, unsafe / kBytesPerBudgetByte);
-}
-
 // New paths may use half of the budget, and the rest is kept for the checks.
 bool Sampler::is_unknown(const Drain& drain, const Progress& progress, WorkerId to) const {
-  if (progress.tried.contains(to) || progress.spent > budget_of(drain) / 2) return false;
+  if (progress.tried.contains(to) || progress.spent > progress.budget / 2) return false;
   const Link& receiver = view_.links.at(to);
   return !receiver.has_received || untested(view_.links.at(drain.worker).out, receiver.in);
 }
@@ -78,7 +76,7 @@ void Sampler::sample(const Drain& drain, Progress& progress) {
     return;
   }
   const Link& link = view_.links.at(leaver.id);
-  const std::uint64_t budget = budget_of(drain);
+  const std::uint64_t budget = progress.budget;
   const std::uint64_t left = budget - std::min(budget, progress.spent);
   if (left < kLeastBurst) return;
   const bool is_first = !is_measured(drain, link);

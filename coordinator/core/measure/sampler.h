@@ -28,6 +28,7 @@ class Sampler {
 
  private:
   struct Progress {
+    std::uint64_t budget = 0;
     std::uint64_t spent = 0;
     std::size_t bursts = 0;
     TimePoint busy_at;
@@ -38,7 +39,6 @@ class Sampler {
   [[nodiscard]] bool is_unknown(const Drain& drain, const Progress& progress, WorkerId to) const;
   [[nodiscard]] bool check_is_due(const Drain& drain, const Progress& progress,
                                   std::uint64_t bursts_left) const;
-  [[nodiscard]] std::uint64_t budget_of(const Drain& drain) const;
 
   Context& context_;
   const View& view_;
