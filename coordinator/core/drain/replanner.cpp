@@ -75,7 +75,9 @@ std::optional<TimePoint> Replanner::wake_at() const {
 void Replanner::replan() {
   // Holds that are due end before the new plan, which could win a little more time only by giving
   // up the preferred receivers.
-  for (const auto& [worker, drain] : drains_.all()) drains_.advance(worker);
+  for (const auto& [worker, drain] : drains_.all()) {
+    if (drain.outlook.starts_at <= context_.now()) drains_.advance(worker);
+  }
 
   plan::Problem problem = make_problem(view_, unparker_.senders());
   plan::Plan plan = plan::make_plan(problem);
