@@ -249,6 +249,8 @@ const Location* KnownCopies::saved_at(const CopySet& set, const Location& leaver
   const Location* other = set.best_holder_but(&leaver);
   if (other != nullptr && !gone && set.is_early_on(*other)) return nullptr;
   if (other == nullptr || std::ranges::binary_search(set.key.sent_by, leaver.id)) return other;
+  // Another leaver's early copy on this one is that leaver's to save.
+  if (set.is_early_on(leaver)) return nullptr;
   return context_.options().single_copy && other->may_stay() ? other : nullptr;
 }
 

@@ -37,6 +37,19 @@ TEST(SurplusCopy, IsTheOneOnAWorkerThatReturns) {
   EXPECT_THAT(host.take<DropCopies>(), ElementsAre(Field(&DropCopies::worker, 1)));
 }
 
+TEST(SurplusCopy, OfAnotherLeaverIsNotReportedAsSavedByItsHolder) {
+  PuppetHost host({.single_copy = true});
+  host.join(1, "a", 2);
+  host.join(2, "b");
+  host.notice(1, 120s, "signal");
+  host.play_until(5s);
+  host.notice(2, 120s, "signal");
+  host.join(3, "c");
+  host.play_until(15s);
+  EXPECT_EQ(host.core.report(1).value().saved_bytes, 2 * kGB);
+  EXPECT_EQ(host.core.report(2).value().saved_bytes, 0);
+}
+
 // Two leavers, and no worker to receive yet.
 class ReportedCopies : public ::testing::Test {
  protected:
