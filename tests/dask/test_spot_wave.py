@@ -54,7 +54,7 @@ def test_an_assumed_deadline_adds_only_copies_that_make_data_safe():
 def test_a_parking_worker_bridges_a_wave_and_hands_everything_back(cluster):
     result = spot_wave.run(cluster, FIRM, None)
     assert (result.lost, result.recomputed) == (0, 0)
-    assert 1.99 <= result.values_ratio <= 2.2 + SAMPLES
+    assert 1.99 <= result.values_ratio <= (2.2 + SAMPLES) * 1.01  # Values have headers.
     assert result.fullest_to_mean <= 1.25
     parking = cluster.workers()["parking"]["address"]
     ran = cluster.client.run(lambda dask_worker: dask_worker.state.executed_count)
