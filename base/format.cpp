@@ -36,6 +36,10 @@ std::string format_endpoint(const Endpoint& address) {
               : fmt::format("{}:{}", address.host, address.port);
 }
 
+std::string count_of(std::uint64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
 std::string printable(std::string_view text) {
   std::string result;
   for (std::size_t i = 0; i < text.size(); ++i) {

@@ -13,6 +13,8 @@ namespace sluice {
 inline constexpr const char* kOperatorSource = "operator";
 inline constexpr const char* kFleetSource = "fleet";
 inline constexpr const char* kPeersSource = "its peers";
+// The engine is ending the process, which says nothing of the machine or of a later process.
+inline constexpr const char* kSchedulerSource = "its scheduler";
 
 [[nodiscard]] inline bool is_coordinator_source(const std::string& source) {
   return source == kOperatorSource || source == kFleetSource || source == kPeersSource;

@@ -91,10 +91,6 @@ Lines drain_table(const Status& status) {
 
 double unix_now() { return to_seconds(std::chrono::system_clock::now().time_since_epoch()); }
 
-std::string count_of(std::uint64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
 std::string format_seconds(double seconds) { return format_duration(from_seconds(seconds)); }
 
 Lines render_columns(const std::vector<Lines>& rows) {

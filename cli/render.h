@@ -13,9 +13,6 @@ namespace sluice::cli {
 
 [[nodiscard]] double unix_now();
 
-// "1 object", "2 objects".
-[[nodiscard]] std::string count_of(std::uint64_t count, std::string_view noun);
-
 [[nodiscard]] std::string format_seconds(double seconds);
 
 // Aligns rows of cells in columns.

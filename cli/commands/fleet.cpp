@@ -5,6 +5,7 @@
 
 #include <fmt/core.h>
 
+#include "base/format.h"
 #include "base/units.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/common.h"

@@ -116,12 +116,13 @@ class Core::Impl {
                               event.parking ? " for parking" : ""));
     if (const auto record = drain_to_restore(event)) drains_.restore(*record);
     ledger_.join(member);
+    if (!event.supervisor.empty()) drains_.inherit_notices(member.id);
     // In a wave, real objects are about to measure the newcomer.
     if (!event.returning && drains_.all().empty()) prober_.measure_newcomer(member.id);
     if (member.parking) {
       unparker_.add(member.id);
       if (!member.leaving) copies_.list(member.id);
-    } else if (!event.returning) {
+    } else if (!event.returning && !member.leaving) {
       expected_.joined();
       replanner_.consider_as_replacement(member.id);
     }
@@ -218,6 +219,7 @@ class Core::Impl {
     std::optional<Drain> drain;
     if (member.leaving) {
       drain = drains_.at(worker);
+      members_.keep_for_successor(member, drain->notices);
       drains_.close(worker, exit == Exit::released ? Ending::released : Ending::lost);
     } else if (!member.retiring) {
       reports_.vanish(member);
@@ -248,6 +250,7 @@ class Core::Impl {
 
   void on(const CopiesReported& event) {
     const KnownCopies::Changes changes = copies_.on(event);
+    for (const auto& object : changes.resized) sends_.resize(object);
     for (const auto& object : changes.left_sends) sends_.finish(object, event.holders);
     // The arrivals that the plan has foreseen need no new one.
     if (changes.objects > changes.left_sends.size()) context_.request_plan();
@@ -277,7 +280,8 @@ class Core::Impl {
   void on(const Noticed& event) { drains_.notice(event.worker, event.notice); }
   void on(const NoticeWithdrawn& event) { drains_.withdraw(event.worker, event.source); }
   void on(const ObjectsFound& event) { reports_.on(event); }
-  void on(const SendFailed& event) { sends_.on(event); }
+  void on(const OneOf<CostsUnknown, WorkRestarted> auto& event) { drains_.on(event); }
+  void on(const OneOf<SendFailed, SendBusy> auto& event) { sends_.on(event); }
   void on(const Probed& event) { prober_.on(event); }
   void on(const OneOf<Retiring, RiskHinted, SourceHealth> auto& event) { members_.on(event); }
   void on(const LedgerEvent auto& event) { ledger_.on(event); }
@@ -350,6 +354,10 @@ std::optional<DrainId> Core::open_drain(WorkerId worker) const {
 std::vector<std::string> Core::notice_sources(WorkerId worker) const {
   const Drain* drain = intact().view().drains.find(worker);
   return drain == nullptr ? std::vector<std::string>{} : drain->notices.sources();
+}
+
+std::vector<Forecast> Core::forecast(const std::vector<Exposure>& wave) const {
+  return forecast_wave(intact().view(), wave);
 }
 
 std::vector<Share> Core::fallback_peers() const {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "coordinator/core/commands.h"
+#include "coordinator/core/drain/forecast.h"
 #include "coordinator/core/events.h"
 #include "sluice/policy.h"
 #include "sluice/status.h"
@@ -24,6 +25,9 @@ struct Options {
   // object with several holders, and the core has surplus copies dropped. Otherwise the engine
   // makes and drops replicas by itself.
   bool single_copy = false;
+  // Whether a leaver with nowhere to send is released at its deadline. The engine's own worker
+  // would have exited at the notice, and whatever sent that notice is waiting for the exit.
+  bool releases_stranded = false;
   // Commands are numbered on from this, so that a late answer to an earlier core matches none.
   CommandId last_command = 0;
   LedgerOptions ledger;
@@ -60,6 +64,9 @@ class Core {
   // Plain lines on the machine or worker of this name, and none if it is unknown. Without a name,
   // on the whole fleet.
   [[nodiscard]] std::vector<std::string> why(const std::string& name) const;
+
+  // What each of these members would lose if all of them had their notice now.
+  [[nodiscard]] std::vector<Forecast> forecast(const std::vector<Exposure>& wave) const;
 
   // The workers, with their room, that a leaver without a plan should turn to.
   [[nodiscard]] std::vector<Share> fallback_peers() const;

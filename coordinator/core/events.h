@@ -38,6 +38,9 @@ struct WorkerJoined {
   std::uint64_t disk_rate = 0;
   // The last RememberDrain for a returning worker, if the worker has kept it.
   std::optional<DrainRecord> drain;
+  // Identifies what restarts the worker's process, such as Dask's nanny. The worker takes over the
+  // notices of the previous one under that supervisor, and those of its machine.
+  std::string supervisor;
 };
 
 // The connection to the worker has closed. The worker is suspect until Resumed, or until it is
@@ -98,6 +101,20 @@ struct Usage {
   std::optional<std::uint64_t> most_room;
   // What else keeps it up, as a task would, such as "a shuffle". Empty if nothing does.
   std::string kept_up_by;
+  // The bytes a second that its spill disk takes, or 0 if that is unknown.
+  std::uint64_t spill_rate = 0;
+};
+
+// The host cannot tell how large some of a leaver's objects are, or how long they take to load.
+struct CostsUnknown {
+  WorkerId worker = 0;
+};
+
+// The engine runs this work again because the worker is leaving.
+struct WorkRestarted {
+  WorkerId worker = 0;
+  std::uint64_t tasks = 0;
+  std::uint64_t shuffles = 0;
 };
 
 struct Noticed {
@@ -133,7 +150,8 @@ inline constexpr WorkerId kOutsideFleet = UINT64_MAX;
 
 // Exactly these workers hold each of these objects now. Without holders, the objects are removed.
 // A higher version of a key replaces a lower one. The core derives from this what is safe, and what
-// a Send has delivered. A worker's death needs no report of its copies.
+// a Send has delivered. A worker's death needs no report of its copies. Another size for the same
+// version is a correction.
 struct CopiesReported {
   std::vector<WorkerId> holders;
   // At most about kPageObjects, so that no step takes long.
@@ -158,6 +176,11 @@ struct SendFailed {
   std::string cause;
 };
 
+// One end of a Send is still serialising or loading an object, so the Send has not stalled.
+struct SendBusy {
+  CommandId send = 0;
+};
+
 // Answers a Sync.
 struct Synced {
   CommandId id = 0;
@@ -173,10 +196,10 @@ struct Probed {
   double seconds_per_object = 0;
 };
 
-using Event =
-    std::variant<Tick, WorkerJoined, Disconnected, Resumed, Heard, WorkerLost, Retiring, SentAlone,
-                 DrainsRestored, Usage, Noticed, NoticeWithdrawn, RiskHinted, SourceHealth,
-                 Expected, CopiesReported, ObjectsFound, SendFailed, Synced, Probed, Restored,
-                 Scaled, Demanded, Adopted, Launched, Terminated, MachinesListed>;
+using Event = std::variant<Tick, WorkerJoined, Disconnected, Resumed, Heard, WorkerLost, Retiring,
+                           SentAlone, DrainsRestored, Usage, CostsUnknown, WorkRestarted, Noticed,
+                           NoticeWithdrawn, RiskHinted, SourceHealth, Expected, CopiesReported,
+                           ObjectsFound, SendFailed, SendBusy, Synced, Probed, Restored, Scaled,
+                           Demanded, Adopted, Launched, Terminated, MachinesListed>;
 
 }  // namespace sluice::core

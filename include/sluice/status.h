@@ -15,7 +15,7 @@ enum class WorkerState { running, holding, draining };
 // byte as unique, and counts on no replacement.
 struct Forecast {
   // The length of the usual notice on the worker's platform. If empty, the worker does not watch
-  // for notices, and only room matters.
+  // for notices, and only room matters, unless `cannot_see_notices` says that it would lose all.
   std::optional<double> notice_seconds;
   // How long the drain would take, before safety factor and margin.
   double estimated_seconds = 0;
@@ -87,6 +87,9 @@ struct DrainReport {
   // Copied during the hold. Such a copy makes its object safe at once, but counts in `saved_bytes`
   // only if it is still the object's place when the drain ends.
   std::uint64_t copied_early_bytes = 0;
+  // The tasks and shuffles that the engine had to start again, because they could not end in time.
+  std::uint64_t restarted_tasks = 0;
+  std::uint64_t restarted_shuffles = 0;
 };
 
 struct Status {

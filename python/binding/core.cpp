@@ -5,6 +5,7 @@
 
 #include "base/decision.h"
 #include "base/format.h"
+#include "base/notices.h"
 #include "base/settings.h"
 #include "python/binding/binding.h"
 #include "transfer/rpc/status_json.h"
@@ -71,6 +72,12 @@ void bind_values(nb::module_& module) {
       .def_ro("open", &Admission::open)
       .def_ro("within", &Admission::within)
       .def_ro("output_bytes", &Admission::output_bytes);
+  nb::class_<Exposure>(module, "Exposure")
+      .def(nb::init<WorkerId, std::uint64_t, std::uint64_t>(), "worker"_a, "bytes"_a, "objects"_a);
+  nb::class_<Forecast>(module, "Forecast")
+      .def_ro("notice_seconds", &Forecast::notice_seconds)
+      .def_ro("estimated_seconds", &Forecast::estimated_seconds)
+      .def_ro("lost_bytes", &Forecast::lost_bytes);
   nb::class_<DrainRecord>(module, "DrainRecord")
       .def_ro("worker", &DrainRecord::worker)
       .def_prop_ro("id", [](const DrainRecord& record) { return record.report.id; })
@@ -94,7 +101,7 @@ void bind_events(nb::module_& module) {
           "__init__",
           [](WorkerJoined* self, WorkerId worker, std::string name, std::string machine,
              Bytes memory, bool honours_reservations, bool parking, Bytes spill,
-             std::optional<Duration> grace, Bytes disk_rate) {
+             std::optional<Duration> grace, Bytes disk_rate, std::string supervisor) {
             new (self) WorkerJoined{.worker = worker,
                                     .name = std::move(name),
                                     .machine = std::move(machine),
@@ -103,10 +110,12 @@ void bind_events(nb::module_& module) {
                                     .parking = parking,
                                     .spill = spill,
                                     .grace = grace,
-                                    .disk_rate = disk_rate};
+                                    .disk_rate = disk_rate,
+                                    .supervisor = std::move(supervisor)};
           },
           "worker"_a, "name"_a, "machine"_a, "memory"_a, "honours_reservations"_a = true,
-          "parking"_a = false, "spill"_a = 0, "grace"_a = nb::none(), "disk_rate"_a = 0)
+          "parking"_a = false, "spill"_a = 0, "grace"_a = nb::none(), "disk_rate"_a = 0,
+          "supervisor"_a = "")
       .def_ro("worker", &WorkerJoined::worker)
       .def_ro("machine", &WorkerJoined::machine)
       .def_rw("returning", &WorkerJoined::returning);
@@ -124,18 +133,24 @@ void bind_events(nb::module_& module) {
       .def(
           "__init__",
           [](Usage* self, WorkerId worker, Bytes bytes, std::uint64_t objects, Count tasks,
-             Bytes task_output_bytes, std::optional<Bytes> most_room, std::string kept_up_by) {
+             Bytes task_output_bytes, std::optional<Bytes> most_room, std::string kept_up_by,
+             Bytes spill_rate) {
             new (self) Usage{.worker = worker,
                              .bytes = bytes,
                              .objects = objects,
                              .tasks = tasks,
                              .task_output_bytes = task_output_bytes,
                              .most_room = most_room,
-                             .kept_up_by = std::move(kept_up_by)};
+                             .kept_up_by = std::move(kept_up_by),
+                             .spill_rate = spill_rate};
           },
           "worker"_a, "bytes"_a, "objects"_a, "tasks"_a = 0, "task_output_bytes"_a = 0,
-          "most_room"_a = nb::none(), "kept_up_by"_a = "")
+          "most_room"_a = nb::none(), "kept_up_by"_a = "", "spill_rate"_a = 0)
       .def_ro("worker", &Usage::worker);
+  nb::class_<CostsUnknown>(module, "CostsUnknown").def(nb::init<WorkerId>(), "worker"_a);
+  nb::class_<WorkRestarted>(module, "WorkRestarted")
+      .def(nb::init<WorkerId, std::uint64_t, std::uint64_t>(), "worker"_a, "tasks"_a = 0,
+           "shuffles"_a = 0);
   nb::class_<Noticed>(module, "Noticed")
       .def(nb::init<WorkerId, Notice>(), "worker"_a, "notice"_a)
       .def_ro("worker", &Noticed::worker)
@@ -156,6 +171,7 @@ void bind_events(nb::module_& module) {
            "objects"_a, "immovable_because"_a = "");
   nb::class_<SendFailed>(module, "SendFailed")
       .def(nb::init<CommandId, std::string>(), "send"_a, "cause"_a);
+  nb::class_<SendBusy>(module, "SendBusy").def(nb::init<CommandId>(), "send"_a);
   nb::class_<Synced>(module, "Synced").def(nb::init<CommandId, WorkerId>(), "id"_a, "worker"_a);
   nb::class_<Probed>(module, "Probed")
       .def(nb::init<CommandId, std::optional<ProbeResult>, double, double>(), "id"_a,
@@ -163,6 +179,7 @@ void bind_events(nb::module_& module) {
       .def_ro("id", &Probed::id)
       .def_ro("result", &Probed::result);
   module.attr("PAGE_OBJECTS") = kPageObjects;
+  module.attr("SCHEDULER_SOURCE") = kSchedulerSource;
   module.attr("OUTSIDE_FLEET") = kOutsideFleet;
 }
 
@@ -220,15 +237,17 @@ void bind_core(nb::module_& module) {
       .def(
           "__init__",
           [](Core* self, const NamedTexts& policy, std::string own_machine, double unix_epoch,
-             const std::optional<LedgerOptions>& ledger, CommandId last_command) {
+             const std::optional<LedgerOptions>& ledger, CommandId last_command,
+             bool releases_stranded) {
             new (self) Core({.policy = read_settings(policy_settings(), policy),
                              .own_machine = std::move(own_machine),
                              .unix_epoch = unix_epoch,
+                             .releases_stranded = releases_stranded,
                              .last_command = last_command,
                              .ledger = ledger.value_or(LedgerOptions{})});
           },
           "policy"_a, "own_machine"_a = "", "unix_epoch"_a = 0.0, "ledger"_a = nb::none(),
-          "last_command"_a = 0)
+          "last_command"_a = 0, "releases_stranded"_a = false)
       .def("step", step, "event"_a, "now"_a)
       .def("status_json", [](const Core& core) { return to_json(core.status()); })
       .def(
@@ -238,6 +257,7 @@ void bind_core(nb::module_& module) {
             return {};
           },
           "drain"_a)
+      .def("forecast", &Core::forecast, "wave"_a)
       .def("notice_sources", &Core::notice_sources, "worker"_a);
 }
 

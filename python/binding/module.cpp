@@ -1,6 +1,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
+#include "base/format.h"
 #include "base/units.h"
 #include "python/binding/binding.h"
 #include "sluice/error.h"
@@ -58,6 +59,8 @@ NB_MODULE(_native, module) {
   module.def("parse_bool", sluice::parse_bool);
   module.def("parse_size", sluice::parse_size);
   module.def("parse_duration", sluice::parse_duration);
+  module.def("format_size", sluice::format_size);
+  module.def("format_duration", sluice::format_duration);
   module.def("measure_disk_rate", sluice::parking::measure_disk_rate,
              nb::call_guard<nb::gil_scoped_release>());
   bind_mailbox(module);

@@ -17,10 +17,13 @@ ProbeResult: TypeAlias = tuple[float, Sample, Sample]  # round trip, bulk, small
 
 PAGE_OBJECTS: int
 OUTSIDE_FLEET: int
+SCHEDULER_SOURCE: str
 
 def parse_bool(text: str, /) -> bool: ...
 def parse_size(text: str, /) -> int: ...
 def parse_duration(text: str, /) -> float: ...
+def format_size(bytes: int, /) -> str: ...
+def format_duration(seconds: float, /) -> str: ...
 def measure_disk_rate(folder: str, /) -> int: ...
 def notice_settings() -> list[tuple[str, str, str]]:
     """Each one's name, what help calls its value (nothing for a switch), and its help."""
@@ -56,6 +59,14 @@ class Admission:
     within: float | None
     output_bytes: int | None
 
+class Exposure:
+    def __init__(self, worker: int, bytes: int, objects: int) -> None: ...
+
+class Forecast:
+    notice_seconds: float | None
+    estimated_seconds: float
+    lost_bytes: int
+
 class DrainRecord:
     id: int
     worker: int
@@ -83,6 +94,7 @@ class WorkerJoined:
         spill: int = 0,
         grace: float | None = None,
         disk_rate: int = 0,
+        supervisor: str = "",
     ) -> None: ...
 
 class Resumed:
@@ -110,7 +122,14 @@ class Usage:
         task_output_bytes: int = 0,
         most_room: int | None = None,
         kept_up_by: str = "",
+        spill_rate: int = 0,
     ) -> None: ...
+
+class CostsUnknown:
+    def __init__(self, worker: int) -> None: ...
+
+class WorkRestarted:
+    def __init__(self, worker: int, tasks: int = 0, shuffles: int = 0) -> None: ...
 
 class Noticed:
     worker: int
@@ -140,6 +159,9 @@ class CopiesReported:
 
 class SendFailed:
     def __init__(self, send: int, cause: str) -> None: ...
+
+class SendBusy:
+    def __init__(self, send: int) -> None: ...
 
 class Synced:
     def __init__(self, id: int, worker: int) -> None: ...
@@ -180,6 +202,8 @@ Event: TypeAlias = (
     | Retiring
     | DrainsRestored
     | Usage
+    | CostsUnknown
+    | WorkRestarted
     | Noticed
     | NoticeWithdrawn
     | RiskHinted
@@ -187,6 +211,7 @@ Event: TypeAlias = (
     | Expected
     | CopiesReported
     | SendFailed
+    | SendBusy
     | Synced
     | Probed
     | Heard
@@ -332,11 +357,13 @@ class Core:
         unix_epoch: float = 0.0,
         ledger: LedgerOptions | None = None,
         last_command: int = 0,
+        releases_stranded: bool = False,
     ) -> None: ...
     def step(self, event: Event, now: float) -> tuple[list[Command], float | None]:
         """Returns the commands, and when to send Tick."""
     def status_json(self) -> str: ...
     def report_json(self, drain: int) -> str | None: ...
+    def forecast(self, wave: Sequence[Exposure]) -> list[Forecast]: ...
     def notice_sources(self, worker: int) -> list[str]: ...
 
 # Services with threads of their own. They never call Python, but post to a mailbox.

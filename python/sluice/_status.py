@@ -46,6 +46,8 @@ class DrainReport(TypedDict):
     sent_to: dict[str, int]
     deadline_is_firm: bool
     copied_early_bytes: int
+    restarted_tasks: int
+    restarted_shuffles: int
 
 
 class Status(TypedDict):

@@ -27,7 +27,7 @@ BOOST_DESCRIBE_STRUCT(DrainReport, (),
                       (id, worker, source, outcome, noticed_at, deadline, first_byte_at,
                        finished_at, estimated_seconds, saved_bytes, remaining_bytes, lost_bytes,
                        lost_objects, lost_keys, lost_because, abandoned_tasks, sent_to,
-                       deadline_is_firm, copied_early_bytes))
+                       deadline_is_firm, copied_early_bytes, restarted_tasks, restarted_shuffles))
 BOOST_DESCRIBE_STRUCT(Status, (), (workers, machines, drains, drained_machines, vanished_bytes))
 
 namespace {

@@ -73,6 +73,8 @@ struct Drain {
 
   // The leaver is joining again, and its host does not know yet what it holds.
   bool objects_are_unknown = false;
+  // A sample would say nothing of some of its objects, so no estimate can be trusted.
+  bool costs_are_unknown = false;
   Outlook outlook;
   // The name of the new worker that has been counted as this leaver's replacement.
   std::string replacement;
@@ -83,6 +85,8 @@ struct Drain {
   bool is_restored = false;
   // What it had copied early when its record was made, if the drain was restored.
   std::uint64_t copied_early_before = 0;
+  std::uint64_t restarted_tasks = 0;
+  std::uint64_t restarted_shuffles = 0;
   // The cause that the log last gave for objects that cannot be moved.
   std::string immovable_because;
 
@@ -98,7 +102,8 @@ struct Drain {
 // Whether the leaver copies all of its objects during its hold, and not only a sample.
 [[nodiscard]] inline bool copies_everything(const Drain& drain, const Policy& policy) {
   return policy.early_copy == EarlyCopy::all ||
-         (policy.early_copy == EarlyCopy::automatic && !drain.notices.is_firm());
+         (policy.early_copy == EarlyCopy::automatic &&
+          (!drain.notices.is_firm() || drain.costs_are_unknown));
 }
 
 // Whether the leaver may start tasks. One that has been replaced works on until it is idle.

@@ -37,6 +37,12 @@ void Drains::notice_solo_drain(WorkerId worker) {
   }
 }
 
+void Drains::inherit_notices(WorkerId worker) {
+  for (const Notice& notice : members_.take_inherited_notices(members_.at(worker))) {
+    notice_worker(worker, notice, {});
+  }
+}
+
 void Drains::notice_machine(WorkerId worker, const Notice& notice, Duration heard_ago) {
   if (!notice.whole_machine) return notice_worker(worker, notice, heard_ago);
   const Member& member = members_.at(worker);
@@ -99,6 +105,8 @@ void Drains::restore(const DrainRecord& record) {
 
   drain.is_restored = true;
   drain.copied_early_before = report.copied_early_bytes;
+  drain.restarted_tasks = report.restarted_tasks;
+  drain.restarted_shuffles = report.restarted_shuffles;
   Notice notice{.source = kRecordSource, .firm = report.deadline_is_firm};
   if (report.deadline) {
     notice.time_left = std::max(reports_.time_of(*report.deadline) - context_.now(), Duration{});
@@ -294,6 +302,26 @@ void Drains::on(const CopiesReported& event) {
   }
 }
 
+void Drains::on(const CostsUnknown& event) {
+  const auto it = drains_.find(event.worker);
+  if (it == drains_.end() || std::exchange(it->second.costs_are_unknown, true)) return;
+  context_.request_plan();
+}
+
+void Drains::on(const WorkRestarted& event) {
+  const auto it = drains_.find(event.worker);
+  if (it == drains_.end()) return;
+  Drain& drain = it->second;
+  drain.restarted_tasks += event.tasks;
+  drain.restarted_shuffles += event.shuffles;
+  const std::string& name = members_.at(event.worker).name;
+  context_.note(LogLevel::info, {"restarted", name, drain.id},
+                event.shuffles > 0 ? count_of(event.shuffles, "shuffle") + " must start again"
+                                   : count_of(event.tasks, "task") + " must start again",
+                name + " will be gone too soon");
+  reports_.remember(drain);
+}
+
 void Drains::sync(Drain& drain, Purpose purpose) {
   const CommandId id = context_.next_id();
   if (!drain.sync) drain.sync = {.purpose = purpose};
@@ -322,6 +350,7 @@ bool Drains::may_go(const Drain& drain) const {
   const TimePoint now = context_.now();
   const TimePoint deadline = drain.notices.deadline().value_or(TimePoint::max());
   const bool in_margin = now >= deadline - margin_of(drain.notices, context_.policy());
+  if (now >= deadline && is_stranded(drain)) return true;
   // This runs at every receipt, so the cheap reasons come first.
   const Link& link = links_.at(drain.worker);
   if (leaver.has_work() || link.in.carries_data() || (link.out.carries_data() && !in_margin)) {
@@ -333,6 +362,18 @@ bool Drains::may_go(const Drain& drain) const {
                          (!unsafe.any_may_move || drain.outlook.early_copies_are_final);
   return (in_margin || (is_placed && !unsafe.any_immovable)) &&
          (leaver.readers == 0 || now >= deadline);
+}
+
+// An operator's deadline ends no process, so a leaver with only that one keeps its sole copies.
+bool Drains::is_stranded(const Drain& drain) const {
+  if (!context_.options().releases_stranded || links_.at(drain.worker).out.carries_data() ||
+      drain.notices.sources() == std::vector<std::string>{kOperatorSource}) {
+    return false;
+  }
+  if (std::ranges::none_of(members_.all(), &Member::stays)) return true;
+  const UnsafeObjects unsafe = copies_.unsafe_on(drain.worker);
+  return unsafe.bytes > 0 && drain.outlook.bytes_without_room >= unsafe.bytes &&
+         !members_.at(drain.worker).has_work();
 }
 
 void Drains::advance(WorkerId worker) {

@@ -32,6 +32,8 @@ class Drains {
   // Opens a drain for a worker that is draining alone, and whose notice has not got through.
   // If the worker answers a Sync with no notice, its objects were from an earlier drain.
   void notice_solo_drain(WorkerId worker);
+  // Gives a restarted worker the notices of its predecessor and its machine.
+  void inherit_notices(WorkerId worker);
   // Opens a drain again, for a suspect worker. Its notices stand until the worker resumes.
   // It replaces a drain that was restored from an earlier record.
   void restore(const DrainRecord& record);
@@ -41,6 +43,8 @@ class Drains {
   void resume(WorkerId worker);
 
   void on(const CopiesReported& event);
+  void on(const CostsUnknown& event);
+  void on(const WorkRestarted& event);
   // Returns whether the leaver has passed its last check, and is to be released.
   [[nodiscard]] bool on(const Synced& event);
   void follow_plan(WorkerId worker, Outlook outlook);
@@ -65,6 +69,7 @@ class Drains {
   void tell_leaver(const Drain& drain);
   void sync(Drain& drain, Drain::PendingSync::Purpose purpose);
   [[nodiscard]] bool may_go(const Drain& drain) const;
+  [[nodiscard]] bool is_stranded(const Drain& drain) const;
 
   Context& context_;
   Members& members_;

@@ -56,11 +56,12 @@ bool saves_all(plan::Problem& problem, std::uint64_t objects) {
 // The room that open drains have left over, in every worker that stays.
 class LeftoverRoom {
  public:
-  explicit LeftoverRoom(const View& view) {
+  LeftoverRoom(const View& view, bool spills) {
     for (plan::Receiver receiver : make_problem(view).receivers) {
       const Member& member = view.members.at(receiver.id);
       const std::uint64_t promised = member.reserved - std::min(member.reserved, member.incoming);
       receiver.room -= std::min(receiver.room, promised);
+      receiver.rate = std::min(receiver.rate, disk_limit(member, spills));
       if (receiver.tier != plan::Tier::relay && receiver.room > 0) by_room_.push_back(receiver);
     }
     std::ranges::sort(by_room_, std::greater{}, [](const plan::Receiver& receiver) {
@@ -101,15 +102,39 @@ class LeftoverRoom {
   plan::Receiver all_;
 };
 
-plan::Sender if_noticed(const View& view, const Member& member, double assumed_rate) {
+plan::Sender if_noticed(const View& view, const Exposure& exposure, double assumed_rate) {
+  const Member& member = view.members.at(exposure.worker);
+  const Policy& policy = view.context.policy();
   plan::Sender sender = as_sender(member.id, view.links.at(member.id), assumed_rate);
-  give_notice(sender, member.grace.value_or(kLongestDuration), view.context.policy());
-  if (member.bytes > 0) {
-    const std::uint64_t objects = std::max(member.objects, std::uint64_t{1});
+  give_notice(sender, member.grace.value_or(kLongestDuration), policy);
+  sender.rate = std::min(sender.rate, policy.max_bandwidth.value_or(plan::kForever));
+  if (exposure.bytes > 0 && !member.hears_no_notice()) {
+    const std::uint64_t objects = std::max(exposure.objects, std::uint64_t{1});
     sender.groups.push_back(
-        {.bytes = member.bytes, .objects = objects, .smallest = member.bytes / objects});
+        {.bytes = exposure.bytes, .objects = objects, .smallest = exposure.bytes / objects});
   }
   return sender;
+}
+
+std::vector<Forecast> forecast(const View& view, const std::vector<Exposure>& wave,
+                               std::vector<plan::Receiver> receivers, double assumed_rate) {
+  plan::Problem problem{.receivers = std::move(receivers),
+                        .safety_factor = view.context.policy().safety_factor};
+  for (const Exposure& exposure : wave) {
+    problem.senders.push_back(if_noticed(view, exposure, assumed_rate));
+  }
+  const plan::Plan plan = plan::make_plan(problem);
+  std::vector<Forecast> forecasts;
+  for (std::size_t s = 0; s < wave.size(); ++s) {
+    const Member& leaver = view.members.at(wave[s].worker);
+    const std::uint64_t short_bytes =
+        leaver.hears_no_notice() ? UINT64_MAX : plan.routes[s].short_bytes;
+    forecasts.push_back(
+        {.notice_seconds = leaver.grace ? std::optional(to_seconds(*leaver.grace)) : std::nullopt,
+         .estimated_seconds = plan.routes[s].estimate,
+         .lost_bytes = std::min(short_bytes, wave[s].bytes)});
+  }
+  return forecasts;
 }
 
 }  // namespace
@@ -128,9 +153,26 @@ std::uint64_t savable_bytes(const Policy& policy, Duration notice,
   return enough * kForecastObjectBytes;
 }
 
+std::vector<Forecast> forecast_wave(const View& view, const std::vector<Exposure>& wave) {
+  std::vector<WorkerId> leavers;
+  std::uint64_t bytes = 0;
+  for (const Exposure& exposure : wave) {
+    leavers.push_back(exposure.worker);
+    bytes += exposure.bytes;
+  }
+  std::ranges::sort(leavers);
+  std::uint64_t room_in_memory = 0;
+  for (const Member* member : view.members.all()) {
+    if (member->stays() && !member->parking && !std::ranges::binary_search(leavers, member->id)) {
+      room_in_memory += member->room_in_memory();
+    }
+  }
+  const LeftoverRoom leftover(view, bytes > room_in_memory);
+  return forecast(view, wave, leftover.without(leavers), rate_to_assume(view.links));
+}
+
 std::unordered_map<WorkerId, Forecast> forecast_each(const View& view) {
-  const Policy& policy = view.context.policy();
-  const LeftoverRoom leftover(view);
+  const LeftoverRoom leftover(view, false);
   const double assumed_rate = rate_to_assume(view.links);
   const auto is_forecast = [](const Member& member) { return !member.leaving && !member.parking; };
 
@@ -138,25 +180,13 @@ std::unordered_map<WorkerId, Forecast> forecast_each(const View& view) {
   for (const Member* member : view.members.all()) {
     if (!is_forecast(*member) || forecasts.contains(member->id)) continue;
     const std::vector<WorkerId> machine = view.members.on_same_machine(*member);
-    plan::Problem problem{.receivers = leftover.without(machine),
-                          .safety_factor = policy.safety_factor};
+    std::vector<Exposure> wave;
     for (const WorkerId id : machine) {
       const Member& leaver = view.members.at(id);
-      if (is_forecast(leaver)) problem.senders.push_back(if_noticed(view, leaver, assumed_rate));
+      if (is_forecast(leaver)) wave.push_back({id, leaver.bytes, leaver.objects});
     }
-    // The receivers' rates are capped already, and one of them is a sum.
-    for (plan::Sender& sender : problem.senders) {
-      sender.rate = std::min(sender.rate, policy.max_bandwidth.value_or(plan::kForever));
-    }
-
-    const plan::Plan plan = plan::make_plan(problem);
-    for (std::size_t s = 0; s < problem.senders.size(); ++s) {
-      const Member& leaver = view.members.at(problem.senders[s].id);
-      forecasts[leaver.id] = {
-          .notice_seconds = leaver.grace ? std::optional(to_seconds(*leaver.grace)) : std::nullopt,
-          .estimated_seconds = plan.routes[s].estimate,
-          .lost_bytes = std::min(plan.routes[s].short_bytes, leaver.bytes)};
-    }
+    const auto results = forecast(view, wave, leftover.without(machine), assumed_rate);
+    for (std::size_t s = 0; s < wave.size(); ++s) forecasts[wave[s].worker] = results[s];
   }
   return forecasts;
 }

@@ -98,7 +98,28 @@ plan::Tier tier_of(const Member& member, TimePoint oldest_notice) {
   return member.joined_at > oldest_notice ? plan::Tier::fresh : plan::Tier::staying;
 }
 
+// Whether the leavers that wait have more to send than the memory of the workers that stay can
+// take. Those that are sending already will measure the disks themselves.
+bool must_spill(const Members& members, const std::vector<plan::Sender>& senders) {
+  std::uint64_t to_send = 0;
+  for (const plan::Sender& sender : senders) {
+    if (sender.hurries) continue;
+    for (const plan::Group& group : sender.groups) to_send += group.bytes;
+  }
+  for (const Member* member : members.all()) {
+    if (to_send == 0) break;
+    if (member->stays() && !member->parking) to_send -= std::min(to_send, member->room_in_memory());
+  }
+  return to_send > 0;
+}
+
 }  // namespace
+
+// Samples go to memory, so they do not show how slow the disk is.
+double disk_limit(const Member& receiver, bool spills) {
+  const std::uint64_t rate = std::max(receiver.disk_rate, spills ? receiver.spill_rate : 0);
+  return rate > 0 ? static_cast<double>(rate) : plan::kForever;
+}
 
 // A measurement is only moments away, and a low guess would meanwhile turn data away from a new
 // worker.
@@ -141,6 +162,7 @@ plan::Problem make_problem(const View& view, const std::vector<WorkerId>& unpark
 
   // Members and drains are both in the order of their ids.
   std::size_t leavers_seen = 0;
+  const bool spills = unparking.empty() && must_spill(view.members, problem.senders);
   const auto inflows = view.sends.inflow_by_receiver();
   problem.receivers.reserve(view.members.all().size());
   for (const Member* member : view.members.all()) {
@@ -152,8 +174,6 @@ plan::Problem make_problem(const View& view, const std::vector<WorkerId>& unpark
     const auto inflow =
         inflows.contains(member->id) ? inflows.at(member->id) : SendTracker::Inflow{};
     const RateEstimate& in = view.links.at(member->id).in;
-    const double disk_rate =
-        member->disk_rate > 0 ? static_cast<double>(member->disk_rate) : plan::kForever;
     // Parked objects would gain nothing by moving to a spill disk.
     problem.receivers.push_back(
         {.id = member->id,
@@ -162,7 +182,7 @@ plan::Problem make_problem(const View& view, const std::vector<WorkerId>& unpark
          .spill = unparking.empty() ? member->spill : 0,
          .room = unparking.empty() ? member->room() : member->room_in_memory(),
          .bytes_in_flight = in.still_to_carry(member->incoming - inflow.early_bytes, now),
-         .rate = std::min(rate_of(in, assumed_rate), disk_rate),
+         .rate = std::min(rate_of(in, assumed_rate), disk_limit(*member, spills)),
          .may_be_faster = !in.proved_full(now),
          .link_is_claimed = inflow.claims_link,
          .as_sender = as_sender,

@@ -13,6 +13,9 @@ namespace sluice::core {
 // What to assume of a link that has no measurement of its own.
 [[nodiscard]] double rate_to_assume(const Links& links);
 
+// The rate to which the receiver's disk limits it, given whether the fleet has to spill.
+[[nodiscard]] double disk_limit(const Member& receiver, bool spills);
+
 // The worker's own link, with no deadline and no data yet.
 [[nodiscard]] plan::Sender as_sender(WorkerId worker, const Link& link, double assumed_rate);
 

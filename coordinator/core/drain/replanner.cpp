@@ -218,7 +218,8 @@ void Replanner::log_outlook(const Drain& drain, const plan::Sender& sender, Told
 
   if (drain.phase != Phase::holding) return;
   const std::uint64_t copied = view_.sends.history(drain.worker).copied_early_bytes;
-  if (copied > 0 && !drain.unsafe_since && !std::exchange(told.safety, true)) {
+  if (copied > 0 && !drain.unsafe_since && drain.immovable_because.empty() &&
+      !std::exchange(told.safety, true)) {
     context_.note(LogLevel::info, {"safe", name, drain.id}, name + " could go now without loss",
                   format_size(copied) + " have been copied early");
   }

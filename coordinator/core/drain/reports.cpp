@@ -79,7 +79,9 @@ DrainRecord Reports::record_of(const Drain& drain) const {
                      .estimated_seconds = drain.outlook.estimate,
                      .deadline_is_firm = drain.notices.is_firm(),
                      .copied_early_bytes = drain.copied_early_before +
-                                           sends_.history(drain.worker).copied_early_bytes},
+                                           sends_.history(drain.worker).copied_early_bytes,
+                     .restarted_tasks = drain.restarted_tasks,
+                     .restarted_shuffles = drain.restarted_shuffles},
           .worker = drain.worker,
           .machine = leaver.machine,
           .notice_length = drain.notices.length(),
@@ -289,7 +291,9 @@ void Reports::vanish(const Member& member) {
 
 void Reports::publish(const DrainReport& report) {
   const std::string& name = report.worker;
-  const std::string saved = fmt::format("{} saved {}", name, format_size(report.saved_bytes));
+  const bool lost_all = report.outcome == DrainOutcome::partial && report.saved_bytes == 0;
+  const std::string saved =
+      fmt::format("{} saved {}", name, lost_all ? "nothing" : format_size(report.saved_bytes));
   const auto topic = [&](std::string_view kind) { return Topic{kind, name, report.id}; };
   if (report.outcome == DrainOutcome::cancelled) {
     context_.note(LogLevel::info, topic("cancelled"), name + " stays", "its notice was withdrawn");

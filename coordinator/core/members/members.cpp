@@ -12,8 +12,8 @@ namespace {
 using namespace std::chrono_literals;
 
 // A machine that is stopped, and not deleted, may come back under the same id.
-constexpr Duration kBlockedBeyondDeadline = 60s;
-constexpr Duration kBlockedWithoutDeadline = 10min;
+constexpr Duration kKeptBeyondDeadline = 60s;
+constexpr Duration kKeptWithoutDeadline = 10min;
 constexpr std::size_t kLongestSourceError = 512;
 
 }  // namespace
@@ -22,7 +22,7 @@ std::optional<std::string> Members::objection(const WorkerJoined& worker) const 
   if (by_name_.contains(worker.name)) {
     return fmt::format("a live worker is already named '{}'", worker.name);
   }
-  if (!worker.returning && is_blocked(worker.machine)) {
+  if (!worker.returning && worker.supervisor.empty() && is_blocked(worker.machine)) {
     return fmt::format("machine '{}' has had its termination notice", worker.machine);
   }
   return {};
@@ -41,6 +41,7 @@ const Member& Members::add(const WorkerJoined& worker, Contact contact) {
   member.limit = worker.memory + worker.spill;
   member.parking = worker.parking;
   member.disk_rate = worker.disk_rate;
+  member.supervisor = worker.supervisor;
   member.grace = worker.grace;
   member.honours_reservations = worker.honours_reservations;
   member.joined_at = contact == Contact::connected ? context_.now() : kLongAgo;
@@ -95,6 +96,7 @@ void Members::on(const Usage& event) {
   member.task_output_bytes = event.task_output_bytes;
   member.readers = event.readers;
   member.kept_up_by = event.kept_up_by;
+  member.spill_rate = event.spill_rate;
   if (planned_with != std::tuple(member.bytes, member.limit, member.task_output_bytes)) {
     context_.request_plan();
   }
@@ -161,6 +163,12 @@ void Members::begin_incoming(WorkerId worker, std::uint64_t bytes, std::uint64_t
   member.spare -= unplanned;
 }
 
+void Members::resize_incoming(WorkerId worker, std::uint64_t before, std::uint64_t after) {
+  Member& member = edit(worker);
+  SLUICE_CHECK(before <= member.incoming);
+  member.incoming = member.incoming - before + after;
+}
+
 void Members::end_incoming(WorkerId worker, std::uint64_t bytes, bool is_arrived_object) {
   Member& member = edit(worker);
   SLUICE_CHECK(bytes <= member.incoming);
@@ -171,13 +179,9 @@ void Members::end_incoming(WorkerId worker, std::uint64_t bytes, bool is_arrived
 }
 
 void Members::block_machine(const std::string& machine, const Notice& notice) {
-  if (machine.empty()) return;
-  const TimePoint now = context_.now();
-  std::erase_if(blocked_, [&](const auto& entry) { return entry.second.until <= now; });
-  Block& block = blocked_[machine];
-  block.notices.add(notice, now);
-  block.until = block.notices.deadline() ? *block.notices.deadline() + kBlockedBeyondDeadline
-                                         : now + kBlockedWithoutDeadline;
+  Notices notices = is_blocked(machine) ? blocked_.at(machine).notices : Notices{};
+  notices.add(notice, context_.now());
+  keep(blocked_, machine, std::move(notices));
 }
 
 void Members::unblock_machine(const std::string& machine, const std::string& source) {
@@ -186,9 +190,35 @@ void Members::unblock_machine(const std::string& machine, const std::string& sou
 }
 
 std::vector<Notice> Members::notices_for(const std::string& machine) const {
-  const auto it = blocked_.find(machine);
-  if (it == blocked_.end() || it->second.until <= context_.now()) return {};
-  return it->second.notices.list(context_.now());
+  return kept_for(blocked_, machine);
+}
+
+void Members::keep_for_successor(const Member& leaver, Notices notices) {
+  notices.withdraw(kSchedulerSource);
+  keep(for_successors_, leaver.supervisor, std::move(notices));
+}
+
+std::vector<Notice> Members::take_inherited_notices(const Member& successor) {
+  std::vector<Notice> notices = kept_for(for_successors_, successor.supervisor);
+  for_successors_.erase(successor.supervisor);
+  std::ranges::move(notices_for(successor.machine), std::back_inserter(notices));
+  return notices;
+}
+
+void Members::keep(KeptNotices& kept, const std::string& name, Notices notices) {
+  if (name.empty()) return;
+  const TimePoint now = context_.now();
+  std::erase_if(kept, [&](const auto& entry) { return entry.second.until <= now; });
+  const auto deadline = notices.deadline();
+  kept[name] = {std::move(notices),
+                deadline ? *deadline + kKeptBeyondDeadline : now + kKeptWithoutDeadline};
+}
+
+std::vector<Notice> Members::kept_for(const KeptNotices& kept, const std::string& name) const {
+  const auto it = kept.find(name);
+  if (it == kept.end()) return {};
+  const auto& [notices, until] = it->second;
+  return until > context_.now() ? notices.list(context_.now()) : std::vector<Notice>{};
 }
 
 std::optional<WorkerId> Members::place(std::uint64_t size, std::optional<WorkerId> only) const {

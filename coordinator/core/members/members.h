@@ -20,6 +20,7 @@ namespace sluice::core {
 // A worker of the fleet. It keeps its address in memory until it is removed.
 struct Member : Location {
   std::uint64_t disk_rate = 0;
+  std::string supervisor;
   std::optional<Duration> grace;
   bool honours_reservations = true;
   bool at_risk = false;
@@ -32,7 +33,10 @@ struct Member : Location {
   std::uint64_t task_output_bytes = 0;
   std::uint32_t readers = 0;
   std::string kept_up_by;
+  std::uint64_t spill_rate = 0;
 
+  // It listens to no source of notices, and its host takes that for a fault.
+  [[nodiscard]] bool hears_no_notice() const { return !grace && !source_error.empty(); }
   [[nodiscard]] bool has_work() const { return tasks > 0 || !kept_up_by.empty(); }
   [[nodiscard]] bool busy() const { return has_work() || readers > 0; }
 };
@@ -73,6 +77,8 @@ class Members {
   void reserve(WorkerId worker, std::uint64_t promised);
   // A Send begins, and takes `unplanned` of its bytes from the spare room.
   void begin_incoming(WorkerId worker, std::uint64_t bytes, std::uint64_t unplanned);
+  // An object in flight turns out to have another size, which may exceed the room.
+  void resize_incoming(WorkerId worker, std::uint64_t before, std::uint64_t after);
   void end_incoming(WorkerId worker, std::uint64_t bytes, bool is_arrived_object);
 
   // Refuses new workers on a machine that is about to be taken away.
@@ -82,17 +88,26 @@ class Members {
   [[nodiscard]] bool is_blocked(const std::string& machine) const {
     return !notices_for(machine).empty();
   }
+  // Keeps a leaver's notices for the next worker under its supervisor.
+  void keep_for_successor(const Member& leaver, Notices notices);
+  [[nodiscard]] std::vector<Notice> take_inherited_notices(const Member& successor);
 
   // As in Core.
   [[nodiscard]] std::optional<WorkerId> place(std::uint64_t size,
                                               std::optional<WorkerId> only) const;
 
  private:
-  struct Block {
+  // Notices that outlast the workers that had them.
+  struct Kept {
     Notices notices;
     TimePoint until;
   };
+  // By the name of a machine or a supervisor.
+  using KeptNotices = std::unordered_map<std::string, Kept>;
 
+  void keep(KeptNotices& kept, const std::string& name, Notices notices);
+  [[nodiscard]] std::vector<Notice> kept_for(const KeptNotices& kept,
+                                             const std::string& name) const;
   [[nodiscard]] Member& edit(WorkerId worker) { return *by_id_.at(worker); }
   void remove_from_indexes(const Member& member);
 
@@ -102,7 +117,8 @@ class Members {
   std::vector<const Member*> in_order_;
   std::unordered_map<std::string, WorkerId> by_name_;
   std::unordered_map<std::string, std::set<WorkerId>> by_machine_;
-  std::unordered_map<std::string, Block> blocked_;
+  KeptNotices blocked_;
+  KeptNotices for_successors_;
 };
 
 }  // namespace sluice::core

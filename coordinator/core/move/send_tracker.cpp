@@ -218,6 +218,12 @@ void SendTracker::finish(const KnownCopies::LeftSend& object,
   end(object.send);
 }
 
+void SendTracker::resize(const KnownCopies::Resized& object) {
+  PendingSend& send = pending_.at(object.send);
+  send.bytes_left = send.bytes_left - object.before + object.after;
+  members_.resize_incoming(send.ends.second, object.before, object.after);
+}
+
 void SendTracker::measure(const PendingSend& send) {
   const TimePoint now = context_.now();
   OpenPath& open = open_paths_.at(send.ends);
@@ -297,6 +303,16 @@ void SendTracker::on(const SendFailed& event) {
   end(event.send);
 }
 
+// A worker serialises or loads one object at a time, so its other paths are waiting too.
+void SendTracker::on(const SendBusy& event) {
+  const auto it = pending_.find(event.send);
+  if (it == pending_.end()) return;
+  const auto [from, to] = it->second.ends;
+  for (auto& [ends, open] : open_paths_) {
+    if (ends.first == from || ends.second == to) open.progress_at = context_.now();
+  }
+}
+
 void SendTracker::give_up_stalled() {
   const TimePoint now = context_.now();
   std::size_t objects = 0;
@@ -310,8 +326,9 @@ void SendTracker::give_up_stalled() {
     const auto& backoffs = links_.at(ends.first).backoffs;
     const auto backoff = backoffs.find(ends.second);
     const std::uint32_t failures = backoff == backoffs.end() ? 0 : backoff->second.failures;
-    const double allowed =
-        seconds_queued(open, ends.first) * kSlowdownTolerated * (1 << std::min(failures, 10U));
+    const double expected =
+        std::max(seconds_queued(open, ends.first), failures > 1 ? kSendSeconds : 0);
+    const double allowed = expected * kSlowdownTolerated * (1 << std::min(failures, 10U));
     const Duration silent = now - open.progress_at;
     if (silent < base + from_seconds(allowed)) continue;
     objects += open.objects;

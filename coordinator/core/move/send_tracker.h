@@ -80,7 +80,9 @@ class SendTracker {
 
   // The object has arrived if `holders` has its receiver.
   void finish(const KnownCopies::LeftSend& object, const std::vector<WorkerId>& holders);
+  void resize(const KnownCopies::Resized& object);
   void on(const SendFailed& event);
+  void on(const SendBusy& event);
   void give_up_stalled();
   // Short Sends to these receivers are left to end by themselves.
   void abort_long_early_copies(const std::set<WorkerId>& receivers);

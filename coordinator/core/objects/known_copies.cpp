@@ -42,6 +42,7 @@ KnownCopies::Changes KnownCopies::on(const CopiesReported& event) {
       const ObjectRecord& record = index_[*id];
       const CopySet::Key& before = record.set->key;
       const bool outdated = record.version < object.version || key.holders.empty();
+      if (!outdated && record.size != object.size) resize(*id, object.size, changes);
       if (!outdated && before.holders == key.holders &&
           before.immovable_because == key.immovable_because) {
         continue;
@@ -259,6 +260,16 @@ void KnownCopies::move(RecordId id, CopySet& to, CommandId send) {
   if (record.set != nullptr) record.set->detach(index_, id);
   record.send = send;
   to.attach(index_, id);
+}
+
+void KnownCopies::resize(RecordId id, std::uint64_t size, Changes& changes) {
+  ObjectRecord& record = index_[id];
+  CopySet& set = *record.set;
+  if (record.send != 0) changes.resized.push_back({record.send, record.size, size});
+  ++changes.objects;
+  set.detach(index_, id);
+  record.size = size;
+  set.attach(index_, id);
 }
 
 // A leaver keeps the credit for an object that it has saved, when its own copy goes.

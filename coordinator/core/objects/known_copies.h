@@ -59,9 +59,18 @@ class KnownCopies {
     bool outdated = false;
   };
 
+  // An object in flight whose size has been corrected.
+  struct Resized {
+    CommandId send = 0;
+    std::uint64_t before = 0;
+    std::uint64_t after = 0;
+  };
+
   // What a report has changed.
   struct Changes {
     std::size_t objects = 0;
+    // These come before `left_sends`, which have the corrected sizes.
+    std::vector<Resized> resized;
     std::vector<LeftSend> left_sends;
     // The members that held those objects, or hold them now.
     std::set<WorkerId> holders;
@@ -129,6 +138,7 @@ class KnownCopies {
   [[nodiscard]] const Location* saved_at(const CopySet& set, const Location& leaver,
                                          bool gone) const;
   void move(RecordId id, CopySet& to, CommandId send);
+  void resize(RecordId id, std::uint64_t size, Changes& changes);
   void credit_senders(const ObjectRecord& record, const std::vector<WorkerId>& next_holders);
   void rekey(CopySet& set, CopySet::Key key);
   void erase(CopySet& set);

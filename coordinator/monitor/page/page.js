@@ -139,7 +139,7 @@ function safeBytes(drain, worker) {
 function outcomeLabel(drain, worker, now) {
   const saved = size(drain.saved_bytes);
   if (drain.outcome === "cancelled") return el("span.faint", {}, "notice withdrawn");
-  if (drain.outcome === "partial") return el("span.bad", {}, `lost ${size(drain.lost_bytes)}, saved ${saved}`);
+  if (drain.outcome === "partial") return el("span.bad", {}, `lost ${size(drain.lost_bytes)}, saved ${drain.saved_bytes ? saved : "nothing"}`);
   if (drain.outcome === "complete") return el("span.good", {}, `saved ${saved}, lost nothing`);
   const safe = safeBytes(drain, worker);
   const total = size(safe + drain.remaining_bytes);
@@ -161,6 +161,11 @@ function losses(drain) {
     el("small.bad.wide", {}, `${count(drain.lost_objects, "object")} lost${named}: ${drain.lost_because}`);
 }
 
+function restarts(drain) {
+  const parts = [[drain.restarted_tasks, "task"], [drain.restarted_shuffles, "shuffle"]].filter(([n]) => n > 0);
+  return parts.length > 0 && el("small.warn.wide", {}, `${parts.map(([n, noun]) => count(n, noun)).join(" and ")} started again`);
+}
+
 function drainRows(drains, workers, now) {
   const live = new Map(workers.map((worker) => [worker.name, worker]));
   const urgency = (drain) => ({ partial: 0, running: 1 })[drain.outcome] ?? 2;
@@ -177,7 +182,7 @@ function drainRows(drains, workers, now) {
         el("div", {}, el("span.name", { title: drain.worker }, drain.worker), el("small.faint", {}, `drain ${drain.id}, from ${drain.source}`)),
         timeline(drain, worker, wave, now),
         el("div", {}, outcomeLabel(drain, worker, now), receivers(drain)),
-        losses(drain)));
+        losses(drain), restarts(drain)));
     }
     room -= wave.drains.length;
   }
@@ -206,7 +211,7 @@ function workerRow(worker, now) {
     el("div", {}, el("div.memory", {}, part("held", worker.bytes), part("reserved", worker.reserved)),
       el("small.faint", {}, `${size(worker.bytes)} of ${size(worker.memory)} in ${count(worker.objects, "object")}${reserved}`)),
     el("div", {}, forecastLabel(worker, now), worker.at_risk && el("small.warn", {}, "at risk of a notice")),
-    worker.cannot_see_notices && el("small.bad.wide", {}, `cannot see notices from ${worker.cannot_see_notices}`));
+    worker.cannot_see_notices && el("small.bad.wide", {}, `unprotected: cannot see notices from ${worker.cannot_see_notices}`));
 }
 
 // Those that need attention come first.

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "base/notices.h"
 #include "tests/coordinator/core/puppet_host.h"
 
 namespace sluice::core {
@@ -70,6 +71,18 @@ TEST_F(ImmovableObjects, AreReportedBesideWhatAnEarlyDeathLoses) {
   EXPECT_THAT(report().lost_because, ::testing::HasSubstr("actor; the machine died"));
 }
 
+TEST(ImmovableObject, KeepsTheLogFromCallingItsLeaverSafe) {
+  PuppetHost host;
+  host.join(1, "a", 1);
+  host.join(2, "b");
+  host.run_until(1s);
+  host.notice(1, 100s, "signal");
+  host.store(1, {"actor", 7, 100}, "an actor cannot be moved");
+  host.play_until(10s);
+  EXPECT_EQ(host.core.report(1)->copied_early_bytes, kGB);
+  for (const Note& note : host.take<Note>()) EXPECT_NE(note.kind, "safe");
+}
+
 TEST(Fallbacks, ALeaverHasItsNoticeBeforeAnyPlan) {
   PuppetHost host({.solo_drains = true});
   host.join(1, "a", 1);
@@ -94,6 +107,110 @@ TEST(SpillDisk, TakesOnlyWhatNoMemoryHasRoomFor) {
   };
   EXPECT_THAT(sent_to(6), ElementsAre(Pair("new", 2 * kGB), Pair("old", 4 * kGB)));
   EXPECT_THAT(sent_to(10), ElementsAre(Pair("new", 6 * kGB), Pair("old", 4 * kGB)));
+}
+
+TEST(CorrectedSize, CountsForTheReportAndTheReceiversRoomEvenInFlight) {
+  PuppetHost host({.policy = {.hold = Hold::none}});
+  host.join(1, "a");
+  host.join(2, "b");
+  host.store_silently(1, {"opaque", 1, 48});
+  host.notice(1, 60s);
+  host.run_until(100ms);
+  const Send send = host.take<Send>().at(0);
+
+  host.store(1, {"opaque", 1, 8 * kGB});
+  host.run_until(5s);
+  EXPECT_EQ(host.core.report(1)->remaining_bytes, 8 * kGB);
+  EXPECT_EQ(host.worker("b").reserved, 8 * kGB);
+  EXPECT_THAT(host.take<Abort>(), IsEmpty());
+  host.deliver(send);
+  EXPECT_EQ(host.core.report(1)->saved_bytes, 8 * kGB);
+  EXPECT_EQ(host.worker("b").bytes, 8 * kGB);
+}
+
+TEST(BusySend, IsGivenUpOnlyOnceItsEndsFallSilent) {
+  PuppetHost host({.policy = {.hold = Hold::none}});
+  host.join(1, "a");
+  host.join(2, "b");
+  host.store_silently(1, {"slow", 1, 48});
+  host.notice(1, 600s);
+  host.run_until(100ms);
+  const Send send = host.take<Send>().at(0);
+  for (Duration time = 1s; time < 20s; time += 1s) {
+    host.run_until(time);
+    host.tell(SendBusy{send.id});
+  }
+  EXPECT_THAT(host.take<Abort>(), IsEmpty());
+  host.run_until(23s);
+  EXPECT_THAT(host.take<Abort>(), SizeIs(1));
+}
+
+TEST(SpillRate, SlowsTheEstimateOnlyIfTheDataDoesNotFitInMemory) {
+  const auto estimate = [](std::uint64_t memory) {
+    PuppetHost host;
+    host.join(1, "a", 10);
+    host.tell(WorkerJoined{.worker = 2, .name = "b", .memory = memory, .spill = 100 * kGB});
+    host.tell(Usage{.worker = 2, .spill_rate = kGB / 10});
+    host.notice(1, 600s);
+    host.play_until(5s);
+    return host.core.report(1)->estimated_seconds.value();
+  };
+  EXPECT_NEAR(estimate(20 * kGB), 10, 1);
+  EXPECT_NEAR(estimate(kGB), 100, 10);
+}
+
+class RestartedProcess : public ::testing::Test {
+ protected:
+  void start(WorkerId id, const std::string& supervisor = "nanny") {
+    host.store_silently(id, {"key", id, 1});
+    host.tell(WorkerJoined{
+        .worker = id, .name = "a", .machine = "m", .memory = kGB, .supervisor = supervisor});
+  }
+  void restart_after(const std::string& source, const std::string& supervisor = "nanny") {
+    start(1);
+    host.notice(1, 100s, source);
+    host.run_until(10s);
+    host.tell(WorkerLost{1});
+    start(2, supervisor);
+  }
+
+  PuppetHost host;
+};
+
+TEST_F(RestartedProcess, HasTheDeadlineOfItsPredecessor) {
+  restart_after("signal");
+  EXPECT_EQ(host.core.report(2)->deadline, 100);
+  EXPECT_EQ(host.core.report(2)->source, "signal");
+}
+
+TEST_F(RestartedProcess, MayJoinOnANoticedMachineAsALeaver) {
+  restart_after("aws", "another nanny");
+  EXPECT_THAT(host.take<Refuse>(), IsEmpty());
+  EXPECT_EQ(host.core.report(2)->deadline, 100);
+}
+
+TEST_F(RestartedProcess, StaysUnderAnotherSupervisor) {
+  restart_after("signal", "another nanny");
+  EXPECT_EQ(host.worker("a").state, WorkerState::running);
+}
+
+TEST_F(RestartedProcess, StaysAfterAPlannedExit) {
+  restart_after(kSchedulerSource);
+  EXPECT_EQ(host.worker("a").state, WorkerState::running);
+}
+
+TEST(StrandedLeaver, GoesAtItsDeadlineUnlessOnlyAnOperatorHasSetThat) {
+  PuppetHost host({.releases_stranded = true});
+  host.join(1, "a", 1);
+  host.join(2, "b", 1);
+  host.notice(1, 20s, "signal");
+  host.notice(2, 20s, "operator");
+  host.run_until(19900ms);
+  EXPECT_THAT(host.take<Release>(), IsEmpty());
+  host.run_until(60s);
+  EXPECT_THAT(host.take<Release>(), ElementsAre(::testing::Field(&Release::worker, 1)));
+  EXPECT_EQ(host.core.report(1)->finished_at, 20);
+  EXPECT_THAT(host.core.report(1)->lost_keys, ElementsAre("a0"));
 }
 
 }  // namespace

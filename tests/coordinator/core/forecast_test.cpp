@@ -54,6 +54,21 @@ class IfNoticedNow : public testing::Test {
   WorkerId last_id_ = 0;
 };
 
+TEST_F(IfNoticedNow, AWorkerThatHearsNoNoticeLosesAll) {
+  join("a", 10, 64, std::nullopt);
+  join("b", 0, 64);
+  host.tell(SourceHealth{1, "its platform: it does not watch"});
+  EXPECT_EQ(of("a").lost_bytes, 10 * kGigabyte);
+}
+
+TEST_F(IfNoticedNow, AWaveSharesTheRoomOfThoseThatStay) {
+  join("a", 10, 64);
+  join("b", 10, 64);
+  join("c", 0, 14);
+  const auto wave = host.core.forecast({{1, 10 * kGigabyte, 10}, {2, 10 * kGigabyte, 10}});
+  EXPECT_EQ(wave.at(0).lost_bytes + wave.at(1).lost_bytes, 6 * kGigabyte);
+}
+
 TEST_F(IfNoticedNow, ALoneWorkerLosesAllUntilAPeerHasRoom) {
   join("a", 10, 64);
   EXPECT_EQ(of("a").lost_bytes, 10 * kGigabyte);
