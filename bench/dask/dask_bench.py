@@ -1,4 +1,4 @@
-"""Sluice beside plain Dask, on real processes: dask_bench.py wave|arrays|keys|overhead"""
+"""Sluice beside plain Dask, on real processes: dask_bench.py jobs|wave|arrays|keys|overhead"""
 
 import argparse
 import contextlib
@@ -6,12 +6,14 @@ import logging
 import statistics
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import job_bench
 import numpy as np
 import spot_wave
+from jobs import JOBS
 from processes import Cluster, spot, wait_until
 
 import sluice.dask
@@ -23,7 +25,7 @@ def new_cluster() -> Iterator[Cluster]:
         yield cluster
 
 
-def wave(delays: list[float], methods: list[str]) -> None:
+def wave(delays: list[float], methods: Sequence[str]) -> None:
     print("replacements  method                     lost  recomputed  moved  values  fullest/mean")
     for delay in delays:
         for method in methods:
@@ -124,7 +126,7 @@ def overhead(runs: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["wave", "arrays", "keys", "overhead"])
+    parser.add_argument("what", choices=["jobs", "wave", "arrays", "keys", "overhead"])
     parser.add_argument("--runs", type=int, help="default: 3, and 40 for overhead")
     parser.add_argument(
         "--replaced-after", type=float, nargs="+", default=[10, 16, 0], help="0 is too late"
@@ -132,17 +134,19 @@ def main() -> None:
     parser.add_argument(
         "--methods",
         nargs="+",
-        choices=spot_wave.METHODS,
-        default=spot_wave.METHODS,
+        choices=[*spot_wave.METHODS, *job_bench.METHODS],
         metavar="NAME",
-        help="of the wave, as it prints them",
+        help="of the jobs or the wave, as it prints them",
     )
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=[*JOBS], metavar="NAME")
     parser.add_argument("--cold", action="store_true", help="use no memory before a timed drain")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     match arguments.what:
+        case "jobs":
+            job_bench.compare(arguments.jobs, arguments.methods or job_bench.METHODS)
         case "wave":
-            wave(arguments.replaced_after, arguments.methods)
+            wave(arguments.replaced_after, arguments.methods or spot_wave.METHODS)
         case "arrays":
             speed(128, 16 << 20, arguments.runs or 3, not arguments.cold)
         case "keys":

@@ -1,5 +1,6 @@
 """Real Dask processes on loopback, and the cloud that starts and kills them."""
 
+import collections
 import contextlib
 import json
 import os
@@ -19,6 +20,7 @@ T = TypeVar("T")
 LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 ENDS_WITH_US = ("setpriv", "--pdeathsig", "KILL")
 SLUICE = ("--preload", "sluice.dask")
+COUNTS_RUNS = {"RECORDER_COUNTS_RUNS": "1"}
 ENVIRONMENT = {
     **{k: v for k, v in os.environ.items() if not k.startswith(("DASK_", "AWS_", "SLURM_"))},
     "AWS_EC2_METADATA_DISABLED": "true",
@@ -56,11 +58,13 @@ class Cluster(contextlib.ExitStack):
         flags: Sequence[str] = (),
         security: Any = None,
         scheduler_flags: Sequence[str] = (),
+        env: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__()
         self.folder = folder
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
         self._flags = flags
+        self._env = env or {}
         file = folder / "scheduler.json"
         address = ("--port", "0", "--scheduler-file", str(file))
         self._spawn("scheduler", "scheduler", *address, *scheduler_flags)
@@ -134,6 +138,21 @@ class Cluster(contextlib.ExitStack):
         """The values that workers, live or dead, have sent each other."""
         return sum(int(file.read_text()) for file in self.folder.glob("*.sent"))
 
+    def reruns(self) -> int:
+        """How often a task has started again, on workers that have COUNTS_RUNS."""
+        runs: collections.Counter[str] = collections.Counter()
+        for file in self.folder.glob("*.runs"):
+            for change, key in (line.split(" ", 1) for line in file.read_text().splitlines()):
+                runs[key] += int(change)
+        return sum(max(0, count - 1) for count in runs.values())
+
+    def close_gracefully(self, address: str) -> None:
+        self.client.run(
+            lambda dask_worker: dask_worker.loop.add_callback(dask_worker.close_gracefully),
+            workers=[address],
+            on_error="ignore",
+        )
+
     def removals(self) -> list[dict[str, Any]]:
         """Dask's own record of each worker's going, and of what was lost with it."""
         events = self.client.get_events("all")
@@ -147,7 +166,7 @@ class Cluster(contextlib.ExitStack):
         with (self.folder / f"{name}.log").open("wb") as log:
             self.processes[name] = subprocess.Popen(
                 [*ENDS_WITH_US, sys.executable, "-m", module, *LOOPBACK, *self._flags, *flags],
-                env={**ENVIRONMENT, **env},
+                env={**ENVIRONMENT, **self._env, **env},
                 stdout=log,
                 stderr=log,
                 start_new_session=True,

@@ -57,12 +57,6 @@ def run(cluster: Cluster, method: str, replaced_after: float | None) -> Result:
     if by_sluice and replaced_after is None:
         cluster.add("parking", *SLUICE, "--park-size", "1GiB")
 
-    def close_gracefully(address: str) -> None:
-        client.run(
-            lambda dask_worker: dask_worker.loop.add_callback(dask_worker.close_gracefully),
-            workers=[address],
-        )
-
     def drain(name: str) -> None:
         sluice.dask.drain(client, name, within=GRACE, wait=False)
 
@@ -71,7 +65,7 @@ def run(cluster: Cluster, method: str, replaced_after: float | None) -> Result:
         if by_sluice:
             cluster.later(notice_at, drain if method == FIRM else cluster.notify, leaver)
         elif method == "close_gracefully":
-            cluster.later(notice_at, close_gracefully, address)
+            cluster.later(notice_at, cluster.close_gracefully, address)
         else:
             # A replacement takes a moment to register.
             wait = min(PATIENCE, (replaced_after or PATIENCE) + 0.3)
