@@ -61,13 +61,20 @@ class Host:
         execute: "Callable[[_native.Command], None]",
         *,
         on_rebuild: Callable[[], None] = lambda: None,
+        on_note: Callable[[_native.Note], None] = lambda _: None,
+        releases_stranded: bool = False,
         own_machine: str = "",
         ledger: _native.LedgerOptions | None = None,
         log: logging.Logger = logger,
     ) -> None:
         unix_epoch = time.time() - time.monotonic()
         self._make_core = functools.partial(
-            _native.Core, policy_settings(policy), own_machine, unix_epoch, ledger
+            _native.Core,
+            policy_settings(policy),
+            own_machine,
+            unix_epoch,
+            ledger,
+            releases_stranded=releases_stranded,
         )
         self._core: _native.Core | None = self._make_core()
         self._recovery = Recovery()
@@ -75,6 +82,7 @@ class Host:
         self._pause = 0.0
         self._rebuild_at = -math.inf
         self._on_rebuild = on_rebuild
+        self._on_note = on_note
         self._execute = execute
         self._log = log
         self._loop = asyncio.get_running_loop()
@@ -83,6 +91,7 @@ class Host:
         self._timer: asyncio.Handle | None = None
         self._wake_at: float | None = None
         self._page: Page | None = None
+        self._unlisted_page: Page | None = None
         self._closed = False
 
     @property
@@ -117,6 +126,10 @@ class Host:
         drain = self._recovery.open_drain(worker)
         return drain.deadline if drain else None
 
+    def seconds_left(self, worker: int) -> float:
+        deadline = self.deadline(worker)
+        return math.inf if deadline is None else deadline - time.time()
+
     def deadline_is_firm(self, worker: int) -> bool:
         drain = self._recovery.open_drain(worker)
         return drain is not None and drain.deadline_is_firm
@@ -129,11 +142,19 @@ class Host:
         self._log.info("page at %s", self._page.url)
         return self._page.url
 
+    def local_page_url(self) -> str | None:
+        """Returns a URL for a proxy on this machine. Without `serve`, a page is opened for it."""
+        if self._closed:
+            return None
+        if not (page := self._page or self._unlisted_page):
+            page = self._unlisted_page = Page(lambda: self._core, "127.0.0.1:0", None, self._log)
+        return page.url
+
     def close(self) -> None:
         self._closed = True
-        if page := self._page:
-            self._page = None
+        for page in filter(None, (self._page, self._unlisted_page)):
             page.close()
+        self._page = self._unlisted_page = None
         self._events.clear()
         for handle in (self._turn, self._timer):
             if handle:
@@ -197,6 +218,7 @@ class Host:
             try:
                 if isinstance(command, _native.Note):
                     log_note(command, self._log)
+                    self._on_note(command)
                 else:
                     self._execute(command)
             except Exception:

@@ -12,6 +12,10 @@ _LEVELS = {
 }
 
 
+def level_of(note: Note) -> int:
+    return _LEVELS[note.level]
+
+
 def log_note(note: Note, to: logging.Logger = logger) -> None:
     fields = {name: getattr(note, name) for name in ("kind", "subject", "drain", "reason")}
-    to.log(_LEVELS[note.level], "%s", note.text, extra={"decision": fields} if note.kind else None)
+    to.log(level_of(note), "%s", note.text, extra={"decision": fields} if note.kind else None)

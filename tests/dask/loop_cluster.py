@@ -31,6 +31,12 @@ async def until(condition, seconds=30):
     return result
 
 
+def notify(worker, time_left):
+    """Sends a notice as an agent of release 0.1.0 does, so its deadline is assumed."""
+    notice = {"source": "signal", "time_left": time_left, "whole_machine": False}
+    worker.batched_send({"op": "sluice", "kind": "notice", **notice})
+
+
 class Pause:
     """Stops the calls of an async method until `resume`."""
 
@@ -91,3 +97,8 @@ class LoopCluster(AsyncExitStack):
 
     async def status(self):
         return await sluice.dask.status(self.client)
+
+    async def report(self):
+        """That of the only drain."""
+        [report] = (await self.status())["drains"]
+        return report

@@ -10,6 +10,7 @@ from distributed import Nanny, Scheduler, SchedulerPlugin, Status, Worker, Worke
 from distributed.protocol import serialize_bytelist
 from distributed.protocol.utils import unpack_frames
 from distributed.shuffle._core import barrier_key, id_from_key
+from distributed.shuffle._scheduler_plugin import ShuffleSchedulerPlugin
 from distributed.stealing import WorkStealing
 from distributed.worker_state_machine import TaskState, WorkerState
 from loop_cluster import LOOPBACK, on_loop
@@ -32,6 +33,16 @@ from sluice.dask.worker._batches import Packed
         (Scheduler, "transitions", ["recommendations", "stimulus_id"]),
         (Scheduler, "worker_send", ["worker", "msg"]),
         (Scheduler, "_get_prefix_duration", ["prefix"]),
+        (Scheduler, "_reschedule", ["key"]),
+        (Scheduler, "client_desires_keys", ["keys", "client"]),
+        (Scheduler, "client_releases_keys", ["keys", "client"]),
+        (Scheduler, "restart_workers", ["workers"]),
+        (Scheduler, "retire_workers", ["workers"]),
+        (ShuffleSchedulerPlugin, "_calculate_worker_for", ["spec"]),
+        (ShuffleSchedulerPlugin, "_clean_on_scheduler", ["id", "stimulus_id"]),
+        (ShuffleSchedulerPlugin, "_fail_on_workers", ["shuffle", "message"]),
+        (ShuffleSchedulerPlugin, "_restart_shuffle", ["id", "scheduler", "stimulus_id"]),
+        (ShuffleSchedulerPlugin, "_set_restriction", ["ts", "worker"]),
         (SchedulerPlugin, "valid_workers_downscaling", ["scheduler", "workers"]),
         (WorkStealing, "move_task_request", ["ts", "victim", "thief"]),
         (Worker, "batched_send", ["msg"]),
@@ -46,6 +57,10 @@ def test_a_signature(owner, method, parameters):
 
 def test_the_cli_sets_its_signal_handler_in_this_module():
     assert "signal.signal(sig, handle_signal)" in inspect.getsource(_signals.wait_for_signals)
+
+
+def test_close_gracefully_names_itself_in_its_stimulus():
+    assert 'stimulus_id=f"worker-close-gracefully-' in inspect.getsource(Worker.close_gracefully)
 
 
 def test_a_barrier_is_known_by_its_key():

@@ -6,7 +6,7 @@ import time
 import numpy as np
 import pytest
 from distributed import Event, get_worker, wait
-from loop_cluster import on_loop, until
+from loop_cluster import notify, on_loop, until
 from processes import spot, wait_until
 
 import sluice.dask
@@ -15,22 +15,9 @@ MIB = 1 << 20
 COUNT = 24
 
 
-class Opaque:
-    """Dask takes this for a few bytes."""
-
-    def __init__(self):
-        self.payload = np.ones(MIB, dtype=np.uint8)
-
-
 def blocked(name):
     Event(name).wait()
     return get_worker().name
-
-
-def notify(worker, time_left):
-    """Sends a notice as an agent of release 0.1.0 does, so its deadline is assumed."""
-    notice = {"source": "signal", "time_left": time_left, "whole_machine": False}
-    worker.batched_send({"op": "sluice", "kind": "notice", **notice})
 
 
 async def fill(c, worker):
@@ -39,11 +26,6 @@ async def fill(c, worker):
 
 def all_on(c, futures, *names):
     return all(c.holders(future) == {*names} for future in futures)
-
-
-async def only_report(c):
-    [report] = (await c.status())["drains"]
-    return report
 
 
 def test_values_that_dask_takes_for_small_reach_a_receiver_with_little_memory(cluster):
@@ -72,7 +54,7 @@ def test_a_leaver_that_dies_in_the_middle_of_a_send_raises_nothing_in_the_schedu
     wait_until(lambda: "a has notice" in cluster.log("scheduler"))
     time.sleep(0.5)
     cluster.kill("a")
-    wait_until(lambda: "a saved 0 B" in cluster.log("scheduler"))
+    wait_until(lambda: "a saved nothing" in cluster.log("scheduler"))
     assert "Traceback" not in cluster.log("scheduler")
 
 
@@ -106,7 +88,7 @@ async def test_early_copies_stay_until_a_replacement_has_the_data(c):
     await c.add("new")
     await until(lambda: a.address not in c.scheduler.workers)
     assert all_on(c, futures, "new")
-    assert (await only_report(c))["sent_to"] == {"new": COUNT * MIB}
+    assert (await c.report())["sent_to"] == {"new": COUNT * MIB}
     await until(lambda: not b.data)
 
 
@@ -127,17 +109,9 @@ async def test_a_firm_deadline_copies_only_a_sample(c):
     await c.drain(a, within=600, wait=False)
     await until(lambda: b.data)
     await asyncio.sleep(1)
-    report = await only_report(c)
+    report = await c.report()
     assert (report["deadline_is_firm"], report["first_byte_at"]) == (True, None)
     assert 0 < report["copied_early_bytes"] == len(b.data) * MIB <= 8 * MIB
-
-
-@on_loop
-async def test_values_whose_size_dask_cannot_see_are_copied_under_a_firm_deadline_too(c):
-    a, _ = await c.add("a b")
-    futures = await c.put(a, **{f"k{n}": Opaque() for n in range(COUNT)})
-    await c.drain(a, within=600, wait=False)
-    await until(lambda: all_on(c, futures, "a", "b"), seconds=10)
 
 
 @pytest.mark.parametrize("receiver_flags", [(), ("--park-size", "1GB")])
@@ -239,8 +213,23 @@ def test_a_task_that_cannot_end_in_time_is_restarted_once_a_thread_is_free(in_pr
         await Event("free").set()
         await wait(busy)
         await asyncio.sleep(0.5)
-        assert task.processing_on.name == ("b" if firm else "a")
+        assert task.processing_on.name == "b"
         await Event("go").set()
-        assert await slow == ("b" if firm else "a")
+        assert await slow == "b"
+        assert (await c.report())["restarted_tasks"] == 1
 
     in_process(scenario)
+
+
+@on_loop
+async def test_a_task_that_cannot_end_in_time_goes_ahead_of_the_tasks_that_are_queued(c):
+    a, b = await c.add("a b")
+    slow = c.client.submit(blocked, "go", key="slow", priority=1)
+    await until(lambda: a.state.executing or b.state.executing)
+    leaver, other = (a, b) if a.state.executing else (b, a)
+    _queued = c.client.map(lambda _: time.sleep(0.2), range(200))
+    c.scheduler.task_prefixes["slow"].duration_average = 3600
+    notify(leaver, 600)
+    await until(lambda: "slow" in {task.key for task in other.state.executing}, seconds=10)
+    await Event("go").set()
+    assert await slow == other.name

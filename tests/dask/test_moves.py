@@ -12,6 +12,7 @@ import sluice.dask
 from sluice import _native
 from sluice.dask.scheduler._recompute import Recompute
 from sluice.dask.worker import _batches
+from sluice.dask.worker._serialise import Scratch
 from sluice.dask.worker._transport import Peer
 
 
@@ -116,8 +117,9 @@ async def test_a_transport_that_closes_during_a_ping_falls_back_on_dasks_comms(c
 
 def test_an_arrays_buffer_is_sent_in_place():
     array = np.arange(1_000_000)
-    batch = _batches.Batch(1)
-    batch.add([0], [array])
+    packer = _batches.Packer(1, Scratch(0, ""))
+    packer.pack({0: array})
+    [batch] = packer.batches
     largest = max(_batches.lay_out(batch.frames()), key=len)
     assert np.shares_memory(np.frombuffer(largest, dtype=np.uint8), array)
 

@@ -2,8 +2,6 @@
 
 import asyncio
 
-import dask
-import dask.array as da
 import numpy as np
 import pytest
 from distributed import Event, Status, wait
@@ -236,12 +234,28 @@ async def test_a_saved_key_is_sent_again_if_its_receiver_dies_before_the_release
 @on_loop
 async def test_a_receiver_near_its_pause_is_passed_over(c):
     a, full, _ = await c.add("a full roomy")
-    full.monitor.get_process_memory = lambda: int(0.79 * full.memory_manager.memory_limit)
-    full.plugins["sluice"].transport.update_room()
+    size = int(0.79 * full.memory_manager.memory_limit)
+    full.monitor.get_process_memory = lambda: size
+    await until(lambda: c.state(full).metrics["memory"] == size)
     futures = await c.put(a, **{f"k{n}": np.ones(100_000) for n in range(8)})
     [report] = await c.drain(a)
     assert report["sent_to"].keys() == {"roomy"}
     assert all(c.holders(future) == {"roomy"} for future in futures)
+
+
+@on_loop
+async def test_what_has_reached_a_busy_receiver_is_kept_when_its_send_is_given_up(c):
+    a, b = await c.add("a b")
+    x = await c.put(a, x=1)
+    transport, arrivals = a.plugins["sluice"].transport, pause_arrivals(b)
+    drain = c.drain(a, within=8)
+    c.drain(a)
+    await arrivals.reached.wait()
+    transport.send = lambda *_: asyncio.Event().wait()
+    await until(lambda: any(send.closing for send in c.scheduler_plugin.sends.in_flight.values()))
+    arrivals.resume()
+    assert (await drain)[0]["outcome"] == "complete"
+    assert c.holders(x) == {"b"}
 
 
 @on_loop
@@ -253,52 +267,6 @@ async def test_a_leaver_that_dies_early_is_reported_with_its_keys(c):
     await a.close()
     [report] = await drain
     assert (report["outcome"], report["lost_keys"]) == ("partial", [x.key])
-
-
-def shuffled(client, worker):
-    """A shuffle whose last input waits on that worker for the event "go"."""
-    ready = client.submit(np.ones, (2, 8), pure=False)
-    last = client.submit(blocked, "go", ready, workers=[worker.address], allow_other_workers=True)
-    parts = [da.from_delayed(part, (2, 8), float) for part in (ready, ready, ready, last)]
-    with dask.config.set({"array.chunk-size": "128B"}):  # or the inputs are joined first
-        return client.compute(da.concatenate(parts).rechunk((8, 2), method="p2p").sum())
-
-
-@on_loop
-async def test_a_new_shuffle_keeps_off_leavers_and_parking_workers(c):
-    a, b = await c.add("a b", nthreads=2)
-    await c.add("parking", "--park-size", "1GB")
-    await c.drain(a, within=600, wait=False)
-    total = shuffled(c.client, b)
-    [shuffle] = (await until(lambda: c.scheduler.plugins["shuffle"].active_shuffles)).values()
-    assert {c.scheduler.workers[w].name for w in shuffle.run_spec.worker_for.values()} == {"b"}
-    await Event("go").set()
-    assert await total == 64
-
-
-@pytest.mark.parametrize("can_finish", [True, False])
-def test_a_leaver_stays_for_a_shuffle_only_if_that_can_finish(in_process, can_finish):
-    async def scenario(c):
-        a, b = await c.add("a b", nthreads=2)
-        total = shuffled(c.client, b)
-        shuffles = c.scheduler.plugins["shuffle"].active_shuffles
-        [shuffle] = (await until(lambda: shuffles)).values()
-        await until(lambda: sum(len(ws.processing) for ws in c.scheduler.workers.values()) == 1)
-        for prefix in c.scheduler.task_prefixes.values():
-            prefix.duration_average = 0.01 if can_finish else 1000
-
-        drain = c.drain(a, within=120)
-        if can_finish:
-            await until(lambda: c.state(a) not in c.scheduler.running)
-            await asyncio.sleep(0.3)
-            assert not drain.done()
-            await Event("go").set()
-        await drain
-        await Event("go").set()
-        assert await total == 64
-        assert (shuffle._archived_by or "").startswith("sluice") != can_finish
-
-    in_process(scenario, **{"sluice.hold": "none"})
 
 
 @on_loop

@@ -24,7 +24,7 @@ class Adaptive(distributed.Adaptive):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self._leaving: set[str] = set()
         self._parking: set[str] = set()
-        # Leavers that are gone, but that the cluster manager has not been told to forget.
+        # Workers that have left for good, but that the cluster manager has not been told to forget.
         self._gone: set[str] = set()
         self._seen_departures = 0
         # The workers wanted while a wave lasts.
@@ -76,6 +76,8 @@ class Adaptive(distributed.Adaptive):
         return self._size
 
     async def workers_to_close(self, target: int) -> list[str]:
+        if self._leaving:
+            return []
         return await super().workers_to_close(target + len(self._parking))
 
     async def scale_up(self, n: Any) -> None:

@@ -10,6 +10,7 @@ from distributed import Client, Scheduler
 from sluice import DrainReport, Error, Policy, Status
 from sluice._policy import Duration, to_seconds
 from sluice.dask import _rpc
+from sluice.dask._results import ForecastTables, StatusTables, WaveForecast
 from sluice.dask._settings import Settings, configured_policy
 from sluice.dask.scheduler._plugin import SchedulerPlugin
 
@@ -48,7 +49,24 @@ def _names(workers: Workers) -> list[str]:
 
 def status(client: Client) -> Status:
     """The workers and the drains, as `sluice status --json` gives them."""
-    return cast(Status, client.sync(_rpc.call, client.scheduler, "status"))
+
+    async def run() -> Any:
+        return StatusTables(await _rpc.call(client.scheduler, "status"))
+
+    return cast(Status, client.sync(run))
+
+
+def doctor(client: Client, workers: Workers | None = None) -> WaveForecast:
+    """Names the unprotected workers, and says what a wave of notices would lose now.
+
+    The wave is over `workers`, or else over all that are spot-aware. Nothing is moved.
+    """
+    names = None if workers is None else _names(workers)
+
+    async def run() -> Any:
+        return ForecastTables(await _rpc.call(client.scheduler, "doctor", workers=names))
+
+    return cast(WaveForecast, client.sync(run))
 
 
 def serve(client: Client, http: str = "127.0.0.1:7480", *, secret_file: str | None = None) -> str:

@@ -1,5 +1,7 @@
 """What `--preload sluice.dask` runs."""
 
+import difflib
+import logging
 from typing import Any
 
 import click
@@ -7,6 +9,7 @@ from distributed import Scheduler, Worker, WorkerPlugin
 
 from sluice import Error
 from sluice.dask._settings import (
+    POLICY_NAMES,
     SCHEDULER_SETTINGS,
     WORKER_SETTINGS,
     Settings,
@@ -16,6 +19,10 @@ from sluice.dask._settings import (
 )
 from sluice.dask.scheduler._plugin import SchedulerPlugin
 from sluice.dask.worker._agent import Agent
+
+logger = logging.getLogger("distributed.sluice")
+
+_TYPO_SIMILARITY = 0.85
 
 
 class _FailingPlugin(WorkerPlugin):
@@ -29,20 +36,42 @@ class _FailingPlugin(WorkerPlugin):
 
 
 class _Preload(click.Command):
-    # Dask parses the flags once before it starts any process, so bad settings are refused there.
+    """Dask parses the flags once before it starts any process, and again in each process."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        rest = super().parse_args(ctx, args)
-        if ctx.info_name is None:
-            try:
+        is_early_check = ctx.info_name is None
+        try:
+            self._parse_own_flags(ctx, args)
+            if is_early_check:
                 Settings.read(worker_flags(ctx.params))
                 configured_policy()
-            except Error as error:
+        except (Error, click.UsageError) as error:
+            if is_early_check:
                 raise click.UsageError(f"sluice: {error}") from None
-        return rest
+            # Dask would only log an exception from here, and the worker would join unprotected.
+            ctx.params = {"failure": Error(str(error))}
+        ctx.args = []
+        return []
+
+    def _parse_own_flags(self, ctx: click.Context, args: list[str]) -> None:
+        """Every preload gets all flags. One that is nearly Sluice's is taken for a typing error."""
+        ctx.ignore_unknown_options = ctx.allow_extra_args = True
+        others = super().parse_args(ctx, args)
+        own = [flag for param in self.params for flag in param.opts]
+        for word in others:
+            flag = word.partition("=")[0].lower().replace("_", "-")
+            if flag.removeprefix("--").replace("-", "_") in POLICY_NAMES:
+                raise Error(f"there is no flag {flag}; set sluice.{flag[2:]} in Dask's config")
+            for near in difflib.get_close_matches(flag, own, 1, _TYPO_SIMILARITY):
+                raise Error(f"there is no flag {word}; did you mean {near}?")
+        if others and ctx.info_name:
+            logger.warning("Sluice ignores these, as another preload's: %s", " ".join(others))
 
 
-def _set_up(server: Any, **flags: object) -> None:
+def _set_up(server: Any, failure: Error | None = None, **flags: object) -> None:
     if isinstance(server, Scheduler):
+        if failure:
+            raise failure
         scheduler_plugin = SchedulerPlugin(None)
         scheduler_plugin.start_now(server)
         server.add_plugin(scheduler_plugin)
@@ -53,6 +82,8 @@ def _set_up(server: Any, **flags: object) -> None:
         raise Error("sluice.dask is a preload for a worker: use --preload")
     plugin: WorkerPlugin
     try:
+        if failure:
+            raise failure
         if flags["http"] or flags["secret_file"]:
             raise Error("--http and --secret-file belong to the scheduler's preload")
         plugin = Agent(Settings.read(worker_flags(flags)), configured_policy())

@@ -1,6 +1,7 @@
 """Settings by name. A flag or an argument beats Dask's config under `sluice.*`."""
 
 import difflib
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
@@ -26,16 +27,40 @@ SCHEDULER_SETTINGS = [
 _SCHEDULER_NAMES = [name for name, _, _ in SCHEDULER_SETTINGS]
 _VALUE_NAMES = {name: value_name for name, value_name, _ in WORKER_SETTINGS}
 _NOTICE_NAMES = {name for name, _, _ in _native.notice_settings()}
-_POLICY_NAMES = {policy_field.name for policy_field in fields(Policy)}
+# For these, the default is the opposite of what "none" or "off" would ask for.
+_CHOICES = {
+    "early_copy": "auto, all or sample",
+    "while_holding": "work or pause",
+    "notice_source": "signal, which polls no platform",
+}
+POLICY_NAMES = {policy_field.name for policy_field in fields(Policy)}
 
 
 def _configured() -> dict[str, Any]:
-    config = {
-        name.replace("-", "_"): value
-        for name, value in (dask.config.get("sluice", None) or {}).items()
-    }
-    _check_names(config, [*_VALUE_NAMES, *_POLICY_NAMES, *_SCHEDULER_NAMES])
-    return config
+    table = dask.config.get("sluice", None) or {}
+    if not isinstance(table, Mapping):
+        raise Error(f"Dask's config has {table!r} for sluice, which must be a table of settings")
+    config = {str(name).replace("-", "_"): value for name, value in table.items()}
+    _check_names(config, [*_VALUE_NAMES, *POLICY_NAMES, *_SCHEDULER_NAMES])
+    return {name: _as_meant(name, value) for name, value in config.items()}
+
+
+def _as_meant(name: str, value: object) -> object:
+    """Dask reads `none` as None, and YAML reads `off` and `no` as False. None means not set."""
+    if name in POLICY_NAMES and str(value).lower() in ("off", "no"):
+        value = False
+    if value is not None and value is not False:
+        return value
+    if name == "hold":
+        return "none"
+    if name == "margin" and value is False:
+        return 0
+    typed_none = os.environ.get(f"DASK_SLUICE__{name.upper()}", "").lower() == "none"
+    if name in _CHOICES and (value is False or typed_none):
+        raise Error(f"{name}: it cannot be none or off; give {_CHOICES[name]}, or leave it out")
+    if name == "grace" and value is False:
+        raise Error("grace: it cannot be off; give a duration, such as 0s")
+    return value if _VALUE_NAMES.get(name) == "" else None
 
 
 def _check_names(given: Mapping[str, object], known: list[str]) -> None:
@@ -47,7 +72,10 @@ def _check_names(given: Mapping[str, object], known: list[str]) -> None:
 
 
 def configured_policy() -> Policy | None:
-    given = {name: value for name, value in _configured().items() if name in _POLICY_NAMES}
+    given = {name: value for name, value in _configured().items() if name in POLICY_NAMES}
+    given = {name: value for name, value in given.items() if value is not None}
+    if given.get("margin") is True:
+        raise Error("margin: give a duration, such as 5s")
     return Policy(**given) if given else None
 
 
@@ -62,7 +90,14 @@ def page_settings(flags: Mapping[str, object]) -> dict[str, str]:
 
 
 def _text(name: str, value: object) -> str:
-    if _VALUE_NAMES[name] == "DURATION" and isinstance(value, int | float):
+    kind = _VALUE_NAMES[name]
+    if kind and (value is True or isinstance(value, list | tuple | dict)):
+        raise Error(f"{name}: {value!r} is no {kind.lower()}")
+    if kind == "ID" and not isinstance(value, str | int):
+        raise Error(f"{name}: it was read as {value!r}; put it in quotes")
+    if kind in ("SIZE", "PORT") and isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    if kind == "DURATION" and isinstance(value, int | float):
         return f"{value:f}s"
     return value.isoformat() if hasattr(value, "isoformat") else str(value)
 

@@ -68,11 +68,13 @@ class Copies:
         members: Members,
         post: "Callable[[_native.Event], None]",
         pinned_to: Callable[[Member], Iterable[TaskState]],
+        on_new_keys: Callable[[Member], None],
     ) -> None:
         self._scheduler = scheduler
         self._members = members
         self._post = post
         self._pinned_to = pinned_to
+        self._on_new_keys = on_new_keys
         self._versions = itertools.count(1)
         self._listed: dict[int, Member] = {}
         self._by_name: dict[str, Entry] = {}
@@ -107,10 +109,13 @@ class Copies:
         recompute = Recompute(self._scheduler, {ws.address for ws in staying})
         by_key = self.by_key
         for member in self._listed.values():
+            known = len(by_key)
             for ts in member.ws.has_what:
                 if ts.key not in by_key and (not ts.actor or ts in member.ws.actors):
                     cause = _ACTOR if ts.actor else ""
                     by_key[ts.key] = self._add(ts, ts.get_nbytes(), recompute.seconds(ts), cause)
+            if len(by_key) > known:
+                self._on_new_keys(member)
         self.update(by_key.values())
 
     def update(self, entries: Iterable[Entry]) -> None:
@@ -123,6 +128,27 @@ class Copies:
                 changed.append(entry)
         self._report(changed)
         self._forget([entry for entry in changed if not self._is_listed(entry)])
+
+    def update_before_loss(self, member: Member) -> None:
+        """Reports the copies that others have gained since the last scan, or they would be lost.
+
+        Dask has taken the worker out of each key's holders already, but the core has yet to.
+        """
+        ids, changed = _HolderIds(self._members), []
+        for entry in self.by_key.values():
+            if member.id in entry.holders:
+                holders = tuple(sorted({member.id, *ids.of(entry.ts)}))
+                if holders != entry.holders:
+                    entry.holders = holders
+                    changed.append(entry)
+        self._report(changed)
+
+    def resize(self, tasks: Iterable[TaskState]) -> None:
+        entries = [*filter(None, (self.by_key.get(ts.key) for ts in tasks))]
+        for entry in entries:
+            name, version, _, recompute = entry.info
+            entry.info = name, version, entry.ts.get_nbytes(), recompute
+        self._report(entry for entry in entries if entry.holders)
 
     def mark_immovable(self, entry: Entry, cause: str) -> None:
         entry.immovable_because = cause

@@ -15,12 +15,18 @@ from distributed.scheduler import TaskState
 
 from sluice import _native
 from sluice.dask.scheduler._members import Member, Members
-from sluice.dask.scheduler._recompute import is_pinned
+from sluice.dask.scheduler._recompute import (
+    is_pinned,
+    is_shuffle_output,
+    is_unfinished,
+    task_seconds,
+)
 
 _STIMULUS = "sluice-gate"
 _MOST_TASKS_SCANNED = 1000
-# Dask knows only the average time of similar tasks, and this one may be faster.
-_LEAST_SHARE_OF_AVERAGE = 0.5
+# Dask knows only the average time of similar tasks, and this one may be faster. A needless restart
+# wastes the time that it has run, so that time counts for more than it is.
+_WEIGHT_OF_ELAPSED = 1.25
 
 
 def expected_output_bytes(member: Member) -> int:
@@ -72,19 +78,23 @@ class Gates:
             self._run_pinned_tasks(member)
             self._reassign_waiting_tasks(member)
 
-    def restart_tasks_that_cannot_end(self, member: Member, seconds_left: float) -> None:
-        """Starts elsewhere each running task that clearly needs longer, if a thread is free for it.
+    def restart_tasks_that_cannot_end(self, member: Member, seconds_left: float) -> int:
+        """Starts elsewhere each running task that needs longer, and returns how many.
 
         Dask cannot run a task twice at once, so it discards the result of the first run.
         """
+        restarted = 0
         for ts, elapsed in [*member.ws.executing.items()]:
-            needs = ts.prefix.duration_average * _LEAST_SHARE_OF_AVERAGE - elapsed
+            needs = ts.prefix.duration_average - elapsed * _WEIGHT_OF_ELAPSED
             if needs <= max(0.0, seconds_left) or ts.processing_on is not member.ws or ts.actor:
                 continue
-            if self._has_free_thread_for(ts):
+            if self._would_start_sooner(ts):
+                restarted += 1
                 member.runs_discarded_task = True
                 self.set_closed(member, True)
                 self._scheduler.transitions({ts.key: "released"}, _STIMULUS)
+                self._scheduler.stimulus_queue_slots_maybe_opened(stimulus_id=_STIMULUS)
+        return restarted
 
     def note_tasks(self, tasks: Iterable[TaskState]) -> None:
         if self._pinned is not None:
@@ -97,9 +107,9 @@ class Gates:
         """Returns the unfinished tasks that are pinned to `member` and to no staying worker."""
         if self._pinned is None:
             self._pinned = {ts for ts in self._scheduler.tasks.values() if ts.worker_restrictions}
-        unfinished = ("waiting", "no-worker", "queued", "processing")
-        self._pinned = {ts for ts in self._pinned if ts.state in unfinished}
-        return [ts for ts in self._pinned if self._runs_only_on_leavers(ts, member)]
+        self._pinned = {*filter(is_unfinished, self._pinned)}
+        pinned = (ts for ts in self._pinned if not is_shuffle_output(ts))
+        return [ts for ts in pinned if self._runs_only_on_leavers(ts, member)]
 
     def _runs_only_on_leavers(self, ts: TaskState, member: Member) -> bool:
         allowed = ts.worker_restrictions or ()
@@ -109,12 +119,14 @@ class Gates:
             ws and self._members.stays(ws) for ws in map(self._scheduler.workers.get, allowed)
         )
 
-    def _has_free_thread_for(self, ts: TaskState) -> bool:
+    def _would_start_sooner(self, ts: TaskState) -> bool:
+        """Whether a thread is free, or the next one to be free would go to another task."""
         valid = self._scheduler.valid_workers(ts)
         if valid is None or ts.loose_restrictions:
             valid = self._scheduler.running
         return any(
-            self._members.stays(ws) and len(ws.processing) - len(ws.long_running) < ws.nthreads
+            self._members.stays(ws)
+            and (self._scheduler.queued or len(ws.processing) - len(ws.long_running) != ws.nthreads)
             for ws in valid & self._scheduler.running
         )
 
@@ -150,12 +162,24 @@ class Gates:
         finally:
             self._set_status(member)
 
+    def _tasks_that_do_not_fit(self, member: Member) -> list[TaskState]:
+        """A leaver that may still work keeps its first tasks, as many as it has the time for."""
+        ws = member.ws
+        tasks = [ts for ts in ws.processing if ts not in member.steal_requested]
+        seconds = 0.0
+        until, room = member.admits or (0, -1)
+        if expected_output_bytes(member) <= room and not member.runs_discarded_task:
+            seconds = (until - time.monotonic()) * ws.nthreads
+            tasks.sort(key=lambda ts: (ts not in ws.executing, ts.priority or ()))
+        ends = itertools.accumulate(task_seconds(self._scheduler, ts) for ts in tasks)
+        late = (ts for ts, end in zip(tasks, ends, strict=True) if end >= seconds)
+        return [*itertools.islice(late, _MOST_TASKS_SCANNED)]
+
     def _reassign_waiting_tasks(self, member: Member) -> None:
         stealing, ws = self._scheduler.extensions.get("stealing"), member.ws
         if stealing is None or not self._scheduler.running:
             return
-        waiting = (ts for ts in ws.processing if ts not in member.steal_requested)
-        for ts in [*itertools.islice(waiting, _MOST_TASKS_SCANNED)]:
+        for ts in self._tasks_that_do_not_fit(member):
             member.steal_requested.add(ts)
             # The worker refuses the request if the task has started.
             if ts not in ws.executing and (thief := self._scheduler.decide_worker_non_rootish(ts)):

@@ -1,15 +1,21 @@
 """The scheduler's side of the calls that `_rpc.call` makes."""
 
+import inspect
 import json
 import secrets
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from distributed import Scheduler
 
 from sluice import DrainReport, Error, Policy, Status, _native
 from sluice._host import Host
+from sluice.dask._results import WaveForecast
 from sluice.dask._rpc import PROTOCOL
+from sluice.dask.scheduler._doctor import choose_wave, forecast_wave
+from sluice.dask.scheduler._exits import Exits
 from sluice.dask.scheduler._members import Members
+from sluice.dask.scheduler._sizes import Sizes
+from sluice.dask.scheduler._usage import UsageReports
 
 _OPERATOR = "operator"
 
@@ -21,24 +27,29 @@ class RpcHandlers:
         host: Host,
         members: Members,
         policy: Policy | None,
-        report_usage: Callable[[], None],
+        usage: UsageReports,
+        sizes: Sizes,
+        exits: Exits,
     ) -> None:
         self._scheduler = scheduler
         self._host = host
         self._members = members
         self._policy = policy
-        self._report_usage = report_usage
+        self._usage = usage
+        self._sizes = sizes
+        self._exits = exits
         self._secret = secrets.token_hex(32)
 
-    def dispatch(self, question: str, arguments: str) -> str:
+    def dispatch(self, question: str, arguments: str) -> str | Awaitable[str]:
         methods: list[Callable[..., object]]
         methods = [self.hello, self.status, self.reports, self.drain, self.cancel, self.scaling]
-        methods.append(self._host.serve)
+        methods += [self.doctor, self._host.serve]
         try:
             method = {method.__name__: method for method in methods}[question]
-            return json.dumps({"result": method(**json.loads(arguments))})
+            result = method(**json.loads(arguments))
         except Error as error:
-            return json.dumps({"error": str(error), "code": error.code})
+            return _failure(error)
+        return _answer_later(result) if inspect.isawaitable(result) else _answer(result)
 
     def hello(self, protocol: int) -> dict[str, object]:
         if protocol != PROTOCOL:
@@ -46,8 +57,7 @@ class RpcHandlers:
         return {"secret": self._secret, "policy": repr(self._policy), "reads_firm": True}
 
     def status(self) -> Status:
-        self._report_usage()
-        self._host.flush()
+        self._refresh()
         return self._host.status()
 
     def reports(self, ids: list[int]) -> list[DrainReport]:
@@ -55,7 +65,10 @@ class RpcHandlers:
 
     def drain(self, workers: list[str], within: float | None) -> list[int | None]:
         named = [self._members.named(name) for name in workers]
-        self._report_usage()
+        for member in named:
+            if not member.has_agent:
+                raise Error(f"Sluice cannot run on {member.name}", "refused")
+        self._usage.report_all()
         for member in named:
             self._host.post(
                 _native.Noticed(member.id, _native.Notice(_OPERATOR, within, firm=True))
@@ -66,20 +79,29 @@ class RpcHandlers:
         return [latest[member.name] for member in named]
 
     def cancel(self, workers: list[str]) -> None:
-        named = [self._members.named(name) for name in workers]
-        for member in named:
+        """As on the native server, it withdraws the operator's drain even if a notice stands."""
+        refusals = []
+        for member in [self._members.named(name) for name in workers]:
             sources = self._host.core.notice_sources(member.id)
-            if sources != [_OPERATOR]:
-                why = f"has notice from {', '.join(sources)}" if sources else "is not draining"
-                raise Error(f"{member.name} {why}", "refused")
-        for member in named:
-            self._host.post(_native.NoticeWithdrawn(member.id, _OPERATOR))
+            if _OPERATOR in sources:
+                self._host.post(_native.NoticeWithdrawn(member.id, _OPERATOR))
+            if others := [source for source in sources if source != _OPERATOR]:
+                refusals.append(f"{member.name} still has notice from {', '.join(others)}")
+            elif not sources:
+                refusals.append(f"{member.name} is not draining")
         self._host.flush()
+        if refusals:
+            raise Error("; ".join(refusals), "refused")
+
+    async def doctor(self, workers: list[str] | None) -> WaveForecast:
+        wave = choose_wave(self._members, workers)
+        return await forecast_wave(self._host, self._members, self._sizes, wave, self._refresh)
 
     def scaling(
         self, target_duration: float, since: int, expected: tuple[int, float] | None
     ) -> dict[str, object]:
         members = self._members
+        self._exits.note_adaptive()
         if expected:
             self._host.post(_native.Expected(*expected))
         unseen = members.departures - since
@@ -91,3 +113,22 @@ class RpcHandlers:
             "departures": members.departures,
             "departed": [*members.departed][-unseen:] if unseen > 0 else [],
         }
+
+    def _refresh(self) -> None:
+        self._usage.report_all()
+        self._host.flush()
+
+
+def _answer(result: object) -> str:
+    return json.dumps({"result": result})
+
+
+def _failure(error: Error) -> str:
+    return json.dumps({"error": str(error), "code": error.code})
+
+
+async def _answer_later(result: Awaitable[object]) -> str:
+    try:
+        return _answer(await result)
+    except Error as error:
+        return _failure(error)

@@ -1,4 +1,4 @@
-"""The workers that have an agent, as the scheduler knows them."""
+"""The workers, as the scheduler knows them, and the installing of their agents."""
 
 import asyncio
 import itertools
@@ -7,10 +7,11 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakSet
 
 from distributed import Scheduler
 from distributed.core import Status
-from distributed.scheduler import WorkerState
+from distributed.scheduler import TaskState, WorkerState
 
 from sluice import Error, _native
 from sluice.dask import _install
@@ -20,6 +21,13 @@ logger = logging.getLogger("distributed.sluice")
 
 _DEPARTURES_REMEMBERED = 10_000
 _STAYING = (Status.init, Status.running, Status.paused)
+# A worker that cannot run an agent is a member with no room, so that the status shows it.
+_NO_AGENT: Mapping[str, Any] = {
+    **dict.fromkeys(["port", "memory", "spill", "disk_rate", "full_at"], 0),
+    **dict.fromkeys(["parking", "spot_aware", "acknowledges"], False),
+    "machine": "",
+    "grace": None,
+}
 
 
 @dataclass(eq=False)
@@ -37,6 +45,30 @@ class Member:
     runs_discarded_task: bool = False
     usage: tuple[object, ...] = ()
     steal_requested: set[object] = field(default_factory=set)
+    spill_rate: int = 0
+    unserialisable: WeakSet[TaskState] = field(default_factory=WeakSet)
+
+    # Its part in shuffles, while it leaves.
+    is_delivering_shards: bool = False
+    has_delivered_shards: bool = False
+    hurried_outputs: WeakSet[TaskState] = field(default_factory=WeakSet)
+
+    # Dask is shutting it down or restarting it, so its going before this time is no surprise.
+    may_close_until: float = 0.0
+    # Its nanny is about to start it again.
+    comes_back: bool = False
+    # It is waiting in `close_gracefully`, or its cluster manager is waiting to close it.
+    closes_itself: bool = False
+    is_gone: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @property
+    def has_agent(self) -> bool:
+        return self.agent_info is not _NO_AGENT
+
+    @property
+    def has_current_agent(self) -> bool:
+        """Whether its agent is later than release 0.1.0, and so knows every message."""
+        return bool(self.agent_info.get("revision"))
 
     @property
     def name(self) -> str:
@@ -56,10 +88,6 @@ class Member:
         return bool(self.agent_info["parking"])
 
     @property
-    def capacity(self) -> int:
-        return int(self.agent_info["memory"] + self.agent_info["spill"])
-
-    @property
     def peer(self) -> tuple[str, int]:
         return self.ws.address, self.agent_info["port"]
 
@@ -70,18 +98,22 @@ class Members:
         scheduler: Scheduler,
         post: "Callable[[_native.Event], None]",
         on_joined: Callable[[Member], None],
+        on_replaced: Callable[[Member], None],
     ) -> None:
         self._scheduler = scheduler
         self._post = post
         self._on_joined = on_joined
+        self._on_replaced = on_replaced
         self._ids = itertools.count(1)
         self._default_settings = Settings()
         self._installing: dict[str, asyncio.Task[str | None]] = {}
         self.by_id: dict[int, Member] = {}
         self.by_address: dict[str, Member] = {}
+        # By name and by address. A released worker stays here until Dask has removed it.
+        self._known: dict[str, Member] = {}
         self.leavers: set[Member] = set()
         self.parking_workers: set[Member] = set()
-        # The names of the latest leavers that have gone, and how many ever have.
+        # The names of the latest workers that have left for good, and how many ever have.
         self.departed: deque[str] = deque(maxlen=_DEPARTURES_REMEMBERED)
         self.departures = 0
 
@@ -89,18 +121,25 @@ class Members:
         return iter(self.by_id.values())
 
     def send_message(self, member: Member, kind: str, **fields: object) -> None:
-        self.send(member, {"op": "sluice", "kind": kind, **fields})
+        if member.has_agent:
+            self.send(member, {"op": "sluice", "kind": kind, **fields})
 
     def send(self, member: Member, message: dict[str, Any]) -> None:
         # Dask drops a dead worker's stream before it tells the plugin.
-        if member.id in self.by_id and member.ws.address in self._scheduler.stream_comms:
-            self._scheduler.worker_send(member.ws.address, message)
+        address = member.ws.address
+        if (
+            self._scheduler.workers.get(address) is member.ws
+            and address in self._scheduler.stream_comms
+        ):
+            self._scheduler.worker_send(address, message)
+
+    def find(self, name_or_address: str) -> Member | None:
+        return self._known.get(name_or_address)
 
     def named(self, name: str) -> Member:
-        for member in self:
-            if name in (member.name, member.ws.address):
-                return member
-        raise Error(f'no worker that runs Sluice is named "{name}"', "not_found")
+        if (member := self.find(name)) and member.id in self.by_id:
+            return member
+        raise Error(f'no worker is named "{name}"', "not_found")
 
     def stays(self, ws: WorkerState) -> bool:
         """Returns whether the worker stays: neither Sluice nor Dask is retiring it."""
@@ -115,11 +154,17 @@ class Members:
 
     def remove(self, member: Member) -> None:
         del self.by_id[member.id], self.by_address[member.ws.address]
-        if member.leaving:
+        if (member.leaving or member.retiring) and not member.comes_back:
             self.departed.append(member.name)
             self.departures += 1
         self.leavers.discard(member)
         self.parking_workers.discard(member)
+
+    def drop(self, member: Member) -> None:
+        member.is_gone.set()
+        for key in (member.name, member.ws.address):
+            if self._known.get(key) is member:
+                del self._known[key]
 
     async def install_agents(self, settings: Settings) -> None:
         """Gives these settings to every worker, now and later, that is not spot-aware yet."""
@@ -128,9 +173,13 @@ class Members:
 
         def lacks_them(ws: WorkerState) -> bool:
             member = self.by_address.get(ws.address)
-            return member is None or (
-                settings.spot_aware
-                and not (member.agent_info["spot_aware"] or member.parking or member.leaving)
+            return (
+                member is None
+                or not member.has_agent
+                or (
+                    settings.spot_aware
+                    and not (member.agent_info["spot_aware"] or member.parking or member.leaving)
+                )
             )
 
         workers = filter(lacks_them, self._scheduler.workers.values())
@@ -142,9 +191,10 @@ class Members:
         for task in self._installing.values():
             task.cancel()
 
-    def _add(self, ws: WorkerState, agent_info: Mapping[str, Any]) -> None:
+    def _add(self, ws: WorkerState, agent_info: Mapping[str, Any], failure: str = "") -> None:
         member = Member(next(self._ids), ws, agent_info, ws.status)
         self.by_id[member.id] = self.by_address[ws.address] = member
+        self._known[member.name] = self._known[ws.address] = member
         if member.parking:
             self.parking_workers.add(member)
         self._post(
@@ -159,8 +209,12 @@ class Members:
                 spill=agent_info["spill"],
                 grace=agent_info["grace"],
                 disk_rate=agent_info["disk_rate"],
+                supervisor=agent_info.get("supervisor", ""),
             )
         )
+        if not (agent_info["spot_aware"] or member.parking):
+            why = failure or "it was started without --spot-aware"
+            self._post(_native.SourceHealth(member.id, f"its platform: {why}"))
         self.send_message(member, "welcome")
         self._on_joined(member)
 
@@ -177,8 +231,7 @@ class Members:
     async def _install_agent(self, ws: WorkerState, is_new: bool) -> str | None:
         settings = self._default_settings
         if earlier := self.by_address.get(ws.address):
-            self.remove(earlier)
-            self._post(_native.WorkerLost(earlier.id))
+            self._on_replaced(earlier)
         try:
             remote = self._scheduler.rpc(ws.address)
             add_plugin = getattr(remote, "plugin-add")
@@ -192,6 +245,7 @@ class Members:
             if self._scheduler.workers.get(ws.address) is not ws:
                 return None
             logger.warning("Sluice cannot run on worker %s: %s", ws.name, error)
+            self._add(ws, _NO_AGENT, f"Sluice cannot run on it ({error})")
             if is_new and settings.spot_aware:
                 await self._scheduler.retire_workers([ws.address], close_workers=True)
             return f"worker {ws.name}: {error}"

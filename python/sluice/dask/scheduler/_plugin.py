@@ -12,20 +12,27 @@ from typing import Any
 import distributed
 from dask.typing import Key
 from distributed import Scheduler
-from distributed.scheduler import TaskState, WorkerState
+from distributed.core import Status
+from distributed.scheduler import WorkerState
 
 from sluice import Policy, _native
 from sluice._host import Host
+from sluice._log import level_of
 from sluice.dask import _install
 from sluice.dask._settings import configured_policy
+from sluice.dask.scheduler import _dashboard
 from sluice.dask.scheduler._copies import Copies
-from sluice.dask.scheduler._gates import Gates, expected_output_bytes
+from sluice.dask.scheduler._exits import Exits
+from sluice.dask.scheduler._gates import Gates
 from sluice.dask.scheduler._handlers import RpcHandlers
+from sluice.dask.scheduler._listings import Listings
 from sluice.dask.scheduler._members import Member, Members
-from sluice.dask.scheduler._recompute import is_shuffle_output
+from sluice.dask.scheduler._overrides import Overrides
 from sluice.dask.scheduler._replicas import ReplicaReduction
 from sluice.dask.scheduler._sends import SendTracker
 from sluice.dask.scheduler._shuffles import Shuffles
+from sluice.dask.scheduler._sizes import Sizes
+from sluice.dask.scheduler._usage import UsageReports
 
 logger = logging.getLogger("distributed.sluice")
 
@@ -52,22 +59,40 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
             return
         self.policy = self.policy or configured_policy()
         self._scheduler = scheduler
-        self.host = Host(self.policy, self._execute, on_rebuild=self._on_rebuild, log=logger)
-        self.members = Members(scheduler, self.host.post, self._on_joined)
-        self.copies = Copies(scheduler, self.members, self.host.post, self._pinned_to)
-        self.sends = SendTracker(scheduler, self.members, self.copies, self.host.post)
-        self.gates = Gates(scheduler, self.members)
-        self.shuffles = Shuffles(scheduler, self.members)
+        host = self.host = Host(
+            self.policy,
+            self._execute,
+            on_rebuild=self._on_rebuild,
+            on_note=self._tell_leaver,
+            releases_stranded=True,
+            log=logger,
+        )
+        self._overrides = Overrides()
+        members = self.members = Members(scheduler, host.post, self._on_joined, self._on_replaced)
+        self.usage = UsageReports(members, host.post, self._kept_up_by)
+        self.gates = Gates(scheduler, members)
+        self.sizes = Sizes(scheduler, members)
+        self.copies = Copies(
+            scheduler, members, host.post, self.gates.pinned_to, self.sizes.request
+        )
+        self.listings = Listings(host, self.copies, self.sizes, self.usage.report)
+        self.sends = SendTracker(scheduler, members, self.copies, self.sizes, host.post)
+        self.shuffles = Shuffles(scheduler, host, members, self._overrides)
+        self.exits = Exits(scheduler, host, members, self._overrides, self.sends.is_sending)
         self._replica_reduction = ReplicaReduction(scheduler, self.copies.by_key)
         self._removals: set[asyncio.Task[object]] = set()
         self._poll_timer = asyncio.get_running_loop().call_soon(self._poll)
         handlers = RpcHandlers(
-            scheduler, self.host, self.members, self.policy, self._report_all_usage
+            scheduler, host, members, self.policy, self.usage, self.sizes, self.exits
         )
         scheduler.handlers["sluice"] = handlers.dispatch
         scheduler.stream_handlers["sluice"] = self._on_message
         for ws in scheduler.workers.values():
             self.members.register(ws, is_new=False)
+        try:
+            _dashboard.add_page(scheduler, host.local_page_url)
+        except Exception:
+            logger.exception("could not add the page to the dashboard")
 
     async def close(self) -> None:
         self._stop()
@@ -75,6 +100,9 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
     def _stop(self) -> None:
         self._poll_timer.cancel()
         self._replica_reduction.restore()
+        self._overrides.undo()
+        self.listings.close()
+        self.shuffles.close()
         self.host.close()
         self.members.close()
         self._scheduler.handlers.pop("sluice", None)
@@ -83,27 +111,31 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
         self.members.register(scheduler.workers[worker], is_new=True)
-        self.shuffles.update_restrictions()
+        self.shuffles.on_worker_joined()
 
     def remove_worker(self, scheduler: Scheduler, worker: str, **kwargs: Any) -> None:
         if member := self.members.by_address.get(worker):
+            self.copies.update_before_loss(member)
             self.host.post(_native.WorkerLost(member.id))
             self._forget(member)
-        self.shuffles.update_restrictions()
+            self.members.drop(member)
         self.copies.refresh()
 
     def transition(self, key: Key, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
         if start == "memory" and (self.sends.in_flight or self.copies.by_key):
             self.sends.void(key)
             self.copies.released(key)
+        if finish == "memory" and (member := self.members.by_address.get(kwargs.get("worker", ""))):
+            self.shuffles.on_task_finished(key, member)
+        elif finish == "no-worker":
+            self.shuffles.on_task_without_worker(self._scheduler.tasks[key])
 
     def update_graph(self, scheduler: Scheduler, *, tasks: list[Key], **kwargs: Any) -> None:
-        self.shuffles.note_keys(tasks)
         self.gates.note_tasks(scheduler.tasks[key] for key in tasks)
 
     def log_event(self, topic: str, msg: Any) -> None:
-        member = self.members.by_address.get(topic)
-        if not member or not isinstance(msg, dict):
+        member = self.members.find(topic)
+        if not member or member.ws.address != topic or not isinstance(msg, dict):
             return
         if msg.get("action") == "worker-status-change":
             was_retiring = member.retiring
@@ -111,16 +143,12 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
             if member.retiring != was_retiring:
                 self.host.post(_native.Retiring(member.id, member.retiring))
         elif msg.get("action") == "remove-worker":
-            # Dask has moved the keys only of a worker whose removal it expected.
-            self.host.post(_native.Retiring(member.id, bool(msg["expected"])))
+            self._before_removal(member, bool(msg["expected"]))
 
     def valid_workers_downscaling(
         self, scheduler: Scheduler, workers: list[WorkerState]
     ) -> list[WorkerState]:
-        if self.members.leavers:
-            return []
-        parking = {member.ws for member in self.members.parking_workers}
-        return [ws for ws in workers if ws not in parking]
+        return self.exits.may_close(workers)
 
     # Messages from agents
 
@@ -134,7 +162,7 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
     def _handle_message(self, member: Member, kind: str, fields: dict[str, Any]) -> None:
         match kind:
             case "notice":
-                self._report_all_usage()
+                self.usage.report_all()
                 self.host.post(_native.Noticed(member.id, _native.Notice(**fields)))
             case "withdrawn":
                 self.host.post(_native.NoticeWithdrawn(member.id, **fields))
@@ -146,7 +174,17 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
                 # Agents of release 0.1.0 send no costs, but include them in the result.
                 costs = fields.get("costs", ())
                 self.host.post(_native.Probed(fields["probe"], fields["result"], *costs))
-            case "stored" | "missing" | "stuck" | "unreadable" | "failed" | "forgotten":
+            case "sizes":
+                self.copies.resize(self.sizes.on_sizes(member, **fields))
+            case "measured":
+                if fields["has_own_loaders"]:
+                    self.host.post(_native.CostsUnknown(member.id))
+                self.sizes.on_measured(member)
+            case "spill_rate":
+                member.spill_rate = fields["rate"]
+            case "shuffles_flushed":
+                self.shuffles.on_shards_delivered(member)
+            case "busy" | "stored" | "missing" | "stuck" | "unreadable" | "failed" | "forgotten":
                 if fields["send"] in self.sends.in_flight:
                     getattr(self.sends, kind)(**fields)
 
@@ -175,18 +213,15 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
                 self._set_state(member, command.state)
             case _native.Admit():
                 self.gates.admit(member, command.admission)
-                self.shuffles.update_restrictions()
             case _native.ListObjects():
-                self.copies.start_listing(member)
+                self.listings.start(member)
             case _native.StopListing():
-                self.copies.stop_listing(member)
+                self.listings.stop(member)
             case _native.Sync():
-                self.copies.refresh()
-                self._report_usage(member)
-                self.host.post(_native.Synced(command.id, member.id))
+                self.listings.sync(member, command.id)
             case _native.DropCopies():
                 self.sends.drop_copies(member, command.objects)
-                self._report_usage(member)
+                self.usage.report(member)
             case _native.Refuse():
                 self._log("refused", worker=member.name, reason=command.reason)
                 self._remove_worker(member)
@@ -198,7 +233,7 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
 
     def _probe(self, probe: _native.Probe) -> None:
         sender, receiver = map(self.members.by_id.get, (probe.sender, probe.to))
-        if sender and receiver:
+        if sender and receiver and sender.has_agent and receiver.has_agent:
             fields = {"peer": receiver.peer, "duration": probe.duration, "leaving": sender.leaving}
             # An agent of release 0.1.0 would refuse a probe with a field that it lacks.
             if sender.agent_info.get("limits_probes"):
@@ -216,7 +251,6 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
         else:
             self.members.leavers.discard(member)
             member.runs_discarded_task = False
-        self.shuffles.update_restrictions()
         self._log(state.name, worker=member.name)
         self._schedule_poll(_POLL_SECONDS)
 
@@ -229,11 +263,23 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
         self._forget(member)
         removal = asyncio.create_task(
             self._scheduler.remove_worker(
-                member.ws.address, stimulus_id=f"sluice-{member.id}", expected=True
+                member.ws.address,
+                stimulus_id=f"sluice-{member.id}",
+                expected=True,
+                close=not member.closes_itself,
             )
         )
         self._removals.add(removal)
         removal.add_done_callback(self._removals.discard)
+        removal.add_done_callback(lambda _: self.members.drop(member))
+
+    def _tell_leaver(self, note: _native.Note) -> None:
+        """Copies the lines about a drain to its leaver's own log."""
+        if not note.drain or note.level == _native.LogLevel.debug:
+            return
+        member = self.members.find(note.subject)
+        if member and member.has_current_agent:
+            self.members.send_message(member, "log", level=level_of(note), text=note.text)
 
     # Membership and polling
 
@@ -241,12 +287,27 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
         self.gates.set_closed(member, False)
         if member.retiring:
             self.host.post(_native.Retiring(member.id))
-        self._report_usage(member)
+        self.usage.report(member)
+
+    def _on_replaced(self, member: Member) -> None:
+        """The worker gets a new agent, and joins again with it."""
+        self.host.post(_native.Retiring(member.id))
+        self.host.post(_native.WorkerLost(member.id))
+        self._forget(member)
+
+    def _before_removal(self, member: Member, is_retired: bool) -> None:
+        if member.leaving:
+            self.shuffles.before_removal(member)
+        # A worker that closes for any other reason says so too, but loses its keys.
+        member.own_status = Status.closing_gracefully if is_retired else Status.running
+        is_expected = is_retired or time.monotonic() < member.may_close_until
+        self.host.post(_native.Retiring(member.id, is_expected))
 
     def _forget(self, member: Member) -> None:
         self.members.remove(member)
         self.sends.forget_member(member)
-        self.copies.stop_listing(member)
+        self.sizes.forget(member)
+        self.listings.stop(member)
 
     def _schedule_poll(self, seconds: float) -> None:
         self._poll_timer.cancel()
@@ -261,7 +322,8 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
                 self._replica_reduction.restore()
             self.copies.refresh()
             self._update_leavers()
-            self._report_all_usage()
+            self.shuffles.update()
+            self.usage.report_all()
         except Exception:
             logger.exception("could not poll the workers")
         pause = _POLL_SECONDS if self.members.leavers else _IDLE_POLL_SECONDS
@@ -271,46 +333,15 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
         if not self.members.leavers:
             return self.gates.reset()
         for member in self.members.leavers:
-            if self.host.deadline_is_firm(member.id):
-                self.gates.restart_tasks_that_cannot_end(member, self._seconds_left(member))
+            seconds_left = self.host.seconds_left(member.id)
+            if restarted := self.gates.restart_tasks_that_cannot_end(member, seconds_left):
+                self.host.post(_native.WorkRestarted(member.id, tasks=restarted))
             self.gates.update(member)
-        self.shuffles.update_restrictions()
 
-    def _seconds_left(self, member: Member) -> float:
-        deadline = self.host.deadline(member.id)
-        return float("inf") if deadline is None else deadline - time.time()
-
-    def _pinned_to(self, member: Member) -> list[TaskState]:
-        return [
-            ts
-            for ts in self.gates.pinned_to(member)
-            if not is_shuffle_output(ts) and not self.shuffles.is_restricted(ts.key)
-        ]
-
-    def _report_all_usage(self) -> None:
-        for member in self.members:
-            self._report_usage(member)
-
-    def _report_usage(self, member: Member) -> None:
-        ws = member.ws
-        tasks, outputs, kept_up_by = 0, 0, ""
-        if member.leaving:
-            tasks, outputs = len(ws.processing), expected_output_bytes(member)
-            if self.shuffles.is_worth_waiting_for(member, self._seconds_left(member)):
-                kept_up_by = "a shuffle"
-        usage = (ws.nbytes, len(ws.has_what), tasks, outputs, self._most_room(member), kept_up_by)
-        if usage != member.usage:
-            member.usage = usage
-            self.host.post(_native.Usage(member.id, *usage))
-
-    def _most_room(self, member: Member) -> int | None:
-        """Returns the worker's room, if other things than its keys limit that."""
-        headroom: int = member.agent_info["full_at"] - member.ws.metrics["memory"]
-        if headroom <= 0:
-            return 0
-        if member.agent_info["spill"] or member.parking:
-            return None
-        return headroom if headroom < member.capacity - member.ws.nbytes else None
+    def _kept_up_by(self, leaver: Member) -> str:
+        if self.exits.is_restarting:
+            return "a restart"
+        return "a shuffle" if self.shuffles.needs(leaver) else ""
 
     def _log(self, action: str, **fields: object) -> None:
         self._scheduler.log_event(TOPIC, {"action": action, **fields})

@@ -10,6 +10,10 @@ def task_seconds(scheduler: Scheduler, ts: TaskState) -> float:
     return scheduler._get_prefix_duration(ts.prefix)
 
 
+def is_unfinished(ts: TaskState) -> bool:
+    return ts.state in ("waiting", "no-worker", "queued", "processing")
+
+
 def is_pinned(ts: TaskState) -> bool:
     """Returns whether the task may run only on workers that were named individually."""
     return bool(ts.worker_restrictions) and not (ts.loose_restrictions or ts.host_restrictions)

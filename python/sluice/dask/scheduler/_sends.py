@@ -12,6 +12,7 @@ from distributed import Scheduler
 from sluice import _native
 from sluice.dask.scheduler._copies import Copies, Entry
 from sluice.dask.scheduler._members import Member, Members
+from sluice.dask.scheduler._sizes import Sizes
 
 
 @dataclass
@@ -21,7 +22,7 @@ class _PendingSend:
     entries: list[Entry]
     # The keys that are neither stored nor void, with their places in `entries`.
     open: dict[Key, int]
-    # The receiver has been told to forget the send, but may store more keys before it hears.
+    # The receiver has been told to forget the send, but stores what arrives until it answers.
     closing: bool = False
 
 
@@ -31,11 +32,13 @@ class SendTracker:
         scheduler: Scheduler,
         members: Members,
         copies: Copies,
+        sizes: Sizes,
         post: "Callable[[_native.Event], None]",
     ) -> None:
         self._scheduler = scheduler
         self._members = members
         self._copies = copies
+        self._sizes = sizes
         self._post = post
         self.in_flight: dict[int, _PendingSend] = {}
 
@@ -50,7 +53,7 @@ class SendTracker:
         keys = [entry.ts.key for entry in entries]
         places = dict(zip(keys, range(len(keys)), strict=True))
         self.in_flight[command.id] = _PendingSend(sender, receiver, entries, places)
-        sizes = [entry.info[2] for entry in entries]
+        sizes = [self._sizes.in_memory(entry.ts) for entry in entries]
         alone = [place for place, entry in enumerate(entries) if entry.alone]
         self._members.send_message(receiver, "expect", send=command.id, keys=keys, sizes=sizes)
         self._members.send_message(
@@ -63,6 +66,9 @@ class SendTracker:
             pending.closing = True
             self._members.send_message(pending.sender, "abort", send=send)
             self._members.send_message(pending.receiver, "forget", send=send)
+
+    def is_sending(self, member: Member) -> bool:
+        return any(pending.sender is member for pending in self.in_flight.values())
 
     def abort_all(self) -> None:
         for send in self.in_flight:
@@ -83,12 +89,13 @@ class SendTracker:
         for send, pending in self.in_flight.items():
             if (place := pending.open.pop(key, None)) is None:
                 continue
+            # An agent of release 0.1.0 forgets a send as soon as it is told to.
+            if pending.receiver.has_current_agent or not pending.closing:
+                self._members.send_message(pending.receiver, "void", send=send, place=place)
             if pending.closing:
                 message = {"op": "free-keys", "keys": [key], "stimulus_id": f"sluice-{send}"}
                 self._members.send(pending.receiver, message)
-            else:
-                self._members.send_message(pending.receiver, "void", send=send, place=place)
-                self._close_if_done(send)
+            self._close_if_done(send)
 
     def stored(self, send: int, places: Sequence[int]) -> None:
         pending = self.in_flight[send]
@@ -137,6 +144,9 @@ class SendTracker:
         for place in places:
             self.in_flight[send].entries[place].alone = True
         self.failed(send, cause)
+
+    def busy(self, send: int) -> None:
+        self._post(_native.SendBusy(send))
 
     def failed(self, send: int, cause: str) -> None:
         self._post(_native.SendFailed(send, cause))

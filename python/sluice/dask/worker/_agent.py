@@ -12,17 +12,18 @@ from sluice import Error, Policy, _native
 from sluice._log import log_note
 from sluice.dask import _install, _rpc
 from sluice.dask._settings import Settings
-from sluice.dask.worker._costs import Costs
+from sluice.dask.worker._nanny import NannySignals, supervisor_of
 from sluice.dask.worker._receiver import Receiver
 from sluice.dask.worker._sender import Sender
-from sluice.dask.worker._signals import SignalRelay
+from sluice.dask.worker._shuffles import wait_until_shards_are_delivered
+from sluice.dask.worker._sizes import Sizes
 from sluice.dask.worker._store import Store
 from sluice.dask.worker._transport import Peer, Transport
 
 logger = logging.getLogger("distributed.sluice")
 
 _ROOM_EVERY_SECONDS = 0.25
-_SAMPLE_WAIT_SECONDS = 0.25
+_COSTS_WAIT_SECONDS = 0.25
 # A scheduler of release 0.1.0 sets no limit on a probe.
 _DEFAULT_PROBE_BYTES = 8 << 20
 
@@ -64,13 +65,12 @@ class Agent(WorkerPlugin):
         self._worker = worker
         self._tasks: set[asyncio.Task[None]] = set()
         self._sends: dict[int, asyncio.Task[None]] = {}
-        self._sampling: asyncio.Task[None] | None = None
         store = Store(worker, settings.park_size)
         mailbox = _native.Mailbox()
         self.receiver = Receiver(store, self._send_message, lambda: self.transport.update_room())
-        self.transport = Transport(worker, store, mailbox, self.receiver.arrive)
-        self.sender = Sender(store, self.transport, self._send_message)
-        self._costs = Costs(store)
+        self.transport = Transport(worker, mailbox, self.receiver.room, self.receiver.arrive)
+        self._sizes = Sizes(store, self._send_message)
+        self.sender = Sender(store, self._sizes, self.transport, self._send_message)
         self._mailbox = mailbox
         asyncio.get_running_loop().add_reader(mailbox, self._read_mailbox)
 
@@ -80,36 +80,49 @@ class Agent(WorkerPlugin):
             self._watcher = _native.Watcher(settings.notices, mailbox)
             self._machine = self._machine or await asyncio.to_thread(self._watcher.machine_id)
             # This is not awaited, because a nanny answers nothing until its worker has started.
-            self._spawn(self._install_signal_relay())
-        memory, spill = store.capacity()
+            self._spawn(self._install_nanny_plugin())
         agent_info = {
             "port": port,
             "machine": self._machine,
-            "memory": memory,
-            "spill": spill,
-            "disk_rate": await asyncio.to_thread(store.measure_disk_rate),
-            "full_at": store.full_at,
+            **await self._describe_room(store),
             "parking": settings.park_size > 0,
             "spot_aware": settings.spot_aware,
             "grace": self._watcher.grace if self._watcher else None,
             "acknowledges": "acknowledge" in settings.notices,
             "limits_probes": True,
+            # An agent of release 0.1.0 knows no "measure", "flush_shuffles" or "log".
+            "revision": 1,
+            "supervisor": supervisor_of(worker),
+            "restarts": bool(worker.nanny and worker.lifetime_restart),
         }
+        self._spills = bool(agent_info["disk"]) and not settings.park_size
         worker.startup_information["sluice"] = lambda _: agent_info
         worker.handlers["sluice_card"] = lambda: agent_info
-        self._handlers: dict[str, Callable[..., None]] = {
+        self._handlers: dict[str, Callable[..., object]] = {
             "welcome": self._on_welcome,
             "released": self._on_released,
             "probe": self._on_probe,
             "send": self._on_send,
             "abort": self._on_abort,
+            "measure": lambda: self._spawn(self._measure()),
+            "flush_shuffles": lambda: self._spawn(self._flush_shuffles()),
+            "log": lambda level, text: logger.log(level, "%s", text),
             "expect": self.receiver.expect,
             "void": self.receiver.void,
-            "forget": self.receiver.forget,
+            "forget": self._on_forget,
         }
         worker.stream_handlers["sluice"] = self._on_scheduler_message
         self._spawn(self.receiver.run())
         self._spawn(self._keep_room_current())
+
+    async def _describe_room(self, store: Store) -> dict[str, int]:
+        memory, disk = store.memory, store.disk_limit()
+        room = {"full_at": memory.full_at, "ceiling": memory.ceiling, "disk": disk}
+        if size := self._settings.park_size:
+            rate = await asyncio.to_thread(_native.measure_disk_rate, store.folder)
+            return room | {"memory": size, "spill": 0, "disk": size, "disk_rate": rate}
+        spill = disk + memory.ceiling - memory.for_keys
+        return room | {"memory": memory.for_keys, "spill": spill, "disk_rate": 0}
 
     async def _install_scheduler_plugin(self) -> str:
         """Installs the plugin unless the scheduler has it, and returns the cluster's secret."""
@@ -134,11 +147,11 @@ class Agent(WorkerPlugin):
         self._scheduler_reads_firm = hello.get("reads_firm", False)
         return str(hello["secret"])
 
-    async def _install_signal_relay(self) -> None:
+    async def _install_nanny_plugin(self) -> None:
         if self._worker.nanny:
-            relay = SignalRelay(self._settings.notices.get("notice_signal"))
+            plugin = NannySignals(self._settings.notices.get("notice_signal"))
             nanny = self._worker.rpc(str(self._worker.nanny))
-            answer = await nanny.plugin_add(plugin=dumps(relay), name=relay.name)
+            answer = await nanny.plugin_add(plugin=dumps(plugin), name=plugin.name)
             if answer["status"] != "OK":
                 self._send_message(
                     "blind", why=f"no signal passes its nanny: {answer['exception_text']}"
@@ -153,6 +166,7 @@ class Agent(WorkerPlugin):
     async def _keep_room_current(self) -> None:
         while True:
             await asyncio.sleep(_ROOM_EVERY_SECONDS)
+            await self.receiver.make_room()
             self.transport.update_room()
 
     def _send_message(self, kind: str, **fields: object) -> None:
@@ -197,6 +211,24 @@ class Agent(WorkerPlugin):
     def _on_welcome(self) -> None:
         if self._watcher:
             self._watcher.start()
+        if self._spills:
+            self._spawn(self._measure_spill_rate())
+
+    async def _measure_spill_rate(self) -> None:
+        try:
+            rate = await asyncio.to_thread(_native.measure_disk_rate, self._worker.local_directory)
+        except Error as error:
+            logger.warning("could not measure the spill disk: %s", error)
+        else:
+            self._send_message("spill_rate", rate=rate)
+
+    async def _measure(self) -> None:
+        await self._sizes.measure_all()
+        self._send_message("measured", has_own_loaders=self._sizes.has_own_loaders)
+
+    async def _flush_shuffles(self) -> None:
+        await wait_until_shards_are_delivered(self._worker)
+        self._send_message("shuffles_flushed")
 
     def _on_released(self, finished: list[str]) -> None:
         self._finished = finished
@@ -205,6 +237,10 @@ class Agent(WorkerPlugin):
         task = self._spawn(self.sender.send(send, Peer(*peer), keys, set(alone)))
         self._sends[send] = task
         task.add_done_callback(lambda _: self._sends.pop(send))
+
+    def _on_forget(self, send: int) -> None:
+        self._read_mailbox()
+        self.receiver.forget(send)
 
     def _on_abort(self, send: int) -> None:
         if task := self._sends.get(send):
@@ -225,10 +261,10 @@ class Agent(WorkerPlugin):
     ) -> None:
         result = None
         try:
-            if leaving and self._sampling is None:
-                self._sampling = self._spawn(self._costs.sample())
-                await asyncio.wait([self._sampling], timeout=_SAMPLE_WAIT_SECONDS)
+            if leaving:
+                measured = self._spawn(self._sizes.wait_until_measured())
+                await asyncio.wait([measured], timeout=_COSTS_WAIT_SECONDS)
             result = await self.transport.probe(peer, duration, most_bytes)
         except Exception as error:
             logger.debug("a probe to %s failed: %s", peer.address, error)
-        self._send_message("probed", probe=probe, result=result, costs=self._costs.seconds())
+        self._send_message("probed", probe=probe, result=result, costs=self._sizes.costs.seconds())

@@ -8,22 +8,28 @@ avoids Dask's cost per value. Keys do not travel, only their places (indices) in
 import mmap
 import pickle
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, SupportsIndex
 
 import msgpack
 from dask.sizeof import sizeof
-from distributed.protocol import pickle as dask_pickle
-from distributed.protocol import serialize_bytelist
 from distributed.protocol.utils import unpack_frames
 
 from sluice.dask._parcels import load
-
-Frame = bytes | bytearray | memoryview
+from sluice.dask.worker._serialise import (
+    Frame,
+    Scratch,
+    bundle,
+    copied_by_loading,
+    serialise,
+    size_in_bundle,
+)
 
 # A larger value has a batch of its own, and its buffers are never copied.
 SMALL_BYTES = 256 << 10
+# A batch of small values is full at this size.
+BATCH_BYTES = 4 << 20
 
 _ALIGNMENT = 64
 _PADDING = bytes(_ALIGNMENT)
@@ -58,6 +64,14 @@ class Item(NamedTuple):
     bundled: bool
     frames: Sequence[Frame]
 
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.frames))
+
+    @property
+    def copied_by_loading(self) -> int:
+        return self.size if self.bundled else copied_by_loading([*self.frames])
+
     def values(self) -> Sequence[object]:
         return pickle.loads(self.frames[0]) if self.bundled else [load(self.frames)]
 
@@ -67,25 +81,14 @@ class Batch:
     send: int
     items: list[Item] = field(default_factory=list)
 
-    def add(self, places: list[int], values: list[object]) -> dict[int, str]:
-        """Returns the places of the values that cannot be serialised, and why."""
-        singles = dict(zip(places, values, strict=True))
-        bundle = {place: value for place, value in singles.items() if type(value) is not Spilled}
-        if len(bundle) > 1:
-            try:
-                self.items.append(Item([*bundle], True, [dask_pickle.dumps([*bundle.values()])]))
-            except Exception:
-                pass  # Each value is tried by itself below.
-            else:
-                singles = {place: singles[place] for place in singles.keys() - bundle.keys()}
+    @property
+    def size(self) -> int:
+        return sum(item.size for item in self.items)
 
-        failures = {}
-        for place, value in singles.items():
-            try:
-                self.items.append(Item([place], False, _frames_of(value)))
-            except Exception:
-                failures[place] = f"a value of type {type(value).__name__} cannot be serialised"
-        return failures
+    def mapped_files(self) -> set[mmap.mmap]:
+        frames = (frame for item in self.items for frame in item.frames)
+        owners = (frame.obj for frame in frames if isinstance(frame, memoryview))
+        return {owner for owner in owners if isinstance(owner, mmap.mmap)}
 
     def frames(self) -> list[Frame]:
         outline = [(item.places, item.bundled, len(item.frames)) for item in self.items]
@@ -105,17 +108,59 @@ class Batch:
         return batch
 
 
-def _frames_of(value: object) -> list[Frame]:
-    if isinstance(value, Spilled):
-        return [*unpack_frames(memoryview(value.contents))]
-    _, *frames = serialize_bytelist(value, compression=False, on_error="raise")
-    return [_flat(memoryview(frame)) for frame in frames]
+class Packer:
+    """Packs values by their true sizes, which it learns as it goes. Use it once, in one thread."""
 
+    def __init__(self, send: int, scratch: Scratch) -> None:
+        self._scratch = scratch
+        self._small = Batch(send)
+        self.batches: list[Batch] = []
+        # By place: the size of each packed value, and why the others could not be packed.
+        self.sizes: dict[int, int] = {}
+        self.failures: dict[int, str] = {}
 
-def _flat(view: memoryview) -> Frame:
-    if not view.nbytes or not view.contiguous:
-        return view.tobytes()
-    return pickle.PickleBuffer(view).raw()
+    def pack(self, values: Mapping[int, object]) -> list[int]:
+        """Packs about BATCH_BYTES, and returns the places of the values that it has left."""
+        bundled, total = {}, 0
+        for place, value in values.items():
+            if total >= BATCH_BYTES:
+                break
+            may_share = len(values) > 1 and type(value) is not Spilled
+            if may_share and (size := size_in_bundle(value, SMALL_BYTES)) is not None:
+                bundled[place], self.sizes[place] = value, size
+            else:
+                self._add_single(place, value)
+            total += self.sizes.get(place, 0)
+        if bundled:
+            self._add_bundle(bundled)
+        if self._small.items:
+            self.batches.append(self._small)
+        return [place for place in values if place not in self.sizes and place not in self.failures]
+
+    def _add_bundle(self, values: Mapping[int, object]) -> None:
+        try:
+            frame = bundle([*values.values()], self._scratch)
+        except Exception:
+            for place, value in values.items():
+                self._add_single(place, value)
+        else:
+            self._small.items.append(Item([*values], True, [frame]))
+
+    def _add_single(self, place: int, value: object) -> None:
+        try:
+            if isinstance(value, Spilled):
+                frames: list[Frame] = [*unpack_frames(memoryview(value.contents))]
+            else:
+                frames = serialise(value, self._scratch)
+        except Exception:
+            self.failures[place] = f"a value of type {type(value).__name__} cannot be serialised"
+            return
+        item = Item([place], False, frames)
+        self.sizes[place] = item.size - len(frames[0])
+        if item.size < SMALL_BYTES:
+            self._small.items.append(item)
+        else:
+            self.batches.append(Batch(self._small.send, [item]))
 
 
 def lay_out(frames: Sequence[Frame]) -> list[Frame]:

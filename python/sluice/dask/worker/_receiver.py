@@ -1,24 +1,31 @@
 """The receiver's half of a send.
 
 Batches bypass the scheduler's stream, on which the scheduler frees and assigns keys. So a value is
-inserted only between that stream's `expect` and `forget`, and is removed again by its `void`. An
-old value is therefore never served for a key that was released and computed again.
+inserted only between that stream's `expect` and the answer to its `forget`, and is removed again by
+its `void`. An old value is therefore never served for a key that was released and made again.
 """
 
 import asyncio
 import logging
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from dask.typing import Key
 
-from sluice.dask.worker._batches import Batch, Frame, Item, Packed
+from sluice.dask.worker._batches import BATCH_BYTES, Batch, Item, Packed
+from sluice.dask.worker._serialise import Frame
 from sluice.dask.worker._store import Store
+from sluice.dask.worker._threads import in_thread
 
 logger = logging.getLogger("distributed.sluice")
 
 _MOST_EARLY_BATCHES = 1024
+# Small Python objects need several times the bytes of their pickle.
+_PICKLE_INFLATION = 8
+_SURPRISE_SECONDS = 30.0
 # An insertion is retried, because a key that the worker is fetching usually arrives soon.
 _BUSY_RETRIES = 20
 _BUSY_PAUSE_SECONDS = 0.05
@@ -27,13 +34,33 @@ _BUSY_PAUSE_SECONDS = 0.05
 @dataclass
 class _Expected:
     keys: Sequence[Key]
+    # The most that each value is thought to need, on the wire or once it is loaded.
     sizes: Sequence[int]
+    largest: int
     void: set[int] = field(default_factory=set)
 
 
-async def _values_of(item: Item) -> Sequence[object]:
+class _Surprise:
+    """The most that a recent load has added to the process, beyond what its sizes foretold."""
+
+    def __init__(self) -> None:
+        self._size, self._until = 0, 0.0
+
+    def size(self) -> int:
+        return self._size if time.monotonic() < self._until else 0
+
+    def note(self, size: int) -> None:
+        if size > self.size():
+            self._size, self._until = size, time.monotonic() + _SURPRISE_SECONDS
+
+
+class _End(NamedTuple):
+    send: int
+
+
+async def _values_of(item: Item, say_busy: Callable[[], None]) -> Sequence[object]:
     try:
-        return await asyncio.to_thread(item.values)
+        return await in_thread(item.values, say_busy)
     except Exception:
         # A new worker's loop imports modules to load its first tasks, and a concurrent import of
         # the same package in a thread can fail. A retry on the loop cannot race with it.
@@ -42,42 +69,79 @@ async def _values_of(item: Item) -> Sequence[object]:
 
 class Receiver:
     def __init__(
-        self, store: Store, send_message: Callable[..., None], freed: Callable[[], None]
+        self, store: Store, send_message: Callable[..., None], room_changed: Callable[[], None]
     ) -> None:
         self._store = store
         self._send_message = send_message
-        self._freed = freed
+        self._room_changed = room_changed
         self._expected: dict[int, _Expected] = {}
         self._latest_send = 0
         self._early: deque[Batch] = deque(maxlen=_MOST_EARLY_BATCHES)
         # The room that the transport grants bounds the length of this queue.
-        self._arrived: asyncio.Queue[Batch] = asyncio.Queue()
+        self._arrived: asyncio.Queue[Batch | _End] = asyncio.Queue()
+        self._is_taking = False
+        self._surprise = _Surprise()
+
+    def room(self) -> int:
+        """Returns how many bytes may arrive now.
+
+        Beyond the size at which the worker might pause, that is one batch at a time.
+        """
+        memory = self._store.memory
+        below_full = memory.left_below(memory.full_at)
+        if self._is_taking or not self._arrived.empty():
+            return max(0, below_full)
+        below_ceiling = below_full + memory.ceiling - memory.full_at
+        return max(0, below_full, min(self._largest_batch(), below_ceiling))
+
+    async def make_room(self) -> None:
+        """Spills until the largest value that is expected fits, as each passes through memory."""
+        memory = self._store.memory
+        while (
+            self._expected
+            and memory.left_below(memory.ceiling) < self._largest_batch() < memory.ceiling
+            and self._store.spill_one()
+        ):
+            await asyncio.sleep(0)
+
+    def _largest_batch(self) -> int:
+        largest = max((expected.largest for expected in self._expected.values()), default=0)
+        return largest + 2 * BATCH_BYTES
 
     def expect(self, send: int, keys: Sequence[Key], sizes: Sequence[int]) -> None:
-        self._expected[send] = _Expected(keys, sizes)
+        self._expected[send] = _Expected(keys, sizes, max(sizes))
         self._latest_send = send
+        self._room_changed()
         for _ in range(len(self._early)):
             self._queue(self._early.popleft())
 
     def void(self, send: int, place: int) -> None:
-        expected = self._expected[send]
-        expected.void.add(place)
-        self._store.free([expected.keys[place]], f"sluice-{send}")
+        if expected := self._expected.get(send):
+            expected.void.add(place)
+            self._store.free([expected.keys[place]], f"sluice-{send}")
 
     def forget(self, send: int) -> None:
-        self._expected.pop(send, None)
-        self._send_message("forgotten", send=send)
+        """Takes what has arrived first: the send may have stalled only on this worker's loop."""
+        self._arrived.put_nowait(_End(send))
 
     def arrive(self, frames: Sequence[Frame]) -> None:
         self._queue(Batch.from_frames(frames))
 
     async def run(self) -> None:
         while True:
-            try:
-                await self._take(await self._arrived.get())
-            except Exception:
-                logger.exception("could not take a batch")
-            self._freed()
+            await self._handle(await self._arrived.get())
+            self._room_changed()
+
+    async def _handle(self, arrival: Batch | _End) -> None:
+        if isinstance(arrival, _End):
+            self._expected.pop(arrival.send, None)
+            return self._send_message("forgotten", send=arrival.send)
+        self._is_taking = True
+        try:
+            await self._take(arrival)
+        except Exception:
+            logger.exception("could not take a batch")
+        self._is_taking = False
 
     def _queue(self, batch: Batch) -> None:
         if batch.send in self._expected:
@@ -90,17 +154,30 @@ class Receiver:
         if expected is None:
             return
         values: dict[int, object] = {}
+        memory = self._store.memory
         for item in batch.items:
-            size = expected.sizes[item.places[0]]
-            if not item.bundled and self._store.prefers_disk(size):
+            size = max(item.size, sum(expected.sizes[place] for place in item.places))
+            copied = item.copied_by_loading
+            # No value is larger than a whole process, so such a size is one of Dask's mistakes.
+            foreseen = copied + (size - item.size if size < memory.limit else 0)
+            growth = foreseen + self._surprise.size()
+            most_growth = growth + copied * _PICKLE_INFLATION
+            if not item.bundled and self._store.prefers_disk(size, item.size, most_growth):
                 values[item.places[0]] = Packed(item.frames, size)
+            elif growth > (left := memory.left_below(memory.kill_at)):
+                cause = "it has too little memory to load a value"
+                self._send_message("failed", send=batch.send, cause=cause)
+                break
             else:
                 values |= await self._load(batch.send, item)
+                if not item.bundled:
+                    self._surprise.note(left - memory.left_below(memory.kill_at) - foreseen)
         self._insert(batch.send, values, _BUSY_RETRIES)
 
     async def _load(self, send: int, item: Item) -> dict[int, object]:
         try:
-            return dict(zip(item.places, await _values_of(item), strict=True))
+            values = await _values_of(item, lambda: self._send_message("busy", send=send))
+            return dict(zip(item.places, values, strict=True))
         except Exception as error:
             cause = f"the receiver cannot load it ({type(error).__name__}: {error})"[:200]
             self._send_message("unreadable", send=send, places=item.places, cause=cause)

@@ -9,45 +9,35 @@ from collections.abc import Callable, Collection, Iterator
 from dask.typing import Key
 
 from sluice import Error
-from sluice.dask.worker._batches import SMALL_BYTES, Batch, Spilled
+from sluice.dask.worker._batches import BATCH_BYTES, SMALL_BYTES, Batch, Packer
+from sluice.dask.worker._serialise import Scratch
+from sluice.dask.worker._sizes import Sizes
 from sluice.dask.worker._store import Store
+from sluice.dask.worker._threads import in_thread
 from sluice.dask.worker._transport import Peer, Transport
 
-_BATCH_BYTES = 4 << 20
 _BATCH_KEYS = 512
-# Values that Dask takes for small can add up to more than a receiver can take at once.
-_OVERSIZED_BYTES = 4 * _BATCH_BYTES
 # Packing may copy, so only about this much is packed ahead for one peer.
 _WINDOW_BYTES = 64 << 20
 _WINDOW_SHARE_OF_MEMORY = 0.03
 # A send waits this long for a full receiver, which regains room as it spills.
 _ROOM_TIMEOUT_SECONDS = 2.0
 _PAUSE_SECONDS = 0.02
+_RELEASE_EVERY_SECONDS = 0.005
 
 
 class _Window:
-    """Lets batches pass in order, while less than `limit` bytes are under way."""
+    """The bytes that are packed for one peer, and have not arrived."""
 
-    def __init__(self, limit: int) -> None:
-        self._free = limit
-        self._turn = asyncio.Lock()
-        self._freed = asyncio.Event()
-        self.users = 0
-
-    async def take(self, size: int) -> None:
-        async with self._turn:
-            while self._free <= 0:
-                self._freed.clear()
-                await self._freed.wait()
-            self._free -= size
-
-    def give_back(self, size: int) -> None:
-        self._free += size
-        self._freed.set()
+    def __init__(self) -> None:
+        self.bytes = 0
+        self.sends = 0
+        # Sends to one peer are packed in order.
+        self.turn = asyncio.Lock()
 
 
-def _plan_batches(sizes: list[int], alone: Collection[int]) -> Iterator[tuple[list[int], int]]:
-    """Yields the places of the keys in each batch, and the batch's size."""
+def _candidates(sizes: list[int], alone: Collection[int]) -> Iterator[tuple[list[int], int]]:
+    """Yields the places of keys that may share a batch, and their size, as far as it is known."""
     places: list[int] = []
     total = 0
     for place, size in enumerate(sizes):
@@ -56,7 +46,7 @@ def _plan_batches(sizes: list[int], alone: Collection[int]) -> Iterator[tuple[li
             continue
         places.append(place)
         total += size
-        if total >= _BATCH_BYTES or len(places) == _BATCH_KEYS:
+        if total >= BATCH_BYTES or len(places) == _BATCH_KEYS:
             yield places, total
             places, total = [], 0
     if places:
@@ -64,55 +54,68 @@ def _plan_batches(sizes: list[int], alone: Collection[int]) -> Iterator[tuple[li
 
 
 class Sender:
+    """Packs one batch at a time, and only while a window and the worker's memory allow it."""
+
     def __init__(
-        self, store: Store, transport: Transport, send_message: Callable[..., None]
+        self, store: Store, sizes: Sizes, transport: Transport, send_message: Callable[..., None]
     ) -> None:
         self._store = store
+        self._sizes = sizes
         self._transport = transport
         self._send_message = send_message
-        limit = min(_WINDOW_BYTES, int(store.limit * _WINDOW_SHARE_OF_MEMORY))
-        self._windows: defaultdict[Peer, _Window] = defaultdict(lambda: _Window(limit))
+        self._window_bytes = min(_WINDOW_BYTES, int(store.memory.limit * _WINDOW_SHARE_OF_MEMORY))
+        self._windows: defaultdict[Peer, _Window] = defaultdict(_Window)
+        self._packing = asyncio.Lock()
+        self._delivered = asyncio.Event()
 
     async def send(self, send: int, peer: Peer, keys: list[Key], alone: Collection[int]) -> None:
         """Reports only failures to the scheduler. The receiver reports success."""
         window = self._windows[peer]
-        window.users += 1
+        window.sends += 1
         try:
-            async with asyncio.TaskGroup() as batches:
-                for places, size in _plan_batches(self._store.sizes(keys), alone):
-                    batches.create_task(self._send_batch(send, peer, keys, places, size))
+            with self._sizes.paused():
+                async with asyncio.TaskGroup() as deliveries, window.turn:
+                    for places, size in _candidates(self._store.sizes(keys), alone):
+                        while places:
+                            batches, places = await self._pack(send, window, keys, places, size)
+                            while batches:
+                                self._start_delivery(deliveries, peer, batches.pop())
         except ExceptionGroup as failures:
             cause = failures.exceptions[0]
             self._send_message("failed", send=send, cause=str(cause) or type(cause).__name__)
         finally:
-            window.users -= 1
-            if not window.users:
+            window.sends -= 1
+            if not window.sends:
                 del self._windows[peer]
 
-    async def _send_batch(
-        self, send: int, peer: Peer, keys: list[Key], places: list[int], size: int
-    ) -> None:
-        window = self._windows[peer]
-        await window.take(size)
-        try:
-            await self._send_values(send, peer, self._read(send, keys, places))
-        finally:
-            window.give_back(size)
+    async def _pack(
+        self, send: int, window: _Window, keys: list[Key], places: list[int], size: int
+    ) -> tuple[list[Batch], list[int]]:
+        """Packs the first of the values, and returns the places of the others."""
+        memory = self._store.memory
+        await self._wait_until(lambda: window.bytes < self._window_bytes)
+        async with self._packing:
+            await self._wait_until(
+                lambda: (
+                    memory.left_below(memory.ceiling) > size + BATCH_BYTES
+                    or not any(other.bytes for other in self._windows.values())
+                )
+            )
+            scratch = max(BATCH_BYTES, memory.left_below(memory.ceiling) // 4)
+            packer = Packer(send, Scratch(scratch, self._store.folder))
+            values = self._read(send, keys, places)
+            left = await in_thread(
+                lambda: packer.pack(values), lambda: self._send_message("busy", send=send)
+            )
+        self._sizes.record({keys[place]: size for place, size in packer.sizes.items()})
+        if packer.failures:
+            self._send_message("stuck", send=send, causes=[*packer.failures.items()])
+        return packer.batches, left
 
-    async def _send_values(self, send: int, peer: Peer, values: dict[int, object]) -> None:
-        batch = Batch(send)
-        if stuck := await asyncio.to_thread(batch.add, [*values], [*values.values()]):
-            self._send_message("stuck", send=send, causes=[*stuck.items()])
-        places = [place for item in batch.items for place in item.places]
-        size = sum(map(len, batch.frames()))
-        if len(places) > 1 and size > _OVERSIZED_BYTES:
-            del batch
-            step = max(1, len(places) * _BATCH_BYTES // size)
-            for start in range(0, len(places), step):
-                part = {place: values[place] for place in places[start : start + step]}
-                await self._send_values(send, peer, part)
-        elif places:
-            await self._deliver(peer, batch, _mapped_files(values.values()))
+    async def _wait_until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            self._delivered.clear()
+            await self._delivered.wait()
 
     def _read(self, send: int, keys: list[Key], places: list[int]) -> dict[int, object]:
         memory = self._store.in_memory()
@@ -127,7 +130,18 @@ class Sender:
             self._send_message("missing", send=send, places=missing)
         return values
 
-    async def _deliver(self, peer: Peer, batch: Batch, files: list[mmap.mmap]) -> None:
+    def _start_delivery(self, deliveries: asyncio.TaskGroup, peer: Peer, batch: Batch) -> None:
+        window, size = self._windows[peer], batch.size
+
+        def end(_: object) -> None:
+            window.bytes -= size
+            self._delivered.set()
+
+        deliveries.create_task(self._deliver(peer, batch)).add_done_callback(end)
+        window.bytes += size
+
+    async def _deliver(self, peer: Peer, batch: Batch) -> None:
+        files = batch.mapped_files()
         releasing = asyncio.create_task(_release_pages(files)) if files else None
         try:
             give_up_at = time.monotonic() + _ROOM_TIMEOUT_SECONDS
@@ -140,14 +154,9 @@ class Sender:
                 releasing.cancel()
 
 
-def _mapped_files(values: Collection[object]) -> list[mmap.mmap]:
-    spilled = (value.contents for value in values if type(value) is Spilled)
-    return [contents for contents in spilled if isinstance(contents, mmap.mmap)]
-
-
-async def _release_pages(files: list[mmap.mmap]) -> None:
+async def _release_pages(files: Collection[mmap.mmap]) -> None:
     """Unmaps pages that were read: Dask counts them as memory, and could kill the worker."""
     while True:
-        await asyncio.sleep(_PAUSE_SECONDS)
+        await asyncio.sleep(_RELEASE_EVERY_SECONDS)
         for file in files:
             file.madvise(mmap.MADV_DONTNEED)

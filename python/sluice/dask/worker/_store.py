@@ -1,25 +1,21 @@
-"""A worker's data and memory, as far as Sluice touches them."""
+"""A worker's data, as far as Sluice touches them."""
 
 import mmap
 import os
 import shutil
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from dask.typing import Key
 from distributed import Worker, WorkerPlugin
 from distributed.spill import SpillBuffer
-from distributed.system import MEMORY_LIMIT
 from distributed.worker_state_machine import FreeKeysEvent, TaskState, UpdateDataEvent
 
-from sluice import Error, _native
+from sluice import Error
 from sluice.dask.worker._batches import SMALL_BYTES, Packed, Spilled
+from sluice.dask.worker._memory import Memory
 
-# These defaults of Dask apply where a threshold is turned off.
-_TARGET, _SPILL, _PAUSE = 0.6, 0.7, 0.8
-# A worker stops receiving this share of its memory limit below Dask's pause threshold.
-_SHARE_BELOW_PAUSE = 0.03
 # Sluice uses only part of the free disk, because other workers and shuffles share it.
 _SHARE_OF_FREE_DISK = 0.5
 
@@ -35,42 +31,51 @@ class Store:
         self._buffer: Any = worker.data if isinstance(worker.data, SpillBuffer) else None
         if park_size and self._buffer is None:
             raise Error("a parking worker must be able to spill: give it a --memory-limit")
-        manager = worker.memory_manager
-        self.limit = manager.memory_limit or MEMORY_LIMIT
-        self._target = int(self.limit * (manager.memory_target_fraction or _TARGET))
-        self._spill_at = int(self.limit * (manager.memory_spill_fraction or _SPILL))
-        self.full_at = int(
-            self.limit * ((manager.memory_pause_fraction or _PAUSE) - _SHARE_BELOW_PAUSE)
-        )
+        self.memory = Memory(worker)
+        self.folder: str = worker.local_directory
 
-    def capacity(self) -> tuple[int, int]:
-        """Returns the limits of the main location (memory or parking disk) and the spill disk."""
-        if self._park_size:
-            return self._park_size, 0
+    def disk_limit(self) -> int:
+        """Returns how much of its spill disk the worker may fill."""
         if self._buffer is None:
-            return self._target, 0
-        disk = int(shutil.disk_usage(self._worker.local_directory).free * _SHARE_OF_FREE_DISK)
-        return self._target, min(disk, self._worker.memory_manager.max_spill or disk)
+            return 0
+        disk = int(shutil.disk_usage(self.folder).free * _SHARE_OF_FREE_DISK)
+        max_spill = self._worker.memory_manager.max_spill
+        return disk if max_spill is False else min(disk, max_spill)
 
-    def measure_disk_rate(self) -> int:
-        """Returns a parking worker's disk rate in bytes a second, and 0 for any other worker."""
-        return _native.measure_disk_rate(self._worker.local_directory) if self._park_size else 0
+    def prefers_disk(self, size: int, file_size: int, growth: int) -> bool:
+        """Whether a value that has arrived should go straight to the spill directory.
 
-    def headroom(self) -> int:
-        """Returns how many bytes may arrive now without a risk that the worker pauses."""
-        return max(0, self.full_at - self._worker.monitor.get_process_memory())
+        Dask would count it as `size`, and loading it might add `growth` to the process.
+        """
+        if self._buffer is None or self._park_size:
+            return self._buffer is not None
+        fits = self._buffer.fast.total_weight + size <= self.memory.for_keys
+        if fits and growth < self.memory.left_below(self.memory.spill_at):
+            return False
+        max_spill = self._worker.memory_manager.max_spill
+        if max_spill is not False and self._buffer.spilled_total.disk + file_size >= max_spill:
+            return False
+        return file_size < shutil.disk_usage(self.folder).free * _SHARE_OF_FREE_DISK
 
-    def prefers_disk(self, nbytes: int) -> bool:
-        """Whether a value that has arrived should go straight to the spill directory."""
-        return self._buffer is not None and (
-            self._park_size > 0
-            or self._buffer.fast.total_weight + nbytes > self._target
-            or self._worker.monitor.get_process_memory() > self._spill_at
-        )
+    def spill_one(self) -> bool:
+        """Spills the value that was used longest ago. Returns False if there is none that can."""
+        return self._buffer is not None and bool(self._buffer.fast) and self._buffer.evict() >= 0
+
+    def tasks(self) -> Mapping[Key, TaskState]:
+        return self._worker.state.tasks
+
+    def held_keys(self) -> list[Key]:
+        return [*self._worker.data]
 
     def sizes(self, keys: list[Key]) -> list[int]:
+        """Returns the sizes of spill files, and Dask's guess for values in memory."""
         tasks = self._worker.state.tasks
-        return [(tasks[key].nbytes or 0) if key in tasks else 0 for key in keys]
+        spilled = self.spilled_sizes(keys)
+        return [spilled.get(key) or (key in tasks and tasks[key].nbytes) or 0 for key in keys]
+
+    def spilled_sizes(self, keys: Iterable[Key]) -> dict[Key, int]:
+        weights = self._buffer.slow.data.weight_by_key if self._buffer is not None else {}
+        return {key: weights[key].disk for key in keys if key in weights}
 
     def in_memory(self) -> Mapping[Key, object]:
         return self._buffer.fast.d if self._buffer is not None else self._worker.data
@@ -106,7 +111,7 @@ class Store:
         for key, value in taken.items():
             if type(value) is Packed and key in self._buffer.fast:
                 self._spill(key, value, stimulus_id)
-        if self._park_size or self._worker.monitor.get_process_memory() > self._spill_at:
+        if self._park_size or self.memory.left_below(self.memory.spill_at) < 0:
             for _ in range(min(len(values), len(self._buffer.fast))):
                 self._buffer.evict()
 

@@ -13,8 +13,8 @@ from distributed.comm import get_address_host
 from distributed.protocol import to_serialize
 
 from sluice import Error, _native
-from sluice.dask.worker._batches import Frame, lay_out, split
-from sluice.dask.worker._store import Store
+from sluice.dask.worker._batches import lay_out, split
+from sluice.dask.worker._serialise import Frame
 
 logger = logging.getLogger("distributed.sluice")
 
@@ -40,12 +40,12 @@ class Transport:
     def __init__(
         self,
         worker: Worker,
-        store: Store,
         mailbox: _native.Mailbox,
+        room: Callable[[], int],
         on_batch: Callable[[Sequence[Frame]], None],
     ) -> None:
         self._worker = worker
-        self._store = store
+        self._room = room
         self._mailbox = mailbox
         self._on_batch = on_batch
         self._engine: _native.Engine | None = None
@@ -54,7 +54,7 @@ class Transport:
         # For each peer: the ping that shows whether the engine reaches it, and when it was sent.
         self._pings: dict[Peer, tuple[asyncio.Future[Any], float]] = {}
         self.sent_bytes = {"engine": 0, "dask": 0}
-        worker.handlers["sluice_room"] = store.headroom
+        worker.handlers["sluice_room"] = room
         worker.handlers["sluice_deliver"] = self._on_deliver
 
     def listen(self, ports: Sequence[int], secret: str) -> int:
@@ -83,7 +83,7 @@ class Transport:
 
     def update_room(self) -> None:
         if self._engine:
-            self._engine.set_room(self._store.headroom())
+            self._engine.set_room(self._room())
 
     def on_engine_message(self, message: "_native.Sent | _native.Probed | _native.Arrived") -> None:
         if isinstance(message, _native.Arrived):

@@ -1,0 +1,51 @@
+"""Reports each worker's totals to the core, whenever they have changed."""
+
+from collections.abc import Callable
+
+from sluice import _native
+from sluice.dask.scheduler._gates import expected_output_bytes
+from sluice.dask.scheduler._members import Member, Members
+
+# A process's size is rounded up to this share of its ceiling, or each heartbeat would be news.
+_STEP = 1 / 256
+
+
+class UsageReports:
+    def __init__(
+        self,
+        members: Members,
+        post: "Callable[[_native.Event], None]",
+        kept_up_by: Callable[[Member], str],
+    ) -> None:
+        self._members = members
+        self._post = post
+        self._kept_up_by = kept_up_by
+
+    def report_all(self) -> None:
+        for member in self._members:
+            self.report(member)
+
+    def report(self, member: Member) -> None:
+        ws = member.ws
+        tasks, outputs, kept_up_by = 0, 0, ""
+        if member.leaving:
+            tasks, outputs = len(ws.processing), expected_output_bytes(member)
+            kept_up_by = self._kept_up_by(member)
+        room = _most_room(member)
+        usage = (ws.nbytes, len(ws.has_what), tasks, outputs, room, kept_up_by, member.spill_rate)
+        if usage != member.usage:
+            member.usage = usage
+            self._post(_native.Usage(member.id, *usage))
+
+
+def _most_room(member: Member) -> int:
+    """Returns the room by the size of the process, which has more in it than Dask counts."""
+    info, metrics = member.agent_info, member.ws.metrics
+    # An agent of release 0.1.0 has no ceiling, and its spill is all disk.
+    ceiling: int = info.get("ceiling", info["full_at"])
+    disk: int = info.get("disk", info["memory"] if member.parking else info["spill"])
+    step = max(1, int(ceiling * _STEP))
+    size: int = metrics["memory"] + -metrics["memory"] % step
+    if size >= info["full_at"]:
+        return max(0, ceiling - size)
+    return ceiling - size + max(0, disk - int(metrics["spilled_bytes"]["disk"]))
