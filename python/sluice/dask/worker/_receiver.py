@@ -7,6 +7,7 @@ its `void`. An old value is therefore never served for a key that was released a
 
 import asyncio
 import logging
+import sys
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -26,6 +27,8 @@ _MOST_EARLY_BATCHES = 1024
 # Small Python objects need several times the bytes of their pickle.
 _PICKLE_INFLATION = 8
 _SURPRISE_SECONDS = 30.0
+# Each module of a library such as pandas adds about this much to the process.
+_MODULE_BYTES = 256 << 10
 # An insertion is retried, because a key that the worker is fetching usually arrives soon.
 _BUSY_RETRIES = 20
 _BUSY_PAUSE_SECONDS = 0.05
@@ -81,6 +84,7 @@ class Receiver:
         self._arrived: asyncio.Queue[Batch | _End] = asyncio.Queue()
         self._is_taking = False
         self._surprise = _Surprise()
+        self._received_bytes = 0
 
     def room(self) -> int:
         """Returns how many bytes may arrive now.
@@ -125,6 +129,7 @@ class Receiver:
         self._arrived.put_nowait(_End(send))
 
     def arrive(self, frames: Sequence[Frame]) -> None:
+        self._received_bytes += sum(map(len, frames))
         self._queue(Batch.from_frames(frames))
 
     async def run(self) -> None:
@@ -169,10 +174,16 @@ class Receiver:
                 self._send_message("failed", send=batch.send, cause=cause)
                 break
             else:
+                before = self._other_growth()
                 values |= await self._load(batch.send, item)
                 if not item.bundled:
-                    self._surprise.note(left - memory.left_below(memory.kill_at) - foreseen)
+                    explained = foreseen + self._other_growth() - before
+                    self._surprise.note(left - memory.left_below(memory.kill_at) - explained)
         self._insert(batch.send, values, _BUSY_RETRIES)
+
+    def _other_growth(self) -> int:
+        """Counts what a load may see but the next will not repeat: imports, and later batches."""
+        return len(sys.modules) * _MODULE_BYTES + self._received_bytes
 
     async def _load(self, send: int, item: Item) -> dict[int, object]:
         try:
