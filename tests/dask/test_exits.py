@@ -145,6 +145,8 @@ def test_a_client_can_restart_a_worker_whose_machine_has_notice(cluster):
     aws = ("--spot-aware", "--notice-source", "aws", "--metadata-url", service.url)
     add_with_nanny(cluster, "a", *SLUICE, *aws)
     cluster.add("b", nanny=True)
+    # A leaver holds only if it has a peer to measure its link with.
+    wait_until(lambda: len(sluice.dask.status(cluster.client)["workers"]) == 2)
     _future = cluster.client.scatter(1, workers=["a"])
     service.interrupt(int(time.time()) + 120)
     wait_until(lambda: "a holds" in cluster.log("a"))
