@@ -180,6 +180,7 @@ plan::Problem make_problem(const View& view, const std::vector<WorkerId>& unpark
          .tier = tier_of(*member, oldest_notice),
          .memory = member->memory,
          .spill = unparking.empty() ? member->spill : 0,
+         .load = member->bytes + member->incoming,
          .room = unparking.empty() ? member->room() : member->room_in_memory(),
          .bytes_in_flight = in.still_to_carry(member->incoming - inflow.early_bytes, now),
          .rate = std::min(rate_of(in, assumed_rate), disk_limit(*member, spills)),

@@ -199,8 +199,7 @@ class Placement {
     const Receiver& receiver = problem_.receivers[index];
     if (receiver.tier == Tier::relay)
       return {-problem_.senders[receiver.as_sender].time_left, index};
-    const auto used =
-        static_cast<double>(receiver.memory + receiver.spill - receivers_[index].room);
+    const auto used = static_cast<double>(receiver.load + receiver.room - receivers_[index].room);
     return {used / (static_cast<double>(receiver.memory) + 1), index};
   }
 

@@ -83,7 +83,8 @@ struct Receiver {
   std::uint64_t memory = 0;
   // Room on its disk, which is used only once no memory will do.
   std::uint64_t spill = 0;
-  // Memory and spill, less what is held and in flight.
+  // What is held and in flight. Receivers are levelled by this, since other things take room too.
+  std::uint64_t load = 0;
   std::uint64_t room = 0;
   // Early copies are left out, since they give way.
   std::uint64_t bytes_in_flight = 0;
