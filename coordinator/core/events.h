@@ -103,6 +103,9 @@ struct Usage {
   std::string kept_up_by;
   // The bytes a second that its spill disk takes, or 0 if that is unknown.
   std::uint64_t spill_rate = 0;
+  // It runs a service that would end with it, such as an actor. A request may come at any time, so
+  // it stays until its machine dies, unless its deadline is firm or the operator's.
+  bool runs_service = false;
 };
 
 // The host cannot tell how large some of a leaver's objects are, or how long they take to load.

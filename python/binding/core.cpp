@@ -134,7 +134,7 @@ void bind_events(nb::module_& module) {
           "__init__",
           [](Usage* self, WorkerId worker, Bytes bytes, std::uint64_t objects, Count tasks,
              Bytes task_output_bytes, std::optional<Bytes> most_room, std::string kept_up_by,
-             Bytes spill_rate) {
+             Bytes spill_rate, bool runs_service) {
             new (self) Usage{.worker = worker,
                              .bytes = bytes,
                              .objects = objects,
@@ -142,10 +142,12 @@ void bind_events(nb::module_& module) {
                              .task_output_bytes = task_output_bytes,
                              .most_room = most_room,
                              .kept_up_by = std::move(kept_up_by),
-                             .spill_rate = spill_rate};
+                             .spill_rate = spill_rate,
+                             .runs_service = runs_service};
           },
           "worker"_a, "bytes"_a, "objects"_a, "tasks"_a = 0, "task_output_bytes"_a = 0,
-          "most_room"_a = nb::none(), "kept_up_by"_a = "", "spill_rate"_a = 0)
+          "most_room"_a = nb::none(), "kept_up_by"_a = "", "spill_rate"_a = 0,
+          "runs_service"_a = false)
       .def_ro("worker", &Usage::worker);
   nb::class_<CostsUnknown>(module, "CostsUnknown").def(nb::init<WorkerId>(), "worker"_a);
   nb::class_<WorkRestarted>(module, "WorkRestarted")

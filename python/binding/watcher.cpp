@@ -3,6 +3,7 @@
 #include "base/settings.h"
 #include "python/binding/mailbox.h"
 #include "worker/notices/settings.h"
+#include "worker/notices/source.h"
 
 namespace sluice::python {
 namespace {
@@ -79,6 +80,7 @@ void bind_watcher(nb::module_& module) {
   nb::class_<SourceHealthChanged>(module, "SourceHealthChanged")
       .def_prop_ro("why",
                    [](const SourceHealthChanged& health) { return lenient_str(health.why); });
+  module.attr("DEFAULT_GRACE") = notices::kDefaultGrace;
   module.def("notice_settings", list_settings);
   module.def("check_notice_settings", [](const NamedTexts& settings) {
     std::ignore = read_settings(notices::settings(), settings);

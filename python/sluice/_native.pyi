@@ -15,6 +15,7 @@ Endpoint: TypeAlias = tuple[str, int]
 Sample: TypeAlias = tuple[int, int, float]  # bytes, objects, elapsed
 ProbeResult: TypeAlias = tuple[float, Sample, Sample]  # round trip, bulk, small
 
+DEFAULT_GRACE: float
 PAGE_OBJECTS: int
 OUTSIDE_FLEET: int
 SCHEDULER_SOURCE: str
@@ -123,6 +124,7 @@ class Usage:
         most_room: int | None = None,
         kept_up_by: str = "",
         spill_rate: int = 0,
+        runs_service: bool = False,
     ) -> None: ...
 
 class CostsUnknown:

@@ -17,6 +17,11 @@ constexpr Duration kDeadlineJitter = 50ms;
 // The source of a restored drain's notice. No real source has an empty name.
 constexpr const char* kRecordSource = "";
 
+// A machine may outlive an assumed deadline, unless the operator wants it gone too.
+bool ends_at_deadline(const Notices& notices) {
+  return notices.is_firm() || std::ranges::count(notices.sources(), kOperatorSource) > 0;
+}
+
 }  // namespace
 
 const Drain* Drains::find(WorkerId worker) const {
@@ -351,6 +356,7 @@ bool Drains::may_go(const Drain& drain) const {
   const TimePoint deadline = drain.notices.deadline().value_or(TimePoint::max());
   const bool in_margin = now >= deadline - margin_of(drain.notices, context_.policy());
   if (now >= deadline && is_stranded(drain)) return true;
+  if (leaver.runs_service && (now < deadline || !ends_at_deadline(drain.notices))) return false;
   // This runs at every receipt, so the cheap reasons come first.
   const Link& link = links_.at(drain.worker);
   if (leaver.has_work() || link.in.carries_data() || (link.out.carries_data() && !in_margin)) {

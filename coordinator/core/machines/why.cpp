@@ -196,6 +196,8 @@ std::string Why::progress(const Member& leaver) const {
     doing = "waits for " + leaver.kept_up_by;
   } else if (leaver.readers > 0) {
     doing = "waits for its readers";
+  } else if (leaver.runs_service) {
+    doing = "runs a service";
   }
   std::string deadline = "no";
   if (drain.notices.deadline()) deadline = drain.notices.is_firm() ? "firm" : "assumed";

@@ -97,6 +97,7 @@ void Members::on(const Usage& event) {
   member.readers = event.readers;
   member.kept_up_by = event.kept_up_by;
   member.spill_rate = event.spill_rate;
+  member.runs_service = event.runs_service;
   if (planned_with != std::tuple(member.bytes, member.limit, member.task_output_bytes)) {
     context_.request_plan();
   }

@@ -34,11 +34,12 @@ struct Member : Location {
   std::uint32_t readers = 0;
   std::string kept_up_by;
   std::uint64_t spill_rate = 0;
+  bool runs_service = false;
 
   // It listens to no source of notices, and its host takes that for a fault.
   [[nodiscard]] bool hears_no_notice() const { return !grace && !source_error.empty(); }
   [[nodiscard]] bool has_work() const { return tasks > 0 || !kept_up_by.empty(); }
-  [[nodiscard]] bool busy() const { return has_work() || readers > 0; }
+  [[nodiscard]] bool busy() const { return has_work() || readers > 0 || runs_service; }
 };
 
 // Who is a member, who may become one, and what each has reported of itself.

@@ -272,13 +272,14 @@ void KnownCopies::resize(RecordId id, std::uint64_t size, Changes& changes) {
   set.attach(index_, id);
 }
 
-// A leaver keeps the credit for an object that it has saved, when its own copy goes.
+// A leaver keeps the credit for an object that it has saved, when its own copy goes. An early copy
+// that outlives the leaver's has become final.
 void KnownCopies::credit_senders(const ObjectRecord& record,
                                  const std::vector<WorkerId>& next_holders) {
   for (const Location* holder : record.set->holders) {
     if (!holder->leaving || std::ranges::binary_search(next_holders, holder->id)) continue;
     if (record.set->is_unsaved_on(*holder, false)) continue;
-    if (const Location* receiver = saved_at(*record.set, *holder, false)) {
+    if (const Location* receiver = saved_at(*record.set, *holder, !next_holders.empty())) {
       holders_.at(holder->id).saved_and_removed[receiver->name] += record.size;
     }
   }

@@ -83,6 +83,53 @@ TEST(ImmovableObject, KeepsTheLogFromCallingItsLeaverSafe) {
   for (const Note& note : host.take<Note>()) EXPECT_NE(note.kind, "safe");
 }
 
+class Services : public ::testing::Test {
+ protected:
+  // The leaver has only a service, and 20 s left.
+  void begin(const std::string& source) {
+    host.join(1, "a");
+    host.join(2, "b");
+    host.tell(Usage{.worker = 1, .runs_service = true});
+    host.notice(1, 20s, source);
+    host.run_until(19900ms);
+    EXPECT_THAT(host.take<Release>(), IsEmpty());
+  }
+
+  PuppetHost host;
+};
+
+TEST_F(Services, KeepTheirLeaverUntilAFirmDeadline) {
+  begin("aws");
+  host.run_until(20s);
+  EXPECT_THAT(host.take<Release>(), SizeIs(1));
+}
+
+TEST_F(Services, KeepTheirLeaverPastAnAssumedDeadlineUntilTheyEnd) {
+  begin("signal");
+  host.run_until(600s);
+  EXPECT_THAT(host.take<Release>(), IsEmpty());
+  host.tell(Usage{.worker = 1});
+  EXPECT_THAT(host.take<Release>(), SizeIs(1));
+}
+
+TEST_F(Services, GiveWayToTheOperator) {
+  begin("signal");
+  host.notice(1, 0s, "operator");
+  host.run_until(21s);
+  EXPECT_THAT(host.take<Release>(), SizeIs(1));
+}
+
+TEST(EarlyCopy, CountsAsSavedOnceTheLeaversOwnCopyIsGone) {
+  PuppetHost host;
+  host.join(1, "a", 1);
+  host.join(2, "b");
+  host.notice(1, 100s, "signal");
+  host.play_until(10s);
+  EXPECT_EQ(host.core.report(1)->saved_bytes, 0);
+  host.tell(CopiesReported{{2}, {{"a0", 1, kGB}}});
+  EXPECT_THAT(host.core.report(1)->sent_to, ElementsAre(Pair("b", kGB)));
+}
+
 TEST(Fallbacks, ALeaverHasItsNoticeBeforeAnyPlan) {
   PuppetHost host({.solo_drains = true});
   host.join(1, "a", 1);
@@ -107,6 +154,18 @@ TEST(SpillDisk, TakesOnlyWhatNoMemoryHasRoomFor) {
   };
   EXPECT_THAT(sent_to(6), ElementsAre(Pair("new", 2 * kGB), Pair("old", 4 * kGB)));
   EXPECT_THAT(sent_to(10), ElementsAre(Pair("new", 6 * kGB), Pair("old", 4 * kGB)));
+}
+
+TEST(Receivers, AreLevelledByTheirObjectsAndNotByWhatElseTakesTheirRoom) {
+  PuppetHost host{{.policy = {.hold = Hold::none}}};
+  host.join(1, "a", 4);
+  host.join(2, "lean");
+  host.join(3, "bloated");
+  host.tell(Usage{.worker = 3, .most_room = 8 * kGB});
+  host.notice(1, 600s);
+  host.deliver_until(30s);
+  EXPECT_THAT(host.core.report(1)->sent_to,
+              ElementsAre(Pair("bloated", 2 * kGB), Pair("lean", 2 * kGB)));
 }
 
 TEST(CorrectedSize, CountsForTheReportAndTheReceiversRoomEvenInFlight) {
