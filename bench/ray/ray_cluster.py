@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import functools
 import importlib
 import json
 import os
@@ -49,6 +48,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import sluice.ray
 from sluice.ray import _api, _private
+from sluice.ray._private._nodes import ask_raylet
 
 # Ray brings its own copy.
 psutil = importlib.import_module("psutil")
@@ -57,6 +57,13 @@ Result = TypeVar("Result")
 
 MIB = 1 << 20
 _PR_SET_CHILD_SUBREAPER = 36
+# The `ray` command starts a worker only where it may also look for the route to a public address.
+_RAY_COMMAND = """
+from ray.scripts import scripts
+scripts.ray_constants.ENABLE_RAY_CLUSTER = True
+scripts.services.get_node_ip_address = lambda *_: "127.0.0.1"
+scripts.main()
+"""
 _COMMAND_KINDS = [
     "initialization",
     "setup",
@@ -124,7 +131,7 @@ class Cluster:
     def __exit__(self, failure: object, *_: object) -> None:
         if failure:
             with contextlib.suppress(sluice.Error):
-                print(*(line for _, line in _api.call("take_log")), sep="\n", file=sys.stderr)
+                print(*self.take_log(), sep="\n", file=sys.stderr)
         for timer in self._timers:
             timer.cancel()
             timer.join()
@@ -142,38 +149,36 @@ class Cluster:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def add_node(self, store: int = 100 * MIB, num_cpus: int = 1, **options: Any) -> str:
-        start = functools.partial(
-            self._ray.add_node,
+        node = self._ray.add_node(
             wait=False,
             node_ip_address="127.0.0.1",
             num_cpus=num_cpus,
             num_gpus=0,
-            resources={"TPU": 0},
+            resources={"TPU": 0, **options.pop("resources", {})},
             object_store_memory=store,
             include_log_monitor=False,
             **options,
         )
-        try:
-            node = start()
-        except Exception as error:
-            # Now and then a raylet never comes up, and Ray has no type for that.
-            if "timed out during startup" not in str(error):
-                raise
-            node = start()
         self._nodes[node.node_id] = node
         return cast(str, node.node_id)
 
     def add_workers(self, count: int, store: int = 100 * MIB) -> list[str]:
         nodes = [self.add_node(store) for _ in range(count)]
-        for index, node in enumerate(nodes):
-            if self._dies_before_its_first_task(node):
-                # This is rare, and its cause is unknown, so the logs are printed.
-                for log in self.folder.glob("ray/session_latest/logs/raylet*.err"):
-                    print(log.read_text(errors="replace"), file=sys.stderr)
-                self.kill(node)
-                nodes[index] = self.add_node(store)
-                self.await_tasks(nodes[index])
+        self.await_tasks(*nodes)
         return nodes
+
+    def start_pod(self, store: int = 100 * MIB) -> "tuple[str, subprocess.Popen[str]]":
+        """Starts a node as a container does, and returns its id and its first process."""
+        known = _private.live_nodes().keys()
+        pod = self.start(
+            *("-c", _RAY_COMMAND, "start", "--block", "--address", self.address),
+            *("--node-ip-address", "127.0.0.1", "--object-store-memory", str(store)),
+            *("--num-cpus", "1", "--num-gpus", "0", "--resources", '{"TPU": 0}'),
+            stdout=subprocess.DEVNULL,
+        )
+        [node] = wait_for(lambda: _private.live_nodes().keys() - known)
+        self.await_tasks(node)
+        return node, pod
 
     def start(self, *arguments: str, **options: Any) -> "subprocess.Popen[str]":
         """Starts Python."""
@@ -185,7 +190,10 @@ class Cluster:
             self._nodes[node].kill_all_processes(check_alive=False, allow_graceful=False, wait=True)
 
     def kill_at(self, deadline: float, node: str) -> None:
-        self._timers.append(threading.Timer(deadline - time.time(), self.kill, [node]))
+        self.at(deadline, self.kill, node)
+
+    def at(self, unix_time: float, function: Callable[..., object], *arguments: object) -> None:
+        self._timers.append(threading.Timer(unix_time - time.time(), function, arguments))
         self._timers[-1].start()
 
     def await_tasks(self, *nodes: str) -> None:
@@ -205,12 +213,11 @@ class Cluster:
 
     def stats(self, node: str, with_refs: bool = False) -> Any:
         """Ray's own figures for the node."""
-        return _private._ask_raylet(_private.live_nodes()[node], with_refs)
+        return ask_raylet(_private.live_nodes()[node], with_refs)
 
-    def _dies_before_its_first_task(self, node: str) -> bool:
-        raylet = self._nodes[node].all_processes["raylet"][0].process
-        wait_for(lambda: raylet.poll() is not None or _runs_a_task(node))
-        return raylet.poll() is not None
+    def take_log(self) -> list[str]:
+        """The coordinator's lines since the last call."""
+        return [line for _, line in _api.call("take_log")]
 
     def _autoscaler(self) -> tuple[dict[str, Any], dict[str, str]]:
         """Ray's own, with its provider that starts nodes on this machine."""

@@ -20,6 +20,7 @@ from ray_program import (
 import sluice.ray
 from sluice import _native
 from sluice.ray import _private
+from sluice.ray._private._access import proto
 from sluice.ray.head._transfers import Transfers
 from sluice.ray.node import _probes
 
@@ -86,7 +87,7 @@ def test_a_task_that_outlasts_the_margin_finishes_and_its_result_is_saved(cluste
 def test_a_probe_keeps_to_its_limit(cluster):
     members = mock.Mock()
     probe = mock.Mock(_native.Probe, id=1, sender=1, to=2, duration=1.0, most_bytes=MIB)
-    Transfers(mock.Mock(), members, mock.Mock()).probe(probe)
+    Transfers(mock.Mock(), members, mock.Mock(), mock.Mock(), mock.Mock()).probe(probe)
     _, request = members.send_request.call_args.args
     rounds = _probes.make_objects(request.seconds, 200 * MIB)
     assert 0.9 * MIB < sum(sum(sizes.values()) for sizes in rounds) <= MIB
@@ -114,6 +115,6 @@ def test_a_replacement_takes_the_objects_while_the_leaver_works_on(cluster, tmp_
     cluster.await_death(node)
     wait_for(lambda: pinned_bytes(cluster, new) == 0)
     # An older Ray may promote a copy that was only unpinned: see the limits in docs/ray.md.
-    if hasattr(_private._proto("node_manager"), "FreeLocalObjectsRequest"):
+    if hasattr(proto("node_manager"), "FreeLocalObjectsRequest"):
         assert cluster.stats(new).store_stats.object_store_bytes_primary_copy >= COUNT * SIZE
     assert unreadable(refs, SIZE) == set()

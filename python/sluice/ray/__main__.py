@@ -1,4 +1,4 @@
-"""python -m sluice.ray [agent | status | why | drain]"""
+"""python -m sluice.ray [agent | status | why | drain | pre-stop]"""
 
 import argparse
 import asyncio
@@ -13,8 +13,10 @@ import time
 
 from sluice import Error, Policy, _native
 from sluice._log import logger
+from sluice._policy import to_seconds
 from sluice.ray import _api, _private
 from sluice.ray.node._agent import Agent
+from sluice.ray.node._pre_stop import pre_stop
 
 _LOG_POLL_SECONDS = 0.25
 _CONNECT_SECONDS = 10.0
@@ -68,6 +70,14 @@ def _parser() -> argparse.ArgumentParser:
     drain = command("drain", "Retire nodes, and print their reports as JSON")
     drain.add_argument("nodes", nargs="+", metavar="node")
     drain.add_argument("--within", metavar="DURATION", help="Their deadline (default: none)")
+    pre_stop = command("pre-stop", "Run as a pod's preStop hook: drains this node, and waits")
+    pre_stop.add_argument(
+        "--grace",
+        metavar="DURATION",
+        default=_native.DEFAULT_GRACE,
+        help="The pod's grace period (default: 30s)",
+    )
+    pre_stop.add_argument("--node-id", help="Which node, if this host runs several")
     return parser
 
 
@@ -82,11 +92,15 @@ def _ping(address: str) -> None:
         raise Error(f"no Ray cluster answers at {address}: {error}", "unreachable") from None
 
 
-def _connect(arguments: argparse.Namespace) -> None:
+def _checked_address(arguments: argparse.Namespace) -> str:
     _private.check()
     if (address := getattr(arguments, "address", "auto")) != "auto":
         _ping(address)
-    _private.connect(address, getattr(arguments, "node_id", None))
+    return address
+
+
+def _connect(arguments: argparse.Namespace) -> None:
+    _private.connect(_checked_address(arguments), getattr(arguments, "node_id", None))
 
 
 def _run_coordinator(arguments: argparse.Namespace) -> int:
@@ -118,6 +132,13 @@ def _run_agent(arguments: argparse.Namespace) -> int:
     os._exit(0)
 
 
+def _run_pre_stop(arguments: argparse.Namespace) -> int:
+    grace = to_seconds(arguments.grace)
+    if not pre_stop(_checked_address(arguments), arguments.node_id, grace):
+        raise Error("the node is still needed, and its grace is over", "refused")
+    return 0
+
+
 def _run_client_command(arguments: argparse.Namespace) -> int:
     # Ray prints the cluster's errors, such as a node's death, to every driver's standard output.
     results, sys.stdout = sys.stdout, sys.stderr
@@ -140,9 +161,8 @@ def main() -> int:
     arguments = _parser().parse_args()
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     try:
-        return {None: _run_coordinator, "agent": _run_agent}.get(
-            arguments.command, _run_client_command
-        )(arguments)
+        commands = {None: _run_coordinator, "agent": _run_agent, "pre-stop": _run_pre_stop}
+        return commands.get(arguments.command, _run_client_command)(arguments)
     except (Error, ConnectionError) as error:
         print(f"sluice: {error}", file=sys.stderr)
         return _WRONG_USAGE if getattr(error, "code", "") == "invalid_argument" else _FAILED

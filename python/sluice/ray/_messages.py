@@ -2,12 +2,13 @@
 
 Ray pickles them by module path, class name and field order. Agents of earlier releases depend on
 all three, and on the path of `Process`. They also load every class that the coordinator's methods
-name, so none can be added.
+name, so a new class may appear there only in a quoted annotation.
 """
 
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias, TypeVar
 
+from sluice import _native
 from sluice.ray._private import Process
 
 PROTOCOL = 1
@@ -134,6 +135,27 @@ class AtRisk(NamedTuple):
 @_pickled_as("Blind")
 class SourceHealth(NamedTuple):
     why: str
+
+
+class SigtermTimes(NamedTuple):
+    """How long the node has after SIGTERM to `ray start --block`. It is no part of `Update`."""
+
+    grace: float  # by the agent's settings
+    ray_timeout: float  # after which Ray ends the node by itself
+
+    @property
+    def warning(self) -> str:
+        grace, timeout = map(_native.format_duration, self)
+        if self.ray_timeout == 0:
+            return (
+                "SIGTERM ends this Ray's nodes at once: run `python -m sluice.ray pre-stop` first"
+            )
+        if self.ray_timeout == self.grace:
+            return ""
+        return (
+            f"Sluice's grace is {grace} and Ray's RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S is "
+            f"{timeout}, so SIGTERM to a node is a notice of {_native.format_duration(min(self))}"
+        )
 
 
 Request: TypeAlias = (

@@ -3,8 +3,8 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, cast
 
 import ray
 
@@ -15,9 +15,11 @@ from sluice.ray import _messages as messages
 from sluice.ray import _private
 from sluice.ray._background import BackgroundTasks
 from sluice.ray._private import Process
+from sluice.ray.actors import _messages as moves
 from sluice.ray.head import _why
 from sluice.ray.head._drains import Drains
 from sluice.ray.head._idle import Idleness, ledger_options
+from sluice.ray.head._losses import Losses
 from sluice.ray.head._members import Members
 from sluice.ray.head._poller import Poller
 from sluice.ray.head._starter import AgentStarter
@@ -70,6 +72,7 @@ class CoordinatorActor:
         self._idleness = Idleness(self._host, self._members) if ledger else None
         self._poller = Poller(self._host, self._members, self._drains, self._idleness)
         self._transfers = self._poller.transfers
+        self._losses = Losses(self._host)
         self._background = BackgroundTasks()
         self._background.start(self._poller.run())
 
@@ -81,7 +84,7 @@ class CoordinatorActor:
             logger.error("there is no page: %s", error)
             self._page = error
 
-    # For agents
+    # For agents and movable actors
 
     async def join(self, protocol: int, agent: Process, info: messages.AgentInfo) -> bool:
         """Returns True, where release 0.1.0 returns None: the agent may send `Noticed.firm`."""
@@ -91,7 +94,11 @@ class CoordinatorActor:
         self._poller.poll_soon()
         return True
 
-    async def orders(self, agent: Process) -> list[messages.Request]:
+    async def orders(
+        self, agent: "Process | moves.MovableActor"
+    ) -> "Sequence[messages.Request | moves.Request]":
+        if isinstance(agent, moves.MovableActor):
+            return await self._poller.moves.next_request(agent, _LONG_POLL)
         if (session := self._members.sessions.get(agent)) is None:
             raise Error(
                 "the coordinator does not know this agent, which must join again", "refused"
@@ -103,7 +110,13 @@ class CoordinatorActor:
             return []
         return [first, *(session.requests.get_nowait() for _ in range(session.requests.qsize()))]
 
-    async def hear(self, agent: Process, update: messages.Update) -> None:
+    async def hear(
+        self,
+        agent: "Process | moves.MovableActor",
+        update: "messages.Update | messages.SigtermTimes | moves.Update",
+    ) -> None:
+        if isinstance(agent, moves.MovableActor):
+            return self._poller.moves.hear(agent, cast(moves.Update, update))
         if (member := self._members.by_node.get(agent.node)) is None:
             return
         match update:
@@ -111,6 +124,8 @@ class CoordinatorActor:
                 self._drains.notice(member.node, update.source, update.time_left, update.firm)
             case messages.Staying():
                 self._drains.drain_in_ray(member.node)
+            case messages.SigtermTimes():
+                self._drains.hear_sigterm_times(member, update)
             case messages.AtRisk():
                 self._host.post(_native.RiskHinted(member.id, update.at_risk))
             case messages.SourceHealth():
@@ -134,10 +149,14 @@ class CoordinatorActor:
 
     async def status(self) -> Status:
         self._host.flush()
-        return self._host.status()
+        status = self._host.status()
+        await self._losses.name_origins(status["drains"])
+        return status
 
     async def reports(self, drains: list[int]) -> list[DrainReport]:
-        return [report for report in map(self._host.report, drains) if report]
+        reports = [report for report in map(self._host.report, drains) if report]
+        await self._losses.name_origins(reports)
+        return reports
 
     async def drain(self, names: list[str], within: float | None) -> list[int]:
         nodes = await _nodes_named(names)
@@ -177,6 +196,8 @@ class CoordinatorActor:
             case _native.Release():
                 if member := self._members.with_id(command.worker):
                     self._drains.release(member)
+            case _native.Publish():
+                self._losses.on_published(command.drain)
             case _native.ListMachines() if self._idleness:
                 self._idleness.list_machines(command)
             case _native.Terminate():

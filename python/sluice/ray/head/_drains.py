@@ -17,6 +17,8 @@ from sluice.ray.head._snapshot import Snapshot
 # Deadlines are converted between the wall clock and a monotonic one, so two that differ by less
 # than this count as equal.
 _SAME_DEADLINE = 0.5
+# A node dates its own drain by its own clock.
+_CLOCKS_AGREE_WITHIN = 2.0
 
 # Deadlines by node, in Unix seconds.
 _Deadlines = dict[str, float | None]
@@ -28,6 +30,7 @@ class Drains:
         self._members = members
         self._head = head
         self._background = BackgroundTasks()
+        self._refreshed_at = time.time()
 
     def notice(self, node: str, source: str, time_left: float | None, firm: bool) -> None:
         if node == self._head:
@@ -48,13 +51,22 @@ class Drains:
         if node in deadlines:
             self._call(_private.drain_node, node, deadlines[node])
 
+    def hear_sigterm_times(self, member: Member, times: messages.SigtermTimes) -> None:
+        is_news = all(times != other.sigterm for other in self._members.by_node.values())
+        member.sigterm = times
+        if is_news and times.warning:
+            logger.warning("%s", times.warning)
+
     def refresh(self, snapshot: Snapshot) -> None:
+        since, self._refreshed_at = self._refreshed_at, time.time()
         if not snapshot.draining and not self._members.leavers:
             return
         ours = self._deadlines()
         for node in snapshot.nodes.keys() - {self._head}:
             if _is_new_or_earlier(node, snapshot.draining, ours):
                 deadline = snapshot.draining[node]
+                if deadline and node not in ours:
+                    deadline = self._within_grace(node, deadline, since)
                 # Ray's drain timeout says nothing of when the machine will be taken.
                 self.notice(node, "ray", deadline and max(0.0, deadline - time.time()), firm=False)
             elif _is_new_or_earlier(node, ours, snapshot.draining):
@@ -65,6 +77,21 @@ class Drains:
         # Ray takes 15 s to detect a killed node and promotes no copy until then, so the node is
         # shut down explicitly.
         self._call(_private.shut_down, member.node)
+
+    def _within_grace(self, node: str, deadline: float, since: float) -> float:
+        """Shortens a drain that SIGTERM began after `since` to the node's grace.
+
+        Ray does not say why a node drains, so such a drain is known by its length.
+        """
+        member = self._members.by_node.get(node)
+        if member is None or member.sigterm is None or not member.sigterm.ray_timeout:
+            return deadline
+        began = deadline - member.sigterm.ray_timeout
+        if not since - _CLOCKS_AGREE_WITHIN <= began <= time.time() + _CLOCKS_AGREE_WITHIN:
+            return deadline
+        if member.sigterm.warning:
+            logger.warning("node %s has had SIGTERM: %s", node, member.sigterm.warning)
+        return began + min(member.sigterm)
 
     def _deadlines(self) -> _Deadlines:
         workers = self._host.status()["workers"]

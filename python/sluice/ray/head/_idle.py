@@ -35,14 +35,15 @@ class Idleness:
         if not member.adopted:
             member.adopted = True
             self._host.post(_native.Adopted(member.machine))
-        if stats.stateful - self._members.sessions.keys():
+        sessions = self._members.sessions
+        if any(work.is_stateful for one, work in stats.work.items() if one not in sessions):
             return "an actor, a driver or an owner of objects"
-        if node.id in snapshot.reserved:
+        if snapshot.is_reserved(node.id):
             return "a placement group"
         if member.pins:
             return "copies that are pinned for leavers"
         # An empty node is left to Ray's autoscaler, which knows the cluster's minimum size.
-        return "" if stats.objects or stats.has_spilled else "Ray's autoscaler"
+        return "" if stats.objects or stats.spilled else "Ray's autoscaler"
 
     def list_machines(self, command: _native.ListMachines) -> None:
         machines = [_native.ListedMachine(one.machine) for one in self._members.by_node.values()]

@@ -36,6 +36,10 @@ class Member:
     adopted: bool = False
     # How many tasks the node's workers had run at the last snapshot.
     tasks_run: int = 0
+    # The part of its store that may be filled, and how much of that was free at the last snapshot.
+    limit: int = 0
+    room: int = 0
+    sigterm: messages.SigtermTimes | None = None
 
     @property
     def machine(self) -> str:
@@ -57,6 +61,10 @@ class Members:
     @property
     def leavers(self) -> list[Member]:
         return [member for member in self.by_node.values() if member.leaving]
+
+    @property
+    def stayers(self) -> list[Member]:
+        return [member for member in self.by_node.values() if not member.leaving]
 
     def with_id(self, worker: int) -> Member | None:
         return next((member for member in self.by_node.values() if member.id == worker), None)
@@ -111,7 +119,7 @@ class Members:
         )
 
     def _add(self, node: str, room: int, grace: float | None = None) -> Member:
-        member = self.by_node[node] = Member(next(self._ids), node)
+        member = self.by_node[node] = Member(next(self._ids), node, limit=room, room=room)
         self._host.post(
             _native.WorkerJoined(
                 member.id, node, member.machine, room, honours_reservations=False, grace=grace

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import time
 from collections import deque
 
@@ -12,7 +13,11 @@ from sluice.ray.head import _snapshot
 from sluice.ray.head._drains import Drains
 from sluice.ray.head._idle import Idleness
 from sluice.ray.head._members import Member, Members
+from sluice.ray.head._moves import Moves
+from sluice.ray.head._processes import Processes
+from sluice.ray.head._reporter import Reporter
 from sluice.ray.head._snapshot import Snapshot
+from sluice.ray.head._survey import Survey
 from sluice.ray.head._transfers import Transfers
 
 _POLL_EVERY = 0.5
@@ -31,7 +36,11 @@ class Poller:
         self._members = members
         self._drains = drains
         self._idleness = idleness
-        self.transfers = Transfers(host, members, self._post_after_poll)
+        self._survey = Survey()
+        self._reporter = Reporter(host)
+        self.moves = Moves(host, members, self._reporter, self.poll_soon)
+        self._processes = Processes(members, self.moves)
+        self.transfers = Transfers(host, members, self._reporter, self.moves, self._post_after_poll)
         # The id of the latest unanswered Sync, by worker.
         self._syncs: dict[int, int] = {}
         self._deferred: deque[_native.Event] = deque(maxlen=_MOST_QUEUED)
@@ -54,7 +63,7 @@ class Poller:
 
     def on_rebuild(self) -> None:
         self.transfers.abort_all()
-        self.transfers.copies.report_all_again()
+        self._reporter.report_all_again()
 
     async def run(self) -> None:
         while True:
@@ -84,21 +93,31 @@ class Poller:
         pinned = {member: sum(member.pins.values()) for member in members.by_node.values()}
         if leavers or self._idleness or begun_at >= self._ask_nodes_at:
             self._ask_nodes_at = begun_at + _ASK_NODES_EVERY
-            of_interest = {member.node for member in leavers}
-            snapshot = await asyncio.to_thread(_snapshot.take, of_interest, set(members.sessions))
+            survey = functools.partial(
+                self._survey.add_objects,
+                nodes={member.node for member in leavers},
+                ignored=set(members.sessions),
+                must_list=bool(syncs),
+                must_locate=bool(deferred) or self.transfers.copies.take_doubt(),
+            )
+            snapshot = await asyncio.to_thread(_snapshot.take, survey)
         else:
             snapshot = await asyncio.to_thread(_snapshot.take_from_head)
 
         members.refresh(snapshot, begun_at)
         self.transfers.expire_probes()
+        at_stake = self._processes.refresh(snapshot, begun_at)
         for member in members.by_node.values():
             if member in pinned and member.node in snapshot.stats:
-                self._report_usage(member, snapshot, pinned[member])
-        leavers = [member for member in leavers if members.by_node.get(member.node) is member]
+                self._report_usage(
+                    member, snapshot, pinned[member], member.node in at_stake.serving
+                )
+        incomplete = self.transfers.copies.refresh(snapshot, at_stake.reports)
         # A Sync is answered only once earlier commands have been obeyed.
-        awaiting_drops = self.transfers.leavers_awaiting_drops()
-        for member in self.transfers.copies.refresh(snapshot, leavers):
-            if (sync := syncs.get(member.id)) and member.node not in awaiting_drops:
+        incomplete |= self.transfers.leavers_awaiting_drops() | self.moves.unmeasured_nodes()
+        for member in leavers:
+            is_member = members.by_node.get(member.node) is member
+            if (sync := syncs.get(member.id)) and is_member and member.node not in incomplete:
                 self._host.post(_native.Synced(sync, member.id))
                 if self._syncs[member.id] == sync:
                     del self._syncs[member.id]
@@ -106,7 +125,9 @@ class Poller:
             self._host.post(event)
         self._drains.refresh(snapshot)
 
-    def _report_usage(self, member: Member, snapshot: Snapshot, pinned_before: int) -> None:
+    def _report_usage(
+        self, member: Member, snapshot: Snapshot, pinned_before: int, runs_service: bool
+    ) -> None:
         stats = snapshot.stats[member.node]
         # A pinned copy may also be a primary one, so the sum is capped. Other copies do not count,
         # because Ray evicts them to make room.
@@ -114,8 +135,16 @@ class Poller:
         held += max(0, sum(member.pins.values()) - pinned_before)
         kept_up_by = self._idleness.kept_up_by(member, snapshot) if self._idleness else ""
         # A node that ran a task since the last snapshot may be between two.
-        if stats.tasks_run > member.tasks_run:
+        if stats.ended > member.tasks_run:
             kept_up_by = "recent tasks"
-        member.tasks_run = stats.tasks_run
-        tasks = sum(stats.tasks.values())
-        self._host.post(_native.Usage(member.id, held, stats.objects, tasks, kept_up_by=kept_up_by))
+        member.tasks_run, member.room = stats.ended, max(0, member.limit - held)
+        self._host.post(
+            _native.Usage(
+                member.id,
+                held,
+                stats.objects,
+                stats.running,
+                kept_up_by=kept_up_by,
+                runs_service=runs_service,
+            )
+        )

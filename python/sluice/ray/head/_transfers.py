@@ -12,6 +12,8 @@ from sluice.ray import _messages as messages
 from sluice.ray._private import Process
 from sluice.ray.head._copies import Copies
 from sluice.ray.head._members import Member, Members
+from sluice.ray.head._moves import Moves
+from sluice.ray.head._reporter import Reporter
 
 _DROP_ANSWERED_WITHIN = 4.0
 
@@ -25,12 +27,18 @@ class _PendingDrop(NamedTuple):
 
 class Transfers:
     def __init__(
-        self, host: Host, members: Members, post_after_poll: "Callable[[_native.Event], None]"
+        self,
+        host: Host,
+        members: Members,
+        reporter: Reporter,
+        moves: Moves,
+        post_after_poll: "Callable[[_native.Event], None]",
     ) -> None:
         self._host = host
         self._members = members
         self._post_after_poll = post_after_poll
-        self.copies = Copies(host, members, self._pin_in_place)
+        self._moves = moves
+        self.copies = Copies(reporter, members, self._pin_in_place)
         self._sends: dict[int, tuple[Member, int]] = {}  # the receiver, and how many objects
         self._probes: dict[int, tuple[Member, Member]] = {}
         self._drops: list[_PendingDrop] = []
@@ -38,13 +46,14 @@ class Transfers:
         self._own_ids = itertools.count(-1, -1)
 
     def send(self, send: _native.Send) -> None:
-        to, keys = self._members.with_id(send.to), [key for key, _ in send.objects]
-        if to and self._members.send_request(
-            to, messages.Pin(send.id, str(send.sender), self._sizes(keys))
-        ):
+        to = self._members.with_id(send.to)
+        if to is None or to.agent not in self._members.sessions:
+            return self._host.post(_native.SendFailed(send.id, "the receiver has no agent"))
+        actors = self._moves.send(send, to)
+        if keys := [key for key, _ in send.objects if key not in actors]:
+            pin = messages.Pin(send.id, str(send.sender), self._sizes(keys))
+            self._members.send_request(to, pin)
             self._sends[send.id] = to, len(keys)
-        else:
-            self._host.post(_native.SendFailed(send.id, "the receiver has no agent"))
 
     def abort(self, send: int) -> None:
         if pending := self._sends.pop(send, None):
@@ -76,8 +85,8 @@ class Transfers:
             self._drops.append(_PendingDrop(member, set(keys), leavers, give_up_at))
 
     def unpinned(self, member: Member, update: messages.Unpinned) -> None:
-        for key in update.objects:
-            member.pins.pop(key, None)
+        keys = [key for key in update.objects if member.pins.pop(key, None) is not None]
+        self.copies.freed(keys)
         for drop in self._drops:
             if drop.holder is member:
                 drop.keys.difference_update(update.objects)

@@ -4,19 +4,20 @@ from collections.abc import Collection
 
 from sluice.ray._private import Process
 from sluice.ray.head import _snapshot
+from sluice.ray.head._survey import Survey
 
 _NAMED = 10
 
 
 def explain(nodes: Collection[str], agents: Collection[Process], pins: dict[str, int]) -> list[str]:
     """Returns a few lines for each node. The call blocks."""
-    snapshot = _snapshot.take(nodes, agents)
+    snapshot = _snapshot.take(lambda taken: Survey().add_objects(taken, nodes, agents))
     lines = []
     for node in sorted(snapshot.nodes.keys() & nodes):
         objects = sorted(snapshot.objects.items(), key=lambda item: -item[1].copies.size)
         causes = {
             "runs task": _snapshot.running_tasks(snapshot, node),
-            "hosts actor": [str(one) for one in snapshot.actors if one.node == node],
+            "hosts actor": [str(one) for one in snapshot.actors if one.process.node == node],
             "holds object": [
                 f"{key} ({found.copies.size} bytes, owned on node {found.owner.node})"
                 for key, found in objects
@@ -27,7 +28,7 @@ def explain(nodes: Collection[str], agents: Collection[Process], pins: dict[str,
         reasons = ["is the head"] if snapshot.nodes[node].is_head else []
         if node in snapshot.silent:
             reasons.append("does not answer")
-        if node in snapshot.reserved:
+        if snapshot.is_reserved(node):
             reasons.append("is reserved by a placement group")
         if pins.get(node):
             reasons.append(f"pins {pins[node]} objects for leavers")

@@ -14,6 +14,7 @@ import ray
 
 from sluice import Error, _native
 from sluice._log import log_note, logger
+from sluice._policy import to_seconds
 from sluice.ray import _messages as messages
 from sluice.ray import _private
 from sluice.ray._background import BackgroundTasks
@@ -51,9 +52,15 @@ class Agent:
         # These are sent again to a restarted coordinator. Each notice, by source, has a monotonic
         # deadline and says whether that is firm.
         self._notices: dict[str, tuple[float | None, bool]] = {}
-        self._conditions: dict[type, messages.Update] = {}
+        self._conditions: dict[type, object] = {}
         self._mailbox = _native.Mailbox()
         self._watcher = None if notices is None else _native.Watcher(notices, self._mailbox)
+        if notices is not None:
+            grace = to_seconds(notices.get("grace", _native.DEFAULT_GRACE))
+            times = messages.SigtermTimes(grace, _private.sigterm_timeout())
+            self._send_condition(times)
+            if times.warning:
+                logger.warning("%s", times.warning)
 
     async def run(self) -> None:
         """Ends when the node has been drained or has died."""
@@ -185,10 +192,10 @@ class Agent:
         left = None if deadline is None else max(0.0, deadline - time.monotonic())
         self._send_update(messages.Noticed(source, left, firm and self._coordinator_reads_firm))
 
-    def _send_condition(self, condition: messages.Update) -> None:
+    def _send_condition(self, condition: object) -> None:
         self._conditions[type(condition)] = condition
         self._send_update(condition)
 
-    def _send_update(self, update: messages.Update) -> None:
+    def _send_update(self, update: object) -> None:
         if self._coordinator:
             self._coordinator.hear.remote(self._process, update)

@@ -182,6 +182,6 @@ def _dropped_or_promoted(
 
 def _has_exited(process: Process, node: _private.Node) -> bool:
     try:
-        return process not in _private.node_stats(node, with_refs=False).tasks
+        return process not in _private.node_stats(node, with_refs=False).work
     except _private.Unreachable:
         return False
