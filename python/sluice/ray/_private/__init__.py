@@ -27,7 +27,7 @@ from sluice.ray._private._objects import (
     locate,
     needs_the_store,
     pull,
-    release_all_references,
+    release,
     task_of,
 )
 from sluice.ray._private._tasks import Actor, actor_is_dead, live_actors, task_record, tasks_of
@@ -61,7 +61,7 @@ __all__ = [
     "offers",
     "own_process",
     "pull",
-    "release_all_references",
+    "release",
     "shut_down",
     "sigterm_timeout",
     "task_of",

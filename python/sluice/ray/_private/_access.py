@@ -22,7 +22,7 @@ _NEEDED = {
     "_private.services": "find_node_ids get_node get_node_to_connect_for_driver",
     "_private.state": "state.get_draining_nodes state.total_resources_per_node",
     "_raylet": (
-        "CoreWorker.get_objects CoreWorker.get_all_reference_counts "
+        "CoreWorker.get_objects CoreWorker.remove_actor_handle_reference "
         "CoreWorker.remove_object_ref_reference GcsClient InnerGcsClient.drain_node"
     ),
     "actor": "ActorClass._remote",

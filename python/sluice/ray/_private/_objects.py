@@ -53,13 +53,14 @@ def is_own(ref: "ray.ObjectRef[Any]") -> bool:
     return bool(owner.worker_id == worker.worker_id)
 
 
-def release_all_references() -> None:
-    """Drops this process's references to objects and actors, and runs no destructor."""
+def release(handles: Iterable[Any]) -> None:
+    """Drops the references that ObjectRefs and actor handles hold, as if each were deleted."""
     core = own_worker().core_worker
-    for object_id, counts in core.get_all_reference_counts().items():
-        ref = ray.ObjectRef(bytes.fromhex(object_id))  # type: ignore[call-arg, var-annotated]
-        for _ in range(counts["local"]):
-            core.remove_object_ref_reference(ref)
+    for handle in handles:
+        if isinstance(handle, ray.ObjectRef):
+            core.remove_object_ref_reference(handle)
+        else:
+            core.remove_actor_handle_reference(handle._actor_id)
 
 
 def needs_the_store(arguments: object) -> bool:

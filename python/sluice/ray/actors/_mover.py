@@ -7,6 +7,7 @@ import contextlib
 import os
 import threading
 import time
+import warnings
 from collections import deque
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -55,7 +56,9 @@ class Mover:
         self._instance = instance
         self._is_async = is_async
         self._handle: Any = context.current_actor
-        self._was_restarted = context.was_current_actor_reconstructed
+        # This property calls a deprecated one of Ray's own.
+        with warnings.catch_warnings(action="ignore"):
+            self._was_restarted = context.was_current_actor_reconstructed
         self._actor = messages.MovableActor(
             str(context.get_actor_id()), _private.own_process(), needs_free_cpu
         )
@@ -156,7 +159,7 @@ class Mover:
                 raise
         if state.handles:
             # An owner hears of the keeper's references only when this process drops its own.
-            _private.release_all_references()
+            _private.release(state.handles)
             exit_at = time.monotonic() + _REPLIES_LEAVE_WITHIN
         time.sleep(max(0.0, exit_at - time.monotonic()))
         # Ray does not restart an actor that exits in an orderly way.
