@@ -6,10 +6,12 @@ import os
 os.environ["RAY_max_direct_call_object_size"] = "4096"  # noqa: SIM112
 
 # isort: off
-from ray_cluster import MIB, Cluster, on, wait_for
+from ray_cluster import MIB, Cluster, on
 
 # isort: on
 import argparse
+import functools
+import statistics
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -24,8 +26,7 @@ from sluice.ray.head._survey import Survey
 SIZE = 8 << 10
 STORE = 1500 * MIB
 BATCH = 1000
-# Each case has so many objects on the leaver, and so many on the other worker.
-CASES = [(1000, 0), (1000, 99_000), (33_000, 67_000), (100_000, 0)]
+MOST_PULLED = 10_000
 
 
 @ray.remote(num_returns=BATCH, max_retries=0)
@@ -41,65 +42,70 @@ def fill(node: str, count: int) -> list[Any]:
     return refs
 
 
-def time_surveys(node: str) -> tuple[float, float]:
-    """Returns how long the first survey takes, and a later one that locates every object again."""
+def time_surveys(node: str, elsewhere: int) -> None:
+    """Times the first survey, and later ones that locate every object on the node again."""
     survey, times = Survey(), []
-    for nodes in ([], [node], [node]):
-        began = time.monotonic()
-        _snapshot.take(lambda one, nodes=nodes: survey.add_objects(one, nodes, (), True, True))  # type: ignore[misc]
-        times.append(time.monotonic() - began)
-    return times[1], times[2]
-
-
-def measure(count: int, elsewhere: int) -> None:
-    with Cluster(STORE) as cluster:
-        sluice.ray.enable(policy=sluice.Policy(hold="latest"), spot_aware=False)
-        leaver, other = cluster.add_workers(2, STORE)
-        cluster.await_agents(cluster.head, leaver, other)
-        others = fill(other, elsewhere)
-
-        refs = fill(leaver, count)
-        began = time.monotonic()
-        for start in range(0, count, BATCH):
-            ray.wait(refs[start : start + BATCH], num_returns=BATCH)
-        pull = time.monotonic() - began
-        del refs
-        wait_for(lambda: cluster.stats(cluster.head).store_stats.num_local_objects < BATCH)
-
-        refs = fill(leaver, count)
-        first, later = time_surveys(leaver)
-        [report] = sluice.ray.drain(leaver, within=20 + 3 * pull, wait=False)
-        sampled = 0
-        while not report["first_byte_at"]:
-            sampled = report["copied_early_bytes"]
-            time.sleep(0.2)
-            [report] = sluice.ray.status()["drains"]
-        [report] = _api.await_reports([report])
-        cluster.await_death(leaver)
-        assert all(value[0] == n % BATCH % 256 for n, value in enumerate(ray.get(refs)))
-        assert report["finished_at"]
-        assert report["first_byte_at"]
-        assert report["deadline"]
-        took = report["finished_at"] - report["first_byte_at"]
-        # The hold's sample has gone ahead, and does not count towards the rate.
-        share = 1 - sampled / (count * SIZE)
-        print(
-            f"{count:7} {len(others):9} {first:7.2f} s {later:7.2f} s {count / pull:9.0f}/s",
-            f"{count * share / took:7.0f}/s {took:6.1f} s {report['estimated_seconds']:7.1f} s",
-            f"{report['deadline'] - report['finished_at']:6.1f} s",
-            flush=True,
+    for nodes in ([], *[[node]] * 6):
+        add = functools.partial(
+            survey.add_objects, nodes=nodes, ignored=(), must_list=True, must_locate=True
         )
+        began = time.monotonic()
+        _snapshot.take(add)
+        times.append(time.monotonic() - began)
+    first, later = times[1], statistics.median(times[2:])
+    print(f"with {elsewhere} elsewhere: first survey {first:.2f} s, later ones {later:.2f} s")
+
+
+def pull_rate(refs: list[Any]) -> float:
+    began = time.monotonic()
+    for start in range(0, len(refs), BATCH):
+        ray.wait(refs[start : start + BATCH], num_returns=BATCH)
+    return len(refs) / (time.monotonic() - began)
+
+
+def time_drain(node: str, count: int, within: float) -> None:
+    [report] = sluice.ray.drain(node, within=within, wait=False)
+    held = report
+    while not report["first_byte_at"]:
+        held = report
+        time.sleep(0.2)
+        [report] = sluice.ray.status()["drains"]
+    [report] = _api.await_reports([report])
+    assert report["outcome"] == "complete", report
+    assert report["finished_at"]
+    assert report["first_byte_at"]
+    assert report["deadline"]
+    took = report["finished_at"] - report["first_byte_at"]
+    # The hold's sample has gone ahead, and does not count towards the rate.
+    moved = count - held["copied_early_bytes"] / SIZE
+    print(
+        f"Sluice: {moved / took:.0f} objects a second, in {took:.1f} s,",
+        f"estimated at {report['estimated_seconds']:.1f} s,",
+        f"with {report['deadline'] - report['finished_at']:.1f} s to spare",
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--case", type=int, nargs=2, metavar=("LEAVER", "ELSEWHERE"))
+    parser.add_argument("--leaver", type=int, default=33, help="thousands of objects")
+    parser.add_argument("--elsewhere", type=int, default=67, help="thousands of objects")
     arguments = parser.parse_args()
-    print(
-        " leaver elsewhere   survey 1  survey 2    ray.wait    Sluice     took  estimate  to spare"
-    )
-    for count, elsewhere in [arguments.case] if arguments.case else CASES:
-        measure(count, elsewhere)
+    count, elsewhere = arguments.leaver * BATCH, arguments.elsewhere * BATCH
+    with Cluster(STORE) as cluster:
+        sluice.ray.enable(spot_aware=False)
+        leaver, other = cluster.add_workers(2, STORE)
+        cluster.await_agents(cluster.head, leaver, other)
+        refs = fill(leaver, count)
+        time_surveys(leaver, 0)
+        others = fill(other, elsewhere)
+        time_surveys(leaver, elsewhere)
+
+        rate = pull_rate(others[:MOST_PULLED])
+        print(f"ray.wait: {rate:.0f} objects a second")
+        time_drain(leaver, count, within=20 + 2.5 * count / rate)
+        cluster.await_death(leaver)
+        for n in range(0, count, 101):
+            assert ray.get(refs[n])[0] == n % BATCH % 256
 
 
 if __name__ == "__main__":

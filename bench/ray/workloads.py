@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import ray
-from ray_cluster import MIB, on
+from ray_cluster import MIB, on, wait_for
 
 import sluice.ray
 
@@ -147,13 +147,18 @@ def train(folder: Path, _leaver: str, _with_sluice: bool) -> Timed:
             if is_first:
                 _note(log, step)
 
+    failures = ray.train.FailureConfig(max_failures=1)
+    trainer = DataParallelTrainer(
+        loop,
+        scaling_config=ray.train.ScalingConfig(num_workers=2, placement_strategy="SPREAD"),
+        run_config=ray.train.RunConfig(storage_path=str(folder), failure_config=failures),
+    )
+    # The workers take longer to start than the notice takes to come.
+    fitting = ThreadPoolExecutor(1).submit(trainer.fit)
+    wait_for(lambda: log.exists() or fitting.done())
+
     def run() -> str:
-        failures = ray.train.FailureConfig(max_failures=1)
-        DataParallelTrainer(
-            loop,
-            scaling_config=ray.train.ScalingConfig(num_workers=2, placement_strategy="SPREAD"),
-            run_config=ray.train.RunConfig(storage_path=str(folder), failure_config=failures),
-        ).fit()
+        fitting.result()
         return (
             f"{_repeats(log)} steps redone, the hook heard {'a' if heard.exists() else 'no'} notice"
         )

@@ -14,8 +14,8 @@ from sluice.ray.head._lineage import Lineage
 from sluice.ray.head._snapshot import OwnedObject, Snapshot, ask_nodes, call_all
 
 # Asking costs the program's own processes time. Unless it is urgent, the pause before the next time
-# is this many times as long as it took.
-_PAUSE_PER_SECOND = 10
+# is this many times as long as it took. A listing finds objects at risk, so it comes sooner.
+_LISTING_PAUSE, _LOCATING_PAUSE = 10, 30
 
 
 class Survey:
@@ -62,10 +62,10 @@ class Survey:
             # The reply of a task that has only just ended may not have reached its owner.
             is_settled = all(before.get(node) == activity[node] for node in nodes)
             self._listed_activity = activity if is_settled and not snapshot.silent else {}
-            self._list_at = self._locate_at = _after_pause(began)
+            self._list_at = self._locate_at = _after_pause(began, _LISTING_PAUSE)
         elif must_locate or began >= self._locate_at:
             self._locate_known(snapshot)
-            self._locate_at = _after_pause(began)
+            self._locate_at = _after_pause(began, _LOCATING_PAUSE)
         snapshot.objects = self._objects
 
     def _list(self, snapshot: Snapshot, ignored: Collection[Process]) -> None:
@@ -135,9 +135,9 @@ def _activity(stats: NodeStats, ignored: Collection[Process]) -> object:
     return stats.ended, stats.running, owned, stored
 
 
-def _after_pause(began: float) -> float:
+def _after_pause(began: float, factor: int) -> float:
     now = time.monotonic()
-    return now + (now - began) * _PAUSE_PER_SECOND
+    return now + (now - began) * factor
 
 
 def _locate(

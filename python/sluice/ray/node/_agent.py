@@ -22,6 +22,8 @@ from sluice.ray.node import _probes
 from sluice.ray.node._pins import Pins
 
 _SWEEP_EVERY = 0.5
+# A sweep asks about every pin, so with many pins it must leave time for the pulls.
+_PAUSE_PER_SECOND = 10
 _RECONNECT_EVERY = 0.5
 # Each pull blocks a thread, and many leavers may send to one node.
 _THREADS = 128
@@ -112,9 +114,10 @@ class Agent:
 
     async def _sweep(self) -> None:
         while True:
-            await asyncio.sleep(_SWEEP_EVERY)
-            if freed := await self._pins.sweep():
+            began = time.monotonic()
+            if not self._pinning and (freed := await self._pins.sweep()):
                 self._send_update(messages.Unpinned(freed))
+            await asyncio.sleep(_SWEEP_EVERY + (time.monotonic() - began) * _PAUSE_PER_SECOND)
 
     # Requests
 

@@ -22,6 +22,8 @@ _RECOVERY_STARTS_WITHIN = 1.0
 _SLOWEST_RATE = 5e6
 _LEAST_PULL_TIMEOUT = 5.0
 _CHECK_PULL_EVERY = 0.25
+# A check asks about every object, so it waits for longer than Ray needs for as many small ones.
+_CHECK_PER_OBJECT = 0.004
 _OWNER_POLL = 0.005
 # Ray deletes freed copies once a second, and not while a task uses them.
 _DELETED_WITHIN = 2.5
@@ -101,7 +103,7 @@ class Pins:
             pull = asyncio.create_task(asyncio.to_thread(_private.pull, owner, ids, timeout))
             asked = len(ids)
             while len(ids) == asked and not pull.done():
-                await asyncio.wait([pull], timeout=_CHECK_PULL_EVERY)
+                await asyncio.wait([pull], timeout=_CHECK_PULL_EVERY + asked * _CHECK_PER_OBJECT)
                 buffers |= pull.result() if pull.done() else {}
                 ids = list(await _holders(owner, [one for one in ids if one not in buffers]))
         return buffers
