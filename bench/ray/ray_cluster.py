@@ -13,7 +13,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Self, TypeVar, cast
 from unittest import mock
@@ -149,16 +149,17 @@ class Cluster:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def add_node(self, store: int = 100 * MIB, num_cpus: int = 1, **options: Any) -> str:
-        node = self._ray.add_node(
-            wait=False,
-            node_ip_address="127.0.0.1",
-            num_cpus=num_cpus,
-            num_gpus=0,
-            resources={"TPU": 0, **options.pop("resources", {})},
-            object_store_memory=store,
-            include_log_monitor=False,
-            **options,
-        )
+        with self._raylets_errors_on_failure():
+            node = self._ray.add_node(
+                wait=False,
+                node_ip_address="127.0.0.1",
+                num_cpus=num_cpus,
+                num_gpus=0,
+                resources={"TPU": 0, **options.pop("resources", {})},
+                object_store_memory=store,
+                include_log_monitor=False,
+                **options,
+            )
         self._nodes[node.node_id] = node
         return cast(str, node.node_id)
 
@@ -198,7 +199,8 @@ class Cluster:
 
     def await_tasks(self, *nodes: str) -> None:
         """Ray lists a node a moment before it can place a task there."""
-        wait_for(lambda: all(map(_runs_a_task, nodes)))
+        with self._raylets_errors_on_failure():
+            wait_for(lambda: all(map(_runs_a_task, nodes)))
 
     def await_agents(self, *nodes: str) -> None:
         def joined() -> bool:
@@ -218,6 +220,15 @@ class Cluster:
     def take_log(self) -> list[str]:
         """The coordinator's lines since the last call."""
         return [line for _, line in _api.call("take_log")]
+
+    @contextlib.contextmanager
+    def _raylets_errors_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            for log in self.folder.glob("ray/session_latest/logs/raylet*.err"):
+                error.add_note(f"{log.name}: {log.read_text(errors='replace')}")
+            raise
 
     def _autoscaler(self) -> tuple[dict[str, Any], dict[str, str]]:
         """Ray's own, with its provider that starts nodes on this machine."""

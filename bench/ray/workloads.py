@@ -6,7 +6,7 @@ import urllib.request
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import ray
@@ -127,7 +127,7 @@ def serve(_folder: Path, _leaver: str, _with_sluice: bool) -> Timed:
 
     url = "http://127.0.0.1:8000"
     ray.serve.start(proxy_location="HeadOnly", http_options={"host": "127.0.0.1"})
-    ray.serve.run(answer.bind(), logging_config={"enable_access_log": False})  # type: ignore[attr-defined]
+    ray.serve.run(cast(Any, answer).bind(), logging_config={"enable_access_log": False})
     return run
 
 

@@ -42,7 +42,8 @@ def movable(cls: _Class) -> _Class:
     if issubclass(cls, _Movable):
         return cls
     names = {name: getattr(cls, name) for name in ("__module__", "__qualname__", "__doc__")}
-    return cast(_Class, type(cls)(cls.__name__, (_Movable, cls), names))
+    metaclass: Any = type(cls)
+    return cast(_Class, metaclass(cls.__name__, (_Movable, cls), names))
 
 
 class _Movable:
@@ -51,7 +52,7 @@ class _Movable:
     def __init_subclass__(cls, **keywords: object) -> None:
         super().__init_subclass__(**keywords)
         if issubclass(cls, ray.actor.ActorClass):
-            cls._remote = _create  # type: ignore[method-assign, assignment]
+            cls._remote = _create  # type: ignore[method-assign]
         elif "__ray_actor_class__" in vars(cls):
             _gate_methods(cls)
 

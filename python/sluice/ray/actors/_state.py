@@ -17,6 +17,8 @@ _CHUNK_SIZE = 16 << 20
 _ANSWER_WITHIN = 60.0
 _OWN_OBJECT_READY_WITHIN = 1.0
 
+_CloudPickler: Any = cloudpickle.Pickler
+
 # While a state loads, this holds the new instance, and then the state's handles.
 _loading: ContextVar[list[object]] = ContextVar("loading")
 
@@ -75,7 +77,7 @@ class _InPlace:
         return _loaded, (0,), instance.__getstate__(), items, pairs
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _Pickler(_CloudPickler):  # type: ignore[misc]
     def __init__(self, file: object, instance: object) -> None:
         # From protocol 5, arrays are written without a copy.
         super().__init__(file, protocol=5)

@@ -45,4 +45,4 @@ class Placement:
 def _matches(selector: str, label: str | None) -> bool:
     """A selector is `a`, `in(a,b)`, or either after `!`."""
     values = selector.removeprefix("!").removeprefix("in(").removesuffix(")").split(",")
-    return (label in map(str.strip, values)) != selector.startswith("!")
+    return (label in [one.strip() for one in values]) != selector.startswith("!")
