@@ -89,6 +89,11 @@ class Unloadable(Counter):
         raise ValueError("no way back")
 
 
+class LoadsOnce(Counter):
+    def __setstate__(self, state):
+        state["ballast"].touch(exist_ok=False)
+
+
 class Waiter(Counter):
     async def wait(self):
         while not self.count:
@@ -199,7 +204,7 @@ def test_a_state_keeps_its_references_and_a_crash_starts_afresh(cluster):
 def test_an_actor_that_cannot_move_runs_on_and_is_named(cluster):
     leaver = new_node(cluster, "c")
     unpicklable, unloadable = create(Counter, "c"), create(Unloadable, "c")
-    evaluate(unpicklable, lambda self: setattr(self, "kept", threading.Lock()))
+    evaluate(unpicklable, lambda self: setattr(self, "kept", (n for n in ())))
     waiter, owner = create(Waiter, "c"), create(Counter, "c")
     waiting = waiter.wait.remote()
     [handed_out] = evaluate(owner, lambda _: [ray.put("handed out")])
@@ -214,14 +219,27 @@ def test_an_actor_that_cannot_move_runs_on_and_is_named(cluster):
     assert ray.get([handed_out, waiting]) == ["handed out", None]
     wait_for(lambda: ray.get(waiter.node.remote()) == node)
     assert count_of(waiter) == 1
+    assert "which is movable, but an actor's state could not be saved" in sluice.ray.why(leaver)
 
     cluster.kill(leaver)
     ended = wait_for(lambda: final_report(leaver))
     assert ended["lost_objects"] == 4
-    assert "cannot pickle '_thread.lock' object" in ended["lost_because"]
+    assert "cannot pickle 'generator' object: leave kept out" in ended["lost_because"]
     assert "does not load in another process (ValueError('no way back'))" in ended["lost_because"]
     assert "would end objects or actors that it owns" in ended["lost_because"]
     assert handed_out.hex() in ended["lost_keys"]
+
+
+def test_a_state_that_is_lost_after_the_exit_ends_a_drain_without_a_deadline(cluster, tmp_path):
+    leaver = new_node(cluster, "e")
+    counter = create(LoadsOnce, "e", tmp_path / "loaded")
+    new_node(cluster, "e")
+    cluster.take_log()
+    [ended] = sluice.ray.drain(leaver)
+    assert (ended["outcome"], ended["lost_objects"]) == ("partial", 1)
+    assert "started afresh, because its state did not load" in ended["lost_because"]
+    assert "dies with its owner" not in "".join(cluster.take_log())
+    assert count_of(counter) == 0
 
 
 def test_an_actor_with_nowhere_to_go_runs_until_the_last_moment_and_then_waits(cluster):

@@ -3,12 +3,14 @@
 import asyncio
 import pickle
 import threading
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
 
 import sluice
 from sluice.ray._private import Actor, Offer, Process
+from sluice.ray.actors import _state
 from sluice.ray.actors._gate import Gate
 from sluice.ray.actors._replies import Replies
 from sluice.ray.head._placement import Placement
@@ -36,6 +38,41 @@ def test_a_gate_gives_up_on_a_call_that_keeps_another_waiting():
     assert later.is_alive()
     gate.open()
     later.join()
+
+
+def test_a_gate_admits_the_writer_that_a_running_reader_waits_for():
+    gate = Gate()
+    gate.enter()
+    assert not gate.close(within=0, longest_stall=0)
+
+    def write():
+        gate.enter()
+        gate.leave()
+        gate.leave()  # The reader ends too.
+
+    threading.Thread(target=write, daemon=True).start()
+    assert gate.close(within=30, longest_stall=30)
+
+
+def test_free_locks_and_used_queues_move_and_what_cannot_is_named():
+    async def pass_on(queue):
+        reading = asyncio.create_task(queue.get())
+        await asyncio.sleep(0)
+        queue.put_nowait("passed")
+        return await reading
+
+    old = SimpleNamespace(queue=asyncio.Queue(), lock=threading.Lock(), event=threading.Event())
+    asyncio.run(pass_on(old.queue))
+    old.event.set()
+    chunks, new = [], SimpleNamespace()
+    _state.save(old, chunks.append)
+    with mock.patch.object(_state, "result_of", lambda chunk: chunk):
+        _state.load(new, _state.StoredState(chunks, [], []))
+    assert asyncio.run(pass_on(new.queue)) == "passed"
+    assert (new.lock.locked(), new.event.is_set()) == (False, True)
+
+    with old.lock, pytest.raises(TypeError, match="leave lock out in __getstate__"):
+        _state.measure(old)
 
 
 def test_cancelling_one_waiting_call_leaves_the_others():

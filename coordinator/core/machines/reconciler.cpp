@@ -187,7 +187,7 @@ void Reconciler::report(ReportTasks report) {
                 {tasks.preempted ? "tasks_preempted" : "tasks_failed", tasks.worker},
                 fmt::format("{} tasks {} on {}", tasks.count,
                             tasks.preempted ? "preempted" : "failed", tasks.worker),
-                tasks.preempted ? "its machine is gone" : "its machine is still up");
+                tasks.preempted ? "its machine is gone" : "its machine is not known to be gone");
   context_.issue(std::move(report));
 }
 

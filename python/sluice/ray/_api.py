@@ -69,6 +69,9 @@ def why(node: str | None = None) -> str:
 def await_reports(reports: list[DrainReport]) -> list[DrainReport]:
     while any(report["outcome"] == "running" for report in reports):
         time.sleep(_POLL_SECONDS)
+        # Otherwise Ray would connect again by itself, or start a cluster.
+        if not ray.is_initialized():
+            raise Error("the program has left the cluster, and the drain goes on", "unreachable")
         reports = call("reports", [report["id"] for report in reports])
     return reports
 

@@ -10,6 +10,7 @@ from typing import TypeVar
 Result = TypeVar("Result")
 
 _WORK_STARTS_WITHIN = 10.0
+_ADMITS_ONE_AFTER = 0.25
 
 
 class Gate:
@@ -18,7 +19,7 @@ class Gate:
     def __init__(self) -> None:
         self._lock = threading.Condition()
         self._running = 0
-        self._is_closed = False
+        self._is_closed = self._admits_one = False
         self._first_wait_at: float | None = None
         self._work: Callable[[], None] | None = None
         self._changed = _uncancellable_future()
@@ -39,18 +40,18 @@ class Gate:
     def close(self, within: float, longest_stall: float) -> bool:
         """Admits no more calls, and returns whether the running ones have ended in time.
 
-        A running call may need a later one to end, so none waits for longer than `longest_stall`.
+        A running call may need a later one to end, as a mailbox's reader needs a writer. So one
+        call is admitted soon, and none waits for longer than `longest_stall`.
         """
         give_up_at = time.monotonic() + within
         with self._lock:
             self._is_closed = True
-            while self._running:
-                if self._first_wait_at is not None:
-                    give_up_at = min(give_up_at, self._first_wait_at + longest_stall)
-                if (left := give_up_at - time.monotonic()) <= 0:
-                    return False
-                self._lock.wait(left)
-        return True
+            if not self._wait_until_idle(give_up_at, min(_ADMITS_ONE_AFTER, longest_stall)):
+                self._admits_one = longest_stall > _ADMITS_ONE_AFTER
+                self._wake_calls()
+                self._wait_until_idle(give_up_at, longest_stall)
+                self._admits_one = False
+            return not self._running
 
     def open(self) -> None:
         with self._lock:
@@ -83,11 +84,20 @@ class Gate:
             raise TimeoutError("the actor's own thread did not answer")
         return result.result()
 
+    def _wait_until_idle(self, give_up_at: float, longest_stall: float) -> bool:
+        while self._running:
+            if self._first_wait_at is not None:
+                give_up_at = min(give_up_at, self._first_wait_at + longest_stall)
+            if (left := give_up_at - time.monotonic()) <= 0:
+                return False
+            self._lock.wait(left)
+        return True
+
     def _try_to_enter(self) -> "Future[None] | None":
         """Returns what to wait for before the next try, if the gate is closed."""
         with self._lock:
-            if not self._is_closed:
-                self._running += 1
+            if not self._is_closed or self._admits_one:
+                self._running, self._admits_one = self._running + 1, False
                 return None
             if self._first_wait_at is None:
                 self._first_wait_at = time.monotonic()

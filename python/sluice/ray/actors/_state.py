@@ -1,7 +1,9 @@
 """Pickles an actor's state into chunks, and loads it from them, without a second whole copy."""
 
+import asyncio
 import io
 import pickle
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
@@ -17,6 +19,9 @@ _CHUNK_SIZE = 16 << 20
 _ANSWER_WITHIN = 60.0
 _OWN_OBJECT_READY_WITHIN = 1.0
 
+_LOCK, _REENTRANT_LOCK = type(threading.Lock()), type(threading.RLock())
+# Each of these binds itself to the running event loop when it is first waited for.
+_LOOP_BOUND = (asyncio.Lock, asyncio.Event, asyncio.Condition, asyncio.Semaphore, asyncio.Queue)
 _CloudPickler: Any = cloudpickle.Pickler
 
 # While a state loads, this holds the new instance, and then the state's handles.
@@ -37,9 +42,17 @@ def result_of(ref: "ray.ObjectRef[Any]", within: float = _ANSWER_WITHIN) -> Any:
 
 
 def measure(instance: object) -> int:
-    sizes = _Counter()
-    _Pickler(sizes, instance).dump(_InPlace(instance))
-    return sizes.total
+    """Raises an error that names the attribute, if one cannot be pickled."""
+    try:
+        return _size_of(_InPlace(instance), instance)
+    except TypeError:
+        state = instance.__getstate__()
+        for name, value in state.items() if isinstance(state, dict) else ():
+            try:
+                _size_of(value, instance)
+            except TypeError as error:
+                raise TypeError(f"{error}: leave {name} out in __getstate__") from None
+        raise
 
 
 def save(instance: object, store: Callable[[bytes], None]) -> tuple[int, list[object]]:
@@ -58,6 +71,18 @@ def load(instance: object, state: StoredState) -> None:
         pickle.load(io.BufferedReader(_ChunkReader(state.chunks)))
     finally:
         _loading.reset(token)
+
+
+def _size_of(value: object, instance: object) -> int:
+    sizes = _Counter()
+    _Pickler(sizes, instance).dump(value)
+    return sizes.total
+
+
+def _is_free(lock: Any) -> bool:
+    if is_free := bool(lock.acquire(blocking=False)):
+        lock.release()
+    return is_free
 
 
 def _loaded(index: int) -> object:
@@ -98,6 +123,10 @@ class _Pickler(_CloudPickler):  # type: ignore[misc]
         if isinstance(value, ray.ObjectRef | ray.actor.ActorHandle):
             self.handles.append(value)
             return _loaded, (len(self.handles),)
+        if isinstance(value, _LOCK | _REENTRANT_LOCK) and _is_free(value):
+            return threading.Lock if isinstance(value, _LOCK) else threading.RLock, ()
+        if isinstance(value, _LOOP_BOUND):
+            return object.__new__, (type(value),), vars(value) | {"_loop": None}
         return super().reducer_override(value)
 
 

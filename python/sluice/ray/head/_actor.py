@@ -170,7 +170,8 @@ class CoordinatorActor:
     async def why(self, name: str | None) -> list[str]:
         nodes = await (_nodes_named([name]) if name else asyncio.to_thread(_private.live_nodes))
         pins = {node: len(member.pins) for node, member in self._members.by_node.items()}
-        return await asyncio.to_thread(_why.explain, set(nodes), set(self._members.sessions), pins)
+        agents, movable = set(self._members.sessions), self._poller.moves.remarks()
+        return await asyncio.to_thread(_why.explain, set(nodes), agents, pins, movable)
 
     async def take_log(self) -> list[tuple[int, str]]:
         return [self._log_buffer.lines.popleft() for _ in range(len(self._log_buffer.lines))]

@@ -131,6 +131,23 @@ class Moves:
     def is_movable(self, actor: Actor) -> bool:
         return actor.process in self._sessions
 
+    def is_moving(self, process: Process) -> bool:
+        """This stays true after the process has exited."""
+        return process in self._moves
+
+    def remarks(self) -> dict[Process, str]:
+        """Returns what `why` adds to the name of each movable actor."""
+        failures = {process: move.failure for process, move in self._moves.items() if move.failure}
+        return {
+            process: f", which is movable{f', but {failures[process]}' if process in failures else ''}"
+            for process in self._sessions
+        }
+
+    def lost_for_good(self) -> set[str]:
+        """Returns the keys of the actors that have started afresh."""
+        moves = self._moves.values()
+        return {key_of(one.actor) for one in moves if one.restarted and one.restarted.problem}
+
     def refresh(
         self,
         snapshot: Snapshot,

@@ -65,7 +65,8 @@ class Processes:
 
         for key, owner, report in self._owned_objects(snapshot, leaving):
             # An object that only such an actor refers to is a part of its state.
-            if snapshot.objects[key].is_shared or not (owner in movable or owner in replaced):
+            lives_on = owner in movable or owner in replaced or self._moves.is_moving(owner)
+            if snapshot.objects[key].is_shared or not lives_on:
                 owned[owner][key] = report
 
         at_stake.reports.update(self._moves.refresh(snapshot, begun_at, movable, owned))

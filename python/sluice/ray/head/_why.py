@@ -1,6 +1,6 @@
 """Names what keeps a node up."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from sluice.ray._private import Process
 from sluice.ray.head import _snapshot
@@ -9,7 +9,12 @@ from sluice.ray.head._survey import Survey
 _NAMED = 10
 
 
-def explain(nodes: Collection[str], agents: Collection[Process], pins: dict[str, int]) -> list[str]:
+def explain(
+    nodes: Collection[str],
+    agents: Collection[Process],
+    pins: dict[str, int],
+    movable: Mapping[Process, str],
+) -> list[str]:
     """Returns a few lines for each node. The call blocks."""
     snapshot = _snapshot.take(lambda taken: Survey().add_objects(taken, nodes, agents))
     lines = []
@@ -17,13 +22,21 @@ def explain(nodes: Collection[str], agents: Collection[Process], pins: dict[str,
         objects = sorted(snapshot.objects.items(), key=lambda item: -item[1].copies.size)
         causes = {
             "runs task": _snapshot.running_tasks(snapshot, node),
-            "hosts actor": [str(one) for one in snapshot.actors if one.process.node == node],
+            "hosts actor": [
+                f"{one}{movable.get(one.process, '')}"
+                for one in snapshot.actors
+                if one.process.node == node
+            ],
             "holds object": [
                 f"{key} ({found.copies.size} bytes, owned on node {found.owner.node})"
                 for key, found in objects
                 if node in found.copies.nodes
             ],
-            "owns object": [key for key, found in objects if found.owner.node == node],
+            "owns object": [
+                key
+                for key, found in objects
+                if found.owner.node == node and (found.is_shared or found.owner not in movable)
+            ],
         }
         reasons = ["is the head"] if snapshot.nodes[node].is_head else []
         if node in snapshot.silent:
@@ -36,6 +49,12 @@ def explain(nodes: Collection[str], agents: Collection[Process], pins: dict[str,
             reasons += [f"{verb} {name}" for name in names[:_NAMED]]
             if len(names) > _NAMED:
                 reasons.append(f"and {len(names) - _NAMED} more")
-        lines.append(f"node {node}{' is draining' if node in snapshot.draining else ''}:")
-        lines += [f"  {reason}" for reason in reasons or ["is idle: Ray may scale it down"]]
+        is_draining = node in snapshot.draining
+        idle = (
+            "is idle: it goes when its drain ends"
+            if is_draining
+            else "is idle: Ray may scale it down"
+        )
+        lines.append(f"node {node}{' is draining' if is_draining else ''}:")
+        lines += [f"  {reason}" for reason in reasons or [idle]]
     return lines
