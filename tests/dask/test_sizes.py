@@ -200,5 +200,7 @@ def test_values_that_grow_only_as_they_are_loaded_do_not_kill_their_receiver(clu
         wait(futures)
     [report] = sluice.dask.drain(cluster.client, "a")
     assert report["outcome"] == "complete"
-    assert [future.result().weights[-1] for future in futures] == [*range(16)]
+    # Dask would fill the worker as it reads them back from disk, so each is released in turn.
+    for n in range(16):
+        assert futures.pop(0).result().weights[-1] == n
     assert "Restarting" not in cluster.log("b")

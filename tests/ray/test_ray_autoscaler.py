@@ -26,7 +26,7 @@ IDLE_TIMEOUT = 2
 
 
 def enable_from_a_driver_that_exits(cluster):
-    [example] = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
+    example = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)[0]
     assert "enable()" in example
     settings = f"idle_timeout={IDLE_TIMEOUT}, notice_source='signal'"
     example = example.replace("enable()", f"enable({settings})")
