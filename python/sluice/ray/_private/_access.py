@@ -19,7 +19,7 @@ _NEEDED = {
     "_private.auto_init_hook": "auto_init_ray",
     "_private.grpc_utils": "init_grpc_channel",
     "_private.serialization": "_object_ref_deserializer SerializedRayObject.data",
-    "_private.services": "find_node_ids get_node get_node_to_connect_for_driver",
+    "_private.services": "_find_address_from_flag get_node get_node_to_connect_for_driver",
     "_private.state": "state.get_draining_nodes state.total_resources_per_node",
     "_raylet": (
         "CoreWorker.get_objects CoreWorker.remove_actor_handle_reference "

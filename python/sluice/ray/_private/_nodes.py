@@ -141,7 +141,7 @@ def live_nodes() -> dict[str, Node]:
 
 def local_nodes() -> set[str]:
     """Returns the nodes whose raylets run on this host, or in this container."""
-    return set(module("_private.services").find_node_ids())
+    return set(module("_private.services")._find_address_from_flag("--node_id"))
 
 
 def sigterm_timeout() -> float:
