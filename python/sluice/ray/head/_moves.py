@@ -137,11 +137,11 @@ class Moves:
 
     def remarks(self) -> dict[Process, str]:
         """Returns what `why` adds to the name of each movable actor."""
-        failures = {process: move.failure for process, move in self._moves.items() if move.failure}
-        return {
-            process: f", which is movable{f', but {failures[process]}' if process in failures else ''}"
-            for process in self._sessions
-        }
+        remarks = dict.fromkeys(self._sessions, ", which is movable")
+        for process, move in self._moves.items():
+            if move.failure and process in remarks:
+                remarks[process] += f", but {move.failure}"
+        return remarks
 
     def lost_for_good(self) -> set[str]:
         """Returns the keys of the actors that have started afresh."""
