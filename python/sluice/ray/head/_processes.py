@@ -71,7 +71,9 @@ class Processes:
 
         at_stake.reports.update(self._moves.refresh(snapshot, begun_at, movable, owned))
         for process in owned.keys() - movable.keys():
-            at_stake.reports.update(owned[process])
+            # A move reports what its actor owned before it began, and so none of its own chunks.
+            if not self._moves.is_moving(process):
+                at_stake.reports.update(owned[process])
         needed = {holder for one in owned.values() for r in one.values() for holder in r.holders}
         at_stake.serving.update(node for node, worker in leaving.items() if worker in needed)
         at_stake.serving.update(self._moves.busy_nodes(), self._nodes_in_use(snapshot, replaced))
