@@ -44,10 +44,10 @@ class Pause:
         self.reached, self._resumed = asyncio.Event(), asyncio.Event()
         method = getattr(owner, name)
 
-        async def paused(*arguments):
+        async def paused(*arguments, **options):
             self.reached.set()
             await self._resumed.wait()
-            return await method(*arguments)
+            return await method(*arguments, **options)
 
         setattr(owner, name, paused)
 

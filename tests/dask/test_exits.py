@@ -7,7 +7,7 @@ import time
 
 import pytest
 from distributed import Client, Scheduler, SpecCluster, Worker
-from loop_cluster import LOOPBACK, notify, on_loop, until
+from loop_cluster import LOOPBACK, Pause, notify, on_loop, until
 from metadata_service import MetadataService
 from processes import SLUICE, spot, wait_until
 
@@ -70,6 +70,20 @@ async def test_a_graceful_close_with_nowhere_to_send_does_not_wait(c):
     _x = await c.put(a, x=1)
     await asyncio.wait_for(a.close_gracefully(), 5)
     assert (await c.report())["outcome"] == "partial"
+
+
+@on_loop
+async def test_a_leaver_that_is_released_during_its_graceful_close_ends_that_close(c):
+    a, _ = await c.add("a b")
+    x = await c.put(a, x=1)
+    retirement = Pause(c.scheduler, "_track_retire_worker")
+    closing = asyncio.create_task(a.close_gracefully())
+    await retirement.reached.wait()
+    await c.drain(a)
+    await asyncio.sleep(0.2)  # An order to close would have arrived by now.
+    retirement.resume()
+    await closing
+    assert await x == 1
 
 
 @pytest.mark.parametrize("how", ["close_gracefully", "by address", "n=1", "n=2"])

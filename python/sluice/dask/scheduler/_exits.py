@@ -92,6 +92,9 @@ class Exits:
             for member in filter(None, map(self._members.by_address.get, workers)):
                 member.comes_back = member.agent_info.get("restarts", False) and not member.leaving
                 exiting.add(member)
+        # The core may release a leaver meanwhile. Closing it then would break its own request.
+        for member in exiting:
+            member.closes_itself = True
         retired = await retire([*workers, *(member.ws.address for member in named)], **options)
         await asyncio.gather(*map(self._drain_before_exit, exiting))
         return retired
@@ -125,7 +128,6 @@ class Exits:
             seconds = _REPLACEMENT_WAIT_SECONDS
         elif any(self._members.stays(other.ws) for other in self._members if other is not member):
             seconds = _ROOM_WAIT_SECONDS
-        member.closes_itself = True
         for time_left in (seconds, None):
             self._host.post(
                 _native.Noticed(member.id, _native.Notice(_native.SCHEDULER_SOURCE, time_left))
