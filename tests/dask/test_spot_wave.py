@@ -35,9 +35,10 @@ def test_a_wave_over_every_worker_loses_nothing(method, replaced_after):
     assert endings == [("complete", method == FIRM)] * spot_wave.WORKERS
 
 
-@pytest.mark.parametrize(("method", "replaced_after"), WAVES)
-def test_the_replacements_share_the_data(method, replaced_after):
-    assert wave(method, replaced_after)[0].fullest_to_mean <= 1.25
+# In the other waves, a leaver that is short of time rightly uses the workers that are there, so the
+# balance depends on this machine's speed. The core's tests check those waves in virtual time.
+def test_replacements_that_come_with_time_to_spare_share_the_data():
+    assert wave(FIRM, 10)[0].fullest_to_mean <= 1.25
 
 
 def test_a_firm_deadline_adds_only_the_joins_and_the_samples():

@@ -113,6 +113,23 @@ bool must_spill(const Members& members, const std::vector<plan::Sender>& senders
   return to_send > 0;
 }
 
+// Senders are in the order of the drains, and receivers in the order of their ids.
+void mark_replacements(const View& view, const std::map<WorkerId, SendTracker::Inflow>& inflows,
+                       plan::Problem& problem) {
+  for (std::size_t s = 0; s < view.drains.all().size(); ++s) {
+    const std::string& name = view.drains.at(problem.senders[s].id).replacement;
+    const Member* member = name.empty() ? nullptr : view.members.named(name);
+    if (member == nullptr || !member->stays()) continue;
+    const auto receiver =
+        std::ranges::lower_bound(problem.receivers, member->id, {}, &plan::Receiver::id);
+    problem.senders[s].replacement = receiver - problem.receivers.begin();
+    receiver->early_bytes = inflows.contains(member->id) ? inflows.at(member->id).early_bytes : 0;
+    for (const CopySet* set : view.copies.sets_on(member->id)) {
+      if (set->is_early_on(*member)) receiver->early_bytes += set->bytes;
+    }
+  }
+}
+
 }  // namespace
 
 // Samples go to memory, so they do not show how slow the disk is.
@@ -162,7 +179,7 @@ plan::Problem make_problem(const View& view, const std::vector<WorkerId>& unpark
 
   // Members and drains are both in the order of their ids.
   std::size_t leavers_seen = 0;
-  const bool spills = unparking.empty() && must_spill(view.members, problem.senders);
+  problem.spills = unparking.empty() && must_spill(view.members, problem.senders);
   const auto inflows = view.sends.inflow_by_receiver();
   problem.receivers.reserve(view.members.all().size());
   for (const Member* member : view.members.all()) {
@@ -183,12 +200,13 @@ plan::Problem make_problem(const View& view, const std::vector<WorkerId>& unpark
          .load = member->bytes + member->incoming,
          .room = unparking.empty() ? member->room() : member->room_in_memory(),
          .bytes_in_flight = in.still_to_carry(member->incoming - inflow.early_bytes, now),
-         .rate = std::min(rate_of(in, assumed_rate), disk_limit(*member, spills)),
+         .rate = std::min(rate_of(in, assumed_rate), disk_limit(*member, problem.spills)),
          .may_be_faster = !in.proved_full(now),
          .link_is_claimed = inflow.claims_link,
          .as_sender = as_sender,
          .age = to_seconds(now - member->joined_at)});
   }
+  mark_replacements(view, inflows, problem);
   cap_rates(problem, view.context.policy());
   return problem;
 }

@@ -11,7 +11,8 @@ namespace sluice::core::plan {
 
 // How much of the time to its deadline a sender counts on, least first. `safe` allows for the
 // margin and the safety factor, `tight` only for the safety factor, and `maximum` for neither.
-enum class Pace { safe, tight, maximum };
+// For a sender that hurries, the first two are shorter, and `unhurried` is what `tight` would be.
+enum class Pace { safe, tight, unhurried, maximum };
 inline constexpr std::array kPaces{Pace::safe, Pace::tight, Pace::maximum};
 
 // The seconds that a sender has at each pace.
@@ -22,7 +23,7 @@ class Window {
     // A sender that is near or inside its margin still gets a quarter of its time, so that its load
     // is spread over the receivers.
     const double safe = std::max((left - sender.margin) / safety_factor, left / 4 / safety_factor);
-    seconds_ = {safe, left / safety_factor, left};
+    seconds_ = {safe, left / safety_factor, left / safety_factor, left};
     if (!sender.hurries) return;
     seconds_[0] = std::min(seconds_[0], sender.own_seconds() * safety_factor);
     seconds_[1] = std::min(seconds_[1], 2 * seconds_[0]);
@@ -31,7 +32,7 @@ class Window {
   [[nodiscard]] double at(Pace pace) const { return seconds_[static_cast<std::size_t>(pace)]; }
 
  private:
-  std::array<double, kPaces.size()> seconds_{};
+  std::array<double, static_cast<std::size_t>(Pace::maximum) + 1> seconds_{};
 };
 
 // The bookings on one receiver's link. They can all be kept if, for each deadline, the link can

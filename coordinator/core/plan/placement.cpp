@@ -7,6 +7,10 @@
 // a time to the least loaded receiver of the best tier that can take it in time. What is left goes
 // to relays, and then to any room that remains, as legs that are not in time.
 //
+// To other senders, a replacement looks as if it had its leaver's bytes already. To its leaver, it
+// looks as if it had no early copies. So each leaver prefers its own replacement, unless that would
+// end up fuller than another new worker.
+//
 // Example: a leaver has 10 s left on a link of 100 MB/s, with no margin and a safety factor of 1.
 // It holds 600 MB that are irreplaceable and 600 MB that can be recomputed. A fresh worker has room
 // for 400 MB and a staying worker for 700 MB, both on fast links.
@@ -82,6 +86,11 @@ class Placement {
     receivers_.reserve(problem.receivers.size());
     for (const Receiver& receiver : problem.receivers)
       receivers_.push_back({Bookings(receiver), receiver.room, receiver.spill});
+    for (const Sender& sender : problem.senders) {
+      if (!sender.replacement) continue;
+      receivers_[*sender.replacement].awaited =
+          sender.bytes() - sender.bytes_in_flight + sender.optional_bytes;
+    }
   }
 
   void run() {
@@ -120,6 +129,8 @@ class Placement {
     Bookings bookings;
     std::uint64_t room = 0;
     std::uint64_t spill = 0;
+    // What the leaver that it replaces has still to place.
+    std::uint64_t awaited = 0;
     std::size_t refusals = 0;
     // The number of the last call of `assign_to_tier` that looked at this receiver. `link_bytes`
     // and `leg` are valid only within that call.
@@ -199,8 +210,19 @@ class Placement {
     const Receiver& receiver = problem_.receivers[index];
     if (receiver.tier == Tier::relay)
       return {-problem_.senders[receiver.as_sender].time_left, index};
-    const auto used = static_cast<double>(receiver.load + receiver.room - receivers_[index].room);
-    return {used / (static_cast<double>(receiver.memory) + 1), index};
+    return {level_of(index, receiver.load + receivers_[index].awaited), index};
+  }
+
+  // Returns the share of its memory that a receiver uses with `load` and its legs so far.
+  [[nodiscard]] double level_of(std::size_t index, std::uint64_t load) const {
+    const Receiver& receiver = problem_.receivers[index];
+    return static_cast<double>(load + receiver.room - receivers_[index].room) /
+           (static_cast<double>(receiver.memory) + 1);
+  }
+
+  [[nodiscard]] double level_for_its_leaver(std::size_t index) const {
+    const Receiver& receiver = problem_.receivers[index];
+    return level_of(index, receiver.load - std::min(receiver.load, receiver.early_bytes));
   }
 
   void rebuild_queues() {
@@ -215,7 +237,7 @@ class Placement {
   void place_without_relays(GroupShare& share) {
     may_spill_ = false;
     if (problem_.senders[share.sender].need == Need::optional) {
-      assign_to_tier(share, Tier::fresh, Pace::tight);
+      assign_to_tier(share, Tier::fresh, Pace::unhurried);
       share.objects_left = 0;
       may_spill_ = true;
       return;
@@ -293,38 +315,58 @@ class Placement {
   // Assigns as much of `share` as fits to the receivers of one tier, a piece at a time. Without a
   // pace, only room limits it, and the legs do not count as in time.
   void assign_to_tier(GroupShare& share, Tier tier, std::optional<Pace> pace) {
-    const Sender& sender = problem_.senders[share.sender];
-    SenderState& from = senders_[share.sender];
     Queue& queue = queues_[static_cast<std::size_t>(tier)];
-    const double seconds_per_object =
-        share.object_bytes / sender.rate + sender.object_seconds + 1e-12;
     const std::size_t max_refusals = kRefusalsInAll / (receivers_.size() + 1) + 2;
+    const std::optional<std::size_t>& own = problem_.senders[share.sender].replacement;
+    bool own_takes_more = own && problem_.receivers[*own].tier == tier;
     ++pass_;
 
     std::vector<Entry> refused;
-    while (!queue.empty()) {
-      const double most = std::min(static_cast<double>(share.objects_left),
-                                   pace ? from.seconds_left / seconds_per_object : kForever);
-      if (most < 1) break;
+    while (!queue.empty() && most_objects(share, pace) >= 1) {
       const Entry entry = queue.top();
-      queue.pop();
-      ReceiverState& to = receivers_[entry.second];
-      if (to.pass != pass_) {
-        to.pass = pass_;
-        to.leg.reset();
-        to.link_bytes = pace ? to.bookings.available(from.window, *pace) : kForever;
-      }
-      const bool usable = may_use(sender, problem_.receivers[entry.second], pace.has_value());
-      const std::uint64_t objects = usable ? piece_for(share, to, most) : 0;
-      if (objects == 0) {
-        if (++to.refusals < max_refusals) refused.push_back(entry);
+      // The replacement's own entry stays right, since what it gets here was awaited.
+      if (own_takes_more && level_for_its_leaver(*own) <= entry.first) {
+        own_takes_more = assign_piece(share, *own, pace);
         continue;
       }
-      from.seconds_left -= seconds_per_object * static_cast<double>(objects);
-      add_to_leg(share, entry.second, objects, pace.has_value());
-      queue.push(entry_for(entry.second));
+      queue.pop();
+      if (assign_piece(share, entry.second, pace)) {
+        queue.push(entry_for(entry.second));
+      } else if (++receivers_[entry.second].refusals < max_refusals) {
+        refused.push_back(entry);
+      }
     }
     for (const Entry& entry : refused) queue.push(entry);
+  }
+
+  [[nodiscard]] double seconds_per_object(const GroupShare& share) const {
+    const Sender& sender = problem_.senders[share.sender];
+    return share.object_bytes / sender.rate + sender.object_seconds + 1e-12;
+  }
+
+  // Returns how many more of the share's objects its sender's own link allows.
+  [[nodiscard]] double most_objects(const GroupShare& share, std::optional<Pace> pace) const {
+    return std::min(
+        static_cast<double>(share.objects_left),
+        pace ? senders_[share.sender].seconds_left / seconds_per_object(share) : kForever);
+  }
+
+  // Returns whether the receiver takes anything.
+  bool assign_piece(GroupShare& share, std::size_t receiver, std::optional<Pace> pace) {
+    SenderState& from = senders_[share.sender];
+    ReceiverState& to = receivers_[receiver];
+    if (to.pass != pass_) {
+      to.pass = pass_;
+      to.leg.reset();
+      to.link_bytes = pace ? to.bookings.available(from.window, *pace) : kForever;
+    }
+    if (!may_use(problem_.senders[share.sender], problem_.receivers[receiver], pace.has_value()))
+      return false;
+    const std::uint64_t objects = piece_for(share, to, most_objects(share, pace));
+    if (objects == 0) return false;
+    from.seconds_left -= seconds_per_object(share) * static_cast<double>(objects);
+    add_to_leg(share, receiver, objects, pace.has_value());
+    return true;
   }
 
   void add_to_leg(GroupShare& share, std::size_t receiver, std::uint64_t objects, bool in_time) {
@@ -332,6 +374,8 @@ class Placement {
     const std::uint64_t bytes = std::min(bytes_of(share, objects), to.room);
     share.objects_left -= objects;
     to.room -= bytes;
+    if (const auto own = problem_.senders[share.sender].replacement)
+      receivers_[*own].awaited -= std::min(receivers_[*own].awaited, bytes);
     to.link_bytes -= static_cast<double>(bytes);
     if (in_time) {
       to.bookings.book(senders_[share.sender].window, static_cast<double>(bytes));

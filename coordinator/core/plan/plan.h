@@ -60,6 +60,8 @@ struct Sender {
   std::uint64_t objects_in_flight = 0;
   // What it will move as an optional sender, once the groups are safe.
   std::uint64_t optional_bytes = 0;
+  // The index of its replacement among the receivers.
+  std::optional<std::size_t> replacement;
   std::vector<Group> groups;
   // The sender must not use the receivers in `backing_off` for now. It may try those in
   // `distrusted`, but legs to them never count as in time.
@@ -96,6 +98,8 @@ struct Receiver {
   std::size_t as_sender = 0;
   // How long ago it joined.
   double age = kForever;
+  // For a replacement, the part of `load` that is early copies, which are likely to move on.
+  std::uint64_t early_bytes = 0;
 };
 
 struct Problem {
@@ -104,6 +108,8 @@ struct Problem {
   double safety_factor = 1;
   // When a replacement is due, if one is expected.
   std::optional<double> replacement_in;
+  // Whether the leavers that wait must use the receivers' spill disks.
+  bool spills = false;
 };
 
 // The part of a group that goes to one receiver.

@@ -53,6 +53,30 @@ TEST(EarlyCopies, TakeTheMostValuableObjectsFirst) {
   EXPECT_EQ(drain_of(outcome, "a").lost_because, "the machine died 114.0 s before its deadline");
 }
 
+// Six leavers need 4 s each, and each has a replacement a minute after its notice.
+std::uint64_t fullest_after_wave(Duration apart, Duration grace, bool firm) {
+  Scenario wave;
+  for (int n = 0; n < 6; ++n) {
+    wave.workers.push_back(leaver("old" + std::to_string(n), 4 * kGB, n * apart, grace));
+    wave.workers.back().firm = firm;
+    wave.workers.push_back(replacement("new" + std::to_string(n), 60s + n * apart));
+  }
+  const Outcome outcome = simulate(wave);
+  EXPECT_EQ(outcome.totals.lost_bytes, 0);
+  return std::ranges::max(outcome.status.workers, {}, &WorkerStatus::bytes).bytes;
+}
+
+// The first replacement gets everyone's early copies, and later ones join while those still flow.
+TEST(EarlyCopies, DoNotTurnALeaverFromItsReplacement) {
+  for (const Duration apart : {1s, 2s, 3s, 5s, 8s}) {
+    EXPECT_LE(fullest_after_wave(apart, 300s, false), 5 * kGB) << to_seconds(apart) << " s apart";
+  }
+}
+
+TEST(Samples, DoNotTurnALeaverFromAReplacementThatComesJustInTime) {
+  EXPECT_EQ(fullest_after_wave(10s, 75s, true), 4 * kGB);
+}
+
 TEST(EarlyCopies, AreDroppedOnceTheReplacementHasTheData) {
   const Outcome outcome = simulate(
       {.workers = {assumed_leaver(10 * kGB), peer("b", 64 * kGB), replacement("new", 50s)}});
