@@ -67,6 +67,17 @@ struct Probe {
   std::uint64_t most_bytes = 0;
 };
 
+// Measure the worker's spill disk, and report the rate in its Usage. It comes once for each member.
+struct MeasureSpill {
+  WorkerId worker = 0;
+};
+
+// Time is running out, so report the leaver's `until_forced` objects as movable, if they can be
+// moved at all. That holds for later ones too. It comes once for each drain.
+struct ForceMoves {
+  WorkerId worker = 0;
+};
+
 // Copy the objects, after those of earlier Sends on the same path. The sender keeps its copies.
 // Report the new copies, or answer SendFailed. It may come during a hold, as an early copy.
 struct Send {
@@ -124,9 +135,9 @@ struct ForgetDrain {
 // For the log.
 using Note = Decision;
 
-using Command =
-    std::variant<Refuse, SetState, Admit, ListObjects, StopListing, Sync, Reserve, Probe, Send,
-                 Abort, DropCopies, Fallback, Release, Publish, RememberDrain, ForgetDrain, Note,
-                 Launch, Terminate, ListMachines, RememberMachine, RememberScale, ReportTasks>;
+using Command = std::variant<Refuse, SetState, Admit, ListObjects, StopListing, Sync, Reserve,
+                             Probe, MeasureSpill, ForceMoves, Send, Abort, DropCopies, Fallback,
+                             Release, Publish, RememberDrain, ForgetDrain, Note, Launch, Terminate,
+                             ListMachines, RememberMachine, RememberScale, ReportTasks>;
 
 }  // namespace sluice::core

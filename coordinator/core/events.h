@@ -151,6 +151,13 @@ struct Expected {
 // Stands in a list of holders for any worker that is no member, and is not being retired.
 inline constexpr WorkerId kOutsideFleet = UINT64_MAX;
 
+// What may yet become of objects that cannot be sent.
+enum class Immovability {
+  lasting,       // they keep their leavers until the margin, and are then reported as lost
+  until_forced,  // as `lasting`, but the host can move them at a cost, and does after ForceMoves
+  lost,          // they are gone already, so they are reported as lost and keep no leaver
+};
+
 // Exactly these workers hold each of these objects now. Without holders, the objects are removed.
 // A higher version of a key replaces a lower one. The core derives from this what is safe, and what
 // a Send has delivered. A worker's death needs no report of its copies. Another size for the same
@@ -159,9 +166,9 @@ struct CopiesReported {
   std::vector<WorkerId> holders;
   // At most about kPageObjects, so that no step takes long.
   std::vector<ObjectInfo> objects;
-  // Why they cannot be sent, as in "an actor cannot be moved". Unless they are safe, such objects
-  // keep their leavers until the margin, and are then reported as lost.
+  // Why they cannot be sent, as in "an actor cannot be moved", or empty if they can.
   std::string immovable_because;
+  Immovability immovability = Immovability::lasting;
 };
 
 inline constexpr std::size_t kPageObjects = 4096;

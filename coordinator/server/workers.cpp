@@ -176,6 +176,8 @@ void Workers::execute(core::Command command) {
             if (auto report = context_.core().report(in.drain)) context_.emit(std::move(*report));
           },
           [&](core::Note& in) { context_.emit(std::move(in)); },
+          // Native workers have no spill disk, and no object that they cannot send.
+          [](const core::OneOf<core::MeasureSpill, core::ForceMoves> auto&) {},
           [](const core::LedgerCommand auto&) {},
       },
       command);

@@ -56,6 +56,10 @@ void bind_values(nb::module_& module) {
       .value("running", WorkerState::running)
       .value("holding", WorkerState::holding)
       .value("draining", WorkerState::draining);
+  nb::enum_<Immovability>(module, "Immovability")
+      .value("lasting", Immovability::lasting)
+      .value("until_forced", Immovability::until_forced)
+      .value("lost", Immovability::lost);
   nb::enum_<LogLevel>(module, "LogLevel")
       .value("debug", LogLevel::debug)
       .value("info", LogLevel::info)
@@ -169,8 +173,9 @@ void bind_events(nb::module_& module) {
       .def_ro("worker", &SourceHealth::worker);
   nb::class_<Expected>(module, "Expected").def(nb::init<Count, Duration>(), "count"_a, "within"_a);
   nb::class_<CopiesReported>(module, "CopiesReported")
-      .def(nb::init<std::vector<WorkerId>, std::vector<ObjectInfo>, std::string>(), "holders"_a,
-           "objects"_a, "immovable_because"_a = "");
+      .def(nb::init<std::vector<WorkerId>, std::vector<ObjectInfo>, std::string, Immovability>(),
+           "holders"_a, "objects"_a, "immovable_because"_a = "",
+           "immovability"_a = Immovability::lasting);
   nb::class_<SendFailed>(module, "SendFailed")
       .def(nb::init<CommandId, std::string>(), "send"_a, "cause"_a);
   nb::class_<SendBusy>(module, "SendBusy").def(nb::init<CommandId>(), "send"_a);
@@ -207,6 +212,8 @@ void bind_commands(nb::module_& module) {
       .def_ro("to", &Probe::to)
       .def_ro("duration", &Probe::duration)
       .def_ro("most_bytes", &Probe::most_bytes);
+  nb::class_<MeasureSpill>(module, "MeasureSpill").def_ro("worker", &MeasureSpill::worker);
+  nb::class_<ForceMoves>(module, "ForceMoves").def_ro("worker", &ForceMoves::worker);
   nb::class_<Send>(module, "Send")
       .def_ro("id", &Send::id)
       .def_ro("sender", &Send::from)

@@ -33,16 +33,18 @@ Holders: TypeAlias = tuple[int, ...]
 
 
 def copies_reported(
-    objects: "Iterable[tuple[_native.ObjectInfo, Holders, str]]",
+    objects: "Iterable[tuple[_native.ObjectInfo, Holders, str, _native.Immovability]]",
 ) -> Iterator[_native.CopiesReported]:
     """Makes pages of reports from objects, their holders, and why they cannot be moved."""
-    alike: defaultdict[tuple[Holders, str], list[_native.ObjectInfo]] = defaultdict(list)
-    for info, holders, immovable_because in objects:
-        alike[holders, immovable_because].append(info)
-    for (holders, immovable_because), infos in alike.items():
+    alike: defaultdict[tuple[Holders, str, _native.Immovability], list[_native.ObjectInfo]] = (
+        defaultdict(list)
+    )
+    for info, holders, cause, immovability in objects:
+        alike[holders, cause, immovability].append(info)
+    for (holders, cause, immovability), infos in alike.items():
         for start in range(0, len(infos), _native.PAGE_OBJECTS):
             page = infos[start : start + _native.PAGE_OBJECTS]
-            yield _native.CopiesReported(holders, page, immovable_because)
+            yield _native.CopiesReported(holders, page, cause, immovability)
 
 
 class Host:

@@ -36,6 +36,11 @@ class WorkerState(enum.Enum):
     holding = 1
     draining = 2
 
+class Immovability(enum.Enum):
+    lasting = 0
+    until_forced = 1
+    lost = 2
+
 class LogLevel(enum.Enum):
     debug = 0
     info = 1
@@ -156,7 +161,11 @@ class Expected:
 
 class CopiesReported:
     def __init__(
-        self, holders: Sequence[int], objects: Sequence[ObjectInfo], immovable_because: str = ""
+        self,
+        holders: Sequence[int],
+        objects: Sequence[ObjectInfo],
+        immovable_because: str = "",
+        immovability: Immovability = ...,
     ) -> None: ...
 
 class SendFailed:
@@ -257,6 +266,12 @@ class Probe:
     duration: float
     most_bytes: int
 
+class MeasureSpill:
+    worker: int
+
+class ForceMoves:
+    worker: int
+
 class Send:
     id: int
     sender: int
@@ -314,6 +329,8 @@ Command: TypeAlias = (
     | Sync
     | Reserve
     | Probe
+    | MeasureSpill
+    | ForceMoves
     | Send
     | Abort
     | DropCopies

@@ -39,6 +39,9 @@ async def test_doctor_says_what_a_wave_would_lose_and_moves_nothing(c):
     assert forecast["lost_bytes"] == c.scheduler.tasks["lock"].nbytes
     assert "it cannot move lock" in str(forecast)
 
+    spill_rates = {member.name: member.spill_rate for member in c.scheduler_plugin.members}
+    assert [name for name, rate in spill_rates.items() if rate] == ["steady"]
+
     everything = await sluice.dask.doctor(c.client, ["a", "b", "steady"])
     assert everything["lost_bytes"] == pytest.approx(15 * MIB, rel=0.01)
     unwarned = await sluice.dask.doctor(c.client, "steady")

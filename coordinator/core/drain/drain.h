@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/notices.h"
+#include "coordinator/core/events.h"
 #include "coordinator/core/measure/link.h"
 #include "sluice/policy.h"
 #include "sluice/status.h"
@@ -87,8 +88,10 @@ struct Drain {
   std::uint64_t copied_early_before = 0;
   std::uint64_t restarted_tasks = 0;
   std::uint64_t restarted_shuffles = 0;
-  // The cause that the log last gave for objects that cannot be moved.
+  // What the log last said of objects that cannot be moved.
   std::string immovable_because;
+  Immovability immovability = Immovability::lasting;
+  bool moves_are_forced = false;
 
   // Whether all that the leaver held at its notice has been reported.
   [[nodiscard]] bool listed() const {

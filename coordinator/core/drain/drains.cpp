@@ -14,6 +14,10 @@ using Purpose = Drain::PendingSync::Purpose;
 constexpr Duration kRepeatSyncAfter = 2s;
 // A notice that is repeated differs by this much, from the time that messages take.
 constexpr Duration kDeadlineJitter = 50ms;
+// No sample shows what a forced move takes, so it gets this long, and what its bytes need at this
+// rate.
+constexpr Duration kForcedMoveTakes = 5s;
+constexpr double kForcedMoveRate = 50e6;
 // The source of a restored drain's notice. No real source has an empty name.
 constexpr const char* kRecordSource = "";
 
@@ -273,10 +277,23 @@ void Drains::follow_plan(WorkerId worker, Outlook outlook) {
   if (drain.phase != Phase::holding) outlook.starts_at = drain.outlook.starts_at;
   if (drain.first_byte_at || !outlook.estimate) outlook.estimate = drain.outlook.estimate;
   drain.outlook = std::move(outlook);
+  force_moves_if_due(drain);
   advance(worker);
   // Early copies may be all that changes hands.
   if (drain.phase != Phase::holding && sends_.history(worker).copied_early_bytes > 0)
     note_first_byte(worker);
+}
+
+void Drains::force_moves_if_due(Drain& drain) {
+  const auto deadline = drain.notices.deadline();
+  if (drain.moves_are_forced || drain.immovable_because.empty() || !deadline) return;
+  const auto bytes = copies_.unsafe_on(drain.worker).forcible_bytes;
+  if (!bytes || members_.at(drain.worker).suspect()) return;
+  const Duration needed =
+      kForcedMoveTakes + from_seconds(static_cast<double>(*bytes) / kForcedMoveRate);
+  if (context_.now() + needed < *deadline) return;
+  drain.moves_are_forced = true;
+  context_.issue(ForceMoves{drain.worker});
 }
 
 void Drains::replace(WorkerId worker, const Member& replacement) {
@@ -300,10 +317,19 @@ void Drains::on(const CopiesReported& event) {
     // A long listing is not a lost Sync.
     if (!drain.listed()) drain.sync->repeat_at = context_.now() + kRepeatSyncAfter;
     const std::string& cause = event.immovable_because;
-    if (cause.empty() || std::exchange(drain.immovable_because, cause) == cause) continue;
+    if (cause.empty()) continue;
+    const bool is_same_kind =
+        std::exchange(drain.immovability, event.immovability) == event.immovability;
+    if (std::exchange(drain.immovable_because, cause) == cause && is_same_kind) continue;
     const std::string& name = members_.at(holder).name;
-    context_.note(LogLevel::warning, {"stuck", name, drain.id},
-                  fmt::format("{} cannot save {}", name, event.objects.front().key), cause);
+    const std::string& key = event.objects.front().key;
+    if (event.immovability == Immovability::until_forced) {
+      context_.note(LogLevel::info, {"deferred", name, drain.id},
+                    fmt::format("{} does not move {} yet", name, key), cause);
+    } else {
+      context_.note(LogLevel::warning, {"stuck", name, drain.id},
+                    fmt::format("{} cannot save {}", name, key), cause);
+    }
   }
 }
 

@@ -67,6 +67,7 @@ class Drains {
   void update_rank(const Drain& drain);
   bool end_hold_if_due(Drain& drain);
   void tell_leaver(const Drain& drain);
+  void force_moves_if_due(Drain& drain);
   void sync(Drain& drain, Drain::PendingSync::Purpose purpose);
   [[nodiscard]] bool may_go(const Drain& drain) const;
   [[nodiscard]] bool is_stranded(const Drain& drain) const;

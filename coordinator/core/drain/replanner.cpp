@@ -86,6 +86,7 @@ void Replanner::replan() {
     plan = plan::make_plan(problem);
   }
   reserve(problem, plan);
+  if (problem.spills) members_.request_spill_rates();
 
   std::uint64_t room_for_outputs = 0;
   for (const Member* member : members_.all()) {

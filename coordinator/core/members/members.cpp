@@ -87,7 +87,8 @@ std::vector<WorkerId> Members::on_same_machine(const Member& member) const {
 
 void Members::on(const Usage& event) {
   Member& member = edit(event.worker);
-  const auto planned_with = std::tuple(member.bytes, member.limit, member.task_output_bytes);
+  const auto planned_with =
+      std::tuple(member.bytes, member.limit, member.task_output_bytes, member.spill_rate);
   member.bytes = event.bytes;
   member.objects = event.objects;
   member.limit = member.memory + member.spill;
@@ -98,8 +99,17 @@ void Members::on(const Usage& event) {
   member.kept_up_by = event.kept_up_by;
   member.spill_rate = event.spill_rate;
   member.runs_service = event.runs_service;
-  if (planned_with != std::tuple(member.bytes, member.limit, member.task_output_bytes)) {
+  if (planned_with !=
+      std::tuple(member.bytes, member.limit, member.task_output_bytes, member.spill_rate)) {
     context_.request_plan();
+  }
+}
+
+void Members::request_spill_rates() {
+  for (const Member* member : in_order_) {
+    if (!member->stays() || member->spill == 0 || member->spill_rate > 0) continue;
+    if (!std::exchange(edit(member->id).spill_rate_is_requested, true))
+      context_.issue(MeasureSpill{member->id});
   }
 }
 

@@ -24,6 +24,7 @@ struct Member : Location {
   std::optional<Duration> grace;
   bool honours_reservations = true;
   bool at_risk = false;
+  bool spill_rate_is_requested = false;
   // Why it cannot see notices, or empty.
   std::string source_error;
   TimePoint connected_at;
@@ -76,6 +77,9 @@ class Members {
   }
   // Keeps `promised` bytes for leavers, beside those in flight.
   void reserve(WorkerId worker, std::uint64_t promised);
+  // Has the spill disks of the workers that stay measured, each only once. This waits until a plan
+  // needs them, because measuring would slow a new worker just as it gets a leaver's data.
+  void request_spill_rates();
   // A Send begins, and takes `unplanned` of its bytes from the spare room.
   void begin_incoming(WorkerId worker, std::uint64_t bytes, std::uint64_t unplanned);
   // An object in flight turns out to have another size, which may exceed the room.

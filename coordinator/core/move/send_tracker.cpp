@@ -15,9 +15,6 @@ using namespace std::chrono_literals;
 constexpr double kSendSeconds = 0.1;
 constexpr double kLongSendSeconds = 1;
 constexpr std::size_t kSendObjects = 2048;
-// Where the cost for each object limits a path, the hosts' processors do, and each Send's own
-// messages compete for them. Such Sends are longer, though two still fit on a path.
-constexpr double kSmallObjectsSendSeconds = 0.28;
 constexpr std::size_t kSendsPerPath = 3;
 constexpr std::size_t kObjectsPerStep = 8192;
 
@@ -131,7 +128,7 @@ bool SendTracker::has_window(Ends ends, std::size_t paths_at_once) const {
 KnownCopies::BatchLimits SendTracker::usual_limits(WorkerId sender, double rate) const {
   const Link& link = links_.at(sender);
   const double seconds = std::max(kSendSeconds, link.round_trip_seconds);
-  const double objects = std::max(seconds, kSmallObjectsSendSeconds) / (link.object_seconds + 1e-9);
+  const double objects = seconds / (link.object_seconds + 1e-9);
   return {.enough_bytes = static_cast<std::uint64_t>(rate * seconds) + 1,
           .most_bytes = UINT64_MAX,
           .most_objects = static_cast<std::size_t>(std::clamp(objects, 1.0, double{kSendObjects}))};

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "coordinator/core/events.h"
 #include "coordinator/core/members/location.h"
 #include "coordinator/core/objects/object_index.h"
 
@@ -36,6 +37,7 @@ struct CopySet {
     // The holders whose copies are early ones. There is always another holder.
     std::vector<WorkerId> early;
     std::string immovable_because;
+    Immovability immovability = Immovability::lasting;
 
     auto operator<=>(const Key&) const = default;
   };

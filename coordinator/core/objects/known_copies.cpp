@@ -26,7 +26,8 @@ void KnownCopies::stop_listing(WorkerId worker) {
 }
 
 KnownCopies::Changes KnownCopies::on(const CopiesReported& event) {
-  CopySet::Key key{.immovable_because = event.immovable_because};
+  CopySet::Key key{.immovable_because = event.immovable_because,
+                   .immovability = event.immovability};
   for (const WorkerId id : std::set(event.holders.begin(), event.holders.end())) {
     if (id == kOutsideFleet || members_.find(id) != nullptr) key.holders.push_back(id);
   }
@@ -44,7 +45,8 @@ KnownCopies::Changes KnownCopies::on(const CopiesReported& event) {
       const bool outdated = record.version < object.version || key.holders.empty();
       if (!outdated && record.size != object.size) resize(*id, object.size, changes);
       if (!outdated && before.holders == key.holders &&
-          before.immovable_because == key.immovable_because) {
+          before.immovable_because == key.immovable_because &&
+          before.immovability == key.immovability) {
         continue;
       }
       if (record.send != 0) changes.left_sends.push_back({record.send, record.size, outdated});
@@ -117,7 +119,9 @@ UnsafeObjects KnownCopies::unsafe_on(WorkerId worker) const {
         unsafe.movable_bytes += set->bytes;
       }
     }
-    if (set->is_safe()) continue;
+    if (set->is_safe() || set->key.immovability == Immovability::lost) continue;
+    if (set->key.immovability == Immovability::until_forced)
+      unsafe.forcible_bytes = unsafe.forcible_bytes.value_or(0) + set->bytes;
     (set->immovable() ? unsafe.any_immovable : unsafe.any_movable) = true;
     if (const Location* sender = set->sender(); sender != nullptr && sender->id == worker) {
       unsafe.bytes += set->bytes;

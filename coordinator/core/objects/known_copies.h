@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <unordered_map>
@@ -20,6 +21,8 @@ struct UnsafeObjects {
   // Whether it holds unsafe objects that it or another leaver can send, and ones that nobody can.
   bool any_movable = false;
   bool any_immovable = false;
+  // Those that its host moves only if it is forced to. Empty if there are none.
+  std::optional<std::uint64_t> forcible_bytes;
   // Whether any that it is to send is not in flight yet.
   bool any_waiting = false;
   // Those that are safe through early copies, and that it may yet move to a newer worker.

@@ -9,8 +9,8 @@ import ray
 
 from sluice import DrainReport, Error, Policy, Status, _native
 from sluice._policy import Duration, duration_text, to_seconds
+from sluice.ray import _head_actors, _private
 from sluice.ray import _messages as messages
-from sluice.ray import _private
 from sluice.ray._conductor import CoordinatorActor, Settings
 from sluice.ray.head._idle import ledger_options
 
@@ -115,14 +115,9 @@ def start_coordinator(settings: Settings) -> str | None:
     _private.check()
     actor = cast(Any, ray.remote(CoordinatorActor)).options(
         name=messages.NAME,
-        namespace=messages.NAMESPACE,
-        get_if_exists=True,
         lifetime=None if settings.agent_flags is None else "detached",
-        max_restarts=-1,
-        num_cpus=0,
-        resources={"node:__internal_head__": 0.001},
         max_concurrency=_MOST_CALLS,
-        enable_task_events=False,
+        **_head_actors.OPTIONS,
     )
     coordinator = actor.remote(settings)
     _handles.append(coordinator)

@@ -9,8 +9,11 @@
 namespace sluice::core {
 namespace {
 
+using ::testing::Each;
 using ::testing::ElementsAre;
+using ::testing::Field;
 using ::testing::IsEmpty;
+using ::testing::Lt;
 using ::testing::Pair;
 using ::testing::SizeIs;
 
@@ -216,6 +219,63 @@ TEST(SpillRate, SlowsTheEstimateOnlyIfTheDataDoesNotFitInMemory) {
   };
   EXPECT_NEAR(estimate(20 * kGB), 10, 1);
   EXPECT_NEAR(estimate(kGB), 100, 10);
+}
+
+TEST(SpillRate, IsRequestedOnceAndOnlyIfTheDataDoesNotFitInMemory) {
+  const auto requests = [](std::uint64_t memory) {
+    PuppetHost host;
+    host.join(1, "a", 10);
+    host.tell(WorkerJoined{.worker = 2, .name = "b", .memory = memory, .spill = 100 * kGB});
+    host.notice(1, 600s);
+    host.play_until(5s);
+    return host.take<MeasureSpill>();
+  };
+  EXPECT_THAT(requests(20 * kGB), IsEmpty());
+  EXPECT_THAT(requests(kGB), ElementsAre(Field(&MeasureSpill::worker, 2)));
+}
+
+class StuckActor : public ::testing::Test {
+ protected:
+  void drain_with(Immovability immovability, std::optional<Duration> time_left) {
+    host.join(1, "a");
+    host.join(2, "b");
+    host.tell(Usage{.worker = 1, .tasks = 1});
+    host.notice(1, time_left);
+    host.store(1, actor, "it has a cause", immovability);
+    host.tell(Usage{1, actor.size, 1});
+  }
+
+  PuppetHost host;
+  const ObjectInfo actor{"actor", 1, kGB / 2};
+};
+
+TEST_F(StuckActor, IsForcedToMoveOnceItsTimeIsRunningOut) {
+  drain_with(Immovability::until_forced, 60s);
+  host.play_until(44s);
+  EXPECT_THAT(host.take<ForceMoves>(), IsEmpty());
+  host.play_until(47s);
+  EXPECT_THAT(host.take<ForceMoves>(), SizeIs(1));
+  host.store(1, actor);
+  host.play_until(60s);
+  EXPECT_EQ(host.core.report(1)->outcome, DrainOutcome::complete);
+  EXPECT_THAT(host.take<Note>(), Each(Field(&Note::level, Lt(LogLevel::warning))));
+}
+
+TEST_F(StuckActor, IsNeverForcedWithoutADeadline) {
+  drain_with(Immovability::until_forced, std::nullopt);
+  host.play_until(600s);
+  EXPECT_THAT(host.take<ForceMoves>(), IsEmpty());
+  EXPECT_EQ(host.core.report(1)->outcome, DrainOutcome::running);
+}
+
+TEST_F(StuckActor, KeepsNoLeaverIfItIsLostAlready) {
+  drain_with(Immovability::lost, std::nullopt);
+  host.play_until(1s);
+  EXPECT_THAT(host.take<Release>(), SizeIs(1));
+  const DrainReport report = host.core.report(1).value();
+  EXPECT_THAT(report.lost_keys, ElementsAre("actor"));
+  EXPECT_EQ(report.lost_because, "it has a cause: actor");
+  EXPECT_FALSE(report.deadline);
 }
 
 class RestartedProcess : public ::testing::Test {

@@ -62,10 +62,12 @@ class PuppetHost {
     known.holders.insert(holder);
   }
 
-  void store(WorkerId holder, const ObjectInfo& object, const std::string& immovable_because = {}) {
+  void store(WorkerId holder, const ObjectInfo& object, const std::string& immovable_because = {},
+             Immovability immovability = Immovability::lasting) {
     store_silently(holder, object);
     Object& known = objects_.at({object.key, object.version});
     known.immovable_because = immovable_because;
+    known.immovability = immovability;
     tell(known.report());
   }
 
@@ -137,9 +139,10 @@ class PuppetHost {
     ObjectInfo info;
     std::set<WorkerId> holders;
     std::string immovable_because;
+    Immovability immovability = Immovability::lasting;
 
     [[nodiscard]] CopiesReported report() const {
-      return {{holders.begin(), holders.end()}, {info}, immovable_because};
+      return {{holders.begin(), holders.end()}, {info}, immovable_because, immovability};
     }
   };
 

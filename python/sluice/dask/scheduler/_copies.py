@@ -206,7 +206,8 @@ class Copies:
             del self.by_key[entry.ts.key], self._by_name[entry.info[0]]
 
     def _report(self, entries: Iterable[Entry]) -> None:
+        lasting = _native.Immovability.lasting
         for event in copies_reported(
-            (entry.info, entry.holders, entry.immovable_because) for entry in entries
+            (entry.info, entry.holders, entry.immovable_because, lasting) for entry in entries
         ):
             self._post(event)

@@ -11,6 +11,7 @@ from sluice._host import Host
 from sluice.dask._results import WaveForecast, WorkerForecast
 from sluice.dask.scheduler._members import Member, Members
 from sluice.dask.scheduler._sizes import Sizes
+from sluice.dask.scheduler._spill_rates import SpillRates
 
 _MEASURING_SECONDS = 10.0
 _KEYS_NAMED = 100
@@ -36,9 +37,15 @@ def choose_wave(members: Members, names: list[str] | None) -> list[Member]:
 
 
 async def forecast_wave(
-    host: Host, members: Members, sizes: Sizes, wave: list[Member], refresh: Callable[[], None]
+    host: Host,
+    members: Members,
+    sizes: Sizes,
+    spill_rates: SpillRates,
+    wave: list[Member],
+    refresh: Callable[[], None],
 ) -> WaveForecast:
     measured = await asyncio.gather(*(sizes.measure(one, _MEASURING_SECONDS) for one in wave))
+    await spill_rates.measure({*members}.difference(wave), _MEASURING_SECONDS)
     refresh()
     is_measured = {m: done for m, done in zip(wave, measured, strict=True) if m.id in members.by_id}
     stakes = _at_stake(members, is_measured)

@@ -15,6 +15,7 @@ from sluice.dask.scheduler._doctor import choose_wave, forecast_wave
 from sluice.dask.scheduler._exits import Exits
 from sluice.dask.scheduler._members import Members
 from sluice.dask.scheduler._sizes import Sizes
+from sluice.dask.scheduler._spill_rates import SpillRates
 from sluice.dask.scheduler._usage import UsageReports
 
 _OPERATOR = "operator"
@@ -29,6 +30,7 @@ class RpcHandlers:
         policy: Policy | None,
         usage: UsageReports,
         sizes: Sizes,
+        spill_rates: SpillRates,
         exits: Exits,
     ) -> None:
         self._scheduler = scheduler
@@ -37,6 +39,7 @@ class RpcHandlers:
         self._policy = policy
         self._usage = usage
         self._sizes = sizes
+        self._spill_rates = spill_rates
         self._exits = exits
         self._secret = secrets.token_hex(32)
 
@@ -95,7 +98,9 @@ class RpcHandlers:
 
     async def doctor(self, workers: list[str] | None) -> WaveForecast:
         wave = choose_wave(self._members, workers)
-        return await forecast_wave(self._host, self._members, self._sizes, wave, self._refresh)
+        return await forecast_wave(
+            self._host, self._members, self._sizes, self._spill_rates, wave, self._refresh
+        )
 
     def scaling(
         self, target_duration: float, since: int, expected: tuple[int, float] | None

@@ -32,6 +32,7 @@ from sluice.dask.scheduler._replicas import ReplicaReduction
 from sluice.dask.scheduler._sends import SendTracker
 from sluice.dask.scheduler._shuffles import Shuffles
 from sluice.dask.scheduler._sizes import Sizes
+from sluice.dask.scheduler._spill_rates import SpillRates
 from sluice.dask.scheduler._usage import UsageReports
 
 logger = logging.getLogger("distributed.sluice")
@@ -72,6 +73,7 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
         self.usage = UsageReports(members, host.post, self._kept_up_by)
         self.gates = Gates(scheduler, members)
         self.sizes = Sizes(scheduler, members)
+        self.spill_rates = SpillRates(members)
         self.copies = Copies(
             scheduler, members, host.post, self.gates.pinned_to, self.sizes.request
         )
@@ -83,7 +85,14 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
         self._removals: set[asyncio.Task[object]] = set()
         self._poll_timer = asyncio.get_running_loop().call_soon(self._poll)
         handlers = RpcHandlers(
-            scheduler, host, members, self.policy, self.usage, self.sizes, self.exits
+            scheduler,
+            host,
+            members,
+            self.policy,
+            self.usage,
+            self.sizes,
+            self.spill_rates,
+            self.exits,
         )
         scheduler.handlers["sluice"] = handlers.dispatch
         scheduler.stream_handlers["sluice"] = self._on_message
@@ -181,7 +190,7 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
                     self.host.post(_native.CostsUnknown(member.id))
                 self.sizes.on_measured(member)
             case "spill_rate":
-                member.spill_rate = fields["rate"]
+                self.spill_rates.on_measured(member, **fields)
             case "shuffles_flushed":
                 self.shuffles.on_shards_delivered(member)
             case "busy" | "stored" | "missing" | "stuck" | "unreadable" | "failed" | "forgotten":
@@ -219,6 +228,8 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
                 self.listings.stop(member)
             case _native.Sync():
                 self.listings.sync(member, command.id)
+            case _native.MeasureSpill():
+                self.spill_rates.request(member)
             case _native.DropCopies():
                 self.sends.drop_copies(member, command.objects)
                 self.usage.report(member)
@@ -307,6 +318,7 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
         self.members.remove(member)
         self.sends.forget_member(member)
         self.sizes.forget(member)
+        self.spill_rates.forget(member)
         self.listings.stop(member)
 
     def _schedule_poll(self, seconds: float) -> None:

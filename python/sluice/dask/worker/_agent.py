@@ -90,12 +90,12 @@ class Agent(WorkerPlugin):
             "grace": self._watcher.grace if self._watcher else None,
             "acknowledges": "acknowledge" in settings.notices,
             "limits_probes": True,
-            # An agent of release 0.1.0 knows no "measure", "flush_shuffles" or "log".
+            # An agent of release 0.1.0 knows no "measure", "measure_spill", "flush_shuffles"
+            # or "log".
             "revision": 1,
             "supervisor": supervisor_of(worker),
             "restarts": bool(worker.nanny and worker.lifetime_restart),
         }
-        self._spills = bool(agent_info["disk"]) and not settings.park_size
         worker.startup_information["sluice"] = lambda _: agent_info
         worker.handlers["sluice_card"] = lambda: agent_info
         self._handlers: dict[str, Callable[..., object]] = {
@@ -105,6 +105,7 @@ class Agent(WorkerPlugin):
             "send": self._on_send,
             "abort": self._on_abort,
             "measure": lambda: self._spawn(self._measure()),
+            "measure_spill": lambda: self._spawn(self._measure_spill_rate()),
             "flush_shuffles": lambda: self._spawn(self._flush_shuffles()),
             "log": lambda level, text: logger.log(level, "%s", text),
             "expect": self.receiver.expect,
@@ -211,16 +212,14 @@ class Agent(WorkerPlugin):
     def _on_welcome(self) -> None:
         if self._watcher:
             self._watcher.start()
-        if self._spills:
-            self._spawn(self._measure_spill_rate())
 
     async def _measure_spill_rate(self) -> None:
         try:
             rate = await asyncio.to_thread(_native.measure_disk_rate, self._worker.local_directory)
         except Error as error:
             logger.warning("could not measure the spill disk: %s", error)
-        else:
-            self._send_message("spill_rate", rate=rate)
+            rate = 0
+        self._send_message("spill_rate", rate=rate)
 
     async def _measure(self) -> None:
         await self._sizes.measure_all()

@@ -70,16 +70,7 @@ class Gcs:
         self._client = module("_raylet").GcsClient(address=address)
 
     def live_nodes(self) -> dict[str, Node]:
-        return {
-            info.node_id.hex(): Node(
-                info.node_id.hex(),
-                info.node_manager_address,
-                info.node_manager_port,
-                info.is_head_node,
-            )
-            for info in self._client.get_all_node_info(timeout=TIMEOUT).values()
-            if info.state == info.ALIVE
-        }
+        return _live_nodes(self._client, TIMEOUT)
 
     def drain_node(self, node: str, deadline: float) -> None:
         _drain(self._client, node, deadline)
@@ -93,7 +84,7 @@ def connect(address: str, node: str | None) -> None:
     def choose(gcs: Any, *arguments: object, **keywords: object) -> Any:
         is_older = isinstance(gcs, str)
         client = module("_raylet").GcsClient(address=gcs) if is_older else gcs
-        live = [info for info in client.get_all_node_info().values() if info.state == info.ALIVE]
+        live = _live(client)
         if node is None:
             nearby = find(gcs, *arguments, **keywords)
             if not is_older:
@@ -127,16 +118,7 @@ def own_process() -> Process:
 
 
 def live_nodes() -> dict[str, Node]:
-    return {
-        row["NodeID"]: Node(
-            row["NodeID"],
-            row["NodeManagerAddress"],
-            row["NodeManagerPort"],
-            "node:__internal_head__" in row["Resources"],
-        )
-        for row in module("_private.state").state.node_table()
-        if row["Alive"]
-    }
+    return _live_nodes(own_worker().gcs_client)
 
 
 def local_nodes() -> set[str]:
@@ -158,9 +140,8 @@ def draining_nodes() -> dict[str, float | None]:
 
 def offers() -> dict[str, Offer]:
     """The resources include those that placement groups have made from a node's own."""
-    state = module("_private.state").state
-    labels = {row["NodeID"]: row["Labels"] for row in state.node_table()}
-    totals = state.total_resources_per_node()
+    labels = {info.node_id.hex(): dict(info.labels) for info in _live(own_worker().gcs_client)}
+    totals = module("_private.state").state.total_resources_per_node()
     return {node: Offer(resources, labels.get(node, {})) for node, resources in totals.items()}
 
 
@@ -198,6 +179,20 @@ def node_stats(node: Node, with_refs: bool) -> NodeStats:
 def ask_raylet(node: Node, with_refs: bool) -> Any:
     request = proto("node_manager").GetNodeStatsRequest(include_memory_info=with_refs)
     return raylet_stub(node).GetNodeStats(request, timeout=TIMEOUT)
+
+
+def _live(gcs_client: Any, timeout: float | None = None) -> list[Any]:
+    """Without a timeout, the call waits for a restarting head for as long as Ray itself does."""
+    infos = gcs_client.get_all_node_info(timeout=timeout).values()
+    return [info for info in infos if info.state == info.ALIVE]
+
+
+def _live_nodes(gcs_client: Any, timeout: float | None = None) -> dict[str, Node]:
+    nodes = (
+        Node(one.node_id.hex(), one.node_manager_address, one.node_manager_port, one.is_head_node)
+        for one in _live(gcs_client, timeout)
+    )
+    return {node.id: node for node in nodes}
 
 
 def _drain(gcs_client: Any, node: str, deadline: float | None) -> None:

@@ -12,9 +12,9 @@ from ray.util.scheduling_strategies import (
 
 from sluice import Error
 from sluice.ray import _private
+from sluice.ray._head_actors import HEAD_RESOURCE
 
 _RESOURCE_OPTIONS = ("num_cpus", "num_gpus", "resources", "accelerator_type")
-_HEAD = "node:__internal_head__"
 
 
 class Creation(NamedTuple):
@@ -76,7 +76,7 @@ def _remedy(cls: type, options: Mapping[str, Any]) -> str:
     if isinstance(strategy, NodeAffinitySchedulingStrategy) and not strategy.soft:
         return "it cannot be bound to one node: use soft=True"
     for name in options.get("resources") or ():
-        if name.startswith("node:") and name != _HEAD:
+        if name.startswith("node:") and name != HEAD_RESOURCE:
             return f"it cannot be bound to one node: remove the resource {name}"
     selector = (options.get("label_selector") or {}).get("ray.io/node-id", "!")
     if not selector.startswith("!") and "," not in selector:

@@ -11,8 +11,8 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from sluice.ray import _head_actors, _private
 from sluice.ray import _messages as messages
-from sluice.ray import _private
 from sluice.ray._background import BackgroundTasks
 from sluice.ray.actors._state import StoredState
 
@@ -23,16 +23,7 @@ _SWEEP_EVERY = 10.0
 def start() -> None:
     """Does nothing if the keeper runs already."""
     keeper: Any = ray.remote(_Keeper)
-    keeper.options(
-        name=_NAME,
-        namespace=messages.NAMESPACE,
-        get_if_exists=True,
-        lifetime="detached",
-        max_restarts=-1,
-        num_cpus=0,
-        resources={"node:__internal_head__": 0.001},
-        enable_task_events=False,
-    ).remote()
+    keeper.options(name=_NAME, lifetime="detached", **_head_actors.OPTIONS).remote()
 
 
 def find() -> Any:

@@ -188,6 +188,9 @@ class CoordinatorActor:
                 self._poller.sync(command)
             case _native.Send():
                 self._transfers.send(command)
+            case _native.ForceMoves():
+                if member := self._members.with_id(command.worker):
+                    self._poller.moves.force(member)
             case _native.Abort():
                 self._transfers.abort(command.send)
             case _native.DropCopies():

@@ -32,6 +32,8 @@ class Member:
     agent: Process | None = None
     pins: dict[str, int] = field(default_factory=dict)
     leaving: bool = False
+    # Whether the core has issued ForceMoves.
+    moves_are_forced: bool = False
     # Whether the ledger may retire the node.
     adopted: bool = False
     # How many tasks the node's workers had run at the last snapshot.

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from sluice import _native
 from sluice._host import Host
 from sluice._log import logger
+from sluice._native import Immovability
 from sluice.ray._background import BackgroundTasks
 from sluice.ray._private import Actor, Process
 from sluice.ray.actors import _keeper
@@ -27,10 +28,6 @@ _MEASURED_WITHIN = 1.0
 _FIRST_RETRY_AFTER = 1.0
 _LONGEST_RETRY_AFTER = 30.0
 _RESTARTS_WITHIN = 30.0
-# A move that would stop the actor for long, or end what it owns, waits until only this much time is
-# left, and what its state needs at this rate.
-_LAST_RESORT_SECONDS = 5.0
-_LAST_RESORT_RATE = 50e6
 # The core may take a move for stalled after this long, and what its state needs at this rate.
 _STORED_WITHIN = 30.0
 _SLOWEST_RATE = 5e6
@@ -126,6 +123,14 @@ class Moves:
                 self._ask(move, messages.Move(receiver.node, move.place if can_try else None))
         return set(moves)
 
+    def force(self, leaver: Member) -> None:
+        """Moves the leaver's actors even if that stops them for long, or ends what they own."""
+        leaver.moves_are_forced = True
+        for move in self._moves.values():
+            if move.leaver is leaver and move.retry_at < math.inf:
+                move.retry_at = 0.0
+        self._poll_soon()
+
     # From the polls
 
     def is_movable(self, actor: Actor) -> bool:
@@ -142,11 +147,6 @@ class Moves:
             if move.failure and process in remarks:
                 remarks[process] += f", but {move.failure}"
         return remarks
-
-    def lost_for_good(self) -> set[str]:
-        """Returns the keys of the actors that have started afresh."""
-        moves = self._moves.values()
-        return {key_of(one.actor) for one in moves if one.restarted and one.restarted.problem}
 
     def refresh(
         self,
@@ -215,7 +215,7 @@ class Moves:
         if move.place:
             placement.take(move.place, move.actor.resources)
         obstacle = _HAS_DEPENDANTS if move.dependants else "" if move.place else _NO_PLACE
-        if self._seconds_to_last_resort(move) <= 0:
+        if move.leaver.moves_are_forced:
             obstacle = ""
         if not (move.is_measured or move.session.request) and time.monotonic() >= move.retry_at:
             self._ask(move, messages.Measure(stay_paused=not obstacle))
@@ -225,13 +225,15 @@ class Moves:
         leaver = move.leaver.id
         if move.restarted and move.restarted.problem:
             cause = f"an actor started afresh, because {move.restarted.problem}"
-            return Report(move.size, (leaver,), cause)
+            return Report(move.size, (leaver,), cause, immovability=Immovability.lost)
         if move.receiver and move.is_stored:
             is_member = self._members.by_node.get(move.receiver.node) is move.receiver
             receiver = move.receiver.id if is_member else _native.OUTSIDE_FLEET
             return Report(move.size, (receiver,) if move.restarted else (leaver, receiver))
         if cause := move.failure or ("" if move.is_measured else messages.CALLS_RUN_ON) or obstacle:
-            return Report(move.size, (leaver,), cause)
+            is_final = move.retry_at == math.inf
+            kind = Immovability.lasting if is_final else Immovability.until_forced
+            return Report(move.size, (leaver,), cause, immovability=kind)
         # Ray spills the chunks that do not fit, so a state may be larger than every store. It then
         # claims half of the most room, and its size is corrected once it has been stored.
         most_room = max((one.room for one in self._members.stayers), default=0)
@@ -239,8 +241,6 @@ class Moves:
 
     def _on_failed(self, move: _Move, failed: messages.Failed) -> None:
         pause = min(_FIRST_RETRY_AFTER * 2**move.failures, _LONGEST_RETRY_AFTER)
-        if (spare := self._seconds_to_last_resort(move)) > 0:
-            pause = min(pause, spare)
         move.retry_at = math.inf if failed.is_final else time.monotonic() + pause
         move.failure, move.failures = failed.cause, min(move.failures + 1, 10)
         move.is_measured = move.is_stored = False
@@ -266,10 +266,6 @@ class Moves:
 
     def _may_take_longer(self, move: _Move) -> bool:
         return time.monotonic() - move.asked_at < _STORED_WITHIN + move.size / _SLOWEST_RATE
-
-    def _seconds_to_last_resort(self, move: _Move) -> float:
-        needed = _LAST_RESORT_SECONDS + move.size / _LAST_RESORT_RATE
-        return self._host.seconds_left(move.leaver.id) - needed
 
 
 def key_of(actor: Actor) -> str:

@@ -123,19 +123,7 @@ class Poller:
                     del self._syncs[member.id]
         for event in deferred:
             self._host.post(event)
-        self._end_drains_with_only_losses(at_stake.serving)
         self._drains.refresh(snapshot)
-
-    def _end_drains_with_only_losses(self, serving: set[str]) -> None:
-        """Without a deadline, the core would wait for ever for a state that is gone."""
-        reported = self._reporter.reported
-        if not (lost := self.moves.lost_for_good() & reported.keys()):
-            return
-        for member in self._members.leavers:
-            unsaved = {key for key, one in reported.items() if one.holders == (member.id,)}
-            is_open_ended = self._host.deadline(member.id) is None
-            if is_open_ended and unsaved and unsaved <= lost and member.node not in serving:
-                self._drains.notice(member.node, "ray", 0.0, firm=False)
 
     def _report_usage(
         self, member: Member, snapshot: Snapshot, pinned_before: int, runs_service: bool

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from sluice._host import Holders, Host, copies_reported
+from sluice._native import Immovability
 
 # Ray's objects never change, and an actor's state is sent only once.
 _VERSION = 1
@@ -14,6 +15,7 @@ class Report(NamedTuple):
     holders: Holders
     immovable_because: str = ""
     recompute_seconds: float | None = None
+    immovability: Immovability = Immovability.lasting
 
 
 class Reporter:
@@ -24,8 +26,8 @@ class Reporter:
     def report(self, reports: Mapping[str, Report]) -> None:
         changed = {key: one for key, one in reports.items() if one != self.reported.get(key)}
         for event in copies_reported(
-            ((key, _VERSION, size, recompute_seconds), holders, cause)
-            for key, (size, holders, cause, recompute_seconds) in changed.items()
+            ((key, _VERSION, size, recompute_seconds), holders, cause, immovability)
+            for key, (size, holders, cause, recompute_seconds, immovability) in changed.items()
         ):
             self._host.post(event)
         for key, report in changed.items():

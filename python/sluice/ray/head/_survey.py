@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 
 from sluice.ray import _private
+from sluice.ray._pauses import next_time
 from sluice.ray._private import Copies, NodeStats, Process
 from sluice.ray.head._lineage import Lineage
 from sluice.ray.head._snapshot import OwnedObject, Snapshot, ask_nodes, call_all
@@ -62,10 +63,10 @@ class Survey:
             # The reply of a task that has only just ended may not have reached its owner.
             is_settled = all(before.get(node) == activity[node] for node in nodes)
             self._listed_activity = activity if is_settled and not snapshot.silent else {}
-            self._list_at = self._locate_at = _after_pause(began, _LISTING_PAUSE)
+            self._list_at = self._locate_at = next_time(began, _LISTING_PAUSE)
         elif must_locate or began >= self._locate_at:
             self._locate_known(snapshot)
-            self._locate_at = _after_pause(began, _LOCATING_PAUSE)
+            self._locate_at = next_time(began, _LOCATING_PAUSE)
         snapshot.objects = self._objects
 
     def _list(self, snapshot: Snapshot, ignored: Collection[Process]) -> None:
@@ -133,11 +134,6 @@ def _activity(stats: NodeStats, ignored: Collection[Process]) -> object:
     # A generator stores its outputs while it runs.
     stored = stats.running and stats.objects + stats.spilled
     return stats.ended, stats.running, owned, stored
-
-
-def _after_pause(began: float, factor: int) -> float:
-    now = time.monotonic()
-    return now + (now - began) * factor
 
 
 def _locate(

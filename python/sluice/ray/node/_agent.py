@@ -18,12 +18,13 @@ from sluice._policy import to_seconds
 from sluice.ray import _messages as messages
 from sluice.ray import _private
 from sluice.ray._background import BackgroundTasks
+from sluice.ray._pauses import next_time
 from sluice.ray.node import _probes
 from sluice.ray.node._pins import Pins
 
 _SWEEP_EVERY = 0.5
-# A sweep asks about every pin, so with many pins it must leave time for the pulls.
-_PAUSE_PER_SECOND = 10
+# A sweep asks about every pin, so the pause after it is this many times as long as it took.
+_PAUSE, _PAUSE_WHILE_PULLING = 10, 30
 _RECONNECT_EVERY = 0.5
 # Each pull blocks a thread, and many leavers may send to one node.
 _THREADS = 128
@@ -115,9 +116,12 @@ class Agent:
     async def _sweep(self) -> None:
         while True:
             began = time.monotonic()
-            if not self._pinning and (freed := await self._pins.sweep()):
+            if freed := await self._pins.sweep():
                 self._send_update(messages.Unpinned(freed))
-            await asyncio.sleep(_SWEEP_EVERY + (time.monotonic() - began) * _PAUSE_PER_SECOND)
+            pause_per_second = _PAUSE_WHILE_PULLING if self._pinning else _PAUSE
+            await asyncio.sleep(
+                next_time(began, pause_per_second) - time.monotonic() + _SWEEP_EVERY
+            )
 
     # Requests
 
