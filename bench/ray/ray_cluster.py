@@ -31,6 +31,10 @@ os.environ |= {
     # Otherwise Ray writes a token to the home folder.
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": secrets.token_hex(16),
+    # Ray forks to start a node, and closes the child's descriptors. Once this process has used
+    # gRPC, its fork handlers would start a poller in the child that aborts on that (grpc issue
+    # 43055). The raylet then never runs, or inherits the crash handler's alarm and dies 3 s later.
+    "GRPC_ENABLE_FORK_SUPPORT": "0",
     # Each process that is not started is a second of CPU saved.
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
