@@ -318,9 +318,9 @@ void Drains::on(const CopiesReported& event) {
     if (!drain.listed()) drain.sync->repeat_at = context_.now() + kRepeatSyncAfter;
     const std::string& cause = event.immovable_because;
     if (cause.empty()) continue;
-    const bool is_same_kind =
-        std::exchange(drain.immovability, event.immovability) == event.immovability;
-    if (std::exchange(drain.immovable_because, cause) == cause && is_same_kind) continue;
+    if (drain.immovable_because == cause && drain.immovability == event.immovability) continue;
+    drain.immovable_because = cause;
+    drain.immovability = event.immovability;
     const std::string& name = members_.at(holder).name;
     const std::string& key = event.objects.front().key;
     if (event.immovability == Immovability::until_forced) {

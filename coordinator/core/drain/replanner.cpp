@@ -86,7 +86,9 @@ void Replanner::replan() {
     plan = plan::make_plan(problem);
   }
   reserve(problem, plan);
-  if (problem.spills) members_.request_spill_rates();
+  // Only a hold needs the rates in advance, and a disk that is in use would measure too slow.
+  if (problem.spills && !std::ranges::all_of(problem.senders, &plan::Sender::started))
+    members_.request_spill_rates();
 
   std::uint64_t room_for_outputs = 0;
   for (const Member* member : members_.all()) {
