@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from processes import spot, wait_until
 
+pytestmark = pytest.mark.long
+
 GRACE, WAVES = 5, 3
 
 
@@ -58,7 +60,8 @@ def test_an_array_job(cluster):
                 (y.map_blocks(slowly(0.1), dtype=float) * x.T).sum(axis=0)
             )
 
-    for result in run_through_waves(cluster, compute):
+    # A new worker would import this on its event loop, and take no data for much of the grace.
+    for result in run_through_waves(cluster, compute, "--preload", "dask.array"):
         np.testing.assert_allclose(result, (source * source.T).sum(axis=0))
 
 

@@ -134,7 +134,34 @@ def evaluate(actor, function):
     return ray.get(actor.__ray_call__.remote(function))
 
 
-def test_every_call_takes_effect_once_across_two_moves(cluster, tmp_path):
+def call_across_move(cluster, counters, resource, leaver, folder):
+    """Returns the drain's report and the new node, after checking every reply."""
+    node = new_node(cluster, resource)
+    before = count_of(counters[0])
+    callers = [Caller.options(**only_on(cluster.head)).remote() for _ in range(CALLERS)]
+    runs = [caller.pipeline.remote(counters, CALLS, folder / leaver) for caller in callers]
+    for one in counters:
+        wait_for(lambda one=one: count_of(one) > before)
+    sluice.ray.drain(leaver, within="5m", wait=False)
+    (folder / leaver).touch()
+
+    for replies in zip(*ray.get(runs), strict=True):
+        assert sorted(itertools.chain(*replies)) == [before + n + 1 for n in range(CALLERS * CALLS)]
+    ended = wait_for(lambda: final_report(leaver))
+    assert (ended["outcome"], ended["lost_objects"]) == ("complete", 0)
+    assert ray.get([one.node.remote() for one in counters]) == [node] * len(counters)
+    return ended, node
+
+
+def test_every_call_takes_effect_once_across_a_move(cluster, tmp_path):
+    leaver = new_node(cluster, "f")
+    counter = create(Counter, "f", payload("small", MIB))
+    ended, _ = call_across_move(cluster, [counter], "f", leaver, tmp_path)
+    assert ended["saved_bytes"] == pytest.approx(MIB, rel=0.01)
+
+
+@pytest.mark.long
+def test_every_call_takes_effect_once_across_two_moves_of_each_kind_of_actor(cluster, tmp_path):
     node = new_node(cluster, "a")
     small, large = payload("small", MIB), np.arange(32 * MIB)
     counters = [
@@ -145,25 +172,12 @@ def test_every_call_takes_effect_once_across_two_moves(cluster, tmp_path):
     ]
     # The state is larger than any node's store.
     evaluate(counters[-1], lambda self: setattr(self, "ballast", np.arange(32 * MIB)))
-    callers = [Caller.options(**only_on(cluster.head)).remote() for _ in range(CALLERS)]
 
-    for move in range(2):
-        leaver, node = node, new_node(cluster, "a")
-        noticed = tmp_path / str(move)
-        runs = [caller.pipeline.remote(counters, CALLS, noticed) for caller in callers]
-        for one in counters:
-            wait_for(lambda one=one, least=move * CALLERS * CALLS: count_of(one) > least)
-        sluice.ray.drain(leaver, within="2m", wait=False)
-        noticed.touch()
-
-        first = move * CALLERS * CALLS + 1
-        for replies in zip(*ray.get(runs), strict=True):
-            assert sorted(itertools.chain(*replies)) == [*range(first, first + CALLERS * CALLS)]
-        ended = wait_for(lambda leaver=leaver: final_report(leaver))
-        assert (ended["outcome"], ended["lost_objects"]) == ("complete", 0)
+    for _ in range(2):
+        ended, node = call_across_move(cluster, counters, "a", node, tmp_path)
         assert ended["saved_bytes"] == pytest.approx(large.nbytes + 3 * MIB, abs=MIB)
-        assert ray.get([one.node.remote() for one in counters]) == [node] * len(counters)
 
+    assert [count_of(one) for one in counters] == [2 * CALLERS * CALLS] * len(counters)
     assert [evaluate(one, lambda self: self.ballast) for one in counters[:3]] == [small] * 3
     assert evaluate(ray.get_actor("large"), lambda self: self.ballast.sum()) == large.sum()
     ray.kill(counters[-1])

@@ -8,7 +8,7 @@ import pytest
 import ray
 
 import sluice.ray
-from sluice.ray import _private
+from sluice.ray import _api, _private
 
 
 def test_this_ray_has_every_private_api():
@@ -25,6 +25,12 @@ def test_a_missing_private_api_is_named(monkeypatch):
     monkeypatch.delattr("ray._private.serialization._object_ref_deserializer")
     with pytest.raises(sluice.Error, match=r"differs: .*_object_ref_deserializer"):
         sluice.ray.enable(notice_source="signal")
+
+
+def test_a_waiting_drain_does_not_connect_again_after_the_program_has_left():
+    with pytest.raises(sluice.Error, match="the program has left the cluster"):
+        _api.await_reports([{"id": 1, "outcome": "running"}])
+    assert not ray.is_initialized()
 
 
 @pytest.mark.parametrize(
