@@ -17,13 +17,16 @@ LEAVER_BYTES = spot_wave.ARRAYS * spot_wave.ARRAY_BYTES / spot_wave.WORKERS
 JOINS, SAMPLES = (4 << 20) / LEAVER_BYTES, (8 << 20) / LEAVER_BYTES
 
 
+def reports_of(cluster):
+    events = cluster.client.get_events("sluice")
+    return [event for _, event in events if event["action"] == "report"]
+
+
 @functools.cache
 def wave(method, replaced_after):
     """Returns the result and the drains' reports. The tests share each run."""
     with tempfile.TemporaryDirectory() as folder, Cluster(Path(folder)) as cluster:
-        result = spot_wave.run(cluster, method, replaced_after)
-        events = cluster.client.get_events("sluice")
-    return result, [event for _, event in events if event["action"] == "report"]
+        return spot_wave.run(cluster, method, replaced_after), reports_of(cluster)
 
 
 @pytest.mark.parametrize(("method", "replaced_after"), WAVES)
@@ -55,7 +58,10 @@ def test_an_assumed_deadline_adds_only_copies_that_make_data_safe():
 def test_a_parking_worker_bridges_a_wave_and_hands_everything_back(cluster):
     result = spot_wave.run(cluster, FIRM, None)
     assert (result.lost, result.recomputed) == (0, 0)
-    assert 1.99 <= result.values_ratio <= (2.2 + SAMPLES) * 1.01  # Values have headers.
+    # A slow sample of the parking worker makes leavers relay, and the relay saves that data again.
+    saved = sum(report["saved_bytes"] for report in reports_of(cluster))
+    to_parking, back = saved / (LEAVER_BYTES * spot_wave.WORKERS), 1
+    assert 1.99 <= result.values_ratio <= to_parking + back + SAMPLES
     assert result.fullest_to_mean <= 1.25
     parking = cluster.workers()["parking"]["address"]
     ran = cluster.client.run(lambda dask_worker: dask_worker.state.executed_count)

@@ -116,6 +116,13 @@ TEST(Relays, AreNotUsedIfTheReplacementComesInTime) {
   EXPECT_LE(outcome.totals.moved_bytes, 20 * kGB + drain_of(outcome, "a").copied_early_bytes);
 }
 
+TEST(Relays, AreNotUsedIfParkingIsFastEnough) {
+  const Outcome outcome =
+      simulate({.workers = {leaver("a", 10 * kGB), leaver("b", 10 * kGB, 5s), disk()}});
+  EXPECT_THAT(drain_of(outcome, "a").sent_to, ElementsAre(Pair("disk", 10 * kGB)));
+  EXPECT_THAT(drain_of(outcome, "b").sent_to, ElementsAre(Pair("disk", 10 * kGB)));
+}
+
 TEST(Relays, GoToTheLatestDeadline) {
   const Outcome outcome = simulate({.workers = {leaver("a", 10 * kGB), leaver("b", kGB, 20s),
                                                 leaver("c", kGB, 60s), replacement("new", 125s)}});
