@@ -54,7 +54,7 @@ def test_a_drain_crosses_releases(fleet, sender, receiver):
     add_worker(fleet, sender, "stays")
     fleet.fill("a", 8)
     leaver.terminate()
-    wait_until(lambda: fleet.workers()["stays"]["reserved"])
+    wait_until(lambda: fleet.workers()["stays"]["bytes"] == 8 * MIB)
     add_worker(fleet, receiver, "b")
     assert leaver.wait(30) == 0
     assert fleet.wait_for_report("a")["sent_to"] == {"b": 8 * MIB}
