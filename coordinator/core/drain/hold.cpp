@@ -20,7 +20,10 @@ std::optional<std::string> reason_to_end_hold(const Drain& drain, const Context&
   const Member& leaver = members.at(drain.worker);
   // A suspect leaver would not hear of it, and its hold is reviewed when it resumes.
   if (leaver.suspect()) return {};
-  if (drain.notices.start_at_once()) return "a notice without a deadline starts at once";
+  if (drain.notices.start_at_once()) {
+    return drain.notices.deadline() ? "it was asked to start at once"
+                                    : "a notice without a deadline starts at once";
+  }
   if (context.policy().hold == Hold::none) return "the policy is not to hold";
   if (members.is_blocked(context.options().own_machine)) {
     return "the coordinator's own machine is leaving";

@@ -47,6 +47,16 @@ SendPurpose purpose_of(const Drain& drain, const plan::Sender& sender,
   return drain.phase == Phase::holding || is_stopgap ? SendPurpose::early_copy : SendPurpose::save;
 }
 
+std::string describe_unsafe(const UnsafeObjects& unsafe, const Outlook& outlook, double rate) {
+  if (unsafe.objects == 0) {
+    return unsafe.any_immovable ? "what it has unsafe cannot be moved now"
+                                : "it has nothing unsafe";
+  }
+  return fmt::format("{} should take {}; it can send {}", format_size(unsafe.bytes),
+                     format_duration(from_seconds(outlook.estimate.value_or(0))),
+                     format_rate(rate));
+}
+
 }  // namespace
 
 void Replanner::consider_as_replacement(WorkerId worker) {
@@ -233,15 +243,10 @@ void Replanner::log_outlook(const Drain& drain, const plan::Sender& sender, Told
     return;
   }
   told.start = outlook.starts_at;
-  const UnsafeObjects unsafe = view_.copies.unsafe_on(drain.worker);
   context_.note(
       LogLevel::info, {"hold", name, drain.id},
       fmt::format("{} holds for up to {}", name, format_duration(*outlook.starts_at - now)),
-      unsafe.objects == 0
-          ? "it has nothing unsafe"
-          : fmt::format("{} should take {}; it can send {}", format_size(unsafe.bytes),
-                        format_duration(from_seconds(outlook.estimate.value_or(0))),
-                        format_rate(sender.rate)));
+      describe_unsafe(view_.copies.unsafe_on(drain.worker), outlook, sender.rate));
 }
 
 // New outputs may use half of what is left of the hold, and must be there in time to be sent.

@@ -9,6 +9,7 @@
 namespace sluice::core {
 namespace {
 
+using ::testing::Contains;
 using ::testing::Each;
 using ::testing::ElementsAre;
 using ::testing::Field;
@@ -84,6 +85,27 @@ TEST(ImmovableObject, KeepsTheLogFromCallingItsLeaverSafe) {
   host.play_until(10s);
   EXPECT_EQ(host.core.report(1)->copied_early_bytes, kGB);
   for (const Note& note : host.take<Note>()) EXPECT_NE(note.kind, "safe");
+}
+
+TEST(ImmovableObject, CountsAsUnsafeInTheLogOfAHold) {
+  PuppetHost host;
+  host.join(1, "a");
+  host.join(2, "b");
+  host.store(1, {"actor", 7, 0}, "an actor cannot be moved");
+  host.notice(1, 100s, "signal");
+  host.play_until(10s);
+  EXPECT_THAT(host.take<Note>(),
+              Contains(Field(&Note::reason, "what it has unsafe cannot be moved now")));
+}
+
+TEST(PlannedExit, StartsAtOnceAndTheLogDoesNotDenyItsDeadline) {
+  PuppetHost host;
+  host.join(1, "a", 1);
+  host.join(2, "b");
+  host.notice(1, 10s, "scheduler");
+  host.notice(1, {}, "scheduler");
+  host.run_until(1s);
+  EXPECT_THAT(host.take<Note>(), Contains(Field(&Note::reason, "it was asked to start at once")));
 }
 
 class Services : public ::testing::Test {
