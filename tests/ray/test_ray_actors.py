@@ -259,13 +259,15 @@ def test_a_state_that_is_lost_after_the_exit_ends_a_drain_without_a_deadline(clu
 def test_an_actor_with_nowhere_to_go_runs_until_the_last_moment_and_then_waits(cluster):
     leaver = new_node(cluster, "d")
     counter = create(Counter, "d")
-    sluice.ray.drain(leaver, within=10, wait=False)
+    sluice.ray.drain(leaver, within=12, wait=False)
     time.sleep(2)
     assert ray.get([counter.add.remote(), counter.node.remote()]) == [1, leaver]
     assert report(leaver)["saved_bytes"] == 0
+    assert "movable, but no other node has the resources" in sluice.ray.why(leaver)
 
     assert wait_for(lambda: final_report(leaver))["outcome"] == "complete"
     cluster.await_death(leaver)
+    assert "waits for a node with its resources" in "".join(cluster.take_log())
     node = cluster.add_node(resources={"d": 1})
     assert ray.get([counter.add.remote(), counter.node.remote()]) == [2, node]
 

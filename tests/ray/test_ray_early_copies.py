@@ -51,6 +51,10 @@ def await_early_copies(node):
     wait_for(lambda: (report(node) or {}).get("copied_early_bytes", 0) >= COUNT * SIZE)
 
 
+def objects_on(node):
+    return next(one["objects"] for one in sluice.ray.status()["workers"] if one["name"] == node)
+
+
 def start_task(node, path):
     ref = wait_for_file.options(**only_on(node)).remote(path, SIZE)
     wait_for(path.with_suffix(".reached").exists)
@@ -63,6 +67,7 @@ def test_a_node_that_is_killed_long_before_an_assumed_deadline_loses_nothing(clu
     await_early_copies(node)
     assert pinned_bytes(cluster, cluster.head) >= COUNT * SIZE
     assert report(node)["first_byte_at"] is None
+    wait_for(lambda: objects_on(cluster.head) >= COUNT)
     cluster.kill(node)
 
     ended = wait_for(lambda: final_report(node))

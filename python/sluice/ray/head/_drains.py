@@ -55,7 +55,7 @@ class Drains:
         is_news = all(times != other.sigterm for other in self._members.by_node.values())
         member.sigterm = times
         if is_news and times.warning:
-            logger.warning("%s", times.warning)
+            logger.warning("on node %s, %s", member.node, times.warning)
 
     def refresh(self, snapshot: Snapshot) -> None:
         since, self._refreshed_at = self._refreshed_at, time.time()

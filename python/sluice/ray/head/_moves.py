@@ -58,6 +58,8 @@ class _Move:
     place: str | None = None
     # The objects and actors that others use, and that end with its process.
     dependants: Mapping[str, Report] = field(default_factory=dict)
+    # Why it should not move yet, although it could.
+    obstacle: str = ""
 
     # The rest is set from its Send on.
     send: int = 0
@@ -65,6 +67,10 @@ class _Move:
     is_stored: bool = False
     exited_at: float | None = None
     restarted: messages.Restarted | None = None
+
+    @property
+    def waits_because(self) -> str:
+        return self.failure or (self.obstacle if self.is_measured else messages.CALLS_RUN_ON)
 
 
 class Moves:
@@ -118,7 +124,7 @@ class Moves:
         for move in moves.values():
             move.send = send.id
             if move.receiver is None:
-                move.receiver = receiver
+                move.receiver, move.obstacle = receiver, ""
                 can_try = _ACCELERATORS.isdisjoint(move.actor.resources)
                 self._ask(move, messages.Move(receiver.node, move.place if can_try else None))
         return set(moves)
@@ -144,8 +150,8 @@ class Moves:
         """Returns what `why` adds to the name of each movable actor."""
         remarks = dict.fromkeys(self._sessions, ", which is movable")
         for process, move in self._moves.items():
-            if move.failure and process in remarks:
-                remarks[process] += f", but {move.failure}"
+            if process in remarks and move.waits_because and not self._is_awaited(move):
+                remarks[process] += f", but {move.waits_because}"
         return remarks
 
     def refresh(
@@ -172,15 +178,14 @@ class Moves:
 
         reports: dict[str, Report] = {}
         for process, move in self._moves.items():
-            obstacle = ""
             if move.receiver is None:
                 move.dependants = dependants.get(process, {})
-                obstacle = self._prepare(move, placement)
+                self._prepare(move, placement)
             elif not move.is_stored and self._may_take_longer(move):
                 self._host.post(_native.SendBusy(move.send))
             reports |= move.dependants
             if not self._is_awaited(move):
-                reports[key_of(move.actor)] = self._report_of(move, obstacle)
+                reports[key_of(move.actor)] = self._report_of(move)
         return reports
 
     def unmeasured_nodes(self) -> set[str]:
@@ -203,25 +208,25 @@ class Moves:
                 del self._moves[process]
             elif process not in on_leavers and move.exited_at is None:
                 move.exited_at = time.monotonic()
+                if not move.place:
+                    logger.warning("actor %s waits for a node with its resources", move.actor)
         for process in (on_leavers.keys() & self._sessions.keys()) - self._moves.keys():
             leaver = self._members.by_node[process.node]
             self._moves[process] = _Move(on_leavers[process], self._sessions[process], leaver)
             # No sample shows how long an actor takes to end its calls and to be pickled.
             self._host.post(_native.CostsUnknown(leaver.id))
 
-    def _prepare(self, move: _Move, placement: Placement) -> str:
-        """Has the actor measured if that is due, and returns why it should not move yet."""
+    def _prepare(self, move: _Move, placement: Placement) -> None:
+        """Finds the actor's place and obstacle, and has it measured if that is due."""
         move.place = placement.node_for(move.actor, move.session.actor.needs_free_cpu)
         if move.place:
             placement.take(move.place, move.actor.resources)
         obstacle = _HAS_DEPENDANTS if move.dependants else "" if move.place else _NO_PLACE
-        if move.leaver.moves_are_forced:
-            obstacle = ""
+        move.obstacle = "" if move.leaver.moves_are_forced else obstacle
         if not (move.is_measured or move.session.request) and time.monotonic() >= move.retry_at:
-            self._ask(move, messages.Measure(stay_paused=not obstacle))
-        return obstacle
+            self._ask(move, messages.Measure(stay_paused=not move.obstacle))
 
-    def _report_of(self, move: _Move, obstacle: str = "") -> Report:
+    def _report_of(self, move: _Move) -> Report:
         leaver = move.leaver.id
         if move.restarted and move.restarted.problem:
             cause = f"an actor started afresh, because {move.restarted.problem}"
@@ -230,7 +235,7 @@ class Moves:
             is_member = self._members.by_node.get(move.receiver.node) is move.receiver
             receiver = move.receiver.id if is_member else _native.OUTSIDE_FLEET
             return Report(move.size, (receiver,) if move.restarted else (leaver, receiver))
-        if cause := move.failure or ("" if move.is_measured else messages.CALLS_RUN_ON) or obstacle:
+        if cause := move.waits_because:
             is_final = move.retry_at == math.inf
             kind = Immovability.lasting if is_final else Immovability.until_forced
             return Report(move.size, (leaver,), cause, immovability=kind)

@@ -142,7 +142,7 @@ class Poller:
             _native.Usage(
                 member.id,
                 held,
-                stats.objects,
+                stats.objects + len(member.pins),
                 stats.running,
                 kept_up_by=kept_up_by,
                 runs_service=runs_service,
