@@ -58,8 +58,6 @@ class _Move:
     place: str | None = None
     # The objects and actors that others use, and that end with its process.
     dependants: Mapping[str, Report] = field(default_factory=dict)
-    # Why it should not move yet, although it could.
-    obstacle: str = ""
 
     # The rest is set from its Send on.
     send: int = 0
@@ -67,6 +65,15 @@ class _Move:
     is_stored: bool = False
     exited_at: float | None = None
     restarted: messages.Restarted | None = None
+
+    @property
+    def obstacle(self) -> str:
+        """Why the actor should not move yet, although it could."""
+        if self.receiver or self.leaver.moves_are_forced:
+            return ""
+        if self.dependants:
+            return _HAS_DEPENDANTS
+        return "" if self.place else _NO_PLACE
 
     @property
     def waits_because(self) -> str:
@@ -124,7 +131,7 @@ class Moves:
         for move in moves.values():
             move.send = send.id
             if move.receiver is None:
-                move.receiver, move.obstacle = receiver, ""
+                move.receiver = receiver
                 can_try = _ACCELERATORS.isdisjoint(move.actor.resources)
                 self._ask(move, messages.Move(receiver.node, move.place if can_try else None))
         return set(moves)
@@ -217,12 +224,10 @@ class Moves:
             self._host.post(_native.CostsUnknown(leaver.id))
 
     def _prepare(self, move: _Move, placement: Placement) -> None:
-        """Finds the actor's place and obstacle, and has it measured if that is due."""
+        """Finds the actor's place, and has it measured if that is due."""
         move.place = placement.node_for(move.actor, move.session.actor.needs_free_cpu)
         if move.place:
             placement.take(move.place, move.actor.resources)
-        obstacle = _HAS_DEPENDANTS if move.dependants else "" if move.place else _NO_PLACE
-        move.obstacle = "" if move.leaver.moves_are_forced else obstacle
         if not (move.is_measured or move.session.request) and time.monotonic() >= move.retry_at:
             self._ask(move, messages.Measure(stay_paused=not move.obstacle))
 
