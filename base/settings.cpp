@@ -15,7 +15,10 @@ namespace {
 
 using Text = std::string_view;
 
-constexpr std::array<Setting<Policy>, 6> kPolicySettings{{
+// In the order of Protect.
+constexpr std::array kProtectNames{"off", "short-notice", "no-notice"};
+
+constexpr std::array<Setting<Policy>, 7> kPolicySettings{{
     {"hold", "WHEN", "What ends a hold: replacement (default), latest or none",
      [](Text text, Policy& out) {
        out.hold = one_of<Hold>({{"replacement", Hold::replacement},
@@ -33,6 +36,8 @@ constexpr std::array<Setting<Policy>, 6> kPolicySettings{{
                                            {"all", EarlyCopy::all},
                                            {"sample", EarlyCopy::sample}})(text);
      }},
+    {"protect", "MODE", "Spare copies before any notice: off (default), short-notice or no-notice",
+     [](Text text, Policy& out) { out.protect = parse_protect(text); }},
     {"margin", "DURATION",
      "Finish this long before a deadline (default: a tenth of the notice, 2s to 15s)",
      [](Text text, Policy& out) { out.margin = parse_duration(text); }},
@@ -48,6 +53,15 @@ constexpr std::array<Setting<Policy>, 6> kPolicySettings{{
 }  // namespace
 
 std::span<const Setting<Policy>> policy_settings() { return kPolicySettings; }
+
+// The keys beside this value are written with underscores, so people write it that way too.
+Protect parse_protect(std::string_view text) {
+  std::string name(text);
+  std::ranges::replace(name, '_', '-');
+  return static_cast<Protect>(parse_choice(name, {kProtectNames.begin(), kProtectNames.end()}));
+}
+
+const char* name_of(Protect mode) { return kProtectNames.at(static_cast<std::size_t>(mode)); }
 
 std::size_t parse_choice(std::string_view text, const std::vector<std::string>& names) {
   const auto found = std::ranges::find(names, to_lower(trim(text)), to_lower);

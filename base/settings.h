@@ -28,6 +28,10 @@ struct Setting {
 
 [[nodiscard]] std::span<const Setting<Policy>> policy_settings();
 
+// Throws Errc::invalid_argument if the text names no mode.
+[[nodiscard]] Protect parse_protect(std::string_view text);
+[[nodiscard]] const char* name_of(Protect mode);
+
 // Returns the index of `text` in `names`, ignoring case. Throws Errc::invalid_argument if it is not
 // there.
 [[nodiscard]] std::size_t parse_choice(std::string_view text,

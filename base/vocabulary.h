@@ -42,6 +42,16 @@ struct Notice {
   bool operator==(const Notice&) const = default;
 };
 
+// What a worker knows of the ways in which its machine may go.
+struct Site {
+  // Empty if it is unknown.
+  std::string zone;
+  // The least notice to expect, if that is less than the usual one.
+  std::optional<Duration> shortest_notice;
+
+  bool operator==(const Site&) const = default;
+};
+
 // What went over a path, and how long it took without the round trip.
 struct Sample {
   std::uint64_t bytes = 0;

@@ -15,6 +15,8 @@ namespace {
 
 constexpr std::size_t kBarWidth = 16;
 constexpr std::size_t kEndedDrainsShown = 10;
+constexpr std::size_t kLossesShown = 10;
+constexpr std::size_t kLostKeysShown = 5;
 
 using control::name_of;
 
@@ -49,10 +51,48 @@ std::string state_of(const WorkerStatus& worker) {
   return worker.parking && worker.state == WorkerState::running ? "parking" : name_of(worker.state);
 }
 
+// Without protection every byte is unprotected, which needs no columns.
+bool shows_protection(const Status& status) {
+  return status.protection.mode != "off" ||
+         std::ranges::any_of(status.workers, [](const auto& one) { return one.spare_bytes > 0; });
+}
+
+Lines protection_lines(const Status& status) {
+  Lines lines;
+  for (const WorkerStatus& worker : status.workers) {
+    for (const Unprotected& part : worker.unprotected) {
+      if (part.cause == "off") continue;
+      if (!shows_protection(status) && part.cause == "leaving") continue;
+      lines.push_back(fmt::format("{} has {} unprotected: {}", printable(worker.name),
+                                  format_size(part.bytes), printable(part.reason)));
+    }
+  }
+  if (const auto advice = advise_protection(status.protection)) lines.push_back(printable(*advice));
+  return lines;
+}
+
+Lines loss_lines(const Status& status, double now) {
+  Lines lines;
+  for (const Loss& loss : status.losses | std::views::reverse | std::views::take(kLossesShown)) {
+    const std::size_t named = std::min(loss.lost_keys.size(), kLostKeysShown);
+    std::string keys = fmt::to_string(fmt::join(std::views::take(loss.lost_keys, named), ", "));
+    if (named > 0 && loss.lost_objects > named) {
+      keys += fmt::format(" and {} more", loss.lost_objects - named);
+    }
+    lines.push_back(
+        printable(fmt::format("{} went without notice {} ago, and lost {} in {}{}{}", loss.worker,
+                              time_until(now, loss.at), format_size(loss.lost_bytes),
+                              count_of(loss.lost_objects, "object"), named > 0 ? ": " : "", keys)));
+  }
+  return lines;
+}
+
 Lines worker_table(const Status& status, double now) {
   if (status.workers.empty()) return {"no workers"};
   std::vector<Lines> rows{{"WORKER", "STATE", "OBJECTS", "HOLDS", "RESERVED", "MEMORY", "SENDS IN",
                            "TIME LEFT", "IF NOTICED NOW"}};
+  const bool has_protection = shows_protection(status);
+  if (has_protection) rows.back().insert(rows.back().end(), {"ZONE", "SPARE", "UNPROTECTED"});
   for (const WorkerStatus& worker : status.workers) {
     const bool holding = worker.state == WorkerState::holding && worker.starts_at;
     rows.push_back({printable(worker.name), state_of(worker), fmt::to_string(worker.objects),
@@ -60,6 +100,10 @@ Lines worker_table(const Status& status, double now) {
                     format_size(worker.memory), holding ? time_until(*worker.starts_at, now) : "-",
                     worker.deadline ? time_until(*worker.deadline, now) : "-",
                     worker.if_noticed_now ? describe(*worker.if_noticed_now) : "-"});
+    if (!has_protection) continue;
+    rows.back().insert(rows.back().end(),
+                       {worker.zone.empty() ? "-" : printable(worker.zone),
+                        format_size(worker.spare_bytes), format_size(worker.unprotected_bytes)});
   }
   return render_columns(rows);
 }
@@ -183,6 +227,12 @@ Lines render_report(const DrainReport& drain) {
   return lines;
 }
 
+std::optional<std::string> advise_protection(const Protection& protection) {
+  if (protection.recommended_because.empty()) return {};
+  return fmt::format("this fleet needs --protect {}, since {}", protection.recommended,
+                     protection.recommended_because);
+}
+
 Lines render_status(const Status& status, double now) {
   Lines lines = worker_table(status, now);
   for (const WorkerStatus& worker : status.workers) {
@@ -192,6 +242,8 @@ Lines render_status(const Status& status, double now) {
       lines.push_back(fmt::format("{} cannot see notices from {}", name, printable(*why)));
     }
   }
+  std::ranges::move(protection_lines(status), std::back_inserter(lines));
+  std::ranges::move(loss_lines(status, now), std::back_inserter(lines));
   if (status.machines.pending > 0) {
     lines.push_back(count_of(status.machines.pending, "more worker") + " expected");
   }

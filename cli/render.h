@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -29,5 +30,7 @@ namespace sluice::cli {
 [[nodiscard]] Lines render_report(const DrainReport& drain);
 
 [[nodiscard]] Lines render_status(const Status& status, double now);
+// The advice to turn on a stronger mode, if the fleet needs one.
+[[nodiscard]] std::optional<std::string> advise_protection(const Protection& protection);
 
 }  // namespace sluice::cli

@@ -27,3 +27,10 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "A notice now would lose {{ $value | humanize }}B on {{ $labels.worker }}."
+
+      - alert: SluiceUnprotected
+        expr: sum without (cause) (sluice_worker_unprotected_by_cause_bytes{cause=~"no_room|copying|parked"}) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value | humanize }}B on {{ $labels.worker }} still lack their spare copy. `sluice status` says why."

@@ -44,6 +44,7 @@ struct Object {
   version @1 :UInt64;
   size @2 :UInt64;
   recomputeNanos @3 :Int64 = -1;  # Negative if it is irreplaceable.
+  keepsTwo @4 :Bool;  # Its writer wants it on two machines.
 }
 
 struct Offer {

@@ -42,7 +42,7 @@ Runtime::Runtime(const WorkerOptions& options)
 Runtime::~Runtime() { stop(); }
 
 void Runtime::join(const WorkerOptions& options, const std::string& machine,
-                   std::optional<Duration> grace) {
+                   std::optional<Duration> grace, Site site) {
   const Endpoint bound = engine_->endpoint();
   Endpoint address = options.advertise.value_or(bound);
   if (address.port == 0) address.port = bound.port;
@@ -53,7 +53,8 @@ void Runtime::join(const WorkerOptions& options, const std::string& machine,
                      .address = std::move(address),
                      .parking = !options.park_dir.empty(),
                      .grace = grace,
-                     .disk_rate = storage_->disk_rate()};
+                     .disk_rate = storage_->disk_rate(),
+                     .site = std::move(site)};
   control::validate(join);
   post(input::Start{std::move(join)});
   loop_.post([this] {

@@ -30,8 +30,8 @@ class Runtime {
   ~Runtime();
 
   // Throws Error if the coordinator cannot be reached, or refuses.
-  void join(const WorkerOptions& options, const std::string& machine,
-            std::optional<Duration> grace);
+  void join(const WorkerOptions& options, const std::string& machine, std::optional<Duration> grace,
+            Site site);
   // Leaves at once. Tasks may still call in afterwards.
   void stop();
 

@@ -63,6 +63,7 @@ class Worker::Impl {
 
   void start(const WorkerOptions& options) {
     std::string machine = options.machine_id;
+    Site site{options.zone};
     if (options.spot_aware) {
       watcher_.emplace(*options.spot_aware, Logger{options.log});
       watcher_->start(
@@ -73,8 +74,10 @@ class Worker::Impl {
            .on_health =
                [this](const std::string& why) { runtime->post(control::SourceHealth{why}); }});
       if (machine.empty()) machine = watcher_->machine_id();
+      site = watcher_->site(options.zone);
     }
-    runtime->join(options, machine, watcher_ ? std::optional(watcher_->grace()) : std::nullopt);
+    runtime->join(options, machine, watcher_ ? std::optional(watcher_->grace()) : std::nullopt,
+                  std::move(site));
     if (options.spot_aware && options.spot_aware->acknowledge) {
       acknowledge_ = std::bind_front(&Impl::acknowledge, this, options, machine);
     }
@@ -109,8 +112,12 @@ class Worker::Impl {
 
 Worker::Worker(const WorkerOptions& options) {
   // A wrong option is named before any socket is opened.
-  control::validate(control::Join{1, options.name, options.machine_id, options.memory,
-                                  options.advertise.value_or(options.listen)});
+  control::validate(control::Join{.worker = 1,
+                                  .name = options.name,
+                                  .machine = options.machine_id,
+                                  .memory = options.memory,
+                                  .address = options.advertise.value_or(options.listen),
+                                  .site = {options.zone}});
   impl_ = std::make_unique<Impl>(options);
   impl_->start(options);
 }

@@ -47,7 +47,7 @@ def time_surveys(node: str, elsewhere: int) -> None:
     survey, times = Survey(), []
     for nodes in ([], *[[node]] * 6):
         add = functools.partial(
-            survey.add_objects, nodes=nodes, ignored=(), must_list=True, must_locate=True
+            survey.add_objects, leaving=nodes, ignored=(), must_list=True, must_locate=True
         )
         began = time.monotonic()
         _snapshot.take(add)

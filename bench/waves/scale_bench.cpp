@@ -1,7 +1,9 @@
 // What the core costs its host in a very large wave, and in one a tenth of that size. A tenth of
 // the workers are noticed together, each with 10,000 objects, and the wave is played to its end.
+// With protection the core knows every object, so each worker then has 1,000 larger ones.
 
 #include <algorithm>
+#include <array>
 #include <ctime>
 #include <functional>
 #include <map>
@@ -12,6 +14,7 @@
 #include <malloc.h>
 
 #include "base/overloaded.h"
+#include "base/settings.h"
 #include "coordinator/core/core.h"
 
 namespace sluice::core {
@@ -20,8 +23,9 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::uint64_t kObjectsPerLeaver = 10'000;
-constexpr std::uint64_t kObjectBytes = 1'000'000;
-constexpr Duration kTimePerObject = 1ms;
+constexpr std::uint64_t kBytesEach = 10'000'000'000;
+// Links carry a byte each nanosecond, so this moves about half of a worker's data.
+constexpr Duration kShortestNotice = 7s;
 constexpr std::uint64_t kMemory = 64'000'000'000;
 
 // This thread's own time, so that other work on the machine does not count.
@@ -38,6 +42,7 @@ std::size_t heap_bytes() {
 
 struct Cost {
   Duration time{};
+  Duration time_before_wave{};
   Duration longest_step{};
   std::size_t heap = 0;
 };
@@ -45,16 +50,28 @@ struct Cost {
 // A host that does next to nothing itself: every link is free, and every Send arrives.
 class Host {
  public:
+  explicit Host(Protect mode)
+      : protects_(mode != Protect::off),
+        objects_each_(protects_ ? kObjectsPerLeaver / 10 : kObjectsPerLeaver),
+        core_({.policy = {.protect = mode}}) {}
+
   Cost run(std::uint64_t workers) {
-    const std::size_t heap_before = heap_bytes();
     const std::uint64_t leavers = workers / 10;
     link_free_at_.resize(workers + 1);
+    is_listed_.resize(workers + 1);
+    is_gone_.resize(workers + 1);
+    if (protects_) copies_.resize((workers + 1) * objects_each_);
+    const std::size_t heap_before = heap_bytes();
     for (WorkerId id = 1; id <= workers; ++id) {
-      const std::uint64_t objects = id % 10 == 0 ? kObjectsPerLeaver : id * 7919 % 40'000;
-      tell(WorkerJoined{.worker = id, .name = fmt::format("worker-{}", id), .memory = kMemory});
-      tell(Usage{.worker = id, .bytes = objects * kObjectBytes, .objects = objects});
+      const std::uint64_t objects = id % 10 == 0 || protects_ ? objects_each_ : id * 7919 % 40'000;
+      tell(WorkerJoined{.worker = id,
+                        .name = fmt::format("worker-{}", id),
+                        .memory = kMemory,
+                        .grace = kShortestNotice});
+      tell(Usage{.worker = id, .bytes = objects * object_bytes(), .objects = objects});
     }
-    run_until(now_ + 10s);
+    run_until(now_ + (protects_ ? 60s : 10s));
+    cost_.time_before_wave = cost_.time;
     for (WorkerId id = 10; id <= workers; id += 10) tell(Noticed{id, {"aws", 120s, true}});
     const TimePoint deadline = now_ + 120s;
     run_until(now_ + 30s);
@@ -67,6 +84,35 @@ class Host {
   }
 
  private:
+  [[nodiscard]] std::uint64_t object_bytes() const { return kBytesEach / objects_each_; }
+
+  // An object's version is its number, which also tells where it was made.
+  [[nodiscard]] ObjectInfo object(std::uint64_t number) const {
+    const std::uint64_t n = number % objects_each_;
+    const auto recompute = n % 4 == 0 ? std::nullopt : std::optional<Duration>(n % 4 * 1s);
+    return {fmt::format("{}/{}", number / objects_each_, n), number, object_bytes(), recompute};
+  }
+
+  // Without protection an object is sent only once, so its copies need not be kept here.
+  void report(const std::vector<ObjectRef>& objects, WorkerId gained, WorkerId dropped) {
+    std::map<std::vector<WorkerId>, CopiesReported> pages;
+    for (const ObjectRef& one : objects) {
+      std::vector<WorkerId> holders{one.version / objects_each_};
+      if (protects_) {
+        Copies& copies = copies_[one.version];
+        for (auto& holder : copies) holder = holder == dropped || is_gone_[holder] ? 0 : holder;
+        copies.at(std::ranges::find(copies, 0U) - copies.begin()) =
+            static_cast<std::uint32_t>(gained);
+        std::ranges::copy_if(copies, std::back_inserter(holders), std::identity{});
+      } else {
+        holders.push_back(gained);
+      }
+      pages.try_emplace(holders, CopiesReported{holders})
+          .first->second.objects.push_back(object(one.version));
+    }
+    for (auto& [holders, page] : pages) tell(std::move(page));
+  }
+
   void run_until(TimePoint end) {
     while (true) {
       const TimePoint answer_at = answers_.empty() ? end : answers_.begin()->first;
@@ -98,42 +144,55 @@ class Host {
                             },
                             [&](const Probe& probe) { answer(probe); },
                             [&](Send& send) { answer(std::move(send)); },
-                            [&](const Release&) { ++released_; }, [](const auto&) {}},
+                            [&](DropCopies& drop) {
+                              answers_.emplace(now_, [this, drop = std::move(drop)] {
+                                report(drop.objects, 0, drop.worker);
+                              });
+                            },
+                            [&](const Release& release) {
+                              is_gone_[release.worker] = true;
+                              ++released_;
+                            },
+                            [](const auto&) {}},
                  command);
     }
   }
 
   void answer(const Probe& probe) {
     const ProbeResult result{
-        .bulk = {kObjectBytes * (probe.duration / kTimePerObject), 1, probe.duration}};
+        .bulk = {static_cast<std::uint64_t>(probe.duration.count()), 1, probe.duration}};
     answers_.emplace(now_ + probe.duration,
                      [this, probe, result] { tell(Probed{probe.id, result}); });
   }
 
   void answer(Send send) {
     TimePoint& free_at = link_free_at_[send.from];
-    free_at = std::max(free_at, now_) + kTimePerObject * static_cast<int>(send.objects.size());
-    answers_.emplace(free_at, [this, send = std::move(send)]() mutable {
-      CopiesReported arrived{{send.from, send.to}};
-      for (ObjectRef& object : send.objects) {
-        arrived.objects.push_back({std::move(object.key), object.version, kObjectBytes});
-      }
-      tell(std::move(arrived));
-    });
+    free_at = std::max(free_at, now_) + Duration{object_bytes() * send.objects.size()};
+    answers_.emplace(free_at, [this, send = std::move(send)] { report(send.objects, send.to, 0); });
   }
 
+  // The core has heard of every change since an earlier listing.
   void list(WorkerId worker) {
-    for (std::uint64_t n = 0; n < kObjectsPerLeaver;) {
+    if (is_listed_[worker]) return;
+    is_listed_[worker] = true;
+    for (std::uint64_t n = 0; n < objects_each_;) {
       CopiesReported page{{worker}};
-      for (; n < kObjectsPerLeaver && page.objects.size() < kPageObjects; ++n) {
-        const auto recompute = n % 4 == 0 ? std::nullopt : std::optional<Duration>(n % 4 * 1s);
-        page.objects.push_back({fmt::format("{}/{}", worker, n), 1, kObjectBytes, recompute});
+      for (; n < objects_each_ && page.objects.size() < kPageObjects; ++n) {
+        page.objects.push_back(object(worker * objects_each_ + n));
       }
       tell(std::move(page));
     }
   }
 
-  Core core_{{}};
+  // The workers that an object has been sent to, and then zeros.
+  using Copies = std::array<std::uint32_t, 4>;
+
+  bool protects_;
+  std::uint64_t objects_each_;
+  Core core_;
+  std::vector<Copies> copies_;
+  std::vector<bool> is_listed_;
+  std::vector<bool> is_gone_;
   TimePoint now_;
   std::optional<TimePoint> wake_at_;
   std::multimap<TimePoint, std::function<void()>> answers_;
@@ -142,12 +201,14 @@ class Host {
   Cost cost_;
 };
 
-Cost measure(std::uint64_t workers) {
-  const Cost cost = Host().run(workers);
+Cost measure(std::uint64_t workers, Protect mode = Protect::off) {
+  const Cost cost = Host(mode).run(workers);
   const std::uint64_t objects = workers / 10 * kObjectsPerLeaver;
-  fmt::print("| {} | {} | {} | {:.2f} s | {:.1f} ms | {} MB | {} |\n", workers, workers / 10,
-             objects, to_seconds(cost.time), 1e3 * to_seconds(cost.longest_step),
-             cost.heap / 1'000'000, cost.heap / objects);
+  fmt::print("| {} | {} | {} | {} | {:.2f} s | {:.2f} s | {:.1f} ms | {} MB | {} |\n",
+             name_of(mode), workers, workers / 10, objects, to_seconds(cost.time_before_wave),
+             to_seconds(cost.time), 1e3 * to_seconds(cost.longest_step), cost.heap / 1'000'000,
+             cost.heap / objects);
+  std::fflush(stdout);
   return cost;
 }
 
@@ -155,14 +216,19 @@ Cost measure(std::uint64_t workers) {
 }  // namespace sluice::core
 
 int main() {
+  using sluice::Protect;
   using sluice::core::measure;
   fmt::print(
-      "| Workers | Noticed | Objects | Time in the core | Longest step | Memory | Bytes an object "
-      "|\n");
-  fmt::print("|---|---|---|---|---|---|---|\n");
+      "| Protect | Workers | Noticed | Objects | Before the wave | Time in the core | Longest step "
+      "| Memory | Bytes an object |\n");
+  fmt::print("|---|---|---|---|---|---|---|---|---|\n");
   const auto small = measure(1'000);
   const auto large = measure(10'000);
-  fmt::print("\nTen times the size takes {:.1f}x the time and {:.1f}x the memory.\n",
-             sluice::to_seconds(large.time) / sluice::to_seconds(small.time),
-             static_cast<double>(large.heap) / static_cast<double>(small.heap));
+  for (const Protect mode : {Protect::short_notice, Protect::no_notice}) {
+    for (const std::uint64_t workers : {1'000U, 10'000U}) measure(workers, mode);
+  }
+  fmt::print(
+      "\nWithout protection, ten times the size takes {:.1f}x the time and {:.1f}x the memory.\n",
+      sluice::to_seconds(large.time) / sluice::to_seconds(small.time),
+      static_cast<double>(large.heap) / static_cast<double>(small.heap));
 }

@@ -2,6 +2,7 @@
 //
 //   wave_bench [WAVES [FIRST_SEED]]     random waves; one alone also prints its timeline
 //   wave_bench --assumed [WAVES [FIRST_SEED]]     the same, with machines that die early
+//   wave_bench --protect [WAVES [FIRST_SEED [RATE]]]     each mode, with parking on such a link
 //   wave_bench --trace FILE             the waves of a trace, each with five draws of sizes
 
 #include <algorithm>
@@ -14,6 +15,7 @@
 
 #include <fmt/core.h>
 
+#include "base/settings.h"
 #include "base/units.h"
 #include "base/vocabulary.h"
 #include "bench/waves/bound.h"
@@ -115,6 +117,59 @@ void compare_with_early_deaths(std::uint32_t count, std::uint64_t first) {
       count, 100 * mean(ours), 100 * mean(theirs), better, worse, 100 * worst);
 }
 
+void print_protection_row(const char* name, Protect mode, const std::vector<sim::Scenario>& waves) {
+  std::size_t harmed = 0;
+  std::vector<double> irreplaceable_lost;
+  std::vector<double> lost;
+  std::vector<double> in_memory;
+  std::vector<double> on_parking;
+  std::vector<double> ahead;
+  std::vector<double> in_all;
+  for (sim::Scenario wave : waves) {
+    wave.policy.protect = mode;
+    if (waves.size() == 1) print_timeline(wave);
+    double data = 0;
+    for (const sim::WorkerSpec& worker : wave.workers) {
+      for (const auto& group : worker.objects)
+        data += static_cast<double>(group.count * group.size);
+    }
+    const auto at_stake = static_cast<double>(bytes_at_stake(wave));
+    const sim::Outcome outcome = sim::simulate(wave);
+    const auto add = [](std::vector<double>& to, std::uint64_t bytes, double whole) {
+      to.push_back(static_cast<double>(bytes) / whole);
+    };
+    if (outcome.totals.lost_irreplaceable_bytes > 0) ++harmed;
+    add(irreplaceable_lost, outcome.totals.lost_irreplaceable_bytes, at_stake / 4);
+    add(lost, outcome.totals.lost_bytes, at_stake);
+    const sim::CostAhead& cost = outcome.ahead.value();
+    add(in_memory, cost.held_in_memory, data);
+    add(on_parking, cost.held_on_parking, data);
+    add(ahead, cost.wire_bytes, data);
+    add(in_all, outcome.totals.wire_bytes, data);
+  }
+  fmt::print("| {} | {} | {:.2f}% | {:.1f}% | {:.2f}x | {:.2f}x | {:.2f}x | {:.2f}x |\n", name,
+             harmed, 100 * mean(irreplaceable_lost), 100 * mean(lost), mean(in_memory) - 1,
+             mean(on_parking), mean(ahead), mean(in_all));
+  std::fflush(stdout);
+}
+
+void compare_protection(std::uint32_t count, std::uint64_t first, double parking_bandwidth) {
+  std::vector<sim::Scenario> waves;
+  for (std::uint64_t seed = first; seed < first + count; ++seed) {
+    waves.push_back(with_parking_and_quiet(random_wave(seed), parking_bandwidth));
+  }
+  fmt::print(
+      "{} waves. Costs are multiples of the fleet's data. Two copies of everything cost 1x in "
+      "memory, and 1x in traffic ahead.\n\n"
+      "| Mode | Waves that lose an irreplaceable byte | Irreplaceable lost | All lost | Extra "
+      "memory "
+      "| On parking | Traffic ahead | All traffic |\n|---|---|---|---|---|---|---|---|\n",
+      count);
+  for (const Protect mode : {Protect::off, Protect::short_notice, Protect::no_notice}) {
+    print_protection_row(name_of(mode), mode, waves);
+  }
+}
+
 std::vector<Wave> replay(const std::string& path) {
   constexpr std::uint64_t kDraws = 5;
   std::vector<Wave> waves;
@@ -130,8 +185,11 @@ std::vector<Wave> replay(const std::string& path) {
 void run(std::vector<std::string> words) {
   if (words.size() == 2 && words[0] == "--trace") return compare(replay(words[1]));
   const bool assumed = std::erase(words, "--assumed") > 0;
+  const bool protect = std::erase(words, "--protect") > 0;
   const std::uint32_t count = words.empty() ? 1000 : parse_count(words[0]);
   const std::uint64_t first = words.size() < 2 ? 1 : parse_count(words[1]);
+  if (protect)
+    return compare_protection(count, first, parse_rate(words.size() < 3 ? "10Gbit/s" : words[2]));
   if (assumed) return compare_with_early_deaths(count, first);
   std::vector<Wave> waves;
   waves.reserve(count);
@@ -149,8 +207,10 @@ int main(int argc, char** argv) {
     sluice::waves::run({argv + 1, argv + argc});
     return 0;
   } catch (const sluice::Error& error) {
-    fmt::print(stderr, "{}\nusage: wave_bench [--assumed] [WAVES [FIRST_SEED]] | --trace FILE\n",
-               error.what());
+    fmt::print(
+        stderr,
+        "{}\nusage: wave_bench [--assumed | --protect] [WAVES [FIRST_SEED]] | --trace FILE\n",
+        error.what());
     return 2;
   }
 }

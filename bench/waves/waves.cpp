@@ -163,6 +163,22 @@ sim::Scenario with_early_deaths(sim::Scenario wave, std::uint64_t seed) {
   return wave;
 }
 
+sim::Scenario with_parking_and_quiet(sim::Scenario wave, double parking_bandwidth) {
+  constexpr Duration kQuiet = 10min;
+  const std::optional<Duration> grace = wave.workers.front().grace;
+  std::uint64_t memory = 0;
+  for (sim::WorkerSpec& worker : wave.workers) {
+    worker.grace = grace;
+    memory += worker.memory;
+    for (auto* time : {&worker.notice_at, &worker.announced_at, &worker.joins_at}) {
+      if (*time > Duration{}) **time += kQuiet;
+    }
+  }
+  wave.workers.push_back(
+      {.name = "parking", .memory = memory, .bandwidth = parking_bandwidth, .parking = true});
+  return wave;
+}
+
 std::vector<sim::Scenario> trace_waves(std::istream& trace, std::uint64_t seed) {
   const std::vector<Row> rows = read_rows(trace);
   std::vector<sim::Scenario> waves;

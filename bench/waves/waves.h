@@ -19,4 +19,8 @@ namespace sluice::waves {
 // gives what a trace lacks: sizes and rates. Throws Errc::invalid_argument for a bad row.
 [[nodiscard]] std::vector<sim::Scenario> trace_waves(std::istream& trace, std::uint64_t seed);
 
+// The same wave after ten quiet minutes, with a parking worker that has room for everything. All
+// other machines are spot, so the core cannot tell which of them will get a notice.
+[[nodiscard]] sim::Scenario with_parking_and_quiet(sim::Scenario wave, double parking_bandwidth);
+
 }  // namespace sluice::waves

@@ -49,6 +49,7 @@ Exit run_doctor(const Arguments& arguments) {
 Command doctor_command() {
   const Options own{
       {"machine_id", "ID", "This machine, if not by the platform's id", "worker"},
+      {"zone", "NAME", "Changes nothing; taken so that a worker's flags can be reused", "worker"},
       {"spot_aware", "", "Changes nothing; taken so that a worker's flags can be reused", "worker"},
   };
   return {

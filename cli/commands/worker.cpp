@@ -45,6 +45,7 @@ WorkerOptions read_options(const Arguments& arguments) {
       .allocator = worker::make_arena(),
       .log = Log(arguments).sink(),
       .park_dir = parking ? parking->folder : "",
+      .zone = arguments.text("zone"),
   };
 }
 
@@ -81,6 +82,7 @@ Command worker_command() {
       {"memory", "SIZE",
        "The most that its objects may take, as in 4GiB (required, unless it parks)", "worker"},
       {"advertise", "HOST:PORT", "Where peers reach it, if not where it listens", "worker"},
+      {"zone", "NAME", "Spare copies prefer another zone (default: the platform's)", "worker"},
   };
   const Options notices = concat(
       {{{"spot_aware", "", "Watch for termination notices, and take SIGTERM as one", "worker"}},

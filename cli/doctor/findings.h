@@ -26,6 +26,8 @@ struct Machine {
   std::string id;
   // The length of the machine's usual notice.
   Duration notice{};
+  // Whether anything is known to warn of its end.
+  bool gets_notice = false;
 };
 
 // Finds the platform, and reads each of its sources once.

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include "base/format.h"
+#include "base/settings.h"
 #include "cli/doctor/findings.h"
 #include "cli/render.h"
 #include "coordinator/core/drain/forecast.h"
@@ -102,7 +103,8 @@ Finding forecast(const Policy& policy, const Machine& machine, const Status& sta
   const std::uint64_t by_link = core::savable_bytes(policy, machine.notice, prospects);
   std::uint64_t held = 0;
   for (const WorkerStatus& worker : status.workers) {
-    if (runs_on(worker, machine)) held += worker.bytes;
+    if (runs_on(worker, machine))
+      held += status.protection.mode == "off" ? worker.bytes : worker.unprotected_bytes;
   }
 
   Finding finding{Severity::ok, "capacity",
@@ -113,14 +115,45 @@ Finding forecast(const Policy& policy, const Machine& machine, const Status& sta
   if (policy.max_bandwidth) {
     finding.text += fmt::format("; --max-bandwidth is {}", format_rate(*policy.max_bandwidth));
   }
-  if (held > 0) finding.text += fmt::format("; this machine holds {}", format_size(held));
+  if (held > 0) {
+    finding.text += fmt::format("; this machine holds {}{}", format_size(held),
+                                status.protection.mode == "off" ? "" : " unprotected");
+  }
   if (savable == 0 || savable < held) {
-    finding.severity = Severity::failed;
+    // Protection plans with less margin than a hold does, and the next finding checks it.
+    finding.severity =
+        savable > 0 && status.protection.mode != "off" ? Severity::warning : Severity::failed;
     finding.remedy = room_is_short && by_link >= held
                          ? "add a worker on another machine, or one for parking"
                          : "hold less here, or get a faster link or a longer notice (--grace)";
   }
   return finding;
+}
+
+// The coordinator advises on the workers that have joined. This machine may have none yet.
+Finding check_protection(const Machine& machine, const Status& status) {
+  Protection protection = status.protection;
+  if (!machine.gets_notice && protection.mode != name_of(Protect::no_notice)) {
+    protection.recommended = name_of(Protect::no_notice);
+    protection.recommended_because = "nothing is known to warn this machine of its end";
+  }
+  if (const auto advice = advise_protection(protection)) {
+    return {Severity::warning, "protection", *advice,
+            fmt::format("start the coordinator with --protect {}", protection.recommended)};
+  }
+  std::uint64_t without_room = 0;
+  for (const WorkerStatus& worker : status.workers) {
+    for (const Unprotected& part : worker.unprotected) {
+      if (part.cause == "no_room") without_room += part.bytes;
+    }
+  }
+  if (without_room > 0) {
+    return {Severity::warning, "protection",
+            format_size(without_room) + " have no spare copy, for lack of room",
+            "add a worker on another machine, or one for parking"};
+  }
+  return {Severity::ok, "protection",
+          fmt::format("--protect {} is enough for the fleet's present data", protection.mode)};
 }
 
 void check_peers(const Endpoint& coordinator, const Security& security, const Machine& machine,
@@ -158,6 +191,7 @@ void check_fleet(const Endpoint& coordinator, const Security& security, const Ma
                         fmt::format("{}, with {}", format_endpoint(coordinator),
                                     count_of(status.workers.size(), "worker"))});
     check_peers(coordinator, security, machine, status, findings);
+    findings.push_back(check_protection(machine, status));
   } catch (const Error& error) {
     findings.push_back({Severity::failed, "coordinator", error.what(),
                         error.code() == Errc::protocol

@@ -49,9 +49,10 @@ Machine check_platform(const NoticeOptions& options, Findings& findings) {
   const notices::Platform platform =
       notices::find_platform(options, notices::local_system_info(), {});
   findings.push_back(describe(platform, options));
+  const bool has_notice = findings.back().severity == Severity::ok;
   for (const auto& source : platform.sources) findings.push_back(check(*source, platform));
 
-  Machine machine{.notice = platform.notice};
+  Machine machine{.notice = platform.notice, .gets_notice = has_notice || options.grace};
   try {
     machine.id = notices::read_machine_id(platform);
     if (!machine.id.empty()) findings.push_back({Severity::ok, "machine", machine.id});

@@ -56,7 +56,7 @@ std::vector<sim::ObjectGroup> read_objects(const Table& worker, std::uint64_t me
   return groups;
 }
 
-void read_lifecycle(const Table& table, sim::WorkerSpec& worker) {
+void read_lifecycle(const Table& table, const Policy& policy, sim::WorkerSpec& worker) {
   worker.notice_at = table.get("notice_at", parse_time);
   worker.grace = table.get("grace", parse_time);
   worker.firm = table.get("firm", parse_bool).value_or(true);
@@ -65,7 +65,8 @@ void read_lifecycle(const Table& table, sim::WorkerSpec& worker) {
   worker.announced_at = table.get("announced_at", parse_time);
   if (worker.notice_at && !worker.grace)
     table.fail("notice_at", "it needs `grace`, the length of the notice");
-  if (worker.grace && !worker.notice_at)
+  // With protection, a grace alone says that the worker is spot.
+  if (worker.grace && !worker.notice_at && policy.protect == Protect::off)
     table.fail("grace", "it needs `notice_at`, the time of the notice");
   for (const auto& [key, time] :
        {std::pair{"notice_at", worker.notice_at}, std::pair{"dies_at", worker.dies_at}}) {
@@ -77,21 +78,22 @@ void read_lifecycle(const Table& table, sim::WorkerSpec& worker) {
   }
 }
 
-sim::WorkerSpec read_worker(const Table& table) {
+sim::WorkerSpec read_worker(const Table& table, const Policy& policy) {
   table.allow_only({"name", "count", "memory", "bandwidth", "per_object", "objects", "notice_at",
                     "grace", "firm", "dies_at", "joins_at", "announced_at", "parking",
-                    "bandwidth_changes"});
+                    "bandwidth_changes", "zone"});
   sim::WorkerSpec worker{.name = table.require("name").text,
                          .memory = table.require("memory").as(parse_size),
                          .bandwidth = table.require("bandwidth").as(parse_bandwidth),
                          .per_object = table.get("per_object", parse_time).value_or(Duration{}),
-                         .parking = table.enabled("parking")};
+                         .parking = table.enabled("parking"),
+                         .zone = table.text("zone")};
   if (worker.name.empty() || printable(worker.name) != worker.name) {
     table.fail("name", "expected some text, without control characters");
   }
   if (worker.memory > kMostMemory) table.fail("memory", "the limit is " + format_size(kMostMemory));
   worker.objects = read_objects(table, worker.memory);
-  read_lifecycle(table, worker);
+  read_lifecycle(table, policy, worker);
   for (const Table& change : table.tables("bandwidth_changes")) {
     change.allow_only({"at", "to"});
     worker.bandwidth_changes.push_back(
@@ -108,7 +110,7 @@ sim::Scenario read_scenario(const Table& file) {
   std::set<std::string> names;
   std::uint64_t objects = 0;
   for (const Table& table : file.tables("worker")) {
-    const sim::WorkerSpec worker = read_worker(table);
+    const sim::WorkerSpec worker = read_worker(table, scenario.policy);
     const auto count = table.get("count", parse_count);
     if (scenario.workers.size() + count.value_or(1) > kMostWorkers) {
       table.fail("count", fmt::format("a scenario may have up to {} workers", kMostWorkers));

@@ -59,6 +59,10 @@ Lines render_summary(const sim::Outcome& outcome) {
          drain.lost_objects > 0 ? format_size(drain.lost_bytes) : "-", destinations(drain)});
   }
   Lines lines = rows.size() > 1 ? render_columns(rows) : Lines{"No worker had a notice."};
+  for (const Loss& loss : outcome.status.losses) {
+    lines.push_back(fmt::format("{} died without notice at {}, and lost {}.", loss.worker,
+                                moment(loss.at), format_size(loss.lost_bytes)));
+  }
   lines.emplace_back();
   lines.push_back(render_totals(outcome.totals));
   return lines;

@@ -22,14 +22,21 @@ sluice_library(
   measure/sampler.cpp
   members/leases.cpp
   members/members.cpp
+  members/placement.cpp
   move/send_tracker.cpp
   move/unparker.cpp
   objects/copy_set.cpp
   objects/known_copies.cpp
+  objects/losses.cpp
   objects/object_index.cpp
   objects/surplus.cpp
   plan/paths.cpp
   plan/placement.cpp
   plan/plan.cpp
-  plan/timing.cpp)
+  plan/timing.cpp
+  protect/needs.cpp
+  protect/protector.cpp
+  protect/receivers.cpp
+  protect/spare_drops.cpp
+  protect/status.cpp)
 target_link_libraries(sluice_core PUBLIC sluice_base)

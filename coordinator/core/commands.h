@@ -85,6 +85,8 @@ struct Send {
   WorkerId from = 0;
   WorkerId to = 0;
   std::vector<ObjectRef> objects;
+  // The copies are spare ones. The engine must not drop them by itself, nor spill to take them.
+  bool is_spare = false;
 };
 
 // Stop a Send as far as that is still possible. It needs no answer.

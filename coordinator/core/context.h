@@ -20,6 +20,9 @@ class Context {
   [[nodiscard]] const Options& options() const { return options_; }
   [[nodiscard]] const Policy& policy() const { return options_.policy; }
   [[nodiscard]] TimePoint now() const { return now_; }
+  [[nodiscard]] double unix_time(TimePoint time) const {
+    return options_.unix_epoch + to_seconds(time.time_since_epoch());
+  }
 
   [[nodiscard]] CommandId next_id() { return ++last_id_; }
   void issue(Command command) { commands_.push_back(std::move(command)); }
@@ -28,7 +31,12 @@ class Context {
   }
 
   // Says that something has changed on which the plan rests.
-  void request_plan() { plan_is_requested_ = true; }
+  void request_plan() {
+    plan_is_requested_ = true;
+    ++changes_;
+  }
+  // How often a plan has been requested.
+  [[nodiscard]] std::uint64_t changes() const { return changes_; }
   [[nodiscard]] bool plan_is_requested() const { return plan_is_requested_; }
   void plan_made() { plan_is_requested_ = false; }
 
@@ -41,6 +49,7 @@ class Context {
   std::vector<Command> commands_;
   CommandId last_id_ = options_.last_command;
   bool plan_is_requested_ = false;
+  std::uint64_t changes_ = 0;
 };
 
 }  // namespace sluice::core

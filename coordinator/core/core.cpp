@@ -9,7 +9,10 @@
 #include "coordinator/core/drain/replanner.h"
 #include "coordinator/core/drain/status.h"
 #include "coordinator/core/machines/ledger.h"
+#include "coordinator/core/members/placement.h"
 #include "coordinator/core/objects/surplus.h"
+#include "coordinator/core/protect/protector.h"
+#include "coordinator/core/protect/status.h"
 #include "sluice/error.h"
 
 namespace sluice::core {
@@ -60,14 +63,15 @@ class Core::Impl {
 
   [[nodiscard]] const View& view() const { return view_; }
   [[nodiscard]] const Ledger& ledger() const { return ledger_; }
+  [[nodiscard]] const SpareDrops& spare_drops() const { return spare_drops_; }
 
  private:
   [[nodiscard]] std::optional<TimePoint> wake_at() const {
     if (sends_.has_work()) return context_.now();
     std::optional<TimePoint> earliest;
-    for (const auto time :
-         {leases_.wake_at(), ledger_.wake_at(), replanner_.wake_at(), prober_.wake_at(),
-          unparker_.wake_at(), surplus_.wake_at(), reports_.wake_at()}) {
+    for (const auto time : {leases_.wake_at(), ledger_.wake_at(), replanner_.wake_at(),
+                            prober_.wake_at(), unparker_.wake_at(), surplus_.wake_at(),
+                            reports_.wake_at(), copies_.next_aging(), protector_.wake_at()}) {
       if (time) earliest = std::clamp(*time, context_.now(), earliest.value_or(TimePoint::max()));
     }
     return earliest;
@@ -76,7 +80,7 @@ class Core::Impl {
   // An event about a worker that is no member is late, and is ignored.
   template <typename Kind>
   void route(const Kind& event) {
-    if constexpr (requires { event.worker; } && !OneOf<Kind, WorkerJoined, Usage>) {
+    if constexpr (requires { event.worker; } && !OneOf<Kind, WorkerJoined, Usage, ObjectsLost>) {
       if (members_.find(event.worker) == nullptr) return;
     }
     on(event);
@@ -92,7 +96,13 @@ class Core::Impl {
     if (due(unparker_.wake_at())) unparker_.run();
     if (due(replanner_.wake_at())) {
       replanner_.replan();
+      spare_drops_.follow_plan();
       prober_.run_soon();
+      has_planned_ = true;
+    } else if (due(copies_.next_aging())) {
+      copies_.age();
+    } else if (due(protector_.wake_at())) {
+      protector_.run();
       has_planned_ = true;
     } else if (!sends_.has_work() && due(prober_.wake_at())) {
       sends_.give_up_stalled();
@@ -114,6 +124,7 @@ class Core::Impl {
     context_.note(LogLevel::info, {"joined", event.name},
                   fmt::format("{} has joined, with {}{}", event.name, format_size(event.memory),
                               event.parking ? " for parking" : ""));
+    if (event.returning) losses_.withdraw(member.id);
     if (const auto record = drain_to_restore(event)) drains_.restore(*record);
     ledger_.join(member);
     if (!event.supervisor.empty()) drains_.inherit_notices(member.id);
@@ -222,7 +233,7 @@ class Core::Impl {
       members_.keep_for_successor(member, drain->notices);
       drains_.close(worker, exit == Exit::released ? Ending::released : Ending::lost);
     } else if (!member.retiring) {
-      reports_.vanish(member);
+      losses_.vanish(member);
     }
     ledger_.depart(member, drain, exit);
     sends_.forget(worker);
@@ -246,6 +257,7 @@ class Core::Impl {
     members_.on(event);
     if (was_busy || member->busy()) ledger_.note_activity(member->id);
     drains_.advance(member->id);
+    spare_drops_.review(*member);
   }
 
   void on(const CopiesReported& event) {
@@ -264,6 +276,7 @@ class Core::Impl {
   void on(const Synced& event) {
     surplus_.on(event);
     evictor_.on(event);
+    spare_drops_.on(event);
     if (drains_.on(event)) remove(event.worker, Exit::released);
   }
 
@@ -282,8 +295,11 @@ class Core::Impl {
   void on(const ObjectsFound& event) { reports_.on(event); }
   void on(const OneOf<CostsUnknown, WorkRestarted> auto& event) { drains_.on(event); }
   void on(const OneOf<SendFailed, SendBusy> auto& event) { sends_.on(event); }
+  void on(const ObjectsLost& event) { losses_.on(event); }
   void on(const Probed& event) { prober_.on(event); }
-  void on(const OneOf<Retiring, RiskHinted, SourceHealth> auto& event) { members_.on(event); }
+  void on(const OneOf<SiteReported, Retiring, RiskHinted, SourceHealth> auto& event) {
+    members_.on(event);
+  }
   void on(const LedgerEvent auto& event) { ledger_.on(event); }
 
   Context context_;
@@ -297,13 +313,16 @@ class Core::Impl {
   SendTracker sends_{context_, members_, links_, copies_};
   Reports reports_{context_, members_, copies_, sends_};
   Drains drains_{context_, members_, links_, copies_, sends_, reports_};
+  Losses losses_{context_, copies_};
   const View view_{context_, members_, expected_, leases_, links_,
-                   copies_,  sends_,   reports_,  drains_};
+                   copies_,  sends_,   reports_,  drains_, losses_};
   Prober prober_{context_, links_, view_};
   Sampler sampler_{context_, view_, sends_, prober_};
   Unparker unparker_{context_, view_};
   Evictor evictor_{context_, view_};
   Replanner replanner_{context_, view_, members_, drains_, sends_, evictor_, sampler_, unparker_};
+  SpareDrops spare_drops_{context_, view_, sends_};
+  Protector protector_{context_, view_, members_, copies_, sends_, prober_, spare_drops_};
   Ledger ledger_{context_, view_, drains_, expected_,
                  [this](WorkerId worker) { give_up(worker, Exit::dead, "its machine is gone"); }};
   bool has_planned_ = false;
@@ -333,6 +352,7 @@ const Policy& Core::policy() const { return intact().view().context.policy(); }
 Status Core::status() const {
   Status status = make_status(intact().view());
   intact().ledger().count(status.machines);
+  add_protection(intact().view(), status);
   return status;
 }
 
@@ -365,7 +385,16 @@ std::vector<Share> Core::fallback_peers() const {
 }
 
 std::optional<WorkerId> Core::place(std::uint64_t size, std::optional<WorkerId> only) const {
-  return intact().view().members.place(size, only);
+  return place_write(intact().view(), size, only);
+}
+
+std::optional<WorkerId> Core::place_second(std::uint64_t size, WorkerId first) const {
+  return place_second_copy(intact().view(), size, first);
+}
+
+bool Core::is_making_room(WorkerId worker) const {
+  const Member* member = intact().view().members.find(worker);
+  return member != nullptr && intact().spare_drops().is_making_room(*member);
 }
 
 }  // namespace sluice::core

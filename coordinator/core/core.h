@@ -72,9 +72,13 @@ class Core {
   [[nodiscard]] std::vector<Share> fallback_peers() const;
 
   // Where a write of `size` bytes should go: the least loaded worker that stays and has the room,
-  // or `only` if that one does.
+  // or `only` if that one does. The room of spare copies counts only if there is no other.
   [[nodiscard]] std::optional<WorkerId> place(std::uint64_t size,
                                               std::optional<WorkerId> only = {}) const;
+  // Where its second copy should go, if the first goes to this member.
+  [[nodiscard]] std::optional<WorkerId> place_second(std::uint64_t size, WorkerId first) const;
+  // Whether the writes in this member's Usage must wait for spare copies to be dropped.
+  [[nodiscard]] bool is_making_room(WorkerId worker) const;
 
  private:
   class Impl;

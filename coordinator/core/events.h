@@ -32,7 +32,7 @@ struct WorkerJoined {
   bool returning = false;
   // Further room on its disk, for leavers' data that no memory has room for. Usage counts both.
   std::uint64_t spill = 0;
-  // The length of the usual notice on its platform, if it listens for any. Only forecasts use it.
+  // The length of the usual notice on its platform, if it listens for any. That makes it spot.
   std::optional<Duration> grace;
   // The bytes a second that its disk takes, if all that it receives goes there. 0 for no limit.
   std::uint64_t disk_rate = 0;
@@ -41,6 +41,9 @@ struct WorkerJoined {
   // Identifies what restarts the worker's process, such as Dask's nanny. The worker takes over the
   // notices of the previous one under that supervisor, and those of its machine.
   std::string supervisor;
+  // Its address without the port, unless that is a loopback one. Where a machine's id is missing,
+  // this keeps a spare copy off the same machine.
+  std::string host;
 };
 
 // The connection to the worker has closed. The worker is suspect until Resumed, or until it is
@@ -67,6 +70,23 @@ struct Heard {
 // The worker's process is known to be gone, and its copies with it.
 struct WorkerLost {
   WorkerId worker = 0;
+};
+
+// The objects that had their last copy on a worker that has just gone. Without this, the core tells
+// the loss from the copies and the totals that it knows.
+struct ObjectsLost {
+  WorkerId worker = 0;
+  std::uint64_t bytes = 0;
+  std::uint64_t objects = 0;
+  // The first kKeysInStatus are enough.
+  std::vector<std::string> keys;
+};
+
+inline constexpr std::size_t kKeysInStatus = 100;
+
+struct SiteReported {
+  WorkerId worker = 0;
+  Site site;
 };
 
 // The engine is retiring the worker by itself, and moves its objects. It has no drain for that.
@@ -106,6 +126,10 @@ struct Usage {
   // It runs a service that would end with it, such as an actor. A request may come at any time, so
   // it stays until its machine dies, unless its deadline is firm or the operator's.
   bool runs_service = false;
+  // The most that it can hold now without spilling, if other things than objects fill its memory.
+  std::optional<std::uint64_t> usable_memory;
+  // A write is on its way to it.
+  bool is_being_written = false;
 };
 
 // The host cannot tell how large some of a leaver's objects are, or how long they take to load.
@@ -160,8 +184,8 @@ enum class Immovability {
 
 // Exactly these workers hold each of these objects now. Without holders, the objects are removed.
 // A higher version of a key replaces a lower one. The core derives from this what is safe, and what
-// a Send has delivered. A worker's death needs no report of its copies. Another size for the same
-// version is a correction.
+// a Send has delivered. A worker's death needs no report of its copies. Another size or recompute
+// time for the same version is a correction.
 struct CopiesReported {
   std::vector<WorkerId> holders;
   // At most about kPageObjects, so that no step takes long.
@@ -206,10 +230,11 @@ struct Probed {
   double seconds_per_object = 0;
 };
 
-using Event = std::variant<Tick, WorkerJoined, Disconnected, Resumed, Heard, WorkerLost, Retiring,
-                           SentAlone, DrainsRestored, Usage, CostsUnknown, WorkRestarted, Noticed,
-                           NoticeWithdrawn, RiskHinted, SourceHealth, Expected, CopiesReported,
-                           ObjectsFound, SendFailed, SendBusy, Synced, Probed, Restored, Scaled,
-                           Demanded, Adopted, Launched, Terminated, MachinesListed>;
+using Event =
+    std::variant<Tick, WorkerJoined, Disconnected, Resumed, Heard, WorkerLost, ObjectsLost,
+                 SiteReported, Retiring, SentAlone, DrainsRestored, Usage, CostsUnknown,
+                 WorkRestarted, Noticed, NoticeWithdrawn, RiskHinted, SourceHealth, Expected,
+                 CopiesReported, ObjectsFound, SendFailed, SendBusy, Synced, Probed, Restored,
+                 Scaled, Demanded, Adopted, Launched, Terminated, MachinesListed>;
 
 }  // namespace sluice::core

@@ -3,6 +3,7 @@
 #include "coordinator/core/drain/drains.h"
 #include "coordinator/core/members/expected.h"
 #include "coordinator/core/members/leases.h"
+#include "coordinator/core/objects/losses.h"
 
 namespace sluice::core {
 
@@ -17,6 +18,7 @@ struct View {
   const SendTracker& sends;
   const Reports& reports;
   const Drains& drains;
+  const Losses& losses;
 };
 
 }  // namespace sluice::core

@@ -15,13 +15,17 @@
 namespace sluice::monitor {
 namespace {
 
-std::string label(std::string_view name, const std::string& value) {
+std::string pair(std::string_view name, const std::string& value) {
   std::string escaped;
   for (const char c : control::as_utf8(value)) {
     if (c == '\\' || c == '"' || c == '\n') escaped += '\\';
     escaped += c == '\n' ? 'n' : c;
   }
-  return fmt::format("{{{}=\"{}\"}}", name, escaped);
+  return fmt::format("{}=\"{}\"", name, escaped);
+}
+
+std::string label(std::string_view name, const std::string& value) {
+  return '{' + pair(name, value) + '}';
 }
 
 class Exposition {
@@ -101,6 +105,21 @@ void add_workers(Exposition& out, const std::vector<WorkerStatus>& workers) {
       .each(workers, forecast(&Forecast::notice_seconds));
 }
 
+void add_protection(Exposition& out, const Status& status) {
+  out.metric("worker_spare_bytes", "Spare copies that the worker holds for other machines.")
+      .each(status.workers, &WorkerStatus::spare_bytes);
+  out.metric("worker_unprotected_bytes", "The worker's bytes that have no copy on another machine.")
+      .each(status.workers, &WorkerStatus::unprotected_bytes);
+  out.metric("worker_unprotected_by_cause_bytes", "The same, by why they have none.");
+  for (const WorkerStatus& worker : status.workers) {
+    std::map<std::string, std::uint64_t> by_cause;
+    for (const Unprotected& part : worker.unprotected) by_cause[part.cause] += part.bytes;
+    for (const auto& [cause, bytes] : by_cause) {
+      out.sample(bytes, '{' + pair("worker", worker.name) + ',' + pair("cause", cause) + '}');
+    }
+  }
+}
+
 void add_drains(Exposition& out, const Status& status, const DrainCounters& counters) {
   std::uint64_t remaining = 0;
   for (const DrainReport& drain : status.drains) remaining += drain.remaining_bytes;
@@ -141,6 +160,7 @@ std::string render_metrics(const Status& status, const DrainCounters& counters) 
   Exposition out;
   add_fleet(out, status);
   add_workers(out, status.workers);
+  add_protection(out, status);
   add_drains(out, status, counters);
   return out.take();
 }

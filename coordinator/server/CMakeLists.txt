@@ -11,6 +11,7 @@ sluice_library(
   directory/writes.cpp
   journal/persistent_state.cpp
   journal/records.cpp
+  puts.cpp
   requests.cpp
   server.cpp
   sessions.cpp

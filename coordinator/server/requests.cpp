@@ -50,8 +50,8 @@ bool Requests::must_wait(Caller caller, const control::Message& request, TimePoi
   if (const auto* cancel = std::get_if<control::Cancel>(&request))
     return is_suspect(cancel->worker);
   const auto* put = std::get_if<control::BeginPut>(&request);
-  return put != nullptr && sessions_.on(caller.connection) == nullptr && is_suspect(put->worker) &&
-         !(put->worker.empty() && context_.core().place(put->size));
+  return put != nullptr && sessions_.on(caller.connection) == nullptr &&
+         is_suspect(put->copies > 1 ? "" : put->worker) && !puts_.has_place(*put);
 }
 
 void Requests::answer(Caller caller, const control::Message& request) {
@@ -59,8 +59,8 @@ void Requests::answer(Caller caller, const control::Message& request) {
   const auto reply = [&](control::Message message) { context_.answer(caller, std::move(message)); };
   std::visit(
       Overloaded{
-          [&](const control::BeginPut& in) { reply(begin_put(from, in)); },
-          [&](const control::EndPut& in) { end_put(caller, in); },
+          [&](const control::BeginPut& in) { puts_.begin(caller, in); },
+          [&](const control::EndPut& in) { puts_.end(caller, in); },
           [&](const control::Locate& in) { reply(locate(in.key)); },
           [&](const control::Remove& in) { remove(caller, in.key); },
           [&](const control::Held& in) {
@@ -120,53 +120,6 @@ void Requests::forget(ConnectionId connection) {
   std::erase_if(postponed_,
                 [&](const Postponed& one) { return one.caller.connection == connection; });
   documents_.erase(connection);
-}
-
-WorkerId Requests::place(const control::BeginPut& put) const {
-  std::optional<WorkerId> only;
-  if (!put.worker.empty()) only = sessions_.named(put.worker).id;
-  if (const auto worker = context_.core().place(put.size, only)) return *worker;
-
-  const auto failure = [&](Errc code, const std::string& cause) {
-    return Error(code, fmt::format("cannot store \"{}\" ({}): {}", printable(put.key),
-                                   format_size(put.size), cause));
-  };
-  if (sessions_.all().empty()) throw failure(Errc::no_room, "no worker has joined the fleet");
-  if (!only) throw failure(Errc::no_room, "no worker that stays has room for it");
-  if (sessions_.at(*only).parking) {
-    throw failure(Errc::refused, fmt::format("worker {} only parks", put.worker));
-  }
-  if (!sessions_.at(*only).live()) {
-    throw failure(Errc::unreachable, fmt::format("worker {} is suspect", put.worker));
-  }
-  if (context_.core().open_drain(*only)) {
-    throw failure(Errc::refused, fmt::format("worker {} is leaving", put.worker));
-  }
-  throw failure(Errc::no_room, fmt::format("worker {} has no room for it", put.worker));
-}
-
-control::Placement Requests::begin_put(ConnectionId writer, const control::BeginPut& put) {
-  // A task's result stays where it was made, even on a leaver. The store there guards the room.
-  const Session* const own = sessions_.on(writer);
-  const Session& worker = own != nullptr ? *own : sessions_.at(place(put));
-  const Write& write = writes_.begin({put.key, 0, put.size, put.recompute}, worker.id, writer);
-  copies_.report_usage(worker.id);
-  return {write.object.version, worker.address};
-}
-
-void Requests::end_put(Caller caller, const control::EndPut& end) {
-  Write* const write = writes_.find(end.version);
-  if (write == nullptr || write->writer != caller.connection) {
-    throw Error(Errc::protocol, "this connection has begun no such put");
-  }
-  if (end.sent) {
-    write->waiting = caller.request;
-    return copies_.answer_if_ended(*write);
-  }
-  const WorkerId worker = write->worker;
-  writes_.end(end.version);
-  copies_.report_usage(worker);
-  context_.answer(caller, control::Done{});
 }
 
 // A reader tries the holders in this order.

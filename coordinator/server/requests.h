@@ -4,6 +4,7 @@
 #include <string>
 #include <unordered_map>
 
+#include "coordinator/server/puts.h"
 #include "coordinator/server/workers.h"
 
 namespace sluice::server {
@@ -12,14 +13,15 @@ namespace sluice::server {
 class Requests {
  public:
   Requests(Context& context, Sessions& sessions, Directory& directory, Tombstones& tombstones,
-           Writes& writes, Copies& copies, PersistentState& state)
+           Writes& writes, Copies& copies, PersistentState& state, Puts& puts)
       : context_(context),
         sessions_(sessions),
         directory_(directory),
         tombstones_(tombstones),
         writes_(writes),
         copies_(copies),
-        state_(state) {}
+        state_(state),
+        puts_(puts) {}
 
   // Takes any request but Join. Throws Error if it fails.
   void serve(Caller caller, const control::Message& request);
@@ -46,9 +48,6 @@ class Requests {
 
   [[nodiscard]] bool must_wait(Caller caller, const control::Message& request, TimePoint since);
   void answer(Caller caller, const control::Message& request);
-  [[nodiscard]] WorkerId place(const control::BeginPut& put) const;
-  control::Placement begin_put(ConnectionId writer, const control::BeginPut& put);
-  void end_put(Caller caller, const control::EndPut& end);
   [[nodiscard]] std::vector<const Session*> best_first(const std::vector<WorkerId>& holders) const;
   [[nodiscard]] control::Location locate(const std::string& key) const;
   void remove(Caller caller, const std::string& key);
@@ -70,6 +69,7 @@ class Requests {
   Writes& writes_;
   Copies& copies_;
   PersistentState& state_;
+  Puts& puts_;
   TimePoint postponed_until_;
   std::vector<Postponed> postponed_;
   std::unordered_map<ConnectionId, OpenDocument> documents_;

@@ -60,6 +60,7 @@ class Server::Impl {
       copies_.abandon_writes(context_.closed.front());
       context_.run_core();
     }
+    puts_.run();
     sessions_.run();
     state_.run();
     return {context_.end_step(), std::min({beat_at_, sessions_.wake_at(), state_.wake_at(),
@@ -181,7 +182,8 @@ class Server::Impl {
   Sessions sessions_{context_, epoch_};
   Copies copies_{context_, sessions_, directory_, writes_, state_};
   Workers workers_{context_, sessions_, directory_, writes_, copies_, state_};
-  Requests requests_{context_, sessions_, directory_, tombstones_, writes_, copies_, state_};
+  Puts puts_{context_, sessions_, writes_, copies_};
+  Requests requests_{context_, sessions_, directory_, tombstones_, writes_, copies_, state_, puts_};
   std::map<ConnectionId, Client> clients_;
   TimePoint beat_at_;
 };

@@ -6,6 +6,7 @@
 #include "base/format.h"
 #include "base/notices.h"
 #include "base/overloaded.h"
+#include "transfer/rpc/address.h"
 
 namespace sluice::server {
 namespace {
@@ -47,6 +48,9 @@ void Workers::join(Caller caller, const control::Join& join) {
       .returning = earlier != nullptr || id != join.worker || join.last_epoch != 0,
       .grace = join.grace,
       .disk_rate = join.disk_rate};
+  if (!control::is_loopback(join.address) && !control::is_wildcard(join.address)) {
+    joined.host = join.address.host;
+  }
   if (!join.record.empty()) {
     joined.drain = journal::drain_from_bytes(join.record);
     joined.drain->worker = id;
@@ -69,6 +73,7 @@ void Workers::join(Caller caller, const control::Join& join) {
     sessions_.set_live(session);
   }
   context_.post(std::move(joined));
+  context_.post(core::SiteReported{id, join.site});
   context_.post(core::Heard{id});
   context_.run_core();
   // If the core has refused the worker, its connection is closed by now.

@@ -18,7 +18,7 @@ struct Totals {
   std::uint64_t lost_irreplaceable_bytes = 0;
   double lost_recompute_seconds = 0;
   // Each arrival counts, so an object that moves twice counts twice. An early copy counts only if
-  // it is not dropped again.
+  // it is not dropped again, and a spare copy never.
   std::uint64_t moved_bytes = 0;
   // Every byte that was sent, for any purpose.
   std::uint64_t wire_bytes = 0;
@@ -46,6 +46,13 @@ struct WorkerHistory {
   std::uint64_t most_bytes = 0;
 };
 
+// What protection had cost when the first notice came.
+struct CostAhead {
+  std::uint64_t held_in_memory = 0;
+  std::uint64_t held_on_parking = 0;
+  std::uint64_t wire_bytes = 0;
+};
+
 struct Outcome {
   // At the end, with times counted from 0.
   Status status;
@@ -53,6 +60,7 @@ struct Outcome {
   std::vector<Stream> streams;
   // In the order of the scenario.
   std::vector<WorkerHistory> workers;
+  std::optional<CostAhead> ahead;
 };
 
 }  // namespace sluice::sim

@@ -32,7 +32,7 @@ struct WorkerSpec {
   Duration per_object{};
   std::vector<ObjectGroup> objects;
   std::optional<Duration> notice_at;
-  // The machine dies this long after its notice. Without it, the drain has no deadline.
+  // The machine is spot, and dies this long after its notice. Without it, a drain has no deadline.
   std::optional<Duration> grace;
   std::optional<Duration> withdrawn_at;
   // An unannounced death.
@@ -45,6 +45,7 @@ struct WorkerSpec {
   std::vector<BandwidthChange> bandwidth_changes;
   // Whether its notice says that the deadline is firm.
   bool firm = true;
+  std::string zone;
 };
 
 // What the fleet's users do meanwhile. Objects are numbered in the order of their workers.

@@ -135,11 +135,20 @@ void World::join(std::size_t w) {
   tell(core::WorkerJoined{.worker = id_of(w),
                           .name = spec(w).name,
                           .memory = spec(w).memory,
-                          .parking = spec(w).parking});
+                          .parking = spec(w).parking,
+                          .grace = spec(w).grace});
+  if (!spec(w).zone.empty()) tell(core::SiteReported{id_of(w), {spec(w).zone}});
   tell_usage(w);
 }
 
 void World::give_notice(std::size_t w) {
+  if (!outcome_.ahead) {
+    CostAhead& cost = outcome_.ahead.emplace(CostAhead{.wire_bytes = wires_.bytes_carried()});
+    for (std::size_t other = 0; other < workers_.size(); ++other) {
+      (spec(other).parking ? cost.held_on_parking : cost.held_in_memory) +=
+          directory_.bytes_on(other);
+    }
+  }
   workers_[w].notice_stands = true;
   const auto deliver = [this, w] {
     if (!workers_[w].notice_stands) return;
@@ -244,14 +253,18 @@ void World::expel(std::size_t w) {
     outcome_.workers[w].left_at = clock_.now().time_since_epoch();
     wires_.cut(w);
   }
+  core::ObjectsLost lost{id_of(w)};
   for (const ObjectId id : directory_.held_by(w)) {
     directory_.remove_holder(id, w);
     const Directory::Object& object = directory_.at(id);
     if (!object.holders.empty()) continue;
+    lost.bytes += object.size;
+    if (lost.objects++ < core::kKeysInStatus) lost.keys.push_back(directory_.ref(id).key);
     outcome_.totals.lost_bytes += object.size;
     outcome_.totals.lost_irreplaceable_bytes += object.recompute ? 0 : object.size;
     outcome_.totals.lost_recompute_seconds += to_seconds(object.recompute.value_or(Duration{}));
   }
+  tell(std::move(lost));
 }
 
 // A receiver keeps the objects that had arrived whole when their sender died.
@@ -280,7 +293,7 @@ void World::commit(const Wires::Batch& batch) {
       continue;
     }
     directory_.add_holder(id, batch.to);
-    outcome_.totals.moved_bytes += size;
+    if (!batch.send.is_spare) outcome_.totals.moved_bytes += size;
     if (batch.is_early) early_copies_[{id, batch.to}] = batch.from;
     ids.push_back(id);
   }

@@ -17,6 +17,8 @@ struct PutOptions {
   // Where to store the object. If empty, on the least loaded worker that is not leaving.
   std::string worker;
   std::optional<Duration> recompute;
+  // With 2, `put` returns once two machines hold the object, and the fleet keeps it on two.
+  std::uint32_t copies = 1;
 };
 
 struct ListedObject {

@@ -25,6 +25,13 @@ enum class EarlyCopy {
   sample,  // at most 5% of its unsafe bytes, or 8 MiB if that is more
 };
 
+// Which objects get a spare copy on another machine before any notice.
+enum class Protect {
+  off,
+  short_notice,  // those that their machine's shortest expected notice could not move
+  no_notice,     // all that are irreplaceable, or far dearer to recompute than to copy
+};
+
 struct Policy {
   Hold hold = Hold::replacement;
   WhileHolding while_holding = WhileHolding::work;
@@ -37,6 +44,7 @@ struct Policy {
   // burst on credits, which a short sample overstates. It does not slow a transfer.
   std::optional<double> max_bandwidth;
   EarlyCopy early_copy = EarlyCopy::automatic;
+  Protect protect = Protect::off;
 };
 
 }  // namespace sluice

@@ -11,8 +11,8 @@ namespace sluice {
 
 enum class WorkerState { running, holding, draining };
 
-// What would happen if this worker's machine, and no other, had its notice now. It counts every
-// byte as unique, and counts on no replacement.
+// What would happen if this worker's machine, and no other, had its notice now. It counts on no
+// replacement.
 struct Forecast {
   // The length of the usual notice on the worker's platform. If empty, the worker does not watch
   // for notices, and only room matters, unless `cannot_see_notices` says that it would lose all.
@@ -21,6 +21,15 @@ struct Forecast {
   double estimated_seconds = 0;
   // What would find no room, or not arrive in time.
   std::uint64_t lost_bytes = 0;
+};
+
+// A part of a worker's unprotected bytes.
+struct Unprotected {
+  // For programs, such as "no_room". docs/protection.md lists the causes, and there may be more.
+  std::string cause;
+  std::uint64_t bytes = 0;
+  // For a person. The wording may change.
+  std::string reason;
 };
 
 struct WorkerStatus {
@@ -45,6 +54,12 @@ struct WorkerStatus {
   std::optional<Forecast> if_noticed_now;
   // Its connection has closed, or it has been silent for a lease, and it has not been given up.
   bool suspect = false;
+  std::string zone;
+  // The part of `bytes` that is spare copies of other machines' objects.
+  std::uint64_t spare_bytes = 0;
+  // The part of `bytes` that is not known to have a copy on another machine that stays, and why.
+  std::uint64_t unprotected_bytes = 0;
+  std::vector<Unprotected> unprotected;
 };
 
 struct MachineCounts {
@@ -92,6 +107,25 @@ struct DrainReport {
   std::uint64_t restarted_shuffles = 0;
 };
 
+// What a worker took along when it went with no notice.
+struct Loss {
+  std::string worker;
+  double at = 0;
+  std::uint64_t lost_bytes = 0;
+  std::uint64_t lost_objects = 0;
+  // The first 100 of them.
+  std::vector<std::string> lost_keys;
+};
+
+// Each mode is "off", "short-notice" or "no-notice".
+struct Protection {
+  std::string mode = "off";
+  // The weakest mode that would keep this fleet's present data.
+  std::string recommended = "off";
+  // Why `mode` is not enough. Empty if it is.
+  std::string recommended_because;
+};
+
 struct Status {
   // Live workers, by name.
   std::vector<WorkerStatus> workers;
@@ -103,6 +137,9 @@ struct Status {
   // What workers held when they went without any notice, since the coordinator started. It counts
   // bytes that have a copy elsewhere, or whose worker came back.
   std::uint64_t vanished_bytes = 0;
+  // Oldest first: the latest 1,000 since the coordinator started.
+  std::vector<Loss> losses;
+  Protection protection;
 };
 
 // One JSON object, as `sluice status --json` prints it.

@@ -21,6 +21,8 @@ struct ObjectInfo {
   std::uint64_t size = 0;
   // How long it takes to make the object again. Empty if it is irreplaceable.
   std::optional<Duration> recompute;
+  // The number of machines that its writer wants it on: 1 or 2.
+  std::uint32_t copies = 1;
 
   bool operator==(const ObjectInfo&) const = default;
 };

@@ -34,6 +34,8 @@ struct WorkerOptions {
   // If set, the worker parks: it keeps up to `memory` bytes in this folder, gets only what would
   // be lost otherwise, and takes no task.
   std::string park_dir;
+  // The group of machines that tend to go together with this one. If empty, the platform's zone.
+  std::string zone;
 };
 
 // What the host expects of a task. A leaving worker takes it only if there is time and room.

@@ -59,6 +59,10 @@ struct type_caster<sluice::ObjectInfo>
                     &sluice::ObjectInfo::size, &sluice::ObjectInfo::recompute> {};
 
 template <>
+struct type_caster<sluice::Site>
+    : StructAsTuple<sluice::Site, &sluice::Site::zone, &sluice::Site::shortest_notice> {};
+
+template <>
 struct type_caster<sluice::Endpoint>
     : StructAsTuple<sluice::Endpoint, &sluice::Endpoint::host, &sluice::Endpoint::port> {};
 

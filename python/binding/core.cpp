@@ -105,7 +105,8 @@ void bind_events(nb::module_& module) {
           "__init__",
           [](WorkerJoined* self, WorkerId worker, std::string name, std::string machine,
              Bytes memory, bool honours_reservations, bool parking, Bytes spill,
-             std::optional<Duration> grace, Bytes disk_rate, std::string supervisor) {
+             std::optional<Duration> grace, Bytes disk_rate, std::string supervisor,
+             std::string host) {
             new (self) WorkerJoined{.worker = worker,
                                     .name = std::move(name),
                                     .machine = std::move(machine),
@@ -115,11 +116,12 @@ void bind_events(nb::module_& module) {
                                     .spill = spill,
                                     .grace = grace,
                                     .disk_rate = disk_rate,
-                                    .supervisor = std::move(supervisor)};
+                                    .supervisor = std::move(supervisor),
+                                    .host = std::move(host)};
           },
           "worker"_a, "name"_a, "machine"_a, "memory"_a, "honours_reservations"_a = true,
           "parking"_a = false, "spill"_a = 0, "grace"_a = nb::none(), "disk_rate"_a = 0,
-          "supervisor"_a = "")
+          "supervisor"_a = "", "host"_a = "")
       .def_ro("worker", &WorkerJoined::worker)
       .def_ro("machine", &WorkerJoined::machine)
       .def_rw("returning", &WorkerJoined::returning);
@@ -128,6 +130,12 @@ void bind_events(nb::module_& module) {
   nb::class_<WorkerLost>(module, "WorkerLost")
       .def(nb::init<WorkerId>(), "worker"_a)
       .def_ro("worker", &WorkerLost::worker);
+  nb::class_<ObjectsLost>(module, "ObjectsLost")
+      .def(nb::init<WorkerId, Bytes, std::uint64_t, std::vector<std::string>>(), "worker"_a,
+           "bytes"_a, "objects"_a, "keys"_a);
+  nb::class_<SiteReported>(module, "SiteReported")
+      .def(nb::init<WorkerId, Site>(), "worker"_a, "site"_a)
+      .def_ro("worker", &SiteReported::worker);
   nb::class_<Retiring>(module, "Retiring")
       .def(nb::init<WorkerId, bool>(), "worker"_a, "retiring"_a = true)
       .def_ro("worker", &Retiring::worker);
@@ -138,7 +146,7 @@ void bind_events(nb::module_& module) {
           "__init__",
           [](Usage* self, WorkerId worker, Bytes bytes, std::uint64_t objects, Count tasks,
              Bytes task_output_bytes, std::optional<Bytes> most_room, std::string kept_up_by,
-             Bytes spill_rate, bool runs_service) {
+             Bytes spill_rate, bool runs_service, std::optional<Bytes> usable_memory) {
             new (self) Usage{.worker = worker,
                              .bytes = bytes,
                              .objects = objects,
@@ -147,11 +155,12 @@ void bind_events(nb::module_& module) {
                              .most_room = most_room,
                              .kept_up_by = std::move(kept_up_by),
                              .spill_rate = spill_rate,
-                             .runs_service = runs_service};
+                             .runs_service = runs_service,
+                             .usable_memory = usable_memory};
           },
           "worker"_a, "bytes"_a, "objects"_a, "tasks"_a = 0, "task_output_bytes"_a = 0,
           "most_room"_a = nb::none(), "kept_up_by"_a = "", "spill_rate"_a = 0,
-          "runs_service"_a = false)
+          "runs_service"_a = false, "usable_memory"_a = nb::none())
       .def_ro("worker", &Usage::worker);
   nb::class_<CostsUnknown>(module, "CostsUnknown").def(nb::init<WorkerId>(), "worker"_a);
   nb::class_<WorkRestarted>(module, "WorkRestarted")
@@ -186,6 +195,7 @@ void bind_events(nb::module_& module) {
       .def_ro("id", &Probed::id)
       .def_ro("result", &Probed::result);
   module.attr("PAGE_OBJECTS") = kPageObjects;
+  module.attr("KEYS_IN_STATUS") = kKeysInStatus;
   module.attr("SCHEDULER_SOURCE") = kSchedulerSource;
   module.attr("OUTSIDE_FLEET") = kOutsideFleet;
 }
@@ -218,7 +228,8 @@ void bind_commands(nb::module_& module) {
       .def_ro("id", &Send::id)
       .def_ro("sender", &Send::from)
       .def_ro("to", &Send::to)
-      .def_ro("objects", &Send::objects);
+      .def_ro("objects", &Send::objects)
+      .def_ro("is_spare", &Send::is_spare);
   nb::class_<Abort>(module, "Abort").def_ro("send", &Abort::send).def_ro("sender", &Abort::from);
   nb::class_<DropCopies>(module, "DropCopies")
       .def_ro("worker", &DropCopies::worker)

@@ -75,9 +75,9 @@ auto shared(Result (Client::*method)(Args...)) {
 }
 
 void put(SharedClient& self, const std::string& key, nb::handle data, const std::string& worker,
-         std::optional<Duration> recompute) {
+         std::optional<Duration> recompute, std::uint32_t copies) {
   const Buffer buffer(data);
-  self.with([&](Client& client) { client.put(key, buffer.bytes(), {worker, recompute}); });
+  self.with([&](Client& client) { client.put(key, buffer.bytes(), {worker, recompute, copies}); });
 }
 
 nb::bytes get(SharedClient& self, const std::string& key) {
@@ -113,7 +113,7 @@ void bind_embedding(nb::module_& module) {
 
   nb::class_<SharedClient>(module, "Client")
       .def(nb::init<const std::string&, const std::string&>(), WithoutGil())
-      .def("put", put, "key"_a, "data"_a, "worker"_a, "recompute"_a.none())
+      .def("put", put, "key"_a, "data"_a, "worker"_a, "recompute"_a.none(), "copies"_a)
       .def("get", get)
       .def("remove", shared(&Client::remove))
       .def("list", list)

@@ -44,6 +44,12 @@ std::string machine_id(const Watcher& self) {
   return watcher->machine_id();
 }
 
+Site site(const Watcher& self, const std::string& zone) {
+  const auto watcher = self.get();
+  const nb::gil_scoped_release unlocked;
+  return watcher->site(zone);
+}
+
 void drained(const Watcher& self, const std::string& machine,
              const std::vector<std::string>& finished) {
   const auto watcher = self.get();
@@ -88,6 +94,7 @@ void bind_watcher(nb::module_& module) {
   nb::class_<Watcher>(module, "Watcher")
       .def("__init__", create_watcher, "settings"_a, "mailbox"_a)
       .def("machine_id", machine_id)
+      .def("site", site, "zone"_a)
       .def_prop_ro("grace", [](const Watcher& self) { return self.get()->grace(); })
       .def("start", start)
       .def("drained", drained, "machine"_a, "finished"_a)

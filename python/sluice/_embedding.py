@@ -118,9 +118,16 @@ class Client:
         *,
         worker: str = "",
         recompute: Duration | None = None,
+        copies: int = 1,
     ) -> None:
-        """Stores a newer version of `key`. Without `recompute` it is irreplaceable."""
-        self._client.put(key, data, worker, None if recompute is None else to_seconds(recompute))
+        """Stores a newer version of `key`. Without `recompute` it is irreplaceable.
+
+        With `copies=2` it returns once two machines hold the object.
+        """
+        if copies not in (1, 2):
+            raise Error(f"copies: it must be 1 or 2, not {copies!r}")
+        seconds = None if recompute is None else to_seconds(recompute)
+        self._client.put(key, data, worker, seconds, copies)
 
     def get(self, key: str) -> bytes:
         return self._client.get(key)

@@ -9,6 +9,7 @@ from typing_extensions import Buffer
 
 from sluice._error import Error
 
+Site: TypeAlias = tuple[str, float | None]  # the zone, and the shortest notice
 ObjectRef: TypeAlias = tuple[str, int]  # key, version
 ObjectInfo: TypeAlias = tuple[str, int, int, float | None]  # key, version, size, recompute
 Endpoint: TypeAlias = tuple[str, int]
@@ -17,6 +18,7 @@ ProbeResult: TypeAlias = tuple[float, Sample, Sample]  # round trip, bulk, small
 
 DEFAULT_GRACE: float
 PAGE_OBJECTS: int
+KEYS_IN_STATUS: int
 OUTSIDE_FLEET: int
 SCHEDULER_SOURCE: str
 
@@ -101,6 +103,7 @@ class WorkerJoined:
         grace: float | None = None,
         disk_rate: int = 0,
         supervisor: str = "",
+        host: str = "",
     ) -> None: ...
 
 class Resumed:
@@ -109,6 +112,13 @@ class Resumed:
 class WorkerLost:
     worker: int
     def __init__(self, worker: int) -> None: ...
+
+class ObjectsLost:
+    def __init__(self, worker: int, bytes: int, objects: int, keys: Sequence[str]) -> None: ...
+
+class SiteReported:
+    worker: int
+    def __init__(self, worker: int, site: Site) -> None: ...
 
 class Retiring:
     worker: int
@@ -130,6 +140,7 @@ class Usage:
         kept_up_by: str = "",
         spill_rate: int = 0,
         runs_service: bool = False,
+        usable_memory: int | None = None,
     ) -> None: ...
 
 class CostsUnknown:
@@ -210,6 +221,8 @@ Event: TypeAlias = (
     | WorkerJoined
     | Resumed
     | WorkerLost
+    | ObjectsLost
+    | SiteReported
     | Retiring
     | DrainsRestored
     | Usage
@@ -277,6 +290,7 @@ class Send:
     sender: int
     to: int
     objects: list[ObjectRef]  # made anew at each access
+    is_spare: bool
 
 class Abort:
     send: int
@@ -424,6 +438,7 @@ class Watcher:
     grace: float
     def __init__(self, settings: Mapping[str, str], mailbox: Mailbox) -> None: ...
     def machine_id(self) -> str: ...
+    def site(self, zone: str) -> Site: ...
     def start(self) -> None: ...
     def drained(self, machine: str, finished: Sequence[str]) -> None: ...
     def close(self) -> None: ...
@@ -473,7 +488,9 @@ _Listed: TypeAlias = list[tuple[str, int, int, float | None, list[str]]]
 
 class Client:
     def __init__(self, address: str, secret: str, /) -> None: ...
-    def put(self, key: str, data: Buffer, worker: str, recompute: float | None) -> None: ...
+    def put(
+        self, key: str, data: Buffer, worker: str, recompute: float | None, copies: int
+    ) -> None: ...
     def get(self, key: str, /) -> bytes: ...
     def remove(self, key: str, /) -> bool: ...
     def drain(self, workers: Sequence[str], within: float | None) -> list[int]: ...

@@ -25,9 +25,15 @@ class Policy:
     safety_factor: float | None = None
     max_bandwidth: str | None = None
     early_copy: Literal["auto", "all", "sample"] | None = None
+    protect: Literal["off", "short-notice", "no-notice"] | None = None
 
     def __post_init__(self) -> None:
         _native.Core(policy_settings(self))
+
+
+def protects(policy: Policy | None) -> bool:
+    """Returns whether the core may ask for spare copies."""
+    return policy_settings(policy).get("protect", "off").strip().lower() != "off"
 
 
 def policy_settings(policy: Policy | None) -> dict[str, str]:

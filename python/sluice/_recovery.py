@@ -46,7 +46,11 @@ class Recovery:
     def note_event(self, event: "_native.Event", now: float) -> None:
         match event:
             case (
-                _native.Usage() | _native.Retiring() | _native.RiskHinted() | _native.SourceHealth()
+                _native.Usage()
+                | _native.SiteReported()
+                | _native.Retiring()
+                | _native.RiskHinted()
+                | _native.SourceHealth()
             ):
                 if worker := self._workers.get(event.worker):
                     worker.latest[type(event)] = event

@@ -9,6 +9,12 @@ class Forecast(TypedDict):
     lost_bytes: int
 
 
+class Unprotected(TypedDict):
+    cause: str
+    bytes: int
+    reason: str
+
+
 class WorkerStatus(TypedDict):
     name: str
     machine: str
@@ -24,6 +30,10 @@ class WorkerStatus(TypedDict):
     cannot_see_notices: str | None
     if_noticed_now: Forecast | None
     suspect: bool
+    zone: str
+    spare_bytes: int
+    unprotected_bytes: int
+    unprotected: list[Unprotected]
 
 
 class DrainReport(TypedDict):
@@ -50,9 +60,25 @@ class DrainReport(TypedDict):
     restarted_shuffles: int
 
 
+class Loss(TypedDict):
+    worker: str
+    at: float
+    lost_bytes: int
+    lost_objects: int
+    lost_keys: list[str]
+
+
+class Protection(TypedDict):
+    mode: str
+    recommended: str
+    recommended_because: str
+
+
 class Status(TypedDict):
     workers: list[WorkerStatus]
     machines: dict[str, int]
     drains: list[DrainReport]
     drained_machines: list[str]
     vanished_bytes: int
+    losses: list[Loss]
+    protection: Protection

@@ -9,7 +9,16 @@ tests:
       - { series: 'sluice_worker_cannot_see_notices{worker="blinks"}', values: 0x9 1 0x35 }
       - { series: 'sluice_worker_forecast_lost_bytes{worker="full"}', values: 2e9x45 }
       - { series: 'sluice_worker_forecast_lost_bytes{worker="safe"}', values: 0x45 }
+      - { series: 'sluice_worker_unprotected_by_cause_bytes{worker="full",cause="no_room"}', values: 3e6x45 }
+      - { series: 'sluice_worker_unprotected_by_cause_bytes{worker="safe",cause="copying"}', values: 3e6x5 }
+      - { series: 'sluice_worker_unprotected_by_cause_bytes{worker="safe",cause="within_notice"}', values: 3e6x45 }
     alert_rule_test:
+      - { eval_time: 9m, alertname: SluiceUnprotected, exp_alerts: [] }
+      - eval_time: 20m
+        alertname: SluiceUnprotected
+        exp_alerts:
+          - exp_labels: { severity: warning, worker: full }
+            exp_annotations: { summary: 3MB on full still lack their spare copy. `sluice status` says why. }
       - { eval_time: 4m, alertname: SluiceDataLost, exp_alerts: [] }
       - { eval_time: 30m, alertname: SluiceDataLost, exp_alerts: [] }
       - eval_time: 10m

@@ -23,7 +23,11 @@ def test_only_new_work_on_the_node_has_the_others_objects_listed_again():
             mock.patch.object(_private, "locate", wraps=_private.locate) as locate,
             mock.patch.object(_private, "node_stats", wraps=_private.node_stats) as stats,
         ):
-            snapshot = _snapshot.take(lambda one: survey.add_objects(one, nodes, (), True, True))
+            snapshot = _snapshot.take(
+                lambda one: survey.add_objects(
+                    one, nodes, ignored=(), must_list=True, must_locate=True
+                )
+            )
         located = {key for call in locate.call_args_list for key in call.args[1]}
         return set(snapshot.objects), located, any(call.args[1] for call in stats.call_args_list)
 

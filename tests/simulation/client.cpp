@@ -15,32 +15,35 @@ bool is_done(const control::Message& answer) {
 
 }  // namespace
 
-void Client::put(const std::string& key, std::uint64_t size) {
-  if (!open_.try_emplace(key, ObjectInfo{key, 0, size}).second) return;
-  world_.environment.trace(machine(), "puts {}", key);
+void Client::put(const std::string& key, std::uint64_t size, std::uint32_t copies) {
+  if (!open_.try_emplace(key, ObjectInfo{key, 0, size, {}, copies}).second) return;
+  world_.environment.trace(machine(), "puts {} x{}", key, copies);
   world_.history.unwanted(key);
-  call(control::BeginPut{key, size}, [this, key](Socket& socket, const control::Message& answer) {
-    if (const auto* placement = std::get_if<control::Placement>(&answer)) {
-      open_.at(key).version = placement->version;
-      return store(socket, open_.at(key), placement->address);
-    }
-    const ObjectInfo object = open_.extract(key).mapped();
-    if (is_done(answer) && object.version != 0) world_.history.acknowledged(object);
-    socket.close();
-  });
+  call(control::BeginPut{key, size, {}, {}, copies},
+       [this, key](Socket& socket, const control::Message& answer) {
+         if (const auto* placement = std::get_if<control::Placement>(&answer)) {
+           open_.at(key).version = placement->version;
+           std::vector addresses{placement->address};
+           if (placement->second) addresses.push_back(*placement->second);
+           return store(socket, open_.at(key), std::move(addresses));
+         }
+         const ObjectInfo object = open_.extract(key).mapped();
+         if (is_done(answer) && object.version != 0) world_.history.acknowledged(object);
+         socket.close();
+       });
 }
 
-void Client::store(Socket& socket, const ObjectInfo& object, const Endpoint& address) {
-  const auto end_put = [&socket, version = object.version](bool sent) {
-    socket.send({1, control::EndPut{version, sent}});
-  };
-  WorkerProcess& worker = world_.worker_at(address);
+void Client::store(Socket& socket, const ObjectInfo& object, std::vector<Endpoint> addresses) {
+  if (addresses.empty()) return socket.send({1, control::EndPut{object.version, true}});
+  WorkerProcess& worker = world_.worker_at(addresses.back());
+  addresses.pop_back();
   if (worker.is_running() && world_.network.can_reach(machine(), worker.machine()) &&
-      worker.write(object, [end_put] { end_put(true); })) {
+      worker.write(object,
+                   [this, &socket, object, addresses] { store(socket, object, addresses); })) {
     return;
   }
+  socket.send({1, control::EndPut{object.version, false}});
   open_.at(object.key).version = 0;
-  end_put(false);
 }
 
 void Client::remove(const std::string& key) {

@@ -18,7 +18,7 @@ class Client final : public Process {
 
   // These three do nothing if an earlier operation on the key has not been answered, since the
   // outcome would then depend on an order that nobody knows.
-  void put(const std::string& key, std::uint64_t size);
+  void put(const std::string& key, std::uint64_t size, std::uint32_t copies = 1);
   void remove(const std::string& key);
   // Asks where the key is, and checks the answer.
   void locate(const std::string& key);
@@ -34,7 +34,7 @@ class Client final : public Process {
   // `on_answer` gets every answer on the connection, and is not called if there is none.
   void call(control::Message request, OnAnswer on_answer);
   void keep_alive(Socket& socket, int times);
-  void store(Socket& socket, const ObjectInfo& object, const Endpoint& address);
+  void store(Socket& socket, const ObjectInfo& object, std::vector<Endpoint> addresses);
 
   World& world_;
   // The keys with an operation that has not been answered.

@@ -73,6 +73,27 @@ class Snapshot {
     }
   }
 
+  // A protected object is on two machines, unless none has room, and any other on one worker.
+  void require_right_copies(const ListedObject& listed) const {
+    const ObjectInfo& object = listed.object;
+    std::vector<const WorkerStatus*> stayers;
+    for (const WorkerStatus& member : status_.workers) {
+      if (member.state != WorkerState::running || !contains(listed.workers, member.name)) continue;
+      stayers.push_back(&member);
+    }
+    const bool is_protected = object.copies > 1 || status_.protection.mode != "off";
+    require(stayers.size() <= 1 || (is_protected && stayers.size() == 2 &&
+                                    stayers.front()->machine != stayers.back()->machine),
+            "{} has a needless copy", object.key);
+    if (!is_protected || stayers.size() != 1 || stayers.front()->parking) return;
+    const auto has_ample_room = [&](const WorkerStatus& member) {
+      return member.state == WorkerState::running && member.machine != stayers.front()->machine &&
+             member.bytes + 2 * object.size < member.memory / 8 * 7;
+    };
+    require(std::ranges::none_of(status_.workers, has_ample_room), "{} has no spare copy",
+            object.key);
+  }
+
   // The directory has exactly the copies that exist, and none of them is needless.
   void require_directory() const {
     std::map<std::uint64_t, const ListedObject*> by_version;
@@ -83,10 +104,7 @@ class Snapshot {
       require(removal == history_.removals().end() ||
                   history_.was_forgotten(removal->second.asked_at, removal->second.answered_at),
               "{} has come back after its removal", key);
-      const auto stays = [&](const WorkerStatus& member) {
-        return member.state == WorkerState::running && contains(listed.workers, member.name);
-      };
-      require(std::ranges::count_if(status_.workers, stays) <= 1, "{} has a needless copy", key);
+      require_right_copies(listed);
     }
     for (const auto& [version, object] : history_.objects()) {
       std::multiset<std::string> holders;

@@ -35,6 +35,7 @@ server::Options Scenario::random_options() {
   server::Options options{.durable = dice_.chance(70)};
   options.core.unix_epoch = 1e9;
   options.core.policy.hold = static_cast<Hold>(dice_.below(3));
+  if (dice_.chance(40)) options.core.policy.protect = Protect::no_notice;
   // A leaver needs 2 s to find its coordinator silent, and some time to drain alone after that.
   if (has_anchor_) options.core.policy.margin = 6s;
   core::LedgerOptions& ledger = options.core.ledger;
@@ -88,7 +89,8 @@ void Scenario::plan(std::uint64_t count, void (Scenario::*action)()) {
 
 void Scenario::put_object() {
   const std::string key = random_key();
-  fleet_.client().put(key, dice_.below(20) * kMB);
+  const std::uint32_t copies = dice_.chance(15) ? 2 : 1;
+  fleet_.client().put(key, dice_.below(20) * kMB, copies);
 }
 
 void Scenario::use_fleet() {

@@ -53,9 +53,14 @@ class Client::Impl {
   // Returns what went wrong at the worker, where another attempt may do better.
   std::optional<Error> try_put(const control::BeginPut& put, std::span<const std::byte> bytes) {
     const auto place = session.call<control::Placement>(put);
+    if (put.copies > 1 && !place.second) {
+      session.call(control::EndPut{.version = place.version, .sent = false});
+      throw Error(Errc::protocol, "the coordinator is too old to keep two copies");
+    }
     try {
-      data_transfer().deliver(session.reach(place.address),
-                              {put.key, place.version, put.size, put.recompute}, bytes);
+      const ObjectInfo object{put.key, place.version, put.size, put.recompute, put.copies};
+      data_transfer().deliver(session.reach(place.address), object, bytes);
+      if (place.second) data_transfer().deliver(session.reach(*place.second), object, bytes);
     } catch (const Error& error) {
       session.call(control::EndPut{.version = place.version, .sent = false});
       return error;
@@ -114,7 +119,7 @@ Client& Client::operator=(Client&&) noexcept = default;
 
 void Client::put(const std::string& key, std::span<const std::byte> bytes,
                  const PutOptions& options) {
-  const control::BeginPut put{key, bytes.size(), options.recompute, options.worker};
+  const control::BeginPut put{key, bytes.size(), options.recompute, options.worker, options.copies};
   Retries retries;
   while (const auto error = impl_->try_put(put, bytes)) {
     const Duration limit = error->code() == Errc::no_room ? kRetryTimeForRoom : kRetryTime;

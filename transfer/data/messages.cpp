@@ -38,6 +38,7 @@ void write_object(schema::Object::Builder out, const ObjectInfo& object) {
   out.setVersion(object.version);
   out.setSize(object.size);
   if (object.recompute) out.setRecomputeNanos(object.recompute->count());
+  out.setKeepsTwo(object.copies > 1);
 }
 
 ObjectInfo read_object(schema::Object::Reader in) {
@@ -46,6 +47,7 @@ ObjectInfo read_object(schema::Object::Reader in) {
   if (in.getRecomputeNanos() >= 0) {
     object.recompute = std::min(Duration(in.getRecomputeNanos()), kLongestDuration);
   }
+  object.copies = in.getKeepsTwo() ? 2 : 1;
   return object;
 }
 

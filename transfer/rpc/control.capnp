@@ -22,6 +22,7 @@ struct Info {
   version @1 :UInt64;
   size @2 :UInt64;
   recompute @3 :Int64 = -1;
+  copies @4 :UInt32 = 1;
 }
 
 struct FallbackPeer {
@@ -44,6 +45,7 @@ struct Listed {
   size @2 :UInt64;
   recompute @3 :Int64 = -1;
   workers @4 :List(Text);
+  copies @5 :UInt32 = 1;
 }
 
 struct Sample {
@@ -82,6 +84,8 @@ struct Envelope {
       diskRate @86 :UInt64;  # 0 for no limit
       learnt @87 :List(Standing);
       record @88 :Data;
+      zone @93 :Text;
+      shortestNotice @94 :Int64 = -1;
     }
     load :group {
       tasks @10 :UInt32;
@@ -148,10 +152,12 @@ struct Envelope {
       size @41 :UInt64;
       recompute @42 :Int64 = -1;
       worker @43 :Text;
+      copies @95 :UInt32 = 1;
     }
     placement :group {
       version @44 :UInt64;
       address @45 :Address;
+      second @96 :Address;
     }
     endPut :group {
       version @46 :UInt64;

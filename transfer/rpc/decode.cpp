@@ -28,7 +28,7 @@ Sample read(schema::Sample::Reader in) {
 template <typename Reader>
 ObjectInfo read_info(Reader in) {
   return {read(in.getKey()), in.getVersion(), in.getSize(),
-          read_optional<Duration>(in.getRecompute())};
+          read_optional<Duration>(in.getRecompute()), in.getCopies()};
 }
 
 ObjectInfo read(schema::Info::Reader in) { return read_info(in); }
@@ -58,10 +58,19 @@ auto read_each(List list) {
 ListedObject read(schema::Listed::Reader in) { return {read_info(in), read_each(in.getWorkers())}; }
 
 Join read(In::Join::Reader in) {
-  return {in.getWorker(),   read(in.getName()),        read(in.getMachine()),
-          in.getMemory(),   read(in.getAddress()),     in.getParking(),
-          in.getProcess(),  in.getLastEpoch(),         read_optional<Duration>(in.getGrace()),
-          in.getDiskRate(), read_each(in.getLearnt()), read(in.getRecord())};
+  return {in.getWorker(),
+          read(in.getName()),
+          read(in.getMachine()),
+          in.getMemory(),
+          read(in.getAddress()),
+          in.getParking(),
+          in.getProcess(),
+          in.getLastEpoch(),
+          read_optional<Duration>(in.getGrace()),
+          in.getDiskRate(),
+          read_each(in.getLearnt()),
+          read(in.getRecord()),
+          {read(in.getZone()), read_optional<Duration>(in.getShortestNotice())}};
 }
 
 Stored read(In::Stored::Reader in) {
@@ -103,7 +112,12 @@ Send read(In::Send::Reader in) {
 
 BeginPut read(In::BeginPut::Reader in) {
   return {read(in.getKey()), in.getSize(), read_optional<Duration>(in.getRecompute()),
-          read(in.getWorker())};
+          read(in.getWorker()), in.getCopies()};
+}
+
+Placement read(In::Placement::Reader in) {
+  return {in.getVersion(), read(in.getAddress()),
+          in.hasSecond() ? std::optional(read(in.getSecond())) : std::nullopt};
 }
 
 Drain read(In::Drain::Reader in) {
@@ -174,7 +188,7 @@ Message read(In::Reader in) {
     case In::BEGIN_PUT:
       return read(in.getBeginPut());
     case In::PLACEMENT:
-      return Placement{in.getPlacement().getVersion(), read(in.getPlacement().getAddress())};
+      return read(in.getPlacement());
     case In::END_PUT:
       return EndPut{in.getEndPut().getVersion(), in.getEndPut().getSent()};
     case In::LOCATE:

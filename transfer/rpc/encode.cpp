@@ -51,6 +51,7 @@ void write(Builder out, const ObjectInfo& object) {
   out.setVersion(object.version);
   out.setSize(object.size);
   out.setRecompute(nanoseconds(object.recompute));
+  out.setCopies(object.copies);
 }
 
 void write(schema::Listed::Builder out, const ListedObject& listed) {
@@ -118,6 +119,8 @@ void write(Out out, const Join& in) {
   join.setDiskRate(in.disk_rate);
   write_each(join.initLearnt(count(in.learnt)), in.learnt);
   join.setRecord(data(in.record));
+  join.setZone(text(in.site.zone));
+  join.setShortestNotice(nanoseconds(in.site.shortest_notice));
 }
 
 void write(Out out, const Remember& in) { out.initRemember().setRecord(data(in.record)); }
@@ -207,12 +210,14 @@ void write(Out out, const BeginPut& in) {
   put.setSize(in.size);
   put.setRecompute(nanoseconds(in.recompute));
   put.setWorker(text(in.worker));
+  put.setCopies(in.copies);
 }
 
 void write(Out out, const Placement& in) {
   auto placement = out.initPlacement();
   placement.setVersion(in.version);
   write(placement.initAddress(), in.address);
+  if (in.second) write(placement.initSecond(), *in.second);
 }
 
 void write(Out out, const EndPut& in) {

@@ -69,7 +69,9 @@ void check_join(const Join& join) {
   if (join.memory == 0) reject("a worker's memory must not be 0");
   check_size("a worker's memory", join.memory);
   check_name("a worker's host", join.address.host);
+  if (!join.site.zone.empty()) check_name("a zone", join.site.zone);
   check_duration("a worker's notice", join.grace);
+  check_duration("a worker's shortest notice", join.site.shortest_notice);
   for (const Notice& notice : join.learnt) check_notice(notice);
 }
 
@@ -106,6 +108,8 @@ void validate(const Message& message) {
                    check_size("an object's size", in.size);
                    check_duration("the recompute time", in.recompute);
                    if (!in.worker.empty()) check_worker(in.worker);
+                   if (in.copies != 1 && in.copies != 2)
+                     reject("the number of copies must be 1 or 2");
                  },
                  [](const Locate& in) { check_key(in.key); },
                  [](const Remove& in) { check_key(in.key); },

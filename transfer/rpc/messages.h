@@ -52,6 +52,7 @@ struct Join {
   std::vector<Notice> learnt;
   // The latest Remember's record, unless the worker has been told since that it stays.
   std::string record;
+  Site site;
 };
 
 // A request, after Join: one page of what the worker has brought along.
@@ -188,11 +189,15 @@ struct BeginPut {
   std::uint64_t size = 0;
   std::optional<Duration> recompute;
   std::string worker;
+  std::uint32_t copies = 1;
 };
 
+// It comes once the workers have the room.
 struct Placement {
   std::uint64_t version = 0;
   Endpoint address;
+  // Where the second copy goes. The fleet can read the version only once both have it.
+  std::optional<Endpoint> second;
 };
 
 // If the bytes were sent, it is answered once the fleet can read them. If not, it gives up the put.

@@ -19,16 +19,22 @@ namespace sluice {
 BOOST_DESCRIBE_ENUM(WorkerState, running, holding, draining)
 BOOST_DESCRIBE_ENUM(DrainOutcome, running, complete, partial, cancelled)
 BOOST_DESCRIBE_STRUCT(Forecast, (), (notice_seconds, estimated_seconds, lost_bytes))
+BOOST_DESCRIBE_STRUCT(Unprotected, (), (cause, bytes, reason))
 BOOST_DESCRIBE_STRUCT(WorkerStatus, (),
                       (name, machine, state, bytes, objects, memory, reserved, deadline, starts_at,
-                       parking, at_risk, cannot_see_notices, if_noticed_now, suspect))
+                       parking, at_risk, cannot_see_notices, if_noticed_now, suspect, zone,
+                       spare_bytes, unprotected_bytes, unprotected))
 BOOST_DESCRIBE_STRUCT(MachineCounts, (), (pending, running, terminating))
 BOOST_DESCRIBE_STRUCT(DrainReport, (),
                       (id, worker, source, outcome, noticed_at, deadline, first_byte_at,
                        finished_at, estimated_seconds, saved_bytes, remaining_bytes, lost_bytes,
                        lost_objects, lost_keys, lost_because, abandoned_tasks, sent_to,
                        deadline_is_firm, copied_early_bytes, restarted_tasks, restarted_shuffles))
-BOOST_DESCRIBE_STRUCT(Status, (), (workers, machines, drains, drained_machines, vanished_bytes))
+BOOST_DESCRIBE_STRUCT(Loss, (), (worker, at, lost_bytes, lost_objects, lost_keys))
+BOOST_DESCRIBE_STRUCT(Protection, (), (mode, recommended, recommended_because))
+BOOST_DESCRIBE_STRUCT(Status, (),
+                      (workers, machines, drains, drained_machines, vanished_bytes, losses,
+                       protection))
 
 namespace {
 

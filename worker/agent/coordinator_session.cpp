@@ -17,10 +17,6 @@ constexpr Duration kRedialAfterSilence = 10s;
 constexpr Duration kAnswerTimeout = 30s;
 constexpr std::size_t kEpochsRemembered = 1000;
 
-bool is_loopback(const Endpoint& address) {
-  return address.host.starts_with("127.") || address.host == "::1";
-}
-
 }  // namespace
 
 CoordinatorSession::CoordinatorSession(Endpoint coordinator, Listener& listener, Outputs& outputs)
@@ -46,7 +42,7 @@ void CoordinatorSession::on_connected(const input::Connected& connected) {
   if (connected.connection != connection_ || phase_ != Phase::dialling) return;
   // The fleet can likely reach this end of the connection. Over loopback the wildcard stays, and
   // tells peers to look where they find the coordinator.
-  if (control::is_wildcard(join_.address) && !is_loopback(connected.local)) {
+  if (control::is_wildcard(join_.address) && !control::is_loopback(connected.local)) {
     join_.address.host = connected.local.host;
   }
   phase_ = Phase::joining;

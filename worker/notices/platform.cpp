@@ -17,6 +17,9 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration kDeadlineLead = 15min;
+// Azure often evicts within this time, and GKE ends a spot node's pods within that.
+constexpr Duration kShortestOnAzure = 10s;
+constexpr Duration kShortestOnGke = 15s;
 constexpr const char* kAwsEndpoint = "AWS_EC2_METADATA_SERVICE_ENDPOINT";
 constexpr const char* kGcpHost = "GCE_METADATA_HOST";
 // Tells Azure from any other host of Hyper-V.
@@ -151,12 +154,16 @@ Platform find_platform(const NoticeOptions& options, const SystemInfo& system_in
   validate(options);
   const Duration grace = options.grace.value_or(kDefaultGrace);
   Platform platform{.node = system_info.variable("SLURMD_NODENAME"), .notice = grace};
-  if (const Cloud* cloud = find_cloud(options, system_info)) {
-    add_cloud(platform, *cloud, options, system_info, log);
-  }
+  const Cloud* const cloud = find_cloud(options, system_info);
+  if (cloud != nullptr) add_cloud(platform, *cloud, options, system_info, log);
+  const auto is_on = [&](NoticeSource source) {
+    return cloud != nullptr && cloud->source == source;
+  };
+  Duration shortest = is_on(NoticeSource::azure) ? kShortestOnAzure : kLongestDuration;
   if (!system_info.variable("KUBERNETES_SERVICE_HOST").empty()) {
     platform.names.emplace_back("Kubernetes");
     platform.notice = std::min(platform.notice, grace);
+    if (is_on(NoticeSource::gcp)) shortest = kShortestOnGke;
   }
   if (!system_info.variable("SLURM_JOB_ID").empty()) platform.names.emplace_back("Slurm");
   if (const auto deadline = known_deadline(options, system_info)) {
@@ -170,12 +177,18 @@ Platform find_platform(const NoticeOptions& options, const SystemInfo& system_in
       options.source == NoticeSource::automatic) {
     log(LogLevel::warning, "this machine shows no known platform, so only signals are notices");
   }
+  platform.shortest_notice =
+      std::min({shortest, platform.notice, options.grace.value_or(shortest)});
   return platform;
 }
 
 std::string read_machine_id(const Platform& platform) {
   const std::string id = platform.sources.empty() ? "" : platform.sources.front()->machine_id();
   return id.empty() ? platform.node : id;
+}
+
+std::string read_zone(const Platform& platform) {
+  return platform.sources.empty() ? "" : platform.sources.front()->zone();
 }
 
 Sources catch_signals(const NoticeOptions& options, const SystemInfo& system_info,

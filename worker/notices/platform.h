@@ -22,6 +22,8 @@ struct Platform {
   std::string node;
   // The length of the usual notice here.
   Duration notice{};
+  // The least to expect, which is less where the platform is known to cut notices short.
+  Duration shortest_notice{};
 };
 
 // Makes the sources that suit the options and the machine, and logs the choice. It reads from none
@@ -32,6 +34,9 @@ struct Platform {
 // Returns the platform's id for this machine, or empty. Throws Error if the id exists but cannot be
 // read.
 [[nodiscard]] std::string read_machine_id(const Platform& platform);
+
+// The same for its zone.
+[[nodiscard]] std::string read_zone(const Platform& platform);
 
 // Takes over SIGTERM, and the signal that the options name.
 [[nodiscard]] Sources catch_signals(const NoticeOptions& options, const SystemInfo& system_info,

@@ -66,6 +66,9 @@ class Source {
   // The platform's id for this machine, or empty. May be called while `read` runs.
   [[nodiscard]] virtual std::string machine_id() { return {}; }
 
+  // The same for its zone.
+  [[nodiscard]] virtual std::string zone() { return {}; }
+
   // See Watcher::drained. May be called while `read` runs.
   virtual void drained(const std::string& /*machine*/,
                        const std::vector<std::string>& /*finished*/) {}

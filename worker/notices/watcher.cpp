@@ -38,8 +38,19 @@ class Watcher::Impl {
 
   std::string machine_id() {
     std::string id;
-    with_retry("get this machine's id", [&] { id = read_machine_id(platform_); });
+    is_unreachable_ =
+        !with_retry("get this machine's id", [&] { id = read_machine_id(platform_); });
     return id;
+  }
+
+  // A zone only steers spare copies, so it is not worth a further delay of the worker's start.
+  Site site(std::string zone) {
+    try {
+      if (zone.empty() && !is_unreachable_) zone = read_zone(platform_);
+    } catch (const Error& error) {
+      log_(LogLevel::warning, "cannot get this machine's zone: {}", printable(error.what()));
+    }
+    return {std::move(zone), platform_.shortest_notice};
   }
 
   [[nodiscard]] Duration grace() const { return platform_.notice; }
@@ -68,14 +79,16 @@ class Watcher::Impl {
 
  private:
   // Retries a request that is not polled, so that one transient failure does not decide its result.
-  // A final failure is logged.
-  void with_retry(std::string_view action, const std::function<void()>& attempt) const {
+  // A final failure is logged, and false is returned.
+  bool with_retry(std::string_view action, const std::function<void()>& attempt) const {
     for (int tries = 1;; ++tries) {
       try {
-        return attempt();
+        attempt();
+        return true;
       } catch (const Error& error) {
         if (tries == kTries) {
-          return log_(LogLevel::warning, "cannot {}: {}", action, printable(error.what()));
+          log_(LogLevel::warning, "cannot {}: {}", action, printable(error.what()));
+          return false;
         }
       }
       std::this_thread::sleep_for(kRetryAfter);
@@ -121,6 +134,7 @@ class Watcher::Impl {
   Platform platform_;
   Sources signals_;
   Listener listener_;
+  bool is_unreachable_ = false;
 
   // Guards the fields below, and serialises every call of the listener.
   std::mutex mutex_;
@@ -138,6 +152,8 @@ Watcher::Watcher(const NoticeOptions& options, Logger log)
 Watcher::~Watcher() = default;
 
 std::string Watcher::machine_id() { return impl_->machine_id(); }
+
+Site Watcher::site(std::string zone) { return impl_->site(std::move(zone)); }
 
 Duration Watcher::grace() const { return impl_->grace(); }
 

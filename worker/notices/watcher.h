@@ -32,6 +32,9 @@ class Watcher {
   // The platform's id for this machine, or empty. Blocks for a bounded time.
   [[nodiscard]] std::string machine_id();
 
+  // Asks the platform for the zone unless one is given. Blocks for a bounded time.
+  [[nodiscard]] Site site(std::string zone);
+
   // The length of the usual notice here.
   [[nodiscard]] Duration grace() const;
 

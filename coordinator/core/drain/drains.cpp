@@ -388,6 +388,7 @@ bool Drains::may_go(const Drain& drain) const {
   if (leaver.has_work() || link.in.carries_data() || (link.out.carries_data() && !in_margin)) {
     return false;
   }
+  if (leaver.awaits_spares && copies_.protects() && !in_margin) return false;
   const UnsafeObjects unsafe = copies_.unsafe_on(drain.worker);
   if (unsafe.any_movable) return false;
   const bool is_placed = !copies_.has_surplus_early_copy(drain.worker) &&

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "base/format.h"
-#include "coordinator/core/objects/surplus.h"
 
 namespace sluice::core {
 namespace {
@@ -46,7 +45,8 @@ std::optional<Shortage> shortage_of(const plan::Sender& sender, const plan::Rout
 }  // namespace
 
 void Evictor::follow_plan(const plan::Problem& problem, const plan::Plan& plan) {
-  if (pending_ && pending_->expires_at > context_.now()) return;
+  if (pending_ && checks_.is_asked(pending_->keeper)) return;
+  checks_.forget_expired();
   pending_.reset();
   std::vector<std::size_t> claimants;
   for (std::size_t s = 0; s < problem.senders.size(); ++s) {
@@ -61,10 +61,7 @@ void Evictor::follow_plan(const plan::Problem& problem, const plan::Plan& plan) 
   claimants.resize(std::min(claimants.size(), kClaimantsConsidered));
   for (const std::size_t s : claimants) {
     pending_ = choose(problem.senders[s], plan.routes[s]);
-    if (!pending_) continue;
-    pending_->sync = context_.next_id();
-    pending_->expires_at = context_.now() + kKeeperAnswersWithin;
-    return context_.issue(Sync{pending_->sync, pending_->keeper});
+    if (pending_) return checks_.ask(pending_->keeper);
   }
 }
 
@@ -82,7 +79,7 @@ std::optional<Evictor::Eviction> Evictor::choose(const plan::Sender& claimant,
       const Eviction eviction{claimant.id, keeper, holder, shortage.bytes};
       std::uint64_t freed = 0;
       for (const ObjectGroup* group : evictable(eviction)) freed += group->bytes;
-      if (freed > 0 && freed + view_.members.at(holder).spare >= shortage.object_bytes) {
+      if (freed > 0 && freed + view_.members.at(holder).unreserved >= shortage.object_bytes) {
         return eviction;
       }
     }
@@ -118,9 +115,8 @@ std::vector<const ObjectGroup*> Evictor::evictable(const Eviction& eviction) con
 }
 
 void Evictor::on(const Synced& event) {
-  if (!pending_ || pending_->sync != event.id) return;
+  if (!pending_ || !checks_.take_answer(event)) return;
   const Eviction eviction = *std::exchange(pending_, {});
-  if (context_.now() >= eviction.expires_at) return;
 
   DropCopies drop{eviction.holder};
   std::uint64_t freed = 0;

@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "coordinator/core/objects/keeper_checks.h"
 #include "coordinator/core/plan/plan.h"
 #include "coordinator/core/view.h"
 
@@ -10,8 +11,6 @@ namespace sluice::core {
 
 // Has early copies dropped where they take the room that another leaver's irreplaceable objects
 // need now. Their own leaver still holds, so it has the originals, and time to find another place.
-//
-// That leaver must first answer a Sync, for the reason that SurplusCopies gives.
 class Evictor {
  public:
   Evictor(Context& context, const View& view) : context_(context), view_(view) {}
@@ -26,8 +25,6 @@ class Evictor {
     WorkerId keeper = 0;
     WorkerId holder = 0;
     std::uint64_t bytes = 0;
-    CommandId sync = 0;
-    TimePoint expires_at;
   };
 
   [[nodiscard]] std::optional<Eviction> choose(const plan::Sender& claimant,
@@ -36,6 +33,7 @@ class Evictor {
 
   Context& context_;
   const View& view_;
+  KeeperChecks checks_{context_};
   std::optional<Eviction> pending_;
 };
 

@@ -59,7 +59,8 @@ class LeftoverRoom {
   LeftoverRoom(const View& view, bool spills) {
     for (plan::Receiver receiver : make_problem(view).receivers) {
       const Member& member = view.members.at(receiver.id);
-      const std::uint64_t promised = member.reserved - std::min(member.reserved, member.incoming);
+      const std::uint64_t promised =
+          member.reserved - std::min(member.reserved, member.incoming - member.incoming_spares);
       receiver.room -= std::min(receiver.room, promised);
       receiver.rate = std::min(receiver.rate, disk_limit(member, spills));
       if (receiver.tier != plan::Tier::relay && receiver.room > 0) by_room_.push_back(receiver);
@@ -164,7 +165,7 @@ std::vector<Forecast> forecast_wave(const View& view, const std::vector<Exposure
   std::uint64_t room_in_memory = 0;
   for (const Member* member : view.members.all()) {
     if (member->stays() && !member->parking && !std::ranges::binary_search(leavers, member->id)) {
-      room_in_memory += member->room_in_memory();
+      room_in_memory += member->room_in_memory() + view.copies.yielding_bytes(*member);
     }
   }
   const LeftoverRoom leftover(view, bytes > room_in_memory);
@@ -183,7 +184,7 @@ std::unordered_map<WorkerId, Forecast> forecast_each(const View& view) {
     std::vector<Exposure> wave;
     for (const WorkerId id : machine) {
       const Member& leaver = view.members.at(id);
-      if (is_forecast(leaver)) wave.push_back({id, leaver.bytes, leaver.objects});
+      if (is_forecast(leaver)) wave.push_back(view.copies.exposure(leaver));
     }
     const auto results = forecast(view, wave, leftover.without(machine), assumed_rate);
     for (std::size_t s = 0; s < wave.size(); ++s) forecasts[wave[s].worker] = results[s];

@@ -100,15 +100,16 @@ plan::Tier tier_of(const Member& member, TimePoint oldest_notice) {
 
 // Whether the leavers that wait have more to send than the memory of the workers that stay can
 // take. Those that are sending already will measure the disks themselves.
-bool must_spill(const Members& members, const std::vector<plan::Sender>& senders) {
+bool must_spill(const View& view, const std::vector<plan::Sender>& senders) {
   std::uint64_t to_send = 0;
   for (const plan::Sender& sender : senders) {
     if (sender.hurries) continue;
     for (const plan::Group& group : sender.groups) to_send += group.bytes;
   }
-  for (const Member* member : members.all()) {
+  for (const Member* member : view.members.all()) {
     if (to_send == 0) break;
-    if (member->stays() && !member->parking) to_send -= std::min(to_send, member->room_in_memory());
+    if (!member->stays() || member->parking) continue;
+    to_send -= std::min(to_send, member->room_in_memory() + view.copies.yielding_bytes(*member));
   }
   return to_send > 0;
 }
@@ -125,7 +126,9 @@ void mark_replacements(const View& view, const std::map<WorkerId, SendTracker::I
     problem.senders[s].replacement = receiver - problem.receivers.begin();
     receiver->early_bytes = inflows.contains(member->id) ? inflows.at(member->id).early_bytes : 0;
     for (const CopySet* set : view.copies.sets_on(member->id)) {
-      if (set->is_early_on(*member)) receiver->early_bytes += set->bytes;
+      if (set->is_early_on(*member) && !set->gives_way_on(*member, view.context.options())) {
+        receiver->early_bytes += set->bytes;
+      }
     }
   }
 }
@@ -179,7 +182,7 @@ plan::Problem make_problem(const View& view, const std::vector<WorkerId>& unpark
 
   // Members and drains are both in the order of their ids.
   std::size_t leavers_seen = 0;
-  problem.spills = unparking.empty() && must_spill(view.members, problem.senders);
+  problem.spills = unparking.empty() && must_spill(view, problem.senders);
   const auto inflows = view.sends.inflow_by_receiver();
   problem.receivers.reserve(view.members.all().size());
   for (const Member* member : view.members.all()) {
@@ -191,15 +194,20 @@ plan::Problem make_problem(const View& view, const std::vector<WorkerId>& unpark
     const auto inflow =
         inflows.contains(member->id) ? inflows.at(member->id) : SendTracker::Inflow{};
     const RateEstimate& in = view.links.at(member->id).in;
+    // Spare copies give way to leavers, but not to parked objects.
+    const std::uint64_t load = member->bytes + member->incoming -
+                               (unparking.empty() ? view.copies.yielding_bytes(*member) : 0);
+    const std::uint64_t in_flight = member->incoming - member->incoming_spares - inflow.early_bytes;
     // Parked objects would gain nothing by moving to a spill disk.
     problem.receivers.push_back(
         {.id = member->id,
          .tier = tier_of(*member, oldest_notice),
          .memory = member->memory,
          .spill = unparking.empty() ? member->spill : 0,
-         .load = member->bytes + member->incoming,
-         .room = unparking.empty() ? member->room() : member->room_in_memory(),
-         .bytes_in_flight = in.still_to_carry(member->incoming - inflow.early_bytes, now),
+         .load = load,
+         .room = unparking.empty() ? member->limit - std::min(member->limit, load)
+                                   : member->room_in_memory(),
+         .bytes_in_flight = in.still_to_carry(in_flight, now),
          .rate = std::min(rate_of(in, assumed_rate), disk_limit(*member, problem.spills)),
          .may_be_faster = !in.proved_full(now),
          .link_is_claimed = inflow.claims_link,

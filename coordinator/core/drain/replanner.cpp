@@ -18,7 +18,7 @@ constexpr Duration kPausePerSender = 4ms;
 constexpr Duration kPausePerMember = 20us;
 constexpr Duration kLongestPause = 250ms;
 
-// Where reservations are not enforced, a hold needs this much spare room for each byte reserved.
+// Where reservations are not enforced, a hold needs this much other room for each byte reserved.
 constexpr double kSpareRoomNeeded = 0.25;
 
 // The host hears of a changed gate only if the change is worth a message.
@@ -28,12 +28,12 @@ bool differ_much(std::uint64_t a, std::uint64_t b) {
   return std::max(a, b) - std::min(a, b) > std::max(a, b) / 8;
 }
 
-// Counts spare room on all staying workers, not only the planned receivers: the next plan can use
-// any of them.
-bool has_spare_room(const Members& members, double bytes) {
+// Counts the room on all staying workers, not only the planned receivers: the next plan can use any
+// of them.
+bool has_unreserved_room(const Members& members, double bytes) {
   for (const Member* member : members.all()) {
     if (bytes <= 0) break;
-    if (member->stays() && !member->parking) bytes -= static_cast<double>(member->spare);
+    if (member->stays() && !member->parking) bytes -= static_cast<double>(member->unreserved);
   }
   return bytes <= 0;
 }
@@ -103,7 +103,7 @@ void Replanner::replan() {
   std::uint64_t room_for_outputs = 0;
   for (const Member* member : members_.all()) {
     if (!member->stays()) continue;
-    room_for_outputs += member->spare / std::max<std::size_t>(drains_.all().size(), 1);
+    room_for_outputs += member->unreserved / std::max<std::size_t>(drains_.all().size(), 1);
   }
   planned_at_ = context_.now();
   plan_expires_at_ = planned_at_ + kPlanLasts;
@@ -169,12 +169,20 @@ bool Replanner::assign_replacements(const plan::Problem& problem, const plan::Pl
 // Parked objects are safe where they are, so writes need not leave room for them.
 void Replanner::reserve(const plan::Problem& problem, const plan::Plan& plan) {
   room_is_reserved_ = false;
+  std::vector<std::uint64_t> planned(problem.receivers.size());
+  for (const plan::Route& route : plan.routes) {
+    for (const plan::Leg& leg : route.legs) planned[leg.receiver] += leg.bytes;
+  }
   std::size_t r = 0;
   for (const Member* member : members_.all()) {
     const bool receives = r < problem.receivers.size() && problem.receivers[r].id == member->id;
-    const std::uint64_t planned = receives ? plan.reserved[r++] : 0;
-    members_.reserve(member->id, drains_.all().empty() ? 0 : planned);
-    room_is_reserved_ |= member->reserved > 0;
+    if (receives && !drains_.all().empty()) {
+      members_.reserve(member->id, problem.receivers[r].room, planned[r], plan.reserved[r]);
+    } else {
+      members_.reserve(member->id, member->room(), 0, 0);
+    }
+    r += receives ? 1 : 0;
+    room_is_reserved_ |= member->reserved > 0 || member->planned > 0;
   }
 }
 
@@ -212,7 +220,8 @@ Outlook Replanner::outlook_of(const Drain& drain, const plan::Sender& sender,
   }
   outlook.sample_is_under_way = sampler_.is_sampling(drain);
   outlook.is_being_measured = route.start_in <= 0 && sampler_.is_measuring(drain, outlook.legs);
-  outlook.room_is_low = drain.listed() && !has_spare_room(members_, unguarded * kSpareRoomNeeded);
+  outlook.room_is_low =
+      drain.listed() && !has_unreserved_room(members_, unguarded * kSpareRoomNeeded);
   return outlook;
 }
 
@@ -275,7 +284,7 @@ void Replanner::set_gate(const Drain& drain, const plan::Sender& sender, std::ui
 }
 
 void Replanner::assign_routes(const plan::Problem& problem, const plan::Plan& plan) {
-  std::vector<std::pair<WorkerId, SendTracker::Route>> routes;
+  SendTracker::Routes routes;
   for (std::size_t s = 0; s < problem.senders.size(); ++s) {
     const plan::Sender& sender = problem.senders[s];
     SendTracker::Route route{.at_once = plan.routes[s].paths_at_once};

@@ -14,7 +14,6 @@ namespace {
 constexpr std::size_t kReportsKept = 1000;
 // Past this, the older reports keep only the keys that the status shows, and are final.
 constexpr std::size_t kLostObjectsKept = 1'000'000;
-constexpr std::size_t kKeysNamedPerCause = 5;
 constexpr std::size_t kCausesNamed = 10;
 // Objects turn up in many small batches, which share one correction.
 constexpr std::chrono::milliseconds kCorrectionDelay{250};
@@ -23,13 +22,6 @@ std::vector<std::string> keys_of(const std::vector<ObjectInfo>& objects, std::si
   std::vector<std::string> keys;
   for (std::size_t i = 0; i < std::min(objects.size(), limit); ++i) keys.push_back(objects[i].key);
   return keys;
-}
-
-std::string name_immovable(const KnownCopies& copies, const CopySet& set) {
-  const auto named = keys_of(copies.objects_of(set, kKeysNamedPerCause), kKeysNamedPerCause);
-  const std::size_t more = set.objects - named.size();
-  return fmt::format("{}: {}{}", set.key.immovable_because, fmt::join(named, ", "),
-                     more > 0 ? fmt::format(" and {} more", more) : "");
 }
 
 }  // namespace
@@ -42,7 +34,7 @@ DrainReport full_report(const DrainRecord& record) {
 
 std::optional<double> Reports::unix_time(std::optional<TimePoint> time) const {
   if (!time) return {};
-  return context_.options().unix_epoch + to_seconds(time->time_since_epoch());
+  return context_.unix_time(*time);
 }
 
 TimePoint Reports::time_of(double unix_time) const {
@@ -119,7 +111,7 @@ void Reports::add_losses(const Drain& drain, const Balance& balance, std::size_t
     std::ranges::move(copies_.objects_of(*set, most_keys - record.lost.size()),
                       std::back_inserter(record.lost));
     if (!set->immovable() || causes.size() > kCausesNamed) continue;
-    causes.push_back(causes.size() < kCausesNamed ? name_immovable(copies_, *set)
+    causes.push_back(causes.size() < kCausesNamed ? copies_.describe_immovable(*set)
                                                   : "and other causes");
   }
   if (!std::ranges::all_of(balance.unsaved, &CopySet::immovable)) {
@@ -276,17 +268,6 @@ const DrainRecord* Reports::find(DrainId id) const {
 const DrainRecord* Reports::latest_of(WorkerId worker) const {
   const auto it = std::ranges::find(ended_.rbegin(), ended_.rend(), worker, &DrainRecord::worker);
   return it == ended_.rend() ? nullptr : &*it;
-}
-
-void Reports::vanish(const Member& member) {
-  std::uint64_t early_bytes = 0;
-  for (const CopySet* set : copies_.sets_on(member.id)) {
-    if (set->is_early_on(member)) early_bytes += set->bytes;
-  }
-  vanished_bytes_ += member.bytes - std::min(member.bytes, early_bytes);
-  context_.note(member.objects > 0 ? LogLevel::warning : LogLevel::info, {"vanished", member.name},
-                fmt::format("{} is gone without notice; it held {} in {} objects", member.name,
-                            format_size(member.bytes), member.objects));
 }
 
 void Reports::publish(const DrainReport& report) {

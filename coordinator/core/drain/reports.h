@@ -19,8 +19,6 @@ enum class Ending { released, cancelled, lost };
 // turn up.
 class Reports {
  public:
-  static constexpr std::size_t kKeysInStatus = 100;
-
   Reports(Context& context, const Members& members, const KnownCopies& copies,
           const SendTracker& sends)
       : context_(context), members_(members), copies_(copies), sends_(sends) {}
@@ -40,8 +38,6 @@ class Reports {
   void publish_overdue(const Drain& drain);
   // Keeps, logs and publishes the last report of a drain.
   void close(const Drain& drain, Ending ending);
-  // Counts and logs a worker that has gone with no drain.
-  void vanish(const Member& member);
 
   void on(const ObjectsFound& event);
   // Publishes the corrections that have gathered.
@@ -54,7 +50,6 @@ class Reports {
   [[nodiscard]] bool is_open(DrainId id) const { return open_.contains(id); }
   [[nodiscard]] const DrainRecord* find(DrainId id) const;
   [[nodiscard]] const DrainRecord* latest_of(WorkerId worker) const;
-  [[nodiscard]] std::uint64_t vanished_bytes() const { return vanished_bytes_; }
 
   [[nodiscard]] std::optional<double> unix_time(std::optional<TimePoint> time) const;
   [[nodiscard]] TimePoint time_of(double unix_time) const;
@@ -88,7 +83,6 @@ class Reports {
   };
   std::map<DrainId, Found> corrected_;
   TimePoint publish_corrections_at_;
-  std::uint64_t vanished_bytes_ = 0;
 };
 
 // The record's report, with all of its lost keys.

@@ -36,7 +36,8 @@ std::vector<std::string> drained_machines(const View& view) {
 Status make_status(const View& view) {
   Status status{.machines = count_machines(view),
                 .drained_machines = drained_machines(view),
-                .vanished_bytes = view.reports.vanished_bytes()};
+                .vanished_bytes = view.losses.vanished_bytes(),
+                .losses = view.losses.list()};
   const std::unordered_map<WorkerId, Forecast> forecasts = forecast_each(view);
   for (const Member* member : view.members.all()) {
     WorkerStatus worker{.name = member->name,
@@ -47,7 +48,8 @@ Status make_status(const View& view) {
                         .reserved = member->reserved,
                         .parking = member->parking,
                         .at_risk = member->at_risk,
-                        .suspect = member->suspect() || view.leases.is_overdue(member->id)};
+                        .suspect = member->suspect() || view.leases.is_overdue(member->id),
+                        .zone = member->zone};
     if (!member->source_error.empty()) worker.cannot_see_notices = member->source_error;
     if (const auto it = forecasts.find(member->id); it != forecasts.end()) {
       worker.if_noticed_now = it->second;
@@ -56,7 +58,7 @@ Status make_status(const View& view) {
       worker.state = drain->state();
       worker.deadline = view.reports.unix_time(drain->notices.deadline());
       worker.starts_at = view.reports.unix_time(drain->outlook.starts_at);
-      status.drains.push_back(view.reports.describe(*drain, Reports::kKeysInStatus));
+      status.drains.push_back(view.reports.describe(*drain, kKeysInStatus));
     }
     if (member->contact != Contact::restored) status.workers.push_back(std::move(worker));
   }

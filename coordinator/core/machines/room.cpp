@@ -5,9 +5,14 @@ namespace {
 
 constexpr Duration kNearDeadline = std::chrono::minutes{5};
 
+// Spare copies give way, and need not move.
+std::uint64_t own_bytes(const Member& member, const View& view) {
+  return member.bytes - std::min(member.bytes, view.copies.yielding_bytes(member));
+}
+
 // What is in flight is still counted at its sender.
-std::uint64_t unused(const Member& member) {
-  return member.memory - std::min(member.memory, member.bytes);
+std::uint64_t unused(const Member& member, const View& view) {
+  return member.memory - std::min(member.memory, own_bytes(member, view));
 }
 
 }  // namespace
@@ -16,7 +21,7 @@ Room Room::of(const View& view) {
   Room room;
   for (const Member* member : view.members.all()) {
     if (!member->may_stay() || member->parking) continue;
-    room.free += unused(*member);
+    room.free += unused(*member, view);
     ++room.receivers;
   }
   const TimePoint now = view.context.now();
@@ -36,9 +41,9 @@ Room Room::without(const Machine& machine, const View& view) const {
   for (const WorkerId worker : machine.workers) {
     const Member& member = view.members.at(worker);
     if (!member.may_stay() || member.parking) continue;
-    room.free -= unused(member);
+    room.free -= unused(member, view);
     --room.receivers;
-    room.bytes_to_move += member.bytes + member.task_output_bytes;
+    room.bytes_to_move += own_bytes(member, view) + member.task_output_bytes;
     room.objects_to_move += member.objects;
   }
   return room;

@@ -198,6 +198,8 @@ std::string Why::progress(const Member& leaver) const {
     doing = "waits for its readers";
   } else if (leaver.runs_service) {
     doing = "runs a service";
+  } else if (leaver.awaits_spares && view_.copies.protects()) {
+    doing = "waits until its objects have two copies elsewhere";
   }
   std::string deadline = "no";
   if (drain.notices.deadline()) deadline = drain.notices.is_firm() ? "firm" : "assumed";

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <tuple>
 
 #include "base/vocabulary.h"
 
@@ -21,11 +22,16 @@ enum class Contact {
 struct Location {
   WorkerId id = 0;
   std::string name;
-  // Its failure domain. If empty, it shares none.
+  // Its failure domains. If one is empty, it shares none of that kind.
   std::string machine;
+  std::string zone;
+  std::string host;
   std::uint64_t memory = 0;
   std::uint64_t spill = 0;
   bool parking = false;
+  // It listens for notices, so its machine may be taken away.
+  bool spot = false;
+  bool at_risk = false;
 
   Contact contact = Contact::connected;
   bool leaving = false;
@@ -45,11 +51,14 @@ struct Location {
   std::uint64_t objects = 0;
   // What it can hold at present: memory and spill, or less if other things take their place.
   std::uint64_t limit = 0;
-  // The bytes of the Sends that are in flight to it.
+  // The bytes of the Sends that are in flight to it, and the part of them that is spare copies.
   std::uint64_t incoming = 0;
-  // What the plan keeps for leavers, `incoming` included, and the room that it has left over.
+  std::uint64_t incoming_spares = 0;
+  // What the plan keeps for leavers, their bytes in flight included, and the room that it has left.
   std::uint64_t reserved = 0;
-  std::uint64_t spare = 0;
+  std::uint64_t unreserved = 0;
+  // What the plan has yet to send here, in time or not. Spare copies give way to it.
+  std::uint64_t planned = 0;
 
   [[nodiscard]] bool suspect() const { return contact != Contact::connected; }
   [[nodiscard]] bool may_stay() const { return !leaving && !retiring; }
@@ -57,6 +66,19 @@ struct Location {
   [[nodiscard]] bool stays() const { return may_stay() && !suspect(); }
   [[nodiscard]] std::uint64_t room() const { return limit - std::min(limit, bytes + incoming); }
   [[nodiscard]] std::uint64_t room_in_memory() const { return room() - std::min(room(), spill); }
+  // What it holds, and what leavers may add.
+  [[nodiscard]] std::uint64_t load() const {
+    return bytes + std::max(reserved, incoming - incoming_spares) + incoming_spares;
+  }
+
+  [[nodiscard]] bool shares_machine_with(const Location& other) const {
+    if (!machine.empty() && !other.machine.empty()) return machine == other.machine;
+    return id == other.id || (!host.empty() && host == other.host);
+  }
+  // How likely it is to go together with `other`. A spare copy prefers the least.
+  [[nodiscard]] auto risk_beside(const Location& other) const {
+    return std::tuple(spot, at_risk, !zone.empty() && zone == other.zone);
+  }
 };
 
 }  // namespace sluice::core

@@ -14,6 +14,7 @@ using namespace std::chrono_literals;
 // A machine that is stopped, and not deleted, may come back under the same id.
 constexpr Duration kKeptBeyondDeadline = 60s;
 constexpr Duration kKeptWithoutDeadline = 10min;
+constexpr Duration kLongestGapInWrites = 1s;
 constexpr std::size_t kLongestSourceError = 512;
 
 }  // namespace
@@ -36,6 +37,7 @@ const Member& Members::add(const WorkerJoined& worker, Contact contact) {
   member.id = worker.worker;
   member.name = worker.name;
   member.machine = worker.machine;
+  member.host = worker.host;
   member.memory = worker.memory;
   member.spill = worker.spill;
   member.limit = worker.memory + worker.spill;
@@ -43,6 +45,7 @@ const Member& Members::add(const WorkerJoined& worker, Contact contact) {
   member.disk_rate = worker.disk_rate;
   member.supervisor = worker.supervisor;
   member.grace = worker.grace;
+  member.spot = worker.grace.has_value();
   member.honours_reservations = worker.honours_reservations;
   member.joined_at = contact == Contact::connected ? context_.now() : kLongAgo;
   member.contact = contact;
@@ -87,8 +90,11 @@ std::vector<WorkerId> Members::on_same_machine(const Member& member) const {
 
 void Members::on(const Usage& event) {
   Member& member = edit(event.worker);
-  const auto planned_with =
-      std::tuple(member.bytes, member.limit, member.task_output_bytes, member.spill_rate);
+  const auto basis_of_plans = [&member] {
+    return std::tuple(member.bytes, member.limit, member.task_output_bytes, member.spill_rate,
+                      member.usable_memory);
+  };
+  const auto planned_with = basis_of_plans();
   member.bytes = event.bytes;
   member.objects = event.objects;
   member.limit = member.memory + member.spill;
@@ -99,10 +105,22 @@ void Members::on(const Usage& event) {
   member.kept_up_by = event.kept_up_by;
   member.spill_rate = event.spill_rate;
   member.runs_service = event.runs_service;
-  if (planned_with !=
-      std::tuple(member.bytes, member.limit, member.task_output_bytes, member.spill_rate)) {
-    context_.request_plan();
+  member.usable_memory = event.usable_memory;
+  if (planned_with != basis_of_plans()) context_.request_plan();
+
+  const bool was_being_written = std::exchange(member.is_being_written, event.is_being_written);
+  if (!was_being_written && !event.is_being_written) return;
+  if (!was_being_written && context_.now() - member.written_at > kLongestGapInWrites) {
+    member.writes_began_at = context_.now();
   }
+  member.written_at = context_.now();
+}
+
+void Members::on(const SiteReported& event) {
+  Member& member = edit(event.worker);
+  member.zone = event.site.zone;
+  member.shortest_notice = event.site.shortest_notice;
+  context_.request_plan();
 }
 
 void Members::request_spill_rates() {
@@ -137,6 +155,7 @@ void Members::on(const SourceHealth& event) {
   Member& member = edit(event.worker);
   const std::string why = printable(event.why.substr(0, kLongestSourceError));
   if (std::exchange(member.source_error, why).empty() == why.empty()) return;
+  context_.request_plan();
   const std::string& name = member.name;
   if (why.empty()) {
     context_.note(LogLevel::info, {"notices_seen", name}, name + " can see notices again");
@@ -154,14 +173,23 @@ void Members::set_contact(WorkerId worker, Contact contact) {
 
 void Members::set_leaving(WorkerId worker, std::optional<TimePoint> rank) {
   Member& member = edit(worker);
-  if (!std::exchange(member.leaving, rank.has_value())) member.new_after = context_.now();
+  if (!std::exchange(member.leaving, rank.has_value())) {
+    member.new_after = context_.now();
+    member.awaits_spares = true;
+  }
   member.rank = rank.value_or(context_.now());
 }
 
-void Members::reserve(WorkerId worker, std::uint64_t promised) {
+void Members::set_awaits_spares(WorkerId leaver, bool awaits) {
+  if (std::exchange(edit(leaver).awaits_spares, awaits) != awaits) context_.request_plan();
+}
+
+void Members::reserve(WorkerId worker, std::uint64_t room, std::uint64_t planned,
+                      std::uint64_t promised) {
   Member& member = edit(worker);
-  member.spare = member.room() - promised;
-  const std::uint64_t reserved = promised + member.incoming;
+  member.unreserved = room - promised;
+  member.planned = planned;
+  const std::uint64_t reserved = promised + member.incoming - member.incoming_spares;
   if (std::exchange(member.reserved, reserved) != reserved) {
     context_.issue(Reserve{worker, reserved});
   }
@@ -169,9 +197,9 @@ void Members::reserve(WorkerId worker, std::uint64_t promised) {
 
 void Members::begin_incoming(WorkerId worker, std::uint64_t bytes, std::uint64_t unplanned) {
   Member& member = edit(worker);
-  SLUICE_CHECK(bytes <= member.room() && unplanned <= member.spare);
+  SLUICE_CHECK(bytes <= member.room() && unplanned <= member.unreserved);
   member.incoming += bytes;
-  member.spare -= unplanned;
+  member.unreserved -= unplanned;
 }
 
 void Members::resize_incoming(WorkerId worker, std::uint64_t before, std::uint64_t after) {
@@ -230,33 +258,6 @@ std::vector<Notice> Members::kept_for(const KeptNotices& kept, const std::string
   if (it == kept.end()) return {};
   const auto& [notices, until] = it->second;
   return until > context_.now() ? notices.list(context_.now()) : std::vector<Notice>{};
-}
-
-std::optional<WorkerId> Members::place(std::uint64_t size, std::optional<WorkerId> only) const {
-  const auto load = [](const Member& member) {
-    return member.bytes + std::max(member.reserved, member.incoming);
-  };
-  const auto fits = [&](const Member& member) {
-    return member.stays() && !member.parking && size <= member.memory &&
-           load(member) <= member.memory - size;
-  };
-  if (only) {
-    const Member* member = find(*only);
-    return member != nullptr && fits(*member) ? only : std::nullopt;
-  }
-
-  const auto preference = [&](const Member& member) {
-    const double share =
-        static_cast<double>(load(member) + size) / (static_cast<double>(member.memory) + 1);
-    return std::pair{member.at_risk, share};
-  };
-  const Member* best = nullptr;
-  for (const Member* member : in_order_) {
-    if (fits(*member) && (best == nullptr || preference(*member) < preference(*best)))
-      best = member;
-  }
-  if (best == nullptr) return {};
-  return best->id;
 }
 
 }  // namespace sluice::core

@@ -22,8 +22,8 @@ struct Member : Location {
   std::uint64_t disk_rate = 0;
   std::string supervisor;
   std::optional<Duration> grace;
+  std::optional<Duration> shortest_notice;
   bool honours_reservations = true;
-  bool at_risk = false;
   bool spill_rate_is_requested = false;
   // Why it cannot see notices, or empty.
   std::string source_error;
@@ -36,6 +36,14 @@ struct Member : Location {
   std::string kept_up_by;
   std::uint64_t spill_rate = 0;
   bool runs_service = false;
+  std::optional<std::uint64_t> usable_memory;
+  // When its latest run of writes began, and when it last had one.
+  TimePoint writes_began_at = kLongAgo;
+  TimePoint written_at = kLongAgo;
+  bool is_being_written = false;
+
+  // As a leaver, it holds second copies that are about to be made again elsewhere.
+  bool awaits_spares = false;
 
   // It listens to no source of notices, and its host takes that for a fault.
   [[nodiscard]] bool hears_no_notice() const { return !grace && !source_error.empty(); }
@@ -65,6 +73,7 @@ class Members {
   // Each of these takes the event of a member.
   void on(const Usage& event);
   void on(const Retiring& event);
+  void on(const SiteReported& event);
   void on(const RiskHinted& event);
   void on(const SourceHealth& event);
 
@@ -75,16 +84,21 @@ class Members {
   void set_replacement(WorkerId leaver, const Member& replacement) {
     edit(leaver).new_after = replacement.joined_at - Duration{1};
   }
-  // Keeps `promised` bytes for leavers, beside those in flight.
-  void reserve(WorkerId worker, std::uint64_t promised);
+  void set_awaits_spares(WorkerId leaver, bool awaits);
+  // Of the `room` that the plan has seen, it uses `planned` bytes, and keeps `promised` of those.
+  void reserve(WorkerId worker, std::uint64_t room, std::uint64_t planned, std::uint64_t promised);
   // Has the spill disks of the workers that stay measured, each only once. This waits until a plan
   // needs them, because measuring would slow a new worker just as it gets a leaver's data.
   void request_spill_rates();
-  // A Send begins, and takes `unplanned` of its bytes from the spare room.
+  // A Send begins, and takes `unplanned` of its bytes from the unreserved room.
   void begin_incoming(WorkerId worker, std::uint64_t bytes, std::uint64_t unplanned);
   // An object in flight turns out to have another size, which may exceed the room.
   void resize_incoming(WorkerId worker, std::uint64_t before, std::uint64_t after);
   void end_incoming(WorkerId worker, std::uint64_t bytes, bool is_arrived_object);
+  // So many of the incoming bytes have begun or ceased to be those of spare copies.
+  void count_incoming_spares(WorkerId worker, std::uint64_t begun, std::uint64_t ended) {
+    edit(worker).incoming_spares += begun - ended;
+  }
 
   // Refuses new workers on a machine that is about to be taken away.
   void block_machine(const std::string& machine, const Notice& notice);
@@ -96,10 +110,6 @@ class Members {
   // Keeps a leaver's notices for the next worker under its supervisor.
   void keep_for_successor(const Member& leaver, Notices notices);
   [[nodiscard]] std::vector<Notice> take_inherited_notices(const Member& successor);
-
-  // As in Core.
-  [[nodiscard]] std::optional<WorkerId> place(std::uint64_t size,
-                                              std::optional<WorkerId> only) const;
 
  private:
   // Notices that outlast the workers that had them.

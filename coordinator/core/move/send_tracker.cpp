@@ -31,8 +31,28 @@ constexpr double kSlowdownTolerated = 4;
 
 }  // namespace
 
-void SendTracker::assign(std::vector<std::pair<WorkerId, Route>> routes) {
-  for (auto& [id, sender] : senders_) sender.route.paths.clear();
+void SendTracker::assign(Routes routes) {
+  in_use_.clear();
+  if (copies_.protects()) {
+    for (const auto& [id, route] : routes) {
+      for (const Path& path : route.paths) in_use_.insert(path.to);
+    }
+    for (const auto& [id, send] : pending_) {
+      if (!is_spare(send.purpose)) in_use_.insert(send.ends.second);
+    }
+    stop_spares_to(in_use_);
+  }
+  replace_routes(std::move(routes), false);
+}
+
+void SendTracker::assign_spares(Routes routes) { replace_routes(std::move(routes), true); }
+
+// A worker that stays sends only spare copies, and any other sends none.
+void SendTracker::replace_routes(Routes routes, bool of_spares) {
+  for (auto& [id, sender] : senders_) {
+    std::vector<Path>& paths = sender.route.paths;
+    if (!paths.empty() && is_spare(paths.front().purpose) == of_spares) paths.clear();
+  }
   for (auto& [id, route] : routes) {
     if (!route.paths.empty()) ready_.insert(id);
     senders_[id].route = std::move(route);
@@ -142,17 +162,21 @@ KnownCopies::Batch SendTracker::next_batch(WorkerId sender, Path& path,
          batch.objects.size() < limits.most_objects) {
     Share& share = path.shares.front();
     const std::uint64_t before = batch.bytes;
-    // A share is sized by the mean object, so the last object may need room beyond it.
-    const bool took = copies_.take(
-        share.group,
-        {.enough_bytes = std::min(limits.enough_bytes - before, share.bytes),
-         .most_bytes =
-             std::min({share.bytes + receiver.spare, receiver.room(), limits.most_bytes - before}),
-         .most_objects = limits.most_objects - batch.objects.size()},
-        batch);
+    // A share is sized by the mean object, so a leaver's last object may need room beyond it.
+    const std::uint64_t room =
+        is_spare(path.purpose)
+            ? std::min(share.bytes, receiver.room() - std::min(receiver.room(), receiver.planned))
+            : std::min(share.bytes + receiver.unreserved, receiver.room());
+    const bool took =
+        copies_.take(share.group,
+                     {.enough_bytes = std::min(limits.enough_bytes - before, share.bytes),
+                      .most_bytes = std::min(room, limits.most_bytes - before),
+                      .most_objects = limits.most_objects - batch.objects.size()},
+                     batch);
     const std::uint64_t taken = batch.bytes - before;
     const std::uint64_t planned = std::min(taken, share.bytes);
     members_.begin_incoming(path.to, taken, taken - planned);
+    if (is_spare(path.purpose)) members_.count_incoming_spares(path.to, taken, 0);
     share.bytes -= planned;
     if (!took || (taken > 0 && share.bytes == 0)) path.shares.pop_front();
   }
@@ -187,7 +211,8 @@ void SendTracker::start(Sender& sender, const Path& path, KnownCopies::Batch bat
                     receiver.name),
         "it would be lost otherwise");
   }
-  context_.issue(Send{batch.send, batch.from, batch.to, std::move(batch.objects)});
+  context_.issue(
+      Send{batch.send, batch.from, batch.to, std::move(batch.objects), is_spare(batch.purpose)});
 }
 
 void SendTracker::finish(const KnownCopies::LeftSend& object,
@@ -195,7 +220,7 @@ void SendTracker::finish(const KnownCopies::LeftSend& object,
   PendingSend& send = pending_.at(object.send);
   OpenPath& open = open_paths_.at(send.ends);
   const bool arrived = !object.outdated && std::ranges::count(holders, send.ends.second) > 0;
-  members_.end_incoming(send.ends.second, object.size, arrived);
+  end_incoming(send, object.size, arrived);
   send.bytes_left -= object.size;
   --send.objects_left;
   --open.objects;
@@ -222,6 +247,15 @@ void SendTracker::resize(const KnownCopies::Resized& object) {
   PendingSend& send = pending_.at(object.send);
   send.bytes_left = send.bytes_left - object.before + object.after;
   members_.resize_incoming(send.ends.second, object.before, object.after);
+  if (is_spare(send.purpose)) {
+    members_.count_incoming_spares(send.ends.second, object.after, object.before);
+  }
+}
+
+void SendTracker::end_incoming(const PendingSend& send, std::uint64_t bytes,
+                               bool is_arrived_object) {
+  members_.end_incoming(send.ends.second, bytes, is_arrived_object);
+  if (is_spare(send.purpose)) members_.count_incoming_spares(send.ends.second, 0, bytes);
 }
 
 void SendTracker::measure(const PendingSend& send) {
@@ -260,7 +294,7 @@ void SendTracker::end(CommandId id) {
   const auto [from, to] = send.ends;
   copies_.end_send(from, id, send.objects_left > 0);
   if (send.objects_left > 0 || open_paths_.at(send.ends).is_burst) context_.request_plan();
-  members_.end_incoming(to, send.bytes_left, false);
+  end_incoming(send, send.bytes_left, false);
   ready_.insert(from);
 
   OpenPath& open = open_paths_.at(send.ends);
@@ -338,16 +372,28 @@ void SendTracker::give_up_stalled() {
 }
 
 void SendTracker::abort_long_early_copies(const std::set<WorkerId>& receivers) {
+  abort_long(receivers, [](SendPurpose purpose) { return purpose == SendPurpose::early_copy; });
+}
+
+void SendTracker::stop_spares_to(const std::set<WorkerId>& receivers) {
   if (receivers.empty()) return;
-  const auto is_early = [&](CommandId id) {
-    return pending_.at(id).purpose == SendPurpose::early_copy;
-  };
+  for (auto& [id, sender] : senders_) {
+    std::erase_if(sender.route.paths, [&](const Path& path) {
+      return is_spare(path.purpose) && receivers.contains(path.to);
+    });
+  }
+  abort_long(receivers, is_spare);
+}
+
+void SendTracker::abort_long(const std::set<WorkerId>& receivers, bool (*gives_way)(SendPurpose)) {
+  if (receivers.empty()) return;
+  const auto may_abort = [&](CommandId id) { return gives_way(pending_.at(id).purpose); };
   for (auto next = open_paths_.begin(); next != open_paths_.end();) {
     const auto& [ends, open] = *next++;
     if (!receivers.contains(ends.second) || open.is_burst) continue;
     const double seconds =
         std::max(seconds_queued(open, ends.first), to_seconds(context_.now() - open.progress_at));
-    if (seconds > kLongSendSeconds && std::ranges::all_of(open.sends, is_early)) abort(ends);
+    if (seconds > kLongSendSeconds && std::ranges::all_of(open.sends, may_abort)) abort(ends);
   }
 }
 

@@ -62,8 +62,15 @@ class SendTracker {
   SendTracker(Context& context, Members& members, Links& links, KnownCopies& copies)
       : context_(context), members_(members), links_(links), copies_(copies) {}
 
-  // Replaces all routes. Sends in flight go on.
-  void assign(std::vector<std::pair<WorkerId, Route>> routes);
+  using Routes = std::vector<std::pair<WorkerId, Route>>;
+
+  // Replaces the routes of all leavers and parking workers. Sends in flight go on, except long ones
+  // of spare copies to the same receivers.
+  void assign(Routes routes);
+  // Replaces the routes of all spare copies.
+  void assign_spares(Routes routes);
+  // Whether a leaver or a parking worker is sending to this receiver.
+  [[nodiscard]] bool is_in_use(WorkerId receiver) const { return in_use_.contains(receiver); }
   // Sends early copies of about `bytes` from these groups, and never more than `most_bytes`, to
   // measure an idle path. Returns their size, unless no object fits.
   [[nodiscard]] std::optional<std::uint64_t> start_burst(WorkerId from, WorkerId to,
@@ -86,6 +93,9 @@ class SendTracker {
   void give_up_stalled();
   // Short Sends to these receivers are left to end by themselves.
   void abort_long_early_copies(const std::set<WorkerId>& receivers);
+
+  // Starts no further spare copy to these receivers. Short Sends are left to end by themselves.
+  void stop_spares_to(const std::set<WorkerId>& receivers);
 
   // Starts no further Send to the worker, or also aborts those in flight.
   void avoid(WorkerId receiver);
@@ -129,6 +139,9 @@ class SendTracker {
                                               KnownCopies::BatchLimits limits);
   [[nodiscard]] KnownCopies::BatchLimits usual_limits(WorkerId sender, double rate) const;
   void start(Sender& sender, const Path& path, KnownCopies::Batch batch);
+  void replace_routes(Routes routes, bool of_spares);
+  void abort_long(const std::set<WorkerId>& receivers, bool (*gives_way)(SendPurpose));
+  void end_incoming(const PendingSend& send, std::uint64_t bytes, bool is_arrived_object);
   void measure(const PendingSend& send);
   void end(CommandId id);
   void abort(Ends ends);
@@ -141,6 +154,7 @@ class SendTracker {
   std::map<WorkerId, Sender> senders_;
   // The senders that may be able to start a Send.
   std::set<WorkerId> ready_;
+  std::set<WorkerId> in_use_;
   std::unordered_map<CommandId, PendingSend> pending_;
   std::map<Ends, OpenPath> open_paths_;
 };

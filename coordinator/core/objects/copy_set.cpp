@@ -6,14 +6,19 @@
 #include <tuple>
 
 #include "base/check.h"
+#include "base/triage.h"
 
 namespace sluice::core {
 namespace {
 
 // Sizes in a group differ by less than a factor of 2, and recompute times per byte by less than 9%.
+// Objects that keep two copies have groups of their own, since they may need a copy where their
+// like do not.
 GroupId group_of(const ObjectRecord& record) {
   constexpr GroupId kSizeClasses = 65;
-  const auto size_class = static_cast<GroupId>(std::bit_width(record.size));
+  constexpr GroupId kKeepsTwo = 1 << 20;
+  const auto size_class = static_cast<GroupId>(std::bit_width(record.size)) +
+                          (record.set->key.keeps_two ? kKeepsTwo : 0);
   if (record.recompute_seconds < 0) return -1 - size_class;
   const double per_byte = record.recompute_seconds / (static_cast<double>(record.size) + 1);
   const auto worth_class = static_cast<GroupId>(8 * std::log2(1 + per_byte * 1e18));
@@ -21,6 +26,10 @@ GroupId group_of(const ObjectRecord& record) {
 }
 
 }  // namespace
+
+double ObjectGroup::worth() const {
+  return sluice::worth(recompute_seconds, static_cast<double>(bytes));
+}
 
 bool CopySet::is_safe() const { return std::ranges::any_of(holders, &Location::stays); }
 
@@ -82,15 +91,51 @@ const Location* CopySet::best_holder_but(const Location* excluded) const {
   return best;
 }
 
-std::vector<const Location*> CopySet::surplus(bool single_copy) const {
+// Only a member can confirm that it keeps its copy, or send it.
+const Location* CopySet::primary() const {
+  const Location* best = best_holder_but(nullptr);
+  return best->stays() && best->id != kOutsideFleet ? best : nullptr;
+}
+
+bool CopySet::has_copy_beyond(const Location& machine) const {
+  return std::ranges::any_of(holders, [&](const Location* one) {
+    return one->stays() && !one->shares_machine_with(machine);
+  });
+}
+
+bool CopySet::may_drop(const Location& holder, const Options& options) const {
+  return options.single_copy || holder.parking || is_early_on(holder);
+}
+
+const Location* CopySet::spare(const Options& options) const {
+  if (holders.size() < 2 || (options.policy.protect == Protect::off && !key.keeps_two)) {
+    return nullptr;
+  }
+  const Location* const first = primary();
+  if (first == nullptr) return nullptr;
+  const auto rank = [&](const Location* one) {
+    return std::tuple(one->risk_beside(*first), may_drop(*one, options));
+  };
+  const Location* best = nullptr;
+  for (const Location* holder : holders) {
+    if (!holder->stays() || holder->shares_machine_with(*first)) continue;
+    if (best == nullptr || rank(holder) < rank(best)) best = holder;
+  }
+  return best;
+}
+
+bool CopySet::gives_way_on(const Location& holder, const Options& options) const {
+  return !key.keeps_two && spare(options) == &holder;
+}
+
+std::vector<const Location*> CopySet::surplus(const Options& options) const {
   std::vector<const Location*> needless;
   if (std::ranges::count_if(holders, &Location::stays) < 2) return needless;
-  const Location* const best = best_holder_but(nullptr);
-  // Only a member can confirm that it keeps its copy.
-  if (best->id == kOutsideFleet) return needless;
+  const Location* const first = primary();
+  if (first == nullptr) return needless;
+  const Location* const second = spare(options);
   for (const Location* holder : holders) {
-    if (holder != best && holder->stays() &&
-        (single_copy || holder->parking || is_early_on(*holder))) {
+    if (holder != first && holder != second && holder->stays() && may_drop(*holder, options)) {
       needless.push_back(holder);
     }
   }

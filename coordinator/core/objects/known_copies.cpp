@@ -2,11 +2,25 @@
 
 #include <algorithm>
 #include <ranges>
+#include <tuple>
 #include <utility>
+
+#include <fmt/format.h>
 
 #include "base/check.h"
 
 namespace sluice::core {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A new object gets no spare copy for this long, and for up to a second more.
+constexpr Duration kIrreplaceableIsNewFor = 1s;
+constexpr Duration kRecomputableIsNewFor = 10s;
+constexpr std::uint64_t kObjectsAgedPerStep = 50'000;
+constexpr std::size_t kKeysNamedPerCause = 5;
+
+}  // namespace
 
 void KnownCopies::list(WorkerId worker) {
   Holder& holder = holders_[worker];
@@ -15,9 +29,20 @@ void KnownCopies::list(WorkerId worker) {
   context_.issue(ListObjects{worker});
 }
 
-void KnownCopies::stop_listing(WorkerId worker) {
+void KnownCopies::list_for_good(WorkerId worker) {
+  if (!is_listed(worker)) list(worker);
+  holders_.at(worker).listed_for_good = true;
+}
+
+bool KnownCopies::is_listed(WorkerId worker) const {
   const auto it = holders_.find(worker);
-  if (it == holders_.end() || !it->second.listed || unsafe_on(worker).any_early) return;
+  return it != holders_.end() && it->second.listed;
+}
+
+void KnownCopies::stop_listing(WorkerId worker) {
+  if (!is_listed(worker)) return;
+  const auto it = holders_.find(worker);
+  if (it->second.listed_for_good || unsafe_on(worker).any_early) return;
   it->second.listed = false;
   for (CopySet* set : std::vector(sets_on(worker))) {
     if (!matters(set->key)) erase(*set);
@@ -33,24 +58,25 @@ KnownCopies::Changes KnownCopies::on(const CopiesReported& event) {
   }
 
   Changes changes;
-  // By the set that objects come from, which is null for new ones, and by the receiver of their
-  // early copy, or 0.
-  std::map<std::pair<CopySet*, WorkerId>, CopySet*> successors;
+  // By the set that objects come from, which is null for new ones, by the receiver of their early
+  // copy, or 0, and by the parts of the key that differ from one object to the next.
+  std::map<std::tuple<CopySet*, WorkerId, std::optional<TimePoint>, bool>, CopySet*> successors;
   for (const ObjectInfo& object : event.objects) {
     std::optional<RecordId> id = index_.find(object.key);
     if (id && index_[*id].version > object.version) continue;
+    key.keeps_two = object.copies > 1;
     if (id) {
       const ObjectRecord& record = index_[*id];
       const CopySet::Key& before = record.set->key;
       const bool outdated = record.version < object.version || key.holders.empty();
-      if (!outdated && record.size != object.size) resize(*id, object.size, changes);
-      if (!outdated && before.holders == key.holders &&
+      if (!outdated) correct(*id, object, changes);
+      if (!outdated && before.holders == key.holders && before.keeps_two == key.keeps_two &&
           before.immovable_because == key.immovable_because &&
           before.immovability == key.immovability) {
         continue;
       }
       if (record.send != 0) changes.left_sends.push_back({record.send, record.size, outdated});
-      successors.try_emplace({record.set, 0});
+      successors.try_emplace({record.set, 0, std::nullopt, false});
       credit_senders(record, outdated ? std::vector<WorkerId>{} : key.holders);
       if (outdated) {
         record.set->detach(index_, *id);
@@ -62,17 +88,18 @@ KnownCopies::Changes KnownCopies::on(const CopiesReported& event) {
     CopySet* const from = id ? index_[*id].set : nullptr;
     const auto early = id ? early_sends_.find(index_[*id].send) : early_sends_.end();
     const WorkerId early_on = early == early_sends_.end() ? 0 : early->second;
-    CopySet*& to = successors[{from, early_on}];
+    key.new_until = from != nullptr ? from->key.new_until : end_of_newness(object);
+    CopySet*& to = successors[{from, early_on, key.new_until, key.keeps_two}];
     if (to == nullptr) to = &successor(from, key, early_on);
     move(id ? *id : index_.add(object), *to, 0);
   }
 
   std::set<CopySet*> touched;
-  for (const auto& [from, to] : successors) touched.insert({from.first, to});
+  for (const auto& [from, to] : successors) touched.insert({std::get<CopySet*>(from), to});
   touched.erase(nullptr);
   for (CopySet* set : touched) {
     changes.holders.insert(set->key.holders.begin(), set->key.holders.end());
-    changes.has_surplus |= !set->surplus(context_.options().single_copy).empty();
+    changes.has_surplus |= !set->surplus(context_.options()).empty();
     if (set->objects == 0 || !matters(set->key)) erase(*set);
   }
   return changes;
@@ -89,10 +116,35 @@ void KnownCopies::forget(WorkerId worker) {
   holders_.erase(worker);
 }
 
-void KnownCopies::unmark_early(CopySet& set) {
+void KnownCopies::unmark_early(CopySet& set, const std::vector<const Location*>& holders) {
   CopySet::Key key = set.key;
-  key.early.clear();
-  rekey(set, std::move(key));
+  for (const Location* holder : holders) std::erase(key.early, holder->id);
+  if (key != set.key) rekey(set, std::move(key));
+}
+
+// Times are rounded up to seconds, so that objects share few sets.
+std::optional<TimePoint> KnownCopies::end_of_newness(const ObjectInfo& object) const {
+  if (context_.policy().protect == Protect::off || object.copies > 1) return {};
+  return std::chrono::ceil<std::chrono::seconds>(
+      context_.now() + (object.recompute ? kRecomputableIsNewFor : kIrreplaceableIsNewFor));
+}
+
+void KnownCopies::age() {
+  for (std::uint64_t objects = 0; objects < kObjectsAgedPerStep;) {
+    const auto first = sets_.lower_bound({.new_until = TimePoint::min()});
+    if (first == sets_.end() || first->first.new_until > context_.now()) return;
+    CopySet::Key key = first->first;
+    key.new_until.reset();
+    objects += first->second.objects + 1;
+    rekey(first->second, std::move(key));
+    context_.request_plan();
+  }
+}
+
+std::optional<TimePoint> KnownCopies::next_aging() const {
+  if (context_.policy().protect == Protect::off) return {};
+  const auto first = sets_.lower_bound({.new_until = TimePoint::min()});
+  return first == sets_.end() ? std::nullopt : first->first.new_until;
 }
 
 void KnownCopies::rekey(CopySet& set, CopySet::Key key) {
@@ -133,10 +185,36 @@ UnsafeObjects KnownCopies::unsafe_on(WorkerId worker) const {
 }
 
 bool KnownCopies::has_surplus_early_copy(WorkerId worker) const {
-  return std::ranges::any_of(sets_on(worker), [](const CopySet* set) {
+  return std::ranges::any_of(sets_on(worker), [this](const CopySet* set) {
     const auto is_early = [&](const Location* one) { return set->is_early_on(*one); };
-    return !set->key.early.empty() && std::ranges::any_of(set->surplus(false), is_early);
+    return !set->key.early.empty() &&
+           std::ranges::any_of(set->surplus(context_.options()), is_early);
   });
+}
+
+std::uint64_t KnownCopies::yielding_bytes(const Location& worker) const {
+  if (context_.policy().protect == Protect::off) return 0;
+  std::uint64_t held = 0;
+  for (const CopySet* set : sets_on(worker.id)) {
+    if (set->gives_way_on(worker, context_.options())) held += set->bytes;
+  }
+  // The worker's totals may be older than the report of a copy.
+  return std::min(held, worker.bytes) + worker.incoming_spares;
+}
+
+// The totals of a listed worker add nothing to its objects but the engine's own copies.
+Exposure KnownCopies::exposure(const Location& worker) const {
+  Exposure exposed{worker.id};
+  Exposure unknown{worker.id, worker.bytes, worker.objects};
+  for (const CopySet* set : sets_on(worker.id)) {
+    unknown.bytes -= std::min(unknown.bytes, set->bytes);
+    unknown.objects -= std::min(unknown.objects, set->objects);
+    if (set->has_copy_beyond(worker)) continue;
+    exposed.bytes += set->bytes;
+    exposed.objects += set->objects;
+  }
+  if (is_listed(worker.id)) return exposed;
+  return {worker.id, exposed.bytes + unknown.bytes, exposed.objects + unknown.objects};
 }
 
 Balance KnownCopies::balance(const Location& leaver, bool gone, bool overdue) const {
@@ -161,13 +239,29 @@ std::vector<ObjectInfo> KnownCopies::objects_of(const CopySet& set, std::size_t 
   return objects;
 }
 
+std::string KnownCopies::describe_immovable(const CopySet& set) const {
+  std::vector<std::string> named;
+  for (const RecordId id : set.records(kKeysNamedPerCause)) named.push_back(index_[id].key);
+  const std::size_t more = set.objects - named.size();
+  return fmt::format("{}: {}{}", set.key.immovable_because, fmt::join(named, ", "),
+                     more > 0 ? fmt::format(" and {} more", more) : "");
+}
+
+bool KnownCopies::may_take(const CopySet& set, const Batch& batch) const {
+  if (std::ranges::binary_search(set.key.holders, batch.to)) return false;
+  const Location* const sender = &members_.at(batch.from);
+  if (batch.purpose == SendPurpose::move) return set.mover() == sender;
+  if (!is_spare(batch.purpose)) return set.sender() == sender;
+  if (set.primary() != sender || set.immovable() || set.key.new_until) return false;
+  const Location* const spare = set.spare(context_.options());
+  return batch.purpose == SendPurpose::spare ? spare == nullptr : spare != nullptr && spare->spot;
+}
+
 bool KnownCopies::take(GroupId group, BatchLimits limits, Batch& batch) {
   for (CopySet* set : sets_on(batch.from)) {
     const auto found = set->waiting.find(group);
     if (found == set->waiting.end() || found->second.smallest > limits.most_bytes) continue;
-    const Location* sender = batch.purpose == SendPurpose::move ? set->mover() : set->sender();
-    if (sender == nullptr || sender->id != batch.from) continue;
-    if (std::ranges::binary_search(set->key.holders, batch.to)) continue;
+    if (!may_take(*set, batch)) continue;
 
     std::vector<RecordId> chosen;
     std::uint64_t bytes = 0;
@@ -193,7 +287,9 @@ bool KnownCopies::take(GroupId group, BatchLimits limits, Batch& batch) {
       batch.objects.push_back({index_[id].key, index_[id].version});
     }
     batch.bytes += bytes;
-    if (batch.purpose == SendPurpose::early_copy) early_sends_[batch.send] = batch.to;
+    if (batch.purpose == SendPurpose::early_copy || is_spare(batch.purpose)) {
+      early_sends_[batch.send] = batch.to;
+    }
     return true;
   }
   return false;
@@ -216,6 +312,7 @@ CopySet& KnownCopies::set_for(CopySet::Key key) {
   CopySet& set = it->second;
   if (!is_new) return set;
   set.key = std::move(key);
+  if (set.key.keeps_two) ++sets_that_keep_two_;
   for (const WorkerId id : set.key.holders) {
     set.holders.push_back(id == kOutsideFleet ? &outside_ : &members_.at(id));
     if (id != kOutsideFleet) holders_[id].sets.push_back(&set);
@@ -240,11 +337,9 @@ CopySet& KnownCopies::successor(const CopySet* from, CopySet::Key key, WorkerId 
 }
 
 bool KnownCopies::matters(const CopySet::Key& key) const {
+  if (key.keeps_two && !key.holders.empty()) return true;
   if (context_.options().single_copy && key.holders.size() > 1) return true;
-  return std::ranges::any_of(key.holders, [&](WorkerId id) {
-    const auto it = holders_.find(id);
-    return it != holders_.end() && it->second.listed;
-  });
+  return std::ranges::any_of(key.holders, [this](WorkerId id) { return is_listed(id); });
 }
 
 // Where the leaver has saved the set's objects, or null. An engine's own replicas are not its work.
@@ -266,13 +361,16 @@ void KnownCopies::move(RecordId id, CopySet& to, CommandId send) {
   to.attach(index_, id);
 }
 
-void KnownCopies::resize(RecordId id, std::uint64_t size, Changes& changes) {
+void KnownCopies::correct(RecordId id, const ObjectInfo& object, Changes& changes) {
   ObjectRecord& record = index_[id];
+  const float recompute_seconds = recompute_seconds_of(object);
+  if (record.size == object.size && record.recompute_seconds == recompute_seconds) return;
   CopySet& set = *record.set;
-  if (record.send != 0) changes.resized.push_back({record.send, record.size, size});
+  if (record.send != 0) changes.resized.push_back({record.send, record.size, object.size});
   ++changes.objects;
   set.detach(index_, id);
-  record.size = size;
+  record.size = object.size;
+  record.recompute_seconds = recompute_seconds;
   set.attach(index_, id);
 }
 
@@ -295,6 +393,7 @@ void KnownCopies::erase(CopySet& set) {
   for (const WorkerId id : set.key.holders) {
     if (id != kOutsideFleet) std::erase(holders_.at(id).sets, &set);
   }
+  if (set.key.keeps_two) --sets_that_keep_two_;
   sets_.erase(sets_.find(set.key));
 }
 

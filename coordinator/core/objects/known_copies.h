@@ -34,10 +34,16 @@ struct UnsafeObjects {
 
 // Why objects are sent.
 enum class SendPurpose {
-  save,        // they are unsafe, or parked
-  early_copy,  // they are unsafe, and their leaver holds
-  move,        // they are safe through early copies, and a better place has come
+  save,         // they are unsafe, or parked
+  early_copy,   // they are unsafe, and their leaver holds
+  move,         // they are safe through early copies, and a better place has come
+  spare,        // they have no copy on another machine that stays
+  safer_spare,  // all of their copies are on spot machines, and the receiver is not
 };
+
+[[nodiscard]] inline bool is_spare(SendPurpose purpose) {
+  return purpose == SendPurpose::spare || purpose == SendPurpose::safer_spare;
+}
 
 // What a leaver's report says of its objects.
 struct Balance {
@@ -50,8 +56,8 @@ struct Balance {
   std::uint64_t known_objects = 0;
 };
 
-// Where the copies are of the objects that matter: those on listed workers, and with
-// Options::single_copy, those that have several. It forgets every other object.
+// Where the copies are of the objects that matter: those on listed workers, those that keep two
+// copies, and with Options::single_copy, those that have several. It forgets every other object.
 class KnownCopies {
  public:
   // An object that is no longer in its Send, because its holders have changed.
@@ -101,8 +107,11 @@ class KnownCopies {
 
   // Has the host report the worker's objects from now on, and starts its balance afresh.
   void list(WorkerId worker);
-  // Does nothing unless the worker is listed, and none of its objects has an early copy.
+  // Has the host report the worker's objects for as long as it is a member.
+  void list_for_good(WorkerId worker);
+  // Does nothing if the worker is listed for good, or any of its objects has an early copy.
   void stop_listing(WorkerId worker);
+  [[nodiscard]] bool is_listed(WorkerId worker) const;
   [[nodiscard]] Changes on(const CopiesReported& event);
   // The worker is gone, with none of its objects in flight.
   void forget(WorkerId worker);
@@ -112,6 +121,15 @@ class KnownCopies {
   [[nodiscard]] UnsafeObjects unsafe_on(WorkerId worker) const;
   // Whether an early copy of any of its objects is waiting to be dropped.
   [[nodiscard]] bool has_surplus_early_copy(WorkerId worker) const;
+  // Whether any object may need a spare copy.
+  [[nodiscard]] bool protects() const {
+    return context_.policy().protect != Protect::off || sets_that_keep_two_ > 0;
+  }
+  // The bytes of the spare copies on the worker, or on their way there, that give way to other
+  // data.
+  [[nodiscard]] std::uint64_t yielding_bytes(const Location& worker) const;
+  // What the worker holds that is not known to have a copy on another machine that stays.
+  [[nodiscard]] Exposure exposure(const Location& worker) const;
   // Early copies count as saved once the leaver is gone or overdue.
   [[nodiscard]] Balance balance(const Location& leaver, bool gone, bool overdue = false) const;
   [[nodiscard]] ObjectInfo info(RecordId id) const {
@@ -119,29 +137,38 @@ class KnownCopies {
   }
   [[nodiscard]] std::vector<ObjectInfo> objects_of(const CopySet& set,
                                                    std::size_t limit = SIZE_MAX) const;
+  // Says why the set's objects cannot be moved, and names the first few.
+  [[nodiscard]] std::string describe_immovable(const CopySet& set) const;
 
   // Puts objects of one group in flight, and adds them to `batch`. Returns whether any fitted.
   bool take(GroupId group, BatchLimits limits, Batch& batch);
   // The objects that the Send still has wait again.
   void end_send(WorkerId sender, CommandId send, bool has_objects);
-  // The set's early copies count as ordinary ones from now on. The set itself ceases to exist.
-  void unmark_early(CopySet& set);
+  // The early copies of these holders count as ordinary ones from now on. The set may cease to
+  // exist.
+  void unmark_early(CopySet& set, const std::vector<const Location*>& holders);
+  // Ends the newness of the objects whose time has come, but of only as many as one step allows.
+  void age();
+  [[nodiscard]] std::optional<TimePoint> next_aging() const;
 
  private:
   struct Holder {
     std::vector<CopySet*> sets;
     bool listed = false;
+    bool listed_for_good = false;
     // What it had saved of objects that it no longer holds, by the name of the receiver.
     std::map<std::string, std::uint64_t> saved_and_removed;
   };
 
   [[nodiscard]] CopySet& set_for(CopySet::Key key);
+  [[nodiscard]] std::optional<TimePoint> end_of_newness(const ObjectInfo& object) const;
+  [[nodiscard]] bool may_take(const CopySet& set, const Batch& batch) const;
   [[nodiscard]] CopySet& successor(const CopySet* from, CopySet::Key key, WorkerId early_on);
   [[nodiscard]] bool matters(const CopySet::Key& key) const;
   [[nodiscard]] const Location* saved_at(const CopySet& set, const Location& leaver,
                                          bool gone) const;
   void move(RecordId id, CopySet& to, CommandId send);
-  void resize(RecordId id, std::uint64_t size, Changes& changes);
+  void correct(RecordId id, const ObjectInfo& object, Changes& changes);
   void credit_senders(const ObjectRecord& record, const std::vector<WorkerId>& next_holders);
   void rekey(CopySet& set, CopySet::Key key);
   void erase(CopySet& set);
@@ -152,7 +179,8 @@ class KnownCopies {
   ObjectIndex index_;
   std::map<CopySet::Key, CopySet> sets_;
   std::unordered_map<WorkerId, Holder> holders_;
-  // The receiver of each Send of early copies.
+  std::size_t sets_that_keep_two_ = 0;
+  // The receiver of each Send of early or spare copies.
   std::unordered_map<CommandId, WorkerId> early_sends_;
 };
 

@@ -14,6 +14,10 @@ std::uint32_t hash_of(std::string_view key) {
 
 }  // namespace
 
+float recompute_seconds_of(const ObjectInfo& object) {
+  return static_cast<float>(object.recompute ? std::max(0.0, to_seconds(*object.recompute)) : -1);
+}
+
 std::optional<RecordId> ObjectIndex::find(std::string_view key) const {
   const Lookup lookup{key, hash_of(key), &records_};
   const auto& shard = shards_[lookup.hash % kShards];
@@ -31,11 +35,10 @@ RecordId ObjectIndex::add(const ObjectInfo& object) {
     id = free_.back();
     free_.pop_back();
   }
-  const double recompute = object.recompute ? std::max(0.0, to_seconds(*object.recompute)) : -1;
   records_[id] = {.key = object.key,
                   .version = object.version,
                   .size = object.size,
-                  .recompute_seconds = static_cast<float>(recompute)};
+                  .recompute_seconds = recompute_seconds_of(object)};
   const std::uint32_t hash = hash_of(object.key);
   shards_[hash % kShards].insert(Entry{id, hash});
   return id;

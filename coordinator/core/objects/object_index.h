@@ -30,6 +30,9 @@ struct ObjectRecord {
   std::uint32_t position = 0;
 };
 
+// As ObjectRecord keeps it.
+[[nodiscard]] float recompute_seconds_of(const ObjectInfo& object);
+
 // The records of objects, by key. It uses a deque and many small tables, because growing one large
 // array or table would stall a step.
 class ObjectIndex {

@@ -12,33 +12,26 @@ constexpr Duration kPauseBetweenRuns = 100ms;
 }  // namespace
 
 void SurplusCopies::run() {
-  const TimePoint now = context_.now();
-  run_at_ = now + kPauseBetweenRuns;
-  std::erase_if(requests_, [&](const auto& entry) { return entry.second.expires_at <= now; });
+  run_at_ = context_.now() + kPauseBetweenRuns;
+  checks_.forget_expired();
   for (const WorkerId worker : std::exchange(to_review_, {})) {
     // A former leaver stays listed until its early copies are dropped.
     const Member* member = members_.find(worker);
     if (member != nullptr && !member->leaving && !member->parking) copies_.stop_listing(worker);
     for (const CopySet* set : copies_.sets_on(worker)) {
-      if (set->surplus(context_.options().single_copy).empty()) continue;
+      if (set->surplus(context_.options()).empty()) continue;
       // The review is repeated until the host reports that the copies are gone.
       to_review_.insert(set->key.holders.begin(), set->key.holders.end());
-      const WorkerId keeper = set->best_holder_but(nullptr)->id;
-      if (requests_.contains(keeper)) continue;
-      requests_[keeper] = {context_.next_id(), now + kKeeperAnswersWithin};
-      context_.issue(Sync{requests_[keeper].id, keeper});
+      checks_.ask(set->primary()->id);
     }
   }
 }
 
 void SurplusCopies::on(const Synced& event) {
-  const auto it = requests_.find(event.worker);
-  if (it == requests_.end() || it->second.id != event.id) return;
-  if (context_.now() >= it->second.expires_at) return;
-  requests_.erase(it);
+  if (!checks_.take_answer(event)) return;
   for (CopySet* set : std::vector(copies_.sets_on(event.worker))) {
     if (set->best_holder_but(nullptr)->id != event.worker) continue;
-    const std::vector<const Location*> surplus = set->surplus(context_.options().single_copy);
+    const std::vector<const Location*> surplus = set->surplus(context_.options());
     for (const Location* holder : surplus) {
       DropCopies drop{holder->id};
       for (ObjectInfo& object : copies_.objects_of(*set)) {
@@ -47,7 +40,7 @@ void SurplusCopies::on(const Synced& event) {
       context_.issue(std::move(drop));
     }
     // An engine may keep a copy that a task has come to need, and is not asked again.
-    if (!surplus.empty() && !set->key.early.empty()) copies_.unmark_early(*set);
+    copies_.unmark_early(*set, surplus);
   }
 }
 

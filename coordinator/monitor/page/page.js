@@ -56,11 +56,12 @@ function offerMore(kind, total) {
 
 const wouldLose = (worker) => worker.if_noticed_now?.lost_bytes ?? 0;
 const isExposed = (worker) => wouldLose(worker) > 0 || worker.cannot_see_notices !== null;
+const isBehind = (part) => ["no_room", "immovable", "parked"].includes(part.cause);
 const fullness = (worker) => worker.bytes / Math.max(1, worker.memory);
 
 // The totals
 
-function tiles({ workers, machines, drains, vanished_bytes }) {
+function tiles({ workers, machines, drains, losses: unnoticed }) {
   const tile = (title, figure, tone, note) =>
     el("div.card", {}, el("span.faint", {}, title), el(`b.${tone}`, {}, figure), el("span.faint", {}, note));
   const leaving = workers.filter((worker) => worker.state !== "running").length;
@@ -73,9 +74,22 @@ function tiles({ workers, machines, drains, vanished_bytes }) {
       ? tile("If one is noticed now", `${exposed} exposed`, "bad", "data could be lost")
       : tile("If one is noticed now", "Safe", "good", "all would be saved"),
     tile("Saved", size(sum(drains, (d) => d.saved_bytes)), "", `in ${count(drains.length, "drain")}`),
-    tile("Lost", size(sum(drains, (d) => d.lost_bytes)), partial ? "bad" : "good",
-      vanished_bytes ? `${size(vanished_bytes)} more went unnoticed` : `in ${count(partial, "drain")}`),
+    tile("Lost", size(sum([...drains, ...unnoticed], (one) => one.lost_bytes)), partial || unnoticed.length ? "bad" : "good",
+      `in ${count(partial, "drain")}${unnoticed.length ? `, and with ${count(unnoticed.length, "worker")} that had no notice` : ""}`),
   ];
+}
+
+function protectionLines({ workers, protection, losses: unnoticed }) {
+  const total = (read) => size(sum(workers, read));
+  const lines = [
+    protection.mode !== "off" && el("p", {},
+      `Protection is ${protection.mode}: ${total((w) => w.spare_bytes)} of spare copies, ${total((w) => w.unprotected_bytes)} unprotected.`),
+    protection.recommended_because && el("p.warn", {},
+      `This fleet needs protect = "${protection.recommended}", since ${protection.recommended_because}.`),
+    ...unnoticed.slice(-ROWS).reverse().map((loss) => el("p.bad", {},
+      `${loss.worker} went without notice, and lost ${size(loss.lost_bytes)} in ${count(loss.lost_objects, "object")}${namedKeys(loss)}.`)),
+  ];
+  return lines.filter(Boolean);
 }
 
 // The drains
@@ -154,11 +168,14 @@ function receivers(drain) {
   return all.length > 0 && el("small.faint", { title: all.join("\n") }, `to ${all.slice(0, RECEIVERS_NAMED).join(", ")}${more}`);
 }
 
+function namedKeys({ lost_keys, lost_objects }) {
+  const keys = lost_keys.slice(0, KEYS_NAMED);
+  return keys.length ? ` (${keys.join(", ")}${lost_objects > keys.length ? ", …" : ""})` : "";
+}
+
 function losses(drain) {
-  const keys = drain.lost_keys.slice(0, KEYS_NAMED);
-  const named = keys.length ? ` (${keys.join(", ")}${drain.lost_objects > keys.length ? ", …" : ""})` : "";
   return drain.outcome === "partial" &&
-    el("small.bad.wide", {}, `${count(drain.lost_objects, "object")} lost${named}: ${drain.lost_because}`);
+    el("small.bad.wide", {}, `${count(drain.lost_objects, "object")} lost${namedKeys(drain)}: ${drain.lost_because}`);
 }
 
 function restarts(drain) {
@@ -206,17 +223,20 @@ function forecastLabel(worker, now) {
 function workerRow(worker, now) {
   const part = (kind, bytes) => el(`i.${kind}`, { style: `width:${percent(bytes / Math.max(1, worker.memory))}` });
   const reserved = worker.reserved ? `, ${size(worker.reserved)} reserved` : "";
+  const spare = worker.spare_bytes ? `, ${size(worker.spare_bytes)} of it spare copies` : "";
+  const unprotected = latest.status.protection.mode === "off" ? [] : worker.unprotected;
   return el("div.row.worker", {},
-    el("div", {}, el("span.name", { title: worker.name }, worker.name), el("small.faint", {}, worker.machine)),
+    el("div", {}, el("span.name", { title: worker.name }, worker.name), el("small.faint", {}, [worker.machine, worker.zone].filter(Boolean).join(", "))),
     el("div", {}, el("div.memory", {}, part("held", worker.bytes), part("reserved", worker.reserved)),
-      el("small.faint", {}, `${size(worker.bytes)} of ${size(worker.memory)} in ${count(worker.objects, "object")}${reserved}`)),
+      el("small.faint", {}, `${size(worker.bytes)} of ${size(worker.memory)} in ${count(worker.objects, "object")}${spare}${reserved}`)),
     el("div", {}, forecastLabel(worker, now), worker.at_risk && el("small.warn", {}, "at risk of a notice")),
-    worker.cannot_see_notices && el("small.bad.wide", {}, `unprotected: cannot see notices from ${worker.cannot_see_notices}`));
+    worker.cannot_see_notices && el("small.bad.wide", {}, `unprotected: cannot see notices from ${worker.cannot_see_notices}`),
+    ...unprotected.map((one) => el(`small.${isBehind(one) ? "warn" : "faint"}.wide`, {}, `${size(one.bytes)} unprotected: ${one.reason}`)));
 }
 
 // Those that need attention come first.
 function workerRows(workers, now) {
-  const urgency = (worker) => (isExposed(worker) ? 0 : worker.state !== "running" ? 1 : worker.at_risk ? 2 : 3);
+  const urgency = (worker) => (isExposed(worker) ? 0 : worker.state !== "running" ? 1 : worker.at_risk || worker.unprotected.some(isBehind) ? 2 : 3);
   const first = [...workers].sort((a, b) => urgency(a) - urgency(b)).slice(0, shown.workers);
   return first.length ? first.map((worker) => workerRow(worker, now)) : [el("p.faint", {}, "No workers to show.")];
 }
@@ -241,6 +261,7 @@ function render() {
   const workers = status.workers.filter((worker) => matches(worker.name, worker.machine));
   const drains = status.drains.filter((drain) => matches(drain.worker, ...Object.keys(drain.sent_to)));
   update(byId("tiles"), tiles(status));
+  update(byId("protection"), protectionLines(status));
   update(byId("drains"), drainRows(drains, status.workers, now));
   update(byId("map"), fleetMap(workers));
   update(byId("workers"), workerRows(workers, now));

@@ -33,11 +33,19 @@ bool Copies::on_held(WorkerId worker, const std::vector<ObjectInfo>& objects) {
   std::vector<ObjectRef> crossed;
   core::ObjectsFound found{worker};
   std::uint64_t were_lost = 0;
+  // One copy of two must not take the older version's place.
+  const auto is_failed = [&](const ObjectInfo& object) {
+    const Write* write = object.copies > 1 ? writes_.find(object.version) : nullptr;
+    return write != nullptr && write->stored_on.size() < write->workers.size() &&
+           write->state == Write::State::failed;
+  };
   for (const ObjectInfo& object : objects) {
     writes_.witness(object.version);
     const bool was_lost = !directory_.is_current(object.version) && directory_.was_lost(object.key);
     if (erasing.contains(object.version)) {
       crossed.push_back({object.key, object.version});
+    } else if (is_failed(object)) {
+      erase_live_versions(worker, {{object.key, object.version}});
     } else if (!commit_write(worker, object) && directory_.add(object, worker)) {
       // The receipt of a write may have been lost with a connection, so this may be its only word.
       found.objects.push_back(object);
@@ -59,21 +67,27 @@ bool Copies::on_held(WorkerId worker, const std::vector<ObjectInfo>& objects) {
 
 bool Copies::commit_write(WorkerId worker, const ObjectInfo& object) {
   Write* const write = writes_.find(object.version);
-  if (write == nullptr || write->state != Write::State::under_way || write->worker != worker ||
+  if (write == nullptr || write->state != Write::State::under_way || !write->goes_to(worker) ||
       write->object.key != object.key) {
     return false;
   }
-  if (write->overtaken) {
-    erase_live_versions(worker, {{object.key, object.version}});
-  } else {
-    writes_.overtake(object.key, object.version);
-    directory_.add(write->object, worker);
+  write->stored_on.insert(worker);
+  if (write->stored_on.size() < write->workers.size()) return true;
+
+  const std::vector<WorkerId> holders = write->workers;
+  if (!write->overtaken) writes_.overtake(object.key, object.version);
+  for (const WorkerId holder : holders) {
+    if (write->overtaken) {
+      erase_live_versions(holder, {{object.key, object.version}});
+    } else {
+      directory_.add(write->object, holder);
+    }
   }
   write->state = Write::State::stored;
   answer_if_ended(*write);
   // The core must know the object before it hears that the write has ended.
   publish();
-  report_usage(worker);
+  for (const WorkerId holder : holders) report_usage(holder);
   return true;
 }
 
@@ -99,10 +113,13 @@ void Copies::execute(const core::DropCopies& command) {
 }
 
 void Copies::forget(WorkerId worker, const std::string& name) {
-  if (const std::uint64_t lost = directory_.remove_worker(worker); lost > 0) {
-    context_.emit(make_decision(LogLevel::error, {"objects_lost", name},
-                                fmt::format("{} objects are lost with worker {}", lost, name)));
+  core::ObjectsLost lost = directory_.remove_worker(worker);
+  if (lost.objects > 0) {
+    context_.emit(
+        make_decision(LogLevel::error, {"objects_lost", name},
+                      fmt::format("{} objects are lost with worker {}", lost.objects, name)));
   }
+  context_.post(std::move(lost));
   erasing_.erase(worker);
   // A writer that has not heard yet still has the bytes, and can store them elsewhere.
   for (Write* write : writes_.to_worker(worker)) {
@@ -134,7 +151,8 @@ void Copies::report_usage(WorkerId worker) {
                             .tasks = session->load.tasks,
                             .task_output_bytes = session->load.task_output_bytes,
                             .readers = session->load.readers,
-                            .kept_up_by = promised.count > 0 ? "a put" : ""});
+                            .kept_up_by = promised.count > 0 ? "a put" : "",
+                            .is_being_written = promised.count > 0});
 }
 
 void Copies::answer_if_ended(const Write& write) {
@@ -145,15 +163,25 @@ void Copies::answer_if_ended(const Write& write) {
   } else {
     context_.answer(caller, control::Failure{Errc::unreachable, "its worker left the fleet"});
   }
-  writes_.end(write.object.version);
+  end_write(write);
+}
+
+void Copies::end_write(const Write& write) {
+  const Write ended = write;
+  writes_.end(ended.object.version);
+  if (ended.state == Write::State::stored) return;
+  for (const WorkerId worker : ended.workers) {
+    const bool is_partial =
+        ended.stored_on.contains(worker) && !directory_.is_current(ended.object.version);
+    if (is_partial && sessions_.find(worker) != nullptr) {
+      erase_live_versions(worker, {{ended.object.key, ended.object.version}});
+    }
+    report_usage(worker);
+  }
 }
 
 void Copies::abandon_writes(ConnectionId writer) {
-  for (const Write* write : writes_.by_writer(writer)) {
-    const WorkerId worker = write->worker;
-    writes_.end(write->object.version);
-    report_usage(worker);
-  }
+  for (const Write* write : writes_.by_writer(writer)) end_write(*write);
 }
 
 // A worker that misses this reports the copies again when it resumes.

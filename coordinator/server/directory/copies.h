@@ -36,6 +36,8 @@ class Copies {
   void report_usage(WorkerId worker);
   // Answers the EndPut that waits for this write, if one does and the write has ended.
   void answer_if_ended(const Write& write);
+  // Forgets the write. If only some of its workers have stored it, they erase it.
+  void end_write(const Write& write);
   // Gives up the puts that the connection has left open.
   void abandon_writes(ConnectionId writer);
 

@@ -23,15 +23,19 @@ Directory::Copy* Directory::Entry::copy_on(const WorkerObjects& holder) {
 }
 
 bool Directory::Entry::is_reported() const {
-  return copies.size() > 1 || (copies.size() == 1 && copies.front().holder->listed);
+  return copies.size() > 1 ||
+         (copies.size() == 1 && (copies_wanted > 1 || copies.front().holder->listed));
 }
 
-std::uint64_t Directory::remove_worker(WorkerId worker) {
+core::ObjectsLost Directory::remove_worker(WorkerId worker) {
   const WorkerObjects& holder = workers_.at(worker);
-  std::uint64_t lost = 0;
+  core::ObjectsLost lost{worker};
   for (Entry* entry : holder.entries) {
     std::erase_if(entry->copies, [&](const Copy& copy) { return copy.holder == &holder; });
-    if (forget_if_lost(*entry)) ++lost;
+    if (!entry->copies.empty()) continue;
+    lost.bytes += entry->size;
+    if (lost.objects++ < core::kKeysInStatus) lost.keys.push_back(*entry->key);
+    forget_if_lost(*entry);
   }
   workers_.erase(worker);
   return lost;
@@ -62,6 +66,11 @@ void Directory::end_recount(WorkerId worker) {
 bool Directory::add(const ObjectInfo& object, WorkerId worker) {
   WorkerObjects& holder = workers_.at(worker);
   if (Entry* entry = entry_of(object.key, object.version)) {
+    // A parking folder and a worker of the first release do not keep this.
+    if (object.copies > entry->copies_wanted) {
+      entry->copies_wanted = object.copies;
+      report(*entry);
+    }
     if (Copy* copy = entry->copy_on(holder)) return !std::exchange(copy->counted, true);
     attach(*entry, holder);
     return false;
@@ -83,8 +92,8 @@ bool Directory::add(const ObjectInfo& object, WorkerId worker) {
   } else {
     position = entries_.try_emplace(position, object.key);
   }
-  Entry& entry =
-      position->second = {&position->first, object.version, object.size, object.recompute};
+  Entry& entry = position->second = {&position->first, object.version, object.size,
+                                     object.recompute, object.copies};
   by_version_[entry.version] = &entry;
   attach(entry, holder);
   return true;

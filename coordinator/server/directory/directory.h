@@ -22,7 +22,8 @@ class Directory {
  public:
   // What others must learn of the changes since the last `take_changes`.
   struct Changes {
-    // In order. They cover the objects that have, or had, a listed holder or several holders.
+    // In order. They cover the objects that keep two copies, and those that have, or had, a listed
+    // holder or several holders.
     std::vector<core::CopiesReported> reports;
     // The objects that listed workers have gained.
     std::map<WorkerId, std::vector<ObjectInfo>> gained;
@@ -47,8 +48,8 @@ class Directory {
   explicit Directory(Tombstones& tombstones) : tombstones_(tombstones) {}
 
   void add_worker(WorkerId worker) { workers_.try_emplace(worker, WorkerObjects{worker}); }
-  // Returns how many objects are lost with it. The core needs no report of that.
-  std::uint64_t remove_worker(WorkerId worker);
+  // Returns what is lost with it. The core needs no report of the other objects' holders.
+  core::ObjectsLost remove_worker(WorkerId worker);
   // Listing a worker reports all of its objects.
   void set_listed(WorkerId worker, bool listed);
   // Between these two calls the worker adds every copy that it has. The others are then dropped.
@@ -91,9 +92,12 @@ class Directory {
     std::uint64_t version = 0;
     std::uint64_t size = 0;
     std::optional<Duration> recompute;
+    std::uint32_t copies_wanted = 1;
     std::vector<Copy> copies;
 
-    [[nodiscard]] ObjectInfo info() const { return {*key, version, size, recompute}; }
+    [[nodiscard]] ObjectInfo info() const {
+      return {*key, version, size, recompute, copies_wanted};
+    }
     [[nodiscard]] std::vector<WorkerId> holders() const;
     [[nodiscard]] Copy* copy_on(const WorkerObjects& holder);
     [[nodiscard]] bool is_reported() const;

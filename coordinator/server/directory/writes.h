@@ -1,8 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -16,13 +19,20 @@ struct Write {
   enum class State { under_way, stored, failed };
 
   ObjectInfo object;
-  WorkerId worker = 0;
+  // One for each copy.
+  std::vector<WorkerId> workers;
   ConnectionId writer = 0;
+  // Those of them that have reported it. It shows only once all have.
+  std::set<WorkerId> stored_on;
   State state = State::under_way;
   // Its key has been removed or given a higher version since it began, so it must never show.
   bool overtaken = false;
   // The EndPut that waits for the worker's report.
   std::optional<control::RequestId> waiting;
+
+  [[nodiscard]] bool goes_to(WorkerId worker) const {
+    return std::ranges::count(workers, worker) > 0;
+  }
 };
 
 // The puts that are open. They are few, about one for each client or task, so they are searched.
@@ -48,7 +58,7 @@ class Writes {
   }
 
   // Issues the object's version. Throws Errc::refused if the writer has too many puts open.
-  const Write& begin(ObjectInfo object, WorkerId worker, ConnectionId writer);
+  const Write& begin(ObjectInfo object, std::vector<WorkerId> workers, ConnectionId writer);
   void end(std::uint64_t version) { writes_.erase(version); }
 
   // Marks the open puts of the key that began before `version` was issued; by default, all.
@@ -61,7 +71,7 @@ class Writes {
   [[nodiscard]] Promised promised(WorkerId worker) const;
 
  private:
-  std::vector<Write*> where(std::uint64_t Write::* field, std::uint64_t value);
+  std::vector<Write*> where(const std::function<bool(const Write&)>& matches);
 
   std::uint64_t first_version_;
   std::uint64_t next_version_;

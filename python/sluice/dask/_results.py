@@ -2,11 +2,12 @@
 
 import html
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypedDict
 
 from sluice import DrainReport, WorkerStatus
 from sluice._native import format_duration, format_size
+from sluice._status import Protection
 
 _DRAINS_SHOWN = 20
 
@@ -25,6 +26,7 @@ class WaveForecast(TypedDict):
     unprotected: dict[str, str]  # why, by the worker's name
     wave: list[WorkerForecast]
     lost_bytes: int
+    protection: Protection
 
 
 class StatusTables(dict[str, Any]):
@@ -40,7 +42,19 @@ class StatusTables(dict[str, Any]):
             ["Drain", "Worker", "Notice from", "Outcome", "Saved", "Lost", "Started again"],
             map(_drain_row, self["drains"][-_DRAINS_SHOWN:]),
         )
-        return workers + (drains if self["drains"] else "")
+        notes = "".join(f"<p>{html.escape(line)}</p>" for line in self._notes())
+        return workers + notes + (drains if self["drains"] else "")
+
+    def _notes(self) -> Iterator[str]:
+        # A scheduler of release 0.1.0 has none of these fields.
+        for worker in self["workers"]:
+            for part in worker.get("unprotected", ()):
+                if self["protection"]["mode"] != "off":
+                    size = format_size(part["bytes"])
+                    yield f"{worker['name']} has {size} unprotected: {part['reason']}."
+        for loss in self.get("losses", ())[-_DRAINS_SHOWN:]:
+            yield f"{loss['worker']} went without notice, and lost {format_size(loss['lost_bytes'])}."
+        yield from _advice(self.get("protection"))
 
 
 class ForecastTables(dict[str, Any]):
@@ -67,7 +81,13 @@ class ForecastTables(dict[str, Any]):
         return [
             *(f"{name} is unprotected: {why}" for name, why in self["unprotected"].items()),
             f"A wave over {names} would lose {lost}, if no replacement came.",
+            *_advice(self.get("protection")),
         ]
+
+
+def _advice(protection: Protection | None) -> Iterator[str]:
+    if protection and (because := protection["recommended_because"]):
+        yield f'This cluster needs protect="{protection["recommended"]}", since {because}.'
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -17,6 +17,7 @@ WORKER_SETTINGS = [
     ("spot_aware", "", "Watch for termination notices, and take SIGTERM as one"),
     *_native.notice_settings(),
     ("machine_id", "ID", "The machine that this worker runs on (default: the platform's id)"),
+    ("zone", "NAME", "Spare copies prefer another zone (default: the platform's)"),
     ("park_size", "SIZE", "Run no tasks, and keep this much on disk of what would be lost"),
     ("transfer_port", "PORT", "The port for data, or a range FIRST:LAST (default: any)"),
 ]
@@ -93,7 +94,7 @@ def _text(name: str, value: object) -> str:
     kind = _VALUE_NAMES[name]
     if kind and (value is True or isinstance(value, list | tuple | dict)):
         raise Error(f"{name}: {value!r} is no {kind.lower()}")
-    if kind == "ID" and not isinstance(value, str | int):
+    if name in ("machine_id", "zone") and not isinstance(value, str | int):
         raise Error(f"{name}: it was read as {value!r}; put it in quotes")
     if kind in ("SIZE", "PORT") and isinstance(value, float) and value.is_integer():
         return str(int(value))
@@ -109,6 +110,7 @@ class Settings:
     spot_aware: bool = False
     notices: dict[str, str] = field(default_factory=dict)
     machine_id: str = ""
+    zone: str = ""
     park_size: int = 0
     ports: tuple[int, ...] = (0,)
 
@@ -139,6 +141,7 @@ class Settings:
             spot_aware=spot_aware,
             notices=notices,
             machine_id=texts.get("machine_id", ""),
+            zone=texts.get("zone", ""),
             park_size=parsed("park_size", _native.parse_size, "0"),
             ports=tuple(parsed("transfer_port", parse_ports, "0")),
         )

@@ -38,6 +38,11 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--early-copy", choices=["auto", "all", "sample"], help="What a holding node copies ahead"
     )
+    parser.add_argument(
+        "--protect",
+        metavar="MODE",
+        help="Spare copies before any notice: off (default), short-notice or no-notice",
+    )
     parser.add_argument("--margin", metavar="DURATION", help="Time kept free before a deadline")
     parser.add_argument("--safety-factor", type=float, help="Multiplies the estimate")
     parser.add_argument(
@@ -56,6 +61,9 @@ def _parser() -> argparse.ArgumentParser:
 
     agent = command("agent", "Run on each node: hears notices, and holds leavers' objects")
     agent.add_argument("--node-id", help="Which node, if this host runs several")
+    agent.add_argument(
+        "--zone", default="", help="Spare copies prefer another zone (default: the platform's)"
+    )
     agent.add_argument("--attached", action="store_true", help=argparse.SUPPRESS)
     spot_aware = ("spot_aware", "", "Watch for termination notices, and take SIGTERM as one")
     for name, value_name, summary in [spot_aware, *_api.NOTICE_SETTINGS]:
@@ -126,7 +134,7 @@ def _run_agent(arguments: argparse.Namespace) -> int:
     )
     _connect(arguments)
 
-    agent = Agent(notices, outlives_coordinator=not arguments.attached)
+    agent = Agent(notices, arguments.zone, outlives_coordinator=not arguments.attached)
     asyncio.new_event_loop().run_until_complete(agent.run())
     # An ordinary exit would wait for pulls, and for a raylet that may be gone.
     os._exit(0)

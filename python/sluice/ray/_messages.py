@@ -53,6 +53,10 @@ class Pin(NamedTuple):
     sizes: dict[Process, dict[str, int]]  # by owner, and then by object
 
 
+class PinSpares(Pin):
+    """The pins last for as long as the original copies. Only an agent that has sent Site knows it."""
+
+
 class Cancel(NamedTuple):
     """Stops a Pin."""
 
@@ -135,6 +139,13 @@ class AtRisk(NamedTuple):
 @_pickled_as("Blind")
 class SourceHealth(NamedTuple):
     why: str
+
+
+class Site(NamedTuple):
+    """It is no part of `Update`."""
+
+    zone: str
+    shortest_notice: float | None
 
 
 class SigtermTimes(NamedTuple):

@@ -73,7 +73,24 @@ Scenario random_scenario(std::uint64_t seed) {
                        .delay_chance = static_cast<double>(dice.below(20)) / 100,
                        .longest_delay = dice.within(5)};
   }
+  if (dice.chance(40)) {
+    scenario.policy.protect = dice.chance(50) ? Protect::no_notice : Protect::short_notice;
+    for (WorkerSpec& worker : scenario.workers) {
+      worker.zone = fmt::format("z{}", dice.below(2));
+      if (!worker.notice_at && dice.chance(60)) worker.grace = dice.within(5);
+    }
+  }
   return scenario;
+}
+
+// Once the fleet is at rest, only a lack of room may keep an object from its spare copy.
+void check_protection_is_done(const Outcome& outcome) {
+  for (const WorkerStatus& worker : outcome.status.workers) {
+    for (const Unprotected& part : worker.unprotected) {
+      if (part.cause != "copying" && part.cause != "recent") continue;
+      throw std::logic_error(fmt::format("{} stays unprotected: {}", worker.name, part.reason));
+    }
+  }
 }
 
 // Only a drain without a deadline may stay open, and only for want of room.
@@ -118,6 +135,7 @@ void run(std::uint64_t seed, bool verbose) {
   const Outcome outcome = verbose ? simulate(scenario, print) : simulate(scenario);
   check_every_drain_ended(scenario, outcome);
   check_reports_are_true(scenario, outcome);
+  check_protection_is_done(outcome);
 }
 
 }  // namespace

@@ -54,7 +54,7 @@ TEST_F(DirectoryTest, AnObjectOutlivesEitherOfTwoHolders) {
   for (const WorkerId gone : {kB, kA}) {
     directory.add(kInfo, kB);
     EXPECT_THAT(directory.find("k")->holders, ElementsAre(kA, kB));
-    EXPECT_EQ(directory.remove_worker(gone), 0);
+    EXPECT_EQ(directory.remove_worker(gone).objects, 0);
     EXPECT_THAT(directory.find("k")->holders, ElementsAre(gone == kA ? kB : kA));
     directory.add_worker(gone);
   }
@@ -91,7 +91,7 @@ TEST_F(DirectoryTest, ALateCopyDoesNotBringBackARemovedKey) {
 }
 
 TEST_F(DirectoryTest, RemembersALostKeyUntilItIsWrittenAgain) {
-  EXPECT_EQ(directory.remove_worker(kA), 1);
+  EXPECT_EQ(directory.remove_worker(kA).objects, 1);
   EXPECT_TRUE(directory.was_lost("k"));
   EXPECT_FALSE(directory.was_lost("other"));
   directory.add({"k", 11, 1}, kB);

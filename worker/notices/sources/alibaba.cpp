@@ -18,10 +18,10 @@ std::optional<Warning> termination_time(const http::Response& reply, std::string
 
 Sources make_alibaba_sources(const CloudOptions& options) {
   Sources sources;
-  sources.push_back(
-      make_item_source({"alibaba", std::chrono::seconds{1}},
-                       std::make_shared<TokenService>(options, "X-aliyun-ecs-metadata-token"),
-                       "instance/spot/termination-time", termination_time));
+  sources.push_back(make_item_source(
+      {"alibaba", std::chrono::seconds{1}},
+      std::make_shared<TokenService>(options, "X-aliyun-ecs-metadata-token", "zone-id"),
+      "instance/spot/termination-time", termination_time));
   return sources;
 }
 

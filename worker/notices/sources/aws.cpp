@@ -62,7 +62,8 @@ std::optional<Warning> rebalance(const http::Response& reply, std::string_view i
 }  // namespace
 
 Sources make_aws_sources(const CloudOptions& options) {
-  const auto service = std::make_shared<TokenService>(options, "X-aws-ec2-metadata-token");
+  const auto service = std::make_shared<TokenService>(options, "X-aws-ec2-metadata-token",
+                                                      "placement/availability-zone");
   Sources sources;
   const auto add = [&](Source::Traits traits, const char* item, Interpret interpret) {
     sources.push_back(make_item_source(std::move(traits), service, item, std::move(interpret)));

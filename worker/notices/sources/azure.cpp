@@ -17,6 +17,7 @@ namespace json = boost::json;
 
 constexpr const char* kEvents = "/metadata/scheduledevents?api-version=2020-07-01";
 constexpr const char* kName = "/metadata/instance/compute/name?api-version=2021-02-01&format=text";
+constexpr const char* kZone = "/metadata/instance/compute/zone?api-version=2021-02-01&format=text";
 constexpr const char* kItem = "scheduled events";
 // The first request switches the feature on, which may take two minutes.
 constexpr Duration kLongestFirstAnswer = 130s;
@@ -99,6 +100,7 @@ class ScheduledEvents final : public Source {
   }
 
   std::string machine_id() override { return name({}); }
+  std::string zone() override { return zone_in(fetch({.target = kZone}, options_.timeout, {})); }
 
   void drained(const std::string& machine, const std::vector<std::string>& finished) override {
     if (!options_.acknowledge) return;

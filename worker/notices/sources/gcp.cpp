@@ -41,6 +41,7 @@ class KeySource : public Source {
   }
 
   std::string machine_id() final { return word_in(get("id", 0s, {}), "id"); }
+  std::string zone() final { return zone_in(get("zone", 0s, {})); }
 
  private:
   [[nodiscard]] virtual std::optional<Warning> interpret(const http::Response& reply,

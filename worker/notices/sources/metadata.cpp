@@ -26,6 +26,13 @@ std::string word_in(const http::Response& reply, std::string_view item) {
   return std::string(text);
 }
 
+std::string zone_in(const http::Response& reply) {
+  if (reply.status == 404 || (reply.status == 200 && trim(reply.body).empty())) return {};
+  // GCP answers with a path, as in "projects/123/zones/us-central1-a".
+  const std::string path = word_in(reply, "the zone");
+  return path.substr(path.rfind('/') + 1);
+}
+
 boost::json::value json_in(const http::Response& reply, std::string_view item) {
   require_ok(reply, item);
   boost::json::error_code error;

@@ -18,6 +18,9 @@ void require_ok(const http::Response& reply, std::string_view item);
 // The body as one short word, as tokens, ids and states are. An error page is not.
 [[nodiscard]] std::string word_in(const http::Response& reply, std::string_view item);
 
+// The zone that the body names, or empty for a machine that is in none.
+[[nodiscard]] std::string zone_in(const http::Response& reply);
+
 // The body as JSON, whatever its content type says.
 [[nodiscard]] boost::json::value json_in(const http::Response& reply, std::string_view item);
 

@@ -31,6 +31,8 @@ class ItemSource final : public Source {
     return word_in(service_->get("instance-id", {}), "instance-id");
   }
 
+  std::string zone() override { return zone_in(service_->get(service_->zone_item(), {})); }
+
  private:
   std::shared_ptr<TokenService> service_;
   std::string item_;

@@ -15,9 +15,14 @@ namespace sluice::notices {
 // A metadata service that wants a session token, as AWS's and Alibaba's do. Thread-safe.
 class TokenService {
  public:
-  // `token_header` is the vendor's name for the header that carries the token.
-  TokenService(CloudOptions options, std::string token_header)
-      : options_(std::move(options)), token_header_(std::move(token_header)) {}
+  // `token_header` is the vendor's name for the header that carries the token, and `zone_item` its
+  // name for the item that has the machine's zone.
+  TokenService(CloudOptions options, std::string token_header, std::string zone_item)
+      : options_(std::move(options)),
+        token_header_(std::move(token_header)),
+        zone_item_(std::move(zone_item)) {}
+
+  [[nodiscard]] const std::string& zone_item() const { return zone_item_; }
 
   // Reads an item under /latest/meta-data/. The status is 200 or 404; any other is thrown as Error.
   [[nodiscard]] http::Response get(const std::string& item, const std::stop_token& stop);
@@ -29,6 +34,7 @@ class TokenService {
 
   const CloudOptions options_;
   const std::string token_header_;
+  const std::string zone_item_;
   std::mutex mutex_;
   std::string token_;
   std::optional<Error> failure_;

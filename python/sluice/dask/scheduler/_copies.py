@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from dask.typing import Key
 from distributed import Scheduler
@@ -16,12 +16,14 @@ from sluice.dask.scheduler._recompute import Recompute
 
 _ACTOR = "an actor cannot be moved"
 _PINNED = "a task is pinned to the worker"
+# A recompute time is corrected once it has grown by this factor.
+_DEARER = 2
 
 
 class Entry:
     """One version of a key. A key that is removed and listed again gets a new one."""
 
-    __slots__ = ("alone", "holders", "immovable_because", "info", "ts")
+    __slots__ = ("alone", "holders", "immovable_because", "info", "kept_on", "ts")
 
     def __init__(self, ts: TaskState, info: "_native.ObjectInfo", immovable_because: str) -> None:
         self.ts = ts
@@ -31,6 +33,11 @@ class Entry:
         self.holders: Holders = ()
         # The key is pickled by itself, because a pickle that it shared could not be loaded.
         self.alone = False
+        # The ends of its sends. The core relies on these copies, so Dask may not drop them.
+        self.kept_on: Holders = ()
+
+    def keep_on(self, *workers: int) -> None:
+        self.kept_on = tuple({*self.kept_on, *workers})
 
 
 class _HolderIds(dict[frozenset[WorkerState], Holders]):
@@ -57,6 +64,9 @@ class _HolderIds(dict[frozenset[WorkerState], Holders]):
 
 class Copies:
     """Tracks the keys on listed workers.
+
+    Dask drops its own replicas within seconds. Unless a leaver holds the key, only one of them is
+    therefore reported, beside the copies that sends have made.
 
     The result of an unfinished task that can run only on leavers is reported too, as an empty
     object that cannot be moved: it is lost if those leavers go first.
@@ -90,6 +100,9 @@ class Copies:
 
     def start_listing(self, member: Member) -> None:
         self._listed[member.id] = member
+        # Triage needs today's costs, also of the keys that protection has listed long ago.
+        if self.by_key:
+            self.estimate_again([member])
 
     def stop_listing(self, member: Member) -> None:
         """Forgets the keys that no other listed worker holds, as the core does."""
@@ -100,29 +113,74 @@ class Copies:
     def report_all_again(self) -> None:
         self._report(self._by_name.values())
 
-    def refresh(self) -> None:
-        """Rescans the listed workers, because Dask has no hook for added or removed replicas."""
+    def refresh(self, only: Collection[Member] | None = None) -> None:
+        """Rescans listed workers, because Dask has no hook for added or removed replicas."""
         if not self._listed and not self._by_name:
             return
         self._refresh_pinned()
-        staying = filter(self._members.stays, self._scheduler.workers.values())
-        recompute = Recompute(self._scheduler, {ws.address for ws in staying})
         by_key = self.by_key
-        for member in self._listed.values():
+        scanned = [one for one in self._listed.values() if only is None or one in only]
+        for member, recompute in self._with_estimators(scanned):
             known = len(by_key)
             for ts in member.ws.has_what:
                 if ts.key not in by_key and (not ts.actor or ts in member.ws.actors):
                     cause = _ACTOR if ts.actor else ""
                     by_key[ts.key] = self._add(ts, ts.get_nbytes(), recompute.seconds(ts), cause)
-            if len(by_key) > known:
+            if len(by_key) > known and (member.leaving or member.parking):
                 self._on_new_keys(member)
-        self.update(by_key.values())
+        if len(scanned) == len(self._listed):
+            return self.update(by_key.values())
+        ids = {member.id for member in only or ()}
+        entries = {entry for entry in by_key.values() if not ids.isdisjoint(entry.holders)}
+        held = (by_key.get(ts.key) for member in scanned for ts in member.ws.has_what)
+        self.update(entries.union(filter(None, held)))
+
+    def estimate_again(self, members: Iterable[Member]) -> None:
+        """A key gets dearer as its inputs are released, and irreplaceable if a scattered one is."""
+        changed = []
+        for member, recompute in self._with_estimators(members):
+            for entry in filter(None, (self.by_key.get(ts.key) for ts in member.ws.has_what)):
+                name, version, size, before = entry.info
+                if before is None or not entry.holders:
+                    continue
+                now = recompute.seconds(entry.ts)
+                if now is None or now > before * _DEARER:
+                    entry.info = name, version, size, now
+                    changed.append(entry)
+        self._report(changed)
+
+    def reported_workers(self, ts: TaskState) -> set[WorkerState] | None:
+        """Returns the workers whose copies the core relies on. With a leaver, that is all."""
+        if (entry := self.by_key.get(ts.key)) is None:
+            return None
+        holders = [*filter(None, map(self._members.by_id.get, entry.holders))]
+        if any(member.leaving for member in holders):
+            return set(ts.who_has or ())
+        return {member.ws for member in holders}
+
+    def _with_estimators(self, members: Iterable[Member]) -> Iterator[tuple[Member, Recompute]]:
+        staying = {ws.address for ws in self._scheduler.workers.values() if self._members.stays(ws)}
+        for member in members:
+            yield member, Recompute(self._scheduler, staying, without=member.ws.address)
+
+    def _lasting(self, entry: Entry, holders: Holders) -> Holders:
+        members = [*filter(None, map(self._members.by_id.get, holders))]
+        if any(member.leaving or member.retiring for member in members):
+            return holders
+        kept = {member.id for member in members if member.parking or member.id in entry.kept_on}
+        if all(member.parking for member in members if member.id in kept):
+            others = [one for one in holders if one not in kept]
+            others.sort(key=lambda one: (one not in self._listed, one not in entry.holders))
+            kept.update(others[:1])
+        return tuple(sorted(kept))
 
     def update(self, entries: Iterable[Entry]) -> None:
         """Reports the holders of those of these keys whose holders have changed."""
         ids, changed = _HolderIds(self._members), []
         for entry in entries:
             holders = ids.of(entry.ts)
+            if len(holders) > 1:
+                holders = self._lasting(entry, holders)
             if holders != entry.holders:
                 entry.holders = holders
                 changed.append(entry)

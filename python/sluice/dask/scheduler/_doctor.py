@@ -64,15 +64,16 @@ async def forecast_wave(
         )
         for (member, stake), forecast in zip(stakes.items(), forecasts, strict=True)
     ]
-    status = host.status()["workers"]
+    status = host.status()
     return WaveForecast(
         unprotected={
             one["name"]: f"it cannot see notices from {why}"
-            for one in status
+            for one in status["workers"]
             if (why := one["cannot_see_notices"])
         },
         wave=sorted(workers, key=lambda worker: worker["name"]),
         lost_bytes=sum(worker["lost_bytes"] for worker in workers),
+        protection=status["protection"],
     )
 
 

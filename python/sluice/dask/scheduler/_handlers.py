@@ -9,8 +9,10 @@ from distributed import Scheduler
 
 from sluice import DrainReport, Error, Policy, Status, _native
 from sluice._host import Host
+from sluice._policy import protects
 from sluice.dask._results import WaveForecast
 from sluice.dask._rpc import PROTOCOL
+from sluice.dask.scheduler._copies import Copies
 from sluice.dask.scheduler._doctor import choose_wave, forecast_wave
 from sluice.dask.scheduler._exits import Exits
 from sluice.dask.scheduler._members import Members
@@ -29,6 +31,7 @@ class RpcHandlers:
         members: Members,
         policy: Policy | None,
         usage: UsageReports,
+        copies: Copies,
         sizes: Sizes,
         spill_rates: SpillRates,
         exits: Exits,
@@ -38,6 +41,7 @@ class RpcHandlers:
         self._members = members
         self._policy = policy
         self._usage = usage
+        self._copies = copies
         self._sizes = sizes
         self._spill_rates = spill_rates
         self._exits = exits
@@ -120,6 +124,8 @@ class RpcHandlers:
         }
 
     def _refresh(self) -> None:
+        if protects(self._policy):
+            self._copies.refresh()
         self._usage.report_all()
         self._host.flush()
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from sluice import _native
 from sluice._host import Host
 from sluice.dask.scheduler._copies import Copies
-from sluice.dask.scheduler._members import Member
+from sluice.dask.scheduler._members import Member, Members
 from sluice.dask.scheduler._sizes import Sizes
 
 _SHORTEST_WAIT_SECONDS = 0.25
@@ -17,9 +17,15 @@ _SHARE_OF_FIRM_NOTICE = 0.02
 
 class Listings:
     def __init__(
-        self, host: Host, copies: Copies, sizes: Sizes, report_usage: Callable[[Member], None]
+        self,
+        host: Host,
+        members: Members,
+        copies: Copies,
+        sizes: Sizes,
+        report_usage: Callable[[Member], None],
     ) -> None:
         self._host = host
+        self._members = members
         self._copies = copies
         self._sizes = sizes
         self._report_usage = report_usage
@@ -27,8 +33,10 @@ class Listings:
         self._waiting: dict[Member, tuple[asyncio.Task[None], list[int]]] = {}
 
     def start(self, member: Member) -> None:
-        if not member.ws.has_what:
+        # Only a leaver's hold rests on the sizes.
+        if not member.ws.has_what or not self._host.core.notice_sources(member.id):
             self._copies.start_listing(member)
+            self._copies.refresh([member])
         elif member not in self._waiting:
             self._waiting[member] = asyncio.create_task(self._measure_and_list(member)), []
 
@@ -61,7 +69,7 @@ class Listings:
         self._answer(member, syncs)
 
     def _answer(self, member: Member, syncs: list[int]) -> None:
-        self._copies.refresh()
+        self._copies.refresh({member, *self._members.leavers, *self._members.parking_workers})
         self._report_usage(member)
         for sync in syncs:
             self._host.post(_native.Synced(sync, member.id))

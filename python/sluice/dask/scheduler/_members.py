@@ -20,6 +20,7 @@ from sluice.dask._settings import Settings
 logger = logging.getLogger("distributed.sluice")
 
 _DEPARTURES_REMEMBERED = 10_000
+_LOOPBACK = ("127.", "::1", "localhost")
 _STAYING = (Status.init, Status.running, Status.paused)
 # A worker that cannot run an agent is a member with no room, so that the status shows it.
 _NO_AGENT: Mapping[str, Any] = {
@@ -59,6 +60,8 @@ class Member:
     comes_back: bool = False
     # It is waiting in `close_gracefully`, or its cluster manager is waiting to close it.
     closes_itself: bool = False
+    # What Dask has lost with it, once Dask has removed it.
+    lost: _native.ObjectsLost | None = None
     is_gone: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
@@ -210,8 +213,11 @@ class Members:
                 grace=agent_info["grace"],
                 disk_rate=agent_info["disk_rate"],
                 supervisor=agent_info.get("supervisor", ""),
+                host="" if ws.host.startswith(_LOOPBACK) else ws.host,
             )
         )
+        if site := agent_info.get("site"):
+            self._post(_native.SiteReported(member.id, site))
         if not (agent_info["spot_aware"] or member.parking):
             why = failure or "it was started without --spot-aware"
             self._post(_native.SourceHealth(member.id, f"its platform: {why}"))

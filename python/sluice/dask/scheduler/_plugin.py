@@ -18,6 +18,7 @@ from distributed.scheduler import WorkerState
 from sluice import Policy, _native
 from sluice._host import Host
 from sluice._log import level_of
+from sluice._policy import protects
 from sluice.dask import _install
 from sluice.dask._settings import configured_policy
 from sluice.dask.scheduler import _dashboard
@@ -33,6 +34,7 @@ from sluice.dask.scheduler._sends import SendTracker
 from sluice.dask.scheduler._shuffles import Shuffles
 from sluice.dask.scheduler._sizes import Sizes
 from sluice.dask.scheduler._spill_rates import SpillRates
+from sluice.dask.scheduler._stayers import StayerScans
 from sluice.dask.scheduler._usage import UsageReports
 
 logger = logging.getLogger("distributed.sluice")
@@ -40,6 +42,8 @@ logger = logging.getLogger("distributed.sluice")
 TOPIC = "sluice"
 
 _POLL_SECONDS = 0.05
+# Spare copies give way only once a poll has seen that their room is needed.
+_PROTECTING_POLL_SECONDS = 0.25
 _IDLE_POLL_SECONDS = 1.0
 # Polling takes at most this share of the scheduler's time, however many keys the leavers hold.
 _SHARE_OF_TIME = 0.05
@@ -59,6 +63,7 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
         if hasattr(self, "host"):
             return
         self.policy = self.policy or configured_policy()
+        self._protects = protects(self.policy)
         self._scheduler = scheduler
         host = self.host = Host(
             self.policy,
@@ -70,18 +75,19 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
         )
         self._overrides = Overrides()
         members = self.members = Members(scheduler, host.post, self._on_joined, self._on_replaced)
-        self.usage = UsageReports(members, host.post, self._kept_up_by)
+        self.usage = UsageReports(members, host.post, self._kept_up_by, self._protects)
         self.gates = Gates(scheduler, members)
         self.sizes = Sizes(scheduler, members)
         self.spill_rates = SpillRates(members)
         self.copies = Copies(
             scheduler, members, host.post, self.gates.pinned_to, self.sizes.request
         )
-        self.listings = Listings(host, self.copies, self.sizes, self.usage.report)
+        self.listings = Listings(host, members, self.copies, self.sizes, self.usage.report)
+        self._stayers = StayerScans(members, self.copies, self.sizes, self._protects)
         self.sends = SendTracker(scheduler, members, self.copies, self.sizes, host.post)
         self.shuffles = Shuffles(scheduler, host, members, self._overrides)
         self.exits = Exits(scheduler, host, members, self._overrides, self.sends.is_sending)
-        self._replica_reduction = ReplicaReduction(scheduler, self.copies.by_key)
+        self._replica_reduction = ReplicaReduction(scheduler, self.copies.reported_workers)
         self._removals: set[asyncio.Task[object]] = set()
         self._poll_timer = asyncio.get_running_loop().call_soon(self._poll)
         handlers = RpcHandlers(
@@ -90,6 +96,7 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
             members,
             self.policy,
             self.usage,
+            self.copies,
             self.sizes,
             self.spill_rates,
             self.exits,
@@ -126,6 +133,8 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
         if member := self.members.by_address.get(worker):
             self.copies.update_before_loss(member)
             self.host.post(_native.WorkerLost(member.id))
+            if member.lost:
+                self.host.post(member.lost)
             self._forget(member)
             self.members.drop(member)
         self.copies.refresh()
@@ -153,6 +162,7 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
                 self.host.post(_native.Retiring(member.id, member.retiring))
         elif msg.get("action") == "remove-worker":
             self._before_removal(member, bool(msg["expected"]))
+            self._note_loss(member, [*msg["lost-scattered-tasks"], *msg["lost-computed-tasks"]])
 
     def valid_workers_downscaling(
         self, scheduler: Scheduler, workers: list[WorkerState]
@@ -245,7 +255,9 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
     def _probe(self, probe: _native.Probe) -> None:
         sender, receiver = map(self.members.by_id.get, (probe.sender, probe.to))
         if sender and receiver and sender.has_agent and receiver.has_agent:
-            fields = {"peer": receiver.peer, "duration": probe.duration, "leaving": sender.leaving}
+            # With "leaving", the answer waits briefly for the costs of the sender's values.
+            needs_costs = sender.leaving or self._protects
+            fields = {"peer": receiver.peer, "duration": probe.duration, "leaving": needs_costs}
             # An agent of release 0.1.0 would refuse a probe with a field that it lacks.
             if sender.agent_info.get("limits_probes"):
                 fields["most_bytes"] = probe.most_bytes
@@ -314,6 +326,11 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
         is_expected = is_retired or time.monotonic() < member.may_close_until
         self.host.post(_native.Retiring(member.id, is_expected))
 
+    def _note_loss(self, member: Member, keys: list[Key]) -> None:
+        size = sum(self._scheduler.tasks[key].get_nbytes() for key in keys)
+        names = [str(key) for key in keys[: _native.KEYS_IN_STATUS]]
+        member.lost = _native.ObjectsLost(member.id, size, len(keys), names)
+
     def _forget(self, member: Member) -> None:
         self.members.remove(member)
         self.sends.forget_member(member)
@@ -328,17 +345,23 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
     def _poll(self) -> None:
         if self._scheduler.plugins.get(self.name) is not self:
             return self._stop()  # Dask does not tell a plugin that it has been removed.
+        try:
+            self._stayers.run_if_due()
+        except Exception:
+            logger.exception("could not scan the workers")
         began = time.monotonic()
         try:
             if not self.copies.by_key:
                 self._replica_reduction.restore()
-            self.copies.refresh()
+            if self.members.leavers:
+                self.copies.refresh(self.members.leavers | self.members.parking_workers)
             self._update_leavers()
             self.shuffles.update()
             self.usage.report_all()
         except Exception:
             logger.exception("could not poll the workers")
-        pause = _POLL_SECONDS if self.members.leavers else _IDLE_POLL_SECONDS
+        pause = _PROTECTING_POLL_SECONDS if self._protects else _IDLE_POLL_SECONDS
+        pause = _POLL_SECONDS if self.members.leavers else pause
         self._schedule_poll(max(pause, (time.monotonic() - began) / _SHARE_OF_TIME))
 
     def _update_leavers(self) -> None:

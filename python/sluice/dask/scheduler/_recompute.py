@@ -27,7 +27,9 @@ def is_shuffle_output(ts: TaskState) -> bool:
 class Recompute:
     """Estimates recompute times. It caches them, so make a new one when the graph may change."""
 
-    def __init__(self, scheduler: Scheduler, staying: set[str]) -> None:
+    def __init__(self, scheduler: Scheduler, staying: set[str], without: str = "") -> None:
+        """The estimates are for the case that the worker `without` has gone."""
+        self._without = without
         self._scheduler = scheduler
         self._staying = staying
         self._seconds: dict[TaskState, float] = {}
@@ -51,7 +53,7 @@ class Recompute:
         has_no_worker = (
             is_pinned(ts)
             and not is_shuffle_output(ts)
-            and self._staying.isdisjoint(ts.worker_restrictions or ())
+            and self._staying.isdisjoint((ts.worker_restrictions or set()) - {self._without})
         )
         if ts.run_spec is None or ts.has_lost_dependencies or has_no_worker or inputs == _NEVER:
             return _NEVER

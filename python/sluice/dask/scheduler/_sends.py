@@ -55,7 +55,10 @@ class SendTracker:
         self.in_flight[command.id] = _PendingSend(sender, receiver, entries, places)
         sizes = [self._sizes.in_memory(entry.ts) for entry in entries]
         alone = [place for place, entry in enumerate(entries) if entry.alone]
-        self._members.send_message(receiver, "expect", send=command.id, keys=keys, sizes=sizes)
+        spare = {"is_spare": True} if command.is_spare and receiver.has_current_agent else {}
+        self._members.send_message(
+            receiver, "expect", send=command.id, keys=keys, sizes=sizes, **spare
+        )
         self._members.send_message(
             sender, "send", send=command.id, peer=receiver.peer, keys=keys, alone=alone
         )
@@ -105,6 +108,7 @@ class SendTracker:
             if entry.ts.state != "memory" or not entry.ts.who_has:
                 continue  # The cluster was restarted.
             self._scheduler.add_replica(entry.ts, receiver.ws)
+            entry.keep_on(sender.id, receiver.id)
             arrived.append(entry)
         # The core has given these up with a withdrawn notice, so it will not have them dropped.
         if pending.closing and not sender.parking and self._members.stays(sender.ws):
@@ -121,6 +125,8 @@ class SendTracker:
     def _drop_copies(self, member: Member, entries: list[Entry]) -> None:
         """Drops the worker's copy of each key that another holds too and no task there needs."""
         ws = member.ws
+        for entry in entries:
+            entry.kept_on = tuple(one for one in entry.kept_on if one != member.id)
         keys = [
             ts.key
             for ts in (entry.ts for entry in entries)

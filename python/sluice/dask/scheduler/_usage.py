@@ -16,10 +16,12 @@ class UsageReports:
         members: Members,
         post: "Callable[[_native.Event], None]",
         kept_up_by: Callable[[Member], str],
+        protects: bool,
     ) -> None:
         self._members = members
         self._post = post
         self._kept_up_by = kept_up_by
+        self._protects = protects
 
     def report_all(self) -> None:
         for member in self._members:
@@ -33,9 +35,25 @@ class UsageReports:
             kept_up_by = self._kept_up_by(member)
         room = _most_room(member)
         usage = (ws.nbytes, len(ws.has_what), tasks, outputs, room, kept_up_by, member.spill_rate)
-        if usage != member.usage:
-            member.usage = usage
-            self._post(_native.Usage(member.id, *usage))
+        usable = _usable_memory(member) if self._protects else None
+        if (*usage, usable) != member.usage:
+            member.usage = (*usage, usable)
+            self._post(_native.Usage(member.id, *usage, usable_memory=usable))
+
+
+def _usable_memory(member: Member) -> int | None:
+    """Returns how many bytes of keys it can hold before the size of its process makes it spill."""
+    if member.parking:
+        return None
+    # An agent of release 0.1.0 cannot refuse a spare copy, so it has no room for any.
+    if not (spill_at := member.agent_info.get("spill_at", 0)):
+        return 0
+    metrics = member.ws.metrics
+    other: int = max(
+        0, metrics["memory"] - metrics["managed_bytes"] + metrics["spilled_bytes"]["memory"]
+    )
+    step = max(1, int(spill_at * _STEP))
+    return max(0, int(spill_at) - other - -other % step)
 
 
 def _most_room(member: Member) -> int:

@@ -76,14 +76,17 @@ class Agent(WorkerPlugin):
 
         port = self.transport.listen(settings.ports, await self._install_scheduler_plugin())
         self._machine = settings.machine_id
+        site: _native.Site = settings.zone, None
         if settings.spot_aware:
             self._watcher = _native.Watcher(settings.notices, mailbox)
             self._machine = self._machine or await asyncio.to_thread(self._watcher.machine_id)
+            site = await asyncio.to_thread(self._watcher.site, settings.zone)
             # This is not awaited, because a nanny answers nothing until its worker has started.
             self._spawn(self._install_nanny_plugin())
         agent_info = {
             "port": port,
             "machine": self._machine,
+            "site": site,
             **await self._describe_room(store),
             "parking": settings.park_size > 0,
             "spot_aware": settings.spot_aware,
@@ -91,7 +94,7 @@ class Agent(WorkerPlugin):
             "acknowledges": "acknowledge" in settings.notices,
             "limits_probes": True,
             # An agent of release 0.1.0 knows no "measure", "measure_spill", "flush_shuffles"
-            # or "log".
+            # or "log", and no spare copies.
             "revision": 1,
             "supervisor": supervisor_of(worker),
             "restarts": bool(worker.nanny and worker.lifetime_restart),
@@ -123,7 +126,12 @@ class Agent(WorkerPlugin):
             rate = await asyncio.to_thread(_native.measure_disk_rate, store.folder)
             return room | {"memory": size, "spill": 0, "disk": size, "disk_rate": rate}
         spill = disk + memory.ceiling - memory.for_keys
-        return room | {"memory": memory.for_keys, "spill": spill, "disk_rate": 0}
+        return room | {
+            "memory": memory.for_keys,
+            "spill": spill,
+            "spill_at": memory.spill_at,
+            "disk_rate": 0,
+        }
 
     async def _install_scheduler_plugin(self) -> str:
         """Installs the plugin unless the scheduler has it, and returns the cluster's secret."""

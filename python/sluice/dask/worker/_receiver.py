@@ -40,6 +40,7 @@ class _Expected:
     # The most that each value is thought to need, on the wire or once it is loaded.
     sizes: Sequence[int]
     largest: int
+    is_spare: bool
     void: set[int] = field(default_factory=set)
 
 
@@ -102,7 +103,7 @@ class Receiver:
         """Spills until the largest value that is expected fits, as each passes through memory."""
         memory = self._store.memory
         while (
-            self._expected
+            not all(expected.is_spare for expected in self._expected.values())
             and memory.left_below(memory.ceiling) < self._largest_batch() < memory.ceiling
             and self._store.spill_one()
         ):
@@ -112,8 +113,10 @@ class Receiver:
         largest = max((expected.largest for expected in self._expected.values()), default=0)
         return largest + 2 * BATCH_BYTES
 
-    def expect(self, send: int, keys: Sequence[Key], sizes: Sequence[int]) -> None:
-        self._expected[send] = _Expected(keys, sizes, max(sizes))
+    def expect(
+        self, send: int, keys: Sequence[Key], sizes: Sequence[int], is_spare: bool = False
+    ) -> None:
+        self._expected[send] = _Expected(keys, sizes, max(sizes), is_spare)
         self._latest_send = send
         self._room_changed()
         for _ in range(len(self._early)):
@@ -159,7 +162,7 @@ class Receiver:
         if expected is None:
             return
         values: dict[int, object] = {}
-        memory = self._store.memory
+        memory, taken = self._store.memory, 0
         for item in batch.items:
             size = max(item.size, sum(expected.sizes[place] for place in item.places))
             copied = item.copied_by_loading
@@ -167,6 +170,10 @@ class Receiver:
             foreseen = copied + (size - item.size if size < memory.limit else 0)
             growth = foreseen + self._surprise.size()
             most_growth = growth + copied * _PICKLE_INFLATION
+            if expected.is_spare and self._store.would_spill(taken := taken + size, growth):
+                cause = "a spare copy would make it spill"
+                self._send_message("failed", send=batch.send, cause=cause)
+                break
             if not item.bundled and self._store.prefers_disk(size, item.size, most_growth):
                 values[item.places[0]] = Packed(item.frames, size)
             elif growth > (left := memory.left_below(memory.kill_at)):

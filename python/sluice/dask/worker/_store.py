@@ -42,15 +42,22 @@ class Store:
         max_spill = self._worker.memory_manager.max_spill
         return disk if max_spill is False else min(disk, max_spill)
 
-    def prefers_disk(self, size: int, file_size: int, growth: int) -> bool:
-        """Whether a value that has arrived should go straight to the spill directory.
+    def would_spill(self, size: int, growth: int) -> bool:
+        """Whether a value would take the worker past the point at which Dask spills others.
 
         Dask would count it as `size`, and loading it might add `growth` to the process.
         """
+        if self._park_size:
+            return False
+        held = self._worker.state.nbytes if self._buffer is None else self._buffer.fast.total_weight
+        is_full = held + size > self.memory.for_keys
+        return is_full or growth >= self.memory.left_below(self.memory.spill_at)
+
+    def prefers_disk(self, size: int, file_size: int, growth: int) -> bool:
+        """Whether a value that has arrived should go straight to the spill directory."""
         if self._buffer is None or self._park_size:
             return self._buffer is not None
-        fits = self._buffer.fast.total_weight + size <= self.memory.for_keys
-        if fits and growth < self.memory.left_below(self.memory.spill_at):
+        if not self.would_spill(size, growth):
             return False
         max_spill = self._worker.memory_manager.max_spill
         if max_spill is not False and self._buffer.spilled_total.disk + file_size >= max_spill:

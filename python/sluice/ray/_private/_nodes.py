@@ -156,6 +156,18 @@ def shut_down(node: str) -> None:
         raylet_stub(found).ShutdownRaylet(request, timeout=TIMEOUT)
 
 
+def declare_dead(node: str) -> None:
+    death = proto("common").NodeDeathInfo
+    request = proto("gcs_service").UnregisterNodeRequest(
+        node_id=bytes.fromhex(node),
+        node_death_info=death(
+            reason=death.UNEXPECTED_TERMINATION,
+            reason_message="its raylet's port refuses connections",
+        ),
+    )
+    gcs_stub("NodeInfo").UnregisterNode(request, timeout=TIMEOUT)
+
+
 def node_stats(node: Node, with_refs: bool) -> NodeStats:
     reply = ask_raylet(node, with_refs)
     # A worker that did not answer its raylet has an empty row.

@@ -19,6 +19,8 @@ from sluice.ray._private._access import (
 
 # An object's id is its task's id followed by its index, and a task's id ends with its actor's.
 _CREATION_TASK, _NO_ACTOR, _FIRST_OUTPUT = "f" * 16, "f" * 24, "01000000"
+# The objects that a task puts are numbered on from the most outputs that it could have.
+_MOST_OUTPUTS = 100_000_000
 
 
 class Copies(NamedTuple):
@@ -44,6 +46,11 @@ def actor_of(object_id: str) -> str | None:
 def is_actor_handle(object_id: str) -> bool:
     """Ray counts a handle as a reference to the output of the task that created its actor."""
     return object_id.startswith(_CREATION_TASK) and object_id.endswith(_FIRST_OUTPUT)
+
+
+def is_put(object_id: str) -> bool:
+    """Returns whether `ray.put` made the object, and so stored it on its owner's node."""
+    return int.from_bytes(bytes.fromhex(object_id[-len(_FIRST_OUTPUT) :]), "little") > _MOST_OUTPUTS
 
 
 def is_own(ref: "ray.ObjectRef[Any]") -> bool:

@@ -11,6 +11,7 @@ import ray
 from sluice import DrainReport, Error, Policy, Status, _native
 from sluice._host import Host
 from sluice._log import logger
+from sluice._policy import protects
 from sluice.ray import _messages as messages
 from sluice.ray import _private
 from sluice.ray._background import BackgroundTasks
@@ -70,7 +71,9 @@ class CoordinatorActor:
         self._members = Members(self._host, AgentStarter(settings.agent_flags))
         self._drains = Drains(self._host, self._members, self._head)
         self._idleness = Idleness(self._host, self._members) if ledger else None
-        self._poller = Poller(self._host, self._members, self._drains, self._idleness)
+        self._poller = Poller(
+            self._host, self._members, self._drains, self._idleness, protects(settings.policy)
+        )
         self._transfers = self._poller.transfers
         self._losses = Losses(self._host)
         self._background = BackgroundTasks()
@@ -90,6 +93,9 @@ class CoordinatorActor:
         """Returns True, where release 0.1.0 returns None: the agent may send `Noticed.firm`."""
         if protocol != messages.PROTOCOL:
             raise Error("the head node has an incompatible release of Sluice", "protocol")
+        # The cluster ends with its head, so a spare copy is nowhere safer than there.
+        if agent.node == self._head and protects(self._settings.policy):
+            info = info._replace(grace=None)
         self._members.join(agent, info)
         self._poller.poll_soon()
         return True
@@ -113,7 +119,7 @@ class CoordinatorActor:
     async def hear(
         self,
         agent: "Process | moves.MovableActor",
-        update: "messages.Update | messages.SigtermTimes | moves.Update",
+        update: "messages.Update | messages.Site | messages.SigtermTimes | moves.Update",
     ) -> None:
         if isinstance(agent, moves.MovableActor):
             return self._poller.moves.hear(agent, cast(moves.Update, update))
@@ -126,6 +132,11 @@ class CoordinatorActor:
                 self._drains.drain_in_ray(member.node)
             case messages.SigtermTimes():
                 self._drains.hear_sigterm_times(member, update)
+            case messages.Site():
+                member.takes_spares |= agent == member.agent
+                # An agent that Sluice has started beside the node's own knows no zone.
+                if agent == member.agent or update.zone:
+                    self._host.post(_native.SiteReported(member.id, update))
             case messages.AtRisk():
                 self._host.post(_native.RiskHinted(member.id, update.at_risk))
             case messages.SourceHealth():
@@ -148,6 +159,8 @@ class CoordinatorActor:
         return self._page
 
     async def status(self) -> Status:
+        if protects(self._settings.policy):
+            await self._poller.list_now()
         self._host.flush()
         status = self._host.status()
         await self._losses.name_origins(status["drains"])
@@ -178,12 +191,14 @@ class CoordinatorActor:
 
     def _execute(self, command: "_native.Command") -> None:
         # Admit and Reserve are ignored: Ray has no gate for tasks, and cannot keep room free.
-        # So is ListObjects, since every poll lists the objects of all leavers.
         match command:
             case _native.SetState() if command.state != _native.WorkerState.running:
                 # No notice is ever withdrawn, since Ray cannot take a drain back.
                 if (member := self._members.with_id(command.worker)) and not member.leaving:
                     self._drains.opened(member)
+            case _native.ListObjects():
+                if member := self._members.with_id(command.worker):
+                    member.is_listed = True
             case _native.Sync():
                 self._poller.sync(command)
             case _native.Send():

@@ -1,4 +1,4 @@
-"""Turns snapshots into reports of which nodes hold the leavers' objects.
+"""Turns snapshots into reports of which nodes hold the objects of leavers and protected nodes.
 
 Ray does not tell which copy is the primary one, and may evict any other. So every copy on a leaver
 is reported, but a copy on a staying node only if it is pinned or spilled.
@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from sluice import _native
 from sluice.ray.head._members import Member, Members
+from sluice.ray.head._originals import original_of, protected_reports
 from sluice.ray.head._reporter import Report, Reporter, holders_among
 from sluice.ray.head._snapshot import OwnedObject, Snapshot
 
@@ -61,25 +62,40 @@ class Copies:
         whole = snapshot.silent.isdisjoint(staying)
         incomplete = set(snapshot.silent if whole else leaving)
         agents = [member.agent for member in members.by_node.values()]
-        basis = leaving, staying, agents, snapshot.silent, others
+        basis = leaving, staying, agents, snapshot.silent, others, members.protected
         if snapshot.objects is self.objects and basis == self._basis:
             return incomplete
         self.objects = snapshot.objects
 
         movable = {key: one for key, one in snapshot.objects.items() if one.owner.node in staying}
         kept = self._kept_copies(movable, staying)
-        awaited = self._try_in_place({key: movable[key] for key in movable.keys() - kept.keys()})
+        on_leavers = {
+            key for key, one in movable.items() if not one.copies.nodes.isdisjoint(leaving)
+        }
+        awaited = self._try_in_place({key: movable[key] for key in on_leavers - kept.keys()})
         self._basis = None if awaited else basis
         reports = dict(others)
         relays = [member for member in members.leavers if member.pins]
+        stayers = {member.node: member for member in members.stayers} if members.protected else {}
         for key, found in movable.items():
-            if key in reported or key not in awaited:
-                holders = {*holders_among(found.copies.nodes, leaving), *kept.get(key, ())}
-                # A pin may be newer than the snapshot.
-                holders.update(member.id for member in relays if key in member.pins)
-                reports[key] = Report(
-                    found.copies.size, tuple(sorted(holders)), "", found.recompute_seconds
+            if key in awaited and key not in reported:
+                continue
+            holders = {*holders_among(found.copies.nodes, leaving), *kept.get(key, ())}
+            # A pin may be newer than the snapshot.
+            holders.update(member.id for member in relays if key in member.pins)
+            # A guess must not be all that makes a leaver's object safe.
+            may_guess = stayers and (key in kept or key not in on_leavers)
+            if may_guess and (original := original_of(key, found, stayers, reported.get(key))):
+                holders.add(original.id)
+            if key in on_leavers or not stayers:
+                size, seconds = found.copies.size, found.recompute_seconds
+                reports[key] = Report(size, tuple(sorted(holders)), "", seconds)
+            else:
+                owner, is_head = (
+                    stayers.get(found.owner.node),
+                    snapshot.nodes[found.owner.node].is_head,
                 )
+                reports.update(protected_reports(key, found, sorted(holders), owner, is_head))
 
         # Objects that a partial snapshot omits may still exist, so their reports stand.
         silent = set(holders_among(snapshot.silent, leaving))

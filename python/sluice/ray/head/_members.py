@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from sluice import _native
@@ -32,6 +33,9 @@ class Member:
     agent: Process | None = None
     pins: dict[str, int] = field(default_factory=dict)
     leaving: bool = False
+    # Whether the core has issued ListObjects, and whether its agent knows PinSpares.
+    is_listed: bool = False
+    takes_spares: bool = False
     # Whether the core has issued ForceMoves.
     moves_are_forced: bool = False
     # Whether the ledger may retire the node.
@@ -42,6 +46,8 @@ class Member:
     limit: int = 0
     room: int = 0
     sigterm: messages.SigtermTimes | None = None
+    # Makes its latest Usage anew, with the pins that it has now.
+    usage: Callable[[], _native.Usage] | None = None
 
     @property
     def machine(self) -> str:
@@ -67,6 +73,10 @@ class Members:
     @property
     def stayers(self) -> list[Member]:
         return [member for member in self.by_node.values() if not member.leaving]
+
+    @property
+    def protected(self) -> list[Member]:
+        return [member for member in self.stayers if member.is_listed]
 
     def with_id(self, worker: int) -> Member | None:
         return next((member for member in self.by_node.values() if member.id == worker), None)
@@ -115,6 +125,8 @@ class Members:
             if not member.agent and not (member.leaving and member.node in snapshot.nodes):
                 del self.by_node[member.node]
                 self._host.post(_native.WorkerLost(member.id))
+                if member.node in snapshot.nodes:  # Only its agent has ended.
+                    self._host.post(_native.ObjectsLost(member.id, 0, 0, []))
         self.released &= snapshot.nodes.keys()
         self._starter.refresh(
             snapshot.nodes.keys() - {*self.by_node, *self.released, *snapshot.draining}

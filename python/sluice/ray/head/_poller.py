@@ -10,6 +10,7 @@ from sluice import _native
 from sluice._host import Host
 from sluice._log import logger
 from sluice.ray.head import _snapshot
+from sluice.ray.head._dead_nodes import DeadNodes
 from sluice.ray.head._drains import Drains
 from sluice.ray.head._idle import Idleness
 from sluice.ray.head._members import Member, Members
@@ -21,22 +22,30 @@ from sluice.ray.head._survey import Survey
 from sluice.ray.head._transfers import Transfers
 
 _POLL_EVERY = 0.5
-# Without a leaver or an idle timeout, the nodes are asked only this often. The polls in between ask
+# Without a leaver, an idle timeout or protection, the nodes are asked only this often. The polls in between ask
 # only the head.
 _ASK_NODES_EVERY = 5.0
 # Dropping from a full queue is safe: the core times out a send that stalls.
 _MOST_QUEUED = 10_000
+_LISTED_WITHIN = 3.0
 
 
 class Poller:
     def __init__(
-        self, host: Host, members: Members, drains: Drains, idleness: Idleness | None
+        self,
+        host: Host,
+        members: Members,
+        drains: Drains,
+        idleness: Idleness | None,
+        protects: bool,
     ) -> None:
         self._host = host
         self._members = members
         self._drains = drains
         self._idleness = idleness
+        self._protects = protects
         self._survey = Survey()
+        self._dead_nodes = DeadNodes()
         self._reporter = Reporter(host)
         self.moves = Moves(host, members, self._reporter, self.poll_soon)
         self._processes = Processes(members, self.moves)
@@ -46,6 +55,16 @@ class Poller:
         self._deferred: deque[_native.Event] = deque(maxlen=_MOST_QUEUED)
         self._wake = asyncio.Event()
         self._ask_nodes_at = 0.0
+        # It is set once a poll that began after it was made has listed all objects.
+        self._listed: asyncio.Event | None = None
+
+    async def list_now(self) -> None:
+        """Waits until the core knows the objects that exist now, but not for long."""
+        listed = self._listed = self._listed or asyncio.Event()
+        self.poll_soon()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_LISTED_WITHIN):
+                await listed.wait()
 
     def poll_soon(self) -> None:
         self._ask_nodes_at = 0.0
@@ -91,13 +110,15 @@ class Poller:
         syncs, deferred = dict(self._syncs), list(self._deferred)
         self._deferred.clear()
         pinned = {member: sum(member.pins.values()) for member in members.by_node.values()}
-        if leavers or self._idleness or begun_at >= self._ask_nodes_at:
+        listed, self._listed = self._listed, None
+        if leavers or self._idleness or self._protects or begun_at >= self._ask_nodes_at:
             self._ask_nodes_at = begun_at + _ASK_NODES_EVERY
             survey = functools.partial(
                 self._survey.add_objects,
-                nodes={member.node for member in leavers},
+                leaving={member.node for member in leavers},
+                protected={member.node for member in members.protected},
                 ignored=set(members.sessions),
-                must_list=bool(syncs),
+                must_list=bool(syncs or listed),
                 must_locate=bool(deferred) or self.transfers.copies.take_doubt(),
             )
             snapshot = await asyncio.to_thread(_snapshot.take, survey)
@@ -124,6 +145,10 @@ class Poller:
         for event in deferred:
             self._host.post(event)
         self._drains.refresh(snapshot)
+        if listed:
+            listed.set()
+        if self._protects and await asyncio.to_thread(self._dead_nodes.tell_ray, snapshot):
+            self.poll_soon()
 
     def _report_usage(
         self, member: Member, snapshot: Snapshot, pinned_before: int, runs_service: bool
@@ -131,20 +156,22 @@ class Poller:
         stats = snapshot.stats[member.node]
         # A pinned copy may also be a primary one, so the sum is capped. Other copies do not count,
         # because Ray evicts them to make room.
-        held = min(stats.primary + pinned_before, stats.used)
-        held += max(0, sum(member.pins.values()) - pinned_before)
+        beside_pins = min(stats.primary + pinned_before, stats.used) - pinned_before
         kept_up_by = self._idleness.kept_up_by(member, snapshot) if self._idleness else ""
         # A node that ran a task since the last snapshot may be between two.
         if stats.ended > member.tasks_run:
             kept_up_by = "recent tasks"
-        member.tasks_run, member.room = stats.ended, max(0, member.limit - held)
-        self._host.post(
-            _native.Usage(
-                member.id,
-                held,
-                stats.objects + len(member.pins),
-                stats.running,
-                kept_up_by=kept_up_by,
-                runs_service=runs_service,
-            )
+
+        def held() -> int:
+            return max(0, beside_pins + sum(member.pins.values()))
+
+        member.tasks_run, member.room = stats.ended, max(0, member.limit - held())
+        member.usage = lambda: _native.Usage(
+            member.id,
+            held(),
+            stats.objects + len(member.pins),
+            stats.running,
+            kept_up_by=kept_up_by,
+            runs_service=runs_service,
         )
+        self._host.post(member.usage())

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from sluice.ray._private import Actor, Process
 from sluice.ray.head._members import Members
 from sluice.ray.head._moves import Moves, key_of
+from sluice.ray.head._originals import OWNER_HERE
 from sluice.ray.head._reporter import Report, holders_among
 from sluice.ray.head._snapshot import Snapshot
 
 _ACTOR = "an actor's state cannot be moved"
 _ACTORS_OWNER = "an actor dies with its owner, which runs on this node"
-_OWNER_HERE = "an object dies with its owner, which runs on this node"
 _OWNER_LEAVES = "an object dies with its owner, which runs on a node that is leaving"
 
 # These libraries replace their actors themselves. They need time for that, to finish requests or to
@@ -109,5 +109,5 @@ class Processes:
             # Other leavers with a copy stay up too, so that the owner can use the object for as
             # long as it could without Sluice.
             if holders := holders_among([node, *found.copies.nodes], leaving):
-                cause = _OWNER_HERE if holders == (leaving.get(node),) else _OWNER_LEAVES
+                cause = OWNER_HERE if holders == (leaving.get(node),) else _OWNER_LEAVES
                 yield key, found.owner, Report(found.copies.size, holders, cause)

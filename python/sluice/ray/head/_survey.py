@@ -15,7 +15,7 @@ from sluice.ray.head._lineage import Lineage
 from sluice.ray.head._snapshot import OwnedObject, Snapshot, ask_nodes, call_all
 
 # Asking costs the program's own processes time. Unless it is urgent, the pause before the next time
-# is this many times as long as it took. A listing finds objects at risk, so it comes sooner.
+# is this many times as long as it took. A listing of a leaver is urgent enough to come sooner.
 _LISTING_PAUSE, _LOCATING_PAUSE = 10, 30
 
 
@@ -25,6 +25,7 @@ class Survey:
     def __init__(self) -> None:
         self._lineage = Lineage()
         self._surveyed: frozenset[str] = frozenset()
+        self._leaving: frozenset[str] = frozenset()
         self._live: frozenset[str] = frozenset()
         self._objects: Mapping[str, OwnedObject] = {}
         # These have their primary copy on another node, and that stays so until a node dies.
@@ -37,12 +38,15 @@ class Survey:
     def add_objects(
         self,
         snapshot: Snapshot,
-        nodes: Collection[str],
+        leaving: Collection[str],
+        protected: Collection[str] = (),
+        *,
         ignored: Collection[Process],
         must_list: bool = False,
         must_locate: bool = False,
     ) -> None:
         """With `must_list`, no new object is missed. With `must_locate`, no freed one remains."""
+        nodes = {*leaving, *protected}
         before = self._activity
         self._activity = {node: _activity(one, ignored) for node, one in snapshot.stats.items()}
         activity = {node: self._activity.get(node) for node in nodes}
@@ -50,20 +54,24 @@ class Survey:
             self._surveyed, self._objects, self._elsewhere = frozenset(), {}, set()
             return
         snapshot.actors = _private.live_actors()
-        if not (self._surveyed >= set(nodes) and self._live <= snapshot.nodes.keys()):
+        has_more_nodes = not (self._surveyed >= nodes and self._leaving.issuperset(leaving))
+        if has_more_nodes or not self._live <= snapshot.nodes.keys():
             self._elsewhere, self._listed_activity, self._list_at = set(), {}, 0.0
         self._surveyed, self._live = frozenset(nodes), frozenset(snapshot.nodes)
+        self._leaving = frozenset(leaving)
 
         began = time.monotonic()
         # Who refers to an object shows only in a listing, and matters if its owner is leaving.
-        has_owners = any(one.owner.node in nodes for one in self._objects.values())
+        has_owners = any(one.owner.node in leaving for one in self._objects.values())
         is_stale = has_owners or activity != self._listed_activity
         if is_stale and (must_list or began >= self._list_at):
             self._list(snapshot, ignored)
             # The reply of a task that has only just ended may not have reached its owner.
             is_settled = all(before.get(node) == activity[node] for node in nodes)
             self._listed_activity = activity if is_settled and not snapshot.silent else {}
-            self._list_at = self._locate_at = next_time(began, _LISTING_PAUSE)
+            self._list_at = self._locate_at = next_time(
+                began, _LISTING_PAUSE if leaving else _LOCATING_PAUSE
+            )
         elif must_locate or began >= self._locate_at:
             self._locate_known(snapshot)
             self._locate_at = next_time(began, _LOCATING_PAUSE)
@@ -97,7 +105,7 @@ class Survey:
                     found[key] = copies
                 elif holders:
                     self._elsewhere.add(key)
-            new = [] if owner_is_surveyed else found.keys() - self._objects.keys()
+            new = [] if owner.node in self._leaving else found.keys() - self._objects.keys()
             seconds = self._lineage.recompute_seconds(owner, new, snapshot.actors)
             for key, copies in found.items():
                 known = self._objects.get(key)

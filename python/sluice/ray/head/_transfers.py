@@ -49,9 +49,12 @@ class Transfers:
         to = self._members.with_id(send.to)
         if to is None or to.agent not in self._members.sessions:
             return self._host.post(_native.SendFailed(send.id, "the receiver has no agent"))
+        if send.is_spare and not to.takes_spares:
+            return self._host.post(_native.SendFailed(send.id, "the receiver's agent is too old"))
         actors = self._moves.send(send, to)
         if keys := [key for key, _ in send.objects if key not in actors]:
-            pin = messages.Pin(send.id, str(send.sender), self._sizes(keys))
+            kind = messages.PinSpares if send.is_spare else messages.Pin
+            pin = kind(send.id, str(send.sender), self._sizes(keys))
             self._members.send_request(to, pin)
             self._sends[send.id] = to, len(keys)
 
@@ -77,6 +80,9 @@ class Transfers:
             return
         keys = [key for key, _ in drop.objects if member.pins.pop(key, None) is not None]
         self.copies.unpinned(member, keys)
+        # Until the next poll, the core would go on dropping spare copies to make the same room.
+        if keys and member.usage:
+            self._host.post(member.usage())
         if keys and self._members.send_request(member, messages.Unpinned(keys)):
             found = filter(None, map(self.copies.objects.get, keys))
             nodes = {node for one in found for node in one.copies.nodes}

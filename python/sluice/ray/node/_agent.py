@@ -33,7 +33,9 @@ _PULLS_PER_QUEUE = 2
 
 
 class Agent:
-    def __init__(self, notices: Mapping[str, str] | None, outlives_coordinator: bool) -> None:
+    def __init__(
+        self, notices: Mapping[str, str] | None, zone: str, outlives_coordinator: bool
+    ) -> None:
         self._process = _private.own_process()
         node = _private.live_nodes()[self._process.node]
         self._store_size = _private.node_stats(node, with_refs=False).capacity
@@ -58,6 +60,9 @@ class Agent:
         self._conditions: dict[type, object] = {}
         self._mailbox = _native.Mailbox()
         self._watcher = None if notices is None else _native.Watcher(notices, self._mailbox)
+        self._send_condition(
+            messages.Site(*(self._watcher.site(zone) if self._watcher else (zone, None)))
+        )
         if notices is not None:
             grace = to_seconds(notices.get("grace", _native.DEFAULT_GRACE))
             times = messages.SigtermTimes(grace, _private.sigterm_timeout())
@@ -149,9 +154,10 @@ class Agent:
 
     async def _pin(self, request: messages.Pin) -> None:
         pinned: dict[str, int] = {}
+        is_spare = isinstance(request, messages.PinSpares)
 
         async def pin(owner: _private.Process) -> None:
-            pinned.update(await self._pins.add(owner, request.sizes[owner]))
+            pinned.update(await self._pins.add(owner, request.sizes[owner], is_spare))
 
         try:
             async with self._pull_slots[request.queue]:

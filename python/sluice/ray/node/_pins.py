@@ -1,4 +1,4 @@
-"""The copies that one node holds for leavers.
+"""The copies that one node holds for leavers, and as spare copies.
 
 Ray may evict a copy until the object's owner has made it the primary one, which the owner does only
 after the old primary's node has died. A pin keeps the copy until then.
@@ -37,7 +37,8 @@ class _Pin:
     buffer: object
     # The nodes that had a copy before the pull. One of them has the primary one while all live.
     sources: frozenset[str]
-    # The time since which no leaver has had a copy.
+    is_spare: bool
+    # The time since which no leaver has had a copy, nor any source of a spare one.
     clear_since: float | None = None
 
 
@@ -52,7 +53,7 @@ class Pins:
     def sizes(self) -> dict[str, int]:
         return {object_id: pin.size for object_id, pin in self._pins.items()}
 
-    async def add(self, owner: Process, sizes: dict[str, int]) -> dict[str, int]:
+    async def add(self, owner: Process, sizes: dict[str, int], is_spare: bool) -> dict[str, int]:
         """Returns the objects that are pinned here, and that their owner knows to be here."""
         keep_alive = self._keep_alive or await asyncio.to_thread(ray.put, None)
         try:
@@ -64,7 +65,8 @@ class Pins:
             return {}
         self._keep_alive = keep_alive
         self._pins |= {
-            one: _Pin(owner, sizes[one], buffer, sources[one]) for one, buffer in buffers.items()
+            one: _Pin(owner, sizes[one], buffer, sources[one], is_spare)
+            for one, buffer in buffers.items()
         }
         return {object_id: sizes[object_id] for object_id in buffers}
 
@@ -83,7 +85,7 @@ class Pins:
     async def sweep(self) -> list[str]:
         """Frees the pins that are no longer needed, and returns their objects."""
         before = dict(self._pins)
-        needless = await asyncio.to_thread(_needless, before) if before else []
+        needless = await asyncio.to_thread(_needless, self._node, before) if before else []
         # An object that was pinned again meanwhile serves another leaver, so it stays.
         freed = [one for one in needless if self._pins.get(one) is before[one]]
         for object_id in freed:
@@ -146,16 +148,17 @@ def _delete_secondary_copies(node: str, pins: dict[str, _Pin]) -> None:
             ids = [one for one, at in _private.locate(owner, ids).items() if node in at.in_memory]
 
 
-def _needless(pins: dict[str, _Pin]) -> list[str]:
+def _needless(node: str, pins: dict[str, _Pin]) -> list[str]:
     by_owner: defaultdict[Process, dict[str, _Pin]] = defaultdict(dict)
     for object_id, pin in pins.items():
         by_owner[pin.owner][object_id] = pin
     # Drains are read before nodes, so that a leaver that dies in between does not seem to stay.
     leaving, nodes = _private.draining_nodes(), _private.live_nodes()
+    staying, others = nodes.keys() - leaving.keys(), nodes.keys() - {node}
     needless: list[str] = []
     for owner, owned in by_owner.items():
         try:
-            needless += _dropped_or_promoted(owner, owned, nodes.keys() - leaving.keys())
+            needless += _dropped_or_promoted(owner, owned, staying, others)
         except _private.Unreachable:
             if owner.node not in nodes or _has_exited(owner, nodes[owner.node]):
                 needless += owned
@@ -163,7 +166,7 @@ def _needless(pins: dict[str, _Pin]) -> list[str]:
 
 
 def _dropped_or_promoted(
-    owner: Process, pins: dict[str, _Pin], staying: Collection[str]
+    owner: Process, pins: dict[str, _Pin], staying: Collection[str], others: Collection[str]
 ) -> list[str]:
     located = _private.locate(owner, list(pins))
     now = time.monotonic()
@@ -172,7 +175,9 @@ def _dropped_or_promoted(
         copies = located.get(object_id)
         if copies is None or not copies.nodes:
             dropped.append(object_id)
-        elif any(node not in staying for node in copies.nodes):
+        elif any(node not in staying for node in copies.nodes) or (
+            pin.is_spare and not pin.sources.isdisjoint(others)
+        ):
             pin.clear_since = None
         elif pin.clear_since is None:
             pin.clear_since = now

@@ -1,0 +1,180 @@
+// Invariant: no spare copy is on its primary's machine, or beyond its receiver's free room.
+//
+// The most valuable copies are placed first. Each goes to the least loaded receiver among those of
+// least risk. A receiver whose link is busy, or has a minute of copying ahead of it, comes after
+// all others, so that one slow parking disk does not delay the protection of a whole fleet.
+
+#include "coordinator/core/protect/receivers.h"
+
+#include <algorithm>
+#include <functional>
+#include <map>
+#include <queue>
+#include <string_view>
+
+#include "coordinator/core/drain/problem.h"
+
+namespace sluice::core {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr double kLongestBacklogSeconds = 60;
+// Copying waits for a run of writes to end, but not for longer than this.
+constexpr Duration kLongestWaitForWrites = 5s;
+constexpr Duration kQuietAfterWrite = 100ms;
+// This bounds the cost of one plan.
+constexpr std::size_t kRefusalsPerCopy = 64;
+
+// A worker that honours reservations has spare copies dropped before each write. Any other makes
+// its results unannounced, and must not spill before the core hears of them.
+constexpr double kFillIfGuarded = 15.0 / 16;
+constexpr double kFillIfUnguarded = 0.8;
+constexpr double kCeilingIfUnguarded = 0.9;
+
+struct Receiver {
+  const Member* member = nullptr;
+  std::uint64_t load = 0;
+  // What its link can take within the longest backlog.
+  double link_bytes = 0;
+  bool is_busy = false;
+
+  [[nodiscard]] double share() const {
+    return static_cast<double>(load) / (static_cast<double>(member->memory) + 1);
+  }
+  [[nodiscard]] std::uint64_t room_for(const WantedCopies& wanted) const {
+    const SpareLimits limits = spare_limits(*member);
+    const std::uint64_t limit = wanted.keeps_two ? limits.ceiling : limits.fill;
+    return limit - std::min(limit, load);
+  }
+};
+
+class Placer {
+ public:
+  explicit Placer(const View& view) : view_(view) {
+    const TimePoint now = view.context.now();
+    const double assumed_rate = rate_to_assume(view.links);
+    const bool hold_needs_sample = std::ranges::any_of(view.drains.all(), [&](const auto& entry) {
+      const auto& [worker, drain] = entry;
+      return drain.phase == Phase::holding && drain.unsafe_since &&
+             !is_measured(drain, view.links.at(worker));
+    });
+    for (const Member* member : view.members.all()) {
+      if (!member->stays() || coming_load(*member) >= spare_limits(*member).ceiling) continue;
+      const double measured = view.links.at(member->id).in.rate();
+      const double rate =
+          std::min(measured > 0 ? measured : assumed_rate, disk_limit(*member, false));
+      const bool is_written =
+          (member->is_being_written || now - member->written_at < kQuietAfterWrite) &&
+          now - member->writes_began_at < kLongestWaitForWrites;
+      const bool is_busy = is_written || view.sends.is_in_use(member->id) ||
+                           (hold_needs_sample && member->planned > 0);
+      add({member, coming_load(*member), is_busy ? 0 : rate * kLongestBacklogSeconds, is_busy});
+    }
+  }
+
+  void place(const WantedCopies& wanted, SparePlan& plan) {
+    std::uint64_t objects = wanted.objects;
+    std::uint64_t bytes = wanted.bytes;
+    std::vector<Receiver> refused;
+    while (objects > 0 && refused.size() < kRefusalsPerCopy) {
+      std::optional<Receiver> receiver = take_best(wanted);
+      if (!receiver) break;
+      const std::uint64_t count = objects_that_fit(wanted, objects, *receiver);
+      if (count == 0) {
+        refused.push_back(*receiver);
+        continue;
+      }
+      const std::uint64_t placed = std::min(bytes, count * wanted.object_bytes);
+      plan.legs.push_back({&wanted, receiver->member, placed, receiver->is_busy});
+      objects -= count;
+      bytes -= placed;
+      receiver->load += placed;
+      receiver->link_bytes -= static_cast<double>(placed);
+      add(*receiver);
+    }
+    for (const Receiver& receiver : refused) add(receiver);
+    if (objects > 0 && !wanted.is_against_wave) plan.unplaced.push_back({&wanted, bytes});
+  }
+
+ private:
+  // Receivers that differ only in their load.
+  struct Kind {
+    bool is_backlogged = false;
+    bool spot = false;
+    bool at_risk = false;
+    std::string_view zone;
+
+    auto operator<=>(const Kind&) const = default;
+  };
+
+  struct MoreLoaded {
+    bool operator()(const Receiver& a, const Receiver& b) const {
+      return std::pair(a.share(), a.member->id) > std::pair(b.share(), b.member->id);
+    }
+  };
+
+  void add(const Receiver& receiver) {
+    const Member& member = *receiver.member;
+    by_kind_[{receiver.link_bytes <= 0, member.spot, member.at_risk, member.zone}].push(receiver);
+  }
+
+  std::optional<Receiver> take_best(const WantedCopies& wanted) {
+    const auto preference = [&](const auto& entry) {
+      const Receiver& first = entry.second.top();
+      return std::tuple(entry.first.is_backlogged, first.member->risk_beside(*wanted.from),
+                        first.share());
+    };
+    auto best = by_kind_.end();
+    for (auto it = by_kind_.begin(); it != by_kind_.end(); ++it) {
+      if (it->second.empty() || (wanted.is_against_wave && it->first.spot)) continue;
+      if (best == by_kind_.end() || preference(*it) < preference(*best)) best = it;
+    }
+    if (best == by_kind_.end()) return {};
+    const Receiver receiver = best->second.top();
+    best->second.pop();
+    return receiver;
+  }
+
+  [[nodiscard]] std::uint64_t objects_that_fit(const WantedCopies& wanted, std::uint64_t objects,
+                                               const Receiver& receiver) const {
+    if (receiver.member->shares_machine_with(*wanted.from) ||
+        !view_.links.at(wanted.from->id).trusts(receiver.member->id, view_.context.now())) {
+      return 0;
+    }
+    if (wanted.object_bytes == 0) return objects;
+    objects = std::min(objects, receiver.room_for(wanted) / wanted.object_bytes);
+    if (receiver.link_bytes <= 0) return objects;
+    return std::min(objects,
+                    static_cast<std::uint64_t>(receiver.link_bytes) / wanted.object_bytes + 1);
+  }
+
+  const View& view_;
+  std::map<Kind, std::priority_queue<Receiver, std::vector<Receiver>, MoreLoaded>> by_kind_;
+};
+
+}  // namespace
+
+SparePlan plan_spares(const View& view, const Needs& needs) {
+  SparePlan plan;
+  if (needs.wanted.empty()) return plan;
+  Placer placer(view);
+  for (const WantedCopies& wanted : needs.wanted) placer.place(wanted, plan);
+  return plan;
+}
+
+SpareLimits spare_limits(const Member& member) {
+  const std::uint64_t memory =
+      std::min({member.memory, member.limit, member.usable_memory.value_or(UINT64_MAX)});
+  const auto share = [&](double of_memory) {
+    return static_cast<std::uint64_t>(static_cast<double>(memory) * of_memory);
+  };
+  if (member.honours_reservations) return {share(kFillIfGuarded), memory};
+  return {share(kFillIfUnguarded), share(kCeilingIfUnguarded)};
+}
+
+std::uint64_t coming_load(const Member& member) {
+  return std::max(member.load(), member.bytes + member.incoming_spares + member.planned);
+}
+
+}  // namespace sluice::core

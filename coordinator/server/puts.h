@@ -1,0 +1,44 @@
+#pragma once
+
+#include <vector>
+
+#include "coordinator/server/directory/copies.h"
+
+namespace sluice::server {
+
+// Answers BeginPut and EndPut. Each function throws Error if its request fails.
+class Puts {
+ public:
+  Puts(Context& context, Sessions& sessions, Writes& writes, Copies& copies)
+      : context_(context), sessions_(sessions), writes_(writes), copies_(copies) {}
+
+  // Whether a client's put could be placed on workers that are live now.
+  [[nodiscard]] bool has_place(const control::BeginPut& put) const;
+  void begin(Caller caller, const control::BeginPut& put);
+  void end(Caller caller, const control::EndPut& end);
+
+  // Answers the puts for which spare copies have made room. Call it at the end of every step.
+  void run();
+
+ private:
+  struct Waiting {
+    Caller caller;
+    std::vector<WorkerId> workers;
+    control::Placement placement;
+    TimePoint give_up_at;
+  };
+
+  [[nodiscard]] std::vector<WorkerId> place(const control::BeginPut& put) const;
+  [[nodiscard]] WorkerId place_first(const control::BeginPut& put) const;
+  [[nodiscard]] bool lacks_room(const Waiting& put) const;
+  void answer_after_erasures(Waiting put);
+
+  Context& context_;
+  Sessions& sessions_;
+  Writes& writes_;
+  Copies& copies_;
+  // The limit on open puts bounds this.
+  std::vector<Waiting> waiting_;
+};
+
+}  // namespace sluice::server
