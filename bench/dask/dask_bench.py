@@ -126,7 +126,7 @@ def overhead(runs: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["jobs", "wave", "arrays", "keys", "overhead"])
+    parser.add_argument("what", choices=["jobs", "protect", "wave", "arrays", "keys", "overhead"])
     parser.add_argument("--runs", type=int, help="default: 3, and 40 for overhead")
     parser.add_argument(
         "--replaced-after", type=float, nargs="+", default=[10, 16, 0], help="0 is too late"
@@ -139,12 +139,15 @@ def main() -> None:
         help="of the jobs or the wave, as it prints them",
     )
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=[*JOBS], metavar="NAME")
+    parser.add_argument("--modes", nargs="+", default=["short-notice", "no-notice"])
     parser.add_argument("--cold", action="store_true", help="use no memory before a timed drain")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     match arguments.what:
         case "jobs":
             job_bench.compare(arguments.jobs, arguments.methods or job_bench.METHODS)
+        case "protect":
+            job_bench.compare_protection(arguments.jobs, arguments.modes)
         case "wave":
             wave(arguments.replaced_after, arguments.methods or spot_wave.METHODS)
         case "arrays":

@@ -25,11 +25,11 @@ class Result(NamedTuple):
     wire_bytes: int
 
 
-def run(cluster: Cluster, job: Job, method: str) -> Result:
+def run(cluster: Cluster, job: Job, method: str, has_sluice: bool = False) -> Result:
     old = [f"old-{n}" for n in range(job.workers)]
     new = [f"new-{n}" for n in range(0 if method == CALM else job.leavers)]
     for name in old + new:
-        flags = spot(job.notice) if method == SLUICE else ()
+        flags = spot(job.notice) if method == SLUICE or has_sluice else ()
         cluster.start(name, *job.flags, *flags, memory=job.memory)
     cluster.wait_for_boot(*old, *new)
     for name in old:
@@ -61,18 +61,37 @@ def run(cluster: Cluster, job: Job, method: str) -> Result:
     return Result(time.perf_counter() - began, cluster.reruns(), wire_bytes() - bytes_before)
 
 
+def measure(job: Job, method: str, protect: str | None = None) -> Result:
+    env = {**COUNTS_RUNS, **job.env, **({"DASK_SLUICE__PROTECT": protect} if protect else {})}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Cluster(Path(folder), env=env) as cluster,
+        cluster.client.as_current(),
+    ):
+        return run(cluster, job, method, has_sluice=protect is not None)
+
+
+def compare_protection(names: Sequence[str], modes: Sequence[str]) -> None:
+    """Times the jobs on a calm cluster, in plain Dask and with each mode."""
+    print(f"{'job':24} {'protect':14} {'time':>7} {'slower':>7} {'on the wire':>12}")
+    for name in names:
+        plain = measure(JOBS[name], CALM)
+        for mode in ("", *modes):
+            result = measure(JOBS[name], CALM, mode) if mode else plain
+            print(
+                f"{name:24} {mode or 'plain Dask':14} {result.seconds:5.1f} s",
+                f"{result.seconds / plain.seconds - 1:+7.1%} {result.wire_bytes / 1e6:9.0f} MB",
+                flush=True,
+            )
+
+
 def compare(names: Sequence[str], methods: Sequence[str]) -> None:
     print(f"{'job':24} {'method':18} {'time':>7} {'run again':>10} {'on the wire':>12}")
     ratios = []
     for name in names:
         job, seconds = JOBS[name], {}
         for method in methods:
-            with (
-                tempfile.TemporaryDirectory() as folder,
-                Cluster(Path(folder), env={**COUNTS_RUNS, **job.env}) as cluster,
-                cluster.client.as_current(),
-            ):
-                result = run(cluster, job, method)
+            result = measure(job, method)
             seconds[method] = result.seconds
             print(
                 f"{name:24} {method:18} {result.seconds:5.1f} s {result.reruns:10}",

@@ -1,6 +1,8 @@
 // What the core costs its host in a very large wave, and in one a tenth of that size. A tenth of
 // the workers are noticed together, each with 10,000 objects, and the wave is played to its end.
 // With protection the core knows every object, so each worker then has 1,000 larger ones.
+//
+//   scale_bench [MODE]
 
 #include <algorithm>
 #include <array>
@@ -201,13 +203,12 @@ class Host {
   Cost cost_;
 };
 
-Cost measure(std::uint64_t workers, Protect mode = Protect::off) {
+Cost measure(std::uint64_t workers, Protect mode) {
   const Cost cost = Host(mode).run(workers);
   const std::uint64_t objects = workers / 10 * kObjectsPerLeaver;
-  fmt::print("| {} | {} | {} | {} | {:.2f} s | {:.2f} s | {:.1f} ms | {} MB | {} |\n",
-             name_of(mode), workers, workers / 10, objects, to_seconds(cost.time_before_wave),
-             to_seconds(cost.time), 1e3 * to_seconds(cost.longest_step), cost.heap / 1'000'000,
-             cost.heap / objects);
+  fmt::print("| {} | {} | {} | {:.2f} s | {:.2f} s | {:.1f} ms | {} MB | {} |\n", workers,
+             workers / 10, objects, to_seconds(cost.time_before_wave), to_seconds(cost.time),
+             1e3 * to_seconds(cost.longest_step), cost.heap / 1'000'000, cost.heap / objects);
   std::fflush(stdout);
   return cost;
 }
@@ -215,20 +216,17 @@ Cost measure(std::uint64_t workers, Protect mode = Protect::off) {
 }  // namespace
 }  // namespace sluice::core
 
-int main() {
-  using sluice::Protect;
+int main(int argc, char** argv) {
   using sluice::core::measure;
+  const std::vector<std::string_view> words(argv + 1, argv + argc);
+  const sluice::Protect mode =
+      words.empty() ? sluice::Protect::off : sluice::parse_protect(words[0]);
   fmt::print(
-      "| Protect | Workers | Noticed | Objects | Before the wave | Time in the core | Longest step "
-      "| Memory | Bytes an object |\n");
-  fmt::print("|---|---|---|---|---|---|---|---|---|\n");
-  const auto small = measure(1'000);
-  const auto large = measure(10'000);
-  for (const Protect mode : {Protect::short_notice, Protect::no_notice}) {
-    for (const std::uint64_t workers : {1'000U, 10'000U}) measure(workers, mode);
-  }
-  fmt::print(
-      "\nWithout protection, ten times the size takes {:.1f}x the time and {:.1f}x the memory.\n",
-      sluice::to_seconds(large.time) / sluice::to_seconds(small.time),
-      static_cast<double>(large.heap) / static_cast<double>(small.heap));
+      "| Workers | Noticed | Objects | Before the wave | Time in the core | Longest step | Memory "
+      "| Bytes an object |\n|---|---|---|---|---|---|---|---|\n");
+  const auto small = measure(1'000, mode);
+  const auto large = measure(10'000, mode);
+  fmt::print("\nTen times the size takes {:.1f}x the time and {:.1f}x the memory.\n",
+             sluice::to_seconds(large.time) / sluice::to_seconds(small.time),
+             static_cast<double>(large.heap) / static_cast<double>(small.heap));
 }

@@ -6,6 +6,7 @@ import threading
 import time
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import MappingProxyType
 from urllib.parse import parse_qsl, urlsplit
 
 
@@ -71,7 +72,7 @@ class Cloud(ThreadingHTTPServer):
 class TokenCloud(Cloud):
     def __init__(self, machine):
         self.expire_token()
-        self.items = {"instance-id": machine}
+        self.items = {"instance-id": machine, **self.zone}
         super().__init__(machine)
 
     def expire_token(self):
@@ -90,6 +91,7 @@ class TokenCloud(Cloud):
 
 class Aws(TokenCloud):
     source = "aws"
+    zone = MappingProxyType({"placement/availability-zone": "eu-west-1b"})
     token_header = "X-aws-ec2-metadata-token"
     bad_token_status = 401
 
@@ -112,6 +114,7 @@ class Aws(TokenCloud):
 
 class Alibaba(TokenCloud):
     source = "alibaba"
+    zone = MappingProxyType({"zone-id": "cn-hangzhou-i"})
     token_header = "X-aliyun-ecs-metadata-token"
     bad_token_status = 403
 
@@ -124,7 +127,12 @@ class Gcp(Cloud):
 
     def __init__(self, machine):
         self.changed = threading.Condition()
-        self.values = {"id": machine, "preempted": "FALSE", "maintenance-event": "NONE"}
+        self.values = {
+            "id": machine,
+            "zone": "projects/12/zones/us-central1-a",
+            "preempted": "FALSE",
+            "maintenance-event": "NONE",
+        }
         self.long_polls = set()
         super().__init__(machine)
 
@@ -174,6 +182,8 @@ class Azure(Cloud):
             return (400,)
         if request.route == "/metadata/instance/compute/name":
             return (200, self.machine) if request.query.get("format") == "text" else (400,)
+        if request.route == "/metadata/instance/compute/zone":
+            return (200, "2") if request.query.get("format") == "text" else (400,)
         if request.route != "/metadata/scheduledevents":
             return (404,)
         if request.command == "POST":

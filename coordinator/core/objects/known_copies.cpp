@@ -29,21 +29,15 @@ void KnownCopies::list(WorkerId worker) {
   context_.issue(ListObjects{worker});
 }
 
-void KnownCopies::list_for_good(WorkerId worker) {
-  if (!is_listed(worker)) list(worker);
-  holders_.at(worker).listed_for_good = true;
-}
-
 bool KnownCopies::is_listed(WorkerId worker) const {
   const auto it = holders_.find(worker);
   return it != holders_.end() && it->second.listed;
 }
 
 void KnownCopies::stop_listing(WorkerId worker) {
-  if (!is_listed(worker)) return;
-  const auto it = holders_.find(worker);
-  if (it->second.listed_for_good || unsafe_on(worker).any_early) return;
-  it->second.listed = false;
+  if (!is_listed(worker) || context_.policy().protect != Protect::off) return;
+  if (unsafe_on(worker).any_early) return;
+  holders_.at(worker).listed = false;
   for (CopySet* set : std::vector(sets_on(worker))) {
     if (!matters(set->key)) erase(*set);
   }
@@ -324,7 +318,7 @@ CopySet& KnownCopies::set_for(CopySet::Key key) {
 CopySet& KnownCopies::successor(const CopySet* from, CopySet::Key key, WorkerId early_on) {
   if (from == nullptr) return set_for(std::move(key));
   std::set<WorkerId> sent_by(from->key.sent_by.begin(), from->key.sent_by.end());
-  const Location* sender = from->sender();
+  const Location* sender = from->copier() != nullptr ? from->copier() : from->sender();
   if (sender != nullptr && sender->leaving &&
       !std::ranges::includes(from->key.holders, key.holders)) {
     sent_by.insert(sender->id);
@@ -351,6 +345,8 @@ const Location* KnownCopies::saved_at(const CopySet& set, const Location& leaver
   if (other == nullptr || std::ranges::binary_search(set.key.sent_by, leaver.id)) return other;
   // Another leaver's early copy on this one is that leaver's to save.
   if (set.is_early_on(leaver)) return nullptr;
+  // A spare copy was sent before the notice.
+  if (set.copier() == &leaver) return other;
   return context_.options().single_copy && other->may_stay() ? other : nullptr;
 }
 

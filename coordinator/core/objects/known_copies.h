@@ -107,9 +107,7 @@ class KnownCopies {
 
   // Has the host report the worker's objects from now on, and starts its balance afresh.
   void list(WorkerId worker);
-  // Has the host report the worker's objects for as long as it is a member.
-  void list_for_good(WorkerId worker);
-  // Does nothing if the worker is listed for good, or any of its objects has an early copy.
+  // Does nothing under protection, or if any of the worker's objects has an early copy.
   void stop_listing(WorkerId worker);
   [[nodiscard]] bool is_listed(WorkerId worker) const;
   [[nodiscard]] Changes on(const CopiesReported& event);
@@ -155,7 +153,6 @@ class KnownCopies {
   struct Holder {
     std::vector<CopySet*> sets;
     bool listed = false;
-    bool listed_for_good = false;
     // What it had saved of objects that it no longer holds, by the name of the receiver.
     std::map<std::string, std::uint64_t> saved_and_removed;
   };

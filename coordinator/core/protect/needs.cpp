@@ -31,6 +31,9 @@ constexpr double kRecomputeRatioToKeep = 5;
 // For the same reason, copies are dropped only while the machine stays within this share of its
 // time.
 constexpr double kShareOfTimeAfterDrops = 0.75;
+// A path shows only its slower end, so a receiver that has never been full may take more senders.
+// If it cannot, copying from several at once shows that.
+constexpr double kUntestedIntakeFactor = 2;
 
 // The waiting objects of one group, on the worker that has their primary copy.
 struct Part {
@@ -95,9 +98,12 @@ class Finder {
 
  private:
   void add_intake(const Member& member) {
-    const double rate = view_.links.at(member.id).in.rate();
-    intake_ += std::min({rate > 0 ? rate : assumed_rate_, disk_limit(member, false),
-                         view_.context.policy().max_bandwidth.value_or(plan::kForever)});
+    const RateEstimate& in = view_.links.at(member.id).in;
+    const double rate = in.rate() > 0 ? in.rate() : assumed_rate_;
+    const double limit = std::min(disk_limit(member, false),
+                                  view_.context.policy().max_bandwidth.value_or(plan::kForever));
+    intake_ += std::min(rate, limit);
+    likely_intake_ += std::min(in.has_been_full() ? rate : rate * kUntestedIntakeFactor, limit);
   }
 
   Host read_host(const std::vector<WorkerId>& workers) {
@@ -170,7 +176,7 @@ class Finder {
       if (host.seconds_allowed > 0) demands.push_back(host.bytes_in_wave / host.seconds_allowed);
     }
     std::ranges::sort(demands, std::greater{});
-    for (double left = intake_; !demands.empty(); demands.pop_back()) {
+    for (double left = likely_intake_; !demands.empty(); demands.pop_back()) {
       const double share = left / static_cast<double>(demands.size());
       if (demands.back() > share) return share;
       left -= demands.back();
@@ -269,8 +275,10 @@ class Finder {
   const View& view_;
   Protect mode_;
   double assumed_rate_;
-  // The bytes a second that the workers which are not spot can take together.
+  // The bytes a second that the workers which are not spot can take together: for certain, which
+  // decides what is dropped, and most likely, which decides what is copied.
   double intake_ = 0;
+  double likely_intake_ = 0;
   Needs needs_;
 };
 

@@ -50,7 +50,7 @@ void Protector::run() {
 
   const std::set<WorkerId> unmeasured = measure_links();
   const Needs needs = find_needs(view_);
-  for (const WorkerId worker : needs.unlisted) copies_.list_for_good(worker);
+  for (const WorkerId worker : needs.unlisted) copies_.list(worker);
   const SparePlan plan = plan_spares(view_, needs);
   assign_routes(plan, unmeasured);
   keep_leavers(plan);

@@ -1,15 +1,16 @@
 // Invariant: no spare copy is on its primary's machine, or beyond its receiver's free room.
 //
-// The most valuable copies are placed first. Each goes to the least loaded receiver among those of
-// least risk. A receiver whose link is busy, or has a minute of copying ahead of it, comes after
-// all others, so that one slow parking disk does not delay the protection of a whole fleet.
+// The most valuable copies are placed first, each on a receiver of least risk. A receiver whose
+// link is busy, or has a minute of copying ahead of it, comes after all others, so that one slow
+// parking disk does not delay the protection of a whole fleet.
+//
+// Receivers of the same risk form a ring, and a sender takes the least loaded of the few that
+// follow it there. Its copies thus stay on few workers, which keeps the number of copy sets small.
 
 #include "coordinator/core/protect/receivers.h"
 
 #include <algorithm>
-#include <functional>
 #include <map>
-#include <queue>
 #include <string_view>
 
 #include "coordinator/core/drain/problem.h"
@@ -23,8 +24,9 @@ constexpr double kLongestBacklogSeconds = 60;
 // Copying waits for a run of writes to end, but not for longer than this.
 constexpr Duration kLongestWaitForWrites = 5s;
 constexpr Duration kQuietAfterWrite = 100ms;
+constexpr std::size_t kCandidatesCompared = 4;
 // This bounds the cost of one plan.
-constexpr std::size_t kRefusalsPerCopy = 64;
+constexpr std::size_t kReceiversConsidered = 64;
 
 // A worker that honours reservations has spare copies dropped before each write. Any other makes
 // its results unannounced, and must not spill before the core hears of them.
@@ -76,29 +78,23 @@ class Placer {
   void place(const WantedCopies& wanted, SparePlan& plan) {
     std::uint64_t objects = wanted.objects;
     std::uint64_t bytes = wanted.bytes;
-    std::vector<Receiver> refused;
-    while (objects > 0 && refused.size() < kRefusalsPerCopy) {
-      std::optional<Receiver> receiver = take_best(wanted);
-      if (!receiver) break;
-      const std::uint64_t count = objects_that_fit(wanted, objects, *receiver);
-      if (count == 0) {
-        refused.push_back(*receiver);
-        continue;
-      }
+    while (objects > 0) {
+      const std::optional<Choice> choice = choose(wanted);
+      if (!choice) break;
+      Receiver receiver = choice->ring->extract(choice->position).mapped();
+      const std::uint64_t count = std::min(objects, objects_that_fit(wanted, receiver));
       const std::uint64_t placed = std::min(bytes, count * wanted.object_bytes);
-      plan.legs.push_back({&wanted, receiver->member, placed, receiver->is_busy});
+      plan.legs.push_back({&wanted, receiver.member, placed, receiver.is_busy});
       objects -= count;
       bytes -= placed;
-      receiver->load += placed;
-      receiver->link_bytes -= static_cast<double>(placed);
-      add(*receiver);
+      receiver.load += placed;
+      receiver.link_bytes -= static_cast<double>(placed);
+      add(receiver);
     }
-    for (const Receiver& receiver : refused) add(receiver);
     if (objects > 0 && !wanted.is_against_wave) plan.unplaced.push_back({&wanted, bytes});
   }
 
  private:
-  // Receivers that differ only in their load.
   struct Kind {
     bool is_backlogged = false;
     bool spot = false;
@@ -108,49 +104,59 @@ class Placer {
     auto operator<=>(const Kind&) const = default;
   };
 
-  struct MoreLoaded {
-    bool operator()(const Receiver& a, const Receiver& b) const {
-      return std::pair(a.share(), a.member->id) > std::pair(b.share(), b.member->id);
-    }
+  // By `position_of`.
+  using Ring = std::map<std::uint64_t, Receiver>;
+
+  struct Choice {
+    Ring* ring = nullptr;
+    Ring::iterator position;
   };
+
+  // Fibonacci hashing spreads ids that count up evenly, and gives no two the same position.
+  static std::uint64_t position_of(const Member& member) { return member.id * 0x9e3779b97f4a7c15U; }
 
   void add(const Receiver& receiver) {
     const Member& member = *receiver.member;
-    by_kind_[{receiver.link_bytes <= 0, member.spot, member.at_risk, member.zone}].push(receiver);
+    by_kind_[{receiver.link_bytes <= 0, member.spot, member.at_risk, member.zone}].emplace(
+        position_of(member), receiver);
   }
 
-  std::optional<Receiver> take_best(const WantedCopies& wanted) {
-    const auto preference = [&](const auto& entry) {
-      const Receiver& first = entry.second.top();
-      return std::tuple(entry.first.is_backlogged, first.member->risk_beside(*wanted.from),
-                        first.share());
+  std::optional<Choice> choose(const WantedCopies& wanted) {
+    const auto preference = [&](const Receiver& one) {
+      return std::tuple(one.link_bytes <= 0, one.member->risk_beside(*wanted.from), one.share());
     };
-    auto best = by_kind_.end();
-    for (auto it = by_kind_.begin(); it != by_kind_.end(); ++it) {
-      if (it->second.empty() || (wanted.is_against_wave && it->first.spot)) continue;
-      if (best == by_kind_.end() || preference(*it) < preference(*best)) best = it;
+    std::optional<Choice> best;
+    for (auto& [kind, ring] : by_kind_) {
+      if (wanted.is_against_wave && kind.spot) continue;
+      auto it = ring.upper_bound(position_of(*wanted.from));
+      std::size_t candidates = 0;
+      for (std::size_t n = std::min(ring.size(), kReceiversConsidered);
+           n > 0 && candidates < kCandidatesCompared; --n, ++it) {
+        if (it == ring.end()) it = ring.begin();
+        if (objects_that_fit(wanted, it->second) == 0) continue;
+        ++candidates;
+        if (!best || preference(it->second) < preference(best->position->second))
+          best = {&ring, it};
+      }
     }
-    if (best == by_kind_.end()) return {};
-    const Receiver receiver = best->second.top();
-    best->second.pop();
-    return receiver;
+    return best;
   }
 
-  [[nodiscard]] std::uint64_t objects_that_fit(const WantedCopies& wanted, std::uint64_t objects,
+  [[nodiscard]] std::uint64_t objects_that_fit(const WantedCopies& wanted,
                                                const Receiver& receiver) const {
-    if (receiver.member->shares_machine_with(*wanted.from) ||
+    const std::uint64_t room = receiver.room_for(wanted);
+    if (room < wanted.object_bytes || receiver.member->shares_machine_with(*wanted.from) ||
         !view_.links.at(wanted.from->id).trusts(receiver.member->id, view_.context.now())) {
       return 0;
     }
-    if (wanted.object_bytes == 0) return objects;
-    objects = std::min(objects, receiver.room_for(wanted) / wanted.object_bytes);
-    if (receiver.link_bytes <= 0) return objects;
-    return std::min(objects,
+    if (wanted.object_bytes == 0) return UINT64_MAX;
+    if (receiver.link_bytes <= 0) return room / wanted.object_bytes;
+    return std::min(room / wanted.object_bytes,
                     static_cast<std::uint64_t>(receiver.link_bytes) / wanted.object_bytes + 1);
   }
 
   const View& view_;
-  std::map<Kind, std::priority_queue<Receiver, std::vector<Receiver>, MoreLoaded>> by_kind_;
+  std::map<Kind, Ring> by_kind_;
 };
 
 }  // namespace

@@ -12,6 +12,7 @@ from sluice.ray._private._access import (
     TIMEOUT,
     Node,
     Process,
+    gcs_stub,
     module,
     own_worker,
     proto,

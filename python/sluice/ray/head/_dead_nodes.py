@@ -24,7 +24,9 @@ class DeadNodes:
         """Returns whether any node's port refuses connections. The second time, it is dead."""
         # A node that has never answered may still be starting.
         self._answered = (self._answered | snapshot.stats.keys()) & snapshot.nodes.keys()
-        silent = [snapshot.nodes[node] for node in self._answered - snapshot.stats.keys()]
+        # A draining node closes its port as it shuts down, and then tells Ray by itself.
+        unheard = self._answered - snapshot.stats.keys() - snapshot.draining.keys()
+        silent = [snapshot.nodes[node] for node in unheard]
         before = self._refused
         self._refused = {node for node, refuses in call_all(silent, _refuses) if refuses}
         for node in self._refused & before:
