@@ -147,7 +147,7 @@ def main() -> None:
         case "jobs":
             job_bench.compare(arguments.jobs, arguments.methods or job_bench.METHODS)
         case "protect":
-            job_bench.compare_protection(arguments.jobs, arguments.modes)
+            job_bench.compare_protection(arguments.jobs, arguments.modes, arguments.runs or 3)
         case "wave":
             wave(arguments.replaced_after, arguments.methods or spot_wave.METHODS)
         case "arrays":

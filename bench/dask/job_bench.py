@@ -71,16 +71,21 @@ def measure(job: Job, method: str, protect: str | None = None) -> Result:
         return run(cluster, job, method, has_sluice=protect is not None)
 
 
-def compare_protection(names: Sequence[str], modes: Sequence[str]) -> None:
-    """Times the jobs on a calm cluster, in plain Dask and with each mode."""
-    print(f"{'job':24} {'protect':14} {'time':>7} {'slower':>7} {'on the wire':>12}")
+def compare_protection(names: Sequence[str], modes: Sequence[str], runs: int) -> None:
+    """Times the jobs on a calm cluster, in plain Dask and with each mode, in turns."""
+    print(f"{'job':24} {'protect':14} {'mean':>7} {'slower':>7} {'on the wire':>12}  each run")
     for name in names:
-        plain = measure(JOBS[name], CALM)
-        for mode in ("", *modes):
-            result = measure(JOBS[name], CALM, mode) if mode else plain
+        results: dict[str | None, list[Result]] = {mode: [] for mode in (None, *modes)}
+        for _ in range(runs):
+            for mode, found in results.items():
+                found.append(measure(JOBS[name], CALM, mode))
+        plain = statistics.mean(one.seconds for one in results[None])
+        for mode, found in results.items():
+            mean = statistics.mean(one.seconds for one in found)
             print(
-                f"{name:24} {mode or 'plain Dask':14} {result.seconds:5.1f} s",
-                f"{result.seconds / plain.seconds - 1:+7.1%} {result.wire_bytes / 1e6:9.0f} MB",
+                f"{name:24} {mode or 'plain Dask':14} {mean:5.1f} s {mean / plain - 1:+7.1%}",
+                f"{statistics.mean(one.wire_bytes for one in found) / 1e6:9.0f} MB ",
+                *(f"{one.seconds:.1f}" for one in found),
                 flush=True,
             )
 

@@ -10,6 +10,7 @@ from loop_cluster import on_loop, until
 from processes import SLUICE, Cluster, wait_until
 
 import sluice.dask
+from sluice import _native
 
 MIB = 1 << 20
 NO_NOTICE = {"sluice.protect": "no-notice"}
@@ -94,6 +95,20 @@ def test_a_result_is_copied_once_it_cannot_be_made_again_but_not_while_it_is_new
         assert len(c.holders(result)) == 1
         del source
         await until(lambda: len(c.holders(result)) == 2)
+
+    in_process(scenario, **NO_NOTICE)
+
+
+def test_protection_goes_on_after_the_core_has_failed(in_process):
+    async def scenario(c):
+        a = await c.add("a")
+        future = await c.put(a, key=np.ones(MIB))
+        await until(lambda: future.key in c.scheduler_plugin.copies.by_key)
+        host = c.scheduler_plugin.host
+        with pytest.raises(RuntimeError):
+            host.core.step(_native.Tick(), 0.0)  # Time must not go back.
+        await c.add("b")
+        await until(lambda: c.holders(future) == {"a", "b"})
 
     in_process(scenario, **NO_NOTICE)
 

@@ -55,6 +55,13 @@ def test_the_readme_saves_your_own_files(shell, tmp_path):
     assert '"outcome":"complete"' in fetch("http://127.0.0.1:7480/api/status").text
 
 
+def test_protection(shell, tmp_path):
+    (tmp_path / "my-data").mkdir()
+    (tmp_path / "my-data" / "model.bin").write_bytes(os.urandom(MIB))
+    assert shell(example("docs/protection.md", "kill -9")).wait(60) == 0
+    assert digests(tmp_path / "restored") == digests(tmp_path / "my-data")
+
+
 def test_scaling(shell):
     script = re.sub(r"^\$ ", "", example("docs/fleet.md", "sluice scale 3"), flags=re.M)
     assert shell(script).wait(60) == 0

@@ -1,5 +1,6 @@
 #include "tests/simulation/client.h"
 
+#include <set>
 #include <utility>
 
 namespace sluice::simulation {
@@ -19,18 +20,25 @@ void Client::put(const std::string& key, std::uint64_t size, std::uint32_t copie
   if (!open_.try_emplace(key, ObjectInfo{key, 0, size, {}, copies}).second) return;
   world_.environment.trace(machine(), "puts {} x{}", key, copies);
   world_.history.unwanted(key);
-  call(control::BeginPut{key, size, {}, {}, copies},
-       [this, key](Socket& socket, const control::Message& answer) {
-         if (const auto* placement = std::get_if<control::Placement>(&answer)) {
-           open_.at(key).version = placement->version;
-           std::vector addresses{placement->address};
-           if (placement->second) addresses.push_back(*placement->second);
-           return store(socket, open_.at(key), std::move(addresses));
-         }
-         const ObjectInfo object = open_.extract(key).mapped();
-         if (is_done(answer) && object.version != 0) world_.history.acknowledged(object);
-         socket.close();
-       });
+  call(control::BeginPut{key, size, {}, {}, copies}, [this, key](Socket& socket,
+                                                                 const control::Message& answer) {
+    if (const auto* placement = std::get_if<control::Placement>(&answer)) {
+      open_.at(key).version = placement->version;
+      std::vector addresses{placement->address};
+      if (placement->second) addresses.push_back(*placement->second);
+      return store(socket, open_.at(key), std::move(addresses));
+    }
+    const ObjectInfo object = open_.extract(key).mapped();
+    if (is_done(answer) && object.version != 0) {
+      std::set<std::string> machines;
+      for (const auto& [holder, since] : world_.history.objects().at(object.version).ever_held_by) {
+        machines.insert(holder->process.machine());
+      }
+      require(machines.size() >= object.copies, "the put of {} has returned too soon", key);
+      world_.history.acknowledged(object);
+    }
+    socket.close();
+  });
 }
 
 void Client::store(Socket& socket, const ObjectInfo& object, std::vector<Endpoint> addresses) {

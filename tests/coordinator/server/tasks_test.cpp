@@ -54,5 +54,15 @@ TEST_F(Tasks, AResultThatDoesNotFitChangesNothing) {
   EXPECT_EQ(status_of("a").bytes, 600);
 }
 
+TEST_F(Tasks, AResultTakesTheRoomOfSpareCopies) {
+  restart({.policy = {.protect = Protect::no_notice}});
+  add("a", 1000);
+  auto task = add("b", 1000).try_start();
+  fill("a", 9, 100);
+  ASSERT_TRUE(eventually([&] { return status_of("b").spare_bytes == 900; }));
+  task->put("k", stored["k"] = pattern(1000));
+  expect_intact();
+}
+
 }  // namespace
 }  // namespace sluice::test

@@ -110,8 +110,9 @@ class Copies:
             self._forget([entry for entry in self.by_key.values() if not self._is_listed(entry)])
             self._refresh_pinned()
 
-    def report_all_again(self) -> None:
-        self._report(self._by_name.values())
+    def report_again(self, only: Member | None = None) -> None:
+        entries = self._by_name.values()
+        self._report(entries if only is None else (e for e in entries if only.id in e.holders))
 
     def refresh(self, only: Collection[Member] | None = None) -> None:
         """Rescans listed workers, because Dask has no hook for added or removed replicas."""

@@ -36,6 +36,8 @@ class Listings:
         # Only a leaver's hold rests on the sizes.
         if not member.ws.has_what or not self._host.core.notice_sources(member.id):
             self._copies.start_listing(member)
+            # A rebuilt core has ignored the keys of the workers that it had not listed yet.
+            self._copies.report_again(member)
             self._copies.refresh([member])
         elif member not in self._waiting:
             self._waiting[member] = asyncio.create_task(self._measure_and_list(member)), []

@@ -279,7 +279,7 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
 
     def _on_rebuild(self) -> None:
         self.sends.abort_all()
-        self.copies.report_all_again()
+        self.copies.report_again()
 
     def _remove_worker(self, member: Member) -> None:
         self.gates.set_closed(member, True)

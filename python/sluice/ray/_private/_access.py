@@ -30,8 +30,11 @@ _NEEDED = {
     _PROTOS + "common_pb2": "Address ErrorType ObjectRefInfo CoreWorkerStats",
     _PROTOS + "core_worker_pb2": "GetObjectLocationsOwnerRequest GetObjectStatusRequest",
     _PROTOS + "core_worker_pb2_grpc": "CoreWorkerServiceStub",
-    _PROTOS + "gcs_service_pb2": "GetAllActorInfoRequest GetTaskEventsRequest",
-    _PROTOS + "gcs_service_pb2_grpc": "ActorInfoGcsServiceStub TaskInfoGcsServiceStub",
+    _PROTOS
+    + "gcs_service_pb2": "GetAllActorInfoRequest GetTaskEventsRequest UnregisterNodeRequest",
+    _PROTOS + "gcs_service_pb2_grpc": (
+        "ActorInfoGcsServiceStub NodeInfoGcsServiceStub TaskInfoGcsServiceStub"
+    ),
     _PROTOS + "node_manager_pb2": "GetNodeStatsRequest ShutdownRayletRequest",
     _PROTOS + "node_manager_pb2_grpc": "NodeManagerServiceStub",
 }

@@ -198,7 +198,7 @@ class CoordinatorActor:
                     self._drains.opened(member)
             case _native.ListObjects():
                 if member := self._members.with_id(command.worker):
-                    member.is_listed = True
+                    self._poller.start_listing(member)
             case _native.Sync():
                 self._poller.sync(command)
             case _native.Send():

@@ -70,6 +70,12 @@ class Poller:
         self._ask_nodes_at = 0.0
         self._wake.set()
 
+    def start_listing(self, member: Member) -> None:
+        # The core has ignored the objects that no listed node held.
+        if self._protects:
+            self._reporter.report_again(member.id)
+        member.is_listed = True
+
     def sync(self, command: _native.Sync) -> None:
         member = self._members.with_id(command.worker)
         if member and not member.leaving:
@@ -82,7 +88,7 @@ class Poller:
 
     def on_rebuild(self) -> None:
         self.transfers.abort_all()
-        self._reporter.report_all_again()
+        self._reporter.report_again()
 
     async def run(self) -> None:
         while True:

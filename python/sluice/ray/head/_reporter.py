@@ -36,8 +36,12 @@ class Reporter:
             else:
                 self.reported.pop(key, None)
 
-    def report_all_again(self) -> None:
-        reports, self.reported = self.reported, {}
+    def report_again(self, only_on: int | None = None) -> None:
+        reports = {
+            key: one for key, one in self.reported.items() if only_on in (None, *one.holders)
+        }
+        for key in reports:
+            del self.reported[key]
         self.report(reports)
 
 
