@@ -45,7 +45,7 @@ def test_outputs_that_cannot_be_made_again_survive_one_node_after_another(cluste
     first, *others = add_nodes(cluster, 3)
     assert nodes()[first]["zone"] == "east"
     # The head has room for fewer than all, so that some spare copies go to the other nodes.
-    ballast = ray.put(bytes(52 * MIB))
+    ballast = ray.put(bytes(46 * MIB))
     refs = {n: make.options(max_retries=0, **on(first)).remote(n, SIZE) for n in range(COUNT)}
     await_all(refs.values())
 

@@ -31,8 +31,8 @@ constexpr std::size_t kReceiversConsidered = 64;
 // A worker that honours reservations has spare copies dropped before each write. Any other makes
 // its results unannounced, and must not spill before the core hears of them.
 constexpr double kFillIfGuarded = 15.0 / 16;
-constexpr double kFillIfUnguarded = 0.8;
-constexpr double kCeilingIfUnguarded = 0.9;
+constexpr double kFillIfUnguarded = 0.7;
+constexpr double kCeilingIfUnguarded = 0.8;
 
 struct Receiver {
   const Member* member = nullptr;

@@ -43,10 +43,11 @@ TOPIC = "sluice"
 
 _POLL_SECONDS = 0.05
 # Spare copies give way only once a poll has seen that their room is needed.
-_PROTECTING_POLL_SECONDS = 0.25
+_PROTECTING_POLL_SECONDS = 0.1
 _IDLE_POLL_SECONDS = 1.0
 # Polling takes at most this share of the scheduler's time, however many keys the leavers hold.
 _SHARE_OF_TIME = 0.05
+_SHARE_OF_TIME_WITHOUT_LEAVERS = 0.01
 
 
 class SchedulerPlugin(distributed.SchedulerPlugin):
@@ -360,9 +361,11 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
             self.usage.report_all()
         except Exception:
             logger.exception("could not poll the workers")
-        pause = _PROTECTING_POLL_SECONDS if self._protects else _IDLE_POLL_SECONDS
-        pause = _POLL_SECONDS if self.members.leavers else pause
-        self._schedule_poll(max(pause, (time.monotonic() - began) / _SHARE_OF_TIME))
+        pause, share = _POLL_SECONDS, _SHARE_OF_TIME
+        if not self.members.leavers:
+            pause = _PROTECTING_POLL_SECONDS if self._protects else _IDLE_POLL_SECONDS
+            share = _SHARE_OF_TIME_WITHOUT_LEAVERS
+        self._schedule_poll(max(pause, (time.monotonic() - began) / share))
 
     def _update_leavers(self) -> None:
         if not self.members.leavers:
