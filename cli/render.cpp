@@ -161,6 +161,8 @@ std::uint64_t safe_bytes(const DrainReport& drain, const Status& status) {
   if (drain.outcome != DrainOutcome::running || leaver == status.workers.end()) {
     return drain.saved_bytes;
   }
+  if (shows_protection(status))
+    return leaver->bytes - std::min(leaver->bytes, leaver->unprotected_bytes);
   const std::uint64_t counted = std::min(leaver->bytes, drain.saved_bytes + drain.remaining_bytes);
   return drain.saved_bytes + std::min(drain.copied_early_bytes, leaver->bytes - counted);
 }

@@ -43,7 +43,7 @@ struct WorkerJoined {
   std::string supervisor;
   // Its address without the port, unless that is a loopback one. Where a machine's id is missing,
   // this keeps a spare copy off the same machine.
-  std::string host;
+  std::string address;
 };
 
 // The connection to the worker has closed. The worker is suspect until Resumed, or until it is

@@ -49,7 +49,7 @@ void Workers::join(Caller caller, const control::Join& join) {
       .grace = join.grace,
       .disk_rate = join.disk_rate};
   if (!control::is_loopback(join.address) && !control::is_wildcard(join.address)) {
-    joined.host = join.address.host;
+    joined.address = join.address.host;
   }
   if (!join.record.empty()) {
     joined.drain = journal::drain_from_bytes(join.record);

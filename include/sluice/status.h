@@ -134,8 +134,8 @@ struct Status {
   std::vector<DrainReport> drains;
   // Machines of those drains on which nothing of the fleet is left, not even the coordinator.
   std::vector<std::string> drained_machines;
-  // What workers held when they went without any notice, since the coordinator started. It counts
-  // bytes that have a copy elsewhere, or whose worker came back.
+  // What workers held when they went without any notice, since the coordinator started. It leaves
+  // out spare copies and what has one, but counts an engine's replicas, and workers that came back.
   std::uint64_t vanished_bytes = 0;
   // Oldest first: the latest 1,000 since the coordinator started.
   std::vector<Loss> losses;

@@ -106,7 +106,7 @@ void bind_events(nb::module_& module) {
           [](WorkerJoined* self, WorkerId worker, std::string name, std::string machine,
              Bytes memory, bool honours_reservations, bool parking, Bytes spill,
              std::optional<Duration> grace, Bytes disk_rate, std::string supervisor,
-             std::string host) {
+             std::string address) {
             new (self) WorkerJoined{.worker = worker,
                                     .name = std::move(name),
                                     .machine = std::move(machine),
@@ -117,11 +117,11 @@ void bind_events(nb::module_& module) {
                                     .grace = grace,
                                     .disk_rate = disk_rate,
                                     .supervisor = std::move(supervisor),
-                                    .host = std::move(host)};
+                                    .address = std::move(address)};
           },
           "worker"_a, "name"_a, "machine"_a, "memory"_a, "honours_reservations"_a = true,
           "parking"_a = false, "spill"_a = 0, "grace"_a = nb::none(), "disk_rate"_a = 0,
-          "supervisor"_a = "", "host"_a = "")
+          "supervisor"_a = "", "address"_a = "")
       .def_ro("worker", &WorkerJoined::worker)
       .def_ro("machine", &WorkerJoined::machine)
       .def_rw("returning", &WorkerJoined::returning);

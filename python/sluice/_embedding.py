@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple, Self, cast
 
 from sluice import _native
+from sluice._error import Error
 from sluice._log import log_note, logger
 from sluice._policy import Duration, Policy, policy_settings, to_seconds
 from sluice._status import DrainReport, Status

@@ -103,7 +103,7 @@ class WorkerJoined:
         grace: float | None = None,
         disk_rate: int = 0,
         supervisor: str = "",
-        host: str = "",
+        address: str = "",
     ) -> None: ...
 
 class Resumed:

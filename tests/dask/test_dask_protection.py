@@ -84,16 +84,16 @@ def test_dasks_own_replicas_are_dropped_but_not_the_spare_copy(in_process):
     in_process(scenario, **NO_NOTICE, **{"distributed.scheduler.active-memory-manager.start": True})
 
 
-def test_a_result_is_copied_once_it_cannot_be_made_again_but_not_while_it_is_new(in_process):
+def test_a_new_result_is_copied_only_once_its_scattered_input_is_gone(in_process):
     async def scenario(c):
         a, _ = await c.add("a b")
-        source = await c.put(a, source=np.ones(MIB))
-        result = c.client.submit(np.negative, source, workers=["a"], allow_other_workers=True)
+        inputs = [await c.put(a, source=np.ones(MIB))]
+        result = c.client.submit(np.negative, *inputs, workers=["a"], allow_other_workers=True)
         await wait(result)
-        await until(lambda: len(c.holders(source)) == 2)
+        await until(lambda: len(c.holders(inputs[0])) == 2)
         await asyncio.sleep(0.5)
         assert len(c.holders(result)) == 1
-        del source
+        inputs.clear()
         await until(lambda: len(c.holders(result)) == 2)
 
     in_process(scenario, **NO_NOTICE)

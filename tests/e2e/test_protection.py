@@ -156,6 +156,8 @@ def test_two_copies_fail_clearly_without_a_second_machine_and_the_older_version_
     assert "it needs two machines" in refusal
     assert fleet.read_back() == fleet.stored
     assert "1 or 2" in fleet.run("put", "--copies", "3", fleet.folder / "key", status=2).stderr
+    with sluice.Client(fleet.address) as client, pytest.raises(sluice.Error, match="1 or 2"):
+        client.put("key", b"", copies=-1)
 
 
 def test_two_copies_outlast_a_coordinator_without_a_journal_and_a_drain(start_fleet):

@@ -19,8 +19,6 @@ class RateEstimate {
   [[nodiscard]] bool carries_data() const { return paths_ > 0; }
   // Whether it has lately been offered more than `rate`, and did not carry it.
   [[nodiscard]] bool proved_full(TimePoint now) const;
-  // Whether that has ever been so, and it has shown no other rate since.
-  [[nodiscard]] bool has_been_full() const { return full_at_ != kLongAgo; }
   // Whether its paths, at any time since `since`, asked for more than `rate` together.
   [[nodiscard]] bool contended_since(TimePoint since) const;
 

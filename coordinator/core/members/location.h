@@ -25,7 +25,7 @@ struct Location {
   // Its failure domains. If one is empty, it shares none of that kind.
   std::string machine;
   std::string zone;
-  std::string host;
+  std::string address;
   std::uint64_t memory = 0;
   std::uint64_t spill = 0;
   bool parking = false;
@@ -73,7 +73,7 @@ struct Location {
 
   [[nodiscard]] bool shares_machine_with(const Location& other) const {
     if (!machine.empty() && !other.machine.empty()) return machine == other.machine;
-    return id == other.id || (!host.empty() && host == other.host);
+    return id == other.id || (!address.empty() && address == other.address);
   }
   // How likely it is to go together with `other`. A spare copy prefers the least.
   [[nodiscard]] auto risk_beside(const Location& other) const {

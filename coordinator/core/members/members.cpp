@@ -37,7 +37,7 @@ const Member& Members::add(const WorkerJoined& worker, Contact contact) {
   member.id = worker.worker;
   member.name = worker.name;
   member.machine = worker.machine;
-  member.host = worker.host;
+  member.address = worker.address;
   member.memory = worker.memory;
   member.spill = worker.spill;
   member.limit = worker.memory + worker.spill;

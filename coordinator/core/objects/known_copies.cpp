@@ -59,13 +59,17 @@ KnownCopies::Changes KnownCopies::on(const CopiesReported& event) {
     std::optional<RecordId> id = index_.find(object.key);
     if (id && index_[*id].version > object.version) continue;
     key.keeps_two = object.copies > 1;
+    key.new_until = end_of_newness(object);
     if (id) {
       const ObjectRecord& record = index_[*id];
       const CopySet::Key& before = record.set->key;
       const bool outdated = record.version < object.version || key.holders.empty();
-      if (!outdated) correct(*id, object, changes);
+      if (!outdated) {
+        correct(*id, object, changes);
+        key.new_until = std::min(key.new_until, before.new_until);
+      }
       if (!outdated && before.holders == key.holders && before.keeps_two == key.keeps_two &&
-          before.immovable_because == key.immovable_because &&
+          before.new_until == key.new_until && before.immovable_because == key.immovable_because &&
           before.immovability == key.immovability) {
         continue;
       }
@@ -82,7 +86,6 @@ KnownCopies::Changes KnownCopies::on(const CopiesReported& event) {
     CopySet* const from = id ? index_[*id].set : nullptr;
     const auto early = id ? early_sends_.find(index_[*id].send) : early_sends_.end();
     const WorkerId early_on = early == early_sends_.end() ? 0 : early->second;
-    key.new_until = from != nullptr ? from->key.new_until : end_of_newness(object);
     CopySet*& to = successors[{from, early_on, key.new_until, key.keeps_two}];
     if (to == nullptr) to = &successor(from, key, early_on);
     move(id ? *id : index_.add(object), *to, 0);

@@ -18,9 +18,11 @@ void Losses::vanish(const Member& member) {
     loss.lost_bytes = member.bytes;
     loss.lost_objects = member.objects;
   }
-  std::uint64_t early_bytes = 0;
+  std::uint64_t copied_bytes = 0;
   for (const CopySet* set : copies_.sets_on(member.id)) {
-    if (set->is_early_on(member)) early_bytes += set->bytes;
+    if (set->is_early_on(member) || set->spare(context_.options()) != nullptr) {
+      copied_bytes += set->bytes;
+    }
     if (set->holders.size() > 1 && !set->immovable()) {
       if (is_listed) continue;
       loss.lost_bytes -= std::min(loss.lost_bytes, set->bytes);
@@ -33,7 +35,7 @@ void Losses::vanish(const Member& member) {
       }
     }
   }
-  vanished_bytes_ += member.bytes - std::min(member.bytes, early_bytes);
+  vanished_bytes_ += member.bytes - std::min(member.bytes, copied_bytes);
   context_.note(
       loss.lost_objects > 0 ? LogLevel::warning : LogLevel::info, {"vanished", member.name},
       fmt::format("{} is gone without notice; it held {} in {} objects{}", member.name,

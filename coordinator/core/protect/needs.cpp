@@ -31,9 +31,6 @@ constexpr double kRecomputeRatioToKeep = 5;
 // For the same reason, copies are dropped only while the machine stays within this share of its
 // time.
 constexpr double kShareOfTimeAfterDrops = 0.75;
-// A path shows only its slower end, so a receiver that has never been full may take more senders.
-// If it cannot, copying from several at once shows that.
-constexpr double kUntestedIntakeFactor = 2;
 
 // The waiting objects of one group, on the worker that has their primary copy.
 struct Part {
@@ -53,7 +50,7 @@ struct Part {
 };
 
 // The workers of one machine that stay, which share its link.
-struct Host {
+struct MachineData {
   std::vector<const Member*> workers;
   // The most valuable come first.
   std::vector<Part> parts;
@@ -71,22 +68,24 @@ class Finder {
         assumed_rate_(rate_to_assume(view.links)) {}
 
   Needs find() && {
-    std::vector<Host> hosts;
+    std::vector<MachineData> machines;
     for (const Member* member : view_.members.all()) {
       if (member->stays() && !member->spot) add_intake(*member);
       const std::vector<WorkerId> workers = view_.members.on_same_machine(*member);
-      if (workers.front() == member->id) hosts.push_back(read_host(workers));
+      if (workers.front() == member->id) machines.push_back(read_machine(workers));
     }
-    const double share = share_of_intake(hosts);
-    const auto is_in_wave = [](const Host& host) { return host.seconds_allowed < plan::kForever; };
+    const double share = share_of_intake(machines);
+    const auto is_in_wave = [](const MachineData& machine) {
+      return machine.seconds_allowed < plan::kForever;
+    };
     const double equal_share = intake_ / static_cast<double>(std::max<std::ptrdiff_t>(
-                                             std::ranges::count_if(hosts, is_in_wave), 1));
-    for (const Host& host : hosts) {
+                                             std::ranges::count_if(machines, is_in_wave), 1));
+    for (const MachineData& machine : machines) {
       if (mode_ != Protect::short_notice) {
-        for (const Part& part : host.parts) decide_by_worth(part);
+        for (const Part& part : machine.parts) decide_by_worth(part);
       } else {
-        copy_excess(host, share);
-        drop_within_time(host, equal_share);
+        copy_excess(machine, share);
+        drop_within_time(machine, equal_share);
       }
     }
     std::ranges::stable_sort(needs_.wanted, std::greater{}, [](const WantedCopies& one) {
@@ -98,34 +97,31 @@ class Finder {
 
  private:
   void add_intake(const Member& member) {
-    const RateEstimate& in = view_.links.at(member.id).in;
-    const double rate = in.rate() > 0 ? in.rate() : assumed_rate_;
-    const double limit = std::min(disk_limit(member, false),
-                                  view_.context.policy().max_bandwidth.value_or(plan::kForever));
-    intake_ += std::min(rate, limit);
-    likely_intake_ += std::min(in.has_been_full() ? rate : rate * kUntestedIntakeFactor, limit);
+    const double rate = view_.links.at(member.id).in.rate();
+    intake_ += std::min({rate > 0 ? rate : assumed_rate_, disk_limit(member, false),
+                         view_.context.policy().max_bandwidth.value_or(plan::kForever)});
   }
 
-  Host read_host(const std::vector<WorkerId>& workers) {
-    Host host;
+  MachineData read_machine(const std::vector<WorkerId>& workers) {
+    MachineData machine;
     for (const WorkerId id : workers) {
       const Member& member = view_.members.at(id);
       // The Unparker returns parked objects to memory, and the parked copy is then the spare one.
       if (!member.stays() || member.parking) continue;
-      host.workers.push_back(&member);
+      machine.workers.push_back(&member);
       if (const auto notice = shortest_notice(member)) {
-        host.seconds_allowed =
-            std::min(host.seconds_allowed, seconds_to_send(*notice, view_.context.policy()));
+        machine.seconds_allowed =
+            std::min(machine.seconds_allowed, seconds_to_send(*notice, view_.context.policy()));
       }
       if (mode_ == Protect::no_notice && !view_.copies.is_listed(id)) needs_.unlisted.push_back(id);
-      read_worker(member, host);
+      read_worker(member, machine);
     }
-    std::ranges::stable_sort(host.parts, std::greater{},
+    std::ranges::stable_sort(machine.parts, std::greater{},
                              [](const Part& part) { return part.group->worth(); });
-    return host;
+    return machine;
   }
 
-  void read_worker(const Member& member, Host& host) {
+  void read_worker(const Member& member, MachineData& machine) {
     Exposure exposed = view_.copies.exposure(member);
     // Bytes that have not been listed may be irreplaceable.
     std::uint64_t unlisted_bytes = exposed.bytes;
@@ -154,29 +150,35 @@ class Finder {
             &group,
             set->key.keeps_two,
             seconds_for(view_, {member.id, group.bytes, group.records.size()}, assumed_rate_)};
-        if (part.is_irreplaceable() && part.is_only_on_spot()) host.bytes_in_wave += part.bytes();
+        if (part.is_irreplaceable() && part.is_only_on_spot())
+          machine.bytes_in_wave += part.bytes();
         if (!set->key.new_until) {
-          host.parts.push_back(part);
+          machine.parts.push_back(part);
         } else if (is_exposed) {
           unwanted.recent += group.bytes;
         }
       }
     }
-    host.seconds_needed += seconds_for(view_, exposed, assumed_rate_);
-    if (member.spot) host.bytes_in_wave += static_cast<double>(unlisted_bytes);
+    machine.seconds_needed += seconds_for(view_, exposed, assumed_rate_);
+    if (member.spot) machine.bytes_in_wave += static_cast<double>(unlisted_bytes);
     if (unwanted.in_flight + unwanted.recent > 0) needs_.unwanted[member.id] = unwanted;
   }
 
   // The rate that each machine can count on in a wave. One that needs less leaves the rest to
   // others.
-  [[nodiscard]] double share_of_intake(const std::vector<Host>& hosts) const {
+  [[nodiscard]] double share_of_intake(const std::vector<MachineData>& machines) const {
     if (intake_ == 0) return plan::kForever;
     std::vector<double> demands;
-    for (const Host& host : hosts) {
-      if (host.seconds_allowed > 0) demands.push_back(host.bytes_in_wave / host.seconds_allowed);
+    for (const MachineData& machine : machines) {
+      if (machine.seconds_allowed == 0 || machine.bytes_in_wave == 0) continue;
+      demands.push_back(machine.bytes_in_wave / machine.seconds_allowed);
     }
     std::ranges::sort(demands, std::greater{});
-    for (double left = likely_intake_; !demands.empty(); demands.pop_back()) {
+    // A path shows only its slower end, so the intake may be higher than is known. The smallest
+    // sender may use what the safety factor keeps free, and so makes no other machine copy more.
+    const double kept_free = intake_ * (view_.context.policy().safety_factor - 1);
+    const double tolerated = demands.size() < 2 ? 0 : std::min(demands.back(), kept_free);
+    for (double left = intake_ + tolerated; !demands.empty(); demands.pop_back()) {
       const double share = left / static_cast<double>(demands.size());
       if (demands.back() > share) return share;
       left -= demands.back();
@@ -199,11 +201,11 @@ class Finder {
     }
   }
 
-  void copy_excess(const Host& host, double share) {
-    double seconds = host.seconds_needed - host.seconds_allowed;
+  void copy_excess(const MachineData& machine, double share) {
+    double seconds = machine.seconds_needed - machine.seconds_allowed;
     double wave_bytes =
-        share < plan::kForever ? host.bytes_in_wave - share * host.seconds_allowed : 0;
-    for (const Member* worker : host.workers) {
+        share < plan::kForever ? machine.bytes_in_wave - share * machine.seconds_allowed : 0;
+    for (const Member* worker : machine.workers) {
       if (seconds <= 0 && needs_.unwanted.contains(worker->id))
         needs_.unwanted[worker->id].recent = 0;
       if ((seconds > 0 || wave_bytes > 0) && !view_.copies.is_listed(worker->id)) {
@@ -215,7 +217,7 @@ class Finder {
       return amount <= 0 ? 0 : std::min(part.objects(), std::ceil(amount / whole * part.objects()));
     };
     for (const bool has_spare : {false, true}) {
-      for (const Part& part : host.parts) {
+      for (const Part& part : machine.parts) {
         if ((part.spare != nullptr) != has_spare) continue;
         const double needed = has_spare        ? 0
                               : part.keeps_two ? part.objects()
@@ -230,12 +232,13 @@ class Finder {
     }
   }
 
-  void drop_within_time(const Host& host, double equal_share) {
-    double seconds = host.seconds_allowed * kShareOfTimeAfterDrops - host.seconds_needed;
-    double wave_bytes = intake_ > 0 ? host.seconds_allowed * kShareOfTimeAfterDrops * equal_share -
-                                          host.bytes_in_wave
-                                    : plan::kForever;
-    for (const Part& part : std::views::reverse(host.parts)) {
+  void drop_within_time(const MachineData& machine, double equal_share) {
+    double seconds = machine.seconds_allowed * kShareOfTimeAfterDrops - machine.seconds_needed;
+    double wave_bytes =
+        intake_ > 0
+            ? machine.seconds_allowed * kShareOfTimeAfterDrops * equal_share - machine.bytes_in_wave
+            : plan::kForever;
+    for (const Part& part : std::views::reverse(machine.parts)) {
       if (part.spare == nullptr || part.keeps_two) continue;
       double share = std::min(1.0, seconds / part.seconds);
       if (part.is_irreplaceable()) share = std::min(share, wave_bytes / part.bytes());
@@ -275,10 +278,8 @@ class Finder {
   const View& view_;
   Protect mode_;
   double assumed_rate_;
-  // The bytes a second that the workers which are not spot can take together: for certain, which
-  // decides what is dropped, and most likely, which decides what is copied.
+  // The bytes a second that the workers which are not spot can take together.
   double intake_ = 0;
-  double likely_intake_ = 0;
   Needs needs_;
 };
 

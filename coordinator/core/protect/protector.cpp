@@ -21,11 +21,14 @@ constexpr std::size_t kPathsAtOnce = 2;
 constexpr std::size_t kMostPaths = 8;
 
 // The probes of a join are too short to get past a token bucket. A worker whose need rests on its
-// rate gets one longer probe, once it holds this much.
+// rate gets a longer probe once it holds this much, and again whenever its link has long been idle.
 constexpr std::uint64_t kBytesWorthMeasuring = 16U << 20U;
 constexpr std::uint64_t kProbeBytes = 8U << 20U;
 constexpr Duration kProbeLength = 1s;
 constexpr Duration kLongestWaitForProbe = 5s;
+constexpr Duration kMeasureEvery = 1min;
+constexpr Duration kPauseWithoutProbe = 5s;
+constexpr double kShareOfRateForPartner = 0.7;
 
 constexpr Duration kTellAgainAfter = 10min;
 
@@ -36,13 +39,14 @@ std::optional<TimePoint> Protector::wake_at() const {
   const Duration pause = std::clamp<Duration>(kPausePerMember * std::ssize(members_.all()),
                                               kShortestPause, kLongestPause);
   if (changes_seen_ != context_.changes()) return ran_at_ + pause;
-  if (must_run_again_) return ran_at_ + std::max(pause, kPauseWithoutChange);
-  return {};
+  if (!run_again_at_) return {};
+  return std::max(*run_again_at_, ran_at_ + pause);
 }
 
 void Protector::run() {
   ran_at_ = context_.now();
   changes_seen_ = context_.changes();
+  run_again_at_.reset();
   const auto is_gone = [&](const auto& entry) { return members_.find(entry.first) == nullptr; };
   std::erase_if(measurements_, is_gone);
   std::erase_if(told_of_room_, is_gone);
@@ -63,8 +67,10 @@ void Protector::run() {
         view_.links.at(one.wanted->from->id).backoffs,
         [&](const auto& entry) { return entry.second.distrusted_until > ran_at_; });
   };
-  must_run_again_ = drop_is_awaited || !unmeasured.empty() || !plan.legs.empty() ||
-                    !sends_.is_idle() || std::ranges::any_of(plan.unplaced, has_backoff);
+  if (drop_is_awaited || !unmeasured.empty() || !plan.legs.empty() || !sends_.is_idle() ||
+      std::ranges::any_of(plan.unplaced, has_backoff)) {
+    run_again_by(ran_at_ + kPauseWithoutChange);
+  }
 }
 
 std::set<WorkerId> Protector::measure_links() {
@@ -72,22 +78,36 @@ std::set<WorkerId> Protector::measure_links() {
   if (context_.policy().protect != Protect::short_notice) return unmeasured;
   for (const Member* member : members_.all()) {
     if (!member->spot || !member->stays() || member->parking ||
-        member->bytes < kBytesWorthMeasuring || view_.links.at(member->id).sampled_at != kLongAgo) {
+        member->bytes < kBytesWorthMeasuring) {
       continue;
     }
+    const Link& link = view_.links.at(member->id);
     Measurement& measurement =
         measurements_.try_emplace(member->id, Measurement{ran_at_}).first->second;
-    if (ran_at_ - measurement.due_since < kLongestWaitForProbe) unmeasured.insert(member->id);
-    if (measurement.is_started || !prober_.can_sample(*member, Direction::out)) continue;
-    const Member* partner = prober_.partner_for(*member, Direction::out);
-    if (partner == nullptr || partner->shares_machine_with(*member) || partner->leaving ||
-        partner->planned > 0) {
-      continue;
+    if (link.sampled_at == kLongAgo && ran_at_ - measurement.due_since < kLongestWaitForProbe) {
+      unmeasured.insert(member->id);
     }
-    prober_.start(member->id, partner->id, kProbeLength, kProbeBytes);
-    measurement.is_started = true;
+    const TimePoint due_at = std::max(link.sampled_at, measurement.probed_at) + kMeasureEvery;
+    if (due_at <= ran_at_ && probe(*member)) measurement.probed_at = ran_at_;
+    run_again_by(std::max(due_at, ran_at_ + kPauseWithoutProbe));
   }
   return unmeasured;
+}
+
+bool Protector::probe(const Member& member) {
+  if (!prober_.can_sample(member, Direction::out)) return false;
+  const Member* partner = prober_.partner_for(member, Direction::out);
+  if (partner == nullptr || partner->shares_machine_with(member) || partner->leaving ||
+      partner->planned > 0) {
+    return false;
+  }
+  // A slow partner would make a link that is known to be fast look slow.
+  const Link& link = view_.links.at(member.id);
+  const bool is_slow =
+      view_.links.at(partner->id).in.rate() < link.out.rate() * kShareOfRateForPartner;
+  if (is_slow && link.sampled_at != kLongAgo) return false;
+  prober_.start(member.id, partner->id, kProbeLength, kProbeBytes);
+  return true;
 }
 
 void Protector::assign_routes(const SparePlan& plan, const std::set<WorkerId>& unmeasured) {
@@ -156,7 +176,7 @@ void Protector::log_problems(const SparePlan& plan) {
     const std::string& name = members_.at(worker).name;
     context_.note(LogLevel::warning, {"unprotected", name},
                   fmt::format("{} has no spare copy of {}", name, format_size(bytes)),
-                  "no other machine that it can reach has free room");
+                  why_no_room(view_, members_.at(worker)));
   }
   if (context_.policy().protect == Protect::off) return;
   for (const Member* member : members_.all()) {

@@ -1,9 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <set>
-#include <string>
 
 #include "coordinator/core/measure/prober.h"
 #include "coordinator/core/protect/spare_drops.h"
@@ -30,6 +30,11 @@ class Protector {
  private:
   // Returns the workers whose links are being measured.
   [[nodiscard]] std::set<WorkerId> measure_links();
+  // Returns false if no fitting partner is free.
+  bool probe(const Member& member);
+  void run_again_by(TimePoint time) {
+    run_again_at_ = std::min(time, run_again_at_.value_or(time));
+  }
   void assign_routes(const SparePlan& plan, const std::set<WorkerId>& unmeasured);
   void keep_leavers(const SparePlan& plan);
   void log_problems(const SparePlan& plan);
@@ -44,12 +49,12 @@ class Protector {
 
   std::uint64_t changes_seen_ = 0;
   TimePoint ran_at_ = kLongAgo;
-  // The last run has left something to do that no event may announce.
-  bool must_run_again_ = false;
+  // When something is due that no event may announce.
+  std::optional<TimePoint> run_again_at_;
 
   struct Measurement {
     TimePoint due_since;
-    bool is_started = false;
+    TimePoint probed_at = kLongAgo;
   };
   std::map<WorkerId, Measurement> measurements_;
   // When the log last told of each worker's lack of room, and of its immovable objects.

@@ -169,6 +169,15 @@ SparePlan plan_spares(const View& view, const Needs& needs) {
   return plan;
 }
 
+std::string why_no_room(const View& view, const Member& member) {
+  const auto is_elsewhere = [&](const Member* other) {
+    return other->stays() && !other->shares_machine_with(member);
+  };
+  return std::ranges::any_of(view.members.all(), is_elsewhere)
+             ? "no other machine that it can reach has enough free room"
+             : "no worker that stays is on another machine";
+}
+
 SpareLimits spare_limits(const Member& member) {
   const std::uint64_t memory =
       std::min({member.memory, member.limit, member.usable_memory.value_or(UINT64_MAX)});

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "coordinator/core/protect/needs.h"
@@ -29,6 +30,9 @@ struct SparePlan {
 
 // The plan points into `needs`.
 [[nodiscard]] SparePlan plan_spares(const View& view, const Needs& needs);
+
+// For a person: why the worker has copies that are unplaced.
+[[nodiscard]] std::string why_no_room(const View& view, const Member& member);
 
 // Spare copies may fill a worker up to `fill`, and are dropped once it is above `ceiling`.
 struct SpareLimits {

@@ -64,7 +64,7 @@ void describe(const View& view, const Member& member, const Causes& causes, Work
     same == worker.unprotected.end() ? worker.unprotected.push_back(std::move(part))
                                      : void(same->bytes += part.bytes);
   };
-  add({"no_room", 0, "no other machine that it can reach has free room"}, causes.unplaced);
+  add({"no_room", 0, why_no_room(view, member)}, causes.unplaced);
   add({"copying", 0, "they are being copied"}, causes.in_flight + causes.planned);
   add({"recomputable", 0, "recomputing them is cheap"}, causes.recomputable);
   add({"recent", 0, "they are too new to be copied yet"}, causes.recent);

@@ -146,6 +146,7 @@ function timeline(drain, worker, wave, now) {
 
 // A report counts every early copy that was made. The leaver's own size bounds those that still count.
 function safeBytes(drain, worker) {
+  if (worker && latest.status.protection.mode !== "off") return Math.max(0, worker.bytes - worker.unprotected_bytes);
   const uncounted = Math.max(0, (worker?.bytes ?? 0) - drain.saved_bytes - drain.remaining_bytes);
   return drain.saved_bytes + Math.min(drain.copied_early_bytes, uncounted);
 }

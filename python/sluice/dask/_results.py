@@ -53,7 +53,8 @@ class StatusTables(dict[str, Any]):
                     size = format_size(part["bytes"])
                     yield f"{worker['name']} has {size} unprotected: {part['reason']}."
         for loss in self.get("losses", ())[-_DRAINS_SHOWN:]:
-            yield f"{loss['worker']} went without notice, and lost {format_size(loss['lost_bytes'])}."
+            size = format_size(loss["lost_bytes"])
+            yield f"{loss['worker']} went without notice, and lost {size}."
         yield from _advice(self.get("protection"))
 
 

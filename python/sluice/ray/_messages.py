@@ -54,7 +54,7 @@ class Pin(NamedTuple):
 
 
 class PinSpares(Pin):
-    """The pins last for as long as the original copies. Only an agent that has sent Site knows it."""
+    """The pins last as long as the original copies. Only an agent that has sent Site knows it."""
 
 
 class Cancel(NamedTuple):
@@ -142,7 +142,7 @@ class SourceHealth(NamedTuple):
 
 
 class Site(NamedTuple):
-    """It is no part of `Update`."""
+    """An agent sends it just before it joins. It is no part of `Update`."""
 
     zone: str
     shortest_notice: float | None

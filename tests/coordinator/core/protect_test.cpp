@@ -178,6 +178,12 @@ TEST(Protect, ShortNoticeCopiesNothingOfASmallWorker) {
   EXPECT_EQ(causes_on(status_of(outcome, "a")), (ByCause{{"within_notice", 4 * kGB}}));
 }
 
+TEST(Protect, ShortNoticeFindsThatAnIdleLinkHasSlowed) {
+  WorkerSpec a = leaver("a", 4 * kGB, 300s, 6s, 10 * kMB);
+  a.bandwidth_changes = {{30s, 100e6}};
+  EXPECT_EQ(with_short_notice({a, peer("b", 64 * kGB)}).totals.lost_bytes, 0);
+}
+
 TEST(Protect, ShortNoticeAllowsForAWaveThatSharesOneLink) {
   std::vector workers{peer("steady", 64 * kGB)};
   for (const char* name : {"a", "b", "c", "d"}) workers.push_back(leaver(name, 4 * kGB, 120s, 6s));
@@ -205,10 +211,10 @@ TEST(Protect, ASpareCopyIsNeverOnTheSameMachineOrAddress) {
   PuppetHost host({.policy = {.protect = Protect::no_notice}});
   host.store_silently(1, {"x", 1, kGB});
   host.tell(WorkerJoined{
-      .worker = 1, .name = "a", .machine = "m", .memory = 8 * kGB, .host = "10.0.0.1"});
+      .worker = 1, .name = "a", .machine = "m", .memory = 8 * kGB, .address = "10.0.0.1"});
   host.tell(WorkerJoined{.worker = 2, .name = "same id", .machine = "m", .memory = 8 * kGB});
   host.tell(
-      WorkerJoined{.worker = 3, .name = "same address", .memory = 8 * kGB, .host = "10.0.0.1"});
+      WorkerJoined{.worker = 3, .name = "same address", .memory = 8 * kGB, .address = "10.0.0.1"});
   host.run_until(10s);
   EXPECT_TRUE(host.take<Send>().empty());
   EXPECT_EQ(host.worker("a").unprotected.at(0).cause, "no_room");
@@ -259,6 +265,18 @@ TEST(Protect, AnObjectThatBecomesIrreplaceableIsCopied) {
   host.store(1, {"x", 1, kGB});
   host.run_until(31s);
   EXPECT_TRUE(host.take<Send>().at(0).is_spare);
+}
+
+TEST(Protect, ANewObjectThatBecomesIrreplaceableWaitsNoLongerThanOtherSuchObjects) {
+  PuppetHost host({.policy = {.protect = Protect::no_notice}});
+  host.join(1, "a");
+  host.join(2, "b");
+  host.run_until(1s);
+  host.store(1, {"x", 1, kGB, 1ms});
+  host.run_until(2s);
+  host.store(1, {"x", 1, kGB});
+  host.run_until(4s);
+  EXPECT_FALSE(host.take<Send>().empty());
 }
 
 }  // namespace

@@ -90,6 +90,8 @@ class Copies:
         self._by_name: dict[str, Entry] = {}
         self._pinned: dict[TaskState, Entry] = {}
         self.by_key: dict[Key, Entry] = {}
+        # An irreplaceable key has been released, so those that were made from it may be so too.
+        self.has_lost_an_input = False
 
     def find(self, ref: "_native.ObjectRef") -> Entry | None:
         entry = self._by_name.get(ref[0])
@@ -218,6 +220,7 @@ class Copies:
         """Notes that the key has left the memory of the whole cluster."""
         if (entry := self.by_key.get(key)) is None:
             return
+        self.has_lost_an_input |= entry.info[3] is None
         # Dask releases a dead worker's keys before it says that the worker is dead. The core must
         # find them still there, or it would not count them as lost.
         holders = map(self._members.by_id.get, entry.holders)

@@ -47,6 +47,8 @@ class Member:
     usage: tuple[object, ...] = ()
     steal_requested: set[object] = field(default_factory=set)
     spill_rate: int = 0
+    # The most memory that other things than keys have taken lately, and until when that counts.
+    other_memory: tuple[int, float] = (0, 0.0)
     unserialisable: WeakSet[TaskState] = field(default_factory=WeakSet)
 
     # Its part in shuffles, while it leaves.
@@ -213,7 +215,7 @@ class Members:
                 grace=agent_info["grace"],
                 disk_rate=agent_info["disk_rate"],
                 supervisor=agent_info.get("supervisor", ""),
-                host="" if ws.host.startswith(_LOOPBACK) else ws.host,
+                address="" if ws.host.startswith(_LOOPBACK) else ws.host,
             )
         )
         if site := agent_info.get("site"):

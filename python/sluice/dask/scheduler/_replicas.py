@@ -11,7 +11,6 @@ from distributed.active_memory_manager import (
 )
 from distributed.scheduler import TaskState, WorkerState
 
-
 # Returns the workers that must keep a key, or None if the core does not track it.
 Keepers: TypeAlias = Callable[[TaskState], set[WorkerState] | None]
 

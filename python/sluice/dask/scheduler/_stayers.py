@@ -26,12 +26,19 @@ class StayerScans:
         if began < self._scan_at:
             return
         self._copies.refresh()
-        if self._protects and began >= self._measure_at:
-            self._measure_at = began + _MEASURE_EVERY_SECONDS
-            holders = [one for one in self._members if one.ws.has_what and not one.leaving]
+        if self._protects:
+            self._update_costs(began)
+        took = time.monotonic() - began
+        self._scan_at = began + max(_SCAN_EVERY_SECONDS, took / _SHARE_OF_TIME)
+
+    def _update_costs(self, now: float) -> None:
+        holders = [one for one in self._members if one.ws.has_what and not one.leaving]
+        is_due = now >= self._measure_at
+        if is_due or self._copies.has_lost_an_input:
+            self._copies.has_lost_an_input = False
             self._copies.estimate_again(holders)
+        if is_due:
+            self._measure_at = now + _MEASURE_EVERY_SECONDS
             # An unlisted worker is measured too, since its total decides whether it is listed.
             for member in holders:
                 self._sizes.request(member)
-        took = time.monotonic() - began
-        self._scan_at = began + max(_SCAN_EVERY_SECONDS, took / _SHARE_OF_TIME)

@@ -1,5 +1,6 @@
 """Reports each worker's totals to the core, whenever they have changed."""
 
+import time
 from collections.abc import Callable
 
 from sluice import _native
@@ -8,6 +9,8 @@ from sluice.dask.scheduler._members import Member, Members
 
 # A process's size is rounded up to this share of its ceiling, or each heartbeat would be news.
 _STEP = 1 / 256
+# A task that has needed much memory is likely to be followed by its like.
+_PEAK_COUNTS_SECONDS = 60.0
 
 
 class UsageReports:
@@ -49,11 +52,13 @@ def _usable_memory(member: Member) -> int | None:
     if not (spill_at := member.agent_info.get("spill_at", 0)):
         return 0
     metrics = member.ws.metrics
-    other: int = max(
-        0, metrics["memory"] - metrics["managed_bytes"] + metrics["spilled_bytes"]["memory"]
-    )
-    step = max(1, int(spill_at * _STEP))
-    return max(0, int(spill_at) - other - -other % step)
+    in_keys = metrics["managed_bytes"] - metrics["spilled_bytes"]["memory"]
+    other: int = max(0, metrics["memory"] - in_keys)
+    other += -other % max(1, int(spill_at * _STEP))
+    peak, until = member.other_memory
+    if other >= peak or time.monotonic() > until:
+        member.other_memory = other, time.monotonic() + _PEAK_COUNTS_SECONDS
+    return max(0, int(spill_at) - member.other_memory[0])
 
 
 def _most_room(member: Member) -> int:

@@ -123,6 +123,8 @@ class CoordinatorActor:
     ) -> None:
         if isinstance(agent, moves.MovableActor):
             return self._poller.moves.hear(agent, cast(moves.Update, update))
+        if isinstance(update, messages.Site):
+            self._members.sites[agent] = update
         if (member := self._members.by_node.get(agent.node)) is None:
             return
         match update:
@@ -132,11 +134,6 @@ class CoordinatorActor:
                 self._drains.drain_in_ray(member.node)
             case messages.SigtermTimes():
                 self._drains.hear_sigterm_times(member, update)
-            case messages.Site():
-                member.takes_spares |= agent == member.agent
-                # An agent that Sluice has started beside the node's own knows no zone.
-                if agent == member.agent or update.zone:
-                    self._host.post(_native.SiteReported(member.id, update))
             case messages.AtRisk():
                 self._host.post(_native.RiskHinted(member.id, update.at_risk))
             case messages.SourceHealth():

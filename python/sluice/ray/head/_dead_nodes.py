@@ -1,7 +1,7 @@
 """Tells Ray of the nodes whose raylet is gone.
 
-Ray takes 15 s to find that by itself. Until then it promotes no spare copy, and a pull from the dead
-node hangs, so the objects could not be protected again.
+Ray takes 15 s to find that by itself. Until then it promotes no spare copy, and a pull from the
+dead node hangs, so the objects could not be protected again.
 """
 
 import contextlib

@@ -63,6 +63,8 @@ class Members:
         self._ids = itertools.count(1)
         self.by_node: dict[str, Member] = {}
         self.sessions: dict[Process, AgentSession] = {}
+        # What agents have said just before they join.
+        self.sites: dict[Process, messages.Site] = {}
         # The nodes that have been released, but may not have died yet.
         self.released: set[str] = set()
 
@@ -89,13 +91,17 @@ class Members:
 
     def join(self, agent: Process, info: messages.AgentInfo) -> None:
         self.sessions[agent] = AgentSession()
+        site = self.sites.pop(agent, None)
         if agent.node in self.released:
             self.sessions[agent].requests.put_nowait(messages.Leave())
             return
         room = int(info.store_size * _USABLE_SHARE)
         member = self.by_node.get(agent.node) or self._add(agent.node, room, info.grace)
+        # An agent that Sluice has started beside the node's own knows no zone.
+        if site and (member.agent in (None, agent) or site.zone):
+            self._host.post(_native.SiteReported(member.id, site))
         if member.agent in (None, agent):
-            member.agent, member.pins = agent, info.pins
+            member.agent, member.pins, member.takes_spares = agent, info.pins, site is not None
             if member.leaving:
                 self.send_request(member, messages.Stay())
 

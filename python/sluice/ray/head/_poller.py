@@ -22,8 +22,8 @@ from sluice.ray.head._survey import Survey
 from sluice.ray.head._transfers import Transfers
 
 _POLL_EVERY = 0.5
-# Without a leaver, an idle timeout or protection, the nodes are asked only this often. The polls in between ask
-# only the head.
+# Without a leaver, an idle timeout or protection, the nodes are asked only this often. The polls in
+# between ask only the head.
 _ASK_NODES_EVERY = 5.0
 # Dropping from a full queue is safe: the core times out a send that stalls.
 _MOST_QUEUED = 10_000

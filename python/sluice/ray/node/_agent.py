@@ -60,9 +60,7 @@ class Agent:
         self._conditions: dict[type, object] = {}
         self._mailbox = _native.Mailbox()
         self._watcher = None if notices is None else _native.Watcher(notices, self._mailbox)
-        self._send_condition(
-            messages.Site(*(self._watcher.site(zone) if self._watcher else (zone, None)))
-        )
+        self._site = messages.Site(*(self._watcher.site(zone) if self._watcher else (zone, None)))
         if notices is not None:
             grace = to_seconds(notices.get("grace", _native.DEFAULT_GRACE))
             times = messages.SigtermTimes(grace, _private.sigterm_timeout())
@@ -109,6 +107,8 @@ class Agent:
         coordinator: Any = await asyncio.to_thread(ray.get_actor, messages.NAME, messages.NAMESPACE)
         grace = self._watcher.grace if self._watcher else None
         info = messages.AgentInfo(self._store_size, self._pins.sizes(), grace)
+        # This comes first, so that the core knows it before it plans any copy.
+        coordinator.hear.remote(self._process, self._site)
         reads_firm = await coordinator.join.remote(messages.PROTOCOL, self._process, info)
         self._coordinator_reads_firm = bool(reads_firm)
         self._coordinator = coordinator
