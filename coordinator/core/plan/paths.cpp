@@ -68,6 +68,14 @@ std::vector<Candidate> most_urgent_first(const Problem& problem, const Plan& pla
   std::vector<Candidate> candidates = candidates_of(problem, plan);
   const bool triage = std::ranges::any_of(
       plan.routes, [](const Route& route) { return route.short_bytes > route.bytes_without_room; });
+  // In triage, a leaver's recomputable objects must not make its irreplaceable ones seem urgent.
+  std::vector<double> irreplaceable_slack;
+  for (const Sender& sender : problem.senders) {
+    double& slack = irreplaceable_slack.emplace_back(sender.time_left);
+    for (const Group& group : sender.groups) {
+      if (!group.recompute_seconds) slack -= sender.seconds_for(group.bytes, group.objects);
+    }
+  }
   std::ranges::sort(candidates, {}, [&](const Candidate& candidate) {
     const Sender& sender = problem.senders[candidate.sender];
     const std::size_t r = candidate.path.receiver;
@@ -80,7 +88,8 @@ std::vector<Candidate> most_urgent_first(const Problem& problem, const Plan& pla
     return std::tuple{sender.need,
                       is_second_best,
                       triage && !candidate.irreplaceable,
-                      plan.routes[candidate.sender].slack,
+                      triage && candidate.irreplaceable ? irreplaceable_slack[candidate.sender]
+                                                        : plan.routes[candidate.sender].slack,
                       candidate.sender,
                       -backlog,
                       r};
