@@ -89,8 +89,7 @@ class Finder {
       }
     }
     std::ranges::stable_sort(needs_.wanted, std::greater{}, [](const WantedCopies& one) {
-      return std::tuple(!one.is_against_wave || one.purpose == SendPurpose::spare, one.keeps_two,
-                        one.worth);
+      return std::tuple(one.keeps_two, one.worth, one.purpose == SendPurpose::spare);
     });
     return std::move(needs_);
   }
