@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <ranges>
+#include <span>
 
 #include <fmt/format.h>
 
@@ -75,7 +76,7 @@ Lines loss_lines(const Status& status, double now) {
   Lines lines;
   for (const Loss& loss : status.losses | std::views::reverse | std::views::take(kLossesShown)) {
     const std::size_t named = std::min(loss.lost_keys.size(), kLostKeysShown);
-    std::string keys = fmt::to_string(fmt::join(std::views::take(loss.lost_keys, named), ", "));
+    std::string keys = fmt::to_string(fmt::join(std::span(loss.lost_keys).first(named), ", "));
     if (named > 0 && loss.lost_objects > named) {
       keys += fmt::format(" and {} more", loss.lost_objects - named);
     }

@@ -88,8 +88,9 @@ class Finder {
         drop_within_time(machine, equal_share);
       }
     }
-    std::ranges::stable_sort(needs_.wanted, std::greater{}, [](const WantedCopies& one) {
-      return std::tuple(one.keeps_two, one.worth, one.purpose == SendPurpose::spare);
+    std::ranges::sort(needs_.wanted, std::greater{}, [](const WantedCopies& one) {
+      return std::tuple(one.keeps_two, one.worth, one.purpose == SendPurpose::spare,
+                        !one.is_against_wave, one.from->id, one.group, one.bytes);
     });
     return std::move(needs_);
   }
@@ -115,8 +116,9 @@ class Finder {
       if (mode_ == Protect::no_notice && !view_.copies.is_listed(id)) needs_.unlisted.push_back(id);
       read_worker(member, machine);
     }
-    std::ranges::stable_sort(machine.parts, std::greater{},
-                             [](const Part& part) { return part.group->worth(); });
+    std::ranges::sort(machine.parts, std::greater{}, [](const Part& part) {
+      return std::pair(part.group->worth(), part.group->records.front());
+    });
     return machine;
   }
 

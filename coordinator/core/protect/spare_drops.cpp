@@ -27,7 +27,9 @@ std::vector<Yielding> yielding_on(const View& view, const Member& holder) {
     if (!set->gives_way_on(holder, view.context.options())) continue;
     for (const auto& [id, group] : set->waiting) found.push_back({set->primary()->id, &group});
   }
-  std::ranges::stable_sort(found, {}, [](const Yielding& one) { return one.group->worth(); });
+  std::ranges::sort(found, {}, [](const Yielding& one) {
+    return std::pair(one.group->worth(), one.group->records.front());
+  });
   return found;
 }
 

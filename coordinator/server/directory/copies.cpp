@@ -167,8 +167,7 @@ void Copies::answer_if_ended(const Write& write) {
 }
 
 void Copies::end_write(const Write& write) {
-  const Write ended = write;
-  writes_.end(ended.object.version);
+  const Write ended = writes_.end(write.object.version);
   if (ended.state == Write::State::stored) return;
   for (const WorkerId worker : ended.workers) {
     const bool is_partial =

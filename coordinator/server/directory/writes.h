@@ -59,7 +59,7 @@ class Writes {
 
   // Issues the object's version. Throws Errc::refused if the writer has too many puts open.
   const Write& begin(ObjectInfo object, std::vector<WorkerId> workers, ConnectionId writer);
-  void end(std::uint64_t version) { writes_.erase(version); }
+  Write end(std::uint64_t version) { return std::move(writes_.extract(version).mapped()); }
 
   // Marks the open puts of the key that began before `version` was issued; by default, all.
   void overtake(const std::string& key, std::uint64_t version = UINT64_MAX);

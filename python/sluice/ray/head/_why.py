@@ -16,7 +16,7 @@ def explain(
     movable: Mapping[Process, str],
 ) -> list[str]:
     """Returns a few lines for each node. The call blocks."""
-    snapshot = _snapshot.take(lambda taken: Survey().add_objects(taken, nodes, agents))
+    snapshot = _snapshot.take(lambda taken: Survey().add_objects(taken, nodes, ignored=agents))
     lines = []
     for node in sorted(snapshot.nodes.keys() & nodes):
         objects = sorted(snapshot.objects.items(), key=lambda item: -item[1].copies.size)
