@@ -52,6 +52,20 @@ def test_it_follows_drains_without_a_reload(start_fleet, browser):
     assert browser.get_log("browser") == []
 
 
+def test_it_shows_what_is_unprotected_and_what_a_death_has_lost(start_fleet, browser):
+    fleet = start_fleet("--http", "0", "--protect", "no-notice")
+    fleet.add_worker("a", 8, "--zone", "east")
+    fleet.add_worker("b", 3)
+    fleet.fill("a", 3)
+    browser.get(fleet.page)
+    shows(browser, "#protection", "2.1 MB of spare copies, 1.0 MB unprotected")
+    assert "east" in shows(browser, ".worker", "1.0 MB unprotected: no other machine")[0]
+    fleet.processes["a"].kill()
+    shows(browser, "#protection", "a went without notice, and lost 1.0 MB in 1 object (a-000")
+    shows(browser, "#tiles .card", "Lost\n1.0 MB")
+    assert browser.get_log("browser") == []
+
+
 def test_it_takes_the_secret_as_a_password_and_tells_when_it_is_stale(
     start_fleet, browser, tmp_path
 ):

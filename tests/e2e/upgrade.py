@@ -75,6 +75,27 @@ def test_a_solo_drain_crosses_releases(fleet, sender, receiver):
     assert fleet.read_back() == fleet.stored
 
 
+def test_old_workers_keep_spare_copies(start_fleet):
+    fleet = start_fleet("--protect", "no-notice")
+    for name in "ab":
+        add_worker(fleet, OLD, name)
+    fleet.fill("a", 4)
+    fleet.put({"twice": b"x"}, "--copies", "2")
+    wait_until(lambda: fleet.workers()["b"]["bytes"] == 4 * MIB + 1)
+    fleet.processes["a"].kill()
+    assert fleet.read_back() == fleet.stored
+
+
+def test_an_old_coordinator_refuses_two_copies(start_fleet):
+    fleet = start_fleet(program=OLD)
+    for name in "ab":
+        fleet.add_worker(name, 16)
+    fleet.program = NEW
+    (fleet.folder / "key").write_text("x")
+    assert "too old" in fleet.run("put", "--copies", "2", fleet.folder / "key", status=1).stderr
+    assert fleet.read_back() == {}
+
+
 def test_an_old_leaver_resumes_after_a_reset(start_fleet, tmp_path):
     events = tmp_path / "events"
     fleet = start_fleet("--event-log", events)
