@@ -10,6 +10,7 @@
 #include "coordinator/core/protect/receivers.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <string_view>
 
@@ -25,7 +26,8 @@ constexpr double kLongestBacklogSeconds = 60;
 constexpr Duration kLongestWaitForWrites = 5s;
 constexpr Duration kQuietAfterWrite = 100ms;
 constexpr std::size_t kCandidatesCompared = 4;
-// This bounds the cost of one plan.
+// These bound the cost of one plan.
+constexpr std::size_t kClaimantsConsidered = 4;
 constexpr std::size_t kReceiversConsidered = 64;
 
 // A worker that honours reservations has spare copies dropped before each write. Any other makes
@@ -44,10 +46,9 @@ struct Receiver {
   [[nodiscard]] double share() const {
     return static_cast<double>(load) / (static_cast<double>(member->memory) + 1);
   }
-  [[nodiscard]] std::uint64_t room_for(const WantedCopies& wanted) const {
+  [[nodiscard]] std::uint64_t limit_for(const WantedCopies& wanted) const {
     const SpareLimits limits = spare_limits(*member);
-    const std::uint64_t limit = wanted.keeps_two ? limits.ceiling : limits.fill;
-    return limit - std::min(limit, load);
+    return wanted.keeps_two ? limits.ceiling : limits.fill;
   }
 };
 
@@ -62,7 +63,7 @@ class Placer {
              !is_measured(drain, view.links.at(worker));
     });
     for (const Member* member : view.members.all()) {
-      if (!member->stays() || coming_load(*member) >= spare_limits(*member).ceiling) continue;
+      if (!member->stays() || coming_load(*member) > spare_limits(*member).ceiling) continue;
       const double measured = view.links.at(member->id).in.rate();
       const double rate =
           std::min(measured > 0 ? measured : assumed_rate, disk_limit(*member, false));
@@ -91,7 +92,12 @@ class Placer {
       receiver.link_bytes -= static_cast<double>(placed);
       add(receiver);
     }
-    if (objects > 0 && !wanted.is_against_wave) plan.unplaced.push_back({&wanted, bytes});
+    if (objects == 0 || wanted.is_against_wave) return;
+    plan.unplaced.push_back({&wanted, bytes});
+    if ((wanted.keeps_two || std::isinf(wanted.worth)) &&
+        plan.unplaced.size() <= kClaimantsConsidered) {
+      displace(wanted, bytes, plan);
+    }
   }
 
  private:
@@ -121,6 +127,31 @@ class Placer {
         position_of(member), receiver);
   }
 
+  // An irreplaceable object takes the room of recomputable ones' spare copies, and one that keeps
+  // two copies that of any. The room counts as taken at once, or lesser copies would fill it again.
+  void displace(const WantedCopies& wanted, std::uint64_t bytes, SparePlan& plan) {
+    for (auto& [kind, ring] : by_kind_) {
+      for (auto& [position, receiver] : ring) {
+        if (!may_use(wanted, receiver)) continue;
+        std::uint64_t lesser = 0;
+        for (const auto& [keeper, group] : yielding_on(view_, *receiver.member)) {
+          if (wanted.keeps_two || group->recompute_seconds) lesser += group->bytes;
+        }
+        const std::uint64_t limit = receiver.limit_for(wanted);
+        const std::uint64_t most = limit + lesser + receiver.member->incoming_spares;
+        if (receiver.load + wanted.object_bytes > most || receiver.load + bytes <= limit) continue;
+        receiver.load = std::min(receiver.load + bytes, most);
+        return plan.displacements.push_back(
+            {receiver.member, std::min(lesser, receiver.load - limit)});
+      }
+    }
+  }
+
+  [[nodiscard]] bool may_use(const WantedCopies& wanted, const Receiver& receiver) const {
+    return !receiver.member->shares_machine_with(*wanted.from) &&
+           view_.links.at(wanted.from->id).trusts(receiver.member->id, view_.context.now());
+  }
+
   std::optional<Choice> choose(const WantedCopies& wanted) {
     const auto preference = [&](const Receiver& one) {
       return std::tuple(one.link_bytes <= 0, one.member->risk_beside(*wanted.from), one.share());
@@ -144,11 +175,9 @@ class Placer {
 
   [[nodiscard]] std::uint64_t objects_that_fit(const WantedCopies& wanted,
                                                const Receiver& receiver) const {
-    const std::uint64_t room = receiver.room_for(wanted);
-    if (room < wanted.object_bytes || receiver.member->shares_machine_with(*wanted.from) ||
-        !view_.links.at(wanted.from->id).trusts(receiver.member->id, view_.context.now())) {
-      return 0;
-    }
+    const std::uint64_t limit = receiver.limit_for(wanted);
+    const std::uint64_t room = limit - std::min(limit, receiver.load);
+    if (room < wanted.object_bytes || !may_use(wanted, receiver)) return 0;
     if (wanted.object_bytes == 0) return UINT64_MAX;
     if (receiver.link_bytes <= 0) return room / wanted.object_bytes;
     return std::min(room / wanted.object_bytes,
@@ -167,6 +196,18 @@ SparePlan plan_spares(const View& view, const Needs& needs) {
   Placer placer(view);
   for (const WantedCopies& wanted : needs.wanted) placer.place(wanted, plan);
   return plan;
+}
+
+std::vector<Yielding> yielding_on(const View& view, const Member& holder) {
+  std::vector<Yielding> found;
+  for (const CopySet* set : view.copies.sets_on(holder.id)) {
+    if (!set->gives_way_on(holder, view.context.options())) continue;
+    for (const auto& [id, group] : set->waiting) found.push_back({set->primary()->id, &group});
+  }
+  std::ranges::sort(found, {}, [](const Yielding& one) {
+    return std::pair(one.group->worth(), one.group->records.front());
+  });
+  return found;
 }
 
 std::string why_no_room(const View& view, const Member& member) {

@@ -23,13 +23,30 @@ struct SparePlan {
     std::uint64_t bytes = 0;
   };
 
-  // Both are in the order of the wanted copies. Those against a wave are never listed as unplaced.
+  // So many bytes of spare copies are to make room for more valuable ones, which are unplaced yet.
+  struct Displacement {
+    const Member* holder = nullptr;
+    std::uint64_t bytes = 0;
+  };
+
+  // These two are in the order of the wanted copies. Those against a wave are never listed as
+  // unplaced.
   std::vector<Leg> legs;
   std::vector<Unplaced> unplaced;
+  std::vector<Displacement> displacements;
 };
 
 // The plan points into `needs`.
 [[nodiscard]] SparePlan plan_spares(const View& view, const Needs& needs);
+
+// Spare copies of the objects on `keeper` that may give way.
+struct Yielding {
+  WorkerId keeper = 0;
+  const ObjectGroup* group = nullptr;
+};
+
+// The least valuable come first.
+[[nodiscard]] std::vector<Yielding> yielding_on(const View& view, const Member& holder);
 
 // For a person: why the worker has copies that are unplaced.
 [[nodiscard]] std::string why_no_room(const View& view, const Member& member);

@@ -1,8 +1,6 @@
 #include "coordinator/core/protect/spare_drops.h"
 
 #include <algorithm>
-#include <cmath>
-#include <ranges>
 #include <utility>
 
 #include "base/format.h"
@@ -10,28 +8,7 @@
 namespace sluice::core {
 namespace {
 
-// This bounds the cost of one run.
-constexpr std::size_t kClaimantsConsidered = 4;
-
 constexpr std::chrono::milliseconds kAbortTakes{250};
-
-struct Yielding {
-  WorkerId keeper = 0;
-  const ObjectGroup* group = nullptr;
-};
-
-// The least valuable come first.
-std::vector<Yielding> yielding_on(const View& view, const Member& holder) {
-  std::vector<Yielding> found;
-  for (const CopySet* set : view.copies.sets_on(holder.id)) {
-    if (!set->gives_way_on(holder, view.context.options())) continue;
-    for (const auto& [id, group] : set->waiting) found.push_back({set->primary()->id, &group});
-  }
-  std::ranges::sort(found, {}, [](const Yielding& one) {
-    return std::pair(one.group->worth(), one.group->records.front());
-  });
-  return found;
-}
 
 }  // namespace
 
@@ -70,9 +47,7 @@ bool SpareDrops::follow(const Needs& needs, const SparePlan& plan) {
   std::erase_if(room_is_free_at_,
                 [&](const auto& entry) { return entry.second <= context_.now(); });
   for (const Member* member : view_.members.all()) review(*member);
-  for (const auto& [wanted, bytes] : std::views::take(plan.unplaced, kClaimantsConsidered)) {
-    if (wanted->keeps_two || std::isinf(wanted->worth)) displace(*wanted, bytes);
-  }
+  for (const auto& [holder, bytes] : plan.displacements) make_room(*holder, bytes);
   for (const NeedlessCopies& needless : needs.needless) {
     awaited_[needless.keeper][needless.holder].at_most = 0;
   }
@@ -81,27 +56,6 @@ bool SpareDrops::follow(const Needs& needs, const SparePlan& plan) {
     checks_.ask(needless.keeper);
   }
   return !awaited_.empty();
-}
-
-// An irreplaceable object takes the room of recomputable ones' spare copies, and one that keeps two
-// copies that of any. Neither is displaced in turn.
-void SpareDrops::displace(const WantedCopies& wanted, std::uint64_t bytes) {
-  for (const Member* holder : view_.members.all()) {
-    if (!holder->stays() || holder->shares_machine_with(*wanted.from) ||
-        !view_.links.at(wanted.from->id).trusts(holder->id, context_.now())) {
-      continue;
-    }
-    std::uint64_t lesser = 0;
-    for (const auto& [keeper, group] : yielding_on(view_, *holder)) {
-      if (wanted.keeps_two || group->recompute_seconds) lesser += group->bytes;
-    }
-    const SpareLimits limits = spare_limits(*holder);
-    const std::uint64_t limit = wanted.keeps_two ? limits.ceiling : limits.fill;
-    const std::uint64_t load = coming_load(*holder);
-    if (lesser == 0 || load + wanted.object_bytes > limit + lesser || load + bytes <= limit)
-      continue;
-    return make_room(*holder, std::min(lesser, load + bytes - limit));
-  }
 }
 
 // A call that is repeated before the keepers have answered asks for no more than the first.

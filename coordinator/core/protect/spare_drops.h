@@ -33,7 +33,6 @@ class SpareDrops {
   };
 
   [[nodiscard]] bool is_crowded(const Member& holder) const;
-  void displace(const WantedCopies& wanted, std::uint64_t bytes);
   void make_room(const Member& holder, std::uint64_t bytes);
 
   Context& context_;
