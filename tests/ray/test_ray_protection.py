@@ -26,11 +26,12 @@ def cluster():
 
 
 def add_nodes(cluster, count):
-    nodes = cluster.add_workers(count)
-    for node in nodes:
+    added = cluster.add_workers(count)
+    for node in added:
         start(cluster, "agent", "--zone", "east", node=node)
-    cluster.await_agents(cluster.head, *nodes)
-    return nodes
+    cluster.await_agents(cluster.head, *added)
+    wait_for(lambda: all(nodes()[node]["zone"] == "east" for node in added))
+    return added
 
 
 def nodes():
@@ -43,7 +44,6 @@ def is_protected():
 
 def test_outputs_that_cannot_be_made_again_survive_one_node_after_another(cluster):
     first, *others = add_nodes(cluster, 3)
-    assert nodes()[first]["zone"] == "east"
     # The head has room for fewer than all, so that some spare copies go to the other nodes.
     ballast = ray.put(bytes(46 * MIB))
     refs = {n: make.options(max_retries=0, **on(first)).remote(n, SIZE) for n in range(COUNT)}

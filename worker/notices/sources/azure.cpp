@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <mutex>
+#include <thread>
 #include <utility>
 
 #include <boost/json/serialize.hpp>
@@ -100,7 +101,12 @@ class ScheduledEvents final : public Source {
   }
 
   std::string machine_id() override { return name({}); }
-  std::string zone() override { return zone_in(fetch({.target = kZone}, options_.timeout, {})); }
+
+  // A VM may make five requests a second, and its workers have just asked for its name and events.
+  std::string zone() override {
+    std::this_thread::sleep_for(1s);
+    return zone_in(fetch({.target = kZone}, options_.timeout, {}));
+  }
 
   void drained(const std::string& machine, const std::vector<std::string>& finished) override {
     if (!options_.acknowledge) return;

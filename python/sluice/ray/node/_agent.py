@@ -4,6 +4,7 @@ It is a driver, because an actor would keep its node from ever looking idle to R
 """
 
 import asyncio
+import contextlib
 import time
 from collections import defaultdict
 from collections.abc import Mapping
@@ -108,7 +109,8 @@ class Agent:
         grace = self._watcher.grace if self._watcher else None
         info = messages.AgentInfo(self._store_size, self._pins.sizes(), grace)
         # This comes first, so that the core knows it before it plans any copy.
-        coordinator.hear.remote(self._process, self._site)
+        with contextlib.suppress(ray.exceptions.RayTaskError):  # Release 0.1.0 cannot load it.
+            await coordinator.hear.remote(self._process, self._site)
         reads_firm = await coordinator.join.remote(messages.PROTOCOL, self._process, info)
         self._coordinator_reads_firm = bool(reads_firm)
         self._coordinator = coordinator
