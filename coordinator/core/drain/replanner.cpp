@@ -76,7 +76,8 @@ void Replanner::repeat_for(WorkerId worker) {
 
 std::optional<TimePoint> Replanner::wake_at() const {
   const auto senders = std::ssize(drains_.all()) + std::ssize(unparker_.senders());
-  if (senders == 0 && !room_is_reserved_ && sends_.is_idle()) return {};
+  // Only a plan frees the room and the links that the one before it took.
+  if (senders == 0 && !room_is_reserved_ && !sends_.any_is_in_use() && sends_.is_idle()) return {};
   if (!context_.plan_is_requested()) return plan_expires_at_;
   const Duration pause = kPausePerSender * senders + kPausePerMember * std::ssize(members_.all());
   return std::min(plan_expires_at_, planned_at_ + std::min(pause, kLongestPause));

@@ -71,6 +71,7 @@ class SendTracker {
   void assign_spares(Routes routes);
   // Whether a leaver or a parking worker is sending to this receiver.
   [[nodiscard]] bool is_in_use(WorkerId receiver) const { return in_use_.contains(receiver); }
+  [[nodiscard]] bool any_is_in_use() const { return !in_use_.empty(); }
   // Sends early copies of about `bytes` from these groups, and never more than `most_bytes`, to
   // measure an idle path. Returns their size, unless no object fits.
   [[nodiscard]] std::optional<std::uint64_t> start_burst(WorkerId from, WorkerId to,

@@ -67,8 +67,12 @@ void Protector::run() {
         view_.links.at(one.wanted->from->id).backoffs,
         [&](const auto& entry) { return entry.second.distrusted_until > ran_at_; });
   };
-  if (drop_is_awaited || !unmeasured.empty() || !plan.legs.empty() || !sends_.is_idle() ||
-      std::ranges::any_of(plan.unplaced, has_backoff)) {
+  // Drains move objects and give up reserved room without announcing a change.
+  const auto has_reservation = [](const Member* one) { return one->reserved + one->planned > 0; };
+  const bool follows_drains =
+      !view_.drains.all().empty() || std::ranges::any_of(members_.all(), has_reservation);
+  if (drop_is_awaited || follows_drains || !unmeasured.empty() || !plan.legs.empty() ||
+      !sends_.is_idle() || std::ranges::any_of(plan.unplaced, has_backoff)) {
     run_again_by(ran_at_ + kPauseWithoutChange);
   }
 }
