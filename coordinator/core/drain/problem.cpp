@@ -10,10 +10,6 @@ constexpr double kGigabit = 125e6;
 // Expected bytes have no objects yet, and are planned as if cut into this many.
 constexpr std::uint64_t kExpectedObjects = 16;
 
-double rate_of(const RateEstimate& estimate, double otherwise) {
-  return estimate.rate() > 0 ? estimate.rate() : otherwise;
-}
-
 void add_groups(plan::Sender& sender, const Member& member, const KnownCopies& copies,
                 bool listed) {
   std::map<GroupId, plan::Group> groups;
@@ -139,6 +135,10 @@ void mark_replacements(const View& view, const std::map<WorkerId, SendTracker::I
 double disk_limit(const Member& receiver, bool spills) {
   const std::uint64_t rate = std::max(receiver.disk_rate, spills ? receiver.spill_rate : 0);
   return rate > 0 ? static_cast<double>(rate) : plan::kForever;
+}
+
+double rate_of(const RateEstimate& estimate, double otherwise) {
+  return estimate.rate() > 0 ? estimate.rate() : otherwise;
 }
 
 // A measurement is only moments away, and a low guess would meanwhile turn data away from a new

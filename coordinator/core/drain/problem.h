@@ -12,6 +12,8 @@ namespace sluice::core {
 
 // What to assume of a link that has no measurement of its own.
 [[nodiscard]] double rate_to_assume(const Links& links);
+// The measured rate, if there is one.
+[[nodiscard]] double rate_of(const RateEstimate& estimate, double otherwise);
 
 // The rate to which the receiver's disk limits it, given whether the fleet has to spill.
 [[nodiscard]] double disk_limit(const Member& receiver, bool spills);

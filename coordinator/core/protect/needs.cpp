@@ -97,8 +97,8 @@ class Finder {
 
  private:
   void add_intake(const Member& member) {
-    const double rate = view_.links.at(member.id).in.rate();
-    intake_ += std::min({rate > 0 ? rate : assumed_rate_, disk_limit(member, false),
+    const double rate = rate_of(view_.links.at(member.id).in, assumed_rate_);
+    intake_ += std::min({rate, disk_limit(member, false),
                          view_.context.policy().max_bandwidth.value_or(plan::kForever)});
   }
 
@@ -303,7 +303,7 @@ double seconds_to_send(Duration notice, const Policy& policy) {
 
 double seconds_for(const View& view, const Exposure& exposure, double assumed_rate) {
   const Link& link = view.links.at(exposure.worker);
-  const double rate = std::min(link.out.rate() > 0 ? link.out.rate() : assumed_rate,
+  const double rate = std::min(rate_of(link.out, assumed_rate),
                                view.context.policy().max_bandwidth.value_or(plan::kForever));
   return static_cast<double>(exposure.bytes) / rate +
          static_cast<double>(exposure.objects) * link.object_seconds;

@@ -116,9 +116,6 @@ bool Protector::probe(const Member& member) {
 
 void Protector::assign_routes(const SparePlan& plan, const std::set<WorkerId>& unmeasured) {
   const double assumed_rate = plan.legs.empty() ? 0 : rate_to_assume(view_.links);
-  const auto rate_of = [&](const RateEstimate& end) {
-    return end.rate() > 0 ? end.rate() : assumed_rate;
-  };
   std::map<WorkerId, SendTracker::Route> routes;
   for (const SparePlan::Leg& leg : plan.legs) {
     const WantedCopies& wanted = *leg.wanted;
@@ -130,8 +127,8 @@ void Protector::assign_routes(const SparePlan& plan, const std::set<WorkerId>& u
     });
     if (path == route.paths.end()) {
       if (route.paths.size() == kMostPaths) continue;
-      const double rate = std::min(rate_of(view_.links.at(wanted.from->id).out),
-                                   rate_of(view_.links.at(leg.to->id).in));
+      const double rate = std::min(rate_of(view_.links.at(wanted.from->id).out, assumed_rate),
+                                   rate_of(view_.links.at(leg.to->id).in, assumed_rate));
       path = route.paths.insert(path, {.to = leg.to->id, .rate = rate, .purpose = wanted.purpose});
     }
     path->shares.push_back({wanted.group, leg.bytes});

@@ -64,9 +64,8 @@ class Placer {
     });
     for (const Member* member : view.members.all()) {
       if (!member->stays() || coming_load(*member) > spare_limits(*member).ceiling) continue;
-      const double measured = view.links.at(member->id).in.rate();
       const double rate =
-          std::min(measured > 0 ? measured : assumed_rate, disk_limit(*member, false));
+          std::min(rate_of(view.links.at(member->id).in, assumed_rate), disk_limit(*member, false));
       const bool is_written =
           (member->is_being_written || now - member->written_at < kQuietAfterWrite) &&
           now - member->writes_began_at < kLongestWaitForWrites;
