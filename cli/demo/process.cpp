@@ -5,13 +5,13 @@
 
 #include <sys/wait.h>
 
-#include "coordinator/providers/process.h"
+#include "base/process.h"
 
 namespace sluice::cli {
 
 Process::Process(std::vector<std::string> arguments) {
   arguments.insert(arguments.begin(), std::filesystem::read_symlink("/proc/self/exe"));
-  pid_ = providers::spawn({std::move(arguments)}, {.dies_with_thread = true});
+  pid_ = process::spawn({std::move(arguments)}, {.dies_with_thread = true});
 }
 
 bool Process::running() {
@@ -24,7 +24,7 @@ void Process::terminate() {
 }
 
 void Process::kill() {
-  if (pid_) providers::kill_and_reap(*std::exchange(pid_, std::nullopt));
+  if (pid_) process::kill_and_reap(*std::exchange(pid_, std::nullopt));
 }
 
 }  // namespace sluice::cli

@@ -6,8 +6,8 @@
 #include <sysexits.h>
 
 #include "base/format.h"
+#include "base/process.h"
 #include "base/text.h"
-#include "coordinator/providers/process.h"
 #include "coordinator/providers/provider.h"
 #include "sluice/error.h"
 
@@ -32,29 +32,30 @@ class CommandProvider final : public Provider {
   explicit CommandProvider(ProviderOptions options) : options_(std::move(options)) {}
 
   std::string launch(const core::Launch& launch, const Endpoint& /*coordinator*/) override {
-    const Program program{options_.launch,
-                          {{"SLUICE_LAUNCH_TOKEN", launch.token}, {"SLUICE_POOL", launch.pool}}};
-    const Outcome outcome = run(program, options_.timeout, interrupted_);
+    const process::Program program{
+        options_.launch, {{"SLUICE_LAUNCH_TOKEN", launch.token}, {"SLUICE_POOL", launch.pool}}};
+    const process::Outcome outcome = process::run(program, options_.timeout, interrupted_);
     if (outcome.status == EX_TEMPFAIL) return {};
     const std::string_view output = trim(output_of(program, outcome));
     return checked_id(trim(output.substr(output.rfind('\n') + 1)));
   }
 
   void terminate(const std::string& machine) override {
-    Program program{options_.terminate};
+    process::Program program{options_.terminate};
     program.words.push_back(checked_id(machine));
-    output_of(program, run(program, options_.timeout, interrupted_));
+    output_of(program, process::run(program, options_.timeout, interrupted_));
   }
 
   std::vector<core::ListedMachine> list() override {
-    const Program program{options_.list};
-    return parse_listing(output_of(program, run(program, options_.timeout, interrupted_)));
+    const process::Program program{options_.list};
+    return parse_listing(output_of(program, process::run(program, options_.timeout, interrupted_)));
   }
 
   void interrupt() override { interrupted_ = true; }
 
  private:
-  static std::string_view output_of(const Program& program, const Outcome& outcome) {
+  static std::string_view output_of(const process::Program& program,
+                                    const process::Outcome& outcome) {
     if (outcome.status == 0) return outcome.output;
     throw Error(Errc::io, fmt::format("{} exited with status {}{}{}", printable(program.words[0]),
                                       outcome.status, outcome.last_error_line.empty() ? "" : ": ",

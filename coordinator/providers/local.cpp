@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 
 #include "base/format.h"
-#include "coordinator/providers/process.h"
+#include "base/process.h"
 #include "coordinator/providers/provider.h"
 #include "sluice/error.h"
 
@@ -35,7 +35,7 @@ fs::path make_folder(const std::string& state_dir) {
 
 // The kernel names the holder of a lock, so a reused process id cannot be taken for a machine.
 std::optional<pid_t> holder_of(const fs::path& path) {
-  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  const process::Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (file.get() < 0 && errno == ENOENT) return {};
   struct flock lock{.l_type = F_WRLCK};
   if (file.get() < 0 || ::fcntl(file.get(), F_GETLK, &lock) != 0) {
@@ -56,7 +56,7 @@ class LocalProvider final : public Provider {
 
   ~LocalProvider() override {
     if (!temporary_) return;
-    for (const pid_t child : children_) kill_and_reap(child);
+    for (const pid_t child : children_) process::kill_and_reap(child);
     std::error_code ignored;
     fs::remove_all(folder_, ignored);
   }
@@ -65,13 +65,13 @@ class LocalProvider final : public Provider {
     const std::scoped_lock lock(mutex_);
     std::string id = std::string(kIdPrefix) + launch.token;
     if (holder_of(folder_ / id)) return id;
-    const Program program{worker_,
-                          {{"SLUICE_NAME", id},
-                           {"SLUICE_MACHINE_ID", id},
-                           {"SLUICE_COORDINATOR", format_endpoint(coordinator)},
-                           {"SLUICE_POOL", launch.pool}}};
+    const process::Program program{worker_,
+                                   {{"SLUICE_NAME", id},
+                                    {"SLUICE_MACHINE_ID", id},
+                                    {"SLUICE_COORDINATOR", format_endpoint(coordinator)},
+                                    {"SLUICE_POOL", launch.pool}}};
     children_.push_back(
-        spawn(program, {.dies_with_thread = temporary_, .lock_file = folder_ / id}));
+        process::spawn(program, {.dies_with_thread = temporary_, .lock_file = folder_ / id}));
     return id;
   }
 

@@ -1,7 +1,7 @@
 #include <csignal>
 #include <thread>
 
-#include "coordinator/providers/process.h"
+#include "base/process.h"
 #include "coordinator/providers/provider.h"
 #include "tests/support/failure.h"
 #include "tests/support/scratch_folder.h"
@@ -53,7 +53,8 @@ TEST(CommandProvider, DoesNotWaitForWhatALaunchLeavesRunning) {
 }
 
 TEST(CommandProvider, NamesAProgramThatIsMissing) {
-  EXPECT_FAILS_WITH(spawn({{"./no-such-launch"}}, {}), "cannot run ./no-such-launch: No such file");
+  EXPECT_FAILS_WITH(process::spawn({{"./no-such-launch"}}, {}),
+                    "cannot run ./no-such-launch: No such file");
 }
 
 TEST(CommandProvider, AListingIsTakenWholeOrNotAtAll) {

@@ -12,7 +12,7 @@
 #include "sluice/types.h"
 
 // Child processes, with no shell in between. Failures throw Errc::io.
-namespace sluice::providers {
+namespace sluice::process {
 
 // Closes its descriptor.
 class Descriptor {
@@ -66,4 +66,4 @@ struct Outcome {
 [[nodiscard]] Outcome run(const Program& program, Duration timeout,
                           const std::atomic<bool>& interrupted);
 
-}  // namespace sluice::providers
+}  // namespace sluice::process

@@ -1,4 +1,4 @@
-#include "coordinator/providers/process.h"
+#include "base/process.h"
 
 #include <array>
 #include <cerrno>
@@ -16,7 +16,7 @@
 #include "base/text.h"
 #include "sluice/error.h"
 
-namespace sluice::providers {
+namespace sluice::process {
 namespace {
 
 constexpr std::size_t kMostOutput = std::size_t{16} << 20U;
@@ -173,4 +173,4 @@ Outcome run(const Program& program, Duration timeout, const std::atomic<bool>& i
   return outcome;
 }
 
-}  // namespace sluice::providers
+}  // namespace sluice::process
