@@ -75,7 +75,7 @@ class Loader final : transfer::ObjectSource, transfer::ObjectSink {
     std::vector<ObjectRef> objects;
     std::vector<control::Message> requests;
     for (std::size_t i = first; i < end; ++i) {
-      objects.push_back({fmt::format("{}-{}", size_, i)});
+      objects.push_back({fmt::format("{}-{}-{}", worker, size_, i)});
       requests.emplace_back(control::BeginPut{objects.back().key, size_, {}, worker});
     }
     call_all(requests);

@@ -32,19 +32,21 @@ sluice_executable(
   commands/keys.cpp
   commands/parking.cpp
   commands/prestop.cpp
+  commands/purge.cpp
   commands/put.cpp
   commands/simulate.cpp
   commands/status.cpp
   commands/worker.cpp
   demo/process.cpp
   demo/wave.cpp
+  doctor/bucket.cpp
   doctor/fleet.cpp
   doctor/platform.cpp
   interrupts.cpp
   log.cpp
   main.cpp
   settings/notices.cpp)
-target_link_libraries(sluice_cli PRIVATE sluice_arena sluice_cli_parts sluice_json sluice_notice_mocks
+target_link_libraries(sluice_cli PRIVATE sluice_arena sluice_bucket sluice_cli_parts sluice_json sluice_notice_mocks
                                          sluice_server sluice_sim sluice_worker CLI11::CLI11 spdlog::spdlog)
 set_target_properties(sluice_cli PROPERTIES OUTPUT_NAME sluice RUNTIME_OUTPUT_DIRECTORY
                                                                ${PROJECT_BINARY_DIR})

@@ -98,7 +98,8 @@ Lines worker_table(const Status& status, double now) {
     const bool holding = worker.state == WorkerState::holding && worker.starts_at;
     rows.push_back({printable(worker.name), state_of(worker), fmt::to_string(worker.objects),
                     format_size(worker.bytes), format_size(worker.reserved),
-                    format_size(worker.memory), holding ? time_until(*worker.starts_at, now) : "-",
+                    worker.bucket ? "-" : format_size(worker.memory),
+                    holding ? time_until(*worker.starts_at, now) : "-",
                     worker.deadline ? time_until(*worker.deadline, now) : "-",
                     worker.if_noticed_now ? describe(*worker.if_noticed_now) : "-"});
     if (!has_protection) continue;
@@ -241,6 +242,9 @@ Lines render_status(const Status& status, double now) {
   for (const WorkerStatus& worker : status.workers) {
     const std::string name = printable(worker.name);
     if (worker.at_risk) lines.push_back(name + " is at risk of a notice");
+    if (const auto& why = worker.cannot_use_bucket) {
+      lines.push_back(fmt::format("{} cannot use the bucket: {}", name, printable(*why)));
+    }
     if (const auto& why = worker.cannot_see_notices) {
       lines.push_back(fmt::format("{} cannot see notices from {}", name, printable(*why)));
     }

@@ -2,6 +2,7 @@
 include(CMakeFindDependencyMacro)
 find_dependency(Threads)
 find_dependency(fmt)
+find_dependency(CURL 7.87)
 find_dependency(OpenSSL 3)
 find_dependency(PkgConfig)
 pkg_check_modules(SLUICE_CAPNP REQUIRED IMPORTED_TARGET capnp)

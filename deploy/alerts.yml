@@ -21,6 +21,13 @@ groups:
         annotations:
           summary: "{{ $labels.worker }} might miss its notice. Run `sluice doctor` there."
 
+      - alert: SluiceCannotUseBucket
+        expr: sluice_worker_cannot_use_bucket == 1
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.worker }} could not park its data. Run `sluice doctor` there."
+
       - alert: SluiceWouldNotSurviveNotice
         expr: sluice_worker_forecast_lost_bytes > 0
         for: 5m

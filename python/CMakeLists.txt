@@ -12,6 +12,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(
   sluice_python NB_SUPPRESS_WARNINGS
+  binding/bucket.cpp
   binding/core.cpp
   binding/embedding.cpp
   binding/engine.cpp
@@ -21,7 +22,7 @@ nanobind_add_module(
   binding/monitor.cpp
   binding/watcher.cpp)
 sluice_configure(sluice_python)
-target_link_libraries(sluice_python PRIVATE sluice_server sluice_notices sluice_parking)
+target_link_libraries(sluice_python PRIVATE sluice_server sluice_bucket sluice_notices sluice_parking)
 # Another module in the process may have its own Boost or fmt.
 target_link_options(sluice_python PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(

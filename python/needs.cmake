@@ -3,6 +3,7 @@
 block()
   set(missing)
   find_package(Boost 1.81 CONFIG QUIET)
+  find_package(CURL 7.87 QUIET)
   find_package(fmt QUIET)
   find_package(OpenSSL 3 QUIET)
   find_package(PkgConfig QUIET)
@@ -15,7 +16,7 @@ block()
 
   foreach(need IN ITEMS Boost=libboost1.81-dev fmt=libfmt-dev OpenSSL=libssl-dev
                         PkgConfig=pkg-config Capnp=libcapnp-dev CapnpTool=capnproto
-                        XxHash=libxxhash-dev Lz4=liblz4-dev)
+                        XxHash=libxxhash-dev Lz4=liblz4-dev CURL=libcurl4-openssl-dev)
     string(REPLACE "=" ";" need ${need})
     list(POP_FRONT need library package)
     if(NOT ${library}_FOUND)

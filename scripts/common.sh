@@ -7,11 +7,13 @@ export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1
 BUILD_PACKAGES=(
   g++ cmake ninja-build ccache pkg-config libboost1.81-dev libcapnp-dev capnproto libjemalloc-dev
   libspdlog-dev libfmt-dev libtomlplusplus-dev libcli11-dev libxxhash-dev liblz4-dev libssl-dev
+  libcurl4-openssl-dev
 )
 TEST_PACKAGES=(libgtest-dev libgmock-dev libbenchmark-dev iproute2 python3-dev python3-venv)
 TEST_PACKAGES+=(nftables chromium chromium-driver fonts-dejavu-core)
 SANITIZER_PACKAGES=(clang-16 libclang-rt-16-dev llvm-16)
 LINT_PACKAGES=(clang-format-22 clang-tidy-22)
+MINIO_PREFIX=$PWD/build/minio
 
 say() { echo "$*" >&2; }
 
@@ -61,6 +63,17 @@ need_promtool() {
   dpkg-deb --extract "$folder"/*.deb "$folder"
   mv "$folder/usr/bin/promtool" .venv/bin/
   rm -r "$folder"
+}
+
+# Neither Debian nor PyPI has MinIO's server, so it comes from conda-forge.
+need_minio() {
+  export PATH=$PATH:$MINIO_PREFIX/bin
+  if command -v minio >/dev/null; then return; fi
+  if ! command -v micromamba >/dev/null; then
+    say "These tests need MinIO. Put its server on the PATH, or micromamba, which then installs it."
+    exit 1
+  fi
+  micromamba create --quiet --yes --prefix "$MINIO_PREFIX" --channel conda-forge minio-server
 }
 
 # configure ON|OFF: sets up build/, with or without tests, benchmarks and the Python extension.

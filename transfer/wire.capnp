@@ -37,6 +37,10 @@ struct Message {
     # batch is still open, with every chunk that had arrived.
     resume @10 :UInt64;
   }
+
+  # With notFound: the reader is to ask again, or else why the object cannot be served.
+  isComing @11 :Bool;
+  whyNot @12 :Text;
 }
 
 struct Object {

@@ -1,4 +1,5 @@
 add_subdirectory(notices)
+add_subdirectory(store/bucket)
 add_subdirectory(store/disk)
 add_subdirectory(store/memory)
 
@@ -7,6 +8,6 @@ sluice_library(sluice_agent agent/agent.cpp agent/coordinator_session.cpp agent/
                agent/puts.cpp agent/solo_drain.cpp)
 target_link_libraries(sluice_agent PUBLIC sluice_base)
 
-sluice_library(sluice_worker runtime.cpp store/receipts.cpp store/storage.cpp worker.cpp)
+sluice_library(sluice_worker bucket_client.cpp runtime.cpp store/receipts.cpp store/storage.cpp worker.cpp)
 target_link_libraries(sluice_worker PUBLIC sluice_control PRIVATE sluice_agent sluice_notices
-                                                                  sluice_parking sluice_store)
+                                                                  sluice_bucket sluice_parking sluice_store)

@@ -8,6 +8,7 @@
 #include "base/overloaded.h"
 #include "transfer/rpc/codec.h"
 #include "transfer/rpc/limits.h"
+#include "worker/store/bucket/reader.h"
 
 namespace sluice::worker {
 namespace {
@@ -19,16 +20,20 @@ WorkerId random_worker_id() {
   return std::uniform_int_distribution<WorkerId>{1, control::kSoloSend - 1}(source);
 }
 
+constexpr const char* kHasNoBucket = "the worker cannot use the bucket";
+
 }  // namespace
 
-Runtime::Runtime(const WorkerOptions& options)
+Runtime::Runtime(const WorkerOptions& options, std::shared_ptr<bucket::Catalog> catalog)
     : log_(options.log),
       coordinator_(options.coordinator),
+      credentials_command_(options.credentials_command),
       loop_(options.security, log_),
       tick_timer_(loop_.make_timer()),
       agent_(coordinator_, [this] { return storage_->list(); }),
+      catalog_(std::move(catalog)),
       storage_(Storage::make(
-          options,
+          options, catalog_.get(),
           {.on_receipt = [this] { report_soon(); },
            .on_damaged = [this](ObjectRef object) { post(control::Damaged{std::move(object)}); },
            .on_solo_offer = [this] { return on_solo_offer(); }})),
@@ -51,10 +56,15 @@ void Runtime::join(const WorkerOptions& options, const std::string& machine,
                      .machine = machine,
                      .memory = options.memory,
                      .address = std::move(address),
-                     .parking = !options.park_dir.empty(),
+                     .parking = catalog_ || !options.park_dir.empty(),
                      .grace = grace,
                      .disk_rate = storage_->disk_rate(),
-                     .site = std::move(site)};
+                     .site = std::move(site),
+                     .knows_buckets = true};
+  if (catalog_) {
+    join.bucket = catalog_->address();
+    join.highest_version = catalog_->highest_floor();
+  }
   control::validate(join);
   post(input::Start{std::move(join)});
   loop_.post([this] {
@@ -73,6 +83,7 @@ void Runtime::stop() {
   set_exit(WorkerExit::disconnected);
   loop_.stop();
   channel_.reset();
+  bucket_.reset();
   engine_.reset();
 }
 
@@ -128,6 +139,7 @@ void Runtime::step(Input input) {
 
 void Runtime::tick() {
   tick_timer_->set(now() + kTickInterval, [this] { tick(); });
+  if (catalog_ && catalog_->has_lost_prefix()) set_exit(WorkerExit::disconnected);
   step(input::Tick{});
 }
 
@@ -162,47 +174,103 @@ void Runtime::receive(input::Received received) {
 }
 
 void Runtime::execute(Output& output) {
-  std::visit(Overloaded{
-                 [&](const output::Connect& out) { connect(out.connection); },
-                 [&](const output::Disconnect&) { channel_.reset(); },
-                 [&](const output::Transmit& out) {
-                   channel_->send(control::encode(out.envelope.message, out.envelope.request));
-                 },
-                 [&](output::Started& out) {
-                   const std::scoped_lock lock(wait_mutex_);
-                   started_ = std::move(out);
-                   changed_.notify_all();
-                 },
-                 [&](const output::StoreResult& out) { wake_put(out.put, out); },
-                 [&](const output::PutEnded& out) { wake_put(out.put, out); },
-                 [&](output::StartSend& out) {
-                   engine_->send({transfer::Origin::Kind::drain, out.tag.id}, out.peer,
-                                 std::move(out.objects),
-                                 [this, tag = out.tag](std::optional<Error> error) {
-                                   post(input::SendEnded{tag, std::move(error)});
-                                 });
-                 },
-                 [&](const output::AbortSends& out) { engine_->abort(out.id); },
-                 [&](const output::StartProbe& out) {
-                   engine_->probe(out.probe.peer, out.probe.duration, out.probe.most_bytes,
-                                  [this, out](const std::optional<ProbeResult>& result) {
-                                    post(input::ProbeEnded{out.connection, {out.probe.id, result}});
-                                  });
-                 },
-                 [&](const output::Flush& out) {
-                   storage_->flush([this, out] { post(input::Flushed{out.connection}); });
-                 },
-                 [&](const output::Log& out) { log_(out.level, "{}", out.line); },
-                 [&](const output::Exit& out) {
-                   tick_timer_->cancel();
-                   set_exit(out.reason);
-                 },
-                 [&](const control::Erase& out) {
-                   for (const ObjectRef& object : out.objects) storage_->erase(object);
-                 },
-                 [&](const control::Reserve& out) { storage_->set_reserved(out.bytes); },
-             },
-             output);
+  std::visit(
+      Overloaded{
+          [&](const output::Connect& out) { connect(out.connection); },
+          [&](const output::Disconnect&) { channel_.reset(); },
+          [&](const output::Transmit& out) {
+            channel_->send(control::encode(out.envelope.message, out.envelope.request));
+          },
+          [&](output::Started& out) {
+            const std::scoped_lock lock(wait_mutex_);
+            started_ = std::move(out);
+            changed_.notify_all();
+          },
+          [&](const output::StoreResult& out) { wake_put(out.put, out); },
+          [&](const output::PutEnded& out) { wake_put(out.put, out); },
+          [&](OneOf<output::StartSend, output::StartProbe> auto& out) { start(std::move(out)); },
+          [&](const output::AbortSends& out) {
+            engine_->abort(out.id);
+            if (bucket_) bucket_->abort(out.id);
+          },
+          [&](const output::Flush& out) {
+            storage_->flush(
+                [this, out](const std::string& why) { post(input::Flushed{out.connection, why}); });
+          },
+          [&](const output::Log& out) { log_(out.level, "{}", out.line); },
+          [&](const output::Exit& out) {
+            tick_timer_->cancel();
+            if (out.reason == WorkerExit::released) storage_->clear();
+            set_exit(out.reason);
+          },
+          [&](const control::Erase& out) {
+            for (const ObjectRef& object : out.objects) {
+              storage_->erase(object);
+              if (bucket_) bucket_->forget(object);
+            }
+          },
+          [&](const control::Reserve& out) { storage_->set_reserved(out.bytes); },
+          [&](const control::UseBucket& out) { use_bucket(out.address); },
+          [&](const control::Download& out) {
+            if (bucket_) return bucket_->download(out);
+            post(control::SendFailed{out.send, kHasNoBucket});
+          },
+          [&](output::FleetChanged) {
+            if (catalog_) catalog_->scan_soon();
+          },
+          [&](const control::Uploaded& out) {
+            if (catalog_) catalog_->adopt(out.segment, out.send);
+          },
+          [&](const control::Verify& out) {
+            if (catalog_) bucket::verify(*catalog_, out.objects, log_);
+          },
+          [&](const control::Tombstone& out) {
+            if (catalog_) catalog_->add_tombstone(out.key, out.floor);
+          },
+      },
+      output);
+}
+
+void Runtime::start(output::StartSend send) {
+  if (catalog_) {
+    control::Download download{send.tag.id, send.receiver};
+    for (const ObjectRef& object : send.objects) {
+      if (auto parked = catalog_->find(object)) download.objects.push_back(std::move(*parked));
+    }
+    // Only a coordinator can pass this on, so the bucket makes no solo drain.
+    if (send.receiver != 0) post(std::move(download));
+  } else if (!send.to_bucket) {
+    engine_->send({transfer::Origin::Kind::drain, send.tag.id}, send.peer, std::move(send.objects),
+                  [this, tag = send.tag](std::optional<Error> error) {
+                    post(input::SendEnded{tag, std::move(error)});
+                  });
+  } else if (bucket_) {
+    bucket_->upload(send);
+  } else {
+    post(input::SendEnded{send.tag, Error(Errc::refused, kHasNoBucket)});
+  }
+}
+
+void Runtime::start(const output::StartProbe& probe) {
+  const auto done = [this, probe](const std::optional<ProbeResult>& result) {
+    post(input::ProbeEnded{probe.connection, {probe.probe.id, result}});
+  };
+  if (!probe.probe.to_bucket) {
+    return engine_->probe(probe.probe.peer, probe.probe.duration, probe.probe.most_bytes, done);
+  }
+  bucket_ ? bucket_->probe(probe.probe, done) : done({});
+}
+
+void Runtime::use_bucket(const BucketAddress& address) {
+  if (bucket_ && bucket_->address() == address) return;
+  try {
+    bucket_.reset();
+    bucket_ = std::make_unique<BucketClient>(address, credentials_command_, *storage_,
+                                             std::bind_front(&Runtime::post, this), log_);
+  } catch (const Error& error) {
+    log_(LogLevel::error, "this worker cannot park in the bucket: {}", error.what());
+    post(control::BucketHealth{error.what()});
+  }
 }
 
 void Runtime::wake_put(PutId put, PutStep next) {

@@ -17,6 +17,7 @@
 #include "transfer/data/engine.h"
 #include "transfer/net/channel.h"
 #include "worker/agent/agent.h"
+#include "worker/bucket_client.h"
 #include "worker/store/storage.h"
 
 namespace sluice::worker {
@@ -25,8 +26,8 @@ namespace sluice::worker {
 // Thread-safe. The agent is stepped, and its outputs are carried out, only on the loop's thread.
 class Runtime {
  public:
-  // Listens for peers, but does not join yet.
-  explicit Runtime(const WorkerOptions& options);
+  // Listens for peers, but does not join yet. With a catalog, the worker stands for that bucket.
+  Runtime(const WorkerOptions& options, std::shared_ptr<bucket::Catalog> catalog);
   ~Runtime();
 
   // Throws Error if the coordinator cannot be reached, or refuses.
@@ -62,6 +63,9 @@ class Runtime {
   void connect(ConnectionId connection);
   void receive(input::Received received);
   void execute(Output& output);
+  void start(output::StartSend send);
+  void start(const output::StartProbe& probe);
+  void use_bucket(const BucketAddress& address);
   void wake_put(PutId put, PutStep next);
 
   void report_soon();
@@ -74,6 +78,7 @@ class Runtime {
 
   Logger log_;
   Endpoint coordinator_;
+  std::string credentials_command_;
   transfer::Loop loop_;
   std::unique_ptr<transfer::Timer> tick_timer_;
   std::unique_ptr<transfer::Channel> channel_;
@@ -100,7 +105,9 @@ class Runtime {
   std::map<PutId, PutWaiter> put_waiters_;
 
   // These come last, because their threads call into the rest.
+  std::shared_ptr<bucket::Catalog> catalog_;
   std::unique_ptr<Storage> storage_;
+  std::unique_ptr<BucketClient> bucket_;
   std::optional<transfer::Engine> engine_;
 };
 

@@ -9,8 +9,32 @@
 #include "transfer/rpc/limits.h"
 #include "worker/notices/watcher.h"
 #include "worker/runtime.h"
+#include "worker/store/bucket/address.h"
+#include "worker/store/bucket/catalog.h"
 
 namespace sluice {
+namespace {
+
+std::shared_ptr<bucket::Catalog> open_catalog(const WorkerOptions& options) {
+  if (options.park_url.empty()) return nullptr;
+  const Logger log(options.log);
+  return std::make_shared<bucket::Catalog>(
+      bucket::find_access(bucket::parse_address(options.park_url), options.credentials_command,
+                          log),
+      bucket::kNativeFolder, log);
+}
+
+WorkerOptions with_bucket_defaults(WorkerOptions options) {
+  if (options.park_url.empty()) return options;
+  if (!options.park_dir.empty() || options.spot_aware || !options.machine_id.empty()) {
+    throw Error(Errc::invalid_argument,
+                "a worker with park_url takes no park_dir, spot_aware or machine_id");
+  }
+  if (options.memory == 0) options.memory = control::kLargestSize;
+  return options;
+}
+
+}  // namespace
 
 class Task::Impl {
  public:
@@ -51,7 +75,7 @@ void Task::put(const std::string& key, std::span<const std::byte> bytes,
 class Worker::Impl {
  public:
   explicit Impl(const WorkerOptions& options)
-      : runtime(std::make_shared<worker::Runtime>(options)) {}
+      : runtime(std::make_shared<worker::Runtime>(options, open_catalog(options))) {}
 
   Impl(const Impl&) = delete;
   Impl& operator=(const Impl&) = delete;
@@ -111,15 +135,16 @@ class Worker::Impl {
 };
 
 Worker::Worker(const WorkerOptions& options) {
+  const WorkerOptions full = with_bucket_defaults(options);
   // A wrong option is named before any socket is opened.
   control::validate(control::Join{.worker = 1,
                                   .name = options.name,
                                   .machine = options.machine_id,
-                                  .memory = options.memory,
+                                  .memory = full.memory,
                                   .address = options.advertise.value_or(options.listen),
                                   .site = {options.zone}});
-  impl_ = std::make_unique<Impl>(options);
-  impl_->start(options);
+  impl_ = std::make_unique<Impl>(full);
+  impl_->start(full);
 }
 
 Worker::~Worker() = default;

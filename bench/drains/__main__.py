@@ -28,6 +28,8 @@ def main() -> None:
 
     done = {}
     for name in arguments.groups or GROUPS:
+        if name.startswith("bucket") and not installed("minio"):
+            continue
         print(f"Running {name}", file=sys.stderr)
         try:
             with ExitStack() as owner:

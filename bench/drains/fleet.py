@@ -6,7 +6,7 @@ import secrets
 import subprocess
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,7 +33,9 @@ class Drain:
 
 
 class Fleet(ExitStack):
-    def __init__(self, *, tls: bool = False, network: Network | None = None) -> None:
+    def __init__(
+        self, *, tls: bool = False, network: Network | None = None, env: Mapping[str, str] = {}
+    ) -> None:
         super().__init__()
         self.network = network
         self.workers: dict[str, subprocess.Popen[str]] = {}
@@ -41,6 +43,7 @@ class Fleet(ExitStack):
         self.joined = 0
         self.stored = 0
         self.env = {k: v for k, v in os.environ.items() if not k.startswith("SLUICE_")}
+        self.env.update(env)
         self.log = self.enter_context((BUILD / "bench.log").open("a"))
         self.secret = secrets.token_hex() if tls else ""
         if tls:
@@ -55,7 +58,7 @@ class Fleet(ExitStack):
         self.env["SLUICE_COORDINATOR"] = f"{self.host}:{self.port}"
 
     def start_coordinator(self) -> None:
-        policy = ("--hold", "latest", "--margin", f"{MARGIN}s")
+        policy = ("--hold", self.env.get("SLUICE_HOLD", "latest"), "--margin", f"{MARGIN}s")
         listen = f"{self.host}:{self.port}"
         self.coordinator = self.start("coordinator", "--listen", listen, *policy)
         self.port = read_line(self.coordinator).rpartition(":")[2]
@@ -89,9 +92,9 @@ class Fleet(ExitStack):
             self.hosts[name] = host
         return name
 
-    def load(self, count: int, size: int, ratio: int = 1) -> None:
-        """Stores objects on the first worker, and starts one if there is none."""
-        worker = next(iter(self.workers), None) or self.add_worker()
+    def load(self, count: int, size: int, ratio: int = 1, worker: str = "") -> None:
+        """Stores objects, by default on the first worker, and starts one if there is none."""
+        worker = worker or next(iter(self.workers), "") or self.add_worker()
         self.tool("load", worker, count, size, ratio)
         self.stored += count * size
 

@@ -7,6 +7,7 @@ from statistics import median
 
 from tests.e2e.network import Network
 
+from .bucket import bucket, bucket_links
 from .fleet import MARGIN, Fleet
 from .long_links import joins, long_links
 from .machine import GIB, KIB, MIB, level_memory, memory_of
@@ -223,5 +224,7 @@ GROUPS: dict[str, Callable[[ExitStack, int], Results]] = {
         joins,
         memory,
         response,
+        bucket,
+        bucket_links,
     )
 }

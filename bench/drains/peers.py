@@ -21,6 +21,7 @@ HOW_TO_GET = {
     "iperf3": "apt-get install iperf3",
     "valkey-server": "micromamba create -p DIR -c conda-forge 'valkey-server>=9', then put DIR/bin "
     "on the PATH",
+    "minio": "scripts/test-bucket installs it, from conda-forge",
     "distributed": ".venv/bin/pip install distributed numpy",
 }
 

@@ -17,6 +17,7 @@ namespace sluice::cli {
 [[nodiscard]] Command why_command();
 [[nodiscard]] Command status_command();
 [[nodiscard]] Command doctor_command();
+[[nodiscard]] Command purge_command();
 [[nodiscard]] Command prestop_command();
 [[nodiscard]] Command simulate_command();
 [[nodiscard]] Command demo_command();

@@ -16,24 +16,35 @@
 #include "cli/terminal.h"
 #include "coordinator/monitor/monitor.h"
 #include "sluice/worker.h"
+#include "transfer/rpc/limits.h"
+#include "worker/runtime.h"
+#include "worker/store/bucket/catalog.h"
 
 namespace sluice::cli {
 namespace {
 
-// The coordinator's own parking worker, which is a worker like any other.
-WorkerOptions parking_worker(const Arguments& arguments, const Parking& parking,
-                             Endpoint coordinator, const Log& log) {
+// The coordinator's own parking workers are workers like any other.
+WorkerOptions own_worker(const Arguments& arguments, std::string name, std::uint64_t size,
+                         Endpoint coordinator, const Log& log) {
   const Endpoint listen{coordinator.host, 0};
   if (coordinator.host == "0.0.0.0") coordinator.host = "127.0.0.1";
   if (coordinator.host == "::") coordinator.host = "::1";
-  return {.name = "parking",
-          .memory = parking.size,
+  return {.name = std::move(name),
+          .memory = size,
           .coordinator = std::move(coordinator),
           .listen = listen,
           .security = read_listener_security(arguments),
-          .machine_id = arguments.text("machine_id"),
           .log = log.sink(),
-          .park_dir = parking.folder};
+          .credentials_command = arguments.text("credentials_command")};
+}
+
+std::shared_ptr<bucket::Catalog> open_bucket(const Arguments& arguments, const Log& log) {
+  const std::optional<BucketAddress> address = read_park_url(arguments);
+  if (!address) return nullptr;
+  const Logger logger(log.sink());
+  return std::make_shared<bucket::Catalog>(
+      bucket::find_access(*address, arguments.text("credentials_command"), logger),
+      bucket::kNativeFolder, logger);
 }
 
 Endpoint parse_http(std::string_view text) { return parse_endpoint(text, monitor::kDefaultPort); }
@@ -43,7 +54,7 @@ Exit run_coordinator(const Arguments& arguments) {
   catch_signals({SIGINT, SIGTERM, SIGPIPE});
   const auto parking = read_parking(arguments);
   const Log log(arguments);
-  const Coordinator coordinator({
+  const CoordinatorOptions options{
       .listen = read_listen(arguments, kDefaultCoordinatorPort),
       .security = read_listener_security(arguments),
       .policy = read_policy(arguments),
@@ -54,14 +65,36 @@ Exit run_coordinator(const Arguments& arguments) {
       .log = log.sink(),
       .on_decision = log.decisions(arguments.find("event_log").value_or(Value{}).path()),
       .http = arguments.get("http", parse_http),
-  });
-  std::optional<Worker> worker;
-  if (parking) worker.emplace(parking_worker(arguments, *parking, coordinator.endpoint(), log));
+  };
+  // The bucket is read before any client can ask, or its objects would seem not to exist.
+  std::shared_ptr<bucket::Catalog> catalog = open_bucket(arguments, log);
+  const Coordinator coordinator(options);
+  std::optional<worker::Runtime> bucket;
+  if (catalog) {
+    const WorkerOptions own =
+        own_worker(arguments, "bucket", control::kLargestSize, coordinator.endpoint(), log);
+    bucket.emplace(own, catalog).join(own, {}, {}, {});
+  }
+  std::optional<Worker> disk;
+  if (parking) {
+    WorkerOptions own =
+        own_worker(arguments, "parking", parking->size, coordinator.endpoint(), log);
+    own.machine_id = options.machine_id;
+    own.park_dir = parking->folder;
+    disk.emplace(own);
+  }
   print_lines(stdout, {"coordinator listening on " + format_endpoint(coordinator.endpoint())});
   if (const auto page = coordinator.http_endpoint()) {
     print_lines(stdout, {"page at " + monitor::url_of(*page)});
   }
-  while (!interrupted()) std::this_thread::sleep_for(kTick);
+  while (!interrupted()) {
+    std::this_thread::sleep_for(kTick);
+    // The bucket has been drained, or another fleet has taken it over.
+    if (bucket && bucket->wait_for({})) {
+      bucket.reset();
+      catalog.reset();
+    }
+  }
   return Exit::done;
 }
 
@@ -83,6 +116,7 @@ Command coordinator_command() {
       .options = concat({listener,
                          {state_dir, http, event_log, secret_option()},
                          parking_options("coordinator"),
+                         {park_url_option(), credentials_option()},
                          policy_options()}),
       .file_keys = fleet_keys(),
       .notes = R"(It prints its address, and runs until SIGINT or SIGTERM.

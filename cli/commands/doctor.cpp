@@ -6,6 +6,7 @@
 #include "base/format.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/common.h"
+#include "cli/commands/parking.h"
 #include "cli/doctor/findings.h"
 #include "cli/settings/notices.h"
 #include "cli/terminal.h"
@@ -32,10 +33,11 @@ Lines render(const Findings& findings) {
 Exit run_doctor(const Arguments& arguments) {
   const Endpoint coordinator = read_coordinator(arguments);
   const Security security = read_client_security(arguments);
+  const BucketCheck bucket{read_park_url(arguments), arguments.text("credentials_command")};
   Findings findings;
   Machine machine = check_platform(read_notices(arguments), findings);
   if (const auto id = arguments.find("machine_id")) machine.id = id->text;
-  check_fleet(coordinator, security, machine, findings);
+  check_fleet(coordinator, security, machine, bucket, findings);
 
   const bool ready =
       std::ranges::find(findings, Finding::Severity::failed, &Finding::severity) == findings.end();
@@ -55,7 +57,8 @@ Command doctor_command() {
   return {
       .name = "doctor",
       .summary = "Check that this machine would hear a notice, and how much it could save",
-      .options = client_options(concat({own, notice_options()})),
+      .options = client_options(
+          concat({own, {park_url_option(), credentials_option()}, notice_options()})),
       .notes =
           R"(Run it where the worker runs, with the worker's settings. It does not join the fleet.
 It exits 1 if a check fails.

@@ -1,6 +1,7 @@
 #include "cli/commands/parking.h"
 
 #include "base/units.h"
+#include "worker/store/bucket/address.h"
 
 namespace sluice::cli {
 
@@ -20,6 +21,20 @@ std::optional<Parking> read_parking(const Settings& settings) {
   if (folder->text.empty()) folder->fail("it must not be empty");
   if (size->as(parse_size) == 0) size->fail("it must not be 0");
   return Parking{folder->path(), size->as(parse_size)};
+}
+
+Option park_url_option() {
+  return {"park_url", "URL", "Keep in s3://BUCKET/PREFIX what would be lost otherwise",
+          "coordinator"};
+}
+
+Option credentials_option() {
+  return {"credentials_command", "COMMAND",
+          "Prints the bucket's credentials (default: AWS's variables)", "common"};
+}
+
+std::optional<BucketAddress> read_park_url(const Settings& settings) {
+  return settings.get("park_url", bucket::parse_address);
 }
 
 }  // namespace sluice::cli

@@ -46,6 +46,7 @@ WorkerOptions read_options(const Arguments& arguments) {
       .log = Log(arguments).sink(),
       .park_dir = parking ? parking->folder : "",
       .zone = arguments.text("zone"),
+      .credentials_command = arguments.text("credentials_command"),
   };
 }
 
@@ -90,8 +91,11 @@ Command worker_command() {
   return {
       .name = "worker",
       .summary = "Run a worker, which holds objects and hands them on before it leaves",
-      .options = client_options(concat({identity, listener_options("worker", "127.0.0.1:0"),
-                                        parking_options("worker"), notices})),
+      .options = client_options(concat({identity,
+                                        listener_options("worker", "127.0.0.1:0"),
+                                        parking_options("worker"),
+                                        {credentials_option()},
+                                        notices})),
       .notes = R"(It logs its address as it joins, and exits 0 once it is drained.
 SIGINT drains at once, and so does SIGTERM without --spot-aware. A second SIGINT quits.
 

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "base/bucket.h"
+#include "base/vocabulary.h"
 #include "sluice/notice.h"
 #include "sluice/types.h"
 
@@ -33,8 +36,20 @@ struct Machine {
 // Finds the platform, and reads each of its sources once.
 [[nodiscard]] Machine check_platform(const NoticeOptions& options, Findings& findings);
 
-// Asks the coordinator as a client would, and probes some workers.
+struct BucketCheck {
+  std::optional<BucketAddress> address;
+  std::string credentials_command;
+  // A coordinator has its lease.
+  bool is_in_use = false;
+  bool may_probe = true;
+};
+
+// The address must be set. Returns the measurement of the path, if the bucket can be used.
+std::optional<ProbeResult> check_bucket(const BucketCheck& check, Findings& findings);
+
+// Asks the coordinator as a client would, and probes some workers. It checks the fleet's bucket, or
+// else the given one.
 void check_fleet(const Endpoint& coordinator, const Security& security, const Machine& machine,
-                 Findings& findings);
+                 BucketCheck bucket, Findings& findings);
 
 }  // namespace sluice::cli

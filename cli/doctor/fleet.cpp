@@ -19,6 +19,7 @@ using namespace std::chrono_literals;
 using Severity = Finding::Severity;
 
 constexpr std::size_t kMostPeers = 8;
+constexpr std::uint64_t kEndlessRoom = std::uint64_t{1} << 50U;
 constexpr Duration kProbeLength = 300ms;
 constexpr Duration kLongestProbe = 5s;
 
@@ -57,7 +58,9 @@ bool runs_on(const WorkerStatus& worker, const Machine& machine) {
 
 // The workers elsewhere that have the most room.
 std::vector<WorkerStatus> choose_peers(std::vector<WorkerStatus> workers, const Machine& machine) {
-  std::erase_if(workers, [&](const WorkerStatus& worker) { return runs_on(worker, machine); });
+  std::erase_if(workers, [&](const WorkerStatus& worker) {
+    return worker.bucket || runs_on(worker, machine);
+  });
   std::ranges::sort(workers, std::greater{}, room_of);
   workers.resize(std::min(workers.size(), kMostPeers));
   return workers;
@@ -98,7 +101,6 @@ std::vector<core::Prospect> measure(const std::vector<WorkerStatus>& peers,
 Finding forecast(const Policy& policy, const Machine& machine, const Status& status,
                  std::vector<core::Prospect> prospects) {
   const std::uint64_t savable = core::savable_bytes(policy, machine.notice, prospects);
-  constexpr std::uint64_t kEndlessRoom = std::uint64_t{1} << 50U;
   for (core::Prospect& prospect : prospects) prospect.room = kEndlessRoom;
   const std::uint64_t by_link = core::savable_bytes(policy, machine.notice, prospects);
   std::uint64_t held = 0;
@@ -157,23 +159,31 @@ Finding check_protection(const Machine& machine, const Status& status) {
 }
 
 void check_peers(const Endpoint& coordinator, const Security& security, const Machine& machine,
-                 const Status& status, Findings& findings) {
+                 const Status& status, BucketCheck& bucket, Findings& findings) {
+  const std::vector<WorkerStatus> peers = choose_peers(status.workers, machine);
+  const control::Inspection inspection = inspect(coordinator, security, peers);
   // A probe would take bandwidth from a drain, and the lower measured rate could end a hold early.
-  if (std::ranges::any_of(status.workers, [](const WorkerStatus& worker) {
-        return worker.state != WorkerState::running;
-      })) {
+  bucket.may_probe = std::ranges::all_of(status.workers, [](const WorkerStatus& worker) {
+    return worker.state == WorkerState::running;
+  });
+  std::optional<ProbeResult> path_to_bucket;
+  if (inspection.bucket) {
+    path_to_bucket = check_bucket(
+        {inspection.bucket, bucket.credentials_command, true, bucket.may_probe}, findings);
+    if (bucket.address && bucket.address->url == inspection.bucket->url) bucket.address.reset();
+  }
+  if (!bucket.may_probe) {
     findings.push_back({Severity::warning, "peer", "not probed, because a drain is open",
                         "run this again when `sluice status` shows none"});
     return;
   }
-  const std::vector<WorkerStatus> peers = choose_peers(status.workers, machine);
-  if (peers.empty()) {
+  if (peers.empty() && !path_to_bucket) {
     findings.push_back({Severity::failed, "peer", "no worker on another machine could take data",
                         "start a worker on another machine"});
     return;
   }
-  const control::Inspection inspection = inspect(coordinator, security, peers);
   auto prospects = measure(peers, inspection.addresses, security, findings);
+  if (path_to_bucket) prospects.push_back({*path_to_bucket, kEndlessRoom});
   if (prospects.empty()) return;
   const Policy policy{.margin = inspection.margin,
                       .safety_factor = inspection.safety_factor,
@@ -184,13 +194,13 @@ void check_peers(const Endpoint& coordinator, const Security& security, const Ma
 }  // namespace
 
 void check_fleet(const Endpoint& coordinator, const Security& security, const Machine& machine,
-                 Findings& findings) {
+                 BucketCheck bucket, Findings& findings) {
   try {
     const Status status = Client(coordinator, security).status();
     findings.push_back({Severity::ok, "coordinator",
                         fmt::format("{}, with {}", format_endpoint(coordinator),
                                     count_of(status.workers.size(), "worker"))});
-    check_peers(coordinator, security, machine, status, findings);
+    check_peers(coordinator, security, machine, status, bucket, findings);
     findings.push_back(check_protection(machine, status));
   } catch (const Error& error) {
     findings.push_back({Severity::failed, "coordinator", error.what(),
@@ -198,6 +208,7 @@ void check_fleet(const Endpoint& coordinator, const Security& security, const Ma
                             ? "use the fleet's --secret-file, and the coordinator's release"
                             : "check --coordinator, its --listen, and the firewall between"});
   }
+  if (bucket.address) check_bucket(bucket, findings);
 }
 
 }  // namespace sluice::cli

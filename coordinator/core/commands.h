@@ -93,6 +93,7 @@ struct Send {
 struct Abort {
   CommandId send = 0;
   WorkerId from = 0;
+  WorkerId to = 0;
 };
 
 // A worker that stays, or a leaver that still holds, has these objects too. Erase them here, and

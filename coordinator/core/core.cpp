@@ -122,14 +122,16 @@ class Core::Impl {
 
     const Member& member = add(event, event.returning ? Contact::joining : Contact::connected);
     context_.note(LogLevel::info, {"joined", event.name},
-                  fmt::format("{} has joined, with {}{}", event.name, format_size(event.memory),
+                  fmt::format("{} has joined, with {}{}", event.name,
+                              member.is_bucket() ? member.bucket : format_size(event.memory),
                               event.parking ? " for parking" : ""));
     if (event.returning) losses_.withdraw(member.id);
     if (const auto record = drain_to_restore(event)) drains_.restore(*record);
-    ledger_.join(member);
+    if (!member.is_bucket()) ledger_.join(member);
     if (!event.supervisor.empty()) drains_.inherit_notices(member.id);
     // In a wave, real objects are about to measure the newcomer.
-    if (!event.returning && drains_.all().empty()) prober_.measure_newcomer(member.id);
+    if (!event.returning && !member.is_bucket() && drains_.all().empty())
+      prober_.measure_newcomer(member.id);
     if (member.parking) {
       unparker_.add(member.id);
       if (!member.leaving) copies_.list(member.id);
@@ -187,8 +189,9 @@ class Core::Impl {
 
   const Member& add(const WorkerJoined& worker, Contact contact) {
     links_.try_emplace(worker.worker);
-    on(Heard{worker.worker});
-    return members_.add(worker, contact);
+    const Member& member = members_.add(worker, contact);
+    on(Heard{member.id});
+    return member;
   }
 
   void on(const Disconnected& event) {
@@ -280,8 +283,10 @@ class Core::Impl {
     if (drains_.on(event)) remove(event.worker, Exit::released);
   }
 
+  // Word from the bucket does not show that the host can still hear its workers.
   void on(const Heard& event) {
-    if (context_.options().ledger.leases) leases_.renew(event.worker);
+    if (context_.options().ledger.leases && !members_.at(event.worker).is_bucket())
+      leases_.renew(event.worker);
   }
 
   void on(const Expected& event) {
@@ -297,7 +302,7 @@ class Core::Impl {
   void on(const OneOf<SendFailed, SendBusy> auto& event) { sends_.on(event); }
   void on(const ObjectsLost& event) { losses_.on(event); }
   void on(const Probed& event) { prober_.on(event); }
-  void on(const OneOf<SiteReported, Retiring, RiskHinted, SourceHealth> auto& event) {
+  void on(const OneOf<SiteReported, Retiring, RiskHinted, SourceHealth, BucketHealth> auto& event) {
     members_.on(event);
   }
   void on(const LedgerEvent auto& event) { ledger_.on(event); }

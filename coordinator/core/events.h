@@ -44,6 +44,9 @@ struct WorkerJoined {
   // Its address without the port, unless that is a loopback one. Where a machine's id is missing,
   // this keeps a spare copy off the same machine.
   std::string address;
+  // Set if it stands for the bucket at this URL. It then parks, and is on no machine. It has no
+  // link that its senders would share, and no lease.
+  std::string bucket;
 };
 
 // The connection to the worker has closed. The worker is suspect until Resumed, or until it is
@@ -166,6 +169,12 @@ struct SourceHealth {
   std::string why;
 };
 
+// `why` says why the worker cannot use the bucket, and is empty once it can again.
+struct BucketHealth {
+  WorkerId worker = 0;
+  std::string why;
+};
+
 // Something else is launching this many workers. Replaces the previous expectation.
 struct Expected {
   std::uint32_t count = 0;
@@ -210,7 +219,8 @@ struct SendFailed {
   std::string cause;
 };
 
-// One end of a Send is still serialising or loading an object, so the Send has not stalled.
+// One end of a Send is still serialising, loading or uploading an object, so the Send has not
+// stalled.
 struct SendBusy {
   CommandId send = 0;
 };
@@ -233,8 +243,8 @@ struct Probed {
 using Event =
     std::variant<Tick, WorkerJoined, Disconnected, Resumed, Heard, WorkerLost, ObjectsLost,
                  SiteReported, Retiring, SentAlone, DrainsRestored, Usage, CostsUnknown,
-                 WorkRestarted, Noticed, NoticeWithdrawn, RiskHinted, SourceHealth, Expected,
-                 CopiesReported, ObjectsFound, SendFailed, SendBusy, Synced, Probed, Restored,
-                 Scaled, Demanded, Adopted, Launched, Terminated, MachinesListed>;
+                 WorkRestarted, Noticed, NoticeWithdrawn, RiskHinted, SourceHealth, BucketHealth,
+                 Expected, CopiesReported, ObjectsFound, SendFailed, SendBusy, Synced, Probed,
+                 Restored, Scaled, Demanded, Adopted, Launched, Terminated, MachinesListed>;
 
 }  // namespace sluice::core

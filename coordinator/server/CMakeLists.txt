@@ -4,6 +4,7 @@ target_link_libraries(sluice_journal PUBLIC sluice_transfer PRIVATE PkgConfig::S
 
 sluice_library(
   sluice_server
+  bucket_relay.cpp
   coordinator.cpp
   directory/copies.cpp
   directory/directory.cpp

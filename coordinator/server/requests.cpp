@@ -1,6 +1,7 @@
 #include "coordinator/server/requests.h"
 
 #include <algorithm>
+#include <memory>
 #include <optional>
 #include <tuple>
 #include <utility>
@@ -148,37 +149,53 @@ control::Location Requests::locate(const std::string& key) const {
   return location;
 }
 
-// A removal is answered only when no crash of a single process can bring the key back. If a holder
-// cannot be told now, only the journal can see to that.
+// A removal is answered only when no crash of a single process can bring the key back, and when a
+// new fleet would not find it in the bucket.
 void Requests::remove(Caller caller, const std::string& key) {
-  const auto holders = best_first(directory_.find(key).value_or(Directory::Record{}).holders);
+  const auto record = directory_.find(key);
+  const bool exists = record || directory_.was_lost(key);
+  // A worker that has not returned since a restart may have a key that is unknown here.
+  const std::uint64_t floor = exists ? writes_.next_version() : writes_.first_version();
+  const bool awaits_bucket = bucket_.retire(key, floor, true);
   control::Message outcome = control::Done{};
-  if (directory_.remove(key, writes_.next_version())) {
+  if (directory_.remove(key, floor)) {
     writes_.overtake(key);
     copies_.publish();
   } else {
-    // A worker that has not returned since a restart may have it.
-    tombstones_.add(key, writes_.first_version());
+    tombstones_.add(key, floor);
     outcome = control::Failure{Errc::not_found, no_such_key(key).what()};
   }
 
-  const auto finish = [this, caller, key, outcome](bool is_erased) {
-    if (is_erased) return context_.answer(caller, outcome);
-    state_.when_durable([this, caller, key, outcome](const std::string& error) {
-      if (error.empty()) return context_.answer(caller, outcome);
-      context_.answer(
-          caller,
-          control::Failure{
-              Errc::io,
-              fmt::format(
-                  "\"{}\" may come back after a restart, as its removal is not in the journal: {}",
-                  printable(key), error)});
-    });
+  // A failure replaces the answer, which goes once each of the waits has ended.
+  const auto waits =
+      std::make_shared<std::pair<int, control::Message>>(awaits_bucket ? 2 : 1, outcome);
+  const auto end_wait = [this, caller, key, waits](const char* risk, const std::string& error) {
+    auto& [open, answer] = *waits;
+    if (!error.empty()) {
+      answer = control::Failure{
+          Errc::io, fmt::format("\"{}\" may come back {}: {}", printable(key), risk, error)};
+    }
+    if (--open == 0) context_.answer(caller, answer);
   };
-  const auto parked = std::ranges::count_if(holders, &Session::parking);
-  if (holders.empty() || !holders.back()->live() || parked > 1) return finish(false);
-  if (parked == 0) return finish(true);
-  sessions_.sync(*sessions_.find((*std::ranges::find_if(holders, &Session::parking))->id), finish);
+  when_erased(record.value_or(Directory::Record{}).holders,
+              std::bind_front(end_wait, "after a restart, as its removal is not in the journal"));
+  if (!awaits_bucket) return;
+  bucket_.when_retired(
+      std::bind_front(end_wait, "in a new fleet, as its removal is not in the bucket yet"));
+}
+
+// If a holder cannot be told now, only the journal can keep the key from coming back.
+void Requests::when_erased(const std::vector<WorkerId>& holders,
+                           std::function<void(const std::string&)> then) {
+  const auto finish = [this, then = std::move(then)](bool is_erased) {
+    is_erased ? then({}) : state_.when_durable(then);
+  };
+  const auto sessions = best_first(holders);
+  const auto is_disk = [](const Session* one) { return one->parking && !one->bucket; };
+  const auto disks = std::ranges::count_if(sessions, is_disk);
+  if (sessions.empty() || !sessions.back()->live() || disks > 1) return finish(false);
+  if (disks == 0) return finish(true);
+  sessions_.sync(*sessions_.find((*std::ranges::find_if(sessions, is_disk))->id), finish);
 }
 
 control::Listing Requests::list(const std::string& after) const {
@@ -239,7 +256,8 @@ control::Inspection Requests::inspect(const control::Inspect& request) const {
   const Policy& policy = context_.core().policy();
   control::Inspection inspection{.margin = policy.margin,
                                  .safety_factor = policy.safety_factor,
-                                 .max_bandwidth = policy.max_bandwidth};
+                                 .max_bandwidth = policy.max_bandwidth,
+                                 .bucket = bucket_.address()};
   for (const std::string& name : request.workers) {
     inspection.addresses.push_back(sessions_.named(name).address);
   }

@@ -13,7 +13,7 @@ namespace sluice::server {
 class Requests {
  public:
   Requests(Context& context, Sessions& sessions, Directory& directory, Tombstones& tombstones,
-           Writes& writes, Copies& copies, PersistentState& state, Puts& puts)
+           Writes& writes, Copies& copies, PersistentState& state, Puts& puts, BucketRelay& bucket)
       : context_(context),
         sessions_(sessions),
         directory_(directory),
@@ -21,7 +21,8 @@ class Requests {
         writes_(writes),
         copies_(copies),
         state_(state),
-        puts_(puts) {}
+        puts_(puts),
+        bucket_(bucket) {}
 
   // Takes any request but Join. Throws Error if it fails.
   void serve(Caller caller, const control::Message& request);
@@ -51,6 +52,8 @@ class Requests {
   [[nodiscard]] std::vector<const Session*> best_first(const std::vector<WorkerId>& holders) const;
   [[nodiscard]] control::Location locate(const std::string& key) const;
   void remove(Caller caller, const std::string& key);
+  void when_erased(const std::vector<WorkerId>& holders,
+                   std::function<void(const std::string& error)> then);
   [[nodiscard]] control::Listing list(const std::string& after) const;
   control::Drains drain(const control::Drain& request);
   void cancel(Caller caller, const std::string& name);
@@ -70,6 +73,7 @@ class Requests {
   Copies& copies_;
   PersistentState& state_;
   Puts& puts_;
+  BucketRelay& bucket_;
   TimePoint postponed_until_;
   std::vector<Postponed> postponed_;
   std::unordered_map<ConnectionId, OpenDocument> documents_;

@@ -180,10 +180,12 @@ class Server::Impl {
   Directory directory_{tombstones_};
   Writes writes_{epoch_};
   Sessions sessions_{context_, epoch_};
-  Copies copies_{context_, sessions_, directory_, writes_, state_};
-  Workers workers_{context_, sessions_, directory_, writes_, copies_, state_};
+  BucketRelay bucket_{context_, sessions_, directory_};
+  Copies copies_{context_, sessions_, directory_, writes_, state_, bucket_};
+  Workers workers_{context_, sessions_, directory_, writes_, copies_, state_, bucket_};
   Puts puts_{context_, sessions_, writes_, copies_};
-  Requests requests_{context_, sessions_, directory_, tombstones_, writes_, copies_, state_, puts_};
+  Requests requests_{context_, sessions_, directory_, tombstones_, writes_,
+                     copies_,  state_,    puts_,      bucket_};
   std::map<ConnectionId, Client> clients_;
   TimePoint beat_at_;
 };

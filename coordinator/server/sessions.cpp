@@ -5,6 +5,8 @@
 
 #include <fmt/core.h>
 
+#include "base/format.h"
+
 namespace sluice::server {
 namespace {
 
@@ -59,6 +61,8 @@ Session& Sessions::connect(WorkerId worker, ConnectionId connection, const contr
   session.machine = join.machine;
   session.address = join.address;
   session.parking = join.parking;
+  session.knows_buckets = join.knows_buckets;
+  session.bucket = join.bucket;
   session.alias = join.worker;
   session.state = Session::State::resuming;
   session.connection = connection;
@@ -137,10 +141,11 @@ void Sessions::sync(Session& session, std::function<void(bool)> then) {
   tell(session, control::Sync{});
 }
 
-void Sessions::synced(Session& session) {
+void Sessions::synced(Session& session, const control::Synced& answer) {
   if (session.syncs.empty()) throw Error(Errc::protocol, "a Synced without a Sync");
   const auto then = std::move(session.syncs.front());
   session.syncs.pop_front();
+  session.not_durable_because = printable(answer.not_durable_because);
   then(true);
 }
 
@@ -149,7 +154,9 @@ std::vector<control::FallbackPeer> Sessions::locate(const std::vector<core::Shar
   for (const core::Share& share : shares) {
     const auto it = sessions_.find(share.to);
     if (it == sessions_.end()) continue;
-    peers.push_back({it->second.address, share.bytes, it->second.parking, it->second.machine});
+    const Session& peer = it->second;
+    peers.push_back(
+        {peer.address, share.bytes, peer.parking, peer.machine, peer.bucket.has_value()});
   }
   return peers;
 }

@@ -24,6 +24,8 @@ struct Session {
   // Its port is 0 if the session was restored from a record without an address.
   Endpoint address;
   bool parking = false;
+  bool knows_buckets = false;
+  std::optional<BucketAddress> bucket;
   State state = State::disconnected;
   // The current connection, or the last one.
   ConnectionId connection = 0;
@@ -35,6 +37,8 @@ struct Session {
   core::Resumed resumed;
   // What to do at each Synced that is due, in order.
   std::deque<std::function<void(bool confirmed)>> syncs;
+  // As of its latest Synced.
+  std::string not_durable_because;
 
   [[nodiscard]] bool live() const { return state == State::live; }
 };
@@ -75,7 +79,7 @@ class Sessions {
   // Calls `then` at the worker's answer, or at once if it is or becomes disconnected.
   void sync(Session& session, std::function<void(bool confirmed)> then);
   // Throws Errc::protocol if no Sync is open.
-  void synced(Session& session);
+  void synced(Session& session, const control::Synced& answer);
 
   [[nodiscard]] std::vector<control::FallbackPeer> locate(
       const std::vector<core::Share>& shares) const;

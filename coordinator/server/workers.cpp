@@ -48,7 +48,8 @@ void Workers::join(Caller caller, const control::Join& join) {
       .returning = earlier != nullptr || id != join.worker || join.last_epoch != 0,
       .grace = join.grace,
       .disk_rate = join.disk_rate};
-  if (!control::is_loopback(join.address) && !control::is_wildcard(join.address)) {
+  if (join.bucket) joined.bucket = printable(join.bucket->url);
+  if (!join.bucket && !control::is_loopback(join.address) && !control::is_wildcard(join.address)) {
     joined.address = join.address.host;
   }
   if (!join.record.empty()) {
@@ -60,7 +61,7 @@ void Workers::join(Caller caller, const control::Join& join) {
     sessions_.disconnect(*earlier, "it has connected again");
   }
 
-  writes_.witness(join.last_epoch);
+  writes_.witness(std::max(join.last_epoch, join.highest_version));
   Session& session = sessions_.connect(id, caller.connection, join);
   directory_.add_worker(id);
   if (joined.returning) {
@@ -76,6 +77,9 @@ void Workers::join(Caller caller, const control::Join& join) {
   context_.post(core::SiteReported{id, join.site});
   context_.post(core::Heard{id});
   context_.run_core();
+  if (const Session* member = sessions_.find(id); member != nullptr && member->live()) {
+    bucket_.introduce(*member);
+  }
   // If the core has refused the worker, its connection is closed by now.
   context_.answer(caller, control::Done{});
 }
@@ -86,6 +90,7 @@ void Workers::resume(Session& session) {
   copies_.report_usage(session.id);
   sessions_.set_live(session);
   context_.post(std::exchange(session.resumed, {}));
+  bucket_.introduce(session);
 }
 
 void Workers::receive(Session& session, const control::Message& message) {
@@ -118,7 +123,12 @@ void Workers::receive(Session& session, const control::Message& message) {
             context_.post(core::SendFailed{in.send, printable(in.cause)});
           },
           [&](const control::Probed& in) { context_.post(core::Probed{in.id, in.result}); },
-          [&](const control::Synced&) { sessions_.synced(session); },
+          [&](const control::Synced& in) { sessions_.synced(session, in); },
+          [&](const control::SendBusy& in) { context_.post(core::SendBusy{in.send}); },
+          [&](const control::BucketHealth& in) { context_.post(core::BucketHealth{id, in.why}); },
+          [&](const control::Uploaded& in) { bucket_.pass_on(in); },
+          [&](const control::Download& in) { bucket_.pass_on(session, in); },
+          [&](const control::Verify& in) { bucket_.pass_on(in); },
           [](const control::Unknown&) {},
           [](const auto&) { throw Error(Errc::protocol, "a message that no worker sends"); },
       },
@@ -154,14 +164,13 @@ void Workers::execute(core::Command command) {
           [&](core::Fallback& in) {
             tell(in.worker, control::Fallback{std::move(in.notices), sessions_.locate(in.shares)});
           },
-          [&](const core::Probe& in) {
-            tell(in.from,
-                 control::Probe{in.id, sessions_.at(in.to).address, in.duration, in.most_bytes});
+          [&](const core::Probe& in) { start(in); },
+          [&](core::Send& in) { start(std::move(in)); },
+          [&](const core::Abort& in) {
+            // A download is the receiver's work.
+            const Session* sender = sessions_.find(in.from);
+            tell(sender != nullptr && sender->bucket ? in.to : in.from, control::Abort{in.send});
           },
-          [&](core::Send& in) {
-            tell(in.from, control::Send{in.id, sessions_.at(in.to).address, std::move(in.objects)});
-          },
-          [&](const core::Abort& in) { tell(in.from, control::Abort{in.send}); },
           [&](const core::Sync& in) {
             Session& session = *sessions_.find(in.worker);
             if (!session.live()) return;
@@ -182,10 +191,27 @@ void Workers::execute(core::Command command) {
           },
           [&](core::Note& in) { context_.emit(std::move(in)); },
           // Native workers have no spill disk, and no object that they cannot send.
-          [](const core::OneOf<core::MeasureSpill, core::ForceMoves> auto&) {},
+          [](const OneOf<core::MeasureSpill, core::ForceMoves> auto&) {},
           [](const core::LedgerCommand auto&) {},
       },
       command);
+}
+
+void Workers::start(core::Send send) {
+  if (!bucket_.admit(send)) return;
+  const Session& receiver = sessions_.at(send.to);
+  sessions_.command(send.from, control::Send{send.id, receiver.address, std::move(send.objects),
+                                             receiver.bucket.has_value(), receiver.id});
+}
+
+void Workers::start(const core::Probe& probe) {
+  const Session& sender = sessions_.at(probe.from);
+  const Session& receiver = sessions_.at(probe.to);
+  if (sender.bucket || (receiver.bucket && !sender.knows_buckets)) {
+    return context_.post(core::Probed{probe.id});
+  }
+  sessions_.command(sender.id, control::Probe{probe.id, receiver.address, probe.duration,
+                                              probe.most_bytes, receiver.bucket.has_value()});
 }
 
 void Workers::remember(const core::DrainRecord& record) {

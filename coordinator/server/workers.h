@@ -10,13 +10,14 @@ namespace sluice::server {
 class Workers {
  public:
   Workers(Context& context, Sessions& sessions, Directory& directory, Writes& writes,
-          Copies& copies, PersistentState& state)
+          Copies& copies, PersistentState& state, BucketRelay& bucket)
       : context_(context),
         sessions_(sessions),
         directory_(directory),
         writes_(writes),
         copies_(copies),
-        state_(state) {}
+        state_(state),
+        bucket_(bucket) {}
 
   // Tells the core of the journal's drains, and counts on their leavers until they are lost.
   void restore(std::map<DrainId, journal::StoredDrain> drains);
@@ -30,6 +31,8 @@ class Workers {
 
  private:
   void resume(Session& session);
+  void start(core::Send send);
+  void start(const core::Probe& probe);
   void remember(const core::DrainRecord& record);
   void dismiss(WorkerId worker, control::Message last_message);
 
@@ -39,6 +42,7 @@ class Workers {
   Writes& writes_;
   Copies& copies_;
   PersistentState& state_;
+  BucketRelay& bucket_;
 };
 
 }  // namespace sluice::server

@@ -46,6 +46,8 @@ struct WorkerSpec {
   // Whether its notice says that the deadline is firm.
   bool firm = true;
   std::string zone;
+  // The parking worker stands for a bucket, which takes `bandwidth` from all senders together.
+  bool is_bucket = false;
 };
 
 // What the fleet's users do meanwhile. Objects are numbered in the order of their workers.

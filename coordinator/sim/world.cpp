@@ -136,7 +136,8 @@ void World::join(std::size_t w) {
                           .name = spec(w).name,
                           .memory = spec(w).memory,
                           .parking = spec(w).parking,
-                          .grace = spec(w).grace});
+                          .grace = spec(w).grace,
+                          .bucket = spec(w).is_bucket ? "s3://simulated" : ""});
   if (!spec(w).zone.empty()) tell(core::SiteReported{id_of(w), {spec(w).zone}});
   tell_usage(w);
 }

@@ -60,6 +60,10 @@ struct WorkerStatus {
   // The part of `bytes` that is not known to have a copy on another machine that stays, and why.
   std::uint64_t unprotected_bytes = 0;
   std::vector<Unprotected> unprotected;
+  // Set if the worker stands for the bucket at this URL. It then parks, and is on no machine.
+  std::optional<std::string> bucket;
+  // Set if the worker has failed its check of the fleet's bucket, and gives the reason.
+  std::optional<std::string> cannot_use_bucket;
 };
 
 struct MachineCounts {

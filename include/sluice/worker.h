@@ -36,6 +36,12 @@ struct WorkerOptions {
   std::string park_dir;
   // The group of machines that tend to go together with this one. If empty, the platform's zone.
   std::string zone;
+  // If set, the worker stands for the bucket at "s3://BUCKET/PREFIX", in which all workers then
+  // park. It is on no machine and takes no task. `memory` limits the parked bytes, unless it is 0.
+  std::string park_url;
+  // Prints the credentials for the fleet's bucket, as AWS's `credential_process` does. If empty,
+  // they are those of AWS's usual variables.
+  std::string credentials_command;
 };
 
 // What the host expects of a task. A leaving worker takes it only if there is time and room.
@@ -66,7 +72,8 @@ class Task {
 
 enum class WorkerExit {
   released,      // drained: it holds nothing that the fleet needs
-  disconnected,  // it holds nothing, and has found no coordinator for ten minutes
+  disconnected,  // it holds nothing, and has found no coordinator for ten minutes; or another
+                 // fleet has taken over its bucket
 };
 
 // Holds objects for a fleet, and hands them on when it has to leave, even without a coordinator. It

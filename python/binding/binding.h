@@ -22,6 +22,7 @@ void bind_ledger(nb::module_& module);
 void bind_core(nb::module_& module);
 void bind_watcher(nb::module_& module);
 void bind_engine(nb::module_& module);
+void bind_bucket(nb::module_& module);
 void bind_monitor(nb::module_& module);
 void bind_embedding(nb::module_& module);
 

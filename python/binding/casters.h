@@ -10,6 +10,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 
+#include "base/bucket.h"
 #include "base/vocabulary.h"
 
 namespace nanobind::detail {
@@ -57,6 +58,17 @@ template <>
 struct type_caster<sluice::ObjectInfo>
     : StructAsTuple<sluice::ObjectInfo, &sluice::ObjectInfo::key, &sluice::ObjectInfo::version,
                     &sluice::ObjectInfo::size, &sluice::ObjectInfo::recompute> {};
+
+template <>
+struct type_caster<sluice::BucketAddress>
+    : StructAsTuple<sluice::BucketAddress, &sluice::BucketAddress::url,
+                    &sluice::BucketAddress::endpoint, &sluice::BucketAddress::region> {};
+
+template <>
+struct type_caster<sluice::ParkedObject>
+    : StructAsTuple<sluice::ParkedObject, &sluice::ParkedObject::object,
+                    &sluice::ParkedObject::segment, &sluice::ParkedObject::offset,
+                    &sluice::ParkedObject::checksum> {};
 
 template <>
 struct type_caster<sluice::Site>

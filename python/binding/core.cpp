@@ -106,7 +106,7 @@ void bind_events(nb::module_& module) {
           [](WorkerJoined* self, WorkerId worker, std::string name, std::string machine,
              Bytes memory, bool honours_reservations, bool parking, Bytes spill,
              std::optional<Duration> grace, Bytes disk_rate, std::string supervisor,
-             std::string address) {
+             std::string address, std::string bucket) {
             new (self) WorkerJoined{.worker = worker,
                                     .name = std::move(name),
                                     .machine = std::move(machine),
@@ -117,11 +117,12 @@ void bind_events(nb::module_& module) {
                                     .grace = grace,
                                     .disk_rate = disk_rate,
                                     .supervisor = std::move(supervisor),
-                                    .address = std::move(address)};
+                                    .address = std::move(address),
+                                    .bucket = std::move(bucket)};
           },
           "worker"_a, "name"_a, "machine"_a, "memory"_a, "honours_reservations"_a = true,
           "parking"_a = false, "spill"_a = 0, "grace"_a = nb::none(), "disk_rate"_a = 0,
-          "supervisor"_a = "", "address"_a = "")
+          "supervisor"_a = "", "address"_a = "", "bucket"_a = "")
       .def_ro("worker", &WorkerJoined::worker)
       .def_ro("machine", &WorkerJoined::machine)
       .def_rw("returning", &WorkerJoined::returning);
@@ -180,6 +181,9 @@ void bind_events(nb::module_& module) {
   nb::class_<SourceHealth>(module, "SourceHealth")
       .def(nb::init<WorkerId, std::string>(), "worker"_a, "why"_a)
       .def_ro("worker", &SourceHealth::worker);
+  nb::class_<BucketHealth>(module, "BucketHealth")
+      .def(nb::init<WorkerId, std::string>(), "worker"_a, "why"_a)
+      .def_ro("worker", &BucketHealth::worker);
   nb::class_<Expected>(module, "Expected").def(nb::init<Count, Duration>(), "count"_a, "within"_a);
   nb::class_<CopiesReported>(module, "CopiesReported")
       .def(nb::init<std::vector<WorkerId>, std::vector<ObjectInfo>, std::string, Immovability>(),

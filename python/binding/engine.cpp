@@ -3,17 +3,14 @@
 #include <array>
 #include <atomic>
 #include <cstdlib>
-#include <deque>
 #include <unordered_map>
 
 #include <sys/mman.h>
 
 #include "coordinator/core/events.h"
-#include "python/binding/buffer.h"
-#include "python/binding/mailbox.h"
+#include "python/binding/parcel.h"
 
-// Binds the transfer engine. Python sends parcels: a parcel is a list of Python buffers that
-// travels as one object.
+// Binds the transfer engine, over which Python sends parcels.
 namespace sluice::python {
 namespace {
 
@@ -43,21 +40,7 @@ class Outgoing final : public transfer::ObjectSource {
   explicit Outgoing(Mailbox& mailbox) : mailbox_(mailbox) {}
 
   ObjectRef add(nb::handle buffers) {
-    auto views = std::make_unique<std::deque<Buffer>>();
-    transfer::Payload payload{.info = {.key = "parcel", .version = ++last_number_}};
-    for (const nb::handle buffer : buffers) {
-      const auto bytes = views->emplace_back(buffer).bytes();
-      payload.info.size += bytes.size();
-      if (!bytes.empty()) payload.parts.push_back(bytes);
-    }
-    // Any thread may drop the last reference, but releasing the views needs the GIL, so they are
-    // passed through the mailbox.
-    payload.owner = std::shared_ptr<std::deque<Buffer>>(
-        views.release(), [&mailbox = mailbox_](std::deque<Buffer>* unused) {
-          mailbox.post([kept = std::shared_ptr<void>(std::unique_ptr<std::deque<Buffer>>(unused))] {
-            return nb::none();
-          });
-        });
+    transfer::Payload payload = make_parcel(buffers, ++last_number_, mailbox_);
     ObjectRef parcel{payload.info.key, payload.info.version};
     const std::scoped_lock lock(mutex_);
     parcels_.emplace(parcel.version, std::move(payload));

@@ -68,6 +68,7 @@ NB_MODULE(_native, module) {
   bind_core(module);
   bind_watcher(module);
   bind_engine(module);
+  bind_bucket(module);
   bind_monitor(module);
   bind_embedding(module);
 }

@@ -104,6 +104,7 @@ class WorkerJoined:
         disk_rate: int = 0,
         supervisor: str = "",
         address: str = "",
+        bucket: str = "",
     ) -> None: ...
 
 class Resumed:
@@ -162,6 +163,10 @@ class NoticeWithdrawn:
 class RiskHinted:
     worker: int
     def __init__(self, worker: int, at_risk: bool = True) -> None: ...
+
+class BucketHealth:
+    worker: int
+    def __init__(self, worker: int, why: str) -> None: ...
 
 class SourceHealth:
     worker: int
@@ -232,6 +237,7 @@ Event: TypeAlias = (
     | NoticeWithdrawn
     | RiskHinted
     | SourceHealth
+    | BucketHealth
     | Expected
     | CopiesReported
     | SendFailed
@@ -423,8 +429,38 @@ class Arrived:
 class Reported:
     json: str
 
+class BucketBusy:
+    id: int
+
+class SegmentUploaded:
+    id: int
+    segment: str
+
+class BucketEnded:
+    id: int
+    error: Error | None
+    damaged: list[int]  # the versions that a download has not found intact
+
+class ParcelsParked:
+    versions: list[int]
+
+class ParcelDamaged:
+    version: int
+
+_BucketMessage: TypeAlias = (
+    BucketBusy | SegmentUploaded | BucketEnded | ParcelsParked | ParcelDamaged
+)
 Message: TypeAlias = (
-    Note | Notice | Withdrawn | Risk | SourceHealthChanged | Sent | Arrived | Probed | Reported
+    Note
+    | Notice
+    | Withdrawn
+    | Risk
+    | SourceHealthChanged
+    | Sent
+    | Arrived
+    | Probed
+    | Reported
+    | _BucketMessage
 )
 
 class Mailbox:
@@ -456,6 +492,48 @@ class Engine:
         """Each parcel's buffers are read in place, and arrive laid end to end."""
     def abort(self, id: int) -> None: ...
     def probe(self, id: int, peer: Endpoint, duration: float, most_bytes: int) -> None: ...
+    def close(self) -> None: ...
+
+BucketAddress: TypeAlias = tuple[str, str, str]  # URL, endpoint, region
+Parked: TypeAlias = tuple[ObjectInfo, str, int, int]  # object, segment, offset, checksum
+
+BUCKET_CHECK_SECONDS: float
+BUCKET_RECHECK_SECONDS: float
+
+def parse_bucket_address(url: str, /) -> BucketAddress: ...
+
+class Credentials:
+    def set(self, key_id: str, secret: str, session_token: str) -> None: ...
+
+class Bucket:
+    """Posts BucketBusy, SegmentUploaded, BucketEnded and Probed."""
+
+    def __init__(
+        self, mailbox: Mailbox, address: BucketAddress, credentials: Credentials, ca_bundle: str
+    ) -> None: ...
+    def check(self) -> None:
+        """Blocks, and raises Error unless parking would work."""
+    def upload(self, id: int, versions: Sequence[int], parcels: list[list[Buffer]]) -> None: ...
+    def download(self, id: int, objects: Sequence[Parked], buffers: list[Buffer]) -> None: ...
+    def probe(self, id: int, duration: float, most_bytes: int) -> None: ...
+    def abort(self, id: int) -> None: ...
+    def close(self) -> None: ...
+
+class Catalog:
+    """Owns a prefix. Posts ParcelsParked, first for what it finds there, and ParcelDamaged.
+
+    Making it and closing it block.
+    """
+
+    has_lost_prefix: bool
+    def __init__(
+        self, mailbox: Mailbox, address: BucketAddress, credentials: Credentials, ca_bundle: str
+    ) -> None: ...
+    def adopt(self, segment: str) -> None: ...
+    def find(self, version: int) -> Parked | None: ...
+    def erase(self, versions: Sequence[int]) -> None: ...
+    def verify(self, versions: Sequence[int]) -> None: ...
+    def scan_soon(self) -> None: ...
     def close(self) -> None: ...
 
 class Monitor:

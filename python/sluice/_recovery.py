@@ -51,6 +51,7 @@ class Recovery:
                 | _native.Retiring()
                 | _native.RiskHinted()
                 | _native.SourceHealth()
+                | _native.BucketHealth()
             ):
                 if worker := self._workers.get(event.worker):
                     worker.latest[type(event)] = event

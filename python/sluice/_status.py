@@ -34,6 +34,8 @@ class WorkerStatus(TypedDict):
     spare_bytes: int
     unprotected_bytes: int
     unprotected: list[Unprotected]
+    bucket: str | None
+    cannot_use_bucket: str | None
 
 
 class DrainReport(TypedDict):

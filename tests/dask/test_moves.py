@@ -10,9 +10,10 @@ from loop_cluster import on_loop, until
 
 import sluice.dask
 from sluice import _native
+from sluice.dask import _parcels
 from sluice.dask.scheduler._recompute import Recompute
 from sluice.dask.worker import _batches
-from sluice.dask.worker._serialise import Scratch
+from sluice.dask.worker._serialise import Scratch, serialise
 from sluice.dask.worker._transport import Peer
 
 
@@ -115,16 +116,27 @@ async def test_a_transport_that_closes_during_a_ping_falls_back_on_dasks_comms(c
     assert 0 < probed_bytes <= 1 << 20
 
 
+@pytest.mark.parametrize(
+    "value",
+    [np.ones(9), np.ones((3, 3), order="F"), [np.broadcast_to(np.ones(3), (3, 3))], b"bytes"],
+)
+def test_no_frame_is_an_export_of_a_memoryview(value):
+    """Python 3.11 would crash as it collects the frames of a failed send."""
+    frames = serialise(value, Scratch(1 << 20, ""))
+    assert not any(isinstance(memoryview(frame).obj, memoryview) for frame in frames)
+    assert np.array_equal(_parcels.load(frames), value)
+
+
 def test_an_arrays_buffer_is_sent_in_place():
     array = np.arange(1_000_000)
     packer = _batches.Packer(1, Scratch(0, ""))
     packer.pack({0: array})
     [batch] = packer.batches
-    largest = max(_batches.lay_out(batch.frames()), key=len)
+    largest = max(_parcels.lay_out(batch.frames()), key=len)
     assert np.shares_memory(np.frombuffer(largest, dtype=np.uint8), array)
 
-    block = np.frombuffer(bytearray().join(_batches.lay_out(batch.frames())), dtype=np.uint8)
-    [item] = _batches.Batch.from_frames([*_batches.split(block.data)]).items
+    block = np.frombuffer(bytearray().join(_parcels.lay_out(batch.frames())), dtype=np.uint8)
+    [item] = _batches.Batch.from_frames([*_parcels.split(block.data)]).items
     assert np.shares_memory(item.values()[0], block)
 
 

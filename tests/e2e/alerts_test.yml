@@ -7,6 +7,7 @@ tests:
       - { series: sluice_vanished_bytes_total, values: 0x5 900x40 }
       - { series: 'sluice_worker_cannot_see_notices{worker="blind"}', values: 1x45 }
       - { series: 'sluice_worker_cannot_see_notices{worker="blinks"}', values: 0x9 1 0x35 }
+      - { series: 'sluice_worker_cannot_use_bucket{worker="denied"}', values: 1x45 }
       - { series: 'sluice_worker_forecast_lost_bytes{worker="full"}', values: 2e9x45 }
       - { series: 'sluice_worker_forecast_lost_bytes{worker="safe"}', values: 0x45 }
       - { series: 'sluice_worker_unprotected_by_cause_bytes{worker="full",cause="no_room"}', values: 3e6x45 }
@@ -37,6 +38,11 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, worker: blind }
             exp_annotations: { summary: blind might miss its notice. Run `sluice doctor` there. }
+      - eval_time: 10m
+        alertname: SluiceCannotUseBucket
+        exp_alerts:
+          - exp_labels: { severity: warning, worker: denied }
+            exp_annotations: { summary: denied could not park its data. Run `sluice doctor` there. }
       - eval_time: 10m
         alertname: SluiceWouldNotSurviveNotice
         exp_alerts:

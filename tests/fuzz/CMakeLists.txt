@@ -17,6 +17,7 @@ function(sluice_fuzz_target name)
   add_test(NAME Fuzz.${name} COMMAND fuzz_${name} ${short_run} ${corpus})
 endfunction()
 
+sluice_fuzz_target(bucket sluice_bucket PkgConfig::SLUICE_XXHASH)
 sluice_fuzz_target(frames sluice_control)
 sluice_fuzz_target(journal sluice_journal)
 sluice_fuzz_target(notices sluice_notices)

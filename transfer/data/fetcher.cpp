@@ -9,6 +9,8 @@ namespace {
 
 constexpr std::size_t kMaxConnectionsPerPeer = 4;
 constexpr Duration kFetchIdleTimeout = kSilenceTimeout / 4;
+// A parked object is downloaded or checked before its first byte is served.
+constexpr std::chrono::hours kLongestWaitForObject{1};
 constexpr int kAttemptsIfCorrupt = 3;
 
 }  // namespace
@@ -92,11 +94,9 @@ class Fetcher::FetchConnection : public std::enable_shared_from_this<FetchConnec
       connection_ = co_await fetcher_.network_.dial(peer_);
     }
     connection_->close_if_stalled(kStallTimeout);
-    const Fetch message{request.object};
-    co_await write_message(*connection_, message);
-    const Frame answer = co_await connection_->read_frame();
-    answered_ = true;
-    const std::optional<ObjectInfo> object = decode_as<Found>(answer).object;
+    const Found found = co_await ask(request.object);
+    const std::optional<ObjectInfo>& object = found.object;
+    if (!found.absence.why.empty()) throw Error(Errc::io, printable(found.absence.why));
     if (!object) throw Error(Errc::not_found, "that version is not there");
     if (object->key != request.object.key || object->version != request.object.version) {
       throw_unexpected_message();
@@ -114,6 +114,20 @@ class Fetcher::FetchConnection : public std::enable_shared_from_this<FetchConnec
     std::vector<Slot> slots;
     slots.push_back(std::move(*slot));
     fetcher_.sink_.commit(std::move(slots), origin);
+  }
+
+  // The peer waits a while for an object that is coming, before each answer.
+  Async<Found> ask(const ObjectRef& object) {
+    const Fetch message{object};
+    const auto give_up_at = std::chrono::steady_clock::now() + kLongestWaitForObject;
+    for (;;) {
+      co_await write_message(*connection_, message);
+      const Frame answer = co_await connection_->read_frame();
+      answered_ = true;
+      auto found = decode_as<Found>(answer);
+      if (!found.absence.is_coming || std::chrono::steady_clock::now() > give_up_at)
+        co_return found;
+    }
   }
 
   Async<> read_chunks(std::span<std::byte> left) {

@@ -108,6 +108,8 @@ void write(Builder root, const Found& found) {
     write_object(root.initFound(), *found.object);
   } else {
     root.setNotFound();
+    root.setIsComing(found.absence.is_coming);
+    if (!found.absence.why.empty()) root.setWhyNot(found.absence.why);
   }
 }
 
@@ -173,7 +175,7 @@ Message read_message(schema::Message::Reader in) {
     case schema::Message::FOUND:
       return Found{read_object(in.getFound())};
     case schema::Message::NOT_FOUND:
-      return Found{};
+      return Found{.absence = {in.getIsComing(), in.getWhyNot()}};
     case schema::Message::FETCHED:
       return Fetched{};
   }

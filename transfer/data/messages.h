@@ -65,6 +65,7 @@ struct Fetch {
 
 struct Found {
   std::optional<ObjectInfo> object;
+  Absence absence;
 };
 
 struct Fetched {};

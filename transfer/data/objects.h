@@ -21,12 +21,22 @@ struct Payload {
   std::shared_ptr<const void> owner;
 };
 
+// Why a source has not opened an object.
+struct Absence {
+  // The source is still loading or checking it, so the reader is to ask again.
+  bool is_coming = false;
+  // Empty if that version is simply not here.
+  std::string why;
+};
+
 class ObjectSource {
  public:
   virtual ~ObjectSource() = default;
 
   // Returns nothing if that version is not here.
   [[nodiscard]] virtual std::optional<Payload> open(const ObjectRef& object) = 0;
+  // Follows an `open` that has returned nothing.
+  [[nodiscard]] virtual Absence explain(const ObjectRef& /*object*/) { return {}; }
 };
 
 // Room for one incoming object. The room is given back when the last copy of `owner` goes.

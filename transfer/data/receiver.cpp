@@ -98,6 +98,8 @@ class Receiver::ConnectionHandler {
     if (payload) {
       found.object = payload->info;
       extents.append(*payload);
+    } else {
+      found.absence = receiver_.source_.explain(fetch.object);
     }
     co_await write_message(*connection_, found);
     for (std::uint64_t i = 0; i < count_chunks(extents.size(), kChunkBytes); ++i) {

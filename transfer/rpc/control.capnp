@@ -30,6 +30,20 @@ struct FallbackPeer {
   bytes @1 :UInt64;
   parking @2 :Bool;
   machine @3 :Text;
+  isBucket @4 :Bool;
+}
+
+struct BucketAddress {
+  url @0 :Text;
+  endpoint @1 :Text;
+  region @2 :Text;
+}
+
+struct Parked {
+  object @0 :Info;
+  segment @1 :Text;
+  offset @2 :UInt64;
+  checksum @3 :UInt64;
 }
 
 struct Standing {
@@ -86,6 +100,9 @@ struct Envelope {
       record @88 :Data;
       zone @93 :Text;
       shortestNotice @94 :Int64 = -1;
+      knowsBuckets @97 :Bool;
+      bucket @98 :BucketAddress;
+      highestVersion @99 :UInt64;
     }
     load :group {
       tasks @10 :UInt32;
@@ -133,11 +150,14 @@ struct Envelope {
       peer @32 :Address;
       duration @33 :Int64;
       mostBytes @91 :UInt64 = 0xffffffffffffffff;
+      toBucket @100 :Bool;
     }
     send :group {
       id @34 :UInt64;
       peer @35 :Address;
       objects @36 :List(Ref);
+      toBucket @101 :Bool;
+      receiver @102 :UInt64;
     }
     abort :group {
       send @37 :UInt64;
@@ -225,6 +245,7 @@ struct Envelope {
       margin @72 :Int64 = -1;
       safetyFactor @73 :Float64;
       maxBandwidth @85 :Float64;  # 0 for none
+      bucket @115 :BucketAddress;
     }
 
     scale :group {
@@ -251,5 +272,32 @@ struct Envelope {
     remember :group {
       record @89 :Data;
     }
+
+    useBucket @103 :BucketAddress;
+    bucketHealth :group {
+      why @104 :Text;
+    }
+    sendBusy :group {
+      send @105 :UInt64;
+    }
+    uploaded :group {
+      send @106 :UInt64;
+      segment @107 :Text;
+    }
+    download :group {
+      send @108 :UInt64;
+      receiver @109 :UInt64;
+      objects @110 :List(Parked);
+    }
+    verify :group {
+      objects @111 :List(Ref);
+    }
+    tombstone :group {
+      key @112 :Data;
+      floor @113 :UInt64;
+    }
   }
+
+  # With synced.
+  notDurableBecause @114 :Text;
 }

@@ -34,7 +34,16 @@ ObjectInfo read_info(Reader in) {
 ObjectInfo read(schema::Info::Reader in) { return read_info(in); }
 
 FallbackPeer read(schema::FallbackPeer::Reader in) {
-  return {read(in.getAddress()), in.getBytes(), in.getParking(), read(in.getMachine())};
+  return {read(in.getAddress()), in.getBytes(), in.getParking(), read(in.getMachine()),
+          in.getIsBucket()};
+}
+
+BucketAddress read(schema::BucketAddress::Reader in) {
+  return {read(in.getUrl()), read(in.getEndpoint()), read(in.getRegion())};
+}
+
+ParkedObject read(schema::Parked::Reader in) {
+  return {read(in.getObject()), read(in.getSegment()), in.getOffset(), in.getChecksum()};
 }
 
 template <typename Reader>
@@ -70,7 +79,10 @@ Join read(In::Join::Reader in) {
           in.getDiskRate(),
           read_each(in.getLearnt()),
           read(in.getRecord()),
-          {read(in.getZone()), read_optional<Duration>(in.getShortestNotice())}};
+          {read(in.getZone()), read_optional<Duration>(in.getShortestNotice())},
+          in.getKnowsBuckets(),
+          in.hasBucket() ? std::optional(read(in.getBucket())) : std::nullopt,
+          in.getHighestVersion()};
 }
 
 Stored read(In::Stored::Reader in) {
@@ -103,11 +115,17 @@ Admission read(In::Admission::Reader in) {
 }
 
 Probe read(In::Probe::Reader in) {
-  return {in.getId(), read(in.getPeer()), Duration{in.getDuration()}, in.getMostBytes()};
+  return {in.getId(), read(in.getPeer()), Duration{in.getDuration()}, in.getMostBytes(),
+          in.getToBucket()};
 }
 
 Send read(In::Send::Reader in) {
-  return {in.getId(), read(in.getPeer()), read_each(in.getObjects())};
+  return {in.getId(), read(in.getPeer()), read_each(in.getObjects()), in.getToBucket(),
+          in.getReceiver()};
+}
+
+Download read(In::Download::Reader in) {
+  return {in.getSend(), in.getReceiver(), read_each(in.getObjects())};
 }
 
 BeginPut read(In::BeginPut::Reader in) {
@@ -127,7 +145,8 @@ Drain read(In::Drain::Reader in) {
 Inspection read(In::Inspection::Reader in) {
   const double ceiling = in.getMaxBandwidth();
   return {read_each(in.getAddresses()), read_optional<Duration>(in.getMargin()),
-          in.getSafetyFactor(), ceiling == 0 ? std::nullopt : std::optional(ceiling)};
+          in.getSafetyFactor(), ceiling == 0 ? std::nullopt : std::optional(ceiling),
+          in.hasBucket() ? std::optional(read(in.getBucket())) : std::nullopt};
 }
 
 Message read(In::Reader in) {
@@ -166,7 +185,7 @@ Message read(In::Reader in) {
     case In::PROBED:
       return read(in.getProbed());
     case In::SYNCED:
-      return Synced{};
+      return Synced{read(in.getNotDurableBecause())};
     case In::SYNC:
       return Sync{};
     case In::SET_STATE:
@@ -229,6 +248,20 @@ Message read(In::Reader in) {
       return ReadReport{in.getReadReport().getDrain()};
     case In::READ_MORE:
       return ReadMore{};
+    case In::SEND_BUSY:
+      return SendBusy{in.getSendBusy().getSend()};
+    case In::USE_BUCKET:
+      return UseBucket{read(in.getUseBucket())};
+    case In::BUCKET_HEALTH:
+      return BucketHealth{read(in.getBucketHealth().getWhy())};
+    case In::UPLOADED:
+      return Uploaded{in.getUploaded().getSend(), read(in.getUploaded().getSegment())};
+    case In::DOWNLOAD:
+      return read(in.getDownload());
+    case In::VERIFY:
+      return Verify{read_each(in.getVerify().getObjects())};
+    case In::TOMBSTONE:
+      return Tombstone{read(in.getTombstone().getKey()), in.getTombstone().getFloor()};
     case In::DOCUMENT:
       return Document{read(in.getDocument().getPart()), in.getDocument().getMore()};
   }

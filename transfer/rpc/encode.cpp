@@ -64,6 +64,20 @@ void write(schema::FallbackPeer::Builder out, const FallbackPeer& fallback_peer)
   out.setBytes(fallback_peer.bytes);
   out.setParking(fallback_peer.parking);
   out.setMachine(fallback_peer.machine);
+  out.setIsBucket(fallback_peer.is_bucket);
+}
+
+void write(schema::BucketAddress::Builder out, const BucketAddress& address) {
+  out.setUrl(text(address.url));
+  out.setEndpoint(text(address.endpoint));
+  out.setRegion(text(address.region));
+}
+
+void write(schema::Parked::Builder out, const ParkedObject& parked) {
+  write(out.initObject(), parked.object);
+  out.setSegment(text(parked.segment));
+  out.setOffset(parked.offset);
+  out.setChecksum(parked.checksum);
 }
 
 template <typename Builder>
@@ -83,7 +97,6 @@ void write_each(List out, const std::vector<T>& items) {
 
 void write(Out out, const Unknown&) { out.setUnknown(); }
 void write(Out out, const Done&) { out.setDone(); }
-void write(Out out, const Synced&) { out.setSynced(); }
 void write(Out out, const Sync&) { out.setSync(); }
 void write(Out out, const Release&) { out.setRelease(); }
 void write(Out out, const ReadStatus&) { out.setReadStatus(); }
@@ -98,6 +111,38 @@ void write(Out out, const Remove& in) { out.initRemove().setKey(data(in.key)); }
 void write(Out out, const List& in) { out.initList().setAfter(data(in.after)); }
 void write(Out out, const Cancel& in) { out.initCancel().setWorker(text(in.worker)); }
 void write(Out out, const ReadReport& in) { out.initReadReport().setDrain(in.drain); }
+
+void write(Out out, const Synced& in) {
+  out.setSynced();
+  if (!in.not_durable_because.empty()) out.setNotDurableBecause(text(in.not_durable_because));
+}
+
+void write(Out out, const SendBusy& in) { out.initSendBusy().setSend(in.send); }
+void write(Out out, const UseBucket& in) { write(out.initUseBucket(), in.address); }
+void write(Out out, const BucketHealth& in) { out.initBucketHealth().setWhy(text(in.why)); }
+
+void write(Out out, const Uploaded& in) {
+  auto uploaded = out.initUploaded();
+  uploaded.setSend(in.send);
+  uploaded.setSegment(text(in.segment));
+}
+
+void write(Out out, const Download& in) {
+  auto download = out.initDownload();
+  download.setSend(in.send);
+  download.setReceiver(in.receiver);
+  write_each(download.initObjects(count(in.objects)), in.objects);
+}
+
+void write(Out out, const Verify& in) {
+  write_each(out.initVerify().initObjects(count(in.objects)), in.objects);
+}
+
+void write(Out out, const Tombstone& in) {
+  auto tombstone = out.initTombstone();
+  tombstone.setKey(data(in.key));
+  tombstone.setFloor(in.floor);
+}
 
 void write(Out out, const Failure& in) {
   auto failure = out.initFailure();
@@ -121,6 +166,9 @@ void write(Out out, const Join& in) {
   join.setRecord(data(in.record));
   join.setZone(text(in.site.zone));
   join.setShortestNotice(nanoseconds(in.site.shortest_notice));
+  join.setKnowsBuckets(in.knows_buckets);
+  if (in.bucket) write(join.initBucket(), *in.bucket);
+  join.setHighestVersion(in.highest_version);
 }
 
 void write(Out out, const Remember& in) { out.initRemember().setRecord(data(in.record)); }
@@ -191,12 +239,15 @@ void write(Out out, const Probe& in) {
   write(probe.initPeer(), in.peer);
   probe.setDuration(nanoseconds(in.duration));
   probe.setMostBytes(in.most_bytes);
+  probe.setToBucket(in.to_bucket);
 }
 
 void write(Out out, const Send& in) {
   auto send = out.initSend();
   send.setId(in.id);
   write(send.initPeer(), in.peer);
+  send.setToBucket(in.to_bucket);
+  send.setReceiver(in.receiver);
   write_each(send.initObjects(count(in.objects)), in.objects);
 }
 
@@ -263,6 +314,7 @@ void write(Out out, const Inspection& in) {
   inspection.setMargin(nanoseconds(in.margin));
   inspection.setSafetyFactor(in.safety_factor);
   inspection.setMaxBandwidth(in.max_bandwidth.value_or(0));
+  if (in.bucket) write(inspection.initBucket(), *in.bucket);
 }
 
 void write(Out out, const Scale& in) { out.initScale().setMachines(in.machines); }

@@ -62,7 +62,15 @@ void check_notice(const Notice& notice) {
   check_duration("the time left", notice.time_left);
 }
 
+void check_bucket(const BucketAddress& address) {
+  constexpr std::size_t kMaxUrlBytes = 1024;
+  check_length("a bucket's URL", address.url, kMaxUrlBytes);
+  if (!address.url.starts_with("s3://")) reject("a bucket's URL must begin with s3://");
+  check_name("a bucket's region", address.region);
+}
+
 void check_join(const Join& join) {
+  if (join.bucket) check_bucket(*join.bucket);
   if (join.worker == 0) reject("a worker's incarnation must not be 0");
   check_worker(join.name);
   if (!join.machine.empty()) check_name("a machine's id", join.machine);
@@ -103,6 +111,10 @@ void validate(const Message& message) {
                  [](const Probe& in) { check_duration("a probe's time", in.duration); },
                  [](const Send& in) { check_objects(in.objects); },
                  [](const Erase& in) { check_objects(in.objects); },
+                 [](const UseBucket& in) { check_bucket(in.address); },
+                 [](const Uploaded& in) { check_name("a segment's name", in.segment); },
+                 [](const Verify& in) { check_objects(in.objects); },
+                 [](const Tombstone& in) { check_key(in.key); },
                  [](const BeginPut& in) {
                    check_key(in.key);
                    check_size("an object's size", in.size);
@@ -119,6 +131,7 @@ void validate(const Message& message) {
                  },
                  [](const Inspection& in) {
                    check_duration("the margin", in.margin);
+                   if (in.bucket) check_bucket(*in.bucket);
                    if (!(in.safety_factor >= 1)) reject("the safety factor must be at least 1");
                    if (!(in.max_bandwidth.value_or(1) >= 1)) {
                      reject("the most bandwidth must be at least 1 byte a second");

@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/bucket.h"
 #include "base/vocabulary.h"
 #include "sluice/client.h"
 #include "sluice/error.h"
@@ -53,6 +54,11 @@ struct Join {
   // The latest Remember's record, unless the worker has been told since that it stays.
   std::string record;
   Site site;
+  // It understands UseBucket, and the messages that follow from that.
+  bool knows_buckets = false;
+  // Set if the worker stands for a bucket. New versions must then be above `highest_version`.
+  std::optional<BucketAddress> bucket;
+  std::uint64_t highest_version = 0;
 };
 
 // A request, after Join: one page of what the worker has brought along.
@@ -98,13 +104,21 @@ struct SendFailed {
   std::string cause;
 };
 
+// An upload or a download is still moving bytes, or is being retried.
+struct SendBusy {
+  CommandId send = 0;
+};
+
 struct Probed {
   CommandId id = 0;
   std::optional<ProbeResult> result;
 };
 
 // Answers a Sync: the worker has obeyed all that came before it, and has reported all it knows.
-struct Synced {};
+struct Synced {
+  // A bucket has yet to learn of some erasures, for this reason.
+  std::string not_durable_because;
+};
 
 // To a worker. Its gate is set with an Admission.
 
@@ -121,6 +135,7 @@ struct FallbackPeer {
   std::uint64_t bytes = 0;
   bool parking = false;
   std::string machine;
+  bool is_bucket = false;
 };
 
 // Each of these two replaces the previous one.
@@ -163,12 +178,16 @@ struct Probe {
   Endpoint peer;
   Duration duration{};
   std::uint64_t most_bytes = UINT64_MAX;
+  bool to_bucket = false;
 };
 
 struct Send {
   CommandId id = 0;
   Endpoint peer;
   std::vector<ObjectRef> objects;
+  // The worker uploads the objects, and does not use `peer`.
+  bool to_bucket = false;
+  WorkerId receiver = 0;
 };
 
 struct Abort {
@@ -180,6 +199,44 @@ struct Erase {
 };
 
 struct Release {};
+
+// For a bucket. Workers upload and download by themselves, and the coordinator passes these
+// messages between them and the worker that stands for the bucket.
+
+// To every worker, which checks its access and answers with BucketHealth.
+struct UseBucket {
+  BucketAddress address;
+};
+
+// Why the worker cannot use the bucket. Empty once it can again.
+struct BucketHealth {
+  std::string why;
+};
+
+// The store has acknowledged a segment of this Send. The bucket reports its objects as Stored.
+struct Uploaded {
+  CommandId send = 0;
+  std::string segment;
+};
+
+// The bucket's answer to a Send. The receiver reports Stored or SendFailed.
+struct Download {
+  CommandId send = 0;
+  WorkerId receiver = 0;
+  std::vector<ParkedObject> objects;
+};
+
+// A download has found these objects missing or damaged. The bucket reads them, and reports Damaged
+// if it finds the same.
+struct Verify {
+  std::vector<ObjectRef> objects;
+};
+
+// To the bucket: a version of the key below `floor` may be on its way there, and must never count.
+struct Tombstone {
+  std::string key;
+  std::uint64_t floor = 0;
+};
 
 // A client's requests, each followed by its answer unless that is Done.
 
@@ -260,6 +317,7 @@ struct Inspection {
   std::optional<Duration> margin;
   double safety_factor = 1;
   std::optional<double> max_bandwidth;
+  std::optional<BucketAddress> bucket;
 };
 
 // Also the answer to itself and to Demand, with the target that results.
@@ -297,7 +355,8 @@ using Message =
                  BeginPut, Placement, EndPut, Locate, Location, Remove, List, Listing, Drain,
                  Drains, Cancel, Expect, ReadStatus, ReadReport, ReadMore, Document, Held, Damaged,
                  RiskHint, SourceHealth, Inspect, Inspection, Scale, Demand, Why, Alive, Peers,
-                 Fallback, Remember>;
+                 Fallback, Remember, SendBusy, UseBucket, BucketHealth, Uploaded, Download, Verify,
+                 Tombstone>;
 
 // Numbers a request, and comes back with its answer. It is 0 on every other message.
 using RequestId = std::uint64_t;

@@ -23,7 +23,7 @@ BOOST_DESCRIBE_STRUCT(Unprotected, (), (cause, bytes, reason))
 BOOST_DESCRIBE_STRUCT(WorkerStatus, (),
                       (name, machine, state, bytes, objects, memory, reserved, deadline, starts_at,
                        parking, at_risk, cannot_see_notices, if_noticed_now, suspect, zone,
-                       spare_bytes, unprotected_bytes, unprotected))
+                       spare_bytes, unprotected_bytes, unprotected, bucket, cannot_use_bucket))
 BOOST_DESCRIBE_STRUCT(MachineCounts, (), (pending, running, terminating))
 BOOST_DESCRIBE_STRUCT(DrainReport, (),
                       (id, worker, source, outcome, noticed_at, deadline, first_byte_at,

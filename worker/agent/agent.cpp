@@ -102,6 +102,7 @@ class Agent::Impl final : private CoordinatorSession::Listener {
     send_notices();
     if (risk_) session_.send(*risk_);
     if (source_health_) session_.send(*source_health_);
+    if (bucket_health_) session_.send(*bucket_health_);
     for (control::Stored& receipt : backlog_.take()) session_.send(std::move(receipt));
     send_load();
     return list_objects_();
@@ -130,6 +131,8 @@ class Agent::Impl final : private CoordinatorSession::Listener {
             [&](control::Send& in) { start_send(std::move(in)); },
             [&](const control::Abort& in) { outputs_.emplace_back(output::AbortSends{in.send}); },
             [&](control::Erase& in) { erase(std::move(in)); },
+            [&](OneOf<control::UseBucket, control::Download, control::Uploaded, control::Verify,
+                      control::Tombstone> auto& in) { outputs_.emplace_back(std::move(in)); },
             [&](const control::Sync&) {
               ++syncs_due_;
               answer_syncs();
@@ -252,10 +255,19 @@ class Agent::Impl final : private CoordinatorSession::Listener {
     session_.send(std::move(damaged));
   }
 
+  void handle(control::BucketHealth health) {
+    session_.send(bucket_health_.emplace(std::move(health)));
+  }
+
+  void handle(OneOf<control::SendBusy, control::SendFailed, control::Uploaded, control::Download,
+                    control::Verify> auto message) {
+    session_.send(std::move(message));
+  }
+
   void handle(input::Flushed flushed) {
     if (!session_.is_current(flushed.connection)) return;
     send_load_if_changed();
-    session_.send(control::Synced{});
+    session_.send(control::Synced{std::move(flushed.not_durable_because)});
   }
 
   void erase(control::Erase command) {
@@ -296,7 +308,8 @@ class Agent::Impl final : private CoordinatorSession::Listener {
     Endpoint peer = control::reach(std::move(send.peer), session_.coordinator());
     const SendTag tag{send.id, session_.connection(),
                       has_notice() ? solo_.watch(peer, send.objects) : 0};
-    outputs_.emplace_back(output::StartSend{tag, std::move(peer), std::move(send.objects)});
+    outputs_.emplace_back(output::StartSend{tag, std::move(peer), std::move(send.objects),
+                                            send.to_bucket, send.receiver});
   }
 
   void handle(const input::SendEnded& ended) {
@@ -324,6 +337,7 @@ class Agent::Impl final : private CoordinatorSession::Listener {
     // Leavers that have no plan should not all begin with the same peers.
     std::ranges::shuffle(peers, std::minstd_rand(id_));
     solo_.set_peers(reachable(std::move(peers)));
+    if (parking_) outputs_.emplace_back(output::FleetChanged{});
   }
 
   [[nodiscard]] std::vector<control::FallbackPeer> reachable(
@@ -346,7 +360,7 @@ class Agent::Impl final : private CoordinatorSession::Listener {
     if (solo_.is_confirmed() && !must_wait_for_users()) {
       // The store is asked again, because the receipt of its latest commit may not be here yet.
       if (solo_.has_delivered(list_objects_())) {
-        log(outputs_, LogLevel::info, "drained: its peers have every object");
+        log(outputs_, LogLevel::info, "drained: every object has a copy elsewhere");
         return exit(WorkerExit::released);
       }
       solo_.skip_pause();
@@ -354,7 +368,8 @@ class Agent::Impl final : private CoordinatorSession::Listener {
     if (solo_.needs_round(now_)) solo_.begin_round(list_objects_(), deadline(), now_);
     for (SoloDrain::Send& send : solo_.next_sends(now_)) {
       const SendTag tag{.id = control::kSoloSend | id_, .solo_number = send.number};
-      outputs_.emplace_back(output::StartSend{tag, std::move(send.peer), std::move(send.objects)});
+      outputs_.emplace_back(
+          output::StartSend{tag, std::move(send.peer), std::move(send.objects), send.to_bucket});
     }
   }
 
@@ -388,9 +403,11 @@ class Agent::Impl final : private CoordinatorSession::Listener {
   bool coordinator_overdue_ = false;
   std::uint32_t readers_ = 0;
   control::Load reported_load_;
-  // The latest reports of the notice sources, which each connection must hear.
+  // The latest reports of the notice sources and of the bucket's check, which each connection must
+  // hear.
   std::optional<control::RiskHint> risk_;
   std::optional<control::SourceHealth> source_health_;
+  std::optional<control::BucketHealth> bucket_health_;
 
   Notices own_notices_;
   bool notices_may_be_late_ = false;

@@ -112,7 +112,8 @@ void CoordinatorSession::close_if_delayed() {
 void CoordinatorSession::count_as_started() {
   if (phase_ < Phase::joining || std::exchange(has_started_, true)) return;
   log(outputs_, LogLevel::info, "worker {} joined {} with {}, serving on {}", join_.name,
-      format_endpoint(coordinator_), format_size(join_.memory), format_endpoint(join_.address));
+      format_endpoint(coordinator_), join_.bucket ? join_.bucket->url : format_size(join_.memory),
+      format_endpoint(join_.address));
   outputs_.emplace_back(output::Started{});
 }
 

@@ -94,6 +94,8 @@ struct ProbeEnded {
 
 struct Flushed {
   ConnectionId connection = 0;
+  // As in control::Synced.
+  std::string not_durable_because;
 };
 
 }  // namespace input
@@ -105,7 +107,10 @@ using Input =
                  // From the worker's own notice sources.
                  Notice, control::Withdraw, control::RiskHint, control::SourceHealth,
                  // From the store. Stored covers every commit, also of a version that it had.
-                 control::Stored, control::Damaged>;
+                 control::Stored, control::Damaged,
+                 // From uploads and downloads, and from the bucket. The agent passes them on.
+                 control::BucketHealth, control::SendBusy, control::SendFailed, control::Uploaded,
+                 control::Download, control::Verify>;
 
 namespace output {
 
@@ -145,9 +150,12 @@ struct StartSend {
   SendTag tag;
   Endpoint peer;
   std::vector<ObjectRef> objects;
+  // As in control::Send. A bucket's own worker answers with control::Download alone.
+  bool to_bucket = false;
+  WorkerId receiver = 0;
 };
 
-// End every send with this `SendTag::id`.
+// End every send with this `SendTag::id`, and every download of that Send.
 struct AbortSends {
   CommandId id = 0;
 };
@@ -162,6 +170,9 @@ struct StartProbe {
 struct Flush {
   ConnectionId connection = 0;
 };
+
+// The fleet's workers have changed, so one may have left something in the bucket.
+struct FleetChanged {};
 
 struct Log {
   LogLevel level = LogLevel::info;
@@ -178,9 +189,12 @@ struct Exit {
 using Output =
     std::variant<output::Connect, output::Disconnect, output::Transmit, output::Started,
                  output::StoreResult, output::PutEnded, output::StartSend, output::AbortSends,
-                 output::StartProbe, output::Flush, output::Log, output::Exit,
+                 output::StartProbe, output::Flush, output::Log, output::Exit, output::FleetChanged,
                  // For the store.
-                 control::Erase, control::Reserve>;
+                 control::Erase, control::Reserve,
+                 // For uploads and downloads, and for the bucket.
+                 control::UseBucket, control::Download, control::Uploaded, control::Verify,
+                 control::Tombstone>;
 
 using Outputs = std::vector<Output>;
 

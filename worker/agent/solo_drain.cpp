@@ -13,6 +13,7 @@ using namespace std::chrono_literals;
 constexpr std::uint64_t kBytesPerSend = std::uint64_t{8} << 20U;
 constexpr std::size_t kObjectsPerSend = 1024;
 constexpr std::size_t kSendsPerReceiver = 2;
+constexpr std::size_t kMostSendsToBucket = 16;
 constexpr std::size_t kUnplannedReceivers = 4;
 constexpr std::size_t kMostInheritedPeers = 128;
 // A peer that takes this long no longer keeps less preferred ones waiting.
@@ -36,6 +37,13 @@ std::pair<double, std::uint64_t> triage_order(const ObjectInfo& object) {
 }
 
 }  // namespace
+
+// A bucket needs many connections. Their number grows only as sends end, because all that is in
+// flight on a slow link would be lost together.
+bool SoloDrain::Receiver::has_window() const {
+  const std::size_t most = is_bucket ? kMostSendsToBucket : kSendsPerReceiver;
+  return pending_sends < std::min(kSendsPerReceiver + completed_sends, most);
+}
 
 void SoloDrain::inherit_peers() {
   std::erase_if(inherited_peers_, [&](const control::FallbackPeer& peer) {
@@ -70,6 +78,7 @@ void SoloDrain::end_send(SendNumber number, std::optional<Errc> error) {
   const Batch& batch = send.mapped().batch;
   --receiver.pending_sends;
   if (!error) {
+    ++receiver.completed_sends;
     for (const std::size_t i : batch) round_->delivered_versions.insert(round_->objects[i].version);
     return;
   }
@@ -124,7 +133,7 @@ std::vector<SoloDrain::Send> SoloDrain::next_sends(TimePoint now) {
   std::vector<Receiver>& receivers = round_->receivers;
   for (std::size_t r = 0; r < receivers.size(); ++r) {
     std::deque<Batch>& batches = receivers[r].to_confirm;
-    while (!batches.empty() && receivers[r].pending_sends < kSendsPerReceiver) {
+    while (!batches.empty() && receivers[r].has_window()) {
       sends.push_back(start_send(r, std::move(batches.front()), now));
       batches.pop_front();
     }
@@ -137,7 +146,7 @@ std::vector<SoloDrain::Send> SoloDrain::next_sends(TimePoint now) {
       const auto is_usable = [&] {
         return receiver.preference() == level && !receiver.unreachable && !receiver.exhausted;
       };
-      while (is_usable() && receiver.pending_sends < kSendsPerReceiver) {
+      while (is_usable() && receiver.has_window()) {
         Batch batch = take_batch(receiver);
         if (!batch.empty()) sends.push_back(start_send(r, std::move(batch), now));
       }
@@ -185,6 +194,7 @@ void SoloDrain::add_receivers(bool may_park) {
   }
   for (const auto* peers : {&plan_, &peers_, &inherited_peers_}) {
     for (const control::FallbackPeer& peer : *peers) {
+      if (peer.is_bucket) round_->receivers[receiver_at(peer.address)].is_bucket = true;
       if (avoided_machine_.empty() || peer.machine != avoided_machine_) continue;
       round_->receivers[receiver_at(peer.address)].unreachable = true;
       std::erase_if(last_sent_to_, [&](const auto& entry) { return entry.second == peer.address; });
@@ -249,7 +259,7 @@ SoloDrain::Send SoloDrain::start_send(std::size_t receiver, Batch batch, TimePoi
   Receiver& to = round_->receivers[receiver];
   ++to.pending_sends;
   to.last_send_at = now;
-  Send send{++last_number_, to.address};
+  Send send{.number = ++last_number_, .peer = to.address, .to_bucket = to.is_bucket};
   for (const std::size_t i : batch) {
     const ObjectInfo& object = round_->objects[i];
     send.objects.push_back({object.key, object.version});

@@ -32,6 +32,7 @@ class SoloDrain {
     SendNumber number = 0;
     Endpoint peer;
     std::vector<ObjectRef> objects;
+    bool to_bucket = false;
   };
 
   void set_plan(std::vector<control::FallbackPeer> shares) { plan_ = std::move(shares); }
@@ -76,6 +77,7 @@ class SoloDrain {
   // A peer, as one round sees it.
   struct Receiver {
     Endpoint address;
+    bool is_bucket = false;
     std::uint64_t planned_bytes = 0;
     // Its preference once its share of the plan is used up.
     Preference unplanned = Preference::never;
@@ -83,11 +85,13 @@ class SoloDrain {
     std::deque<Batch> to_confirm;
     std::uint64_t smallest_refused = UINT64_MAX;
     std::size_t pending_sends = 0;
+    std::size_t completed_sends = 0;
     TimePoint last_send_at;
     bool unreachable = false;
     // No waiting object is small enough for it.
     bool exhausted = false;
 
+    [[nodiscard]] bool has_window() const;
     [[nodiscard]] Preference preference() const {
       return planned_bytes > 0 ? Preference::planned : unplanned;
     }

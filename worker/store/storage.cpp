@@ -5,6 +5,7 @@
 
 #include "base/format.h"
 #include "sluice/error.h"
+#include "worker/store/bucket/reader.h"
 #include "worker/store/disk/disk_rate.h"
 #include "worker/store/disk/disk_store.h"
 #include "worker/store/memory/store.h"
@@ -23,7 +24,7 @@ class InMemory final : public Storage {
   transfer::ObjectSource& source() override { return store_; }
   std::vector<control::Stored> take_receipts() override { return receipts_.take_receipts(); }
   void erase(const ObjectRef& object) override { store_.erase(object); }
-  void flush(std::function<void()> then) override { then(); }
+  void flush(OnFlushed then) override { then({}); }
   void set_reserved(std::uint64_t bytes) override { store_.set_reserved(bytes); }
   [[nodiscard]] std::vector<ObjectInfo> list() const override { return store_.list(); }
   [[nodiscard]] std::uint64_t room_for_writes() const override { return store_.room_for_writes(); }
@@ -37,11 +38,40 @@ class InMemory final : public Storage {
 };
 
 // A parking worker takes no writes, so it needs no reservation to keep room for drains.
-class OnDisk final : public Storage {
+class Parking : public Storage {
+ public:
+  std::vector<control::Stored> take_receipts() final {
+    const std::scoped_lock lock(mutex_);
+    return std::exchange(receipts_, {});
+  }
+  void clear() final {
+    for (ObjectInfo& object : list()) erase({std::move(object.key), object.version});
+  }
+  void set_reserved(std::uint64_t /*bytes*/) final {}
+  [[nodiscard]] std::uint64_t room_for_writes() const final { return 0; }
+
+ protected:
+  explicit Parking(const Listener& listener)
+      : Storage(listener.on_solo_offer), on_receipt_(listener.on_receipt) {}
+
+  void acknowledge(const std::vector<ObjectInfo>& objects, transfer::Origin origin) {
+    {
+      const std::scoped_lock lock(mutex_);
+      for (const ObjectInfo& object : objects) add_receipt(receipts_, object, origin);
+    }
+    on_receipt_();
+  }
+
+ private:
+  std::function<void()> on_receipt_;
+  std::mutex mutex_;
+  std::vector<control::Stored> receipts_;
+};
+
+class OnDisk final : public Parking {
  public:
   OnDisk(const WorkerOptions& options, Listener listener)
-      : Storage(std::move(listener.on_solo_offer)),
-        on_receipt_(std::move(listener.on_receipt)),
+      : Parking(listener),
         store_(options.park_dir, options.memory,
                {std::bind_front(&OnDisk::acknowledge, this), std::move(listener.on_damaged)},
                Logger{options.log}) {
@@ -57,38 +87,56 @@ class OnDisk final : public Storage {
   }
 
   transfer::ObjectSource& source() override { return store_; }
-  std::vector<control::Stored> take_receipts() override {
-    const std::scoped_lock lock(mutex_);
-    return std::exchange(receipts_, {});
-  }
   void erase(const ObjectRef& object) override { store_.erase(object); }
-  void flush(std::function<void()> then) override { store_.flush(std::move(then)); }
-  void set_reserved(std::uint64_t /*bytes*/) override {}
+  void flush(OnFlushed then) override { store_.flush(std::bind_front(std::move(then), "")); }
   [[nodiscard]] std::vector<ObjectInfo> list() const override { return store_.list(); }
-  [[nodiscard]] std::uint64_t room_for_writes() const override { return 0; }
   [[nodiscard]] std::uint64_t disk_rate() const override { return disk_rate_; }
 
  private:
   transfer::ObjectSink& sink() override { return store_; }
 
-  void acknowledge(const std::vector<ObjectInfo>& objects, transfer::Origin origin) {
-    {
-      const std::scoped_lock lock(mutex_);
-      for (const ObjectInfo& object : objects) add_receipt(receipts_, object, origin);
-    }
-    on_receipt_();
-  }
-
-  std::function<void()> on_receipt_;
-  std::mutex mutex_;
-  std::vector<control::Stored> receipts_;
   std::uint64_t disk_rate_ = 0;
   parking::DiskStore store_;
 };
 
+// Workers upload by themselves, so it takes nothing through the engine.
+class InBucket final : public Parking {
+ public:
+  InBucket(bucket::Catalog& catalog, Listener listener) : Parking(listener), catalog_(catalog) {
+    const auto on_stored = [this](const std::vector<ObjectInfo>& objects, CommandId send) {
+      acknowledge(objects, {transfer::Origin::Kind::drain, send});
+    };
+    catalog.listen({on_stored, std::move(listener.on_damaged)});
+  }
+  ~InBucket() override { catalog_.listen({}); }
+
+  transfer::ObjectSource& source() override { return reader_; }
+  void erase(const ObjectRef& object) override { catalog_.erase(object); }
+  void flush(OnFlushed then) override { catalog_.flush(std::move(then)); }
+  [[nodiscard]] std::vector<ObjectInfo> list() const override { return catalog_.list(); }
+  [[nodiscard]] std::uint64_t disk_rate() const override { return 0; }
+
+ private:
+  struct RefusingSink final : transfer::ObjectSink {
+    std::optional<transfer::Slot> reserve(const ObjectInfo& /*object*/,
+                                          transfer::Origin /*origin*/) override {
+      return {};
+    }
+    void commit(std::vector<transfer::Slot> /*slots*/, transfer::Origin /*origin*/) override {}
+  };
+
+  transfer::ObjectSink& sink() override { return sink_; }
+
+  bucket::Catalog& catalog_;
+  bucket::Reader reader_{catalog_};
+  RefusingSink sink_;
+};
+
 }  // namespace
 
-std::unique_ptr<Storage> Storage::make(const WorkerOptions& options, Listener listener) {
+std::unique_ptr<Storage> Storage::make(const WorkerOptions& options, bucket::Catalog* catalog,
+                                       Listener listener) {
+  if (catalog != nullptr) return std::make_unique<InBucket>(*catalog, std::move(listener));
   if (options.park_dir.empty()) return std::make_unique<InMemory>(options, std::move(listener));
   return std::make_unique<OnDisk>(options, std::move(listener));
 }

@@ -11,9 +11,13 @@
 #include "transfer/data/objects.h"
 #include "transfer/rpc/messages.h"
 
+namespace sluice::bucket {
+class Catalog;
+}
+
 namespace sluice::worker {
 
-// Where a worker keeps its objects: in memory, or on disk if it parks. Thread-safe.
+// Where a worker keeps its objects: in memory, or if it parks, on disk or in a bucket. Thread-safe.
 class Storage : public transfer::ObjectSink {
  public:
   // Called on any thread.
@@ -25,8 +29,11 @@ class Storage : public transfer::ObjectSink {
     std::function<bool()> on_solo_offer;
   };
 
-  // Throws Error if the parking folder cannot be used.
-  static std::unique_ptr<Storage> make(const WorkerOptions& options, Listener listener);
+  using OnFlushed = std::function<void(const std::string& not_durable_because)>;
+
+  // Throws Error if the parking folder cannot be used. A catalog must outlive the storage.
+  static std::unique_ptr<Storage> make(const WorkerOptions& options, bucket::Catalog* catalog,
+                                       Listener listener);
 
   [[nodiscard]] std::optional<transfer::Slot> reserve(const ObjectInfo& object,
                                                       transfer::Origin origin) final;
@@ -38,7 +45,9 @@ class Storage : public transfer::ObjectSink {
   virtual void erase(const ObjectRef& object) = 0;
   // Calls `then`, on any thread, once earlier erasures are final and earlier arrivals have
   // receipts.
-  virtual void flush(std::function<void()> then) = 0;
+  virtual void flush(OnFlushed then) = 0;
+  // The worker has been drained. What it keeps beyond its life would soon be out of date.
+  virtual void clear() {}
   virtual void set_reserved(std::uint64_t bytes) = 0;
 
   [[nodiscard]] virtual std::vector<ObjectInfo> list() const = 0;

@@ -107,6 +107,7 @@ plan::Sender if_noticed(const View& view, const Exposure& exposure, double assum
   const Member& member = view.members.at(exposure.worker);
   const Policy& policy = view.context.policy();
   plan::Sender sender = as_sender(member.id, view.links.at(member.id), assumed_rate);
+  distrust_unusable_bucket(sender, view.members);
   give_notice(sender, member.grace.value_or(kLongestDuration), policy);
   sender.rate = std::min(sender.rate, policy.max_bandwidth.value_or(plan::kForever));
   if (exposure.bytes > 0 && !member.hears_no_notice()) {

@@ -84,6 +84,7 @@ plan::Sender sender_for(const View& view, const Member& member, const Drain* dra
     if (backoff.retry_at > now) sender.backing_off.push_back(peer);
     if (backoff.distrusted_until > now) sender.distrusted.push_back(peer);
   }
+  distrust_unusable_bucket(sender, view.members);
   return sender;
 }
 
@@ -159,6 +160,12 @@ plan::Sender as_sender(WorkerId worker, const Link& link, double assumed_rate) {
           .latency = link.most_startup_seconds()};
 }
 
+void distrust_unusable_bucket(plan::Sender& sender, const Members& members) {
+  if (const Member* bucket = members.bucket()) {
+    if (!members.at(sender.id).bucket_error.empty()) sender.distrusted.push_back(bucket->id);
+  }
+}
+
 plan::Problem make_problem(const View& view, const std::vector<WorkerId>& unparking) {
   const TimePoint now = view.context.now();
   plan::Problem problem{.safety_factor = view.context.policy().safety_factor};
@@ -212,7 +219,8 @@ plan::Problem make_problem(const View& view, const std::vector<WorkerId>& unpark
          .may_be_faster = !in.proved_full(now),
          .link_is_claimed = inflow.claims_link,
          .as_sender = as_sender,
-         .age = to_seconds(now - member->joined_at)});
+         .age = to_seconds(now - member->joined_at),
+         .is_bucket = member->is_bucket()});
   }
   mark_replacements(view, inflows, problem);
   cap_rates(problem, view.context.policy());

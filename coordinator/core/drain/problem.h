@@ -22,6 +22,9 @@ namespace sluice::core {
 [[nodiscard]] plan::Sender as_sender(WorkerId worker, const Link& link, double assumed_rate);
 
 // Applies the policy's ceiling to every rate.
+// A worker that has failed its check may still try the bucket, but no hold counts on that.
+void distrust_unusable_bucket(plan::Sender& sender, const Members& members);
+
 void cap_rates(plan::Problem& problem, const Policy& policy);
 
 }  // namespace sluice::core

@@ -14,7 +14,7 @@ MachineCounts count_machines(const View& view) {
   MachineCounts counts{.pending = view.expected.count(view.context.now())};
   std::unordered_set<std::string_view> seen;
   for (const Member* member : view.members.all()) {
-    if (member->leaving) continue;
+    if (member->leaving || member->is_bucket()) continue;
     if (member->machine.empty() || seen.insert(member->machine).second) ++counts.running;
   }
   return counts;
@@ -50,6 +50,8 @@ Status make_status(const View& view) {
                         .at_risk = member->at_risk,
                         .suspect = member->suspect() || view.leases.is_overdue(member->id),
                         .zone = member->zone};
+    if (member->is_bucket()) worker.bucket = member->bucket;
+    if (!member->bucket_error.empty()) worker.cannot_use_bucket = member->bucket_error;
     if (!member->source_error.empty()) worker.cannot_see_notices = member->source_error;
     if (const auto it = forecasts.find(member->id); it != forecasts.end()) {
       worker.if_noticed_now = it->second;

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/overloaded.h"
 #include "base/vocabulary.h"
 #include "sluice/fleet.h"
 
@@ -126,9 +127,6 @@ struct ReportTasks {
   WorkerId worker = 0;
   LostTasks tasks;
 };
-
-template <typename T, typename... Kinds>
-concept OneOf = (std::same_as<T, Kinds> || ...);
 
 template <typename T>
 concept LedgerEvent =

@@ -101,6 +101,8 @@ std::optional<TimePoint> Prober::wake_at() const {
 }
 
 bool Prober::can_sample(const Member& member, Direction direction) const {
+  // Samples that overlap show how much the bucket takes from several senders.
+  if (member.is_bucket() && direction == Direction::in) return !member.suspect();
   const Link& link = links_.at(member.id);
   return !member.suspect() && !in_hold_probes_.contains(member.id) &&
          !(direction == Direction::out ? link.out : link.in).carries_data();
@@ -122,7 +124,8 @@ const Member* Prober::partner_for(const Member& member, Direction direction,
     // A peer on the same machine says nothing about the network.
     const bool remote = peer.machine.empty() || peer.machine != member.machine;
     const Link& link = links_.at(peer.id);
-    return std::pair{remote, (sends ? link.in : link.out).rate()};
+    // A small probe of the bucket shows mostly its latency.
+    return std::tuple{!peer.is_bucket(), remote, (sends ? link.in : link.out).rate()};
   };
   const auto members = view_.members.all();
   auto it = std::ranges::lower_bound(members, member.id, {}, &Member::id);
@@ -131,6 +134,7 @@ const Member* Prober::partner_for(const Member& member, Direction direction,
     if (++it == members.end()) it = members.begin();
     const Member& peer = **it;
     if (std::ranges::find(except, peer.id) != except.end()) continue;
+    if (peer.is_bucket() && !sends) continue;
     const auto [from, to] = sends ? std::pair(member.id, peer.id) : std::pair(peer.id, member.id);
     if (!links_.at(from).trusts(to, context_.now())) continue;
     if (!is_idle(peer, sends ? Direction::in : Direction::out)) continue;
@@ -147,14 +151,15 @@ bool Prober::probe_newcomer(Newcomer& newcomer) {
   const std::size_t wanted = view_.drains.all().empty() ? kPartnersPerNewcomer : 0;
   const Link& link = links_.at(member->id);
   const bool measured = (sends ? link.out : link.in).rate() > 0;
-  const std::size_t peers = view_.members.all().size() - 1;
+  const std::size_t peers =
+      view_.members.all().size() - (view_.members.bucket() != nullptr ? 2 : 1);
   if (newcomer.tried.size() >= (measured ? std::min(wanted, peers) : kPartnersPerNewcomer)) {
     return true;
   }
 
   if (!is_idle(*member, newcomer.direction)) return false;
   const Member* partner = partner_for(*member, newcomer.direction, newcomer.tried);
-  if (partner == nullptr) return false;
+  if (partner == nullptr || partner->is_bucket()) return false;
   // Data that goes the other way delays the acknowledgements, and the low rate would stand in the
   // forecast until this worker's own notice.
   if (sends && (member->reserved > 0 || links_.at(partner->id).out.carries_data())) return false;

@@ -18,7 +18,7 @@ enum class Contact {
   connected,
 };
 
-// A place for copies: a worker's memory with its spill disk, or a parking disk.
+// A place for copies: a worker's memory with its spill disk, a parking disk or a bucket.
 struct Location {
   WorkerId id = 0;
   std::string name;
@@ -29,6 +29,8 @@ struct Location {
   std::uint64_t memory = 0;
   std::uint64_t spill = 0;
   bool parking = false;
+  // The URL, if it is a bucket.
+  std::string bucket;
   // It listens for notices, so its machine may be taken away.
   bool spot = false;
   bool at_risk = false;
@@ -60,6 +62,7 @@ struct Location {
   // What the plan has yet to send here, in time or not. Spare copies give way to it.
   std::uint64_t planned = 0;
 
+  [[nodiscard]] bool is_bucket() const { return !bucket.empty(); }
   [[nodiscard]] bool suspect() const { return contact != Contact::connected; }
   [[nodiscard]] bool may_stay() const { return !leaving && !retiring; }
   // Whether a copy here makes its object safe.

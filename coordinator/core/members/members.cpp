@@ -15,13 +15,16 @@ using namespace std::chrono_literals;
 constexpr Duration kKeptBeyondDeadline = 60s;
 constexpr Duration kKeptWithoutDeadline = 10min;
 constexpr Duration kLongestGapInWrites = 1s;
-constexpr std::size_t kLongestSourceError = 512;
+constexpr std::size_t kLongestHealthError = 512;
 
 }  // namespace
 
 std::optional<std::string> Members::objection(const WorkerJoined& worker) const {
   if (by_name_.contains(worker.name)) {
     return fmt::format("a live worker is already named '{}'", worker.name);
+  }
+  if (!worker.bucket.empty() && bucket() != nullptr) {
+    return fmt::format("the fleet parks in {} already", bucket()->bucket);
   }
   if (!worker.returning && worker.supervisor.empty() && is_blocked(worker.machine)) {
     return fmt::format("machine '{}' has had its termination notice", worker.machine);
@@ -42,6 +45,8 @@ const Member& Members::add(const WorkerJoined& worker, Contact contact) {
   member.spill = worker.spill;
   member.limit = worker.memory + worker.spill;
   member.parking = worker.parking;
+  member.bucket = worker.bucket;
+  if (member.is_bucket()) bucket_ = member.id;
   member.disk_rate = worker.disk_rate;
   member.supervisor = worker.supervisor;
   member.grace = worker.grace;
@@ -153,7 +158,7 @@ void Members::on(const RiskHinted& event) {
 
 void Members::on(const SourceHealth& event) {
   Member& member = edit(event.worker);
-  const std::string why = printable(event.why.substr(0, kLongestSourceError));
+  const std::string why = printable(event.why.substr(0, kLongestHealthError));
   if (std::exchange(member.source_error, why).empty() == why.empty()) return;
   context_.request_plan();
   const std::string& name = member.name;
@@ -161,6 +166,19 @@ void Members::on(const SourceHealth& event) {
     context_.note(LogLevel::info, {"notices_seen", name}, name + " can see notices again");
   } else {
     context_.note(LogLevel::warning, {"notices_unseen", name}, name + " cannot see notices", why);
+  }
+}
+
+void Members::on(const BucketHealth& event) {
+  Member& member = edit(event.worker);
+  const std::string why = printable(event.why.substr(0, kLongestHealthError));
+  if (std::exchange(member.bucket_error, why).empty() == why.empty()) return;
+  context_.request_plan();
+  const std::string& name = member.name;
+  if (why.empty()) {
+    context_.note(LogLevel::info, {"bucket_usable", name}, name + " can use the bucket again");
+  } else {
+    context_.note(LogLevel::error, {"bucket_unusable", name}, name + " cannot use the bucket", why);
   }
 }
 

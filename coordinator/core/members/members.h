@@ -27,6 +27,8 @@ struct Member : Location {
   bool spill_rate_is_requested = false;
   // Why it cannot see notices, or empty.
   std::string source_error;
+  // Why it cannot use the bucket, or empty.
+  std::string bucket_error;
   TimePoint connected_at;
 
   // As in Usage.
@@ -67,6 +69,8 @@ class Members {
   [[nodiscard]] const Member& at(WorkerId worker) const { return *by_id_.at(worker); }
   // In the order of their ids.
   [[nodiscard]] std::span<const Member* const> all() const { return in_order_; }
+  // A fleet has at most one.
+  [[nodiscard]] const Member* bucket() const { return find(bucket_); }
   // The member itself is included.
   [[nodiscard]] std::vector<WorkerId> on_same_machine(const Member& member) const;
 
@@ -76,6 +80,7 @@ class Members {
   void on(const SiteReported& event);
   void on(const RiskHinted& event);
   void on(const SourceHealth& event);
+  void on(const BucketHealth& event);
 
   void set_contact(WorkerId worker, Contact contact);
   // Without a rank, the worker stays.
@@ -132,6 +137,7 @@ class Members {
   std::vector<const Member*> in_order_;
   std::unordered_map<std::string, WorkerId> by_name_;
   std::unordered_map<std::string, std::set<WorkerId>> by_machine_;
+  WorkerId bucket_ = 0;
   KeptNotices blocked_;
   KeptNotices for_successors_;
 };

@@ -44,7 +44,9 @@ std::optional<WorkerId> place_second_copy(const View& view, std::uint64_t size, 
   const Member& primary = view.members.at(first);
   return best_of(
       view, view.members.all(), size,
-      [&](const Member& member) { return !member.shares_machine_with(primary); },
+      [&](const Member& member) {
+        return !member.is_bucket() && !member.shares_machine_with(primary);
+      },
       [&](const Member& member) { return member.risk_beside(primary); });
 }
 

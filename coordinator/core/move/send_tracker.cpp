@@ -18,6 +18,13 @@ constexpr std::size_t kSendObjects = 2048;
 constexpr std::size_t kSendsPerPath = 3;
 constexpr std::size_t kObjectsPerStep = 8192;
 
+// A bucket charges for each request, answers late, and takes only so much on one connection. Its
+// Sends are therefore larger, whatever each object seems to cost, and more of them are in flight.
+constexpr double kBucketSendSeconds = 0.2;
+constexpr std::uint64_t kLeastBucketSendBytes = 2U << 20U;
+constexpr std::size_t kLeastSendsPerBucketPath = 4;
+constexpr std::size_t kMostSendsPerBucketPath = 8;
+
 // A burst goes in several Sends, so that a slow one shows progress. One of tiny objects ends early,
 // to keep its step short.
 constexpr std::uint64_t kSendsPerBurst = 6;
@@ -68,7 +75,7 @@ std::vector<WorkerId> SendTracker::pump() {
     const std::size_t at_once = sender.route.at_once;
     for (Path& path : std::views::take(paths, static_cast<std::ptrdiff_t>(at_once))) {
       while (!path.shares.empty() && has_window({id, path.to}, at_once)) {
-        KnownCopies::Batch batch = next_batch(id, path, usual_limits(id, path.rate));
+        KnownCopies::Batch batch = next_batch(id, path, usual_limits({id, path.to}, path.rate));
         if (batch.objects.empty()) break;
         objects += batch.objects.size();
         if (batch.purpose != SendPurpose::early_copy &&
@@ -92,7 +99,7 @@ std::optional<std::uint64_t> SendTracker::start_burst(WorkerId from, WorkerId to
   Path path{to, believed > 0 ? believed : static_cast<double>(bytes)};
   path.purpose = SendPurpose::early_copy;
   for (const GroupId group : groups) path.shares.push_back({group, most_bytes});
-  KnownCopies::BatchLimits limits = usual_limits(from, path.rate);
+  KnownCopies::BatchLimits limits = usual_limits({from, to}, path.rate);
   limits.enough_bytes = bytes / kSendsPerBurst;
   std::uint64_t sent = 0;
   for (std::size_t n = 0; n < kMostSendsPerBurst && sent < bytes; ++n) {
@@ -141,12 +148,27 @@ bool SendTracker::has_window(Ends ends, std::size_t paths_at_once) const {
                                     open_paths_.upper_bound({sender, UINT64_MAX}));
     return static_cast<std::size_t>(open) <= paths_at_once;
   }
+  if (has_bucket(ends)) {
+    const std::size_t sends = it->second.sends.size();
+    return sends < kLeastSendsPerBucketPath ||
+           (sends < kMostSendsPerBucketPath &&
+            seconds_queued(it->second, sender) < kBucketSendSeconds * kMostSendsPerBucketPath);
+  }
   const double enough = kSendSeconds * kSendsPerPath + links_.at(sender).round_trip_seconds;
   return it->second.sends.size() < kSendsPerPath && seconds_queued(it->second, sender) < enough;
 }
 
-KnownCopies::BatchLimits SendTracker::usual_limits(WorkerId sender, double rate) const {
-  const Link& link = links_.at(sender);
+bool SendTracker::has_bucket(Ends ends) const {
+  const Member* bucket = members_.bucket();
+  return bucket != nullptr && (ends.first == bucket->id || ends.second == bucket->id);
+}
+
+KnownCopies::BatchLimits SendTracker::usual_limits(Ends ends, double rate) const {
+  if (has_bucket(ends)) {
+    const auto by_rate = static_cast<std::uint64_t>(rate * kBucketSendSeconds);
+    return {std::max(by_rate, kLeastBucketSendBytes), UINT64_MAX, kPageObjects};
+  }
+  const Link& link = links_.at(ends.first);
   const double seconds = std::max(kSendSeconds, link.round_trip_seconds);
   const double objects = seconds / (link.object_seconds + 1e-9);
   return {.enough_bytes = static_cast<std::uint64_t>(rate * seconds) + 1,
@@ -238,7 +260,7 @@ void SendTracker::finish(const KnownCopies::LeftSend& object,
   if (send.arrived.objects > 0) {
     measure(send);
   } else {
-    context_.issue(Abort{object.send, send.ends.first});
+    context_.issue(Abort{object.send, send.ends.first, send.ends.second});
   }
   end(object.send);
 }
@@ -308,7 +330,7 @@ void SendTracker::end(CommandId id) {
 
 void SendTracker::abort(Ends ends) {
   for (const CommandId id : std::vector(open_paths_.at(ends).sends)) {
-    context_.issue(Abort{id, ends.first});
+    context_.issue(Abort{id, ends.first, ends.second});
     end(id);
   }
 }
@@ -337,13 +359,16 @@ void SendTracker::on(const SendFailed& event) {
   end(event.send);
 }
 
-// A worker serialises or loads one object at a time, so its other paths are waiting too.
+// A worker serialises or loads one object at a time, so its other paths are waiting too. A
+// bucket's paths do not wait for each other.
 void SendTracker::on(const SendBusy& event) {
   const auto it = pending_.find(event.send);
   if (it == pending_.end()) return;
   const auto [from, to] = it->second.ends;
   for (auto& [ends, open] : open_paths_) {
-    if (ends.first == from || ends.second == to) open.progress_at = context_.now();
+    const bool waits =
+        has_bucket(ends) ? ends == it->second.ends : ends.first == from || ends.second == to;
+    if (waits) open.progress_at = context_.now();
   }
 }
 

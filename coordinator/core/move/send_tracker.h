@@ -135,10 +135,11 @@ class SendTracker {
   };
 
   [[nodiscard]] double seconds_queued(const OpenPath& open, WorkerId sender) const;
+  [[nodiscard]] bool has_bucket(Ends ends) const;
   [[nodiscard]] bool has_window(Ends ends, std::size_t paths_at_once) const;
   [[nodiscard]] KnownCopies::Batch next_batch(WorkerId sender, Path& path,
                                               KnownCopies::BatchLimits limits);
-  [[nodiscard]] KnownCopies::BatchLimits usual_limits(WorkerId sender, double rate) const;
+  [[nodiscard]] KnownCopies::BatchLimits usual_limits(Ends ends, double rate) const;
   void start(Sender& sender, const Path& path, KnownCopies::Batch batch);
   void replace_routes(Routes routes, bool of_spares);
   void abort_long(const std::set<WorkerId>& receivers, bool (*gives_way)(SendPurpose));

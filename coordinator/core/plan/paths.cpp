@@ -108,7 +108,7 @@ class Links {
     for (const Sender& sender : problem.senders) rate_.push_back(payload_rate(sender));
     free_out_ = rate_;
     for (const Receiver& receiver : problem.receivers) {
-      free_in_.push_back(receiver.rate);
+      free_in_.push_back(receiver.is_bucket ? kForever : receiver.rate);
       if (receiver.link_is_claimed) plan.claimed_links.insert(receiver.id);
     }
   }
@@ -163,7 +163,8 @@ class Links {
     const Sender& sender = problem_.senders[candidate.sender];
     const Receiver& receiver = problem_.receivers[candidate.path.receiver];
     // Beside one other flow, the sender would get only half of the link.
-    if (sender.need == Need::forced && !sender.hurries && share > receiver.rate / 2) {
+    if (sender.need == Need::forced && !sender.hurries && !receiver.is_bucket &&
+        share > receiver.rate / 2) {
       plan_.claimed_links.insert(receiver.id);
     }
     for (const Leg& leg : candidate.path.legs) {

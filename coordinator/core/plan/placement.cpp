@@ -280,6 +280,9 @@ class Placement {
 
   void place_on_relays(GroupShare& share) {
     if (!would_be_lost(share) || onward_room_ < share.object_bytes) return;
+    // A relay would take the sender's link from the bucket, which is probably as fast.
+    const Sender& sender = problem_.senders[share.sender];
+    if (bucket_ != problem_.receivers.end() && may_use(sender, *bucket_, true)) return;
     const std::uint64_t before = bytes_left(share);
     for (const Pace pace : kPaces) assign_to_tier(share, Tier::relay, pace);
     const std::uint64_t relayed = before - bytes_left(share);
@@ -397,6 +400,8 @@ class Placement {
   std::size_t pass_ = 0;
   bool has_spill_ = std::ranges::any_of(
       problem_.receivers, [](const Receiver& receiver) { return receiver.spill > 0; });
+  std::vector<Receiver>::const_iterator bucket_ =
+      std::ranges::find_if(problem_.receivers, &Receiver::is_bucket);
   bool may_spill_ = true;
   double onward_room_ = 0;
   std::vector<SenderState> senders_;

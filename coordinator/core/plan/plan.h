@@ -100,6 +100,9 @@ struct Receiver {
   double age = kForever;
   // For a replacement, the part of `load` that is early copies, which are likely to move on.
   std::uint64_t early_bytes = 0;
+  // It takes every sender at once. `rate` is still what holds are timed by, because a store may be
+  // slower than its senders together, and only what it has proved is safe to count on.
+  bool is_bucket = false;
 };
 
 struct Problem {

@@ -147,6 +147,7 @@ class Placer {
   }
 
   [[nodiscard]] bool may_use(const WantedCopies& wanted, const Receiver& receiver) const {
+    if (receiver.member->is_bucket() && !wanted.from->bucket_error.empty()) return false;
     return !receiver.member->shares_machine_with(*wanted.from) &&
            view_.links.at(wanted.from->id).trusts(receiver.member->id, view_.context.now());
   }

@@ -46,10 +46,12 @@ Unprotected usual_cause(const Member& member, Protect mode) {
 
 void describe(const View& view, const Member& member, const Causes& causes, WorkerStatus& worker) {
   const Protect mode = view.context.policy().protect;
-  std::uint64_t left = worker.unprotected_bytes = view.copies.exposure(member).bytes;
+  std::uint64_t left = worker.unprotected_bytes =
+      member.is_bucket() ? 0 : view.copies.exposure(member).bytes;
   for (const CopySet* set : view.copies.sets_on(member.id)) {
     if (set->spare(view.context.options()) == &member) worker.spare_bytes += set->bytes;
-    if (mode == Protect::off || !set->immovable() || set->has_copy_beyond(member)) continue;
+    if (left == 0 || mode == Protect::off || !set->immovable() || set->has_copy_beyond(member))
+      continue;
     left -= set->bytes;
     if (worker.unprotected.size() < kImmovableCausesNamed) {
       worker.unprotected.push_back({"immovable", 0, view.copies.describe_immovable(*set)});

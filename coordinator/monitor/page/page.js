@@ -57,6 +57,7 @@ function offerMore(kind, total) {
 const wouldLose = (worker) => worker.if_noticed_now?.lost_bytes ?? 0;
 const isExposed = (worker) => wouldLose(worker) > 0 || worker.cannot_see_notices !== null;
 const isBehind = (part) => ["no_room", "immovable", "parked"].includes(part.cause);
+const holding = (worker) => size(worker.bytes) + (worker.bucket ? "" : ` of ${size(worker.memory)}`);
 const fullness = (worker) => worker.bytes / Math.max(1, worker.memory);
 
 // The totals
@@ -69,7 +70,7 @@ function tiles({ workers, machines, drains, losses: unnoticed }) {
   const partial = drains.filter((drain) => drain.outcome === "partial").length;
   return [
     tile("Workers", workers.length.toLocaleString("en"), "", `${leaving} leaving, ${machines.pending} on the way`),
-    tile("Data held", size(sum(workers, (w) => w.bytes)), "", `of ${size(sum(workers, (w) => w.memory))}`),
+    tile("Data held", size(sum(workers, (w) => w.bytes)), "", `of ${size(sum(workers, (w) => (w.bucket ? 0 : w.memory)))}${workers.some((w) => w.bucket) ? " and a bucket" : ""}`),
     exposed
       ? tile("If one is noticed now", `${exposed} exposed`, "bad", "data could be lost")
       : tile("If one is noticed now", "Safe", "good", "all would be saved"),
@@ -215,7 +216,7 @@ function forecastLabel(worker, now) {
   if (worker.state === "holding") {
     return el("span.warn", {}, worker.starts_at ? `holding, sends within ${duration(worker.starts_at - now)}` : "holding");
   }
-  if (!forecast) return el("span", {}, worker.state === "running" ? "parks data on disk" : worker.state);
+  if (!forecast) return el("span", {}, worker.state !== "running" ? worker.state : worker.bucket ? "parks data in a bucket" : "parks data on disk");
   if (forecast.lost_bytes) return el("span.bad", {}, `would lose ${size(forecast.lost_bytes)} if noticed now`);
   const notice = forecast.notice_seconds === null ? "" : ` of its ${duration(forecast.notice_seconds)}`;
   return el("span.good", {}, `could be saved in ${duration(forecast.estimated_seconds)}${notice}`);
@@ -227,11 +228,12 @@ function workerRow(worker, now) {
   const spare = worker.spare_bytes ? `, ${size(worker.spare_bytes)} of it spare copies` : "";
   const unprotected = latest.status.protection.mode === "off" ? [] : worker.unprotected;
   return el("div.row.worker", {},
-    el("div", {}, el("span.name", { title: worker.name }, worker.name), el("small.faint", {}, [worker.machine, worker.zone].filter(Boolean).join(", "))),
+    el("div", {}, el("span.name", { title: worker.name }, worker.name), el("small.faint", {}, [worker.bucket, worker.machine, worker.zone].filter(Boolean).join(", "))),
     el("div", {}, el("div.memory", {}, part("held", worker.bytes), part("reserved", worker.reserved)),
-      el("small.faint", {}, `${size(worker.bytes)} of ${size(worker.memory)} in ${count(worker.objects, "object")}${spare}${reserved}`)),
+      el("small.faint", {}, `${holding(worker)} in ${count(worker.objects, "object")}${spare}${reserved}`)),
     el("div", {}, forecastLabel(worker, now), worker.at_risk && el("small.warn", {}, "at risk of a notice")),
     worker.cannot_see_notices && el("small.bad.wide", {}, `unprotected: cannot see notices from ${worker.cannot_see_notices}`),
+    worker.cannot_use_bucket && el("small.bad.wide", {}, `cannot use the bucket: ${worker.cannot_use_bucket}`),
     ...unprotected.map((one) => el(`small.${isBehind(one) ? "warn" : "faint"}.wide`, {}, `${size(one.bytes)} unprotected: ${one.reason}`)));
 }
 
@@ -247,7 +249,7 @@ function fleetMap(workers) {
   if (workers.length <= ROWS) return [];
   return workers.map((worker) => el(`i.${isExposed(worker) ? "exposed" : worker.state}`, {
     style: `--share:${percent(fullness(worker))}`,
-    title: `${worker.name}: ${size(worker.bytes)} of ${size(worker.memory)}`,
+    title: `${worker.name}: ${holding(worker)}`,
     "data-name": worker.name,
   }));
 }

@@ -23,12 +23,13 @@ void Copies::on_stored(WorkerId worker, const control::Stored& stored) {
   if (const auto sender = control::solo_sender(stored.origin)) {
     context_.post(core::SentAlone{sessions_.solo_sender(*sender)});
   }
-  if (on_held(worker, stored.objects)) return;
+  if (on_held(worker, stored.objects, stored.origin.id)) return;
   context_.post(
       core::SendFailed{stored.origin.id, "the receiver was still erasing an earlier copy"});
 }
 
-bool Copies::on_held(WorkerId worker, const std::vector<ObjectInfo>& objects) {
+bool Copies::on_held(WorkerId worker, const std::vector<ObjectInfo>& objects, CommandId send) {
+  const bool is_bucket = sessions_.at(worker).bucket.has_value();
   const auto& erasing = erasing_[worker];
   std::vector<ObjectRef> crossed;
   core::ObjectsFound found{worker};
@@ -51,6 +52,7 @@ bool Copies::on_held(WorkerId worker, const std::vector<ObjectInfo>& objects) {
       found.objects.push_back(object);
       if (was_lost) ++were_lost;
     }
+    if (is_bucket) directory_.note_in_bucket(object, send != 0);
   }
   publish();
   if (were_lost > 0) {
@@ -76,6 +78,8 @@ bool Copies::commit_write(WorkerId worker, const ObjectInfo& object) {
 
   const std::vector<WorkerId> holders = write->workers;
   if (!write->overtaken) writes_.overtake(object.key, object.version);
+  write->awaits_bucket = !write->overtaken && bucket_.retire(object.key, object.version, false);
+  const bool awaits_bucket = write->awaits_bucket;
   for (const WorkerId holder : holders) {
     if (write->overtaken) {
       erase_live_versions(holder, {{object.key, object.version}});
@@ -88,7 +92,22 @@ bool Copies::commit_write(WorkerId worker, const ObjectInfo& object) {
   // The core must know the object before it hears that the write has ended.
   publish();
   for (const WorkerId holder : holders) report_usage(holder);
+  if (awaits_bucket)
+    bucket_.when_retired(std::bind_front(&Copies::end_after_bucket, this, object.version));
   return true;
+}
+
+// The put has succeeded whatever the bucket says, and the bucket goes on trying by itself.
+void Copies::end_after_bucket(std::uint64_t version, const std::string& error) {
+  Write* const write = writes_.find(version);
+  if (write == nullptr) return;
+  if (!error.empty()) {
+    context_.emit(output::Log{LogLevel::warning,
+                              fmt::format("the bucket still has an older version of \"{}\": {}",
+                                          printable(write->object.key), error)});
+  }
+  write->awaits_bucket = false;
+  answer_if_ended(*write);
 }
 
 void Copies::on_damaged(const Session& session, const ObjectRef& object) {
@@ -156,7 +175,7 @@ void Copies::report_usage(WorkerId worker) {
 }
 
 void Copies::answer_if_ended(const Write& write) {
-  if (!write.waiting || write.state == Write::State::under_way) return;
+  if (!write.waiting || write.state == Write::State::under_way || write.awaits_bucket) return;
   const Caller caller{write.writer, *write.waiting};
   if (write.state == Write::State::stored) {
     context_.answer(caller, control::Done{});

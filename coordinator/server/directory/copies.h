@@ -4,6 +4,7 @@
 #include <unordered_set>
 #include <vector>
 
+#include "coordinator/server/bucket_relay.h"
 #include "coordinator/server/directory/directory.h"
 #include "coordinator/server/directory/writes.h"
 #include "coordinator/server/journal/persistent_state.h"
@@ -16,16 +17,18 @@ namespace sluice::server {
 class Copies {
  public:
   Copies(Context& context, Sessions& sessions, Directory& directory, Writes& writes,
-         PersistentState& state)
+         PersistentState& state, BucketRelay& bucket)
       : context_(context),
         sessions_(sessions),
         directory_(directory),
         writes_(writes),
-        state_(state) {}
+        state_(state),
+        bucket_(bucket) {}
 
   void on_stored(WorkerId worker, const control::Stored& stored);
-  // Returns false if the worker is erasing some of the objects, which then do not count.
-  bool on_held(WorkerId worker, const std::vector<ObjectInfo>& objects);
+  // Returns false if the worker is erasing some of the objects, which then do not count. `send`
+  // is the Send that has brought them, if any.
+  bool on_held(WorkerId worker, const std::vector<ObjectInfo>& objects, CommandId send = 0);
   void on_damaged(const Session& session, const ObjectRef& object);
   void execute(const core::ListObjects& command);
   void execute(const core::DropCopies& command);
@@ -44,6 +47,7 @@ class Copies {
  private:
   // Returns false if the object is no write that is under way to this worker.
   bool commit_write(WorkerId worker, const ObjectInfo& object);
+  void end_after_bucket(std::uint64_t version, const std::string& error);
   void erase(Session& session, const std::vector<ObjectRef>& objects);
   void erase_live_versions(WorkerId worker, std::vector<ObjectRef> objects);
 
@@ -52,6 +56,7 @@ class Copies {
   Directory& directory_;
   Writes& writes_;
   PersistentState& state_;
+  BucketRelay& bucket_;
   // By worker, the live versions whose erasure it has not confirmed yet.
   std::unordered_map<WorkerId, std::unordered_multiset<std::uint64_t>> erasing_;
 };

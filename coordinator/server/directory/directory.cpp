@@ -126,10 +126,22 @@ bool Directory::remove(const std::string& key, std::uint64_t floor) {
   return true;
 }
 
+void Directory::begin_upload(const ObjectRef& object) {
+  Entry* const entry = entry_of(object.key, object.version);
+  if (entry != nullptr && entry->bucket.open_uploads < UINT16_MAX) ++entry->bucket.open_uploads;
+}
+
+void Directory::note_in_bucket(const ObjectInfo& object, bool ends_upload) {
+  Entry* const entry = entry_of(object.key, object.version);
+  if (entry == nullptr) return;
+  entry->bucket.was_in_bucket = true;
+  if (ends_upload && entry->bucket.open_uploads > 0) --entry->bucket.open_uploads;
+}
+
 std::optional<Directory::Record> Directory::find(const std::string& key) const {
   const auto found = entries_.find(key);
   if (found == entries_.end()) return std::nullopt;
-  return Record{found->second.info(), found->second.holders()};
+  return Record{found->second.info(), found->second.holders(), found->second.bucket};
 }
 
 bool Directory::was_lost(const std::string& key) const { return lost_.contains(hash_of(key)); }

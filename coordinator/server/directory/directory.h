@@ -38,9 +38,17 @@ class Directory {
     std::uint64_t objects = 0;
   };
 
+  // What a version has had to do with the bucket.
+  struct BucketHistory {
+    // Uploads that have been ordered, and that the bucket has not reported.
+    std::uint16_t open_uploads = 0;
+    bool was_in_bucket = false;
+  };
+
   struct Record {
     ObjectInfo object;
     std::vector<WorkerId> holders;
+    BucketHistory bucket;
   };
 
   static constexpr std::size_t kLostKeys = 1'000'000;
@@ -68,6 +76,9 @@ class Directory {
   bool drop(const ObjectRef& object, WorkerId worker);
   // Returns whether the key existed, or was lost. No version below `floor` can be added then.
   bool remove(const std::string& key, std::uint64_t floor);
+  void begin_upload(const ObjectRef& object);
+  // The bucket has reported the object, as the result of an upload or not.
+  void note_in_bucket(const ObjectInfo& object, bool ends_upload);
   [[nodiscard]] Changes take_changes() { return std::exchange(changes_, {}); }
 
   [[nodiscard]] std::optional<Record> find(const std::string& key) const;
@@ -93,6 +104,7 @@ class Directory {
     std::uint64_t size = 0;
     std::optional<Duration> recompute;
     std::uint32_t copies_wanted = 1;
+    BucketHistory bucket;
     std::vector<Copy> copies;
 
     [[nodiscard]] ObjectInfo info() const {

@@ -27,6 +27,8 @@ struct Write {
   State state = State::under_way;
   // Its key has been removed or given a higher version since it began, so it must never show.
   bool overtaken = false;
+  // The bucket has yet to confirm that the version which it replaces cannot come back.
+  bool awaits_bucket = false;
   // The EndPut that waits for the worker's report.
   std::optional<control::RequestId> waiting;
 

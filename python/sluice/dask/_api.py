@@ -40,6 +40,7 @@ class Plugin(distributed.SchedulerPlugin):
         plugin = cast(SchedulerPlugin, scheduler.plugins[SchedulerPlugin.name])
         if self._policy not in (None, plugin.policy):
             raise Error(f"this cluster already has another policy: {plugin.policy}", "refused")
+        await plugin.parking.open(self._settings.park_url)
         await plugin.members.install_agents(self._settings)
 
 

@@ -5,6 +5,7 @@ import logging
 from typing import Any
 
 import click
+import distributed
 from distributed import Scheduler, Worker, WorkerPlugin
 
 from sluice import Error
@@ -33,6 +34,20 @@ class _FailingPlugin(WorkerPlugin):
 
     def setup(self, worker: Worker) -> None:
         raise self._error
+
+
+class _BucketOpener(distributed.SchedulerPlugin):
+    """A scheduler survives a failed preload, but a plugin that fails to start stops it."""
+
+    name = "sluice-bucket"
+
+    def __init__(self, plugin: SchedulerPlugin, url: str) -> None:
+        self._plugin = plugin
+        self._url = url
+
+    async def start(self, scheduler: Scheduler) -> None:
+        scheduler.remove_plugin(self.name)
+        await self._plugin.parking.open(self._url)
 
 
 class _Preload(click.Command):
@@ -75,6 +90,7 @@ def _set_up(server: Any, failure: Error | None = None, **flags: object) -> None:
         scheduler_plugin = SchedulerPlugin(None)
         scheduler_plugin.start_now(server)
         server.add_plugin(scheduler_plugin)
+        server.add_plugin(_BucketOpener(scheduler_plugin, str(flags["park_url"] or "")))
         if "http" in (page := page_settings(flags)):
             scheduler_plugin.host.serve(**page)
         return

@@ -19,6 +19,7 @@ WORKER_SETTINGS = [
     ("machine_id", "ID", "The machine that this worker runs on (default: the platform's id)"),
     ("zone", "NAME", "Spare copies prefer another zone (default: the platform's)"),
     ("park_size", "SIZE", "Run no tasks, and keep this much on disk of what would be lost"),
+    ("park_url", "URL", "Have the cluster keep in s3://BUCKET/PREFIX what would be lost"),
     ("transfer_port", "PORT", "The port for data, or a range FIRST:LAST (default: any)"),
 ]
 SCHEDULER_SETTINGS = [
@@ -80,6 +81,10 @@ def configured_policy() -> Policy | None:
     return Policy(**given) if given else None
 
 
+def configured_park_url() -> str:
+    return str(_configured().get("park_url") or "")
+
+
 def worker_flags(flags: Mapping[str, object]) -> dict[str, object]:
     return {name: value for name, value in flags.items() if name not in _SCHEDULER_NAMES}
 
@@ -113,6 +118,7 @@ class Settings:
     zone: str = ""
     park_size: int = 0
     ports: tuple[int, ...] = (0,)
+    park_url: str = ""
 
     @classmethod
     def read(cls, given: Mapping[str, object]) -> Self:
@@ -144,4 +150,7 @@ class Settings:
             zone=texts.get("zone", ""),
             park_size=parsed("park_size", _native.parse_size, "0"),
             ports=tuple(parsed("transfer_port", parse_ports, "0")),
+            park_url=parsed(
+                "park_url", lambda url: url and _native.parse_bucket_address(url)[0], ""
+            ),
         )

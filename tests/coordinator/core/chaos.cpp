@@ -62,6 +62,8 @@ Scenario random_scenario(std::uint64_t seed) {
     scenario.workers.push_back(random_worker(dice, n));
     for (const ObjectGroup& group : scenario.workers.back().objects) objects += group.count;
   }
+  const auto parking = std::ranges::find_if(scenario.workers, &WorkerSpec::parking);
+  if (parking != scenario.workers.end()) parking->is_bucket = seed % 7 == 0;
   for (std::uint64_t n = objects > 0 ? dice.below(30) : 0; n > 0; --n) {
     scenario.edits.push_back({dice.within(25), static_cast<Edit::Kind>(dice.below(3)),
                               static_cast<std::uint32_t>(dice.below(objects)),

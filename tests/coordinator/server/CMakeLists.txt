@@ -1,4 +1,4 @@
-sluice_test(server_unit_tests codec_test.cpp directory_test.cpp server_host.cpp
+sluice_test(server_unit_tests bucket_test.cpp codec_test.cpp directory_test.cpp server_host.cpp
             server_test.cpp status_json_test.cpp)
 target_link_libraries(server_unit_tests PRIVATE sluice_server sluice_json)
 

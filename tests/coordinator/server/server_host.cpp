@@ -81,7 +81,23 @@ ServerHost::Worker& ServerHost::join(const std::string& name, bool parking) {
                  .memory = 1'000'000'000,
                  .address = {"127.0.0.1", id},
                  .parking = parking,
-                 .process = id};
+                 .process = id,
+                 .knows_buckets = name != "old"};
+  rejoin(worker);
+  return worker;
+}
+
+ServerHost::Worker& ServerHost::join_bucket(std::uint64_t highest_version) {
+  Worker& worker = workers_.emplace_back();
+  const auto id = static_cast<std::uint16_t>(workers_.size());
+  worker.join = {.worker = id,
+                 .name = "bucket",
+                 .memory = 1'000'000'000'000,
+                 .address = {"127.0.0.1", id},
+                 .parking = true,
+                 .process = id,
+                 .bucket = BucketAddress{"s3://bucket", "", "region"},
+                 .highest_version = highest_version};
   rejoin(worker);
   return worker;
 }
@@ -143,7 +159,7 @@ void ServerHost::obey(Worker& worker, const control::Message& command) {
   } else if (const auto* probe = std::get_if<control::Probe>(&command)) {
     say(*worker.peer, control::Probed{probe->id, ProbeResult{.bulk = {40'000'000, 1, 40ms}}});
   } else if (std::holds_alternative<control::Sync>(command) && worker.answers_syncs) {
-    say(*worker.peer, control::Synced{});
+    say(*worker.peer, control::Synced{worker.not_durable_because});
   }
 }
 

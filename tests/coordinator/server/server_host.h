@@ -39,6 +39,7 @@ class ServerHost {
     std::vector<ObjectInfo> objects;
     control::Load load;
     bool answers_syncs = true;
+    std::string not_durable_because;
     bool port_refuses = false;
   };
 
@@ -70,7 +71,9 @@ class ServerHost {
   // The same, from a new client.
   Call ask(control::Message request) { return ask(connect(), std::move(request)); }
 
+  // A worker named "old" is of a release that knows no buckets.
   Worker& join(const std::string& name, bool parking = false);
+  Worker& join_bucket(std::uint64_t highest_version = 0);
   // The worker connects again, and reports what it holds.
   void rejoin(Worker& worker);
   ObjectInfo put(Worker& worker, const std::string& key, std::uint64_t size = 100);

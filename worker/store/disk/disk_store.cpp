@@ -112,6 +112,8 @@ class DiskStore::Impl {
     return transfer::Payload{entry->record.object, {entry->payload()}, std::move(entry)};
   }
 
+  bool holds(const ObjectRef& object) const { return find(object.key, object.version) != nullptr; }
+
   std::optional<Slot> reserve(const ObjectInfo& object) {
     if (auto held = find(object.key, object.version)) {
       return Slot{.info = held->record.object, .owner = std::move(held), .complete = true};
@@ -296,6 +298,10 @@ DiskStore::~DiskStore() = default;
 
 std::optional<transfer::Payload> DiskStore::open(const ObjectRef& object) {
   return impl_->open(object);
+}
+
+transfer::Absence DiskStore::explain(const ObjectRef& object) {
+  return {.is_coming = impl_->holds(object)};
 }
 
 std::optional<Slot> DiskStore::reserve(const ObjectInfo& object, Origin /*origin*/) {

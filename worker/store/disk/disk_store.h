@@ -31,6 +31,7 @@ class DiskStore final : public transfer::ObjectSource, public transfer::ObjectSi
   // Checks the object first. A large one is checked in the background, and is not found until
   // that has ended.
   [[nodiscard]] std::optional<transfer::Payload> open(const ObjectRef& object) override;
+  [[nodiscard]] transfer::Absence explain(const ObjectRef& object) override;
   [[nodiscard]] std::optional<transfer::Slot> reserve(const ObjectInfo& object,
                                                       transfer::Origin origin) override;
   // Returns at once. All that arrives during one sync of the disk shares the next.

@@ -155,7 +155,8 @@ class Copies:
     def reported_workers(self, ts: TaskState) -> set[WorkerState] | None:
         """Returns the workers whose copies the core relies on. With a leaver, that is all."""
         if (entry := self.by_key.get(ts.key)) is None:
-            return None
+            bucket = self._members.bucket
+            return set(ts.who_has or ()) if bucket and ts in bucket.ws.has_what else None
         holders = [*filter(None, map(self._members.by_id.get, entry.holders))]
         if any(member.leaving for member in holders):
             return set(ts.who_has or ())
@@ -189,6 +190,9 @@ class Copies:
                 changed.append(entry)
         self._report(changed)
         self._forget([entry for entry in changed if not self._is_listed(entry)])
+
+    def update_tasks(self, tasks: Iterable[TaskState]) -> None:
+        self.update([*filter(None, (self.by_key.get(ts.key) for ts in tasks))])
 
     def update_before_loss(self, member: Member) -> None:
         """Reports the copies that others have gained since the last scan, or they would be lost.

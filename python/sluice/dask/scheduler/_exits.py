@@ -126,7 +126,9 @@ class Exits:
         seconds = 0.0
         if time.monotonic() - self._adaptive_seen_at < _ADAPTIVE_SILENT_SECONDS:
             seconds = _REPLACEMENT_WAIT_SECONDS
-        elif any(self._members.stays(other.ws) for other in self._members if other is not member):
+        elif self._members.bucket or any(
+            self._members.stays(other.ws) for other in self._members if other is not member
+        ):
             seconds = _ROOM_WAIT_SECONDS
         for time_left in (seconds, None):
             self._host.post(

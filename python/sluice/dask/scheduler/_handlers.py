@@ -12,6 +12,7 @@ from sluice._host import Host
 from sluice._policy import protects
 from sluice.dask._results import WaveForecast
 from sluice.dask._rpc import PROTOCOL
+from sluice.dask.scheduler._bucket import Parking
 from sluice.dask.scheduler._copies import Copies
 from sluice.dask.scheduler._doctor import choose_wave, forecast_wave
 from sluice.dask.scheduler._exits import Exits
@@ -35,6 +36,7 @@ class RpcHandlers:
         sizes: Sizes,
         spill_rates: SpillRates,
         exits: Exits,
+        parking: Parking,
     ) -> None:
         self._scheduler = scheduler
         self._host = host
@@ -45,12 +47,13 @@ class RpcHandlers:
         self._sizes = sizes
         self._spill_rates = spill_rates
         self._exits = exits
+        self._parking = parking
         self._secret = secrets.token_hex(32)
 
     def dispatch(self, question: str, arguments: str) -> str | Awaitable[str]:
         methods: list[Callable[..., object]]
         methods = [self.hello, self.status, self.reports, self.drain, self.cancel, self.scaling]
-        methods += [self.doctor, self._host.serve]
+        methods += [self.doctor, self.open_bucket, self._host.serve]
         try:
             method = {method.__name__: method for method in methods}[question]
             result = method(**json.loads(arguments))
@@ -61,7 +64,15 @@ class RpcHandlers:
     def hello(self, protocol: int) -> dict[str, object]:
         if protocol != PROTOCOL:
             raise Error("the scheduler has an incompatible release of Sluice", "protocol")
-        return {"secret": self._secret, "policy": repr(self._policy), "reads_firm": True}
+        return {
+            "secret": self._secret,
+            "policy": repr(self._policy),
+            "reads_firm": True,
+            "knows_buckets": True,
+        }
+
+    async def open_bucket(self, url: str) -> None:
+        await self._parking.open(url)
 
     def status(self) -> Status:
         self._refresh()

@@ -29,6 +29,9 @@ _NO_AGENT: Mapping[str, Any] = {
     "machine": "",
     "grace": None,
 }
+_BUCKET: Mapping[str, Any] = {**_NO_AGENT, "parking": True}
+_BUCKET_BYTES = 1 << 50
+KNOWS_NO_BUCKETS = "it has no release of Sluice that knows buckets"
 
 
 @dataclass(eq=False)
@@ -93,6 +96,14 @@ class Member:
         return bool(self.agent_info["parking"])
 
     @property
+    def is_bucket(self) -> bool:
+        return self.agent_info is _BUCKET
+
+    @property
+    def knows_buckets(self) -> bool:
+        return bool(self.agent_info.get("knows_buckets"))
+
+    @property
     def peer(self) -> tuple[str, int]:
         return self.ws.address, self.agent_info["port"]
 
@@ -118,12 +129,14 @@ class Members:
         self._known: dict[str, Member] = {}
         self.leavers: set[Member] = set()
         self.parking_workers: set[Member] = set()
+        # It can be found by its id and by its address, but it is no worker.
+        self.bucket: Member | None = None
         # The names of the latest workers that have left for good, and how many ever have.
         self.departed: deque[str] = deque(maxlen=_DEPARTURES_REMEMBERED)
         self.departures = 0
 
     def __iter__(self) -> Iterator[Member]:
-        return iter(self.by_id.values())
+        return (member for member in self.by_id.values() if member is not self.bucket)
 
     def send_message(self, member: Member, kind: str, **fields: object) -> None:
         if member.has_agent:
@@ -157,6 +170,22 @@ class Members:
         else:
             self._start_install(ws, is_new)
 
+    def add_bucket(self, ws: WorkerState, url: str) -> None:
+        member = self.bucket = Member(next(self._ids), ws, _BUCKET, ws.status)
+        self.by_id[member.id] = self.by_address[ws.address] = member
+        self._post(
+            _native.WorkerJoined(
+                member.id, member.name, "", _BUCKET_BYTES, parking=True, bucket=url
+            )
+        )
+
+    def tell_of_bucket(self, member: Member, address: "_native.BucketAddress") -> None:
+        assert self.bucket
+        if member.knows_buckets:
+            self.send_message(member, "use_bucket", address=address, holder=self.bucket.ws.address)
+        else:
+            self._post(_native.BucketHealth(member.id, KNOWS_NO_BUCKETS))
+
     def remove(self, member: Member) -> None:
         del self.by_id[member.id], self.by_address[member.ws.address]
         if (member.leaving or member.retiring) and not member.comes_back:
@@ -164,6 +193,8 @@ class Members:
             self.departures += 1
         self.leavers.discard(member)
         self.parking_workers.discard(member)
+        if member is self.bucket:
+            self.bucket = None
 
     def drop(self, member: Member) -> None:
         member.is_gone.set()

@@ -22,6 +22,7 @@ from sluice._policy import protects
 from sluice.dask import _install
 from sluice.dask._settings import configured_policy
 from sluice.dask.scheduler import _dashboard
+from sluice.dask.scheduler._bucket import Parking
 from sluice.dask.scheduler._copies import Copies
 from sluice.dask.scheduler._exits import Exits
 from sluice.dask.scheduler._gates import Gates
@@ -48,6 +49,12 @@ _IDLE_POLL_SECONDS = 1.0
 # Polling takes at most this share of the scheduler's time, however many keys the leavers hold.
 _SHARE_OF_TIME = 0.05
 _SHARE_OF_TIME_WITHOUT_LEAVERS = 0.01
+
+
+def _can_probe(sender: Member, receiver: Member) -> bool:
+    if receiver.is_bucket:
+        return sender.knows_buckets
+    return sender.has_agent and receiver.has_agent and not sender.is_bucket
 
 
 class SchedulerPlugin(distributed.SchedulerPlugin):
@@ -85,7 +92,15 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
         )
         self.listings = Listings(host, members, self.copies, self.sizes, self.usage.report)
         self._stayers = StayerScans(members, self.copies, self.sizes, self._protects)
-        self.sends = SendTracker(scheduler, members, self.copies, self.sizes, host.post)
+        self.parking = Parking(
+            scheduler,
+            members,
+            lambda versions: self.sends.parked(versions),
+            self.copies.update_tasks,
+        )
+        self.sends = SendTracker(
+            scheduler, members, self.copies, self.sizes, self.parking, host.post
+        )
         self.shuffles = Shuffles(scheduler, host, members, self._overrides)
         self.exits = Exits(scheduler, host, members, self._overrides, self.sends.is_sending)
         self._replica_reduction = ReplicaReduction(scheduler, self.copies.reported_workers)
@@ -101,6 +116,7 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
             self.sizes,
             self.spill_rates,
             self.exits,
+            self.parking,
         )
         scheduler.handlers["sluice"] = handlers.dispatch
         scheduler.stream_handlers["sluice"] = self._on_message
@@ -113,8 +129,10 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
 
     async def close(self) -> None:
         self._stop()
+        await self.parking.wait_until_closed()
 
     def _stop(self) -> None:
+        self.parking.close()
         self._poll_timer.cancel()
         self._replica_reduction.restore()
         self._overrides.undo()
@@ -139,11 +157,17 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
             self._forget(member)
             self.members.drop(member)
         self.copies.refresh()
+        self.parking.scan_soon()
+
+    def restart(self, scheduler: Scheduler) -> None:
+        self.parking.release_all()
 
     def transition(self, key: Key, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
         if start == "memory" and (self.sends.in_flight or self.copies.by_key):
             self.sends.void(key)
             self.copies.released(key)
+        if start == "memory" and self.members.bucket:
+            self.parking.release([key])
         if finish == "memory" and (member := self.members.by_address.get(kwargs.get("worker", ""))):
             self.shuffles.on_task_finished(key, member)
         elif finish == "no-worker":
@@ -190,6 +214,12 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
                 self.host.post(_native.RiskHinted(member.id, **fields))
             case "blind":
                 self.host.post(_native.SourceHealth(member.id, **fields))
+            case "bucket_health":
+                self.host.post(_native.BucketHealth(member.id, **fields))
+            case "uploaded":
+                self.parking.adopt(**fields)
+            case "verify":
+                self.parking.verify(**fields)
             case "probed":
                 # Agents of release 0.1.0 send no costs, but include them in the result.
                 costs = fields.get("costs", ())
@@ -229,6 +259,8 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
 
     def _execute_on(self, member: Member, command: "_native.Command") -> None:
         match command:
+            case _native.SetState() | _native.Admit() if member.is_bucket:
+                pass  # It takes no tasks, and never leaves.
             case _native.SetState():
                 self._set_state(member, command.state)
             case _native.Admit():
@@ -255,10 +287,11 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
 
     def _probe(self, probe: _native.Probe) -> None:
         sender, receiver = map(self.members.by_id.get, (probe.sender, probe.to))
-        if sender and receiver and sender.has_agent and receiver.has_agent:
+        if sender and receiver and _can_probe(sender, receiver):
             # With "leaving", the answer waits briefly for the costs of the sender's values.
             needs_costs = sender.leaving or self._protects
-            fields = {"peer": receiver.peer, "duration": probe.duration, "leaving": needs_costs}
+            peer = None if receiver.is_bucket else receiver.peer
+            fields = {"peer": peer, "duration": probe.duration, "leaving": needs_costs}
             # An agent of release 0.1.0 would refuse a probe with a field that it lacks.
             if sender.agent_info.get("limits_probes"):
                 fields["most_bytes"] = probe.most_bytes
@@ -312,6 +345,7 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
         if member.retiring:
             self.host.post(_native.Retiring(member.id))
         self.usage.report(member)
+        self.parking.introduce(member)
 
     def _on_replaced(self, member: Member) -> None:
         """The worker gets a new agent, and joins again with it."""
@@ -356,6 +390,10 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
                 self._replica_reduction.restore()
             if self.members.leavers:
                 self.copies.refresh(self.members.leavers | self.members.parking_workers)
+            if (bucket := self.members.bucket) and self.parking.has_lost_prefix:
+                self.host.post(_native.WorkerLost(bucket.id))
+                self.parking.close()
+                self._forget(bucket)
             self._update_leavers()
             self.shuffles.update()
             self.usage.report_all()

@@ -10,8 +10,9 @@ from dask.typing import Key
 from distributed import Scheduler
 
 from sluice import _native
+from sluice.dask.scheduler._bucket import Parking
 from sluice.dask.scheduler._copies import Copies, Entry
-from sluice.dask.scheduler._members import Member, Members
+from sluice.dask.scheduler._members import KNOWS_NO_BUCKETS, Member, Members
 from sluice.dask.scheduler._sizes import Sizes
 
 
@@ -24,6 +25,8 @@ class _PendingSend:
     open: dict[Key, int]
     # The receiver has been told to forget the send, but stores what arrives until it answers.
     closing: bool = False
+    # For an upload, the version in the bucket of each of `entries`.
+    versions: range = range(0)
 
 
 class SendTracker:
@@ -33,12 +36,14 @@ class SendTracker:
         members: Members,
         copies: Copies,
         sizes: Sizes,
+        parking: Parking,
         post: "Callable[[_native.Event], None]",
     ) -> None:
         self._scheduler = scheduler
         self._members = members
         self._copies = copies
         self._sizes = sizes
+        self._parking = parking
         self._post = post
         self.in_flight: dict[int, _PendingSend] = {}
 
@@ -50,31 +55,50 @@ class SendTracker:
         entries = [*filter(None, map(self._copies.find, command.objects))]
         if not entries:
             return
+        if (sender.is_bucket or receiver.is_bucket) and not (
+            sender.knows_buckets or receiver.knows_buckets
+        ):
+            return self._post(_native.SendFailed(command.id, KNOWS_NO_BUCKETS))
         keys = [entry.ts.key for entry in entries]
         places = dict(zip(keys, range(len(keys)), strict=True))
-        self.in_flight[command.id] = _PendingSend(sender, receiver, entries, places)
+        pending = self.in_flight[command.id] = _PendingSend(sender, receiver, entries, places)
+        if receiver.is_bucket:
+            pending.versions = self._parking.new_versions(len(keys))
+            return self._members.send_message(
+                sender, "upload", send=command.id, keys=keys, first_version=pending.versions.start
+            )
         sizes = [self._sizes.in_memory(entry.ts) for entry in entries]
         alone = [place for place, entry in enumerate(entries) if entry.alone]
         spare = {"is_spare": True} if command.is_spare and receiver.has_current_agent else {}
         self._members.send_message(
             receiver, "expect", send=command.id, keys=keys, sizes=sizes, **spare
         )
+        if sender.is_bucket:
+            objects = [one for one in enumerate(self._parking.locate(keys)) if one[1]]
+            return self._members.send_message(
+                receiver, "download", send=command.id, objects=objects
+            )
         self._members.send_message(
             sender, "send", send=command.id, peer=receiver.peer, keys=keys, alone=alone
         )
 
     def abort(self, send: int) -> None:
         pending = self.in_flight.get(send)
-        if pending and not pending.closing:
-            pending.closing = True
-            self._members.send_message(pending.sender, "abort", send=send)
-            self._members.send_message(pending.receiver, "forget", send=send)
+        if pending is None or pending.closing:
+            return
+        pending.closing = True
+        sender, receiver = pending.sender, pending.receiver
+        self._members.send_message(receiver if sender.is_bucket else sender, "abort", send=send)
+        if receiver.is_bucket:
+            del self.in_flight[send]  # What arrives later is erased.
+        else:
+            self._members.send_message(receiver, "forget", send=send)
 
     def is_sending(self, member: Member) -> bool:
         return any(pending.sender is member for pending in self.in_flight.values())
 
     def abort_all(self) -> None:
-        for send in self.in_flight:
+        for send in [*self.in_flight]:
             self.abort(send)
 
     def forget_member(self, member: Member) -> None:
@@ -82,14 +106,14 @@ class SendTracker:
             if member in (pending.sender, pending.receiver):
                 self.abort(send)
             if member is pending.receiver:
-                del self.in_flight[send]
+                self.in_flight.pop(send, None)
 
     def void(self, key: Key) -> None:
         """Withdraws a key that has left memory from every send.
 
         Receivers must get this before any other message about the key.
         """
-        for send, pending in self.in_flight.items():
+        for send, pending in [*self.in_flight.items()]:
             if (place := pending.open.pop(key, None)) is None:
                 continue
             # An agent of release 0.1.0 forgets a send as soon as it is told to.
@@ -100,13 +124,23 @@ class SendTracker:
                 self._members.send(pending.receiver, message)
             self._close_if_done(send)
 
+    def parked(self, versions: Sequence[int]) -> None:
+        """The bucket has these parcels. Those that no send waits for are erased."""
+        for send, pending in [*self.in_flight.items()]:
+            own = pending.versions
+            if own and (places := [version - own.start for version in versions if version in own]):
+                self.stored(send, places)
+        self._parking.erase_unheld(versions)
+
     def stored(self, send: int, places: Sequence[int]) -> None:
         pending = self.in_flight[send]
         sender, receiver = pending.sender, pending.receiver
         arrived = []
-        for entry in self._take_open(pending, places):
+        for place, entry in self._take_open(pending, places).items():
             if entry.ts.state != "memory" or not entry.ts.who_has:
                 continue  # The cluster was restarted.
+            if receiver.is_bucket:
+                self._parking.hold(entry.ts.key, pending.versions[place])
             self._scheduler.add_replica(entry.ts, receiver.ws)
             entry.keep_on(sender.id, receiver.id)
             arrived.append(entry)
@@ -133,7 +167,11 @@ class SendTracker:
             if ts in ws.has_what and len(ts.who_has or ()) > 1
             if all(waiter.processing_on is not ws for waiter in ts.waiters or ())
         ]
-        if keys:
+        if member.is_bucket:
+            self._parking.release(keys)
+            for key in keys:
+                self._scheduler.remove_replica(self._scheduler.tasks[key], ws)
+        elif keys:
             self._scheduler.request_remove_replicas(ws.address, keys, stimulus_id="sluice")
 
     def missing(self, send: int, places: Sequence[int]) -> None:
@@ -161,14 +199,16 @@ class SendTracker:
     def forgotten(self, send: int) -> None:
         del self.in_flight[send]
 
-    def _take_open(self, pending: _PendingSend, places: Sequence[int]) -> list[Entry]:
-        entries = (pending.entries[place] for place in places)
-        return [entry for entry in entries if pending.open.pop(entry.ts.key, None) is not None]
+    def _take_open(self, pending: _PendingSend, places: Sequence[int]) -> dict[int, Entry]:
+        entries = ((place, pending.entries[place]) for place in places)
+        return {
+            at: entry for at, entry in entries if pending.open.pop(entry.ts.key, None) is not None
+        }
 
     def _abandon(self, send: int, places: Sequence[int]) -> list[Entry]:
         if (pending := self.in_flight.get(send)) is None:
             return []
-        entries = [*filter(self._copies.is_current, self._take_open(pending, places))]
+        entries = [*filter(self._copies.is_current, self._take_open(pending, places).values())]
         self._close_if_done(send)
         return entries
 

@@ -29,6 +29,8 @@ class UsageReports:
     def report_all(self) -> None:
         for member in self._members:
             self.report(member)
+        if self._members.bucket:
+            self.report(self._members.bucket)
 
     def report(self, member: Member) -> None:
         ws = member.ws
@@ -36,7 +38,7 @@ class UsageReports:
         if member.leaving:
             tasks, outputs = len(ws.processing), expected_output_bytes(member)
             kept_up_by = self._kept_up_by(member)
-        room = _most_room(member)
+        room = None if member.is_bucket else _most_room(member)
         usage = (ws.nbytes, len(ws.has_what), tasks, outputs, room, kept_up_by, member.spill_rate)
         usable = _usable_memory(member) if self._protects else None
         if (*usage, usable) != member.usage:

@@ -1,6 +1,7 @@
 """The worker plugin: it reports notices, and sends and receives data as the scheduler directs."""
 
 import asyncio
+import functools
 import logging
 from collections.abc import Callable, Coroutine
 from typing import Any
@@ -13,6 +14,7 @@ from sluice._log import log_note
 from sluice.dask import _install, _rpc
 from sluice.dask._settings import Settings
 from sluice.dask.worker._nanny import NannySignals, supervisor_of
+from sluice.dask.worker._parking import Parking
 from sluice.dask.worker._receiver import Receiver
 from sluice.dask.worker._sender import Sender
 from sluice.dask.worker._shuffles import wait_until_shards_are_delivered
@@ -36,6 +38,7 @@ class Agent(WorkerPlugin):
         self._policy = policy
         self._mailbox: _native.Mailbox | None = None
         self._watcher: _native.Watcher | None = None
+        self._parking: Parking | None = None
         # The machines that have been drained, as of this worker's release.
         self._finished: list[str] | None = None
 
@@ -59,6 +62,8 @@ class Agent(WorkerPlugin):
             self._watcher.close()
         self.transport.close()
         mailbox.take()
+        if self._parking:
+            await self._parking.close()
 
     async def _start(self, worker: Worker) -> None:
         settings = self._settings
@@ -93,6 +98,7 @@ class Agent(WorkerPlugin):
             "grace": self._watcher.grace if self._watcher else None,
             "acknowledges": "acknowledge" in settings.notices,
             "limits_probes": True,
+            "knows_buckets": True,
             # An agent of release 0.1.0 knows no "measure", "measure_spill", "flush_shuffles"
             # or "log", and no spare copies.
             "revision": 1,
@@ -107,6 +113,9 @@ class Agent(WorkerPlugin):
             "probe": self._on_probe,
             "send": self._on_send,
             "abort": self._on_abort,
+            "use_bucket": self._on_use_bucket,
+            "upload": self._on_upload,
+            "download": self._on_download,
             "measure": lambda: self._spawn(self._measure()),
             "measure_spill": lambda: self._spawn(self._measure_spill_rate()),
             "flush_shuffles": lambda: self._spawn(self._flush_shuffles()),
@@ -154,6 +163,10 @@ class Agent(WorkerPlugin):
         if self._policy is not None and repr(self._policy) != hello["policy"]:
             logger.warning("the cluster keeps the policy that it has: %s", hello["policy"])
         self._scheduler_reads_firm = hello.get("reads_firm", False)
+        if hello.get("knows_buckets"):
+            await _rpc.call(scheduler, "open_bucket", url=self._settings.park_url)
+        elif self._settings.park_url:
+            raise Error("park_url: the scheduler's release of Sluice knows no buckets")
         return str(hello["secret"])
 
     async def _install_nanny_plugin(self) -> None:
@@ -241,8 +254,26 @@ class Agent(WorkerPlugin):
         self._finished = finished
 
     def _on_send(self, send: int, peer: Any, keys: Any, alone: Any) -> None:
-        task = self._spawn(self.sender.send(send, Peer(*peer), keys, set(alone)))
-        self._sends[send] = task
+        self._start_send(send, self.sender.send(send, Peer(*peer), keys, set(alone)))
+
+    def _on_use_bucket(self, address: "_native.BucketAddress", holder: str) -> None:
+        if self._parking is None:
+            self._parking = Parking(
+                self._worker, address, holder, self.receiver, self._send_message
+            )
+            self._spawn(self._parking.keep_checking())
+
+    def _on_upload(self, send: int, keys: Any, first_version: int) -> None:
+        assert self._parking
+        upload = functools.partial(self._parking.upload, first_version)
+        self._start_send(send, self.sender.upload(send, upload, keys))
+
+    def _on_download(self, send: int, objects: Any) -> None:
+        assert self._parking
+        self._start_send(send, self._parking.download(send, objects))
+
+    def _start_send(self, send: int, work: Coroutine[Any, Any, None]) -> None:
+        task = self._sends[send] = self._spawn(work)
         task.add_done_callback(lambda _: self._sends.pop(send))
 
     def _on_forget(self, send: int) -> None:
@@ -261,17 +292,21 @@ class Agent(WorkerPlugin):
         leaving: bool,
         most_bytes: int = _DEFAULT_PROBE_BYTES,
     ) -> None:
-        self._spawn(self._probe(probe, Peer(*peer), duration, most_bytes, leaving))
+        """Without a peer, the bucket is probed."""
+        self._spawn(self._probe(probe, peer and Peer(*peer), duration, most_bytes, leaving))
 
     async def _probe(
-        self, probe: int, peer: Peer, duration: float, most_bytes: int, leaving: bool
+        self, probe: int, peer: Peer | None, duration: float, most_bytes: int, leaving: bool
     ) -> None:
         result = None
         try:
             if leaving:
                 measured = self._spawn(self._sizes.wait_until_measured())
                 await asyncio.wait([measured], timeout=_COSTS_WAIT_SECONDS)
-            result = await self.transport.probe(peer, duration, most_bytes)
+            if peer:
+                result = await self.transport.probe(peer, duration, most_bytes)
+            elif self._parking:
+                result = await self._parking.bucket.probe(duration, most_bytes)
         except Exception as error:
-            logger.debug("a probe to %s failed: %s", peer.address, error)
+            logger.debug("a probe to %s failed: %s", peer.address if peer else "the bucket", error)
         self._send_message("probed", probe=probe, result=result, costs=self._sizes.costs.seconds())

@@ -7,8 +7,7 @@ avoids Dask's cost per value. Keys do not travel, only their places (indices) in
 
 import mmap
 import pickle
-import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, SupportsIndex
 
@@ -16,9 +15,8 @@ import msgpack
 from dask.sizeof import sizeof
 from distributed.protocol.utils import unpack_frames
 
-from sluice.dask._parcels import load
+from sluice.dask._parcels import Frame, load
 from sluice.dask.worker._serialise import (
-    Frame,
     Scratch,
     bundle,
     copied_by_loading,
@@ -30,10 +28,6 @@ from sluice.dask.worker._serialise import (
 SMALL_BYTES = 256 << 10
 # A batch of small values is full at this size.
 BATCH_BYTES = 4 << 20
-
-_ALIGNMENT = 64
-_PADDING = bytes(_ALIGNMENT)
-_COUNT = struct.Struct("<Q")
 
 
 @dataclass
@@ -111,7 +105,8 @@ class Batch:
 class Packer:
     """Packs values by their true sizes, which it learns as it goes. Use it once, in one thread."""
 
-    def __init__(self, send: int, scratch: Scratch) -> None:
+    def __init__(self, send: int, scratch: Scratch, bundles: bool = True) -> None:
+        self._bundles = bundles
         self._scratch = scratch
         self._small = Batch(send)
         self.batches: list[Batch] = []
@@ -125,7 +120,7 @@ class Packer:
         for place, value in values.items():
             if total >= BATCH_BYTES:
                 break
-            may_share = len(values) > 1 and type(value) is not Spilled
+            may_share = self._bundles and len(values) > 1 and type(value) is not Spilled
             if may_share and (size := size_in_bundle(value, SMALL_BYTES)) is not None:
                 bundled[place], self.sizes[place] = value, size
             else:
@@ -161,23 +156,3 @@ class Packer:
             self._small.items.append(item)
         else:
             self.batches.append(Batch(self._small.send, [item]))
-
-
-def lay_out(frames: Sequence[Frame]) -> list[Frame]:
-    """The buffers that, end to end, hold the frames at offsets that suit any array."""
-    lengths = struct.pack(f"<{len(frames) + 1}Q", len(frames), *map(len, frames))
-    return [
-        buffer
-        for frame in (lengths, *frames)
-        for buffer in (frame, _PADDING[: -len(frame) % _ALIGNMENT])
-    ]
-
-
-def split(block: memoryview) -> Iterator[Frame]:
-    """Undoes `lay_out`, without a copy."""
-    [count] = _COUNT.unpack_from(block)
-    end = _COUNT.size * (count + 1)
-    for length in struct.unpack_from(f"<{count}Q", block, _COUNT.size):
-        start = end + -end % _ALIGNMENT
-        end = start + length
-        yield block[start:end]

@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 from dask.typing import Key
 
+from sluice.dask._parcels import Frame
 from sluice.dask.worker._batches import BATCH_BYTES, Batch, Item, Packed
-from sluice.dask.worker._serialise import Frame
 from sluice.dask.worker._store import Store
 from sluice.dask.worker._threads import in_thread
 
@@ -132,8 +132,11 @@ class Receiver:
         self._arrived.put_nowait(_End(send))
 
     def arrive(self, frames: Sequence[Frame]) -> None:
-        self._received_bytes += sum(map(len, frames))
-        self._queue(Batch.from_frames(frames))
+        self.arrive_batch(Batch.from_frames(frames))
+
+    def arrive_batch(self, batch: Batch) -> None:
+        self._received_bytes += batch.size
+        self._queue(batch)
 
     async def run(self) -> None:
         while True:

@@ -17,7 +17,7 @@ from dask.sizeof import sizeof
 from distributed.protocol import dask_deserialize, dask_serialize, serialize_bytelist
 from distributed.protocol.serialize import check_dask_serializable
 
-Frame = bytes | bytearray | memoryview
+from sluice.dask._parcels import Frame
 
 _PROTOCOL = 5
 _LOADING_HOOKS = {"__setstate__", "__reduce__", "__reduce_ex__"}
@@ -84,7 +84,7 @@ def serialise(value: object, scratch: Scratch) -> list[Frame]:
         _Pickler(spool, _PROTOCOL, buffers.append).dump(value)
     except Exception:
         return _by_dask(value)
-    frames = [spool.contents(), *(buffer.raw() for buffer in buffers)]
+    frames = [spool.contents(), *map(_unwrap, buffers)]
     header = {
         "serializer": "pickle",
         "writeable": [not buffer.raw().readonly for buffer in buffers],
@@ -124,9 +124,19 @@ def _by_dask(value: object) -> list[Frame]:
 
 
 def _flat(view: memoryview) -> Frame:
-    if not view.nbytes or not view.contiguous:
-        return view.tobytes()
-    return pickle.PickleBuffer(view).raw()
+    """Returns the view's bytes in the order in which they lie, in place if it can.
+
+    The result is never an export of another memoryview. CPython before 3.12.7 crashes when it
+    collects such a pair in a cycle (gh-77894), which the traceback of a failed send can make.
+    """
+    if view.nbytes and view.c_contiguous:
+        return view.cast("B")
+    return view.tobytes("A")
+
+
+def _unwrap(buffer: pickle.PickleBuffer) -> Frame:
+    raw = buffer.raw()
+    return _flat(raw.obj) if isinstance(raw.obj, memoryview) else raw
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -13,8 +13,7 @@ from distributed.comm import get_address_host
 from distributed.protocol import to_serialize
 
 from sluice import Error, _native
-from sluice.dask.worker._batches import lay_out, split
-from sluice.dask.worker._serialise import Frame
+from sluice.dask._parcels import Frame, lay_out, split
 
 logger = logging.getLogger("distributed.sluice")
 
