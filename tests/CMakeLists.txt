@@ -2,6 +2,7 @@ find_package(GTest CONFIG REQUIRED)
 include(GoogleTest)
 
 add_subdirectory(base)
+add_subdirectory(bucket)
 add_subdirectory(coordinator/core)
 add_subdirectory(coordinator/machines)
 add_subdirectory(coordinator/server)

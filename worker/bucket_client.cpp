@@ -138,6 +138,7 @@ void BucketClient::download(const control::Download& download) {
 
   const auto on_downloaded = [this, origin, failure](auto intact, const auto& damaged) {
     std::vector<transfer::Slot> slots;
+    slots.reserve(intact.size());
     for (bucket::Download& one : intact) {
       slots.push_back({std::move(one.parked.object), one.into, std::move(one.owner)});
     }

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from boto3.s3.transfer import TransferConfig, create_transfer_manager
+
 from tests.e2e.network import Network
 
 from .fleet import Fleet

@@ -100,15 +100,14 @@ class Request(NamedTuple):
 class Proxy(contextlib.ExitStack):
     """`fault` says what is to happen to each request. Nothing does, if it returns None.
 
-    "503" is answered at once. "cut" and "hang" end or stall it halfway through its body. "lose" lets
-    the store carry it out, and cuts the response. "flip" changes a bit of whichever body it has.
+    "503" is answered at once. "cut" and "hang" end or stall it halfway through its body. "lose"
+    lets the store carry it out, and cuts the response. "flip" changes a bit of either body.
     """
 
     def __init__(self, store: Minio, host: str = "127.0.0.1") -> None:
         super().__init__()
         self.requests: list[Request] = []
         self.fault: Callable[[Request], str | None] = lambda _: None
-        self.latency_seconds = 0.0
         self.store_address = store.address
         self.is_closed = threading.Event()
         server = _Server((host, 0), _Handler)
@@ -156,7 +155,6 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         if fault == "503":
             return self._answer(503, [], b"<Error><Code>SlowDown</Code></Error>")
 
-        time.sleep(proxy.latency_seconds)
         with contextlib.closing(http.client.HTTPConnection(*proxy.store_address)) as store:
             sent = _flipped(body) if fault == "flip" else body
             store.request(self.command, self.path, sent, request.headers)
@@ -176,7 +174,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
-    do_GET = do_PUT = do_POST = do_DELETE = _relay  # noqa: N815
+    do_GET = do_PUT = do_POST = do_DELETE = _relay
 
 
 _NOT_PASSED_ON = {"content-length", "transfer-encoding", "connection"}

@@ -10,8 +10,8 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 sys.path += [str(ROOT / path) for path in (".", "bench", "bench/dask", "tests/e2e")]
 
-from fleet import Fleet  # noqa: E402
 from drains.store import BUCKET, Minio, Proxy  # noqa: E402
+from fleet import Fleet  # noqa: E402
 
 PREFIXES = itertools.count()
 

@@ -5,8 +5,8 @@ import time
 import dask.array as da
 import numpy as np
 import pytest
-from processes import COUNTS_RUNS, SLUICE, Cluster, spot, wait_until
 from drains.store import BUCKET
+from processes import COUNTS_RUNS, SLUICE, Cluster, spot, wait_until
 
 import sluice.dask
 
@@ -134,7 +134,8 @@ def test_a_new_scheduler_deletes_the_keys_of_a_dead_one(cluster, tmp_path, segme
     cluster.add("a", *spot(5))
     data = cluster.client.scatter(b"data")
     lose_all_workers(cluster, 5)
-    assert data.done() and segments()
+    assert data.done()
+    assert segments()
     cluster.kill("scheduler")
     (tmp_path / "new").mkdir()
     with Cluster(tmp_path / "new", env=minio.env) as new:

@@ -3,9 +3,9 @@
 import time
 
 from drains.bucket import park_small_objects
+from drains.store import BUCKET
 from fleet import MIB, wait_until
 from parked import ON_SIGTERM, kill_all, park
-from drains.store import BUCKET
 
 
 def test_a_new_fleet_reads_back_all_that_a_dead_one_has_parked(

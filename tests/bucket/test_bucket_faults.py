@@ -74,7 +74,8 @@ def test_a_leaver_that_is_killed_mid_upload_leaves_nothing_behind(
 
     wait_until(lambda: not minio.unfinished_uploads(prefix), 40)
     kept = saved(fleet, fleet.drain_of("a"))
-    assert kept and fleet.read_back() == kept
+    assert kept
+    assert fleet.read_back() == kept
     fleet.run("rm", *kept)
     wait_until(lambda: not segments())
 

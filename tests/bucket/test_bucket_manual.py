@@ -1,10 +1,10 @@
-"""The example of docs/bucket.md, as the page gives it."""
+"""The ways of use that docs/bucket.md gives."""
 
 import os
 import subprocess
 
 from drains.store import BUCKET
-from fleet import ENVIRONMENT, MIB, PROGRAM, digests
+from fleet import ENVIRONMENT, MIB, PROGRAM, ROOT, digests, sluice
 from manual import example, replaced
 
 
@@ -17,3 +17,8 @@ def test_the_example_survives_the_death_of_every_process(minio, tmp_path):
     subprocess.run(["bash", "-c", script], cwd=tmp_path, env=env, timeout=60, check=True)
     assert digests(tmp_path / "restored") == digests(tmp_path / "my-data")
     assert minio.names("fleet-1/") == []
+
+
+def test_an_embedded_worker_stands_for_the_bucket(minio, url):
+    program = ROOT / "build/tests/bucket/embedded_bucket"
+    assert sluice(url, env=minio.env, program=program).stdout == "bucket value\n"

@@ -13,9 +13,9 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from drains.store import BUCKET, KEY_ID, SECRET, Minio
 from fleet import MIB, ROOT, sluice, wait_until
 from parked import kill_all, park
-from drains.store import BUCKET, KEY_ID, SECRET, Minio
 
 SAMPLE = ROOT / "tests/worker/bucket/version-1"
 DOCTOR = ("doctor", "--notice-source", "signal", "--grace", "60s")

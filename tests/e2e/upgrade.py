@@ -2,11 +2,16 @@
 
 import os
 import signal
+import sys
 from pathlib import Path
 
 import faults
 import pytest
-from fleet import MIB, PROGRAM, wait_until
+from fleet import MIB, PROGRAM, ROOT, wait_until
+
+sys.path.append(str(ROOT / "bench"))
+
+from drains.store import BUCKET, Minio
 
 OLD, NEW = Path(os.environ["SLUICE_PREVIOUS"]), PROGRAM
 SIGNAL = ("--spot-aware", "--notice-source", "signal", "--grace", "60s")
@@ -188,3 +193,22 @@ def test_an_old_parking_folder_opens_whole(start_fleet, tmp_path):
     new.add_worker("b", 16)
     wait_until(lambda: new.workers()["disk"]["objects"] == 0)
     assert new.read_back() == old.stored
+
+
+def test_old_workers_and_clients_work_beside_a_bucket(start_fleet, tmp_path):
+    with Minio(tmp_path / "minio") as minio:
+        fleet = start_fleet("--park-url", f"s3://{BUCKET}/fleet", env=minio.env)
+        add_worker(fleet, NEW, "a")
+        fleet.fill("a", 4)
+        fleet.run("drain", "a", "--within", "3s", "--wait")
+        leaver = add_worker(fleet, OLD, "old", *SIGNAL)
+        assert "knows no buckets" in fleet.workers()["old"]["cannot_use_bucket"]
+        fleet.program = OLD
+        fleet.fill("old", 4)
+        assert fleet.read_back() == fleet.stored
+        leaver.terminate()
+        fleet.wait_for_state("old", "holding")
+        add_worker(fleet, NEW, "b")
+        assert leaver.wait(30) == 0
+        wait_until(lambda: fleet.workers()["b"]["objects"] == 8)
+        assert fleet.read_back() == fleet.stored

@@ -78,7 +78,7 @@ class WorkerProcess final : public Process {
   void carry_out(const control::Erase& out);
   void carry_out(control::Reserve out);
   // The simulated fleet has no bucket.
-  static void carry_out(
+  void carry_out(
       const OneOf<worker::output::FleetChanged, control::UseBucket, control::Download,
                   control::Uploaded, control::Verify, control::Tombstone> auto& /*out*/) {}
 

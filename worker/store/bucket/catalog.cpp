@@ -301,9 +301,9 @@ void Catalog::write(const Index::Change& change, const Control& control) {
 
 // Reads.
 
-void Catalog::read(Download object, Done done) { read(std::move(object), std::move(done), 1); }
+void Catalog::read(const Download& object, Done done) { read(object, std::move(done), 1); }
 
-void Catalog::read(Download object, Done done, int attempt) {
+void Catalog::read(const Download& object, Done done, int attempt) {
   const auto is_intact = std::make_shared<bool>(false);
   const auto on_end = [=, this, done = std::move(done)](const std::optional<Error>& error) {
     if (error || *is_intact) return done(error);

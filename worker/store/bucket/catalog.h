@@ -53,7 +53,7 @@ class Catalog {
   void flush(std::function<void(const std::string& error)> then);
 
   // Damage gives Errc::corrupt, and the object is then dropped.
-  void read(Download object, Done done);
+  void read(const Download& object, Done done);
 
   [[nodiscard]] std::optional<ParkedObject> find(const ObjectRef& object) const;
   [[nodiscard]] std::vector<ObjectInfo> list() const;
@@ -75,7 +75,7 @@ class Catalog {
                      CommandId send);
   void load(const std::string& segment, bool has_list, const Control& control);
 
-  void read(Download object, Done done, int attempt);
+  void read(const Download& object, Done done, int attempt);
   void drop_damaged(const ParkedObject& parked);
 
   // These two need the lock.

@@ -114,14 +114,14 @@ CredentialSource find_credentials(const std::string& command, const Logger& log)
   if (!command.empty()) {
     return [source = std::make_shared<CommandCredentials>(command, log)] { return source->get(); };
   }
-  const Credentials fixed{variable("AWS_ACCESS_KEY_ID"), variable("AWS_SECRET_ACCESS_KEY"),
-                          variable("AWS_SESSION_TOKEN")};
+  Credentials fixed{variable("AWS_ACCESS_KEY_ID"), variable("AWS_SECRET_ACCESS_KEY"),
+                    variable("AWS_SESSION_TOKEN")};
   if (fixed.key_id.empty() || fixed.secret.empty()) {
     throw Error(Errc::refused,
                 "there are no credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or "
                 "give --credentials-command 'aws configure export-credentials --format process'");
   }
-  return [fixed] { return fixed; };
+  return [held = std::move(fixed)] { return Credentials(held); };
 }
 
 }  // namespace sluice::bucket

@@ -33,7 +33,8 @@ std::size_t advance(std::span<iovec>& buffers, std::size_t size, const auto& cop
       next.iov_base = static_cast<char*>(next.iov_base) + bytes;
     }
     done += bytes;
-    if ((next.iov_len -= bytes) == 0) buffers = buffers.subspan(1);
+    next.iov_len -= bytes;
+    if (next.iov_len == 0) buffers = buffers.subspan(1);
   }
   return done;
 }

@@ -7,7 +7,7 @@ namespace sluice::bucket {
 
 void Index::add(const std::string& name, std::vector<IndexEntry> entries,
                 std::span<const std::uint64_t> erased) {
-  const auto position = segments_.try_emplace(name, std::move(entries)).first;
+  const auto position = segments_.emplace(name, Segment{std::move(entries)}).first;
   Segment& segment = position->second;
   segment.has_list = !erased.empty();
   for (const std::uint64_t i : erased) {

@@ -1,9 +1,9 @@
 """The bucket, as the scheduler knows it.
 
 Dask keeps a key only while some worker holds it. A parked key is therefore held by a stand-in
-`WorkerState`, which is in no list of workers, so it gets no task and no cluster manager sees it. Its
-address is the scheduler's own. Agents read parked keys straight from the bucket, and the scheduler
-answers `get_data` for all others, such as clients.
+`WorkerState`, which is in no list of workers, so it gets no task and no cluster manager sees it.
+Its address is the scheduler's own. Agents read parked keys straight from the bucket, and the
+scheduler answers `get_data` for all others, such as clients.
 """
 
 import asyncio

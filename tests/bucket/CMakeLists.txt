@@ -1,0 +1,2 @@
+sluice_executable(embedded_bucket embedded.cpp)
+target_link_libraries(embedded_bucket PRIVATE sluice_server sluice_worker)
