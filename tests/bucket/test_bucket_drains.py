@@ -2,9 +2,11 @@
 
 import time
 
+import pytest
 from drains.bucket import park_small_objects
-from drains.store import BUCKET
+from drains.store import BUCKET, Minio
 from fleet import MIB, wait_until
+from network import Network
 from parked import ON_SIGTERM, kill_all, park
 
 
@@ -163,6 +165,38 @@ def test_draining_the_bucket_empties_it_and_frees_the_prefix(start_fleet, minio,
     fleet.run("drain", "bucket", "--wait")
     wait_until(lambda: minio.names(f"{prefix}/") == [])
     assert fleet.read_back() == fleet.stored
+
+
+def test_small_objects_are_read_ahead(start_fleet, proxy):
+    fleet = start_fleet(env=proxy.env)
+    fleet.add_worker("a", 8)
+    fleet.fill("a", 2000, 1000)
+    park(fleet)
+    del proxy.requests[:]
+    assert fleet.read_back() == fleet.stored
+    assert sum("range" in request.headers for request in proxy.requests) < 100
+
+
+@pytest.mark.parametrize("objects", [1, 400])
+def test_a_hold_leaves_time_for_slow_links(start_fleet, tmp_path, objects):
+    """One object is too large for a sample, so a probe measures the path."""
+    with Network() as network, network.hub.entered():
+        with Minio(tmp_path / "minio", network.hub.address) as minio:
+            listen = f"{network.hub.address}:0"
+            fleet = start_fleet(env=minio.env | {"SLUICE_INSECURE": "true"}, listen=listen)
+            for name in "ab":
+                fleet.add_spot_worker(name, 64, host=network.add_host())
+                fleet.fill(name, objects, 40 * MIB // objects)
+            for host in network.hosts:
+                host.shape(80)
+            deadline = int(time.time()) + 22
+            for name in "ab":
+                fleet.interrupt(name, deadline)
+            for name in "ab":
+                report = fleet.wait_for_report(name)
+                assert (report["outcome"], report["lost_bytes"]) == ("complete", 0)
+                assert report["first_byte_at"] > report["noticed_at"] + 2
+            assert fleet.read_back() == fleet.stored
 
 
 def test_small_objects_take_few_requests_and_little_memory(proxy):

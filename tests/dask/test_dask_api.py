@@ -24,6 +24,8 @@ from sluice.dask.worker._batches import Packed
     [
         (Scheduler, "handle_worker_status_change", ["status", "worker", "stimulus_id"]),
         (Scheduler, "add_replica", ["ts", "ws"]),
+        (Scheduler, "remove_replica", ["ts", "ws"]),
+        (Worker, "gather_dep", ["worker", "to_gather", "total_nbytes", "stimulus_id"]),
         (Scheduler, "request_remove_replicas", ["addr", "keys", "stimulus_id"]),
         (Scheduler, "remove_worker", ["address", "stimulus_id", "expected"]),
         (Scheduler, "register_scheduler_plugin", ["plugin", "name", "idempotent"]),

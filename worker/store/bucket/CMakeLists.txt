@@ -15,6 +15,7 @@ sluice_library(
   operation.cpp
   probe.cpp
   purge.cpp
+  read_ahead.cpp
   reader.cpp
   s3.cpp
   upload.cpp)

@@ -311,9 +311,13 @@ void Catalog::read(const Download& object, Done done, int attempt) {
     drop_damaged(object.parked);
     done(Error(Errc::corrupt, "its copy in the bucket is missing or damaged"));
   };
-  download(
+  bucket::download(
       bucket_.s3, *reads_.begin(0, {on_end}), {object},
       [is_intact](const auto& intact, const auto& /*damaged*/) { *is_intact = !intact.empty(); });
+}
+
+void Catalog::download(std::vector<Download> objects, const OnDownloaded& on_downloaded) {
+  bucket::download(bucket_.s3, *reads_.begin(0, {}), std::move(objects), on_downloaded);
 }
 
 // The object may have been erased during the read, and even be in another segment by now.
@@ -342,6 +346,11 @@ std::optional<ParkedObject> Catalog::find(const ObjectRef& object) const {
 std::vector<ObjectInfo> Catalog::list() const {
   const std::scoped_lock lock(mutex_);
   return index_.list();
+}
+
+std::vector<ParkedObject> Catalog::list(const std::string& segment) const {
+  const std::scoped_lock lock(mutex_);
+  return index_.list(segment);
 }
 
 std::uint64_t Catalog::highest_floor() const {

@@ -54,9 +54,12 @@ class Catalog {
 
   // Damage gives Errc::corrupt, and the object is then dropped.
   void read(const Download& object, Done done);
+  // Reads once, and drops nothing.
+  void download(std::vector<Download> objects, const OnDownloaded& on_downloaded);
 
   [[nodiscard]] std::optional<ParkedObject> find(const ObjectRef& object) const;
   [[nodiscard]] std::vector<ObjectInfo> list() const;
+  [[nodiscard]] std::vector<ParkedObject> list(const std::string& segment) const;
   // New versions must be above this, or a tombstone would hide them.
   [[nodiscard]] std::uint64_t highest_floor() const;
   [[nodiscard]] const BucketAddress& address() const { return bucket_.s3.address(); }

@@ -9,8 +9,6 @@ namespace sluice::bucket {
 namespace {
 
 constexpr std::uint64_t kRangeBytes = std::uint64_t{8} << 20U;
-// Reading and dropping this much takes less time than another request.
-constexpr std::uint64_t kLongestGap = std::uint64_t{512} << 10U;
 
 // Objects of one segment that are read as one stretch of bytes.
 class Stretch {
@@ -19,7 +17,7 @@ class Stretch {
 
   [[nodiscard]] bool is_continued_by(const ParkedObject& next) const {
     return next.segment == first().segment && next.offset >= end_ &&
-           next.offset - end_ <= kLongestGap && size() < kRangeBytes;
+           next.offset - end_ <= kBytesWorthARequest && size() < kRangeBytes;
   }
 
   void append(Download object) {

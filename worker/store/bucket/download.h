@@ -11,6 +11,9 @@
 
 namespace sluice::bucket {
 
+// Reading this much more takes less time than another request.
+inline constexpr std::uint64_t kBytesWorthARequest = std::uint64_t{512} << 10U;
+
 struct Download {
   ParkedObject parked;
   // As long as the object.

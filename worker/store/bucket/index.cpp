@@ -33,17 +33,13 @@ bool Index::erase(const ObjectRef& object) {
 }
 
 std::vector<ObjectRef> Index::forget(const std::string& name) {
-  const auto found = segments_.find(name);
-  if (found == segments_.end()) return {};
   std::vector<ObjectRef> left;
-  const Segment& segment = found->second;
-  for (std::uint64_t i = 0; i < segment.entries.size(); ++i) {
-    if (segment.erased.contains(i)) continue;
-    left.push_back({segment.entries[i].object.key, segment.entries[i].object.version});
-    by_version_.erase(left.back().version);
+  for (ParkedObject& parked : list(name)) {
+    by_version_.erase(parked.object.version);
+    left.push_back({std::move(parked.object.key), parked.object.version});
   }
   changed_.erase(name);
-  segments_.erase(found);
+  segments_.erase(name);
   return left;
 }
 
@@ -107,6 +103,19 @@ std::vector<ObjectInfo> Index::list() const {
   std::vector<ObjectInfo> objects;
   objects.reserve(by_version_.size());
   for (const auto& [version, place] : by_version_) objects.push_back(place.entry().object);
+  return objects;
+}
+
+std::vector<ParkedObject> Index::list(const std::string& name) const {
+  std::vector<ParkedObject> objects;
+  const auto found = segments_.find(name);
+  if (found == segments_.end()) return objects;
+  const Segment& segment = found->second;
+  for (std::uint64_t i = 0; i < segment.entries.size(); ++i) {
+    const IndexEntry& entry = segment.entries[i];
+    if (!segment.erased.contains(i))
+      objects.push_back({entry.object, name, entry.offset, entry.checksum});
+  }
   return objects;
 }
 

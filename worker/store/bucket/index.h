@@ -56,6 +56,8 @@ class Index {
   // Those of the segment's objects that are parked, there or in another segment.
   [[nodiscard]] std::vector<ObjectInfo> parked_of(const std::string& name) const;
   [[nodiscard]] std::vector<ObjectInfo> list() const;
+  // The objects that are read from this segment.
+  [[nodiscard]] std::vector<ParkedObject> list(const std::string& name) const;
 
  private:
   struct Segment {

@@ -80,13 +80,13 @@ Reader::Reader(Catalog& catalog)
         std::erase_if(table_->by_version, [&](const auto& entry) {
           return entry.second->ended_at.value_or(TimePoint::max()) < oldest;
         });
+        read_ahead_.forget_unused_since(oldest);
         return kKeptUnread;
       }) {}
 
-// Returns nothing if the object is not parked, or if too many others are being read.
-std::shared_ptr<Reader::Staged> Reader::stage(const ObjectRef& object) {
-  std::optional<ParkedObject> parked = catalog_.find(object);
-  if (!parked) return nullptr;
+// Returns nothing if too many other objects are being read.
+std::shared_ptr<Reader::Staged> Reader::stage(const ParkedObject& parked) {
+  const ObjectInfo& object = parked.object;
   std::unique_lock lock(table_->mutex);
   auto& by_version = table_->by_version;
   const auto has_turn = [&] {
@@ -95,7 +95,7 @@ std::shared_ptr<Reader::Staged> Reader::stage(const ObjectRef& object) {
   if (!table_->changed.wait_for(lock, kWaitForDownload, has_turn)) return nullptr;
   const auto [entry, is_new] = by_version.try_emplace(object.version);
   if (!is_new) return entry->second;
-  const auto staged = entry->second = std::make_shared<Staged>(parked->object);
+  const auto staged = entry->second = std::make_shared<Staged>(Staged{object});
   lock.unlock();
 
   const auto end = [table = table_, staged](std::optional<Error> error) {
@@ -104,10 +104,10 @@ std::shared_ptr<Reader::Staged> Reader::stage(const ObjectRef& object) {
     staged->error = std::move(error);
     table->changed.notify_all();
   };
-  const std::uint64_t size = parked->object.size;
+  const std::uint64_t size = object.size;
   try {
     staged->memory = allocate(size);
-    catalog_.read({std::move(*parked), {staged->memory.get(), size}, staged->memory}, end);
+    catalog_.read({parked, {staged->memory.get(), size}, staged->memory}, end);
   } catch (const Error& error) {
     end(error);
   }
@@ -115,7 +115,10 @@ std::shared_ptr<Reader::Staged> Reader::stage(const ObjectRef& object) {
 }
 
 std::optional<transfer::Payload> Reader::open(const ObjectRef& object) {
-  const std::shared_ptr<Staged> staged = stage(object);
+  const std::optional<ParkedObject> parked = catalog_.find(object);
+  if (!parked) return {};
+  if (auto payload = read_ahead_.find(*parked)) return payload;
+  const std::shared_ptr<Staged> staged = stage(*parked);
   if (!staged) return {};
   std::unique_lock lock(table_->mutex);
   table_->changed.wait_for(lock, kWaitForDownload, [&] { return staged->ended_at.has_value(); });

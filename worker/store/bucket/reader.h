@@ -5,6 +5,7 @@
 
 #include "transfer/data/objects.h"
 #include "worker/store/bucket/catalog.h"
+#include "worker/store/bucket/read_ahead.h"
 
 namespace sluice::bucket {
 
@@ -27,11 +28,12 @@ class Reader final : public transfer::ObjectSource {
   struct Staged;
   struct Table;
 
-  [[nodiscard]] std::shared_ptr<Staged> stage(const ObjectRef& object);
+  [[nodiscard]] std::shared_ptr<Staged> stage(const ParkedObject& parked);
 
   Catalog& catalog_;
   // Downloads may outlive the reader.
   std::shared_ptr<Table> table_;
+  ReadAhead read_ahead_{catalog_};
   PeriodicThread sweeper_;
 };
 

@@ -155,6 +155,7 @@ class Parking:
             status=Status.paused,
             pid=0,
             name=_NAME,
+            nthreads=1,
             memory_limit=0,
             local_directory="",
             nanny=None,

@@ -12,6 +12,7 @@ from typing import Any
 from distributed import Scheduler
 from distributed.core import Status
 from distributed.scheduler import TaskState
+from distributed.stealing import WorkStealing
 
 from sluice import _native
 from sluice.dask.scheduler._members import Member, Members
@@ -55,7 +56,7 @@ class Gates:
         self.set_closed(member, not admission.open or self._has_enough_work(member))
 
     def set_closed(self, member: Member, closed: bool) -> None:
-        closed = closed or member.parking or member.runs_discarded_task
+        closed = closed or member.parking or member.runs_discarded_task or member.has_returned_tasks
         if closed != member.gate_closed:
             member.gate_closed = closed
             member.steal_requested.clear()
@@ -177,10 +178,30 @@ class Gates:
 
     def _reassign_waiting_tasks(self, member: Member) -> None:
         stealing, ws = self._scheduler.extensions.get("stealing"), member.ws
-        if stealing is None or not self._scheduler.running:
+        if stealing is None:
             return
+        if not self._scheduler.running:
+            return self._return_waiting_tasks(member, stealing)
         for ts in self._tasks_that_do_not_fit(member):
             member.steal_requested.add(ts)
             # The worker refuses the request if the task has started.
             if ts not in ws.executing and (thief := self._scheduler.decide_worker_non_rootish(ts)):
                 stealing.move_task_request(ts, ws, thief)
+
+    def _return_waiting_tasks(self, member: Member, stealing: WorkStealing) -> None:
+        """With a bucket the job can wait for new workers, so no task need start only to be killed.
+
+        A task that is stolen for the bucket's stand-in, which is no worker, is scheduled anew.
+        """
+        bucket, ws = self._members.bucket, member.ws
+        if bucket is None:
+            return
+        late = self._tasks_that_do_not_fit(member)
+        # The gate then stays closed, or they would come back, so this waits for the last that fit.
+        if len(ws.processing - member.steal_requested) - len(late) > ws.nthreads:
+            return
+        for ts in late:
+            if ts not in ws.executing and not (ts.worker_restrictions or ts.actor):
+                member.has_returned_tasks = True
+                member.steal_requested.add(ts)
+                stealing.move_task_request(ts, ws, bucket.ws)

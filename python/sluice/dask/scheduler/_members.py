@@ -47,6 +47,8 @@ class Member:
     admits: tuple[float, float] | None = None
     # A task that was restarted elsewhere still fills a thread, which Dask takes to be free.
     runs_discarded_task: bool = False
+    # It has given back tasks that it had no time for, and that no other worker could take.
+    has_returned_tasks: bool = False
     usage: tuple[object, ...] = ()
     steal_requested: set[object] = field(default_factory=set)
     spill_rate: int = 0

@@ -307,7 +307,7 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
             self.members.leavers.add(member)
         else:
             self.members.leavers.discard(member)
-            member.runs_discarded_task = False
+            member.runs_discarded_task = member.has_returned_tasks = False
         self._log(state.name, worker=member.name)
         self._schedule_poll(_POLL_SECONDS)
 

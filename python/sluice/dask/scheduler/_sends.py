@@ -76,7 +76,7 @@ class SendTracker:
         if sender.is_bucket:
             objects = [one for one in enumerate(self._parking.locate(keys)) if one[1]]
             return self._members.send_message(
-                receiver, "download", send=command.id, objects=objects
+                receiver, "download", send=command.id, objects=objects, alone=alone
             )
         self._members.send_message(
             sender, "send", send=command.id, peer=receiver.peer, keys=keys, alone=alone

@@ -268,9 +268,9 @@ class Agent(WorkerPlugin):
         upload = functools.partial(self._parking.upload, first_version)
         self._start_send(send, self.sender.upload(send, upload, keys))
 
-    def _on_download(self, send: int, objects: Any) -> None:
+    def _on_download(self, send: int, objects: Any, alone: Any) -> None:
         assert self._parking
-        self._start_send(send, self._parking.download(send, objects))
+        self._start_send(send, self._parking.download(send, objects, set(alone)))
 
     def _start_send(self, send: int, work: Coroutine[Any, Any, None]) -> None:
         task = self._sends[send] = self._spawn(work)

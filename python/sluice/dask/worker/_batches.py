@@ -15,7 +15,7 @@ import msgpack
 from dask.sizeof import sizeof
 from distributed.protocol.utils import unpack_frames
 
-from sluice.dask._parcels import Frame, load
+from sluice.dask._parcels import Frame, load, split
 from sluice.dask.worker._serialise import (
     Scratch,
     bundle,
@@ -68,6 +68,13 @@ class Item(NamedTuple):
 
     def values(self) -> Sequence[object]:
         return pickle.loads(self.frames[0]) if self.bundled else [load(self.frames)]
+
+
+class Parcels(Item):
+    """Small values that were serialised one by one, and are loaded together. Each is one frame."""
+
+    def values(self) -> Sequence[object]:
+        return [load([*split(memoryview(parcel))]) for parcel in self.frames]
 
 
 @dataclass

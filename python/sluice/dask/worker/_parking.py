@@ -4,7 +4,7 @@ import asyncio
 import functools
 import logging
 import time
-from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from dask.typing import Key
@@ -14,7 +14,7 @@ from distributed.worker_state_machine import GatherDepSuccessEvent
 from sluice import Error, _native
 from sluice.dask._bucket import Bucket, size_of, version_of
 from sluice.dask._parcels import lay_out, load, split
-from sluice.dask.worker._batches import Batch, Item
+from sluice.dask.worker._batches import BATCH_BYTES, SMALL_BYTES, Batch, Item, Parcels
 from sluice.dask.worker._receiver import Receiver
 
 logger = logging.getLogger("distributed.sluice")
@@ -39,6 +39,22 @@ def _groups(wanted: Sequence[_Wanted]) -> Iterator[tuple[list[_Wanted], int]]:
         total += size_of(one[1])
     if group:
         yield group, total
+
+
+def _items(parcels: Mapping[int, memoryview], alone: Collection[int]) -> Iterator[Item]:
+    """Small values share an item, since the receiver has a cost for each."""
+    shared: dict[int, memoryview] = {}
+    total = 0
+    for place, parcel in parcels.items():
+        if len(parcel) >= SMALL_BYTES or place in alone:
+            yield Item([place], False, [*split(parcel)])
+            continue
+        shared[place] = parcel
+        if (total := total + len(parcel)) >= BATCH_BYTES:
+            yield Parcels([*shared], True, [*shared.values()])
+            shared, total = {}, 0
+    if shared:
+        yield Parcels([*shared], True, [*shared.values()])
 
 
 class Parking:
@@ -89,14 +105,14 @@ class Parking:
             lambda: self._send_message("busy", send=batch.send),
         )
 
-    async def download(self, send: int, wanted: Sequence[_Wanted]) -> None:
+    async def download(self, send: int, wanted: Sequence[_Wanted], alone: Collection[int]) -> None:
         """Reports only failures to the scheduler. The receiver reports success."""
         try:
             async with asyncio.TaskGroup() as downloads:
                 for group, size in _groups(wanted):
                     await self._wait_for_room(size)
                     self._downloading_bytes += size
-                    task = downloads.create_task(self._download(send, group))
+                    task = downloads.create_task(self._download(send, group, alone))
                     task.add_done_callback(functools.partial(self._end_download, size))
         except ExceptionGroup as failures:
             self._send_message("failed", send=send, cause=str(failures.exceptions[0]))
@@ -113,16 +129,13 @@ class Parking:
                 raise Error("it is too close to its memory limit", "no_room")
             await asyncio.sleep(_PAUSE_SECONDS)
 
-    async def _download(self, send: int, group: Sequence[_Wanted]) -> None:
+    async def _download(self, send: int, group: Sequence[_Wanted], alone: Collection[int]) -> None:
         objects = [parked for _, parked in group]
         parcels = await self._read(objects, lambda: self._send_message("busy", send=send))
-        items = [
-            Item([place], False, [*split(parcel)])
-            for (place, _), parcel in zip(group, parcels, strict=True)
-            if parcel is not None
-        ]
-        self._receiver.arrive_batch(Batch(send, items))
-        if len(items) < len(group):
+        pairs = zip(group, parcels, strict=True)
+        intact = {place: parcel for (place, _), parcel in pairs if parcel is not None}
+        self._receiver.arrive_batch(Batch(send, [*_items(intact, alone)]))
+        if len(intact) < len(group):
             raise Error("a key in the bucket is missing or damaged", "corrupt")
 
     async def _read(
