@@ -59,6 +59,8 @@ void refuse_extras(const Command& command, const Words& extras) {
     if (word == "--") continue;
     const std::string flag = word.substr(0, word.find('='));
     const bool is_flag = word.starts_with('-');
+    if (flag == "--park-url")
+      usage_error("give --park-url to the coordinator, which tells the others");
     const std::string hint = did_you_mean(is_flag ? flag : "--" + word, flags);
     usage_error((is_flag ? "unknown flag " + flag : "unexpected argument " + word) +
                 (hint.empty() ? "; see sluice " + command.name + " --help" : hint));

@@ -243,7 +243,8 @@ Lines render_status(const Status& status, double now) {
     const std::string name = printable(worker.name);
     if (worker.at_risk) lines.push_back(name + " is at risk of a notice");
     if (const auto& why = worker.cannot_use_bucket) {
-      lines.push_back(fmt::format("{} cannot use the bucket: {}", name, printable(*why)));
+      lines.push_back(fmt::format("{} cannot use the bucket: {}",
+                                  worker.bucket ? "the coordinator" : name, printable(*why)));
     }
     if (const auto& why = worker.cannot_see_notices) {
       lines.push_back(fmt::format("{} cannot see notices from {}", name, printable(*why)));

@@ -26,7 +26,7 @@ groups:
         for: 2m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.worker }} could not park its data. Run `sluice doctor` there."
+          summary: "Parking in the bucket fails for {{ $labels.worker }}. `sluice status` says why."
 
       - alert: SluiceWouldNotSurviveNotice
         expr: sluice_worker_forecast_lost_bytes > 0

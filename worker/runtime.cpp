@@ -139,8 +139,15 @@ void Runtime::step(Input input) {
 
 void Runtime::tick() {
   tick_timer_->set(now() + kTickInterval, [this] { tick(); });
-  if (catalog_ && catalog_->has_lost_prefix()) set_exit(WorkerExit::disconnected);
+  if (catalog_) watch_bucket();
   step(input::Tick{});
+}
+
+void Runtime::watch_bucket() {
+  if (catalog_->has_lost_prefix()) return set_exit(WorkerExit::disconnected);
+  std::string failure = catalog_->failure();
+  if (std::exchange(bucket_failure_, failure) != failure)
+    step(control::BucketHealth{std::move(failure)});
 }
 
 void Runtime::report() {

@@ -59,6 +59,7 @@ class Runtime {
   // These run on the loop.
   void step(Input input);
   void tick();
+  void watch_bucket();
   void report();
   void connect(ConnectionId connection);
   void receive(input::Received received);
@@ -79,6 +80,8 @@ class Runtime {
   Logger log_;
   Endpoint coordinator_;
   std::string credentials_command_;
+  // As last reported, if the worker stands for a bucket.
+  std::string bucket_failure_;
   transfer::Loop loop_;
   std::unique_ptr<transfer::Timer> tick_timer_;
   std::unique_ptr<transfer::Channel> channel_;

@@ -1,4 +1,8 @@
+#include <condition_variable>
 #include <csignal>
+#include <cstdlib>
+#include <mutex>
+#include <thread>
 
 #include <fmt/core.h>
 
@@ -12,6 +16,15 @@
 namespace sluice::cli {
 namespace {
 
+void exit_if_interrupted(std::mutex& writing, const std::stop_token& stop) {
+  std::condition_variable_any stopped;
+  std::unique_lock lock(writing);
+  while (!stop.stop_requested() && !interrupted()) stopped.wait_for(lock, stop, kTick, interrupted);
+  if (stop.stop_requested()) return;
+  print_error("interrupted");
+  std::_Exit(static_cast<int>(Exit::failed));
+}
+
 Exit run_get(const Arguments& arguments) {
   const std::string destination = arguments.require("to").path();
   Client client = connect(arguments);
@@ -24,19 +37,26 @@ Exit run_get(const Arguments& arguments) {
   // These signals are caught so that neither Ctrl-C nor a limit on file size leaves a temporary
   // file behind.
   catch_signals({SIGINT, SIGTERM, SIGXFSZ});
+  // A parked object may take minutes to come, so an interrupt waits only for a file to be written.
+  std::mutex writing;
+  const std::jthread watcher(
+      [&](const std::stop_token& stop) { exit_if_interrupted(writing, stop); });
   std::size_t written = 0;
   std::uint64_t bytes = 0;
   for (const std::string& key : keys) {
-    stop_if_interrupted();
     try {
       const std::vector<std::byte> contents = client.get(key);
+      const std::scoped_lock lock(writing);
+      stop_if_interrupted();
       folder.write(key, contents);
       bytes += contents.size();
       ++written;
     } catch (const Error& error) {
       // One bad key does not stop the others. A lost connection does, because every later key would
       // only time out.
-      if (error.code() == Errc::unreachable || error.code() == Errc::protocol) throw;
+      if (error.code() == Errc::unreachable || error.code() == Errc::protocol ||
+          error.code() == Errc::cancelled)
+        throw;
       print_error(error.what());
     }
   }

@@ -16,6 +16,9 @@ std::optional<Parking> read_parking(const Settings& settings) {
   const auto folder = settings.find("park_dir");
   const auto size = settings.find("park_size");
   if (!folder && !size) return std::nullopt;
+  if (folder && folder->text.find("://") != std::string::npos) {
+    folder->fail("it must be a folder; give a bucket to the coordinator, as --park-url");
+  }
   if (!folder) size->fail("it needs --park-dir");
   if (!size) folder->fail("it needs --park-size");
   if (folder->text.empty()) folder->fail("it must not be empty");

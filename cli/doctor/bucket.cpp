@@ -34,8 +34,11 @@ std::optional<ProbeResult> check_bucket(const BucketCheck& check, Findings& find
   findings.push_back(std::move(finding));
   return path;
 } catch (const Error& error) {
-  findings.push_back({Finding::Severity::failed, "bucket", error.what(),
-                      "see \"Credentials\" and \"Permissions\" in docs/bucket.md"});
+  findings.push_back(
+      {Finding::Severity::failed, "bucket", error.what(),
+       error.code() == Errc::unreachable
+           ? "check AWS_ENDPOINT_URL, and the network between here and the store"
+           : "check the bucket's name, this machine's credentials, and their policy"});
   return {};
 }
 

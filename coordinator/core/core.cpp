@@ -198,8 +198,9 @@ class Core::Impl {
     const Member& member = members_.at(event.worker);
     if (member.suspect()) return;
     members_.set_contact(member.id, Contact::disconnected);
-    context_.note(LogLevel::info, {"suspect", member.name}, member.name + " is suspect",
-                  event.cause);
+    // The bucket's worker ends just before its coordinator does.
+    context_.note(member.is_bucket() ? LogLevel::debug : LogLevel::info, {"suspect", member.name},
+                  member.name + " is suspect", event.cause);
     sends_.stop_sending_from(member.id);
     sends_.avoid(member.id);
     prober_.cancel(member.id);

@@ -169,7 +169,8 @@ struct SourceHealth {
   std::string why;
 };
 
-// `why` says why the worker cannot use the bucket, and is empty once it can again.
+// `why` says why the worker cannot use the bucket, and is empty once it can again. From the bucket
+// itself, it holds for every worker.
 struct BucketHealth {
   WorkerId worker = 0;
   std::string why;

@@ -210,7 +210,13 @@ control::Listing Requests::list(const std::string& after) const {
 control::Drains Requests::drain(const control::Drain& request) {
   std::vector<WorkerId> workers;
   workers.reserve(request.workers.size());
-  for (const std::string& name : request.workers) workers.push_back(sessions_.named(name).id);
+  for (const std::string& name : request.workers) {
+    const Session& session = sessions_.named(name);
+    if (session.bucket && request.within) {
+      throw Error(Errc::refused, "the bucket is not about to go, so its drain takes no deadline");
+    }
+    workers.push_back(session.id);
+  }
 
   // Nothing moves before a worker has answered its Sync, so all are leavers by then.
   for (const WorkerId id : workers) {

@@ -62,7 +62,8 @@ struct WorkerStatus {
   std::vector<Unprotected> unprotected;
   // Set if the worker stands for the bucket at this URL. It then parks, and is on no machine.
   std::optional<std::string> bucket;
-  // Set if the worker has failed its check of the fleet's bucket, and gives the reason.
+  // Set if the worker has failed its check of the fleet's bucket, and gives the reason. For the
+  // bucket itself, the coordinator cannot reach the store.
   std::optional<std::string> cannot_use_bucket;
 };
 

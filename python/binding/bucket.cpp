@@ -222,6 +222,8 @@ void bind_bucket(nb::module_& module) {
       .def("scan_soon", [](const BoundCatalog& self) { self.get()->scan_soon(); })
       .def_prop_ro("has_lost_prefix",
                    [](const BoundCatalog& self) { return self.get()->has_lost_prefix(); })
+      .def_prop_ro("failure",
+                   [](const BoundCatalog& self) { return lenient_str(self.get()->failure()); })
       .def("close", &BoundCatalog::close);
 }
 

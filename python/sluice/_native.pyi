@@ -526,6 +526,7 @@ class Catalog:
     """
 
     has_lost_prefix: bool
+    failure: str  # why the store cannot be reached, or empty
     def __init__(
         self, mailbox: Mailbox, address: BucketAddress, credentials: Credentials, ca_bundle: str
     ) -> None: ...

@@ -3,7 +3,9 @@
 import time
 
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 from drains.store import BUCKET
 from processes import COUNTS_RUNS, SLUICE, Cluster, spot, wait_until
@@ -61,8 +63,6 @@ def test_a_job_outlives_a_minute_without_any_worker(cluster, segments):
 
 
 def test_values_of_every_kind_are_read_with_and_without_a_worker(cluster, segments):
-    import pandas as pd
-
     values = {
         "array": np.random.default_rng(1).random(4_000_000),
         "strided": np.arange(100).reshape(10, 10)[::2, ::3],
@@ -153,6 +153,40 @@ def test_a_key_that_is_gone_from_the_bucket_is_computed_again(cluster, segments,
     total = cluster.client.submit(np.sum, made)
     cluster.add("b", *spot(5))
     assert (total.result(30), cluster.reruns()) == (1000, 1)
+
+
+def test_a_scattered_key_that_is_gone_from_the_bucket_cancels_only_its_dependents(
+    cluster, segments, minio
+):
+    cluster.add("a", *spot(5))
+    data = cluster.client.scatter([np.full(2_000_000, n) for n in range(3)])
+    lose_all_workers(cluster, 5)
+    sums = cluster.client.map(np.sum, data)
+    minio.s3.delete_object(Bucket=BUCKET, Key=segments()[0])
+    wait_until(lambda: bucket_of(cluster)["objects"] == 2)
+    cluster.add("b", *spot(5))
+    wait_until(lambda: all(one.done() for one in sums))
+    assert sorted(one.status for one in sums) == ["cancelled", "finished", "finished"]
+    assert "Traceback" not in cluster.log("scheduler")
+
+
+def test_a_shuffle_that_no_leaver_can_end_waits_for_new_workers(cluster):
+    def partition(number):
+        time.sleep(0.8)
+        return pd.DataFrame({"key": np.arange(1000) * (number + 1), "one": 1})
+
+    cluster.add("a b", *spot(12))
+    frame = dd.from_map(partition, range(30), meta=partition(0).iloc[:0]).shuffle(
+        "key", shuffle_method="p2p"
+    )
+    total = cluster.client.compute(frame.map_partitions(lambda part: part).one.sum())
+    wait_until(lambda: "initialized by task" in cluster.log("scheduler"))
+    lose_all_workers(cluster, 12)
+    cluster.add("x y", *spot(12))
+    assert total.result(60) == 30_000
+    # Each leaver may cause two, as a task that it has already begins the shuffle once more. The
+    # first notice may cause another, while the second worker still stays.
+    assert cluster.log("scheduler").count("restarted due to") <= 5
 
 
 def test_a_spare_copy_outlives_the_death_of_the_only_worker(tmp_path, minio, url):

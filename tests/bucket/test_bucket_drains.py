@@ -162,6 +162,7 @@ def test_draining_the_bucket_empties_it_and_frees_the_prefix(start_fleet, minio,
     fleet.fill("a", 8)
     park(fleet)
     fleet.add_worker("b", 64)
+    assert "no deadline" in fleet.run("drain", "bucket", "--within", "1s", status=1).stderr
     fleet.run("drain", "bucket", "--wait")
     wait_until(lambda: minio.names(f"{prefix}/") == [])
     assert fleet.read_back() == fleet.stored

@@ -2,6 +2,7 @@
 
 import random
 import signal
+import subprocess
 import time
 
 import pytest
@@ -80,7 +81,7 @@ def test_a_leaver_that_is_killed_mid_upload_leaves_nothing_behind(
     wait_until(lambda: not segments())
 
 
-def test_a_slow_upload_is_not_taken_for_a_dead_one(start_fleet, proxy, minio):
+def test_a_slow_upload_is_not_taken_for_a_dead_one(start_fleet, proxy):
     fleet = start_fleet()
     fleet.env |= proxy.env
     worker = fleet.add_worker("a", 128, *ON_SIGTERM)
@@ -88,18 +89,23 @@ def test_a_slow_upload_is_not_taken_for_a_dead_one(start_fleet, proxy, minio):
     slow_until = time.monotonic() + 22
 
     def delay_completion(request):
-        if request.method == "POST" and "uploadId" in request.target:
-            return "503" if time.monotonic() < slow_until else None
+        if (
+            "uploadId" in request.target
+            and request.method == "POST"
+            and time.monotonic() < slow_until
+        ):
+            time.sleep(1.5)
+            return "503"
         return None
 
-    # Each retry comes after a pause that is just short of a time-out.
-    proxy.fault = lambda request: delay_completion(request) and (time.sleep(1.5) or "503")
+    proxy.fault = delay_completion
     fleet.coordinator.kill()
     worker.terminate()
     new = start_fleet()
     assert worker.wait(60) == 0
     wait_until(lambda: new.workers()["bucket"]["objects"] == 1)
     assert new.read_back() == fleet.stored
+    assert sum(request.target.endswith("?uploads=") for request in proxy.requests) == 1
 
 
 @pytest.mark.parametrize("fault", ["503", "hang"])
@@ -136,6 +142,8 @@ def test_reads_and_removals_say_that_the_store_is_down(start_fleet, proxy, segme
     fleet.fill("a", 2, 1000)
     park(fleet)
     proxy.fault = lambda _: "503"
+    assert "503 SlowDown" in wait_until(lambda: fleet.workers()["bucket"]["cannot_use_bucket"])
+    assert "the coordinator cannot use the bucket" in fleet.run("status").stdout
     assert "may come back in a new fleet" in fleet.run("rm", "a-0000", status=1).stderr
     assert (
         "503 SlowDown" in fleet.run("get", "a-0001", "--to", fleet.folder / "out", status=1).stderr
@@ -143,7 +151,20 @@ def test_reads_and_removals_say_that_the_store_is_down(start_fleet, proxy, segme
     fleet.add_worker("b", 8)
     fleet.put({"a-0001": b"newer"})
     proxy.fault = lambda _: None
-    wait_until(lambda: not segments())
+    wait_until(lambda: not segments() and not fleet.workers()["bucket"]["cannot_use_bucket"])
+
+
+def test_a_get_that_waits_for_the_store_can_be_interrupted(start_fleet, proxy):
+    fleet = start_fleet(env=proxy.env)
+    fleet.add_worker("a", 8)
+    fleet.fill("a", 1, 1000)
+    park(fleet)
+    del proxy.requests[:]
+    proxy.fault = lambda request: "hang" if "range" in request.headers else None
+    get = fleet.spawn("get", "--to", fleet.folder / "out", stderr=subprocess.PIPE)
+    wait_until(lambda: any("range" in request.headers for request in proxy.requests))
+    get.terminate()
+    assert (get.stderr.read(), get.wait()) == ("sluice: interrupted\n", 1)
 
 
 def test_a_paused_owner_deletes_nothing_of_the_fleet_that_took_over(start_fleet, segments):

@@ -102,6 +102,13 @@ def test_a_missing_bucket_is_named_at_the_start(minio):
     assert "the bucket absent does not exist" in refusal("s3://absent/fleet", minio.env)
 
 
+def test_a_url_in_the_wrong_place_is_named(minio, url):
+    env = minio.env | {"AWS_ENDPOINT_URL": f"{minio.endpoint}/{BUCKET}"}
+    assert "AWS_ENDPOINT_URL must not name the bucket" in refusal(url, env)
+    for flags in (("--park-url", url), ("--park-dir", url, "--park-size", "1GB")):
+        assert "to the coordinator" in sluice("worker", "--name", "a", *flags, status=2).stderr
+
+
 def test_a_worker_without_access_says_so_and_is_not_counted_on(start_fleet, tmp_path):
     fleet = start_fleet()
     fleet.env["AWS_SECRET_ACCESS_KEY"] = "wrong"

@@ -42,7 +42,7 @@ tests:
         alertname: SluiceCannotUseBucket
         exp_alerts:
           - exp_labels: { severity: warning, worker: denied }
-            exp_annotations: { summary: denied could not park its data. Run `sluice doctor` there. }
+            exp_annotations: { summary: Parking in the bucket fails for denied. `sluice status` says why. }
       - eval_time: 10m
         alertname: SluiceWouldNotSurviveNotice
         exp_alerts:

@@ -162,7 +162,8 @@ plan::Sender as_sender(WorkerId worker, const Link& link, double assumed_rate) {
 
 void distrust_unusable_bucket(plan::Sender& sender, const Members& members) {
   if (const Member* bucket = members.bucket()) {
-    if (!members.at(sender.id).bucket_error.empty()) sender.distrusted.push_back(bucket->id);
+    if (bucket->bucket_error.empty() && members.at(sender.id).bucket_error.empty()) return;
+    sender.distrusted.push_back(bucket->id);
   }
 }
 

@@ -280,16 +280,17 @@ void Reports::publish(const DrainReport& report) {
     context_.note(LogLevel::info, topic("cancelled"), name + " stays", "its notice was withdrawn");
   } else if (report.outcome == DrainOutcome::partial) {
     context_.note(LogLevel::error, topic("partial"),
-                  fmt::format("{} and lost {} in {} objects", saved, format_size(report.lost_bytes),
-                              report.lost_objects),
+                  fmt::format("{} and lost {} in {}", saved, format_size(report.lost_bytes),
+                              count_of(report.lost_objects, "object")),
                   report.lost_because);
   } else {
     context_.note(LogLevel::info, topic("complete"), saved + " and lost nothing");
   }
   if (report.abandoned_tasks > 0) {
-    context_.note(LogLevel::warning, topic("tasks_abandoned"),
-                  fmt::format("{} abandoned {} running tasks", name, report.abandoned_tasks),
-                  "its time was up");
+    context_.note(
+        LogLevel::warning, topic("tasks_abandoned"),
+        fmt::format("{} abandoned {}", name, count_of(report.abandoned_tasks, "running task")),
+        "its time was up");
   }
   context_.issue(Publish{report.id});
 }

@@ -175,10 +175,12 @@ void Members::on(const BucketHealth& event) {
   if (std::exchange(member.bucket_error, why).empty() == why.empty()) return;
   context_.request_plan();
   const std::string& name = member.name;
+  const std::string subject = member.is_bucket() ? "the coordinator" : name;
   if (why.empty()) {
-    context_.note(LogLevel::info, {"bucket_usable", name}, name + " can use the bucket again");
+    context_.note(LogLevel::info, {"bucket_usable", name}, subject + " can use the bucket again");
   } else {
-    context_.note(LogLevel::error, {"bucket_unusable", name}, name + " cannot use the bucket", why);
+    context_.note(LogLevel::error, {"bucket_unusable", name}, subject + " cannot use the bucket",
+                  why);
   }
 }
 

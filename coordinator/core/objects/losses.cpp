@@ -38,8 +38,8 @@ void Losses::vanish(const Member& member) {
   vanished_bytes_ += member.bytes - std::min(member.bytes, copied_bytes);
   context_.note(
       loss.lost_objects > 0 ? LogLevel::warning : LogLevel::info, {"vanished", member.name},
-      fmt::format("{} is gone without notice; it held {} in {} objects{}", member.name,
-                  format_size(member.bytes), member.objects,
+      fmt::format("{} is gone without notice; it held {} in {}{}", member.name,
+                  format_size(member.bytes), count_of(member.objects, "object"),
                   member.objects > 0 && loss.lost_objects == 0 ? ", and none is lost" : ""));
 
   if (records_.size() >= kLossesKept) {

@@ -136,7 +136,8 @@ void Copies::forget(WorkerId worker, const std::string& name) {
   if (lost.objects > 0) {
     context_.emit(
         make_decision(LogLevel::error, {"objects_lost", name},
-                      fmt::format("{} objects are lost with worker {}", lost.objects, name)));
+                      fmt::format("{} {} lost with worker {}", count_of(lost.objects, "object"),
+                                  lost.objects == 1 ? "is" : "are", name)));
   }
   context_.post(std::move(lost));
   erasing_.erase(worker);

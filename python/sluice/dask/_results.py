@@ -109,7 +109,7 @@ def _state(worker: WorkerStatus) -> str:
 def _outlook(worker: WorkerStatus) -> str:
     # A scheduler of release 0.1.0 knows no buckets.
     if why := worker.get("cannot_use_bucket"):
-        return f"it cannot use the bucket: {why}"
+        return f"{'it cannot be used' if worker['bucket'] else 'it cannot use the bucket'}: {why}"
     if why := worker["cannot_see_notices"]:
         return f"unprotected: it cannot see notices from {why}"
     if (forecast := worker["if_noticed_now"]) is None:

@@ -63,6 +63,8 @@ class Catalog {
   // New versions must be above this, or a tombstone would hide them.
   [[nodiscard]] std::uint64_t highest_floor() const;
   [[nodiscard]] const BucketAddress& address() const { return bucket_.s3.address(); }
+  // Why the store cannot be reached, or an empty text.
+  [[nodiscard]] std::string failure() const { return lease_.failure(); }
   // Another fleet has the prefix now, so nothing more is deleted.
   [[nodiscard]] bool has_lost_prefix() const { return lease_.is_lost(); }
 

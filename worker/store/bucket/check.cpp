@@ -12,7 +12,13 @@ void check_permissions(S3& s3, std::string_view folder, const std::stop_token& s
   const Control control{stop};
   const std::string segment = random_segment_name(folder, 0);
   const std::string marker = segment + std::string(kMarkerSuffix);
-  std::ignore = s3.list(marker, control);
+  try {
+    std::ignore = s3.list(marker, control);
+  } catch (const Error& error) {
+    // The store has taken the bucket's name for that of an object.
+    if (error.code() != Errc::not_found) throw;
+    throw Error(Errc::refused, s3.address().url + ": AWS_ENDPOINT_URL must not name the bucket");
+  }
   remove_marker(s3, segment, control);
   try {
     s3.abort_upload({segment, "none"}, control);

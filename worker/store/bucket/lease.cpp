@@ -137,17 +137,22 @@ void Lease::assert_ownership(const std::stop_token& stop) {
 }
 
 Duration Lease::poll(const std::stop_token& stop) {
-  const std::scoped_lock lock(mutex_);
+  std::string failure;
   try {
+    const std::scoped_lock lock(mutex_);
     assert_ownership(stop);
-    if (std::exchange(is_unreachable_, false)) {
-      log_(LogLevel::info, "{} can be reached again", s3_.address().url);
-    }
   } catch (const Error& error) {
-    const bool is_news = is_lost_ || !std::exchange(is_unreachable_, true);
-    if (is_news && !stop.stop_requested()) log_(LogLevel::error, "{}", error.what());
+    failure = error.what();
   }
+  if (is_lost_) log_(LogLevel::error, "{}", failure);
+  const std::scoped_lock lock(failure_mutex_);
+  failure_ = std::move(failure);
   return is_lost_ ? kLongestDuration : kPollEvery;
+}
+
+std::string Lease::failure() const {
+  const std::scoped_lock lock(failure_mutex_);
+  return failure_;
 }
 
 }  // namespace sluice::bucket

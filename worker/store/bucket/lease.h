@@ -30,6 +30,8 @@ class Lease {
   // Throws Error unless nobody can have taken the prefix over by now. Call it before each deletion.
   void confirm(const std::stop_token& stop);
   [[nodiscard]] bool is_lost() const { return is_lost_; }
+  // Why the latest poll has failed, or an empty text.
+  [[nodiscard]] std::string failure() const;
 
   // The lease holds the tombstones, so that they pass to the next owner.
   [[nodiscard]] Tombstones tombstones() const;
@@ -56,7 +58,8 @@ class Lease {
   // When the latest request began that showed the lease to be this process's, and unchallenged.
   std::atomic<TimePoint> confirmed_at_{kLongAgo};
   std::atomic<bool> is_lost_ = false;
-  bool is_unreachable_ = false;
+  mutable std::mutex failure_mutex_;
+  std::string failure_;
   std::optional<PeriodicThread> poller_;
 };
 

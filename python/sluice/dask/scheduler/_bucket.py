@@ -108,6 +108,11 @@ class Parking:
     def has_lost_prefix(self) -> bool:
         return bool(self._catalog and self._catalog.has_lost_prefix)
 
+    @property
+    def failure(self) -> str:
+        """Why the store cannot be reached, or an empty text."""
+        return self._catalog.failure if self._catalog else ""
+
     def introduce(self, member: Member) -> None:
         if self._catalog and self._bucket:
             self._members.tell_of_bucket(member, self._bucket.address)
@@ -187,7 +192,11 @@ class Parking:
         for ts in tasks:
             scheduler.remove_replica(ts, member.ws)
         self._on_lost(tasks)
-        scheduler.transitions({ts.key: "released" for ts in tasks if not ts.who_has}, _STIMULUS)
+        # These are the transitions that Dask makes when a worker dies.
+        lost = {
+            ts.key: "released" if ts.run_spec else "forgotten" for ts in tasks if not ts.who_has
+        }
+        scheduler.transitions(lost, _STIMULUS)  # type: ignore[arg-type]
 
     async def _get_data(self, comm: Comm, keys: Collection[Key], **_: object) -> Any:
         """Answers as a worker does. "busy" makes the reader ask again."""

@@ -74,7 +74,8 @@ async def forecast_wave(
         | {
             one["name"]: f"it cannot use the bucket: {why}"
             for one in status["workers"]
-            if (why := one["cannot_use_bucket"]) and not one["cannot_see_notices"]
+            if (why := one["cannot_use_bucket"])
+            and not (one["cannot_see_notices"] or one["bucket"])
         },
         wave=sorted(workers, key=lambda worker: worker["name"]),
         lost_bytes=sum(worker["lost_bytes"] for worker in workers),

@@ -56,7 +56,7 @@ class Gates:
         self.set_closed(member, not admission.open or self._has_enough_work(member))
 
     def set_closed(self, member: Member, closed: bool) -> None:
-        closed = closed or member.parking or member.runs_discarded_task or member.has_returned_tasks
+        closed = closed or member.parking or member.runs_discarded_task or member.is_out_of_time
         if closed != member.gate_closed:
             member.gate_closed = closed
             member.steal_requested.clear()
@@ -202,6 +202,6 @@ class Gates:
             return
         for ts in late:
             if ts not in ws.executing and not (ts.worker_restrictions or ts.actor):
-                member.has_returned_tasks = True
+                member.is_out_of_time = True
                 member.steal_requested.add(ts)
                 stealing.move_task_request(ts, ws, bucket.ws)

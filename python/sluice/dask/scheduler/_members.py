@@ -47,8 +47,8 @@ class Member:
     admits: tuple[float, float] | None = None
     # A task that was restarted elsewhere still fills a thread, which Dask takes to be free.
     runs_discarded_task: bool = False
-    # It has given back tasks that it had no time for, and that no other worker could take.
-    has_returned_tasks: bool = False
+    # Work was taken from it that no other worker could do, so an open gate would bring it back.
+    is_out_of_time: bool = False
     usage: tuple[object, ...] = ()
     steal_requested: set[object] = field(default_factory=set)
     spill_rate: int = 0
@@ -159,6 +159,10 @@ class Members:
     def named(self, name: str) -> Member:
         if (member := self.find(name)) and member.id in self.by_id:
             return member
+        if self.bucket and name == self.bucket.name:
+            raise Error(
+                "the bucket is no worker: it empties itself when workers have room", "refused"
+            )
         raise Error(f'no worker is named "{name}"', "not_found")
 
     def stays(self, ws: WorkerState) -> bool:

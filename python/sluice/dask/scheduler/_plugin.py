@@ -104,6 +104,7 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
         self.shuffles = Shuffles(scheduler, host, members, self._overrides)
         self.exits = Exits(scheduler, host, members, self._overrides, self.sends.is_sending)
         self._replica_reduction = ReplicaReduction(scheduler, self.copies.reported_workers)
+        self._bucket_failure = ""
         self._removals: set[asyncio.Task[object]] = set()
         self._poll_timer = asyncio.get_running_loop().call_soon(self._poll)
         handlers = RpcHandlers(
@@ -307,7 +308,7 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
             self.members.leavers.add(member)
         else:
             self.members.leavers.discard(member)
-            member.runs_discarded_task = member.has_returned_tasks = False
+            member.runs_discarded_task = member.is_out_of_time = False
         self._log(state.name, worker=member.name)
         self._schedule_poll(_POLL_SECONDS)
 
@@ -390,10 +391,7 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
                 self._replica_reduction.restore()
             if self.members.leavers:
                 self.copies.refresh(self.members.leavers | self.members.parking_workers)
-            if (bucket := self.members.bucket) and self.parking.has_lost_prefix:
-                self.host.post(_native.WorkerLost(bucket.id))
-                self.parking.close()
-                self._forget(bucket)
+            self._update_bucket()
             self._update_leavers()
             self.shuffles.update()
             self.usage.report_all()
@@ -404,6 +402,17 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
             pause = _PROTECTING_POLL_SECONDS if self._protects else _IDLE_POLL_SECONDS
             share = _SHARE_OF_TIME_WITHOUT_LEAVERS
         self._schedule_poll(max(pause, (time.monotonic() - began) / share))
+
+    def _update_bucket(self) -> None:
+        if (bucket := self.members.bucket) is None:
+            return
+        if self.parking.has_lost_prefix:
+            self.host.post(_native.WorkerLost(bucket.id))
+            self.parking.close()
+            self._forget(bucket)
+        elif (failure := self.parking.failure) != self._bucket_failure:
+            self._bucket_failure = failure
+            self.host.post(_native.BucketHealth(bucket.id, failure))
 
     def _update_leavers(self) -> None:
         if not self.members.leavers:

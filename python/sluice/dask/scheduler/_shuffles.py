@@ -155,7 +155,9 @@ class Shuffles:
         seconds = until_barrier(barrier)
         seconds += len(outputs) * graph.output_seconds(barrier) / member.ws.nthreads
         if seconds >= seconds_left:
-            if member.gate_closed or any(map(self._members.stays, self._scheduler.running)):
+            any_stays = any(map(self._members.stays, self._scheduler.running))
+            if member.gate_closed or any_stays:
+                member.is_out_of_time |= not any_stays
                 restarts = self._restart(shuffle)
                 self._host.post(_native.WorkRestarted(member.id, shuffles=restarts))
         elif member.gate_closed or seconds_left < _SAFETY_FACTOR * seconds + _HURRY_WITHIN_SECONDS:
