@@ -22,7 +22,7 @@ groups:
           summary: "{{ $labels.worker }} might miss its notice. Run `sluice doctor` there."
 
       - alert: SluiceCannotUseBucket
-        expr: sluice_worker_cannot_use_bucket == 1
+        expr: sluice_worker_bucket_check_failed == 1
         for: 2m
         labels: { severity: warning }
         annotations:

@@ -92,7 +92,7 @@ void add_workers(Exposition& out, const std::vector<WorkerStatus>& workers) {
       .each(workers, &WorkerStatus::reserved);
   out.metric("worker_at_risk", "1 if the platform hints at a notice.")
       .each(workers, &WorkerStatus::at_risk);
-  out.metric("worker_cannot_use_bucket", "1 if the worker has failed its check of the bucket.")
+  out.metric("worker_bucket_check_failed", "1 if the worker has failed its check of the bucket.")
       .each(workers,
             [](const WorkerStatus& worker) { return worker.cannot_use_bucket.has_value(); });
   out.metric("worker_cannot_see_notices", "1 if the worker might miss its notice.")

@@ -7,7 +7,7 @@ tests:
       - { series: sluice_vanished_bytes_total, values: 0x5 900x40 }
       - { series: 'sluice_worker_cannot_see_notices{worker="blind"}', values: 1x45 }
       - { series: 'sluice_worker_cannot_see_notices{worker="blinks"}', values: 0x9 1 0x35 }
-      - { series: 'sluice_worker_cannot_use_bucket{worker="denied"}', values: 1x45 }
+      - { series: 'sluice_worker_bucket_check_failed{worker="denied"}', values: 1x45 }
       - { series: 'sluice_worker_forecast_lost_bytes{worker="full"}', values: 2e9x45 }
       - { series: 'sluice_worker_forecast_lost_bytes{worker="safe"}', values: 0x45 }
       - { series: 'sluice_worker_unprotected_by_cause_bytes{worker="full",cause="no_room"}', values: 3e6x45 }
