@@ -296,7 +296,9 @@ void SendTracker::measure(const PendingSend& send) {
     learn_from_transfer(from, to, sample, alone, now);
   };
   const bool goes_idle = open.sends.size() == 1;
-  if (const auto sample = open.meter.add(send.arrived, goes_idle, now)) learn(*sample, true);
+  if (const auto sample = open.meter.add(send.arrived, goes_idle, is_spare(send.purpose), now)) {
+    learn(*sample, true);
+  }
   if (!goes_idle) return;
 
   // A long transfer has given its samples. A short one shows only a least rate, unless it was made
