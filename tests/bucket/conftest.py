@@ -4,6 +4,7 @@ import itertools
 import sys
 from contextlib import ExitStack
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,6 +13,7 @@ sys.path += [str(ROOT / path) for path in (".", "bench", "bench/dask", "tests/e2
 
 from drains.store import BUCKET, Minio, Proxy  # noqa: E402
 from fleet import Fleet  # noqa: E402
+from network import Network  # noqa: E402
 
 PREFIXES = itertools.count()
 
@@ -26,6 +28,16 @@ def minio(tmp_path_factory):
 def proxy(minio):
     with Proxy(minio) as started:
         yield started
+
+
+@pytest.fixture
+def shaped(tmp_path):
+    """Moves the test to the hub of a new network, which has a MinIO of its own."""
+    with Network() as network, network.hub.entered():
+        address = network.hub.address
+        with Minio(tmp_path / "minio", address) as store:
+            options = {"env": store.env | {"SLUICE_INSECURE": "true"}, "listen": f"{address}:0"}
+            yield SimpleNamespace(network=network, fleet_options=options)
 
 
 @pytest.fixture

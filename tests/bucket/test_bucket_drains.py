@@ -4,9 +4,8 @@ import time
 
 import pytest
 from drains.bucket import park_small_objects
-from drains.store import BUCKET, Minio
+from drains.store import BUCKET
 from fleet import MIB, wait_until
-from network import Network
 from parked import ON_SIGTERM, kill_all, park
 
 
@@ -179,25 +178,22 @@ def test_small_objects_are_read_ahead(start_fleet, proxy):
 
 
 @pytest.mark.parametrize("objects", [1, 400])
-def test_a_hold_leaves_time_for_slow_links(start_fleet, tmp_path, objects):
+def test_a_hold_leaves_time_for_slow_links(start_fleet, shaped, objects):
     """One object is too large for a sample, so a probe measures the path."""
-    with Network() as network, network.hub.entered():
-        with Minio(tmp_path / "minio", network.hub.address) as minio:
-            listen = f"{network.hub.address}:0"
-            fleet = start_fleet(env=minio.env | {"SLUICE_INSECURE": "true"}, listen=listen)
-            for name in "ab":
-                fleet.add_spot_worker(name, 64, host=network.add_host())
-                fleet.fill(name, objects, 40 * MIB // objects)
-            for host in network.hosts:
-                host.shape(80)
-            deadline = int(time.time()) + 22
-            for name in "ab":
-                fleet.interrupt(name, deadline)
-            for name in "ab":
-                report = fleet.wait_for_report(name)
-                assert (report["outcome"], report["lost_bytes"]) == ("complete", 0)
-                assert report["first_byte_at"] > report["noticed_at"] + 2
-            assert fleet.read_back() == fleet.stored
+    fleet = start_fleet(**shaped.fleet_options)
+    for name in "ab":
+        fleet.add_spot_worker(name, 64, host=shaped.network.add_host())
+        fleet.fill(name, objects, 40 * MIB // objects)
+    for host in shaped.network.hosts:
+        host.shape(80)
+    deadline = int(time.time()) + 22
+    for name in "ab":
+        fleet.interrupt(name, deadline)
+    for name in "ab":
+        report = fleet.wait_for_report(name)
+        assert (report["outcome"], report["lost_bytes"]) == ("complete", 0)
+        assert report["first_byte_at"] > report["noticed_at"] + 2
+    assert fleet.read_back() == fleet.stored
 
 
 def test_small_objects_take_few_requests_and_little_memory(proxy):

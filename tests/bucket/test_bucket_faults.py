@@ -81,31 +81,20 @@ def test_a_leaver_that_is_killed_mid_upload_leaves_nothing_behind(
     wait_until(lambda: not segments())
 
 
-def test_a_slow_upload_is_not_taken_for_a_dead_one(start_fleet, proxy):
-    fleet = start_fleet()
-    fleet.env |= proxy.env
-    worker = fleet.add_worker("a", 128, *ON_SIGTERM)
+def test_a_slow_upload_is_not_taken_for_a_dead_one(start_fleet, shaped):
+    """The upload takes 26 s, and the prefix's new owner knows of it only from its marker."""
+    fleet = start_fleet(**shaped.fleet_options)
+    host = shaped.network.add_host()
+    worker = fleet.add_worker("a", 128, *ON_SIGTERM, host=host)
     fleet.fill("a", 1, 30 * MIB)
-    slow_until = time.monotonic() + 22
-
-    def delay_completion(request):
-        if (
-            "uploadId" in request.target
-            and request.method == "POST"
-            and time.monotonic() < slow_until
-        ):
-            time.sleep(1.5)
-            return "503"
-        return None
-
-    proxy.fault = delay_completion
+    host.shape(10)
     fleet.coordinator.kill()
     worker.terminate()
-    new = start_fleet()
-    assert worker.wait(60) == 0
+    new = start_fleet(**shaped.fleet_options)
+    assert worker.wait(70) == 0
     wait_until(lambda: new.workers()["bucket"]["objects"] == 1)
     assert new.read_back() == fleet.stored
-    assert sum(request.target.endswith("?uploads=") for request in proxy.requests) == 1
+    assert host.traffic()[0] < 1.3 * 30 * MIB
 
 
 @pytest.mark.parametrize("fault", ["503", "hang"])
