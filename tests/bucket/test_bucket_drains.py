@@ -29,6 +29,7 @@ def test_a_new_fleet_reads_back_all_that_a_dead_one_has_parked(
 
     new = start_fleet()
     assert new.read_back() == old.stored
+    assert "in 3020 objects" in new.run("why", "bucket").stdout
     new.add_worker("x", 64)
     new.add_worker("y", 128)
     wait_until(lambda: not segments())

@@ -15,7 +15,7 @@ void add_to_list(std::string& list, const std::string& item) {
 }
 
 std::string amount(std::uint64_t bytes, std::uint64_t objects) {
-  return fmt::format("{} in {} object{}", format_size(bytes), objects, objects == 1 ? "" : "s");
+  return fmt::format("{} in {}", format_size(bytes), count_of(objects, "object"));
 }
 
 }  // namespace
@@ -69,6 +69,10 @@ Why::Lines Why::named(const std::string& name) const {
     add_drain(report.id, lines);
   }
   const Member* member = view_.members.named(name);
+  if (member != nullptr && member->is_bucket()) {
+    lines.push_back(fmt::format("{} is {}, which is on no machine; it holds {}", name,
+                                member->bucket, amount(member->bytes, member->objects)));
+  }
   if (member != nullptr && member->contact == Contact::restored) {
     lines.push_back(name + " has not rejoined since the restart");
     add_drain(view_.drains.at(member->id).id, lines);
