@@ -57,7 +57,7 @@ class BucketClient {
   std::optional<std::string> failure_;
 
   bucket::Bucket bucket_;
-  bucket::PeriodicThread checker_;
+  PeriodicThread checker_;
 };
 
 }  // namespace sluice::worker

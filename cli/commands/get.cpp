@@ -1,12 +1,11 @@
-#include <condition_variable>
 #include <csignal>
 #include <cstdlib>
 #include <mutex>
-#include <thread>
 
 #include <fmt/core.h>
 
 #include "base/format.h"
+#include "base/periodic_thread.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/common.h"
 #include "cli/files.h"
@@ -17,9 +16,8 @@ namespace sluice::cli {
 namespace {
 
 void exit_if_interrupted(std::mutex& writing, const std::stop_token& stop) {
-  std::condition_variable_any stopped;
-  std::unique_lock lock(writing);
-  while (!stop.stop_requested() && !interrupted()) stopped.wait_for(lock, stop, kTick, interrupted);
+  if (!interrupted()) return;
+  const std::scoped_lock lock(writing);
   if (stop.stop_requested()) return;
   print_error("interrupted");
   std::_Exit(static_cast<int>(Exit::failed));
@@ -39,8 +37,10 @@ Exit run_get(const Arguments& arguments) {
   catch_signals({SIGINT, SIGTERM, SIGXFSZ});
   // A parked object may take minutes to come, so an interrupt waits only for a file to be written.
   std::mutex writing;
-  const std::jthread watcher(
-      [&](const std::stop_token& stop) { exit_if_interrupted(writing, stop); });
+  const PeriodicThread watcher(kTick, [&](const std::stop_token& stop) {
+    exit_if_interrupted(writing, stop);
+    return kTick;
+  });
   std::size_t written = 0;
   std::uint64_t bytes = 0;
   for (const std::string& key : keys) {

@@ -8,11 +8,11 @@
 #include <boost/json/parse.hpp>
 
 #include "base/format.h"
+#include "base/periodic_thread.h"
 #include "base/process.h"
 #include "sluice/error.h"
 #include "worker/notices/dates.h"
 #include "worker/store/bucket/address.h"
-#include "worker/store/bucket/periodic_thread.h"
 
 namespace sluice::bucket {
 namespace {

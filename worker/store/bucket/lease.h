@@ -6,8 +6,8 @@
 #include <stop_token>
 #include <string>
 
+#include "base/periodic_thread.h"
 #include "worker/store/bucket/format.h"
-#include "worker/store/bucket/periodic_thread.h"
 #include "worker/store/bucket/s3.h"
 
 namespace sluice::bucket {

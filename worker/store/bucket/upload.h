@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
+#include "base/periodic_thread.h"
 #include "transfer/data/objects.h"
 #include "worker/store/bucket/operation.h"
-#include "worker/store/bucket/periodic_thread.h"
 #include "worker/store/bucket/s3.h"
 
 namespace sluice::bucket {

@@ -8,7 +8,7 @@
 
 #include "sluice/types.h"
 
-namespace sluice::bucket {
+namespace sluice {
 
 // Runs a function after `first_pause`, and again after each pause that the function returns. The
 // destructor asks it to stop, and waits.
@@ -41,4 +41,4 @@ class PeriodicThread {
   std::jthread thread_;
 };
 
-}  // namespace sluice::bucket
+}  // namespace sluice
