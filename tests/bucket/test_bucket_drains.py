@@ -6,7 +6,7 @@ import pytest
 from drains.bucket import park_small_objects
 from drains.store import BUCKET
 from fleet import MIB, wait_until
-from parked import ON_SIGTERM, kill_all, park
+from parked import ON_SIGTERM, fill_and_park, kill_all, park
 
 
 def test_a_new_fleet_reads_back_all_that_a_dead_one_has_parked(
@@ -43,9 +43,7 @@ def test_a_new_fleet_reads_back_all_that_a_dead_one_has_parked(
 
 def test_removed_and_overwritten_objects_do_not_come_back(start_fleet):
     old = start_fleet()
-    old.add_worker("a", 64)
-    old.fill("a", 8, 100_000)
-    park(old)
+    fill_and_park(old, 8, 100_000, memory=64)
     old.run("rm", "a-0000")
     old.add_worker("b", 1)
     old.put({"a-0001": b"newer, and lost with its worker"})
@@ -127,9 +125,7 @@ def test_no_payload_passes_through_the_coordinator(start_fleet, proxy, minio):
 
 def test_damage_costs_only_its_object_and_is_never_served(start_fleet, minio, segments):
     fleet = start_fleet()
-    fleet.add_worker("a", 64)
-    fleet.fill("a", 8, 10_000)
-    park(fleet)
+    fill_and_park(fleet, 8, 10_000, memory=64)
     for name in segments():
         content = bytearray(minio.s3.get_object(Bucket=BUCKET, Key=name)["Body"].read())
         index_bytes = int(name.rpartition("-")[2])
@@ -158,9 +154,7 @@ def test_the_bucket_is_no_machine_and_takes_no_put(start_fleet, url, tmp_path):
 
 def test_draining_the_bucket_empties_it_and_frees_the_prefix(start_fleet, minio, prefix):
     fleet = start_fleet()
-    fleet.add_worker("a", 64)
-    fleet.fill("a", 8)
-    park(fleet)
+    fill_and_park(fleet, 8, memory=64)
     fleet.add_worker("b", 64)
     assert "no deadline" in fleet.run("drain", "bucket", "--within", "1s", status=1).stderr
     fleet.run("drain", "bucket", "--wait")
@@ -170,9 +164,7 @@ def test_draining_the_bucket_empties_it_and_frees_the_prefix(start_fleet, minio,
 
 def test_small_objects_are_read_ahead(start_fleet, proxy):
     fleet = start_fleet(env=proxy.env)
-    fleet.add_worker("a", 8)
-    fleet.fill("a", 2000, 1000)
-    park(fleet)
+    fill_and_park(fleet, 2000, 1000, memory=8)
     del proxy.requests[:]
     assert fleet.read_back() == fleet.stored
     assert sum("range" in request.headers for request in proxy.requests) < 100

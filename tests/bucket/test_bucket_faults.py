@@ -7,7 +7,7 @@ import time
 
 import pytest
 from fleet import MIB, wait_until
-from parked import ON_SIGTERM, kill_all, park
+from parked import ON_SIGTERM, fill_and_park, kill_all
 
 
 def saved(fleet, report):
@@ -37,9 +37,7 @@ def test_a_third_of_all_requests_fail(start_fleet, proxy, minio, segments, prefi
 
 def test_a_read_that_is_damaged_on_the_way_is_repeated(start_fleet, proxy):
     fleet = start_fleet(env=proxy.env)
-    fleet.add_worker("a", 8)
-    fleet.fill("a", 1, 1000)
-    park(fleet)
+    fill_and_park(fleet, 1, 1000, memory=8)
     faults = iter(["flip"])
     proxy.fault = lambda request: next(faults, None) if "range" in request.headers else None
     assert fleet.read_back() == fleet.stored
@@ -48,9 +46,7 @@ def test_a_read_that_is_damaged_on_the_way_is_repeated(start_fleet, proxy):
 
 def test_an_index_that_is_damaged_on_the_way_is_read_again(start_fleet, proxy):
     old = start_fleet()
-    old.add_worker("a", 8)
-    old.fill("a", 1, 1000)
-    park(old)
+    fill_and_park(old, 1, 1000, memory=8)
     old.coordinator.terminate()
     old.coordinator.wait()
     faults = iter(["flip"])
@@ -127,9 +123,7 @@ def test_a_store_that_stays_down_sends_the_data_elsewhere_or_is_reported(
 
 def test_reads_and_removals_say_that_the_store_is_down(start_fleet, proxy, segments):
     fleet = start_fleet(env=proxy.env)
-    fleet.add_worker("a", 8)
-    fleet.fill("a", 2, 1000)
-    park(fleet)
+    fill_and_park(fleet, 2, 1000, memory=8)
     proxy.fault = lambda _: "503"
     assert "503 SlowDown" in wait_until(lambda: fleet.workers()["bucket"]["cannot_use_bucket"])
     assert "the coordinator cannot use the bucket" in fleet.run("status").stdout
@@ -145,9 +139,7 @@ def test_reads_and_removals_say_that_the_store_is_down(start_fleet, proxy, segme
 
 def test_a_get_that_waits_for_the_store_can_be_interrupted(start_fleet, proxy):
     fleet = start_fleet(env=proxy.env)
-    fleet.add_worker("a", 8)
-    fleet.fill("a", 1, 1000)
-    park(fleet)
+    fill_and_park(fleet, 1, 1000, memory=8)
     del proxy.requests[:]
     proxy.fault = lambda request: "hang" if "range" in request.headers else None
     get = fleet.spawn("get", "--to", fleet.folder / "out", stderr=subprocess.PIPE)
@@ -158,9 +150,7 @@ def test_a_get_that_waits_for_the_store_can_be_interrupted(start_fleet, proxy):
 
 def test_a_paused_owner_deletes_nothing_of_the_fleet_that_took_over(start_fleet, segments):
     old = start_fleet()
-    old.add_worker("a", 64)
-    old.fill("a", 4)
-    park(old)
+    fill_and_park(old, 4, memory=64)
     old.add_worker("b", 64)
     old.coordinator.send_signal(signal.SIGSTOP)
     new = start_fleet()

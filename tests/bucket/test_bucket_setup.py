@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from drains.store import BUCKET, KEY_ID, SECRET, Minio
 from fleet import MIB, ROOT, sluice, wait_until
-from parked import kill_all, park
+from parked import fill_and_park, kill_all, park
 
 SAMPLE = ROOT / "tests/worker/bucket/version-1"
 DOCTOR = ("doctor", "--notice-source", "signal", "--grace", "60s")
@@ -162,9 +162,7 @@ def test_credentials_are_refreshed_before_they_expire(start_fleet, proxy, minio,
 
 def test_each_request_signs_the_hash_that_aws_demands(start_fleet, proxy):
     fleet = start_fleet(env=proxy.env)
-    fleet.add_worker("a", 64)
-    fleet.fill("a", 1, 30 * MIB)
-    park(fleet)
+    fill_and_park(fleet, 1, 30 * MIB, memory=64)
     assert {request.method for request in proxy.requests} == {"GET", "PUT", "POST", "DELETE"}
     for request in proxy.requests:
         assert "x-amz-content-sha256" in request.headers["authorization"]
@@ -197,9 +195,7 @@ def tls_minio(tmp_path):
 def test_tls_is_verified(start_fleet, tls_minio, url):
     assert "certificate" in refusal(url, tls_minio.env | {"AWS_CA_BUNDLE": ""})
     fleet = start_fleet(env=tls_minio.env)
-    fleet.add_worker("a", 64)
-    fleet.fill("a", 1, 30 * MIB)
-    park(fleet)
+    fill_and_park(fleet, 1, 30 * MIB, memory=64)
     assert fleet.read_back() == fleet.stored
 
 
@@ -227,9 +223,7 @@ def test_one_of_several_takes_a_dead_fleets_prefix_over(start_fleet, url):
 
 def test_purge_deletes_all_of_sluices_and_nothing_else(start_fleet, minio, prefix, url):
     fleet = start_fleet()
-    fleet.add_worker("a", 8)
-    fleet.fill("a", 50, 1000)
-    park(fleet)
+    fill_and_park(fleet, 50, 1000, memory=8)
     fleet.run("rm", "a-0000")
     kill_all(fleet)
     unfinished = f"{prefix}/sluice-objects/{'0' * 16}-70"
