@@ -49,6 +49,19 @@ need_python_tools() {
   cp scripts/requirements.txt .venv/requirements.txt
 }
 
+# The cluster managers get an environment of their own, because what they bring along would change
+# how Dask and Ray behave in the other tests.
+need_cluster_managers() {
+  local wanted
+  wanted=$(cat scripts/requirements.txt scripts/requirements-clusters.txt)
+  [[ $wanted == "$(cat .venv/clusters/requirements.txt 2>/dev/null)" ]] && return
+  [[ -x .venv/clusters/bin/pip ]] || python3 -m venv .venv/clusters
+  # A constraint cannot name extras.
+  .venv/clusters/bin/pip install --quiet --disable-pip-version-check \
+    --constraint <(sed 's/\[.*\]//' scripts/requirements.txt) -r scripts/requirements-clusters.txt
+  echo "$wanted" >.venv/clusters/requirements.txt
+}
+
 # Debian has promtool only in the package of the server, which would start if it were installed.
 need_promtool() {
   if command -v promtool >/dev/null || [[ -x .venv/bin/promtool ]]; then return; fi
