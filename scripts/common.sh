@@ -14,6 +14,7 @@ TEST_PACKAGES+=(nftables chromium chromium-driver fonts-dejavu-core)
 SANITIZER_PACKAGES=(clang-16 libclang-rt-16-dev llvm-16)
 LINT_PACKAGES=(clang-format-22 clang-tidy-22)
 MINIO_PREFIX=$PWD/build/minio
+KUBERNETES_PREFIX=$PWD/build/kubernetes
 
 say() { echo "$*" >&2; }
 
@@ -41,6 +42,17 @@ need_packages() {
   as_root env DEBIAN_FRONTEND=noninteractive \
     apt-get install -y -qq --no-install-recommends "${missing[@]}"
 }
+
+# without_services COMMAND...: keeps the packages that it installs from starting their daemons.
+without_services() (
+  policy=/usr/sbin/policy-rc.d
+  # A machine that has a policy keeps it.
+  if [[ ! -e $policy ]]; then
+    trap 'as_root rm "$policy"' EXIT
+    printf '#!/bin/sh\nexit 101\n' | as_root install /dev/stdin "$policy"
+  fi
+  "$@"
+)
 
 need_python_tools() {
   cmp -s scripts/requirements.txt .venv/requirements.txt && return
@@ -87,6 +99,17 @@ need_minio() {
     exit 1
   fi
   micromamba create --quiet --yes --prefix "$MINIO_PREFIX" --channel conda-forge minio-server
+}
+
+# Debian has no Kubernetes servers, so they come from conda-forge.
+need_kubernetes() {
+  if [[ -x $KUBERNETES_PREFIX/bin/kube-apiserver ]]; then return; fi
+  if ! command -v micromamba >/dev/null; then
+    say "These tests need micromamba, which installs Kubernetes, etcd and Helm."
+    exit 1
+  fi
+  micromamba create --quiet --yes --prefix "$KUBERNETES_PREFIX" --channel conda-forge \
+    kubernetes-server=1.34 kubernetes-client=1.34 kubernetes-helm=4 etcd
 }
 
 # configure ON|OFF: sets up build/, with or without tests, benchmarks and the Python extension.
