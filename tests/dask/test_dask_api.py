@@ -23,6 +23,10 @@ from sluice.dask.worker._batches import Packed
     ("owner", "method", "parameters"),
     [
         (Scheduler, "handle_worker_status_change", ["status", "worker", "stimulus_id"]),
+        (Scheduler, "add_worker", ["comm", "address"]),
+        (Scheduler, "adaptive_target", ["target_duration"]),
+        (Scheduler, "bulk_schedule_unrunnable_after_adding_worker", ["ws"]),
+        (Scheduler, "workers_to_close", ["memory_ratio", "n", "key", "minimum", "target"]),
         (Scheduler, "add_replica", ["ts", "ws"]),
         (Scheduler, "remove_replica", ["ts", "ws"]),
         (Worker, "gather_dep", ["worker", "to_gather", "total_nbytes", "stimulus_id"]),

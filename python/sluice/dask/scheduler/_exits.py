@@ -11,7 +11,6 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 from distributed import Scheduler
-from distributed.scheduler import WorkerState
 
 from sluice import _native
 from sluice._host import Host
@@ -56,12 +55,6 @@ class Exits:
     def note_adaptive(self) -> None:
         self._adaptive_seen_at = time.monotonic()
 
-    def may_close(self, workers: list[WorkerState]) -> list[WorkerState]:
-        """Dask prefers empty workers, which would be the replacements. Leavers go first instead."""
-        leaving = {member.ws for member in self._members.leavers}
-        parking = {member.ws for member in self._members.parking_workers}
-        return [ws for ws in workers if ws not in parking and (ws in leaving or not leaving)]
-
     async def _restart_workers(
         self, restart: _Method, workers: list[str] | None = None, **options: Any
     ) -> dict[str, Any]:
@@ -80,7 +73,10 @@ class Exits:
         self, retire: _Method, workers: list[Any] | None = None, **options: Any
     ) -> dict[str, Any]:
         if workers is None:
-            return await self._retire_any(retire, options)
+            names = {*map(str, options.get("names") or ())}
+            for member in self._members:
+                member.was_scaled_down |= member.dask_name in names
+            return await retire(**options)
         # A cluster manager gives names, which Dask ignores, and then closes those workers anyway.
         named = self._named(one for one in workers if one not in self._scheduler.workers)
         if named and named | self._members.parking_workers >= {*self._members}:
@@ -99,24 +95,14 @@ class Exits:
         await asyncio.gather(*map(self._drain_before_exit, exiting))
         return retired
 
-    async def _retire_any(self, retire: _Method, options: dict[str, Any]) -> dict[str, Any]:
-        """Dask chooses among the leavers alone, so it is asked again for the rest."""
-        had_leavers = bool(self._members.leavers)
-        retired = await retire(**options)
-        if options.get("n") is not None:
-            options["n"] -= len(retired)
-        if had_leavers and retired and (options.get("n") or options.get("target") is not None):
-            retired |= await retire(**options)
-        return retired
-
     def _named(self, names: Iterable[object]) -> set[Member]:
         """A job with several processes has its own name, and each of them a numbered one."""
         wanted = {*map(str, names)}
-        jobs = wanted - {member.name for member in self._members}
+        jobs = wanted - {member.dask_name for member in self._members}
         return {
             member
             for member in self._members
-            if member.name in wanted or re.sub(r"-\d+$", "", member.name) in jobs
+            if member.dask_name in wanted or re.sub(r"-\d+$", "", member.dask_name) in jobs
         }
 
     async def _drain_before_exit(self, member: Member) -> None:

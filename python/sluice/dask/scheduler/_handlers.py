@@ -126,8 +126,8 @@ class RpcHandlers:
             self._host.post(_native.Expected(*expected))
         unseen = members.departures - since
         return {
-            "leaving": [member.name for member in members.leavers],
-            "parking": [member.name for member in members.parking_workers],
+            "leaving": [member.dask_name for member in members.leavers],
+            "parking": [member.dask_name for member in members.parking_workers],
             "target": self._scheduler.adaptive_target(target_duration),
             "connected": len(self._scheduler.workers),
             "departures": members.departures,

@@ -37,6 +37,8 @@ KNOWS_NO_BUCKETS = "it has no release of Sluice that knows buckets"
 @dataclass(eq=False)
 class Member:
     id: int
+    # It is unique: Dask's name, with a number if that was taken by a namesake.
+    name: str
     ws: WorkerState
     agent_info: Mapping[str, Any]
     # The status that the worker would have in Dask without Sluice's gate.
@@ -67,6 +69,8 @@ class Member:
     comes_back: bool = False
     # It is waiting in `close_gracefully`, or its cluster manager is waiting to close it.
     closes_itself: bool = False
+    # It was retired by name, so its cluster manager may have forgotten that name already.
+    was_scaled_down: bool = False
     # What Dask has lost with it, once Dask has removed it.
     lost: _native.ObjectsLost | None = None
     is_gone: asyncio.Event = field(default_factory=asyncio.Event)
@@ -81,7 +85,7 @@ class Member:
         return bool(self.agent_info.get("revision"))
 
     @property
-    def name(self) -> str:
+    def dask_name(self) -> str:
         return str(self.ws.name)
 
     @property
@@ -157,8 +161,11 @@ class Members:
         return self._known.get(name_or_address)
 
     def named(self, name: str) -> Member:
+        """A name that the status shows comes first, and then Dask's name for a namesake."""
         if (member := self.find(name)) and member.id in self.by_id:
             return member
+        if namesakes := [member for member in self if member.dask_name == name]:
+            return namesakes[-1]
         if self.bucket and name == self.bucket.name:
             raise Error(
                 "the bucket is no worker: it empties itself when workers have room", "refused"
@@ -177,7 +184,7 @@ class Members:
             self._start_install(ws, is_new)
 
     def add_bucket(self, ws: WorkerState, url: str) -> None:
-        member = self.bucket = Member(next(self._ids), ws, _BUCKET, ws.status)
+        member = self.bucket = Member(next(self._ids), str(ws.name), ws, _BUCKET, ws.status)
         self.by_id[member.id] = self.by_address[ws.address] = member
         self._post(
             _native.WorkerJoined(
@@ -194,8 +201,9 @@ class Members:
 
     def remove(self, member: Member) -> None:
         del self.by_id[member.id], self.by_address[member.ws.address]
-        if (member.leaving or member.retiring) and not member.comes_back:
-            self.departed.append(member.name)
+        is_succeeded = any(other.dask_name == member.dask_name for other in self)
+        if (member.leaving or member.retiring) and not (member.comes_back or is_succeeded):
+            self.departed.append(member.dask_name)
             self.departures += 1
         self.leavers.discard(member)
         self.parking_workers.discard(member)
@@ -234,7 +242,9 @@ class Members:
             task.cancel()
 
     def _add(self, ws: WorkerState, agent_info: Mapping[str, Any], failure: str = "") -> None:
-        member = Member(next(self._ids), ws, agent_info, ws.status)
+        member = Member(next(self._ids), self._unique_name(ws), ws, agent_info, ws.status)
+        if member.name != member.dask_name:
+            logger.info("%s is the worker %s at %s", member.name, ws.name, ws.address)
         self.by_id[member.id] = self.by_address[ws.address] = member
         self._known[member.name] = self._known[ws.address] = member
         if member.parking:
@@ -262,6 +272,12 @@ class Members:
             self._post(_native.SourceHealth(member.id, f"its platform: {why}"))
         self.send_message(member, "welcome")
         self._on_joined(member)
+
+    def _unique_name(self, ws: WorkerState) -> str:
+        name, numbers = str(ws.name), itertools.count(2)
+        while (other := self.find(name)) and other.ws is not ws:
+            name = f"{ws.name}#{next(numbers)}"
+        return name
 
     def _start_install(self, ws: WorkerState, is_new: bool) -> "asyncio.Task[str | None]":
         if ws.address not in self._installing:

@@ -16,9 +16,10 @@ class Overrides:
         setattr(owner, name, wrapped)
         self._undo.append(lambda: setattr(owner, name, original))
         # A server has bound its handlers to the methods already.
-        if name in (handlers := getattr(owner, "handlers", {})):
-            handlers[name] = wrapped
-            self._undo.append(lambda: handlers.update({name: original}))
+        handlers = getattr(owner, "handlers", {})
+        bound = [op for op, handler in handlers.items() if handler == original]
+        handlers.update(dict.fromkeys(bound, wrapped))
+        self._undo.append(lambda: handlers.update(dict.fromkeys(bound, original)))
 
     def undo(self) -> None:
         while self._undo:

@@ -24,11 +24,13 @@ from sluice.dask._settings import configured_policy
 from sluice.dask.scheduler import _dashboard
 from sluice.dask.scheduler._bucket import Parking
 from sluice.dask.scheduler._copies import Copies
+from sluice.dask.scheduler._downscaling import Downscaling
 from sluice.dask.scheduler._exits import Exits
 from sluice.dask.scheduler._gates import Gates
 from sluice.dask.scheduler._handlers import RpcHandlers
 from sluice.dask.scheduler._listings import Listings
 from sluice.dask.scheduler._members import Member, Members
+from sluice.dask.scheduler._namesakes import Namesakes
 from sluice.dask.scheduler._overrides import Overrides
 from sluice.dask.scheduler._replicas import ReplicaReduction
 from sluice.dask.scheduler._sends import SendTracker
@@ -83,6 +85,8 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
         )
         self._overrides = Overrides()
         members = self.members = Members(scheduler, host.post, self._on_joined, self._on_replaced)
+        self._namesakes = Namesakes(scheduler, members, self._overrides)
+        self._downscaling = Downscaling(scheduler, members, self._namesakes, self._overrides)
         self.usage = UsageReports(members, host.post, self._kept_up_by, self._protects)
         self.gates = Gates(scheduler, members)
         self.sizes = Sizes(scheduler, members)
@@ -137,6 +141,7 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
         self._poll_timer.cancel()
         self._replica_reduction.restore()
         self._overrides.undo()
+        self._namesakes.close()
         self.listings.close()
         self.shuffles.close()
         self.host.close()
@@ -146,10 +151,12 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
     # Dask's hooks
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
+        self._namesakes.on_worker_added(scheduler.workers[worker])
         self.members.register(scheduler.workers[worker], is_new=True)
         self.shuffles.on_worker_joined()
 
     def remove_worker(self, scheduler: Scheduler, worker: str, **kwargs: Any) -> None:
+        self._namesakes.update()
         if member := self.members.by_address.get(worker):
             self.copies.update_before_loss(member)
             self.host.post(_native.WorkerLost(member.id))
@@ -193,7 +200,7 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
     def valid_workers_downscaling(
         self, scheduler: Scheduler, workers: list[WorkerState]
     ) -> list[WorkerState]:
-        return self.exits.may_close(workers)
+        return self._downscaling.candidates(workers)
 
     # Messages from agents
 
@@ -309,6 +316,7 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
         else:
             self.members.leavers.discard(member)
             member.runs_discarded_task = member.is_out_of_time = False
+        self._namesakes.update()
         self._log(state.name, worker=member.name)
         self._schedule_poll(_POLL_SECONDS)
 
