@@ -64,14 +64,24 @@ bool lock(const char* path) {
   return ::fcntl(::open(path, O_WRONLY | O_CREAT, 0600), F_SETLK, &whole_file) == 0;
 }
 
-// Runs in the child after the fork. It makes only system calls, because other threads may have held
-// locks at the fork.
-[[noreturn]] void exec_child(char** words, char** variables, const SpawnOptions& options,
-                             pid_t parent, int report) {
-  ::setsid();
+// Lets signals through again, once none can run a handler of the parent's.
+void reset_signals() {
+  for (int number = 1; number < NSIG; ++number) {
+    struct sigaction action{};
+    if (::sigaction(number, nullptr, &action) == 0 && action.sa_handler != SIG_IGN) {
+      std::ignore = ::signal(number, SIG_DFL);
+    }
+  }
   sigset_t none;
   ::sigemptyset(&none);
   ::sigprocmask(SIG_SETMASK, &none, nullptr);
+}
+
+// Runs in the child. It makes only system calls, because it shares the parent's memory.
+[[noreturn]] void exec_child(char** words, char** variables, const SpawnOptions& options,
+                             pid_t parent, int report) {
+  ::setsid();
+  reset_signals();
   const int null = ::open("/dev/null", O_RDWR);
   ::dup2(null, STDIN_FILENO);
   ::dup2(options.output < 0 ? null : options.output, STDOUT_FILENO);
@@ -88,6 +98,22 @@ bool lock(const char* path) {
   const int cause = errno;
   std::ignore = ::write(kReportDescriptor, &cause, sizeof(cause));
   ::_exit(127);
+}
+
+// A fork would copy the page tables of a worker that may hold hundreds of gigabytes, and run the
+// fork handlers of its libraries. posix_spawn cannot tie a child to a thread or give it a lock.
+pid_t start_child(char** words, char** variables, const SpawnOptions& options, int report) {
+  sigset_t all;
+  sigset_t before;
+  ::sigfillset(&all);
+  ::pthread_sigmask(SIG_SETMASK, &all, &before);
+  const pid_t parent = ::getpid();
+  // NOLINTBEGIN(*vfork, *Vfork, bugprone-unsafe-functions)
+  const pid_t child = ::vfork();
+  if (child == 0) exec_child(words, variables, options, parent, report);
+  // NOLINTEND(*vfork, *Vfork, bugprone-unsafe-functions)
+  ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  return child;
 }
 
 // Returns whether any bytes were read.
@@ -115,12 +141,9 @@ pid_t spawn(const Program& program, const SpawnOptions& options) {
   const std::string action = "run " + printable(words.at(0));
   Pipe report = Pipe::make();
 
-  const pid_t parent = ::getpid();
-  const pid_t child = ::fork();
+  const pid_t child =
+      start_child(word_pointers.data(), variable_pointers.data(), options, report.writer.get());
   if (child < 0) fail(action);
-  if (child == 0)
-    exec_child(word_pointers.data(), variable_pointers.data(), options, parent,
-               report.writer.get());
 
   report.writer.close();
   int cause = 0;
