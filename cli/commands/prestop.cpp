@@ -1,19 +1,40 @@
+#include <algorithm>
+#include <iterator>
+
 #include <fmt/core.h>
 
 #include "base/format.h"
-#include "base/units.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/common.h"
 #include "cli/commands/drain.h"
 #include "transfer/rpc/session.h"
-#include "worker/notices/source.h"
+#include "worker/notices/settings.h"
+#include "worker/notices/signals.h"
 
 namespace sluice::cli {
 namespace {
 
+// The worker's settings that decide the length of SIGTERM.
+std::vector<Setting<NoticeOptions>> sigterm_settings() {
+  std::vector<Setting<NoticeOptions>> chosen;
+  std::ranges::copy_if(notices::settings(), std::back_inserter(chosen), [](const auto& setting) {
+    return setting.name == "notice_source" || setting.name.ends_with("grace");
+  });
+  return chosen;
+}
+
+// The hook runs in place of SIGTERM, and has the same time.
+Duration time_left(const Arguments& arguments) {
+  const auto options = arguments.read<NoticeOptions>(sigterm_settings());
+  const notices::Platform platform =
+      notices::find_platform(options, notices::local_system_info(), {});
+  const auto deadline = notices::sigterm_warning(options, platform).deadline.value_or(TimePoint{});
+  return std::max(deadline - TimePoint::clock::now(), Duration::zero());
+}
+
 Exit run_prestop(const Arguments& arguments) {
   const std::string name = arguments.require("name").text;
-  const Duration grace = arguments.get("grace", parse_duration).value_or(notices::kDefaultGrace);
+  const Duration grace = time_left(arguments);
   Client client = connect(arguments);
   std::vector<DrainId> ids;
   try {
@@ -37,16 +58,14 @@ Command prestop_command() {
   return {
       .name = "prestop",
       .summary = "Drain this container's worker and wait for it, as a preStop hook",
-      .options = client_options({
-          {"name", "NAME", "The worker (required)", "worker"},
-          {"grace", "DURATION", "The pod's termination grace period (default: 30s)", "worker"},
-      }),
+      .options = client_options(concat({{{"name", "NAME", "The worker (required)", "worker"}},
+                                        as_options<NoticeOptions>(sigterm_settings(), "worker")})),
       .notes = R"(It reads the worker's own variables and config file, so it often needs no flag.
 It ends when the drain does, or at the deadline with status 3 if data is left.
 
 Examples:
   sluice prestop
-  SLUICE_NAME=a SLUICE_GRACE=2m sluice prestop)",
+  SLUICE_NAME=a SLUICE_SIGTERM_GRACE=2m sluice prestop)",
       .run = run_prestop,
   };
 }

@@ -7,6 +7,7 @@
 #include "base/format.h"
 #include "cli/doctor/findings.h"
 #include "sluice/error.h"
+#include "worker/notices/identity.h"
 
 namespace sluice::cli {
 namespace {
@@ -31,15 +32,14 @@ std::string describe(const std::optional<notices::Warning>& warning) {
   return "readable, with a deadline in " + format_duration(left);
 }
 
-Finding check(notices::Source& source, const notices::Platform& platform) {
+Finding check(notices::Source& source) {
   const std::string& name = source.traits().name;
   try {
     return {Severity::ok, "source", fmt::format("{}: {}", name, describe(source.read({})))};
   } catch (const Error& error) {
     return {Severity::failed, "source",
             fmt::format("cannot see notices from {}: {}", name, error.what()),
-            error.code() == Errc::io ? "give --notice-file a path in a folder that can be read"
-                                     : platform.remedy};
+            source.traits().remedy};
   }
 }
 
@@ -50,11 +50,11 @@ Machine check_platform(const NoticeOptions& options, Findings& findings) {
       notices::find_platform(options, notices::local_system_info(), {});
   findings.push_back(describe(platform, options));
   const bool has_notice = findings.back().severity == Severity::ok;
-  for (const auto& source : platform.sources) findings.push_back(check(*source, platform));
+  for (const auto& source : platform.sources) findings.push_back(check(*source));
 
   Machine machine{.notice = platform.notice, .gets_notice = has_notice || options.grace};
   try {
-    machine.id = notices::read_machine_id(platform);
+    machine.id = notices::read_identity(platform, {}, {}).machine;
     if (!machine.id.empty()) findings.push_back({Severity::ok, "machine", machine.id});
   } catch (const Error& error) {
     findings.push_back({Severity::warning, "machine", fmt::format("no id: {}", error.what()),

@@ -14,7 +14,8 @@ enum class NoticeSource {
   gcp,
   azure,
   alibaba,
-  signal,  // no metadata service
+  signal,      // no metadata service, and no Kubernetes API
+  kubernetes,  // the Kubernetes API, and no metadata service
 };
 
 // How a spot-aware worker learns that its machine is going. SIGTERM is always a notice.
@@ -37,6 +38,9 @@ struct NoticeOptions {
   bool drain_on_risk = false;
   // Let Azure start an event early, once every machine that it lists has been drained.
   bool acknowledge = false;
+  // The length of SIGTERM as a notice. If empty, `grace`, or else the platform's. It is never
+  // longer than the platform says that it allows.
+  std::optional<Duration> sigterm_grace;
 };
 
 }  // namespace sluice

@@ -23,6 +23,11 @@ struct SourceHealthChanged {
   std::string why;
 };
 
+struct Identified {
+  std::string machine;
+  Site site;
+};
+
 nb::list list_settings() {
   nb::list list;
   for (const auto& setting : notices::settings()) {
@@ -75,6 +80,9 @@ void start(const Watcher& self) {
       .on_risk = [&mailbox](bool at_risk) { mailbox.post_message(Risk{at_risk}); },
       .on_health =
           [&mailbox](const std::string& why) { mailbox.post_message(SourceHealthChanged{why}); },
+      .on_identified = [&mailbox](
+                           const std::string& machine,
+                           const Site& place) { mailbox.post_message(Identified{machine, place}); },
   });
 }
 
@@ -86,6 +94,9 @@ void bind_watcher(nb::module_& module) {
   nb::class_<SourceHealthChanged>(module, "SourceHealthChanged")
       .def_prop_ro("why",
                    [](const SourceHealthChanged& health) { return lenient_str(health.why); });
+  nb::class_<Identified>(module, "Identified")
+      .def_ro("machine", &Identified::machine)
+      .def_ro("site", &Identified::site);
   module.attr("DEFAULT_GRACE") = notices::kDefaultGrace;
   module.def("notice_settings", list_settings);
   module.def("check_notice_settings", [](const NamedTexts& settings) {

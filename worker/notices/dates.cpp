@@ -79,14 +79,22 @@ WallTime parse_moment(std::string_view text, WallTime base) {
   }
 }
 
+WallTime server_time(std::string_view date_header, WallTime now) {
+  const auto sent = parse_date(date_header);
+  // If our clock disagrees with the server's, the fraction of a second is unknown, so the latest
+  // possible time is assumed.
+  return sent && (now < *sent || now > *sent + 1s) ? *sent + 1s : now;
+}
+
 Duration time_until(WallTime when, std::string_view date_header, WallTime now) {
-  if (const auto sent = parse_date(date_header)) {
-    // If our clock disagrees with the server's, the fraction of a second is unknown, so the latest
-    // possible time is assumed.
-    if (now < *sent || now > *sent + 1s) now = *sent + 1s;
-  }
-  const std::chrono::duration<double> left = when - now;
+  const std::chrono::duration<double> left = when - server_time(date_header, now);
   return from_seconds(std::max(0.0, left.count()));
+}
+
+bool precedes_boot(WallTime when, WallTime now) {
+  timespec uptime{};
+  ::clock_gettime(CLOCK_BOOTTIME, &uptime);
+  return now - when > std::chrono::seconds{uptime.tv_sec + 1};
 }
 
 TimePoint to_monotonic(WallTime when) {

@@ -24,10 +24,15 @@ using WallTime = std::chrono::sys_time<std::chrono::microseconds>;
 // Errc::invalid_argument.
 [[nodiscard]] WallTime parse_moment(std::string_view text, WallTime base);
 
-// The time from now until `when`, which is never negative, on the clock of the server that sent
-// `date_header`. Our own clock, `now`, only supplies the fraction of a second that the header
-// lacks.
+// The time on the clock of the server that has just sent `date_header`. Our own clock, `now`, only
+// supplies the fraction of a second that the header lacks.
+[[nodiscard]] WallTime server_time(std::string_view date_header, WallTime now);
+
+// The time from now until `when` on that clock. It is never negative.
 [[nodiscard]] Duration time_until(WallTime when, std::string_view date_header, WallTime now);
+
+// Whether this machine has booted since `when`, by a clock that says `now`.
+[[nodiscard]] bool precedes_boot(WallTime when, WallTime now);
 
 // `when` on the monotonic clock, or now if it has passed.
 [[nodiscard]] TimePoint to_monotonic(WallTime when);

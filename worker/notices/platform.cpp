@@ -2,26 +2,28 @@
 
 #include <algorithm>
 #include <array>
-#include <csignal>
+#include <fstream>
 
 #include "base/format.h"
 #include "base/text.h"
 #include "sluice/error.h"
 #include "worker/notices/sources/clouds.h"
+#include "worker/notices/sources/kubernetes/sources.h"
 #include "worker/notices/sources/local.h"
-#include "worker/notices/sources/signal.h"
+#include "worker/notices/sources/slurm.h"
 
 namespace sluice::notices {
 namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration kDeadlineLead = 15min;
 // Azure often evicts within this time, and GKE ends a spot node's pods within that.
 constexpr Duration kShortestOnAzure = 10s;
 constexpr Duration kShortestOnGke = 15s;
 constexpr const char* kAwsEndpoint = "AWS_EC2_METADATA_SERVICE_ENDPOINT";
 constexpr const char* kGcpHost = "GCE_METADATA_HOST";
+constexpr const char* kKubernetesHost = "KUBERNETES_SERVICE_HOST";
+constexpr const char* kServiceAccount = "/var/run/secrets/kubernetes.io/serviceaccount";
 // Tells Azure from any other host of Hyper-V.
 constexpr std::string_view kAzureAssetTag = "7783-7084-3265-9085-8269-3286-77";
 
@@ -43,7 +45,8 @@ constexpr std::array kClouds{
     Cloud{NoticeSource::aws, "AWS", "aws", "http://169.254.169.254", 120s,
           "AWS_EC2_METADATA_DISABLED", "AWS_EC2_METADATA_V1_DISABLED", make_aws_sources,
           "in a container, IMDSv2 needs a hop limit of 2: aws ec2 modify-instance-metadata-options "
-          "--instance-id ID --http-endpoint enabled --http-put-response-hop-limit 2"},
+          "--instance-id ID --http-endpoint enabled --http-put-response-hop-limit 2; a pod can "
+          "do without, by --notice-source kubernetes"},
     Cloud{NoticeSource::gcp, "GCP", "gcp", "http://169.254.169.254", std::nullopt, "NO_GCE_CHECK",
           nullptr, make_gcp_sources,
           "allow HTTP to the metadata server; a GKE pod with Workload Identity reaches the node's "
@@ -95,55 +98,139 @@ std::string url_of(const Cloud& cloud, const NoticeOptions& options,
   return cloud.url;
 }
 
+// The settings that shape a source's warnings, for its scope.
+std::string describe_lengths(const NoticeOptions& options) {
+  return fmt::format("{} {}", options.grace ? options.grace->count() : -1,
+                     options.lead ? options.lead->count() : -1);
+}
+
+Source& add_source(Platform& platform, std::unique_ptr<Source> source, std::string scope = {}) {
+  source->traits().scope = std::move(scope);
+  return *platform.sources.emplace_back(std::move(source));
+}
+
 void add_cloud(Platform& platform, const Cloud& cloud, const NoticeOptions& options,
                const SystemInfo& system_info, const Logger& log) {
   platform.names.emplace_back(cloud.name);
   platform.notice = cloud.notice.value_or(platform.notice);
+  platform.shuts_down_unannounced = cloud.source == NoticeSource::gcp;
   if (options.metadata_url.empty() && system_info.is_on(cloud.disabled_by)) {
-    platform.sources.push_back(
-        make_disabled_source(cloud.source_name, fmt::format("{} is set", cloud.disabled_by)));
-    platform.remedy = fmt::format("unset {}, or give --metadata-url", cloud.disabled_by);
+    add_source(platform,
+               make_disabled_source(cloud.source_name, fmt::format("{} is set", cloud.disabled_by)))
+        .traits()
+        .remedy = fmt::format("unset {}, or give --metadata-url", cloud.disabled_by);
     return;
   }
   const std::string url = url_of(cloud, options, system_info);
-  CloudOptions chosen{.url = http::parse_base_url(url),
-                      .grace = options.grace,
-                      .acknowledge = options.acknowledge,
-                      .allow_tokenless = !system_info.is_on(cloud.tokenless_disabled_by),
-                      .log = log};
-  chosen.lead = options.lead.value_or(chosen.lead);
-  platform.sources = cloud.make_sources(chosen);
-  platform.remedy = cloud.remedy;
+  const CloudOptions chosen{.url = http::parse_base_url(url),
+                            .grace = options.grace,
+                            .lead = options.lead.value_or(kDefaultLead),
+                            .acknowledge = options.acknowledge,
+                            .allow_tokenless = !system_info.is_on(cloud.tokenless_disabled_by),
+                            .log = log};
+  const std::string scope = fmt::format("{} {} {} {}", cloud.name, url, chosen.allow_tokenless,
+                                        describe_lengths(options));
+  for (auto& source : cloud.make_sources(chosen)) {
+    add_source(platform, std::move(source), scope).traits().remedy = cloud.remedy;
+  }
+  platform.identifiers.push_back(platform.sources.front().get());
   log(LogLevel::info, "watching for {} notices at {}", cloud.name, url);
 }
 
-std::optional<WallTime> known_deadline(const NoticeOptions& options,
-                                       const SystemInfo& system_info) {
-  if (options.deadline) return std::chrono::floor<WallTime::duration>(*options.deadline);
-  return parse_unix_seconds(system_info.variable("SLURM_JOB_END_TIME"));
+// Throws Error if this process cannot name itself to the API server.
+kubernetes::Options find_pod(const SystemInfo& system_info) {
+  const std::string host = system_info.variable(kKubernetesHost);
+  const std::string port = system_info.variable("KUBERNETES_SERVICE_PORT");
+  kubernetes::Options pod{
+      .server = {fmt::format(fmt::runtime(host.find(':') == std::string::npos ? "https://{}:{}"
+                                                                              : "https://[{}]:{}"),
+                             host, port.empty() ? "443" : port),
+                 system_info.root + kServiceAccount},
+      .pod = system_info.variable("POD_NAME")};
+  if (!(std::ifstream(pod.server.account + "/namespace") >> pod.namespace_name)) {
+    throw Error(Errc::refused, "the pod has no service account token");
+  }
+  if (pod.pod.empty()) pod.pod = system_info.variable("HOSTNAME");
+  if (pod.pod.empty()) throw Error(Errc::refused, "neither POD_NAME nor HOSTNAME is set");
+  return pod;
 }
 
-void add_deadline(Platform& platform, WallTime deadline, const NoticeOptions& options,
-                  const Logger& log) {
-  // A leaver receives no data, so the lead is capped to keep a short job from being a leaver from
-  // its start.
-  const Duration left = time_until(deadline, "", wall_now());
+void add_kubernetes(Platform& platform, const NoticeOptions& options, const SystemInfo& system_info,
+                    const Logger& log) {
+  kubernetes::Options pod;
+  try {
+    pod = find_pod(system_info);
+  } catch (const Error& error) {
+    // A pod that is given no token is not meant to use the API, unless this source was asked for.
+    if (options.source != NoticeSource::kubernetes) {
+      return log(LogLevel::warning, "not watching for Kubernetes notices: {}", error.what());
+    }
+    add_source(platform, make_disabled_source("kubernetes", error.what())).traits().remedy =
+        "set automountServiceAccountToken to true, and POD_NAME to the pod's name";
+    return;
+  }
+  pod.shutdown_grace = options.sigterm_grace.value_or(platform.sigterm_grace);
+  pod.grace = options.grace;
+  pod.lead = options.lead.value_or(kDefaultLead);
+  pod.log = log;
+  const std::string scope =
+      fmt::format("{} {}/{} {} {}", pod.server.url, pod.namespace_name, pod.pod,
+                  pod.shutdown_grace.count(), describe_lengths(options));
+  add_source(platform, kubernetes::make_pod_source(pod), scope);
+  platform.identifiers.push_back(&add_source(platform, kubernetes::make_node_source(pod), scope));
+  platform.kill_time = [pod] { return kubernetes::kill_time(pod); };
+  log(LogLevel::info, "watching pod {}/{} and its node at {}", printable(pod.namespace_name),
+      printable(pod.pod), pod.server.url);
+}
+
+// The end of a run is the usual notice where there is no other.
+void expect_end(Platform& platform, WallTime end, const NoticeOptions& options, const Logger& log) {
+  const Duration left = time_until(end, "", wall_now());
   const Duration lead = options.lead.value_or(std::min(kDeadlineLead, left / 2));
   if (platform.sources.empty() && !options.grace) platform.notice = std::min(lead, left);
-  platform.sources.push_back(
-      make_deadline_source(options.deadline ? "deadline" : "slurm", deadline, lead));
   log(LogLevel::info, "the deadline is in {}, and becomes a notice {} before it",
       format_duration(left), format_duration(lead));
 }
 
-void validate(const NoticeOptions& options) {
-  for (const auto& length : {options.grace, options.lead}) {
+void add_deadline(Platform& platform, WallTime end, const NoticeOptions& options,
+                  const Logger& log) {
+  expect_end(platform, end, options, log);
+  add_source(platform, make_deadline_source(end, options.lead));
+  platform.end_of_run = [end] { return end; };
+}
+
+void add_slurm(Platform& platform, const std::string& id, const NoticeOptions& options,
+               const SystemInfo& system_info, const Logger& log) {
+  platform.names.emplace_back("Slurm");
+  const auto first_end = parse_unix_seconds(system_info.variable("SLURM_JOB_END_TIME"));
+  const auto job = std::make_shared<SlurmJob>(id, first_end, log);
+  platform.kill_time = [job] { return job->kill_time(); };
+  if (options.deadline) return;
+  if (first_end) expect_end(platform, *first_end, options, log);
+  add_source(platform, make_slurm_source(job, options.lead),
+             fmt::format("{} {} {}", id, system_info.variable("SLURM_JOB_END_TIME"),
+                         describe_lengths(options)));
+  platform.end_of_run = [job] { return job->end(); };
+  log(LogLevel::info, "watching the end of Slurm job {}", printable(id));
+}
+
+void validate(const NoticeOptions& options, bool is_in_pod) {
+  for (const auto& length : {options.grace, options.sigterm_grace, options.lead}) {
     if (length && (*length < Duration::zero() || *length > kLongestDuration)) {
       throw Error(Errc::invalid_argument, "grace and lead must be between zero and ten years");
     }
   }
-  if (options.source == NoticeSource::signal && !options.metadata_url.empty()) {
-    throw Error(Errc::invalid_argument, "the notice source \"signal\" takes no metadata URL");
+  const bool is_kubernetes = options.source == NoticeSource::kubernetes;
+  if ((is_kubernetes || options.source == NoticeSource::signal) && !options.metadata_url.empty()) {
+    throw Error(Errc::invalid_argument,
+                fmt::format("the notice source \"{}\" takes no metadata URL",
+                            is_kubernetes ? "kubernetes" : "signal"));
+  }
+  if (is_kubernetes && !is_in_pod) {
+    throw Error(
+        Errc::invalid_argument,
+        fmt::format("the notice source \"kubernetes\" works only in a pod, and {} is not set",
+                    kKubernetesHost));
   }
 }
 
@@ -151,26 +238,36 @@ void validate(const NoticeOptions& options) {
 
 Platform find_platform(const NoticeOptions& options, const SystemInfo& system_info,
                        const Logger& log) {
-  validate(options);
-  const Duration grace = options.grace.value_or(kDefaultGrace);
-  Platform platform{.node = system_info.variable("SLURMD_NODENAME"), .notice = grace};
+  const bool is_in_pod = !system_info.variable(kKubernetesHost).empty();
+  validate(options, is_in_pod);
+  Platform platform{
+      .node = system_info.variable("SLURMD_NODENAME"),
+      .notice = options.grace.value_or(options.sigterm_grace.value_or(kDefaultGrace))};
   const Cloud* const cloud = find_cloud(options, system_info);
   if (cloud != nullptr) add_cloud(platform, *cloud, options, system_info, log);
-  const auto is_on = [&](NoticeSource source) {
-    return cloud != nullptr && cloud->source == source;
-  };
-  Duration shortest = is_on(NoticeSource::azure) ? kShortestOnAzure : kLongestDuration;
-  if (!system_info.variable("KUBERNETES_SERVICE_HOST").empty()) {
+
+  // A cloud cuts notices short whether or not its metadata service is read.
+  const NoticeSource host = cloud != nullptr ? cloud->source : detect(options, system_info);
+  Duration shortest = host == NoticeSource::azure ? kShortestOnAzure : kLongestDuration;
+  if (is_in_pod) {
     platform.names.emplace_back("Kubernetes");
-    platform.notice = std::min(platform.notice, grace);
-    if (is_on(NoticeSource::gcp)) shortest = kShortestOnGke;
+    if (host == NoticeSource::gcp) {
+      platform.sigterm_grace = kShortestOnGke;
+      shortest = options.sigterm_grace.value_or(kShortestOnGke);
+    }
+    platform.notice =
+        std::min(platform.notice,
+                 options.sigterm_grace.value_or(options.grace.value_or(platform.sigterm_grace)));
+    if (options.source != NoticeSource::signal) add_kubernetes(platform, options, system_info, log);
   }
-  if (!system_info.variable("SLURM_JOB_ID").empty()) platform.names.emplace_back("Slurm");
-  if (const auto deadline = known_deadline(options, system_info)) {
-    add_deadline(platform, *deadline, options, log);
+  if (const std::string job = system_info.variable("SLURM_JOB_ID"); !job.empty()) {
+    add_slurm(platform, job, options, system_info, log);
+  }
+  if (options.deadline) {
+    add_deadline(platform, std::chrono::floor<WallTime::duration>(*options.deadline), options, log);
   }
   if (!options.file.empty()) {
-    platform.sources.push_back(make_file_source(options.file, grace));
+    add_source(platform, make_file_source(options.file, options.grace.value_or(kDefaultGrace)));
     log(LogLevel::info, "taking the file {} as a notice", printable(options.file));
   }
   if (platform.names.empty() && platform.sources.empty() &&
@@ -180,41 +277,6 @@ Platform find_platform(const NoticeOptions& options, const SystemInfo& system_in
   platform.shortest_notice =
       std::min({shortest, platform.notice, options.grace.value_or(shortest)});
   return platform;
-}
-
-std::string read_machine_id(const Platform& platform) {
-  const std::string id = platform.sources.empty() ? "" : platform.sources.front()->machine_id();
-  return id.empty() ? platform.node : id;
-}
-
-std::string read_zone(const Platform& platform) {
-  return platform.sources.empty() ? "" : platform.sources.front()->zone();
-}
-
-Sources catch_signals(const NoticeOptions& options, const SystemInfo& system_info,
-                      const Logger& log) {
-  const Duration grace = options.grace.value_or(kDefaultGrace);
-  // By default, GCP gives notice by shutting the system down.
-  const Cloud* cloud = find_cloud(options, system_info);
-  const bool at_once = cloud != nullptr && cloud->source == NoticeSource::gcp && !options.grace;
-  Sources sources;
-  sources.push_back(make_signal_source(SIGTERM, [grace, at_once] {
-    return Warning{.deadline = TimePoint::clock::now() + grace, .at_once = at_once};
-  }));
-  log(LogLevel::info, "taking SIGTERM as a notice of {}", format_duration(grace));
-  if (options.signal.value_or(SIGTERM) == SIGTERM) return sources;
-
-  // Slurm's advance signal announces the job's end. If the signal comes long before that end, it
-  // has another cause, and the grace applies.
-  const Duration longest = options.grace.value_or(kDeadlineLead);
-  const auto end = known_deadline(options, system_info);
-  sources.push_back(make_signal_source(*options.signal, [grace, longest, end] {
-    const Duration left = end ? time_until(*end, "", wall_now()) : Duration::max();
-    return Warning{.deadline = TimePoint::clock::now() + (left <= longest ? left : grace),
-                   .firm = left <= longest};
-  }));
-  log(LogLevel::info, "taking signal {} as a notice too", *options.signal);
-  return sources;
 }
 
 }  // namespace sluice::notices

@@ -17,6 +17,7 @@ NoticeSource parse_source(std::string_view text) {
                                {"gcp", NoticeSource::gcp},
                                {"azure", NoticeSource::azure},
                                {"alibaba", NoticeSource::alibaba},
+                               {"kubernetes", NoticeSource::kubernetes},
                                {"signal", NoticeSource::signal}})(text);
 }
 
@@ -37,12 +38,14 @@ using Text = std::string_view;
 using Row = Setting<NoticeOptions>;
 
 constexpr std::array kSettings{
-    Row{"notice_source", "SOURCE", "auto (default), aws, gcp, azure, alibaba or signal",
+    Row{"notice_source", "SOURCE", "auto (default), aws, gcp, azure, alibaba, kubernetes or signal",
         [](Text text, NoticeOptions& out) { out.source = parse_source(text); }},
     Row{"metadata_url", "URL", "Replaces the platform's metadata address",
         [](Text text, NoticeOptions& out) { out.metadata_url = text; }},
     Row{"grace", "DURATION", "The length of a notice that has no time (default: 30s)",
         [](Text text, NoticeOptions& out) { out.grace = parse_duration(text); }},
+    Row{"sigterm_grace", "DURATION", "The length of SIGTERM (default: --grace, or the platform's)",
+        [](Text text, NoticeOptions& out) { out.sigterm_grace = parse_duration(text); }},
     Row{"notice_signal", "SIGNAL", "One more signal that is a notice, such as USR1",
         [](Text text, NoticeOptions& out) { out.signal = parse_signal(text); }},
     Row{"notice_file", "FILE", "A file whose presence is a notice; it may hold a time",

@@ -10,8 +10,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// The backoff is short, because each second of it may delay a notice by a second.
-constexpr Duration kLongestBackoff = 2s;
 constexpr Duration kLogFailureEvery = 1min;
 // Two readings of one deadline differ by this much, from the time that the replies take.
 constexpr Duration kJitter = 50ms;
@@ -27,10 +25,12 @@ Tracker::Tracker(Source::Traits source, bool drain_on_risk, Listener listener, L
       listener_(std::move(listener)),
       log_(std::move(log)) {}
 
-Duration Tracker::on_reading(const std::optional<Warning>& warning, TimePoint now) {
+Duration Tracker::on_reading(const std::optional<Warning>& reading, TimePoint now) {
   if (!std::exchange(failure_, {}).empty()) {
     log_(LogLevel::info, "can see notices from {} again", source_.name);
   }
+  const auto warning = in_context(reading, now);
+
   const Duration slack = announced_ && announced_->deadline ? kLeadSlack : 0s;
   const bool due = warning && warning->deadline &&
                    (!warning->lead || *warning->deadline - now <= *warning->lead + slack);
@@ -40,7 +40,7 @@ Duration Tracker::on_reading(const std::optional<Warning>& warning, TimePoint no
 
   if (due) {
     announce(*warning, now);
-  } else if (hint && drain_on_risk_) {
+  } else if (hint && drain_on_risk_ && warning->if_old != Warning::IfOld::hint) {
     announce({.whole_machine = true, .at_once = true, .event = warning->event}, now);
   } else if (source_.withdraws) {
     withdraw();
@@ -55,8 +55,24 @@ Duration Tracker::on_failure(std::string_view why, TimePoint now) {
     log_(LogLevel::warning, "cannot see notices from {}", failure_);
     failure_logged_at_ = now;
   }
-  backoff_ = first ? source_.interval : std::min(backoff_ * 2, kLongestBackoff);
+  backoff_ = first ? source_.interval : std::min(backoff_ * 2, source_.longest_backoff);
   return backoff_;
+}
+
+std::optional<Warning> Tracker::in_context(std::optional<Warning> reading, TimePoint now) {
+  if (!std::exchange(has_read_, true)) old_ = reading;
+  if (!reading || (old_ && (old_->event != reading->event || old_->if_old != reading->if_old))) {
+    old_.reset();
+  }
+  if (!reading) return reading;
+
+  if (reading->shortens_lead && reading->lead && reading->deadline) {
+    if (!first_time_left_) first_time_left_ = *reading->deadline - now;
+    reading->lead = std::clamp(*first_time_left_ / 2, Duration::zero(), *reading->lead);
+  }
+  if (old_ && reading->if_old == Warning::IfOld::at_once) reading->at_once = true;
+  if (old_ && reading->if_old == Warning::IfOld::hint) reading->deadline.reset();
+  return reading;
 }
 
 void Tracker::announce(const Warning& warning, TimePoint now) {

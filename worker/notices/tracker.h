@@ -17,7 +17,7 @@ class Tracker {
  public:
   Tracker(Source::Traits source, bool drain_on_risk, Listener listener, Logger log);
 
-  Duration on_reading(const std::optional<Warning>& warning, TimePoint now);
+  Duration on_reading(const std::optional<Warning>& reading, TimePoint now);
   Duration on_failure(std::string_view why, TimePoint now);
 
   [[nodiscard]] bool at_risk() const { return at_risk_; }
@@ -33,6 +33,8 @@ class Tracker {
     bool firm = true;
   };
 
+  // Applies what depends on this worker's first reading.
+  [[nodiscard]] std::optional<Warning> in_context(std::optional<Warning> reading, TimePoint now);
   void announce(const Warning& warning, TimePoint now);
   void withdraw();
 
@@ -42,6 +44,10 @@ class Tracker {
   Logger log_;
   std::optional<Announced> announced_;
   bool at_risk_ = false;
+  bool has_read_ = false;
+  // The warning of the first reading, for as long as it stands.
+  std::optional<Warning> old_;
+  std::optional<Duration> first_time_left_;
   // These hold only while the source cannot be read.
   std::string failure_;
   Duration backoff_{};

@@ -1,9 +1,9 @@
 #include "worker/notices/watcher.h"
 
 #include <algorithm>
-#include <condition_variable>
 #include <deque>
 #include <mutex>
+#include <set>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -11,19 +11,26 @@
 #include "base/check.h"
 #include "base/format.h"
 #include "sluice/error.h"
+#include "worker/notices/feed.h"
+#include "worker/notices/identity.h"
 #include "worker/notices/platform.h"
+#include "worker/notices/reading.h"
+#include "worker/notices/signals.h"
 #include "worker/notices/tracker.h"
 
 namespace sluice::notices {
 namespace {
 
+// One transient failure must not decide a request that is not polled.
 constexpr int kTries = 2;
 constexpr Duration kRetryAfter = std::chrono::milliseconds{500};
+// A source that does not wait for a change has answered or timed out by then.
+constexpr Duration kLongestRequest = std::chrono::seconds{3};
 
-void pause_for(Duration length, const std::stop_token& stop) {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any().wait_for(lock, stop, length, [] { return false; });
+std::string take_reading(Source& source, const std::stop_token& stop) try {
+  return encode({.warning = source.read(stop)});
+} catch (const std::exception& error) {
+  return encode({.failure = error.what()});
 }
 
 }  // namespace
@@ -34,22 +41,13 @@ class Watcher::Impl {
       : log_(std::move(log)),
         drain_on_risk_(options.drain_on_risk),
         platform_(find_platform(options, local_system_info(), log_)),
-        signals_(catch_signals(options, local_system_info(), log_)) {}
+        signals_(catch_signals(options, platform_, log_)) {}
 
-  std::string machine_id() {
-    std::string id;
-    is_unreachable_ =
-        !with_retry("get this machine's id", [&] { id = read_machine_id(platform_); });
-    return id;
-  }
+  std::string machine_id() { return identity_.wait(kTries).value_or(Identity{}).machine; }
 
   // A zone only steers spare copies, so it is not worth a further delay of the worker's start.
   Site site(std::string zone) {
-    try {
-      if (zone.empty() && !is_unreachable_) zone = read_zone(platform_);
-    } catch (const Error& error) {
-      log_(LogLevel::warning, "cannot get this machine's zone: {}", printable(error.what()));
-    }
+    if (zone.empty()) zone = identity_.wait(1).value_or(Identity{}).zone;
     return {std::move(zone), platform_.shortest_notice};
   }
 
@@ -58,56 +56,56 @@ class Watcher::Impl {
   // Each source has a thread, so that one that hangs never delays another.
   void start(Listener listener) {
     SLUICE_CHECK(threads_.empty());
-    listener_ = std::move(listener);
     const std::scoped_lock lock(mutex_);
+    listener_ = std::move(listener);
+    report_identity();
     for (const Sources* group : {&platform_.sources, &signals_}) {
       for (const auto& source : *group) {
         Tracker& tracker =
             trackers_.emplace_back(source->traits(), drain_on_risk_, listener_, log_);
         threads_.emplace_back([this, &source, &tracker](const std::stop_token& stop) {
-          while (!stop.stop_requested()) pause_for(read_once(*source, tracker, stop), stop);
+          watch(*source, tracker, stop);
         });
       }
     }
   }
 
   void drained(const std::string& machine, const std::vector<std::string>& finished) {
-    for (const auto& source : platform_.sources) {
-      with_retry("acknowledge the notice", [&] { source->drained(machine, finished); });
+    for (int tries = 1; tries <= kTries; ++tries) {
+      try {
+        for (const auto& source : platform_.sources) source->drained(machine, finished);
+        return;
+      } catch (const Error& error) {
+        if (tries == kTries) {
+          log_(LogLevel::warning, "cannot acknowledge the notice: {}", printable(error.what()));
+        } else {
+          std::this_thread::sleep_for(kRetryAfter);
+        }
+      }
     }
   }
 
  private:
-  // Retries a request that is not polled, so that one transient failure does not decide its result.
-  // A final failure is logged, and false is returned.
-  bool with_retry(std::string_view action, const std::function<void()>& attempt) const {
-    for (int tries = 1;; ++tries) {
-      try {
-        attempt();
-        return true;
-      } catch (const Error& error) {
-        if (tries == kTries) {
-          log_(LogLevel::warning, "cannot {}: {}", action, printable(error.what()));
-          return false;
-        }
-      }
-      std::this_thread::sleep_for(kRetryAfter);
-    }
+  void watch(Source& source, Tracker& tracker, const std::stop_token& stop) {
+    const Source::Traits& traits = source.traits();
+    follow({.topic = traits.scope.empty() ? "" : traits.name + " " + traits.scope,
+            .patience = traits.longest_wait + kLongestRequest,
+            .read = [&] { return take_reading(source, stop); },
+            .on_reading =
+                [&](const std::string& text) {
+                  return on_reading(decode_reading(text), tracker, traits.remedy);
+                }},
+           stop);
   }
 
-  Duration read_once(Source& source, Tracker& tracker, const std::stop_token& stop) {
-    std::optional<Warning> warning;
-    std::optional<std::string> failure;
-    try {
-      warning = source.read(stop);
-    } catch (const std::exception& error) {
-      failure = error.what();
-    }
-    if (stop.stop_requested()) return {};
+  Duration on_reading(const Reading& reading, Tracker& tracker, const std::string& remedy) {
     const std::scoped_lock lock(mutex_);
     const TimePoint now = TimePoint::clock::now();
-    const Duration pause =
-        failure ? tracker.on_failure(*failure, now) : tracker.on_reading(warning, now);
+    const Duration pause = reading.failure ? tracker.on_failure(*reading.failure, now)
+                                           : tracker.on_reading(reading.warning, now);
+    if (reading.failure && !remedy.empty() && logged_remedies_.insert(remedy).second) {
+      log_(LogLevel::warning, "if that lasts: {}", remedy);
+    }
     report_changes();
     return pause;
   }
@@ -121,29 +119,40 @@ class Watcher::Impl {
     const auto first_failing = std::ranges::find_if(
         trackers_, [](const Tracker& each) { return !each.failure().empty(); });
     const std::string failure = first_failing != trackers_.end() ? first_failing->failure() : "";
-    if (std::exchange(failure_, failure) == failure) return;
-    if (!failure.empty() && first_failing == trackers_.begin() && !platform_.remedy.empty() &&
-        !std::exchange(remedy_logged_, true)) {
-      log_(LogLevel::warning, "if that lasts: {}", platform_.remedy);
+    if (std::exchange(failure_, failure) != failure && listener_.on_health) {
+      listener_.on_health(failure);
     }
-    if (listener_.on_health) listener_.on_health(failure);
+  }
+
+  void on_late_identity(const Identity& identity) {
+    const std::scoped_lock lock(mutex_);
+    late_identity_ = identity;
+    report_identity();
+  }
+
+  void report_identity() const {
+    if (!late_identity_ || !listener_.on_identified) return;
+    listener_.on_identified(late_identity_->machine,
+                            {late_identity_->zone, platform_.shortest_notice});
   }
 
   Logger log_;
   bool drain_on_risk_;
   Platform platform_;
   Sources signals_;
-  Listener listener_;
-  bool is_unreachable_ = false;
 
   // Guards the fields below, and serialises every call of the listener.
   std::mutex mutex_;
+  Listener listener_;
   std::deque<Tracker> trackers_;
   bool at_risk_ = false;
   std::string failure_;
-  bool remedy_logged_ = false;
+  std::set<std::string> logged_remedies_;
+  std::optional<Identity> late_identity_;
 
-  std::vector<std::jthread> threads_;  // last, so that they end first
+  // These are last, so that their threads end first.
+  IdentityFinder identity_{platform_, log_, std::bind_front(&Impl::on_late_identity, this)};
+  std::vector<std::jthread> threads_;
 };
 
 Watcher::Watcher(const NoticeOptions& options, Logger log)

@@ -20,9 +20,12 @@ struct Listener {
   std::function<void(bool at_risk)> on_risk;
   // Why notices cannot be seen, for a person. Empty once every source can be read again.
   std::function<void(const std::string& why)> on_health;
+  // The platform has answered after `machine_id` or `site` had given up. It comes at most once.
+  std::function<void(const std::string& machine, const Site& site)> on_identified;
 };
 
-// Runs the notice sources that the options ask for, on threads of its own.
+// Runs the notice sources that the options ask for, on threads of its own. The watchers of
+// one machine share their readings: see Feed.
 class Watcher {
  public:
   // Throws Errc::invalid_argument if an option is wrong. No callback comes before `start`.

@@ -27,7 +27,7 @@ TEST(Aws, SharesOneTokenUntilItIsRefused) {
   });
   const Sources sources =
       make_aws_sources({.url = http::parse_base_url(server.url()), .timeout = 20s});
-  EXPECT_EQ(sources[0]->machine_id(), "i-0123");
+  EXPECT_EQ(sources[0]->machine_id({}), "i-0123");
   for (const auto& source : sources) EXPECT_FALSE(source->read({}));
   EXPECT_EQ(tokens, 1);
 
@@ -58,8 +58,11 @@ TEST(Aws, AutoScalingHoldsOnlyWhereTheGraceSaysThatThereIsAHook) {
     aws.set("lifecycle", state);
     EXPECT_FALSE(aws.read(kAutoScaling)) << state;
   }
-  aws.set("lifecycle", "Terminated");
-  EXPECT_TRUE(starts_at_once(aws.read(kAutoScaling)));
+  for (const char* state :
+       {"Terminated", "Warmed:Terminated", "Warmed:Stopped", "Warmed:Hibernated"}) {
+    aws.set("lifecycle", state);
+    EXPECT_TRUE(starts_at_once(aws.read(kAutoScaling))) << state;
+  }
 
   Service hooked(make_aws_sources, {.grace = 10min});
   hooked.set("lifecycle", "Terminated");
@@ -67,25 +70,40 @@ TEST(Aws, AutoScalingHoldsOnlyWhereTheGraceSaysThatThereIsAHook) {
   EXPECT_FALSE(starts_at_once(hooked.read(kAutoScaling)));
 }
 
-TEST(Aws, MaintenanceCountsOnlyActiveEventsThatLoseMemory) {
+TEST(Aws, MaintenanceCountsOnlyActiveEvents) {
   Service aws(make_aws_sources);
   const auto event = [](const char* code, const char* state, const char* time) {
     return fmt::format(R"({{"Code": "{}", "State": "{}", "NotBefore": "5 Mar 2001 {} GMT"}})", code,
                        state, time);
   };
   const std::string harmless = event("instance-stop", "canceled", "10:01:00") + "," +
-                               event("system-reboot", "completed", "09:00:00") + "," +
-                               event("system-maintenance", "active", "10:01:00");
+                               event("system-reboot", "completed", "09:00:00");
   for (const std::string& list : {std::string(), harmless}) {
     aws.set("maintenance", "[" + list + "]");
     EXPECT_FALSE(aws.read(kAwsMaintenance));
   }
-  for (const char* code :
-       {"instance-stop", "instance-retirement", "instance-reboot", "system-reboot"}) {
+  for (const char* code : {"instance-stop", "instance-retirement", "instance-reboot",
+                           "system-reboot", "system-maintenance"}) {
     aws.set("maintenance", fmt::format("[{},{},{}]", event(code, "active", "12:00:00"), harmless,
                                        event(code, "active", "10:10:00")));
     aws.expect_time_left(599s, Deadline::firm, kAwsMaintenance);
   }
+}
+
+TEST(Aws, AnEventFromBeforeTheBootIsAHintAndHidesNoOther) {
+  Service aws(make_aws_sources);
+  const auto event = [](const char* start) {
+    return fmt::format(R"({{"Code": "system-reboot", "NotBefore": "{} GMT"}})", start);
+  };
+  const std::string over = event("5 Mar 1990 10:00:00");
+  aws.set("maintenance", "[" + over + "]");
+  const Warning hint = aws.read(kAwsMaintenance).value_or(Warning{});
+  EXPECT_TRUE(hint.whole_machine);
+  EXPECT_FALSE(hint.deadline);
+  aws.set("maintenance", fmt::format("[{},{}]", over, event("5 Mar 2001 10:10:00")));
+  aws.expect_time_left(599s, Deadline::firm, kAwsMaintenance);
+  aws.set("maintenance", "[" + event("5 Mar 2001 09:59:59") + "]");
+  aws.expect_time_left(0s, Deadline::firm, kAwsMaintenance);
 }
 
 TEST(Aws, TheTimeOfARebalanceRecommendationIsNoDeadline) {
@@ -115,6 +133,22 @@ TEST(Aws, GoesWithoutATokenOnlyIfAllowed) {
   }
 }
 
+TEST(Aws, GoesWithoutATokenThatNeverArrives) {
+  std::atomic<unsigned> status = 404;
+  const http::LoopbackServer server([&](const http::Request& request) {
+    // An oversized reply fails as one that never comes does, without holding this server up.
+    return request.method == "PUT" ? http::Response{200, std::string(1 << 20, 't')}
+                                   : http::Response{status};
+  });
+  CloudOptions options{.url = http::parse_base_url(server.url()), .timeout = 20s};
+  const Sources lax = make_aws_sources(options);
+  EXPECT_FALSE(lax[0]->read({}));
+  options.allow_tokenless = false;
+  EXPECT_FAILS_WITH(make_aws_sources(options)[0]->read({}), "api/token");
+  status = 401;
+  EXPECT_FAILS_WITH(lax[0]->read({}), "api/token");
+}
+
 TEST(Aws, ASilentServiceTimesOut) {
   std::atomic<bool> released = false;
   const http::LoopbackServer server([&](const http::Request&) {
@@ -123,7 +157,7 @@ TEST(Aws, ASilentServiceTimesOut) {
   });
   const Sources sources =
       make_aws_sources({.url = http::parse_base_url(server.url()), .timeout = 50ms});
-  EXPECT_FAILS_WITH(sources[0]->read({}), "api/token: no answer within 50 ms");
+  EXPECT_FAILS_WITH(sources[0]->read({}), "no answer within 50 ms");
   released = true;
   released.notify_all();
 }
@@ -140,17 +174,13 @@ TEST(Alibaba, ReadsATimeAndBothSpellingsOfNoNotice) {
 }
 
 TEST(Gcp, HoldsOnlyWithAGraceThatWasSeenToBegin) {
-  const auto at_once = [](std::optional<Duration> grace, const char* first_value) {
+  for (const auto grace : {std::optional<Duration>(), std::optional<Duration>(120s)}) {
     Service gcp(make_gcp_sources, {.grace = grace});
-    gcp.set("preempted", first_value);
-    gcp.read();
     gcp.set("preempted", "TRUE");
     gcp.expect_time_left(grace.value_or(30s), Deadline::assumed);
-    return starts_at_once(gcp.read());
-  };
-  EXPECT_TRUE(at_once(std::nullopt, "FALSE"));
-  EXPECT_FALSE(at_once(120s, "FALSE"));
-  EXPECT_TRUE(at_once(120s, "TRUE"));
+    EXPECT_EQ(starts_at_once(gcp.read()), !grace);
+    EXPECT_EQ(gcp.read().value_or(Warning{}).if_old, Warning::IfOld::at_once);
+  }
 }
 
 TEST(Gcp, ALiveMigrationIsNoNotice) {
@@ -204,6 +234,17 @@ TEST_F(Azure, ReadsIsoDatesAndTakesAStartedEventForNow) {
   azure.expect_time_left(29s, Deadline::assumed);
   schedule("Reboot", R"("pool_1")", "", "Started");
   azure.expect_time_left(0s, Deadline::assumed);
+}
+
+TEST_F(Azure, OnlyAStartedEventThatAVmComesBackFromMayBeOver) {
+  const auto may_be_over = [&](const char* type, const char* status) {
+    schedule(type, R"("pool_1")", "", status);
+    return azure.read().value_or(Warning{}).if_old == Warning::IfOld::hint;
+  };
+  EXPECT_TRUE(may_be_over("Reboot", "Started"));
+  EXPECT_TRUE(may_be_over("Redeploy", "Started"));
+  EXPECT_FALSE(may_be_over("Reboot", "Scheduled"));
+  EXPECT_FALSE(may_be_over("Preempt", "Started"));
 }
 
 TEST_F(Azure, OnlyAGoodListWithoutTheEventEndsIt) {

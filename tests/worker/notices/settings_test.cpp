@@ -40,6 +40,7 @@ TEST(NoticeSettings, EachReachesItsOption) {
   const std::map<std::string, std::string> texts{{"notice_source", "Azure"},
                                                  {"metadata_url", "http://127.0.0.1:1"},
                                                  {"grace", "2m"},
+                                                 {"sigterm_grace", "15s"},
                                                  {"notice_signal", "SIGUSR1"},
                                                  {"notice_file", "going"},
                                                  {"deadline", "1h"},
@@ -51,6 +52,7 @@ TEST(NoticeSettings, EachReachesItsOption) {
   EXPECT_EQ(options.source, NoticeSource::azure);
   EXPECT_EQ(options.metadata_url, "http://127.0.0.1:1");
   EXPECT_EQ(options.grace, 2min);
+  EXPECT_EQ(options.sigterm_grace, 15s);
   EXPECT_EQ(options.signal, SIGUSR1);
   EXPECT_EQ(options.file, "going");
   EXPECT_GT(options.deadline, std::chrono::system_clock::now() + 50min);

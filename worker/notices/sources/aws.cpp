@@ -1,6 +1,7 @@
 #include <functional>
 
 #include "base/text.h"
+#include "worker/notices/dates.h"
 #include "worker/notices/sources/clouds.h"
 #include "worker/notices/sources/metadata.h"
 #include "worker/notices/sources/token_service.h"
@@ -25,7 +26,8 @@ std::optional<Warning> spot_action(const http::Response& reply, std::string_view
 std::optional<Warning> lifecycle_state(std::optional<Duration> grace, const http::Response& reply,
                                        std::string_view item) {
   const std::string state = word_in(reply, item);
-  if (state == "Terminated" || state == "Warmed:Terminated" || state == "Warmed:Stopped") {
+  if (state == "Terminated" || state == "Warmed:Terminated" || state == "Warmed:Stopped" ||
+      state == "Warmed:Hibernated") {
     return undated_warning(grace);
   }
   return std::nullopt;
@@ -41,14 +43,19 @@ std::optional<Warning> maintenance(Duration lead, const http::Response& reply,
     const std::string state = to_lower(text_field(event, "State"));
     if (code.empty()) reject_reply(item, "has an event without a code");
     if (state == "completed" || state == "canceled") continue;
-    // The other kind, system maintenance, leaves memory alone.
-    if (code == "instance-stop" || code == "instance-retirement" || code.ends_with("-reboot")) {
-      keep_earliest(earliest, {.deadline = deadline_from(text_field(event, "NotBefore"), reply),
-                               .whole_machine = true,
-                               .firm = true,
-                               .lead = lead,
-                               .event = text_field(event, "EventId")});
+    // Every kind can cost memory: even "system-maintenance" reboots if it is for power.
+    const std::string start = text_field(event, "NotBefore");
+    const WallTime now = server_time(http::header(reply.headers, "date"), wall_now());
+    Warning warning{.whole_machine = true, .event = text_field(event, "EventId")};
+    if (precedes_boot(parse_date(start).value_or(now), now)) {
+      // An event stays listed for up to an hour after the reboot that it announced.
+      warning.if_old = Warning::IfOld::hint;
+    } else {
+      warning.deadline = deadline_from(start, reply);
+      warning.firm = true;
+      warning.lead = lead;
     }
+    keep_earliest(earliest, std::move(warning));
   }
   return earliest;
 }

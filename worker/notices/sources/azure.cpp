@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <mutex>
-#include <thread>
 #include <utility>
 
 #include <boost/json/serialize.hpp>
@@ -27,6 +26,8 @@ constexpr Duration kLongestFirstAnswer = 130s;
 struct Event {
   std::string id;
   bool started = false;
+  // The VM comes back from it.
+  bool reboots = false;
   TimePoint deadline;
   std::vector<std::string> machines;
 };
@@ -66,7 +67,7 @@ std::optional<std::vector<Event>> events_in(const http::Response& reply,
     if (!has_name(machines, machine)) continue;
     const bool started = text_field(entry, "EventStatus") == "Started";
     if (type.empty()) reject_reply(kItem, "has an event without a type");
-    events.push_back({text_field(entry, "EventId"), started,
+    events.push_back({text_field(entry, "EventId"), started, type == "Reboot" || type == "Redeploy",
                       deadline_from(started ? "" : text_field(entry, "NotBefore"), reply),
                       std::move(machines)});
   }
@@ -92,20 +93,21 @@ class ScheduledEvents final : public Source {
 
     warning_.reset();
     for (const Event& event : *events) {
+      const auto if_old =
+          event.started && event.reboots ? Warning::IfOld::hint : Warning::IfOld::same;
       keep_earliest(warning_, {.deadline = event.deadline,
                                .whole_machine = true,
                                .lead = options_.lead,
-                               .event = event.id});
+                               .event = event.id,
+                               .if_old = if_old});
     }
     return warning_;
   }
 
-  std::string machine_id() override { return name({}); }
+  std::string machine_id(const std::stop_token& stop) override { return name(stop); }
 
-  // A VM may make five requests a second, and its workers have just asked for its name and events.
-  std::string zone() override {
-    std::this_thread::sleep_for(1s);
-    return zone_in(fetch({.target = kZone}, options_.timeout, {}));
+  std::string zone(const std::stop_token& stop) override {
+    return zone_in(fetch({.target = kZone}, options_.timeout, stop));
   }
 
   void drained(const std::string& machine, const std::vector<std::string>& finished) override {

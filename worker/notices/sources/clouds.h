@@ -13,7 +13,7 @@ struct CloudOptions {
   http::BaseUrl url;
   // As in NoticeOptions.
   std::optional<Duration> grace;
-  Duration lead = std::chrono::hours{1};
+  Duration lead = kDefaultLead;
   bool acknowledge = false;
   // Whether to go on without a token where the service hands out none.
   bool allow_tokenless = true;

@@ -34,14 +34,13 @@ class KeySource : public Source {
                           kWait + 1s, stop);
     std::optional<Warning> warning = interpret(reply, options_.grace);
     tag_ = tag_of(reply);
-    // A warning that was there before we looked has been running for an unknown time.
-    if (warning && !seen_quiet_) warning->at_once = true;
-    seen_quiet_ |= !warning;
     return warning;
   }
 
-  std::string machine_id() final { return word_in(get("id", 0s, {}), "id"); }
-  std::string zone() final { return zone_in(get("zone", 0s, {})); }
+  std::string machine_id(const std::stop_token& stop) final {
+    return word_in(get("id", 0s, stop), "id");
+  }
+  std::string zone(const std::stop_token& stop) final { return zone_in(get("zone", 0s, stop)); }
 
  private:
   [[nodiscard]] virtual std::optional<Warning> interpret(const http::Response& reply,
@@ -64,12 +63,12 @@ class KeySource : public Source {
   const CloudOptions options_;
   const std::string key_;
   std::string tag_;
-  bool seen_quiet_ = false;
 };
 
 class Preemption final : public KeySource {
  public:
-  explicit Preemption(const CloudOptions& options) : KeySource({"gcp"}, options, kKey) {}
+  explicit Preemption(const CloudOptions& options)
+      : KeySource({.name = "gcp", .longest_wait = kWait}, options, kKey) {}
 
  private:
   static constexpr const char* kKey = "preempted";
@@ -87,7 +86,8 @@ class Preemption final : public KeySource {
 class Maintenance final : public KeySource {
  public:
   explicit Maintenance(const CloudOptions& options)
-      : KeySource({.name = "gcp-maintenance", .withdraws = true}, options, kKey) {}
+      : KeySource({.name = "gcp-maintenance", .withdraws = true, .longest_wait = kWait}, options,
+                  kKey) {}
 
  private:
   static constexpr const char* kKey = "maintenance-event";

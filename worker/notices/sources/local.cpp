@@ -16,23 +16,27 @@ namespace fs = std::filesystem;
 
 class DeadlineSource final : public Source {
  public:
-  DeadlineSource(std::string name, WallTime deadline, Duration lead)
-      : Source({std::move(name)}), deadline_(deadline), lead_(lead) {}
+  DeadlineSource(WallTime deadline, std::optional<Duration> lead)
+      : Source({"deadline"}), deadline_(deadline), lead_(lead) {}
 
   // The deadline is converted at each reading, because the wall clock may have been set meanwhile.
   std::optional<Warning> read(const std::stop_token& /*stop*/) override {
-    return Warning{.deadline = to_monotonic(deadline_), .firm = true, .lead = lead_};
+    return end_of_run(deadline_, lead_);
   }
 
  private:
   WallTime deadline_;
-  Duration lead_;
+  std::optional<Duration> lead_;
 };
 
 class FileSource final : public Source {
  public:
   FileSource(std::string path, Duration grace)
-      : Source({.name = "file", .withdraws = true}), path_(std::move(path)), grace_(grace) {}
+      : Source({.name = "file",
+                .withdraws = true,
+                .remedy = "give --notice-file a path in a folder that can be read"}),
+        path_(std::move(path)),
+        grace_(grace) {}
 
   std::optional<Warning> read(const std::stop_token& /*stop*/) override {
     std::error_code error;
@@ -84,8 +88,16 @@ class DisabledSource final : public Source {
 
 }  // namespace
 
-std::unique_ptr<Source> make_deadline_source(std::string name, WallTime deadline, Duration lead) {
-  return std::make_unique<DeadlineSource>(std::move(name), deadline, lead);
+Warning end_of_run(WallTime end, std::optional<Duration> lead) {
+  return {.deadline = to_monotonic(end),
+          .firm = true,
+          .lead = lead.value_or(kDeadlineLead),
+          .shortens_lead = !lead,
+          .event = std::to_string(end.time_since_epoch().count())};
+}
+
+std::unique_ptr<Source> make_deadline_source(WallTime deadline, std::optional<Duration> lead) {
+  return std::make_unique<DeadlineSource>(deadline, lead);
 }
 
 std::unique_ptr<Source> make_file_source(std::string path, Duration grace) {

@@ -27,11 +27,13 @@ class ItemSource final : public Source {
     return reply.status == 404 ? std::nullopt : interpret_(reply, item_);
   }
 
-  std::string machine_id() override {
-    return word_in(service_->get("instance-id", {}), "instance-id");
+  std::string machine_id(const std::stop_token& stop) override {
+    return word_in(service_->get("instance-id", stop), "instance-id");
   }
 
-  std::string zone() override { return zone_in(service_->get(service_->zone_item(), {})); }
+  std::string zone(const std::stop_token& stop) override {
+    return zone_in(service_->get(service_->zone_item(), stop));
+  }
 
  private:
   std::shared_ptr<TokenService> service_;
@@ -60,7 +62,7 @@ std::string TokenService::token(const std::optional<std::string>& refused,
   const std::scoped_lock lock(mutex_);
   if (TimePoint::clock::now() >= renew_at_ || (!failure_ && refused == token_)) {
     try {
-      token_ = fetch_token(stop);
+      token_ = fetch_token(/*is_required=*/refused.has_value(), stop);
       failure_.reset();
     } catch (const Error& error) {
       failure_ = error;
@@ -71,12 +73,19 @@ std::string TokenService::token(const std::optional<std::string>& refused,
   return token_;
 }
 
-std::string TokenService::fetch_token(const std::stop_token& stop) const {
+std::string TokenService::fetch_token(bool is_required, const std::stop_token& stop) const {
   const http::Request request{
       "PUT",
       "/latest/api/token",
       {{token_header_ + "-ttl-seconds", std::to_string(kTokenLifetime.count())}}};
-  const http::Response reply = http::fetch(options_.url, request, options_.timeout, stop);
+  http::Response reply;
+  try {
+    reply = http::fetch(options_.url, request, options_.timeout, stop);
+  } catch (const Error&) {
+    // Behind a hop limit of 1, as in a container, this answer alone never arrives.
+    if (options_.allow_tokenless && !is_required) return "";
+    throw;
+  }
   const bool no_tokens_here = reply.status == 403 || reply.status == 404 || reply.status == 405;
   return no_tokens_here && options_.allow_tokenless ? "" : word_in(reply, "a token");
 }

@@ -30,7 +30,7 @@ class TokenService {
  private:
   // Empty where the service hands out none. Never returns `refused` without asking for a new one.
   std::string token(const std::optional<std::string>& refused, const std::stop_token& stop);
-  std::string fetch_token(const std::stop_token& stop) const;
+  std::string fetch_token(bool is_required, const std::stop_token& stop) const;
 
   const CloudOptions options_;
   const std::string token_header_;

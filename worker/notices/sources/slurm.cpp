@@ -1,0 +1,144 @@
+#include "worker/notices/sources/slurm.h"
+
+#include <atomic>
+#include <sstream>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include "base/format.h"
+#include "base/process.h"
+#include "sluice/error.h"
+#include "worker/notices/sources/local.h"
+
+namespace sluice::notices {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Every node of every job asks one controller. A preemption needs no polling: it sends SIGTERM.
+constexpr Duration kAskSlurmEvery = 30s;
+// A notice by SIGTERM waits for the answer.
+constexpr Duration kScontrolTimeout = 2s;
+
+std::string scontrol(std::vector<std::string> words, const std::stop_token& stop) {
+  words.insert(words.begin(), "scontrol");
+  std::atomic<bool> interrupted = false;
+  const std::stop_callback on_stop(stop, [&] { interrupted = true; });
+  // By default, times are local and have no zone.
+  process::Outcome outcome = process::run({std::move(words), {{"SLURM_TIME_FORMAT", "%s"}}},
+                                          kScontrolTimeout, interrupted);
+  if (outcome.status != 0) throw Error(Errc::io, "scontrol failed: " + outcome.last_error_line);
+  return std::move(outcome.output);
+}
+
+// The id of a job array shows all of its jobs, so the line is chosen by its own id.
+std::string line_starting(const std::string& text, const std::string& start) {
+  std::istringstream lines(text);
+  for (std::string line; std::getline(lines, line);) {
+    if (line.starts_with(start)) return line;
+  }
+  throw Error(Errc::protocol, fmt::format("scontrol shows no \"{}\"", start));
+}
+
+// The word after `label`, or empty.
+std::string word_after(const std::string& line, const std::string& label) {
+  std::string word;
+  if (const auto at = line.find(label); at != std::string::npos) {
+    std::istringstream(line.substr(at + label.size())) >> word;
+  }
+  return word;
+}
+
+Duration kill_wait() {
+  const std::string line = line_starting(scontrol({"show", "config"}, {}), "KillWait ");
+  int seconds = 0;
+  if (!(std::istringstream(word_after(line, "=")) >> seconds)) {
+    throw Error(Errc::protocol, "scontrol shows no number for KillWait");
+  }
+  return std::chrono::seconds{seconds};
+}
+
+class SlurmSource final : public Source {
+ public:
+  SlurmSource(std::shared_ptr<SlurmJob> job, std::optional<Duration> lead)
+      : Source({.name = "slurm",
+                .withdraws = true,
+                .longest_backoff = kAskSlurmEvery,
+                .remedy = "put scontrol on the PATH, or give the job's end as --deadline"}),
+        job_(std::move(job)),
+        lead_(lead) {}
+
+  std::optional<Warning> read(const std::stop_token& stop) override {
+    if (TimePoint::clock::now() >= ask_at_) {
+      state_ = job_->refresh(stop);
+      ask_at_ = TimePoint::clock::now() + kAskSlurmEvery;
+    }
+    // A job that has ended shows that moment as its end, and its SIGTERM has the real deadline.
+    if (state_.has_ended) return warning_;
+    warning_ = state_.end ? std::optional(end_of_run(*state_.end, lead_)) : std::nullopt;
+    if (warning_ && state_.is_preempted) warning_->lead.reset();
+    return warning_;
+  }
+
+ private:
+  std::shared_ptr<SlurmJob> job_;
+  std::optional<Duration> lead_;
+  TimePoint ask_at_;
+  SlurmJob::State state_;
+  std::optional<Warning> warning_;
+};
+
+}  // namespace
+
+SlurmJob::SlurmJob(std::string id, std::optional<WallTime> first_end, Logger log)
+    : id_(std::move(id)), log_(std::move(log)) {
+  if (first_end) known_ = State{first_end};
+}
+
+SlurmJob::State SlurmJob::ask(const std::stop_token& stop) const {
+  const std::string line =
+      line_starting(scontrol({"--oneliner", "show", "job", id_}, stop), "JobId=" + id_ + " ");
+  const std::string state = word_after(line, " JobState=");
+  return {.end = parse_unix_seconds(word_after(line, " EndTime=")),
+          .is_preempted = parse_unix_seconds(word_after(line, " PreemptTime=")).has_value(),
+          .has_ended = state != "RUNNING" && state != "SUSPENDED" && state != "CONFIGURING"};
+}
+
+SlurmJob::State SlurmJob::refresh(const std::stop_token& stop) try {
+  const State state = ask(stop);
+  const std::scoped_lock lock(mutex_);
+  is_failing_ = false;
+  known_ = state;
+  return state;
+} catch (const Error& error) {
+  const std::scoped_lock lock(mutex_);
+  if (!known_) throw;
+  if (!std::exchange(is_failing_, true) && !stop.stop_requested()) {
+    log_(LogLevel::warning, "cannot see whether the job's end has moved: {}",
+         printable(error.what()));
+  }
+  return *known_;
+}
+
+std::optional<WallTime> SlurmJob::end() try { return refresh({}).end; } catch (const Error&) {
+  return std::nullopt;  // The source reports that.
+}
+
+std::optional<TimePoint> SlurmJob::kill_time() try {
+  const TimePoint now = TimePoint::clock::now();
+  const State state = ask({});
+  if (state.has_ended) return now + kill_wait();
+  if (state.is_preempted && state.end) return to_monotonic(*state.end);
+  return std::nullopt;  // The signal is not Slurm's.
+} catch (const Error& error) {
+  log_(LogLevel::warning, "cannot ask Slurm how much time is left: {}", printable(error.what()));
+  return std::nullopt;
+}
+
+std::unique_ptr<Source> make_slurm_source(std::shared_ptr<SlurmJob> job,
+                                          std::optional<Duration> lead) {
+  return std::make_unique<SlurmSource>(std::move(job), lead);
+}
+
+}  // namespace sluice::notices
