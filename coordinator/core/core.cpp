@@ -252,6 +252,17 @@ class Core::Impl {
 
   // What members report.
 
+  void on(const MachineIdentified& event) {
+    const Member& member = members_.at(event.worker);
+    if (event.machine.empty() || !member.machine.empty() || member.is_bucket()) return;
+    context_.note(LogLevel::info, {"identified", member.name},
+                  fmt::format("{} is on machine {}", member.name, event.machine));
+    members_.on(event);
+    drains_.share_machine_notices(member.id);
+    ledger_.move_to_machine(member);
+    surplus_.review(member.id);
+  }
+
   void on(const Usage& event) {
     const Member* member = members_.find(event.worker);
     if (member == nullptr) {

@@ -87,6 +87,12 @@ struct ObjectsLost {
 
 inline constexpr std::size_t kKeysInStatus = 100;
 
+// A worker that has joined without a machine id has learnt it. One that has an id keeps it.
+struct MachineIdentified {
+  WorkerId worker = 0;
+  std::string machine;
+};
+
 struct SiteReported {
   WorkerId worker = 0;
   Site site;
@@ -243,9 +249,9 @@ struct Probed {
 
 using Event =
     std::variant<Tick, WorkerJoined, Disconnected, Resumed, Heard, WorkerLost, ObjectsLost,
-                 SiteReported, Retiring, SentAlone, DrainsRestored, Usage, CostsUnknown,
-                 WorkRestarted, Noticed, NoticeWithdrawn, RiskHinted, SourceHealth, BucketHealth,
-                 Expected, CopiesReported, ObjectsFound, SendFailed, SendBusy, Synced, Probed,
-                 Restored, Scaled, Demanded, Adopted, Launched, Terminated, MachinesListed>;
+                 MachineIdentified, SiteReported, Retiring, SentAlone, DrainsRestored, Usage,
+                 CostsUnknown, WorkRestarted, Noticed, NoticeWithdrawn, RiskHinted, SourceHealth,
+                 BucketHealth, Expected, CopiesReported, ObjectsFound, SendFailed, SendBusy, Synced,
+                 Probed, Restored, Scaled, Demanded, Adopted, Launched, Terminated, MachinesListed>;
 
 }  // namespace sluice::core

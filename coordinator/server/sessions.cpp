@@ -77,6 +77,12 @@ void Sessions::set_live(Session& session) {
   peers_changed_ = true;
 }
 
+void Sessions::identify_machine(Session& session, const std::string& machine) {
+  if (!session.machine.empty()) return;
+  session.machine = machine;
+  peers_changed_ = true;
+}
+
 void Sessions::disconnect(Session& session, const std::string& cause) {
   context_.post(core::Disconnected{session.id, cause});
   drop_connection(session);

@@ -68,6 +68,8 @@ class Sessions {
   // Opens or continues a session, which must be disconnected if it exists.
   Session& connect(WorkerId worker, ConnectionId connection, const control::Join& join);
   void set_live(Session& session);
+  // Does nothing if the worker has a machine id already.
+  void identify_machine(Session& session, const std::string& machine);
   void disconnect(Session& session, const std::string& cause);
   // Returns the worker if the check proves it dead.
   [[nodiscard]] Session* on(const input::PortChecked& event);

@@ -119,6 +119,11 @@ void Workers::receive(Session& session, const control::Message& message) {
           },
           [&](const control::RiskHint& in) { context_.post(core::RiskHinted{id, in.at_risk}); },
           [&](const control::SourceHealth& in) { context_.post(core::SourceHealth{id, in.why}); },
+          [&](const control::MachineIdentified& in) {
+            sessions_.identify_machine(session, in.machine);
+            context_.post(core::MachineIdentified{id, in.machine});
+            context_.post(core::SiteReported{id, in.site});
+          },
           [&](const control::SendFailed& in) {
             context_.post(core::SendFailed{in.send, printable(in.cause)});
           },

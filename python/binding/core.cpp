@@ -124,7 +124,7 @@ void bind_events(nb::module_& module) {
           "parking"_a = false, "spill"_a = 0, "grace"_a = nb::none(), "disk_rate"_a = 0,
           "supervisor"_a = "", "address"_a = "", "bucket"_a = "")
       .def_ro("worker", &WorkerJoined::worker)
-      .def_ro("machine", &WorkerJoined::machine)
+      .def_rw("machine", &WorkerJoined::machine)
       .def_rw("returning", &WorkerJoined::returning);
   nb::class_<Resumed>(module, "Resumed")
       .def(nb::init<WorkerId, Notices, Notices>(), "worker"_a, "own"_a, "learnt"_a);
@@ -134,6 +134,10 @@ void bind_events(nb::module_& module) {
   nb::class_<ObjectsLost>(module, "ObjectsLost")
       .def(nb::init<WorkerId, Bytes, std::uint64_t, std::vector<std::string>>(), "worker"_a,
            "bytes"_a, "objects"_a, "keys"_a);
+  nb::class_<MachineIdentified>(module, "MachineIdentified")
+      .def(nb::init<WorkerId, std::string>(), "worker"_a, "machine"_a)
+      .def_ro("worker", &MachineIdentified::worker)
+      .def_ro("machine", &MachineIdentified::machine);
   nb::class_<SiteReported>(module, "SiteReported")
       .def(nb::init<WorkerId, Site>(), "worker"_a, "site"_a)
       .def_ro("worker", &SiteReported::worker);

@@ -117,6 +117,11 @@ class WorkerLost:
 class ObjectsLost:
     def __init__(self, worker: int, bytes: int, objects: int, keys: Sequence[str]) -> None: ...
 
+class MachineIdentified:
+    worker: int
+    machine: str
+    def __init__(self, worker: int, machine: str) -> None: ...
+
 class SiteReported:
     worker: int
     def __init__(self, worker: int, site: Site) -> None: ...
@@ -227,6 +232,7 @@ Event: TypeAlias = (
     | Resumed
     | WorkerLost
     | ObjectsLost
+    | MachineIdentified
     | SiteReported
     | Retiring
     | DrainsRestored

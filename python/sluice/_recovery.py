@@ -57,6 +57,8 @@ class Recovery:
                     worker.latest[type(event)] = event
             case _native.WorkerJoined():
                 self._workers.setdefault(event.worker, _Worker(event))
+            case _native.MachineIdentified() if event.worker in self._workers:
+                self._identify(self._workers[event.worker], event.machine)
             case _native.Adopted():
                 for worker in self._on_machine(event.machine):
                     worker.latest[type(event)] = event
@@ -98,6 +100,15 @@ class Recovery:
         if worker.is_lost and not worker.drain:
             del self._workers[number]
 
+    def _identify(self, worker: _Worker, machine: str) -> None:
+        if worker.joined.machine:
+            return
+        worker.joined.machine = machine
+        covered = self._covered(worker, whole_machine=True)
+        for standing, deadline in [pair for one in covered for pair in one.notices.items()]:
+            if standing.whole_machine:
+                _give_notice(covered, standing, deadline)
+
     def _on_machine(self, machine: str) -> list[_Worker]:
         return [worker for worker in self._workers.values() if worker.joined.machine == machine]
 
@@ -109,13 +120,17 @@ class Recovery:
         has_deadline = notice.time_left is not None
         standing = _Standing(notice.source, has_deadline, notice.whole_machine, notice.firm)
         deadline = now + (notice.time_left or 0)
-        for worker in self._covered(noticed, notice.whole_machine):
-            worker.notices[standing] = min(deadline, worker.notices.get(standing, deadline))
+        _give_notice(self._covered(noticed, notice.whole_machine), standing, deadline)
 
     def _withdraw(self, noticed: _Worker, source: str) -> None:
         whole_machine = any(one.source == source and one.whole_machine for one in noticed.notices)
         for worker in self._covered(noticed, whole_machine):
             worker.notices = {one: at for one, at in worker.notices.items() if one.source != source}
+
+
+def _give_notice(workers: list[_Worker], standing: _Standing, deadline: float) -> None:
+    for worker in workers:
+        worker.notices[standing] = min(deadline, worker.notices.get(standing, deadline))
 
 
 def _notices(worker: _Worker, now: float) -> Iterator[_native.Notice]:

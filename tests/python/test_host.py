@@ -120,6 +120,24 @@ async def test_workers_holds_and_ended_reports_survive():
 
 
 @on_loop
+async def test_a_late_machine_id_survives_with_the_notice_of_that_machine():
+    fleet = Fleet()
+    fleet.tell(
+        native.WorkerJoined(4, "w4", "", 1000),
+        native.WorkerJoined(5, "w5", "late", 1000),
+        *(native.Usage(worker, 0, 0, tasks=1) for worker in (4, 5)),
+        native.Noticed(5, native.Notice("aws", 600.0, whole_machine=True)),
+        native.MachineIdentified(4, "late"),
+        native.MachineIdentified(4, "another"),
+        native.WorkerLost(5),
+    )
+    fleet.fail_at(native.Tick())
+    machines = {worker["name"]: worker["machine"] for worker in fleet.host.status()["workers"]}
+    assert (fleet.rebuilds, machines["w4"]) == (1, "late")
+    assert fleet.host.core.notice_sources(4) == ["aws"]
+
+
+@on_loop
 async def test_the_event_at_which_the_core_fails_is_not_lost():
     fleet = Fleet()
     fleet.fail_at(native.Noticed(1, native.Notice("aws", 600.0)))

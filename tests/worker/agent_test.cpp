@@ -156,6 +156,27 @@ TEST_F(AgentTest, TheHandshakeSendsNoticesBeforeObjects) {
   EXPECT_FALSE(agent.admission(now).open);
 }
 
+TEST_F(AgentTest, AMachineIdThatComesDuringTheJoinPrecedesTheNotices) {
+  start();
+  step(Notice{"aws", 1min, true});
+  step(control::MachineIdentified{"i-1"});
+  accept();
+  EXPECT_THAT(sent, ElementsAre(is<control::Join>(), is<control::MachineIdentified>(), is<Notice>(),
+                                is<control::Load>(), is<control::Held>()));
+}
+
+TEST_F(AgentTest, LaterJoinsCarryTheFirstValidMachineId) {
+  join();
+  step(control::MachineIdentified{"no\nid"});
+  EXPECT_THAT(sent, IsEmpty());
+  step(control::MachineIdentified{"i-1"});
+  step(control::MachineIdentified{"i-2", {"zone-a"}});
+  rejoin();
+  const control::Join later = take_sent<control::Join>().at(0);
+  EXPECT_EQ(later.machine, "i-1");
+  EXPECT_EQ(later.site.zone, "zone-a");
+}
+
 TEST_F(AgentTest, ARefusedFirstJoinIsFinal) {
   start();
   answer(control::Failure{Errc::refused, "the name is taken"});

@@ -296,6 +296,11 @@ struct Envelope {
       key @112 :Data;
       floor @113 :UInt64;
     }
+    machineIdentified :group {
+      machine @116 :Text;
+      zone @117 :Text;
+      shortestNotice @118 :Int64 = -1;
+    }
   }
 
   # With synced.

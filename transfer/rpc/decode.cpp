@@ -66,6 +66,14 @@ auto read_each(List list) {
 
 ListedObject read(schema::Listed::Reader in) { return {read_info(in), read_each(in.getWorkers())}; }
 
+Site read_site(auto in) {
+  return {read(in.getZone()), read_optional<Duration>(in.getShortestNotice())};
+}
+
+MachineIdentified read(In::MachineIdentified::Reader in) {
+  return {read(in.getMachine()), read_site(in)};
+}
+
 Join read(In::Join::Reader in) {
   return {in.getWorker(),
           read(in.getName()),
@@ -79,7 +87,7 @@ Join read(In::Join::Reader in) {
           in.getDiskRate(),
           read_each(in.getLearnt()),
           read(in.getRecord()),
-          {read(in.getZone()), read_optional<Duration>(in.getShortestNotice())},
+          read_site(in),
           in.getKnowsBuckets(),
           in.hasBucket() ? std::optional(read(in.getBucket())) : std::nullopt,
           in.getHighestVersion()};
@@ -230,6 +238,8 @@ Message read(In::Reader in) {
       return Expect{in.getExpect().getCount(), Duration{in.getExpect().getIn()}};
     case In::RISK_HINT:
       return RiskHint{in.getRiskHint().getAtRisk()};
+    case In::MACHINE_IDENTIFIED:
+      return read(in.getMachineIdentified());
     case In::BLIND:
       return SourceHealth{read(in.getBlind().getWhy())};
     case In::INSPECT:

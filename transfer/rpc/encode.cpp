@@ -150,6 +150,17 @@ void write(Out out, const Failure& in) {
   failure.setText(text(in.text));
 }
 
+void write_site(auto out, const Site& site) {
+  out.setZone(text(site.zone));
+  out.setShortestNotice(nanoseconds(site.shortest_notice));
+}
+
+void write(Out out, const MachineIdentified& in) {
+  auto identified = out.initMachineIdentified();
+  identified.setMachine(text(in.machine));
+  write_site(identified, in.site);
+}
+
 void write(Out out, const Join& in) {
   auto join = out.initJoin();
   join.setWorker(in.worker);
@@ -164,8 +175,7 @@ void write(Out out, const Join& in) {
   join.setDiskRate(in.disk_rate);
   write_each(join.initLearnt(count(in.learnt)), in.learnt);
   join.setRecord(data(in.record));
-  join.setZone(text(in.site.zone));
-  join.setShortestNotice(nanoseconds(in.site.shortest_notice));
+  write_site(join, in.site);
   join.setKnowsBuckets(in.knows_buckets);
   if (in.bucket) write(join.initBucket(), *in.bucket);
   join.setHighestVersion(in.highest_version);

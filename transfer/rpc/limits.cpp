@@ -69,17 +69,21 @@ void check_bucket(const BucketAddress& address) {
   check_name("a bucket's region", address.region);
 }
 
+void check_machine(const std::string& machine, const Site& site) {
+  if (!machine.empty()) check_name("a machine's id", machine);
+  if (!site.zone.empty()) check_name("a zone", site.zone);
+  check_duration("a worker's shortest notice", site.shortest_notice);
+}
+
 void check_join(const Join& join) {
   if (join.bucket) check_bucket(*join.bucket);
   if (join.worker == 0) reject("a worker's incarnation must not be 0");
   check_worker(join.name);
-  if (!join.machine.empty()) check_name("a machine's id", join.machine);
+  check_machine(join.machine, join.site);
   if (join.memory == 0) reject("a worker's memory must not be 0");
   check_size("a worker's memory", join.memory);
   check_name("a worker's host", join.address.host);
-  if (!join.site.zone.empty()) check_name("a zone", join.site.zone);
   check_duration("a worker's notice", join.grace);
-  check_duration("a worker's shortest notice", join.site.shortest_notice);
   for (const Notice& notice : join.learnt) check_notice(notice);
 }
 
@@ -96,6 +100,7 @@ void check_probe_result(const ProbeResult& result) {
 void validate(const Message& message) {
   std::visit(Overloaded{
                  [](const Join& in) { check_join(in); },
+                 [](const MachineIdentified& in) { check_machine(in.machine, in.site); },
                  [](const Load& in) { check_size("the tasks' output", in.task_output_bytes); },
                  [](const Stored& in) { check_objects(in.objects); },
                  [](const Held& in) { check_objects(in.objects); },

@@ -99,6 +99,12 @@ struct SourceHealth {
   std::string why;
 };
 
+// What a worker has learnt of its machine since its Join. A machine id that it has given stands.
+struct MachineIdentified {
+  std::string machine;
+  Site site;
+};
+
 struct SendFailed {
   CommandId send = 0;
   std::string cause;
@@ -356,7 +362,7 @@ using Message =
                  Drains, Cancel, Expect, ReadStatus, ReadReport, ReadMore, Document, Held, Damaged,
                  RiskHint, SourceHealth, Inspect, Inspection, Scale, Demand, Why, Alive, Peers,
                  Fallback, Remember, SendBusy, UseBucket, BucketHealth, Uploaded, Download, Verify,
-                 Tombstone>;
+                 Tombstone, MachineIdentified>;
 
 // Numbers a request, and comes back with its answer. It is 0 on every other message.
 using RequestId = std::uint64_t;

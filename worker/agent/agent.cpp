@@ -66,7 +66,7 @@ class Agent::Impl final : private CoordinatorSession::Listener {
 
   void handle(input::Start start) {
     id_ = start.join.worker;
-    machine_ = start.join.machine;
+    if (!start.join.machine.empty()) machine_ = start.join.machine;
     parking_ = start.join.parking;
     session_.start(std::move(start.join));
   }
@@ -89,6 +89,8 @@ class Agent::Impl final : private CoordinatorSession::Listener {
       std::erase_if(join.learnt, [&](const Notice& notice) { return notice.source == source; });
     }
     join.record = record_;
+    join.machine = machine_;
+    if (identified_) join.site = identified_->site;
   }
 
   // Notices go first, so that a leaver's copies never count as safe.
@@ -99,6 +101,8 @@ class Agent::Impl final : private CoordinatorSession::Listener {
       outputs_.emplace_back(control::Reserve{0});
       gate.admit({.open = !has_notice()}, now_);
     }
+    // A coordinator that knows this worker already takes no machine id from its Join.
+    if (identified_) session_.send(*identified_);
     send_notices();
     if (risk_) session_.send(*risk_);
     if (source_health_) session_.send(*source_health_);
@@ -195,6 +199,18 @@ class Agent::Impl final : private CoordinatorSession::Listener {
   void handle(control::RiskHint risk) { session_.send(risk_.emplace(risk)); }
   void handle(control::SourceHealth health) {
     session_.send(source_health_.emplace(std::move(health)));
+  }
+
+  void handle(control::MachineIdentified identified) {
+    // A coordinator would refuse every later Join that had a value outside the limits.
+    try {
+      control::validate(identified);
+    } catch (const Error& error) {
+      return log(outputs_, LogLevel::warning, "ignoring what the platform says of this machine: {}",
+                 error.what());
+    }
+    if (machine_.empty()) machine_ = identified.machine;
+    session_.send(identified_.emplace(std::move(identified)));
   }
 
   void set_fallback(control::Fallback fallback) {
@@ -405,6 +421,7 @@ class Agent::Impl final : private CoordinatorSession::Listener {
   control::Load reported_load_;
   // The latest reports of the notice sources and of the bucket's check, which each connection must
   // hear.
+  std::optional<control::MachineIdentified> identified_;
   std::optional<control::RiskHint> risk_;
   std::optional<control::SourceHealth> source_health_;
   std::optional<control::BucketHealth> bucket_health_;

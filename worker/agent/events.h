@@ -106,6 +106,7 @@ using Input =
                  input::SendEnded, input::ProbeEnded, input::Flushed,
                  // From the worker's own notice sources.
                  Notice, control::Withdraw, control::RiskHint, control::SourceHealth,
+                 control::MachineIdentified,
                  // From the store. Stored covers every commit, also of a version that it had.
                  control::Stored, control::Damaged,
                  // From uploads and downloads, and from the bucket. The agent passes them on.

@@ -52,6 +52,17 @@ void Drains::inherit_notices(WorkerId worker) {
   }
 }
 
+void Drains::share_machine_notices(WorkerId worker) {
+  std::vector<Notice> notices = members_.notices_for(members_.at(worker).machine);
+  if (const Drain* drain = find(worker)) {
+    std::ranges::copy_if(drain->notices.list(context_.now()), std::back_inserter(notices),
+                         &Notice::whole_machine);
+    // The record names the machine.
+    reports_.remember(*drain);
+  }
+  for (const Notice& notice : notices) notice_machine(worker, notice, {});
+}
+
 void Drains::notice_machine(WorkerId worker, const Notice& notice, Duration heard_ago) {
   if (!notice.whole_machine) return notice_worker(worker, notice, heard_ago);
   const Member& member = members_.at(worker);

@@ -34,6 +34,8 @@ class Drains {
   void notice_solo_drain(WorkerId worker);
   // Gives a restarted worker the notices of its predecessor and its machine.
   void inherit_notices(WorkerId worker);
+  // The worker's machine has just become known. Each of the two gets the other's notices.
+  void share_machine_notices(WorkerId worker);
   // Opens a drain again, for a suspect worker. Its notices stand until the worker resumes.
   // It replaces a drain that was restored from an earlier record.
   void restore(const DrainRecord& record);

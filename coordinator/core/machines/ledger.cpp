@@ -54,13 +54,15 @@ Ledger::Ledger(Context& context, const View& view, Drains& drains, ExpectedWorke
 
 std::optional<std::string> Ledger::objection(const WorkerJoined& worker) {
   const Machine* machine = machines_.with_id(machine_id(worker));
-  if (machine == nullptr) return {};
-  // The id of a machine that is gone may have been given to a new one.
-  const bool ended = machine->state == MachineState::gone && machine->terminate_calls > 0 &&
-                     options_.scales && !machines_.has_open_request();
-  const bool ending = machine->state == MachineState::terminating && !machine->awaits_return;
-  if (!ended && !ending) return {};
+  if (machine == nullptr || !is_being_ended(*machine)) return {};
   return fmt::format("machine '{}' is being terminated: {}", machine->id, machine->end_reason);
+}
+
+bool Ledger::is_being_ended(const Machine& machine) const {
+  if (machine.state == MachineState::terminating) return !machine.awaits_return;
+  // The id of a machine that is gone may have been given to a new one.
+  return machine.state == MachineState::gone && machine.terminate_calls > 0 && options_.scales &&
+         !machines_.has_open_request();
 }
 
 void Ledger::join(const Member& member) {
@@ -82,6 +84,23 @@ void Ledger::join(const Member& member) {
   if (machine.retiring) retirer_.drain(machine);
   machines_.follow_workers(machine);
   changed_ = true;
+}
+
+void Ledger::move_to_machine(const Member& member) {
+  const auto it = machine_of_.find(member.id);
+  // A managed entry shows that the provider, too, knows the machine by the worker's name.
+  if (it == machine_of_.end() || it->second->managed()) return;
+  Machine& former = *it->second;
+  former.workers.erase(member.id);
+  former.workers.empty() ? machines_.erase(former) : machines_.follow_workers(former);
+
+  // It is too late to refuse the worker, which may hold data by now. So it drains.
+  Machine* machine = machines_.with_id(member.machine);
+  if (machine != nullptr && is_being_ended(*machine)) {
+    machine->retiring = true;
+    machines_.enter(*machine, MachineState::leaving);
+  }
+  join(member);
 }
 
 Machine& Ledger::machine_for(const Member& member) {

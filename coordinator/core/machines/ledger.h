@@ -32,7 +32,9 @@ class Ledger {
   // Why the worker may not join, if it may not.
   [[nodiscard]] std::optional<std::string> objection(const WorkerJoined& worker);
   void join(const Member& member);
-  // These three ignore a worker that has not joined.
+  // These four ignore a worker that has not joined.
+  // The worker has learnt its machine's id, and goes by its name no longer.
+  void move_to_machine(const Member& member);
   void note_activity(WorkerId worker);
   // The worker has begun or ceased to leave.
   void follow(WorkerId worker);
@@ -60,6 +62,7 @@ class Ledger {
   [[nodiscard]] std::vector<std::string> why(const std::string& name) const;
 
  private:
+  [[nodiscard]] bool is_being_ended(const Machine& machine) const;
   [[nodiscard]] Machine& machine_for(const Member& member);
   [[nodiscard]] Duration time_to_return(const std::optional<Drain>& drain) const;
 

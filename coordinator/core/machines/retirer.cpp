@@ -29,9 +29,11 @@ void Retirer::reinstate() {
   }
 }
 
-// The machine must still have all its workers, and they must have no other notice.
+// The provider must not have been told to end the machine. It must still have all its workers, and
+// they must have no other notice.
 bool Retirer::can_stay(const Machine& machine) const {
   if (machine.state != MachineState::leaving || !machine.retiring) return false;
+  if (machine.terminate_calls > 0) return false;
   if (!machine.departures.empty() && machine.departures.back().at >= machine.since) return false;
   return !machines_.any_worker(machine, [&](const Member& member) {
     return view_.drains.at(member.id).notices.sources().size() > 1;

@@ -121,6 +121,15 @@ void Members::on(const Usage& event) {
   member.written_at = context_.now();
 }
 
+void Members::on(const MachineIdentified& event) {
+  Member& member = edit(event.worker);
+  SLUICE_CHECK(member.machine.empty());
+  member.machine = event.machine;
+  by_machine_[member.machine].insert(member.id);
+  if (member.at_risk) on(RiskHinted{member.id});
+  context_.request_plan();
+}
+
 void Members::on(const SiteReported& event) {
   Member& member = edit(event.worker);
   member.zone = event.site.zone;

@@ -77,6 +77,8 @@ class Members {
   // Each of these takes the event of a member.
   void on(const Usage& event);
   void on(const Retiring& event);
+  // The member must have no machine id yet.
+  void on(const MachineIdentified& event);
   void on(const SiteReported& event);
   void on(const RiskHinted& event);
   void on(const SourceHealth& event);

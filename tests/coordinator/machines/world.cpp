@@ -13,7 +13,7 @@ World::World(FleetOptions fleet, std::uint64_t seed)
   cloud.on_born = [this](const std::string& id) {
     clock.after(boot, [this, id] {
       for (int n = 0; n < workers_per_machine && !cloud.instances.at(id).died_at; ++n) {
-        start_worker(name_for(id, n), id);
+        boot_worker(name_for(id, n), id);
       }
     });
   };
@@ -95,11 +95,27 @@ void World::check() const {
   SLUICE_CHECK(counts.running <= processes.size());
 }
 
+void World::boot_worker(const std::string& name, const std::string& machine) {
+  const WorkerId worker = start_worker(name, machine, identifies_after ? "" : machine);
+  if (identifies_after) clock.after(*identifies_after, [this, worker] { identify(worker); });
+}
+
 WorkerId World::start_worker(const std::string& name, const std::string& machine) {
+  return start_worker(name, machine, machine);
+}
+
+WorkerId World::start_worker(const std::string& name, const std::string& machine,
+                             const std::string& machine_id) {
   const WorkerId worker = processes.size() + 1;
-  processes[worker] = {name, machine};
+  processes[worker] = {.name = name, .machine = machine, .machine_id = machine_id};
   join(worker, false);
   return worker;
+}
+
+void World::identify(WorkerId worker) {
+  Process& process = processes.at(worker);
+  process.machine_id = process.machine;
+  if (process.alive) tell(MachineIdentified{worker, process.machine_id});
 }
 
 void World::add_bystander(std::uint32_t machines) {
@@ -116,7 +132,7 @@ void World::join(WorkerId worker, bool returning) {
   const Process& process = processes.at(worker);
   tell(WorkerJoined{.worker = worker,
                     .name = process.name,
-                    .machine = process.machine,
+                    .machine = process.machine_id,
                     .memory = memory,
                     .returning = returning});
   report_copies(worker);

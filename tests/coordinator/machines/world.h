@@ -24,6 +24,8 @@ struct Process {
   std::uint32_t tasks = 0;
   bool alive = true;
   bool leaving = false;
+  // What it tells the core that its machine is.
+  std::string machine_id;
 };
 
 // The real core, with a cloud and workers in virtual time. Links carry 1 GB/s. It throws as soon as
@@ -40,6 +42,10 @@ class World {
   void pause(Duration length) { paused_until_ = clock.now() + length; }
 
   WorkerId start_worker(const std::string& name, const std::string& machine);
+  WorkerId start_worker(const std::string& name, const std::string& machine,
+                        const std::string& machine_id);
+  // The worker learns the id of its machine.
+  void identify(WorkerId worker);
   // Starts a worker that Sluice did not launch, and raises the target to `machines` and that one.
   // Silence counts against a worker only while the coordinator hears another.
   void add_bystander(std::uint32_t machines);
@@ -65,12 +71,15 @@ class World {
 
   Duration boot = 60s;
   int workers_per_machine = 1;
+  // If set, launched workers join without a machine id, and learn it this much later.
+  std::optional<Duration> identifies_after;
   std::uint64_t memory = 16 * kGB;
   // Workers are named after the lowest address that is free, and not after their machine.
   bool reuses_addresses = false;
 
  private:
   void boot_core();
+  void boot_worker(const std::string& name, const std::string& machine);
   void join(WorkerId worker, bool returning);
   void beat();
   void end_process(WorkerId worker);

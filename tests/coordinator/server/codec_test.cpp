@@ -89,7 +89,8 @@ std::vector<Message> every_message() {
           Uploaded{1, "segment"},
           Download{1, 2, {{{"k", 1, 2, 3s}, "segment", 3, 4}}},
           Verify{objects},
-          Tombstone{"k", 1}};
+          Tombstone{"k", 1},
+          MachineIdentified{"i-1", {"zone-a", 5s}}};
 }
 
 TEST(Codec, EveryMessageSurvivesTheWire) {

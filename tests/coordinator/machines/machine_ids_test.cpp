@@ -1,0 +1,81 @@
+// How workers are matched with machines.
+
+#include <gmock/gmock.h>
+
+#include "tests/coordinator/machines/world.h"
+
+namespace sluice::core {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using ::testing::Not;
+
+TEST(LateMachineId, MakesTheBootingMachineRunAndEndsTheEntryUnderTheName) {
+  World world({.min = 1, .max = 1, .boot_timeout = 2min});
+  world.identifies_after = 20s;
+  world.run_until(70s);
+  EXPECT_THAT(world.why(), HasSubstr("i-1/0 is up"));
+  world.run_until(10min);
+  EXPECT_EQ(world.why(),
+            "the target is 1 (the min): 1 running, 0 pending, 0 leaving, 0 terminating\n"
+            "i-1 (i-1/0) is up because the target is 1\n");
+  EXPECT_EQ(world.status().workers.at(0).machine, "i-1");
+  EXPECT_EQ(world.cloud.launch_calls, 1);
+}
+
+TEST(LateMachineId, BringsTheNoticeOfTheMachine) {
+  World world;
+  const WorkerId early = world.start_worker("early", "m");
+  const WorkerId late = world.start_worker("late", "m", "");
+  world.tell(Noticed{early, {"aws", 2min, true}});
+  world.run_until(1s);
+  EXPECT_THAT(world.core->notice_sources(late), IsEmpty());
+  world.set_tasks(late, 1);
+  world.identify(late);
+  EXPECT_THAT(world.core->notice_sources(late), ElementsAre("aws"));
+}
+
+TEST(LateMachineId, GivesTheMachineOnlyTheNoticesThatCoverIt) {
+  World world;
+  const WorkerId early = world.start_worker("early", "m");
+  const WorkerId late = world.start_worker("late", "m", "");
+  for (const WorkerId worker : {early, late}) world.set_tasks(worker, 1);
+  world.tell(Noticed{late, {"aws", 2min, true}});
+  world.tell(Noticed{late, {"signal", 2min}});
+  world.identify(late);
+  EXPECT_THAT(world.core->notice_sources(early), ElementsAre("aws"));
+  EXPECT_FALSE(world.processes.at(world.start_worker("refused", "m")).alive);
+
+  world.tell(NoticeWithdrawn{late, "aws"});
+  EXPECT_THAT(world.core->notice_sources(early), IsEmpty());
+  EXPECT_TRUE(world.processes.at(world.start_worker("admitted", "m")).alive);
+}
+
+TEST(LateMachineId, DoesNotReplaceAnEarlierOne) {
+  World world;
+  world.tell(MachineIdentified{world.start_worker("a", "m"), "other"});
+  EXPECT_EQ(world.status().workers.at(0).machine, "m");
+  EXPECT_THAT(world.why(), Not(HasSubstr("other")));
+}
+
+TEST(LateMachineId, DrainsAWorkerWhoseMachineIsBeingTerminated) {
+  World world({.min = 2, .max = 3});
+  world.run_until(70s);
+  world.cloud.instances.at("i-1").cursed = true;
+  const WorkerId late = world.start_worker("late", "i-1", "");
+  world.tell(Noticed{world.worker_on("i-1"), {"operator"}});
+  world.run_until(75s);
+  ASSERT_GT(world.cloud.instances.at("i-1").terminate_calls, 0);
+
+  world.store(late, 3);
+  world.identify(late);
+  world.cloud.instances.at("i-1").cursed = false;
+  world.run_until(5min);
+  EXPECT_EQ(world.objects_alive(), 3);
+  EXPECT_THAT(world.cloud.alive(), ElementsAre("i-2", "i-3"));
+}
+
+}  // namespace
+}  // namespace sluice::core
