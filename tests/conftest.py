@@ -12,5 +12,9 @@ pytest.register_assert_rewrite("fleet")
 ROOT = Path(__file__).resolve().parents[1]
 PACKAGE = [str(ROOT / "python"), str(ROOT / "build" / "python")]
 
+# The tests may themselves run in a pod or a job, which their workers must not watch.
+for name in ("KUBERNETES_SERVICE_HOST", "SLURM_JOB_ID"):
+    os.environ.pop(name, None)
+
 sys.path[:0] = PACKAGE
 os.environ["PYTHONPATH"] = os.pathsep.join([*PACKAGE, *filter(None, [os.getenv("PYTHONPATH")])])

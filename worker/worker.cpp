@@ -96,7 +96,12 @@ class Worker::Impl {
                [this](const std::string& source) { runtime->post(control::Withdraw{source}); },
            .on_risk = [this](bool at_risk) { runtime->post(control::RiskHint{at_risk}); },
            .on_health =
-               [this](const std::string& why) { runtime->post(control::SourceHealth{why}); }});
+               [this](const std::string& why) { runtime->post(control::SourceHealth{why}); },
+           .on_identified =
+               [this, zone = options.zone](const std::string& id, Site found) {
+                 if (!zone.empty()) found.zone = zone;
+                 runtime->post(control::MachineIdentified{id, std::move(found)});
+               }});
       if (machine.empty()) machine = watcher_->machine_id();
       site = watcher_->site(options.zone);
     }

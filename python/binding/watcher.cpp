@@ -107,6 +107,7 @@ void bind_watcher(nb::module_& module) {
       .def("machine_id", machine_id)
       .def("site", site, "zone"_a)
       .def_prop_ro("grace", [](const Watcher& self) { return self.get()->grace(); })
+      .def_prop_ro("sigterm_grace", [](const Watcher& self) { return self.get()->sigterm_grace(); })
       .def("start", start)
       .def("drained", drained, "machine"_a, "finished"_a)
       .def("close", &Watcher::close);

@@ -422,6 +422,12 @@ class Risk:
 class SourceHealthChanged:
     why: str  # empty once notices can be seen again
 
+class Identified:
+    """The platform has answered after `Watcher.machine_id` or `Watcher.site` had given up."""
+
+    machine: str
+    site: Site
+
 class Sent:
     id: int
     error: Error | None
@@ -462,6 +468,7 @@ Message: TypeAlias = (
     | Withdrawn
     | Risk
     | SourceHealthChanged
+    | Identified
     | Sent
     | Arrived
     | Probed
@@ -475,9 +482,13 @@ class Mailbox:
     def take(self) -> list[Message]: ...
 
 class Watcher:
-    """Posts Notice, Withdrawn, Risk and SourceHealthChanged. It has SIGTERM until it is closed."""
+    """Posts Notice, Withdrawn, Risk, SourceHealthChanged and Identified.
+
+    It has SIGTERM until it is closed.
+    """
 
     grace: float
+    sigterm_grace: float
     def __init__(self, settings: Mapping[str, str], mailbox: Mailbox) -> None: ...
     def machine_id(self) -> str: ...
     def site(self, zone: str) -> Site: ...

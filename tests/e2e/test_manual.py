@@ -147,18 +147,9 @@ def test_the_pod(shell, platform_fleet):
     [container] = yaml.safe_load(example("docs/platforms.md", "kind: Pod"))["spec"]["containers"]
     env = {each["name"]: each.get("value", "pod") for each in container["env"]}
     env |= platform_fleet.env
-    worker = shell(" ".join(container["command"]), **env)
+    worker = shell("exec " + " ".join(container["command"]), **env)
     name = fill(platform_fleet)
-    assert shell(" ".join(container["lifecycle"]["preStop"]["exec"]["command"]), **env).wait() == 0
-    assert_saved(platform_fleet, name, worker)
-
-
-def test_the_slurm_job(shell, platform_fleet):
-    script = example("docs/platforms.md", "#SBATCH")
-    script = replaced(script, {"\nsrun ": "\nexec ", "head:7420": platform_fleet.address})
-    worker = shell(script, SLURM_JOB_ID="7", SLURM_PROCID="0")
-    name = fill(platform_fleet)
-    worker.send_signal(signal.SIGUSR1)
+    worker.terminate()
     assert_saved(platform_fleet, name, worker)
 
 

@@ -25,6 +25,10 @@ def blind(fleet):
     return {name for name, worker in fleet.workers().items() if worker["cannot_see_notices"]}
 
 
+def job_without_scontrol(end, empty_folder):
+    return {"SLURM_JOB_ID": "7", "SLURM_JOB_END_TIME": str(end), "PATH": str(empty_folder)}
+
+
 @pytest.fixture
 def fleet(start_fleet):
     """Has a worker with room, and proxy variables that lead nowhere."""
@@ -116,18 +120,86 @@ def test_a_broken_service_shows_as_blind_and_starts_no_drain(fleet):
     assert fleet.status()["drains"] == []
 
 
-def test_a_slurm_job_drains_before_its_end(fleet):
+def test_a_machine_has_one_watcher_that_outlives_any_of_its_workers(fleet):
+    cloud = start_on(fleet, Azure, "first")
+    others = [f"w{index}" for index in range(7)]
+    for name in others:
+        fleet.add_worker(name, 32, *cloud.flags)
+        fleet.fill(name, 1)
+    assert {fleet.workers()[name]["machine"] for name in others} == {"vm-first"}
+    fleet.processes["first"].kill()
+    polls = len(cloud.requests)
+    wait_until(lambda: len(cloud.requests) >= polls + 4)
+    deadline = time.time() + 100
+    cloud.interrupt(deadline)
+    for name in others:
+        assert deadline_of(fleet, name) == pytest.approx(deadline, abs=5)
+    assert not cloud.throttled
+
+
+def test_a_stopped_watcher_hides_no_notice(fleet):
+    cloud = start_on(fleet, Aws, "first")
+    fleet.add_worker("a", 32, *cloud.flags)
+    fleet.fill("a", 1)
+    fleet.processes["first"].send_signal(signal.SIGSTOP)
+    deadline = time.time() + 100
+    cloud.interrupt(deadline)
+    assert deadline_of(fleet, "a") == pytest.approx(deadline, abs=5)
+
+
+def test_a_machine_id_that_comes_late_reaches_the_coordinator(fleet):
+    cloud = fleet.enter_context(Aws("vm-a"))
+    cloud.fault = (503,)
+    fleet.add_worker("a", 32, *cloud.flags)
+    fleet.add_worker("named", 32, *cloud.flags, "--machine-id", "mine")
+    fleet.add_worker("zoned", 32, *cloud.flags, "--zone", "here")
+    assert not fleet.workers()["a"]["machine"]
+    cloud.fault = None
+
+    def places():
+        return {name: (one["machine"], one["zone"]) for name, one in fleet.workers().items()}
+
+    expected = {
+        "a": ("vm-a", "eu-west-1b"),
+        "named": ("mine", "eu-west-1b"),
+        "zoned": ("vm-a", "here"),
+    }
+    wait_until(lambda: expected.items() <= places().items())
+
+
+def test_an_event_that_outlasts_its_reboot_leaves_the_new_worker_running(fleet):
+    aws, azure = fleet.enter_context(Aws("vm-aws")), fleet.enter_context(Azure("vm-azure"))
+    aws.retire(time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) - 60)
+    azure.interrupt(time.time())
+    azure.events[0] |= {"EventType": "Reboot", "EventStatus": "Started", "NotBefore": ""}
+    for cloud in (aws, azure):
+        fleet.add_worker(cloud.source, 32, *cloud.flags)
+        wait_until(lambda name=cloud.source: fleet.workers()[name]["at_risk"])
+    aws.items.pop("events/maintenance/scheduled")
+    azure.events = []
+    wait_until(lambda: not any(worker["at_risk"] for worker in fleet.workers().values()))
+    assert (set(fleet.workers()), fleet.status()["drains"]) == ({"home", "aws", "azure"}, [])
+
+
+def test_sigterm_has_a_length_of_its_own(fleet):
+    worker = fleet.add_worker("a", 32, *SIGNALS_ONLY, "--grace", "10m", "--sigterm-grace", "100s")
+    fleet.fill("a", 1)
+    worker.terminate()
+    assert deadline_of(fleet, "a") == pytest.approx(time.time() + 100, abs=10)
+
+
+def test_a_slurm_job_drains_before_its_end(fleet, tmp_path):
     end = int(time.time()) + 6
-    fleet.env |= {"SLURM_JOB_ID": "7", "SLURM_JOB_END_TIME": str(end)}
+    fleet.env |= job_without_scontrol(end, tmp_path)
     worker = fleet.add_worker("a", 32, *SIGNALS_ONLY)
     assert worker.wait(30) == 0
     drain = fleet.wait_for_report("a")
     assert (drain["source"], drain["deadline"]) == ("slurm", pytest.approx(end, abs=2))
 
 
-def test_slurms_advance_signal_has_the_jobs_end_for_its_deadline(fleet):
+def test_slurms_advance_signal_has_the_jobs_end_for_its_deadline(fleet, tmp_path):
     end = int(time.time()) + 300
-    fleet.env |= {"SLURM_JOB_ID": "7", "SLURM_JOB_END_TIME": str(end)}
+    fleet.env |= job_without_scontrol(end, tmp_path)
     worker = fleet.add_worker("a", 32, *SIGNALS_ONLY, "--notice-signal", "USR1")
     fleet.fill("a", 1)
     worker.send_signal(signal.SIGUSR1)

@@ -155,8 +155,8 @@ kubernetes::Options find_pod(const SystemInfo& system_info) {
   return pod;
 }
 
-void add_kubernetes(Platform& platform, const NoticeOptions& options, const SystemInfo& system_info,
-                    const Logger& log) {
+void add_kubernetes(Platform& platform, Duration shutdown_grace, const NoticeOptions& options,
+                    const SystemInfo& system_info, const Logger& log) {
   kubernetes::Options pod;
   try {
     pod = find_pod(system_info);
@@ -169,7 +169,7 @@ void add_kubernetes(Platform& platform, const NoticeOptions& options, const Syst
         "set automountServiceAccountToken to true, and POD_NAME to the pod's name";
     return;
   }
-  pod.shutdown_grace = options.sigterm_grace.value_or(platform.sigterm_grace);
+  pod.shutdown_grace = shutdown_grace;
   pod.grace = options.grace;
   pod.lead = options.lead.value_or(kDefaultLead);
   pod.log = log;
@@ -240,25 +240,26 @@ Platform find_platform(const NoticeOptions& options, const SystemInfo& system_in
                        const Logger& log) {
   const bool is_in_pod = !system_info.variable(kKubernetesHost).empty();
   validate(options, is_in_pod);
-  Platform platform{
-      .node = system_info.variable("SLURMD_NODENAME"),
-      .notice = options.grace.value_or(options.sigterm_grace.value_or(kDefaultGrace))};
   const Cloud* const cloud = find_cloud(options, system_info);
-  if (cloud != nullptr) add_cloud(platform, *cloud, options, system_info, log);
+  // A cloud cuts a pod's notice short whether or not its metadata service is read.
+  NoticeSource host = cloud != nullptr ? cloud->source : options.source;
+  if (host == NoticeSource::kubernetes) host = detect(options, system_info);
+  const bool is_on_gke = is_in_pod && host == NoticeSource::gcp;
+  const Duration shutdown_grace =
+      options.sigterm_grace.value_or(is_on_gke ? kShortestOnGke : kDefaultGrace);
+  const Duration sigterm_grace =
+      options.sigterm_grace.value_or(options.grace.value_or(shutdown_grace));
 
-  // A cloud cuts notices short whether or not its metadata service is read.
-  const NoticeSource host = cloud != nullptr ? cloud->source : detect(options, system_info);
-  Duration shortest = host == NoticeSource::azure ? kShortestOnAzure : kLongestDuration;
+  Platform platform{.node = system_info.variable("SLURMD_NODENAME"),
+                    .notice = options.grace.value_or(sigterm_grace),
+                    .sigterm_grace = sigterm_grace};
+  if (cloud != nullptr) add_cloud(platform, *cloud, options, system_info, log);
   if (is_in_pod) {
     platform.names.emplace_back("Kubernetes");
-    if (host == NoticeSource::gcp) {
-      platform.sigterm_grace = kShortestOnGke;
-      shortest = options.sigterm_grace.value_or(kShortestOnGke);
+    platform.notice = std::min(platform.notice, sigterm_grace);
+    if (options.source != NoticeSource::signal) {
+      add_kubernetes(platform, shutdown_grace, options, system_info, log);
     }
-    platform.notice =
-        std::min(platform.notice,
-                 options.sigterm_grace.value_or(options.grace.value_or(platform.sigterm_grace)));
-    if (options.source != NoticeSource::signal) add_kubernetes(platform, options, system_info, log);
   }
   if (const std::string job = system_info.variable("SLURM_JOB_ID"); !job.empty()) {
     add_slurm(platform, job, options, system_info, log);
@@ -275,7 +276,9 @@ Platform find_platform(const NoticeOptions& options, const SystemInfo& system_in
     log(LogLevel::warning, "this machine shows no known platform, so only signals are notices");
   }
   platform.shortest_notice =
-      std::min({shortest, platform.notice, options.grace.value_or(shortest)});
+      std::min({platform.notice, options.grace.value_or(kLongestDuration),
+                host == NoticeSource::azure ? kShortestOnAzure : kLongestDuration,
+                is_on_gke ? shutdown_grace : kLongestDuration});
   return platform;
 }
 

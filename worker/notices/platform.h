@@ -28,8 +28,8 @@ struct Platform {
   // The least to expect, which is less where the platform is known to cut notices short.
   Duration shortest_notice{};
 
-  // The usual time from SIGTERM to SIGKILL here.
-  Duration sigterm_grace = kDefaultGrace;
+  // The length of SIGTERM unless `kill_time` says otherwise: the options', or the usual one here.
+  Duration sigterm_grace{};
   // The platform's usual notice is the system's shutdown, whose length cannot be counted on.
   bool shuts_down_unannounced = false;
 

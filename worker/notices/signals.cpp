@@ -10,10 +10,6 @@
 namespace sluice::notices {
 namespace {
 
-std::optional<Duration> given_sigterm_grace(const NoticeOptions& options) {
-  return options.sigterm_grace ? options.sigterm_grace : options.grace;
-}
-
 // Slurm's advance signal announces the job's end. If the signal comes long before that end, it has
 // another cause, and the grace applies.
 Warning advance_warning(const NoticeOptions& options, const Platform& platform) {
@@ -30,21 +26,19 @@ Warning advance_warning(const NoticeOptions& options, const Platform& platform) 
 }  // namespace
 
 Warning sigterm_warning(const NoticeOptions& options, const Platform& platform) {
-  const TimePoint now = TimePoint::clock::now();
-  const std::optional<Duration> given = given_sigterm_grace(options);
-  if (const auto kill_at = platform.kill_time ? platform.kill_time() : std::nullopt) {
-    return {.deadline = given ? std::min(*kill_at, now + *given) : *kill_at};
+  const TimePoint usual = TimePoint::clock::now() + platform.sigterm_grace;
+  const bool is_given = options.sigterm_grace || options.grace;
+  if (const auto stated = platform.kill_time ? platform.kill_time() : std::nullopt) {
+    return {.deadline = is_given ? std::min(*stated, usual) : *stated};
   }
-  return {.deadline = now + given.value_or(platform.sigterm_grace),
-          .at_once = platform.shuts_down_unannounced && !given};
+  return {.deadline = usual, .at_once = platform.shuts_down_unannounced && !is_given};
 }
 
 Sources catch_signals(const NoticeOptions& options, const Platform& platform, const Logger& log) {
   Sources sources;
   sources.push_back(make_signal_source(
       SIGTERM, [options, &platform] { return sigterm_warning(options, platform); }));
-  log(LogLevel::info, "taking SIGTERM as a notice of {}{}",
-      format_duration(given_sigterm_grace(options).value_or(platform.sigterm_grace)),
+  log(LogLevel::info, "taking SIGTERM as a notice of {}{}", format_duration(platform.sigterm_grace),
       platform.kill_time ? ", unless the platform then says otherwise" : "");
   if (options.signal.value_or(SIGTERM) == SIGTERM) return sources;
 

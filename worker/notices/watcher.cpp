@@ -52,6 +52,7 @@ class Watcher::Impl {
   }
 
   [[nodiscard]] Duration grace() const { return platform_.notice; }
+  [[nodiscard]] Duration sigterm_grace() const { return platform_.sigterm_grace; }
 
   // Each source has a thread, so that one that hangs never delays another.
   void start(Listener listener) {
@@ -165,6 +166,8 @@ std::string Watcher::machine_id() { return impl_->machine_id(); }
 Site Watcher::site(std::string zone) { return impl_->site(std::move(zone)); }
 
 Duration Watcher::grace() const { return impl_->grace(); }
+
+Duration Watcher::sigterm_grace() const { return impl_->sigterm_grace(); }
 
 void Watcher::start(Listener listener) { impl_->start(std::move(listener)); }
 

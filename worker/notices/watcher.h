@@ -41,6 +41,9 @@ class Watcher {
   // The length of the usual notice here.
   [[nodiscard]] Duration grace() const;
 
+  // The length of SIGTERM where the platform states none.
+  [[nodiscard]] Duration sigterm_grace() const;
+
   void start(Listener listener);
 
   // Says that this worker, on `machine`, has been released. `finished` is the fleet's

@@ -15,7 +15,6 @@ import ray
 
 from sluice import Error, _native
 from sluice._log import log_note, logger
-from sluice._policy import to_seconds
 from sluice.ray import _messages as messages
 from sluice.ray import _private
 from sluice.ray._background import BackgroundTasks
@@ -62,9 +61,8 @@ class Agent:
         self._mailbox = _native.Mailbox()
         self._watcher = None if notices is None else _native.Watcher(notices, self._mailbox)
         self._site = messages.Site(*(self._watcher.site(zone) if self._watcher else (zone, None)))
-        if notices is not None:
-            grace = to_seconds(notices.get("grace", _native.DEFAULT_GRACE))
-            times = messages.SigtermTimes(grace, _private.sigterm_timeout())
+        if self._watcher:
+            times = messages.SigtermTimes(self._watcher.sigterm_grace, _private.sigterm_timeout())
             self._send_condition(times)
             if times.warning:
                 logger.warning("%s", times.warning)
