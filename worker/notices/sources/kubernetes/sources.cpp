@@ -84,7 +84,7 @@ class NodeSource final : public Source {
   }
 
   std::string machine_id(const std::stop_token& stop) override {
-    const std::string name = find_node(options_, stop);
+    std::string name = find_node(options_, stop);
     try {
       const Object node =
           get(options_.server, fmt::format("{}/{}", kNodes, name), kLookupTimeout, stop);
