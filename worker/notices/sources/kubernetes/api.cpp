@@ -50,6 +50,15 @@ json::value parse_object(const std::string& text) {
   throw Error(code, message.empty() ? fmt::format("the API server answered {}", status) : message);
 }
 
+// A resource version is a decimal number of any length.
+bool is_older(const json::value& one, const json::value& other) {
+  const auto version = [](const json::value& of) {
+    const std::string digits = text_at(of, "/metadata/resourceVersion");
+    return std::pair(digits.size(), digits);
+  };
+  return version(one) < version(other);
+}
+
 }  // namespace
 
 // One GET, whose body can be read as it arrives.
@@ -198,11 +207,13 @@ void Watch::fetch(const std::stop_token& stop) {
     if (error.code() != Errc::not_found || object_.document.is_null()) throw;
     object_.is_deleted = true;
   }
-  // Without a resource version, a watch begins with the present state, so no change is missed.
+  // From version 0, a watch begins with the state in the server's cache, so no change is missed.
+  // Without a version, it fails whenever the server cannot prove that cache fresh within 3 s.
   stream_ = std::make_unique<Request>(
       server_,
-      fmt::format("{}?watch=true&timeoutSeconds={}&fieldSelector=metadata.name%3D{}", collection_,
-                  kWatchLength.count(), name_),
+      fmt::format(
+          "{}?watch=true&resourceVersion=0&timeoutSeconds={}&fieldSelector=metadata.name%3D{}",
+          collection_, kWatchLength.count(), name_),
       kWatchLength + 2 * kRequestTimeout);
 }
 
@@ -210,7 +221,10 @@ void Watch::apply(const std::string& line) {
   json::value event = parse_object(line);
   const std::string type = text_at(event, "/type");
   if (type == "ERROR") throw Error(Errc::unreachable, text_at(event, "/object/message"));
-  update({std::move(event.get_object()["object"]), object_.clock_offset, type == "DELETED"});
+  json::value& document = event.get_object()["object"];
+  // The cache can be behind the request that came before the watch.
+  if (is_older(document, object_.document)) return;
+  update({std::move(document), object_.clock_offset, type == "DELETED"});
 }
 
 void Watch::update(Object object) {
