@@ -1,0 +1,42 @@
+image:
+  repository: sluice
+  # The default is the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# The name of a Secret whose key `secret` is the fleet's secret. Without it, the chart makes one.
+existingSecret: ""
+
+# The table [policy] of docs/cli.md, as in {protect: short-notice}.
+policy: {}
+
+rbac:
+  # Lets workers read pods and nodes. Without that, their only notice from Kubernetes is SIGTERM.
+  create: true
+  # Lets workers list the events of the namespace `default`, where Karpenter reports interruptions.
+  karpenterEvents: false
+
+coordinator:
+  journal:
+    size: 1Gi
+    # The default is the cluster's.
+    storageClassName: ""
+  resources:
+    requests: {cpu: 250m, memory: 512Mi}
+  env: []
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+worker:
+  replicas: 3
+  # The most that one worker's objects may take, in Mi or Gi. Its pod gets an eighth and 128Mi more.
+  memory: 4Gi
+  # A request. There is no limit, which would slow a drain.
+  cpu: 500m
+  terminationGracePeriodSeconds: 120
+  env: []
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
