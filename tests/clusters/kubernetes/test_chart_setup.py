@@ -1,0 +1,154 @@
+"""The image by itself, and what the chart installs."""
+
+import json
+import re
+import subprocess
+
+import pytest
+import yaml
+from control_plane import PROGRAMS
+from fleet import MIB, ROOT, digests
+from manual import example
+from release import Release
+
+pytestmark = pytest.mark.timeout(400)
+
+
+def template(*flags):
+    command = [PROGRAMS / "helm", "template", "sluice", ROOT / "deploy" / "chart", *flags]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def rendered(*flags):
+    result = template(*flags)
+    assert result.returncode == 0, result.stderr
+    return {each["kind"]: each for each in yaml.safe_load_all(result.stdout)}
+
+
+@pytest.mark.parametrize(
+    ("value", "named"),
+    [
+        ("workers.replicas=2", "workers"),
+        ("worker.replica=2", "replica"),
+        ("worker.memory=4G", "memory"),
+        ("coordinator.journal.class=fast", "class"),
+        ("policy.protect=always", "protect"),
+        ("policy.early-copy=all", "early-copy"),
+        ("rbac.create=no", "create"),
+    ],
+)
+def test_a_wrong_value_is_refused(value, named):
+    result = template("--set", value)
+    assert result.returncode == 1
+    assert named in result.stderr
+
+
+@pytest.mark.parametrize(("memory", "limit"), [("4Gi", "4736Mi"), ("512Mi", "704Mi")])
+def test_the_pods_memory_follows_the_workers(memory, limit):
+    pod = rendered("--set", f"worker.memory={memory}")["Deployment"]["spec"]["template"]["spec"]
+    [container] = pod["containers"]
+    assert f"--memory={memory}" in container["args"]
+    assert container["resources"]["requests"]["memory"] == limit
+    assert container["resources"]["limits"] == {"memory": limit}
+
+
+def test_an_existing_secret_is_used():
+    objects = rendered("--set", "existingSecret=mine")
+    assert "Secret" not in objects
+    for kind in ("Deployment", "StatefulSet"):
+        [volume] = objects[kind]["spec"]["template"]["spec"]["volumes"]
+        assert volume["secret"]["secretName"] == "mine"
+
+
+def permissions(cluster, account):
+    listed = cluster.shell(
+        f"kubectl auth can-i --list --as system:serviceaccount:default:{account}"
+    )
+    return {" ".join(line.split()) for line in listed.splitlines()}
+
+
+def test_an_install_with_values(cluster):
+    cluster.shell("kubectl label node node-a pool=stable")
+    cluster.shell("kubectl taint node node-b spot=true:NoSchedule")
+    values = {
+        "policy": {"protect": "short-notice", "safety_factor": 1.5},
+        "coordinator": {"nodeSelector": {"pool": "stable"}},
+        "worker": {
+            "replicas": 1,
+            "nodeSelector": {"kubernetes.io/hostname": "node-b"},
+            "tolerations": [{"key": "spot", "operator": "Exists"}],
+        },
+    }
+    (cluster.folder / "values.json").write_text(json.dumps(values))
+    release = Release(cluster, f"--values {cluster.folder}/values.json --set worker.memory=256Mi")
+    [worker], coordinator = release.worker_pods(), release.coordinator_pod()
+    assert (worker.node, coordinator.node) == ("node-b", "node-a")
+    assert release.status()["protection"]["mode"] == "short-notice"
+
+    # The stand-in kubelet serves no `kubectl exec`, so it is given the command directly.
+    line = example("docs/kubernetes.md", "helm upgrade --install").splitlines()[1]
+    name, command = re.fullmatch("kubectl exec (.*) -- (.*)", line).groups()
+    assert name == coordinator.name
+    assert worker.name in coordinator.execute(*command.split()).stdout
+
+    granted = permissions(cluster, "sluice-worker") - permissions(cluster, "default")
+    assert granted == {"nodes [] [] [get watch]", "pods [] [] [get watch]"}
+    level = "pod-security.kubernetes.io/enforce=restricted"
+    warnings = cluster.shell(f"kubectl label --dry-run=server namespace default {level}")
+    assert re.findall(r"sluice-[\w-]+(?: \(and)?", warnings) == ["sluice-client"]
+
+    # Neither the probes nor the watches leave anything in the logs.
+    assert not re.search("warning|error", worker.log() + coordinator.log())
+
+    # A full worker stays within its pod's limit.
+    release.fill(worker, 8, size=32 * MIB)
+    release.assert_nothing_is_lost()
+    assert worker.exit_codes() == coordinator.exit_codes() == []
+
+
+def test_the_image_runs_the_main_job_without_the_chart(cluster):
+    files = cluster.folder / "files"
+    (files / "put").mkdir(parents=True)
+    files.chmod(0o777)
+    (files / "put" / "model.bin").write_bytes(bytes(range(256)) * 20_000)
+
+    def start(name, *arguments):
+        container = {
+            "name": name,
+            "image": "sluice:0.1.0",
+            "args": [*arguments, "--insecure"],
+            "volumeMounts": [{"name": "files", "mountPath": "/files"}],
+        }
+        spec = {
+            "automountServiceAccountToken": False,
+            "containers": [container],
+            "volumes": [{"name": "files", "hostPath": {"path": str(files)}}],
+        }
+        metadata = {"name": name, "labels": {"name": name}}
+        cluster.api.create("/api/v1/namespaces/default/pods", {"metadata": metadata, "spec": spec})
+        [pod] = cluster.wait_for_pods({"name": name}, 1)
+        cluster.wait_until(lambda: re.search("listening|joined", pod.log()))
+        return pod
+
+    coordinator = start("coordinator", "coordinator", "--listen=0.0.0.0:7420")
+    worker = (
+        "worker",
+        "--memory=8MiB",
+        "--listen=0.0.0.0:0",
+        f"--coordinator={coordinator.address}",
+    )
+    leaver = start("a", *worker, "--name=a", "--spot-aware")
+    assert coordinator.execute("sluice", "put", "/files/put").returncode == 0
+    first_process = leaver.execute("cat", "/proc/1/status").stdout
+    assert "Name:\tsluice\n" in first_process
+    assert "Uid:\t10001\t" in first_process
+
+    cluster.evict(leaver)
+    start("b", *worker, "--name=b")
+    cluster.wait_until(lambda: leaver.ended)
+
+    assert coordinator.execute("sluice", "get", "--to", "/files/got").returncode == 0
+    assert digests(files / "got") == digests(files / "put")
+    cluster.evict(coordinator)
+    cluster.wait_until(lambda: coordinator.ended)
+    assert leaver.exit_codes() == coordinator.exit_codes() == [0]
