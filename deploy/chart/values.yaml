@@ -31,8 +31,10 @@ coordinator:
 
 worker:
   replicas: 3
-  # The most that one worker's objects may take, in Mi or Gi. Its pod gets an eighth and 128Mi more.
+  # The most that one worker's objects may take, in Mi or Gi.
   memory: 4Gi
+  # What its pod gets beyond that. The default is an eighth of `memory`, and 128Mi.
+  extraMemory: ""
   # A request. There is no limit, which would slow a drain.
   cpu: 500m
   terminationGracePeriodSeconds: 120

@@ -46,9 +46,13 @@ securityContext:
 - {name: SLUICE_SECRET_FILE, value: /run/secrets/sluice/secret}
 {{- end }}
 
+{{- define "sluice.mebibytes" -}}
+{{ mul (regexFind "[0-9]+" .) (hasSuffix "Gi" . | ternary 1024 1) }}
+{{- end }}
+
 {{/* A worker's objects, and its program, buffers and index. */}}
 {{- define "sluice.workerPodMemory" -}}
-{{- $memory := .Values.worker.memory -}}
-{{- $mebibytes := mul (regexFind "[0-9]+" $memory) (hasSuffix "Gi" $memory | ternary 1024 1) -}}
-{{ add $mebibytes (div $mebibytes 8) 128 }}Mi
+{{- $objects := include "sluice.mebibytes" .Values.worker.memory -}}
+{{- $extra := .Values.worker.extraMemory | default (printf "%dMi" (add (div $objects 8) 128)) -}}
+{{ add $objects (include "sluice.mebibytes" $extra) }}Mi
 {{- end }}

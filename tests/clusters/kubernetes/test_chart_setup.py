@@ -43,9 +43,13 @@ def test_a_wrong_value_is_refused(value, named):
     assert named in result.stderr
 
 
-@pytest.mark.parametrize(("memory", "limit"), [("4Gi", "4736Mi"), ("512Mi", "704Mi")])
-def test_the_pods_memory_follows_the_workers(memory, limit):
-    pod = rendered("--set", f"worker.memory={memory}")["Deployment"]["spec"]["template"]["spec"]
+@pytest.mark.parametrize(
+    ("memory", "extra", "limit"),
+    [("4Gi", "", "4736Mi"), ("512Mi", "", "704Mi"), ("512Mi", "1Gi", "1536Mi")],
+)
+def test_the_pods_memory_follows_the_workers(memory, extra, limit):
+    objects = rendered("--set", f"worker.memory={memory},worker.extraMemory={extra}")
+    pod = objects["Deployment"]["spec"]["template"]["spec"]
     [container] = pod["containers"]
     assert f"--memory={memory}" in container["args"]
     assert container["resources"]["requests"]["memory"] == limit
@@ -90,6 +94,10 @@ def test_an_install_with_values(cluster):
     name, command = re.fullmatch("kubectl exec (.*) -- (.*)", line).groups()
     assert name == coordinator.name
     assert worker.name in coordinator.execute(*command.split()).stdout
+
+    # Without a cluster to look at, the chart makes a new secret, which must not replace the old.
+    again = "helm template sluice deploy/chart --show-only templates/secret.yaml"
+    assert "immutable" in cluster.shell(f"{again} | kubectl apply --filename -", status=1)
 
     granted = permissions(cluster, "sluice-worker") - permissions(cluster, "default")
     assert granted == {"nodes [] [] [get watch]", "pods [] [] [get watch]"}
