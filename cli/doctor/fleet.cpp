@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include "base/format.h"
+#include "base/machine_id.h"
 #include "base/settings.h"
 #include "cli/doctor/findings.h"
 #include "cli/render.h"
@@ -53,7 +54,7 @@ std::uint64_t room_of(const WorkerStatus& worker) {
 }
 
 bool runs_on(const WorkerStatus& worker, const Machine& machine) {
-  return !machine.id.empty() && worker.machine == machine.id;
+  return is_same_machine(worker.machine, machine.id);
 }
 
 // The workers elsewhere that have the most room.

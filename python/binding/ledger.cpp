@@ -1,3 +1,4 @@
+#include "base/machine_id.h"
 #include "coordinator/core/machines/messages.h"
 #include "coordinator/providers/provider.h"
 #include "python/binding/binding.h"
@@ -66,6 +67,10 @@ void bind_messages(nb::module_& module) {
 void bind_ledger(nb::module_& module) {
   bind_options(module);
   bind_messages(module);
+  module.def(
+      "is_same_machine",
+      [](const std::string& one, const std::string& other) { return is_same_machine(one, other); },
+      "one"_a, "other"_a);
   nb::class_<CommandProvider>(module, "CommandProvider")
       .def(
           "__init__",

@@ -110,7 +110,8 @@ class Recovery:
                 _give_notice(covered, standing, deadline)
 
     def _on_machine(self, machine: str) -> list[_Worker]:
-        return [worker for worker in self._workers.values() if worker.joined.machine == machine]
+        workers = self._workers.values()
+        return [one for one in workers if _native.is_same_machine(one.joined.machine, machine)]
 
     def _covered(self, worker: _Worker, whole_machine: bool) -> list[_Worker]:
         machine = worker.joined.machine

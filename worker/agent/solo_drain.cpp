@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/machine_id.h"
 #include "base/triage.h"
 
 namespace sluice::worker {
@@ -195,7 +196,7 @@ void SoloDrain::add_receivers(bool may_park) {
   for (const auto* peers : {&plan_, &peers_, &inherited_peers_}) {
     for (const control::FallbackPeer& peer : *peers) {
       if (peer.is_bucket) round_->receivers[receiver_at(peer.address)].is_bucket = true;
-      if (avoided_machine_.empty() || peer.machine != avoided_machine_) continue;
+      if (!is_same_machine(peer.machine, avoided_machine_)) continue;
       round_->receivers[receiver_at(peer.address)].unreachable = true;
       std::erase_if(last_sent_to_, [&](const auto& entry) { return entry.second == peer.address; });
     }

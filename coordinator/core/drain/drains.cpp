@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "base/machine_id.h"
 #include "coordinator/core/drain/hold.h"
 
 namespace sluice::core {
@@ -68,7 +69,7 @@ void Drains::notice_machine(WorkerId worker, const Notice& notice, Duration hear
   const Member& member = members_.at(worker);
   members_.block_machine(member.machine, notice);
   for (const WorkerId id : members_.on_same_machine(member)) notice_worker(id, notice, heard_ago);
-  if (member.machine.empty() || member.machine != context_.options().own_machine) return;
+  if (!is_same_machine(member.machine, context_.options().own_machine)) return;
   for (auto& [id, drain] : drains_) end_hold_if_due(drain);
 }
 

@@ -1,10 +1,11 @@
 #include "coordinator/core/drain/status.h"
 
 #include <algorithm>
-#include <set>
-#include <string_view>
+#include <map>
+#include <ranges>
 #include <unordered_set>
 
+#include "base/machine_id.h"
 #include "coordinator/core/drain/forecast.h"
 
 namespace sluice::core {
@@ -12,23 +13,27 @@ namespace {
 
 MachineCounts count_machines(const View& view) {
   MachineCounts counts{.pending = view.expected.count(view.context.now())};
-  std::unordered_set<std::string_view> seen;
+  std::unordered_set<std::string> seen;
   for (const Member* member : view.members.all()) {
     if (member->leaving || member->is_bucket()) continue;
-    if (member->machine.empty() || seen.insert(member->machine).second) ++counts.running;
+    if (member->machine.empty() || seen.insert(machine_key(member->machine)).second)
+      ++counts.running;
   }
   return counts;
 }
 
 std::vector<std::string> drained_machines(const View& view) {
-  std::set<std::string> machines;
+  std::map<std::string, std::string> by_key;
   for (const DrainRecord& ended : view.reports.ended()) {
-    if (ended.report.outcome != DrainOutcome::cancelled) machines.insert(ended.machine);
+    if (ended.report.outcome != DrainOutcome::cancelled) {
+      by_key[machine_key(ended.machine)] = ended.machine;
+    }
   }
-  machines.erase("");
-  machines.erase(view.context.options().own_machine);
-  for (const Member* member : view.members.all()) machines.erase(member->machine);
-  return {machines.begin(), machines.end()};
+  by_key.erase("");
+  by_key.erase(machine_key(view.context.options().own_machine));
+  for (const Member* member : view.members.all()) by_key.erase(machine_key(member->machine));
+  const auto ids = std::views::values(by_key);
+  return {ids.begin(), ids.end()};
 }
 
 }  // namespace

@@ -144,7 +144,7 @@ void Launcher::recognise(const std::string& token, const std::string& id) {
       request != nullptr || token.starts_with(context_.options().ledger.token_prefix + "-");
   const Machine* known = machines_.with_id(id);
   const bool taken = known != nullptr && known->managed() && known->state != MachineState::gone;
-  if (!ours || taken || (request != nullptr && request->id == id)) return;
+  if (!ours || taken || (request != nullptr && request->has_id(id))) return;
 
   if (request != nullptr && request->id.empty()) {
     pool_of(*request).failures = 0;
@@ -152,7 +152,9 @@ void Launcher::recognise(const std::string& token, const std::string& id) {
     context_.note(LogLevel::info, {"launch", id}, fmt::format("machine {} is booting", id),
                   machine.origin);
   } else if (known == nullptr || !known->managed()) {
-    machines_.adopt(id, "made by a launch that the provider had refused, or had answered already");
+    Machine& machine = machines_.adopt(
+        id, "made by a launch that the provider had refused, or had answered already");
+    machines_.spell_as_provider(machine, id);
     context_.note(LogLevel::warning, {"adopt", id}, fmt::format("machine {} is adopted", id),
                   fmt::format("launch {} has made it after all", token));
   }

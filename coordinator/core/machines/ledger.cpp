@@ -34,11 +34,6 @@ void validate(const FleetOptions& fleet) {
   }
 }
 
-// A worker without a machine id is a machine of its own, and goes by its name.
-const std::string& machine_id(const auto& worker) {
-  return worker.machine.empty() ? worker.name : worker.machine;
-}
-
 }  // namespace
 
 Ledger::Ledger(Context& context, const View& view, Drains& drains, ExpectedWorkers& expected,
@@ -53,7 +48,7 @@ Ledger::Ledger(Context& context, const View& view, Drains& drains, ExpectedWorke
 }
 
 std::optional<std::string> Ledger::objection(const WorkerJoined& worker) {
-  const Machine* machine = machines_.with_id(machine_id(worker));
+  const Machine* machine = find_machine(worker.name, worker.machine);
   if (machine == nullptr || !is_being_ended(*machine)) return {};
   return fmt::format("machine '{}' is being terminated: {}", machine->id, machine->end_reason);
 }
@@ -103,16 +98,32 @@ void Ledger::move_to_machine(const Member& member) {
   join(member);
 }
 
+// A worker without a machine id goes by its name. So does one whose name is a managed machine's id
+// while its own id is not, since it may have joined by that name before it learnt the id.
+Machine* Ledger::find_machine(const std::string& name, const std::string& id) {
+  const auto is_ours = [](const Machine* machine) {
+    return machine != nullptr && machine->managed() && machine->state != MachineState::gone;
+  };
+  Machine* by_name = machines_.with_name(name);
+  if (id.empty()) return by_name;
+  Machine* by_id = machines_.with_id(id);
+  return is_ours(by_name) && !is_ours(by_id) ? by_name : by_id;
+}
+
 Machine& Ledger::machine_for(const Member& member) {
-  Machine* machine = machines_.with_id(machine_id(member));
-  if (machine != nullptr && machine->state != MachineState::gone) return *machine;
+  Machine* machine = find_machine(member.name, member.machine);
+  if (machine != nullptr && machine->state != MachineState::gone) {
+    if (!member.machine.empty()) machines_.take_name_as_id(*machine);
+    return *machine;
+  }
   // The machine of a worker that returns was not gone.
   if (machine != nullptr && !machine->managed() && member.contact == Contact::joining) {
     machines_.erase(*std::exchange(machine, nullptr));
   }
   // A listing that was wrong has closed it too early.
   if (machine != nullptr && machine->managed() && machine->is_untouched()) return *machine;
-  return machines_.open({.id = machine_id(member), .state = MachineState::running});
+  if (member.machine.empty()) return machines_.open_by_name(member.name);
+  return machines_.open({.id = member.machine, .state = MachineState::running});
 }
 
 void Ledger::note_activity(WorkerId worker) {

@@ -63,6 +63,7 @@ class Ledger {
 
  private:
   [[nodiscard]] bool is_being_ended(const Machine& machine) const;
+  [[nodiscard]] Machine* find_machine(const std::string& name, const std::string& id);
   [[nodiscard]] Machine& machine_for(const Member& member);
   [[nodiscard]] Duration time_to_return(const std::optional<Drain>& drain) const;
 

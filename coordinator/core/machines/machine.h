@@ -5,8 +5,10 @@
 #include <map>
 #include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "base/machine_id.h"
 #include "coordinator/core/machines/messages.h"
 
 namespace sluice::core {
@@ -35,6 +37,8 @@ struct Departure {
 struct Machine : MachineRecord {
   // An id may be used again, but this number never is.
   std::uint64_t number = 0;
+  // Its `id` is only the name of a worker that has no machine id.
+  bool goes_by_name = false;
   TimePoint opened_at;
   TimePoint identified_at;
   // When it entered its state.
@@ -82,6 +86,9 @@ struct Machine : MachineRecord {
   }
   // It was leaving when the host was restarted, and has not rejoined.
   [[nodiscard]] bool was_leaving() const { return rejoining && slow; }
+  [[nodiscard]] bool has_id(std::string_view other) const {
+    return goes_by_name ? id == other : is_same_machine(id, other);
+  }
   [[nodiscard]] bool managed() const { return !token.empty(); }
   [[nodiscard]] bool is_untouched() const { return departures.empty() && terminate_calls == 0; }
   [[nodiscard]] bool awaits_answer() const { return state == MachineState::requested && !in_doubt; }

@@ -1,6 +1,7 @@
 #include "coordinator/core/machines/machine_table.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace sluice::core {
 namespace {
@@ -10,6 +11,14 @@ constexpr std::size_t kGoneRemembered = 1000;
 Machine* look_up(const std::unordered_map<std::string, Machine*>& index, const std::string& key) {
   const auto it = index.find(key);
   return it == index.end() ? nullptr : it->second;
+}
+
+// Of two entries that an id may stand for, either of which may be null, the one that is not gone.
+Machine* current_of(Machine* preferred, Machine* other) {
+  if (preferred == nullptr || other == nullptr) return preferred == nullptr ? other : preferred;
+  const bool is_outlived =
+      preferred->state == MachineState::gone && other->state != MachineState::gone;
+  return is_outlived ? other : preferred;
 }
 
 }  // namespace
@@ -24,14 +33,22 @@ Machine& MachineTable::open(MachineRecord record) {
   static_cast<MachineRecord&>(machine) = std::move(record);
   machine.number = last_number_;
   machine.opened_at = machine.identified_at = machine.active_at = context_.now();
-  if (!machine.id.empty()) by_id_[machine.id] = &machine;
+  add_to_index(machine);
   if (machine.managed()) by_token_[machine.token] = &machine;
   enter(machine, machine.state);
   return machine;
 }
 
+Machine& MachineTable::open_by_name(const std::string& name) {
+  Machine& machine = open({.state = MachineState::running});
+  machine.id = name;
+  machine.goes_by_name = true;
+  add_to_index(machine);
+  return machine;
+}
+
 void MachineTable::erase(Machine& machine) {
-  if (with_id(machine.id) == &machine) by_id_.erase(machine.id);
+  remove_from_index(machine);
   if (with_token(machine.token) == &machine) {
     by_token_.erase(machine.token);
     context_.issue(RememberMachine{machine.token});
@@ -55,12 +72,13 @@ Machine& MachineTable::identify(Machine& launch, const std::string& id) {
     launch.identified_at = context_.now();
     launch.in_doubt = false;
     launch.error.clear();
-    by_id_[id] = &launch;
+    add_to_index(launch);
     enter(launch, MachineState::booting);
     return launch;
   }
 
   // The machine's worker was quicker than the provider's answer.
+  spell_as_provider(*joined, id);
   joined->token = launch.token;
   joined->pool = launch.pool;
   joined->origin = launch.origin;
@@ -77,11 +95,24 @@ Machine& MachineTable::adopt(const std::string& id, std::string origin) {
     machine = &open({.id = id, .state = MachineState::booting});
   }
   if (machine->managed()) return *machine;
+  take_name_as_id(*machine);
   machine->token = next_token();
   machine->origin = std::move(origin);
   by_token_[machine->token] = machine;
   remember(*machine);
   return *machine;
+}
+
+void MachineTable::take_name_as_id(Machine& machine) {
+  if (!machine.goes_by_name) return;
+  remove_from_index(machine);
+  machine.goes_by_name = false;
+  add_to_index(machine);
+}
+
+void MachineTable::spell_as_provider(Machine& machine, const std::string& id) {
+  take_name_as_id(machine);
+  if (std::exchange(machine.id, id) != id) remember(machine);
 }
 
 void MachineTable::follow_workers(Machine& machine) {
@@ -94,7 +125,15 @@ std::string MachineTable::next_token() {
   return fmt::format("{}-{}", context_.options().ledger.token_prefix, ++tokens_issued_);
 }
 
-Machine* MachineTable::with_id(const std::string& id) { return look_up(by_id_, id); }
+Machine* MachineTable::with_id(const std::string& id) {
+  return current_of(look_up(by_key_, machine_key(id)), look_up(by_name_, id));
+}
+
+Machine* MachineTable::with_name(const std::string& name) {
+  Machine* machine = look_up(by_key_, machine_key(name));
+  return current_of(machine != nullptr && machine->id == name ? machine : nullptr,
+                    look_up(by_name_, name));
+}
 
 Machine* MachineTable::with_token(const std::string& token) { return look_up(by_token_, token); }
 
@@ -139,6 +178,17 @@ MachineTally MachineTable::tally() const {
 bool MachineTable::has_open_request() const {
   return std::ranges::any_of(
       all(), [](const Machine& machine) { return machine.state == MachineState::requested; });
+}
+
+void MachineTable::add_to_index(Machine& machine) {
+  if (machine.id.empty()) return;
+  (machine.goes_by_name ? by_name_[machine.id] : by_key_[machine_key(machine.id)]) = &machine;
+}
+
+void MachineTable::remove_from_index(const Machine& machine) {
+  auto& index = machine.goes_by_name ? by_name_ : by_key_;
+  const auto it = index.find(machine.goes_by_name ? machine.id : machine_key(machine.id));
+  if (it != index.end() && it->second == &machine) index.erase(it);
 }
 
 void MachineTable::remember(const Machine& machine) {

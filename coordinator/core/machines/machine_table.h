@@ -35,17 +35,26 @@ class MachineTable {
 
   // The new entry takes the id over from any entry that has it.
   Machine& open(MachineRecord record);
+  // Opens an entry for a worker that has no machine id.
+  Machine& open_by_name(const std::string& name);
   void erase(Machine& machine);
   void enter(Machine& machine, MachineState state);
   // Gives a launch the id of its machine, and returns the entry that stands for both from now on.
   Machine& identify(Machine& launch, const std::string& id);
   // Makes the machine with this id a managed one.
   Machine& adopt(const std::string& id, std::string origin);
+  // The name that the entry goes by, if it does, has turned out to be a machine id.
+  void take_name_as_id(Machine& machine);
+  // The provider spells the machine's id like this, and must get it back so.
+  void spell_as_provider(Machine& machine, const std::string& id);
   // Brings the state of a machine with workers in line with theirs.
   void follow_workers(Machine& machine);
 
   [[nodiscard]] std::string next_token();
+  // The entry with this machine id in any case, or else the one that goes by exactly this name.
   [[nodiscard]] Machine* with_id(const std::string& id);
+  // The entry of a worker that has no machine id. Its id is exactly this name.
+  [[nodiscard]] Machine* with_name(const std::string& name);
   [[nodiscard]] Machine* with_token(const std::string& token);
   [[nodiscard]] Machine* with_number(std::uint64_t number);
   // Oldest first.
@@ -67,11 +76,15 @@ class MachineTable {
 
  private:
   void remember(const Machine& machine);
+  void add_to_index(Machine& machine);
+  void remove_from_index(const Machine& machine);
 
   Context& context_;
   const View& view_;
   std::map<std::uint64_t, Machine> machines_;
-  std::unordered_map<std::string, Machine*> by_id_;
+  // An entry is in one of these two.
+  std::unordered_map<std::string, Machine*> by_key_;
+  std::unordered_map<std::string, Machine*> by_name_;
   std::unordered_map<std::string, Machine*> by_token_;
   std::deque<std::uint64_t> gone_;
   std::uint64_t last_number_ = 0;

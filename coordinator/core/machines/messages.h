@@ -35,7 +35,7 @@ enum class MachineState : std::uint16_t { requested, booting, running, leaving, 
 struct MachineRecord {
   // Empty unless the machine is Sluice's to end.
   std::string token;
-  // The provider's id. Empty until a launch is answered.
+  // The provider's id, in its latest spelling. Empty until a launch is answered.
   std::string id;
   std::string pool;
   MachineState state = MachineState::requested;

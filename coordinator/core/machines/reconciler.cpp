@@ -1,7 +1,6 @@
 #include "coordinator/core/machines/reconciler.h"
 
 #include <algorithm>
-#include <string_view>
 #include <unordered_set>
 
 #include "base/format.h"
@@ -80,10 +79,14 @@ void Reconciler::listed(const MachinesListed& listing) {
     if (!listed.token.empty()) launcher_.recognise(listed.token, listed.id);
   }
   const bool all_ids_known = !machines_.has_open_request();
-  std::unordered_set<std::string_view> ids;
+  std::unordered_set<std::string> keys;
+  // `present` has taken every name that is listed as an id.
+  const auto is_listed = [&](const Machine& machine) {
+    return !machine.goes_by_name && keys.contains(machine_key(machine.id));
+  };
   bool unknown_are_listed = false;
   for (const ListedMachine& listed : listing.machines) {
-    ids.insert(listed.id);
+    keys.insert(machine_key(listed.id));
     present(listed, all_ids_known);
     const Machine* machine = machines_.with_id(listed.id);
     unknown_are_listed |= listed.token.empty() && (machine == nullptr || !machine->managed());
@@ -91,19 +94,19 @@ void Reconciler::listed(const MachinesListed& listing) {
 
   while (!queries_.empty() && queries_.front().lost_at <= asked_at_) {
     const Machine* machine = machines_.with_number(queries_.front().machine);
-    close_query(machine == nullptr || !ids.contains(machine->id));
+    close_query(machine == nullptr || !is_listed(*machine));
   }
   for (Machine& machine : machines_.all()) {
     if (machine.state == MachineState::requested) {
       review_doubt(machine, unknown_are_listed);
-    } else if (machine.state != MachineState::gone && !ids.contains(machine.id)) {
+    } else if (machine.state != MachineState::gone && !is_listed(machine)) {
       absent(machine);
     }
   }
 }
 
 void Reconciler::present(const ListedMachine& listed, bool all_ids_known) {
-  if (listed.id == context_.options().own_machine) return;
+  if (is_same_machine(listed.id, context_.options().own_machine)) return;
   Machine* machine = machines_.with_id(listed.id);
   const bool known = machine != nullptr && machine->managed();
   if (!known && options_.fleet.adopt && all_ids_known) {
@@ -111,6 +114,7 @@ void Reconciler::present(const ListedMachine& listed, bool all_ids_known) {
   }
   if (machine == nullptr) return;
   machine->ever_listed = true;
+  machines_.spell_as_provider(*machine, listed.id);
 
   const bool same = listed.token.empty() ? all_ids_known : listed.token == machine->token;
   if (!known || !same || machine->state != MachineState::gone || machine->since > asked_at_) return;
@@ -193,7 +197,7 @@ void Reconciler::report(ReportTasks report) {
 
 void Reconciler::end(Machine& machine, std::string end_reason) {
   machine.end_reason = std::move(end_reason);
-  if (!machine.managed() || machine.id == context_.options().own_machine) {
+  if (!machine.managed() || machine.has_id(context_.options().own_machine)) {
     return machines_.enter(machine, MachineState::gone);
   }
   machines_.enter(machine, MachineState::terminating);

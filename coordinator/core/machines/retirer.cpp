@@ -82,7 +82,7 @@ std::vector<Retirer::Candidate> Retirer::candidates() {
   std::vector<Candidate> found;
   for (Machine& machine : machines_.all()) {
     if (machine.state != MachineState::running || !machine.managed()) continue;
-    if (machine.id == context_.options().own_machine) {
+    if (machine.has_id(context_.options().own_machine)) {
       machine.reason_to_stay = ReasonToStay::coordinator;
     } else if (machines_.any_worker(machine, [](const Member& member) { return member.parking; })) {
       machine.reason_to_stay = ReasonToStay::parking;

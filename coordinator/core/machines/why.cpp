@@ -52,7 +52,7 @@ Why::Lines Why::named(const std::string& name) const {
   Lines lines;
   std::set<DrainId> told;
   for (const Machine& machine : machines_.all()) {
-    if (machine.id == name || machines_.any_worker(machine, has_the_name) ||
+    if (machine.has_id(name) || machines_.any_worker(machine, has_the_name) ||
         std::ranges::count(machine.departures, name, &Departure::worker) > 0) {
       add_history(machine, lines);
       for (const Departure& departure : machine.departures) told.insert(departure.drain);

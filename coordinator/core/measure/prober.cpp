@@ -122,7 +122,7 @@ const Member* Prober::partner_for(const Member& member, Direction direction,
   const bool sends = direction == Direction::out;
   const auto preference = [&](const Member& peer) {
     // A peer on the same machine says nothing about the network.
-    const bool remote = peer.machine.empty() || peer.machine != member.machine;
+    const bool remote = !is_same_machine(peer.machine, member.machine);
     const Link& link = links_.at(peer.id);
     // A small probe of the bucket shows mostly its latency.
     return std::tuple{!peer.is_bucket(), remote, (sends ? link.in : link.out).rate()};

@@ -6,6 +6,7 @@
 #include <string>
 #include <tuple>
 
+#include "base/machine_id.h"
 #include "base/vocabulary.h"
 
 namespace sluice::core {
@@ -75,7 +76,7 @@ struct Location {
   }
 
   [[nodiscard]] bool shares_machine_with(const Location& other) const {
-    if (!machine.empty() && !other.machine.empty()) return machine == other.machine;
+    if (!machine.empty() && !other.machine.empty()) return is_same_machine(machine, other.machine);
     return id == other.id || (!address.empty() && address == other.address);
   }
   // How likely it is to go together with `other`. A spare copy prefers the least.

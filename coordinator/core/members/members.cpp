@@ -5,6 +5,7 @@
 
 #include "base/check.h"
 #include "base/format.h"
+#include "base/machine_id.h"
 
 namespace sluice::core {
 namespace {
@@ -58,7 +59,7 @@ const Member& Members::add(const WorkerJoined& worker, Contact contact) {
 
   in_order_.insert(std::ranges::lower_bound(in_order_, member.id, {}, &Member::id), &member);
   by_name_[member.name] = member.id;
-  if (!member.machine.empty()) by_machine_[member.machine].insert(member.id);
+  if (!member.machine.empty()) by_machine_[machine_key(member.machine)].insert(member.id);
   return member;
 }
 
@@ -70,7 +71,7 @@ void Members::remove(WorkerId worker) {
 
 void Members::remove_from_indexes(const Member& member) {
   by_name_.erase(member.name);
-  if (const auto it = by_machine_.find(member.machine); it != by_machine_.end()) {
+  if (const auto it = by_machine_.find(machine_key(member.machine)); it != by_machine_.end()) {
     it->second.erase(member.id);
     if (it->second.empty()) by_machine_.erase(it);
   }
@@ -88,7 +89,7 @@ const Member* Members::named(const std::string& name) const {
 }
 
 std::vector<WorkerId> Members::on_same_machine(const Member& member) const {
-  const auto it = by_machine_.find(member.machine);
+  const auto it = by_machine_.find(machine_key(member.machine));
   if (it == by_machine_.end()) return {member.id};
   return {it->second.begin(), it->second.end()};
 }
@@ -125,7 +126,7 @@ void Members::on(const MachineIdentified& event) {
   Member& member = edit(event.worker);
   SLUICE_CHECK(member.machine.empty());
   member.machine = event.machine;
-  by_machine_[member.machine].insert(member.id);
+  by_machine_[machine_key(member.machine)].insert(member.id);
   if (member.at_risk) on(RiskHinted{member.id});
   context_.request_plan();
 }
@@ -247,18 +248,18 @@ void Members::end_incoming(WorkerId worker, std::uint64_t bytes, bool is_arrived
 }
 
 void Members::block_machine(const std::string& machine, const Notice& notice) {
-  Notices notices = is_blocked(machine) ? blocked_.at(machine).notices : Notices{};
+  Notices notices = is_blocked(machine) ? blocked_.at(machine_key(machine)).notices : Notices{};
   notices.add(notice, context_.now());
-  keep(blocked_, machine, std::move(notices));
+  keep(blocked_, machine_key(machine), std::move(notices));
 }
 
 void Members::unblock_machine(const std::string& machine, const std::string& source) {
-  const auto it = blocked_.find(machine);
+  const auto it = blocked_.find(machine_key(machine));
   if (it != blocked_.end()) it->second.notices.withdraw(source);
 }
 
 std::vector<Notice> Members::notices_for(const std::string& machine) const {
-  return kept_for(blocked_, machine);
+  return kept_for(blocked_, machine_key(machine));
 }
 
 void Members::keep_for_successor(const Member& leaver, Notices notices) {

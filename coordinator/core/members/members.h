@@ -124,7 +124,7 @@ class Members {
     Notices notices;
     TimePoint until;
   };
-  // By the name of a machine or a supervisor.
+  // By a machine's key or a supervisor's name.
   using KeptNotices = std::unordered_map<std::string, Kept>;
 
   void keep(KeptNotices& kept, const std::string& name, Notices notices);

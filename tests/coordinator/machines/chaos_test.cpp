@@ -7,6 +7,7 @@
 #include <gmock/gmock.h>
 
 #include "base/check.h"
+#include "base/text.h"
 #include "tests/coordinator/machines/world.h"
 
 namespace sluice::core {
@@ -51,6 +52,8 @@ void run_storm(World& world, std::uint64_t seed) {
                         .staleness = world.cloud.up_to(14s),
                         .slowest_call = world.cloud.up_to(40s)};
   world.cloud.lists_tokens = random() % 2 == 0;
+  if (seed % 3 == 0) world.cloud.id_prefix = "I-";
+  world.own_id = to_lower;
   world.reuses_addresses = random() % 2 == 0;
   world.workers_per_machine = 1 + static_cast<int>(random() % 2);
   for (Duration time{}; time < kStorm; time += world.cloud.up_to(30s)) {

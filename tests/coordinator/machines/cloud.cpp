@@ -11,7 +11,7 @@ Launched Cloud::launch(const Launch& command) {
     --left->second;
   }
 
-  const std::string id = "i-" + std::to_string(id_by_token_.size() + 1);
+  const std::string id = id_prefix + std::to_string(id_by_token_.size() + 1);
   id_by_token_[command.token] = id;
   if (chance(faults.launch_lies)) return {command.token, id};
   instances[id] = {command.token, command.pool, clock_.now()};

@@ -54,6 +54,7 @@ class Cloud {
 
   CloudFaults faults;
   bool lists_tokens = false;
+  std::string id_prefix = "i-";
   // How many more machines a pool has. One that is not here has no limit.
   std::map<std::string, int> supply;
   std::map<std::string, Instance> instances;

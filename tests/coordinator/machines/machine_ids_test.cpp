@@ -2,11 +2,13 @@
 
 #include <gmock/gmock.h>
 
+#include "base/text.h"
 #include "tests/coordinator/machines/world.h"
 
 namespace sluice::core {
 namespace {
 
+using ::testing::AllOf;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
@@ -75,6 +77,73 @@ TEST(LateMachineId, DrainsAWorkerWhoseMachineIsBeingTerminated) {
   world.run_until(5min);
   EXPECT_EQ(world.objects_alive(), 3);
   EXPECT_THAT(world.cloud.alive(), ElementsAre("i-2", "i-3"));
+}
+
+TEST(MachineIdCase, TheProviderGetsItsOwnSpellingWhicheverCameFirst) {
+  for (const Duration slowest_call : {0s, 20s}) {
+    for (const bool restarts : {false, true}) {
+      World world;
+      world.cloud.id_prefix = "Pool-VMSS_";
+      world.cloud.faults.slowest_call = slowest_call;
+      world.own_id = to_lower;
+      world.boot = 1ms;
+      world.tell(Scaled{1});
+      world.run_until(10min);
+      EXPECT_THAT(world.why("POOL-vmss_1"), HasSubstr("Pool-VMSS_1 (Pool-VMSS_1/0) is up"));
+
+      // No listing may put the spelling right.
+      world.cloud.faults.list_fails = 1;
+      world.run_until(11min);
+      if (restarts) world.restart();
+      world.tell(Scaled{0});
+      world.run_until(14min);
+      EXPECT_EQ(world.cloud.launch_calls, 1);
+      EXPECT_THAT(world.cloud.alive(), IsEmpty());
+    }
+  }
+}
+
+TEST(MachineIdCase, WorkersWithEitherSpellingShareOneMachine) {
+  World world;
+  const WorkerId a = world.start_worker("a", "VM_1");
+  const WorkerId b = world.start_worker("b", "vm_1");
+  EXPECT_EQ(world.status().machines.running, 1);
+  world.set_tasks(b, 1);
+  world.tell(Noticed{a, {"azure", 30s, true}});
+  EXPECT_THAT(world.core->notice_sources(b), ElementsAre("azure"));
+  EXPECT_FALSE(world.processes.at(world.start_worker("refused", "Vm_1")).alive);
+
+  world.run_until(40s);
+  ASSERT_FALSE(world.processes.at(a).alive);
+  EXPECT_THAT(world.status().drained_machines, IsEmpty());
+  world.set_tasks(b, 0);
+  world.run_until(45s);
+  EXPECT_THAT(world.status().drained_machines, ElementsAre("vm_1"));
+}
+
+TEST(MachineIdCase, NamesThatDifferInCaseAreTwoMachines) {
+  World world;
+  const WorkerId lower = world.start_worker("a", "");
+  world.start_worker("A", "");
+  world.tell(WorkerLost{lower});
+  EXPECT_THAT(world.why("a"), AllOf(HasSubstr("a went"), Not(HasSubstr("is up"))));
+  EXPECT_THAT(world.why("A"), AllOf(HasSubstr("A is up"), Not(HasSubstr("went"))));
+}
+
+TEST(MachineIdCase, ANameMatchesALaunchOnlyAsItIsSpelled) {
+  World world({.min = 1});
+  world.cloud.faults.never_boots = 1;
+  world.run_until(10s);
+  world.start_worker("I-1", "");
+  EXPECT_THAT(world.why("i-1"), HasSubstr("i-1 has been booting"));
+  const WorkerId named = world.start_worker("i-1", "");
+  EXPECT_THAT(world.why("i-1"), HasSubstr("i-1 is up"));
+
+  // The worker stays on that machine when it learns another id, also for the next coordinator.
+  world.processes.at(named).machine = "host";
+  world.identify(named);
+  world.restart();
+  EXPECT_THAT(world.why("i-1"), AllOf(HasSubstr("i-1 is up"), Not(HasSubstr("host"))));
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "base/check.h"
+#include "base/machine_id.h"
 
 namespace sluice::core {
 
@@ -96,7 +97,7 @@ void World::check() const {
 }
 
 void World::boot_worker(const std::string& name, const std::string& machine) {
-  const WorkerId worker = start_worker(name, machine, identifies_after ? "" : machine);
+  const WorkerId worker = start_worker(name, machine, identifies_after ? "" : own_id(machine));
   if (identifies_after) clock.after(*identifies_after, [this, worker] { identify(worker); });
 }
 
@@ -114,7 +115,7 @@ WorkerId World::start_worker(const std::string& name, const std::string& machine
 
 void World::identify(WorkerId worker) {
   Process& process = processes.at(worker);
-  process.machine_id = process.machine;
+  process.machine_id = own_id(process.machine);
   if (process.alive) tell(MachineIdentified{worker, process.machine_id});
 }
 
@@ -309,7 +310,7 @@ void World::obey(const Terminate& command) {
     SLUICE_CHECK(process.machine != command.machine || !process.alive || process.objects.empty());
   }
   for (const WorkerStatus& worker : status().workers)
-    SLUICE_CHECK(worker.machine != command.machine);
+    SLUICE_CHECK(!is_same_machine(worker.machine, command.machine));
   call_cloud([this, command] { return cloud.terminate(command); });
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -71,6 +72,8 @@ class World {
 
   Duration boot = 60s;
   int workers_per_machine = 1;
+  // The machine id that a worker on this machine of the cloud has.
+  std::function<std::string(const std::string&)> own_id = std::identity{};
   // If set, launched workers join without a machine id, and learn it this much later.
   std::optional<Duration> identifies_after;
   std::uint64_t memory = 16 * kGB;
