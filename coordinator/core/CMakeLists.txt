@@ -16,6 +16,7 @@ sluice_library(
   machines/reconciler.cpp
   machines/retirer.cpp
   machines/room.cpp
+  machines/unmatched.cpp
   machines/why.cpp
   measure/link.cpp
   measure/prober.cpp

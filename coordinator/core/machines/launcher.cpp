@@ -66,7 +66,8 @@ void Launcher::review_launches() {
       fail(machine, "the provider did not answer");
     }
     if (machine.state == MachineState::requested && machine.in_doubt) in_doubt_.push_back(&machine);
-    if (!machine.pending() || machine.slow || machine.rejoining) continue;
+    if (!machine.pending() || machine.slow || machine.rejoining || machine.unmatched.is_presumed)
+      continue;
 
     Pool& pool = pool_of(machine);
     if (&pool != &pools_.back() && context_.now() - machine.opened_at >= options_.fallback_after) {
@@ -95,6 +96,7 @@ bool Launcher::launch(Machine* replaced, std::string origin) {
   } else if (charged_ < options_.max) {
     request = &machines_.open(
         {.token = machines_.next_token(), .pool = pool->name, .origin = std::move(origin)});
+    request->launched_at = context_.now();
     ++charged_;
   } else {
     return false;
@@ -161,12 +163,13 @@ void Launcher::recognise(const std::string& token, const std::string& id) {
 }
 
 void Launcher::joined(const Machine& machine) {
-  if (!machine.rejoining) last_boot_ = context_.now() - machine.opened_at;
+  if (!machine.rejoining && !machine.is_overdue) last_boot_ = context_.now() - machine.opened_at;
 }
 
 void Launcher::never_joined(const Machine& machine) {
   Pool& pool = pool_of(machine);
-  if (machine.rejoining) return;
+  // An overdue machine may well have had a worker, so it says nothing of its pool.
+  if (machine.rejoining || machine.is_overdue) return;
   if (&pool != &pools_.back()) return avoid(pool, "a machine never joined");
   pool.retry_at = std::max(pool.retry_at, context_.now() + kFirstPoolBackoff);
 }
@@ -202,6 +205,7 @@ void Launcher::announce() {
   TimePoint due = TimePoint::max();
   for (const Machine& machine : machines_.all()) {
     if (!machine.pending() || machine.was_leaving()) continue;
+    if (machine.unmatched.is_presumed || machine.is_overdue) continue;
     ++count;
     due = std::min(due, machine.opened_at + last_boot_);
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "coordinator/core/machines/unmatched.h"
 #include "sluice/error.h"
 
 namespace sluice::core {
@@ -148,8 +149,7 @@ void Ledger::depart(const Member& member, const std::optional<Drain>& drain, Exi
   const bool may_hold_objects =
       exit == Exit::silent || (exit == Exit::dead && (member.objects > 0 || member.parking));
   if (options_.leases && may_hold_objects && member.memory + member.spill > 0) {
-    std::erase_if(machine.awaited, [&](const auto& one) { return one.second <= context_.now(); });
-    machine.awaited[member.id] = context_.now() + time_to_return(drain);
+    await_return(member, machine, context_.now() + time_to_return(drain));
   }
 
   if (machine.departures.size() == kDeparturesRemembered) {
@@ -170,6 +170,19 @@ void Ledger::depart(const Member& member, const std::optional<Drain>& drain, Exi
   if (machine.retiring) return reconciler_.end(machine, machine.end_reason);
   reconciler_.end(machine, in_order ? "its workers have left after a notice"
                                     : fmt::format("its worker {} was lost", member.name));
+}
+
+// Every machine that the worker may be on waits for it.
+void Ledger::await_return(const Member& member, Machine& entry, TimePoint until) {
+  const auto await_on = [&](Machine& machine) {
+    std::erase_if(machine.awaited, [&](const auto& one) { return one.second <= context_.now(); });
+    machine.awaited[member.id] = until;
+  };
+  await_on(entry);
+  if (!options_.has_provider || !is_unmatched(entry, context_.options())) return;
+  for (Machine& machine : machines_.all()) {
+    if (may_be_on(member, machine)) await_on(machine);
+  }
 }
 
 // A leaver that is cut off drains by itself, and needs its machine for that.
@@ -203,8 +216,11 @@ void Ledger::on(const Restored& event) {
     Machine& machine = machines_.open(std::move(record));
     machine.rejoining = machine.ever_listed = had_joined;
     machine.slow = was_leaving;
-    // Its workers' ids are not remembered, so one that rejoins does not speak for the others.
-    if (had_joined) machine.awaited[0] = context_.now() + time_to_return({});
+    // Its workers' ids are not remembered, so one that rejoins does not speak for the others. One
+    // that had not joined may have had unmatched workers.
+    if (machine.state == MachineState::booting) {
+      machine.awaited[0] = context_.now() + time_to_return({});
+    }
     if (machine.state == MachineState::requested) {
       machine.in_doubt = lists_before_launching_ = true;
       machine.call_ends_by = context_.now() + options_.fleet.boot_timeout;

@@ -65,6 +65,7 @@ class Ledger {
   [[nodiscard]] bool is_being_ended(const Machine& machine) const;
   [[nodiscard]] Machine* find_machine(const std::string& name, const std::string& id);
   [[nodiscard]] Machine& machine_for(const Member& member);
+  void await_return(const Member& member, Machine& entry, TimePoint until);
   [[nodiscard]] Duration time_to_return(const std::optional<Drain>& drain) const;
 
   Context& context_;

@@ -34,12 +34,24 @@ struct Departure {
   std::uint64_t objects = 0;
 };
 
+// What unmatched workers meant for a booting machine when the ledger last looked.
+struct Unmatched {
+  // One that may be on the machine, or 0.
+  WorkerId worker = 0;
+  // That worker is presumed to be on this machine, and on no other.
+  bool is_presumed = false;
+  // The worker's own entry counts in the machine's place.
+  bool is_counted = false;
+};
+
 struct Machine : MachineRecord {
   // An id may be used again, but this number never is.
   std::uint64_t number = 0;
   // Its `id` is only the name of a worker that has no machine id.
   bool goes_by_name = false;
   TimePoint opened_at;
+  // When the provider was first asked for it. Long ago if this run did not ask.
+  TimePoint launched_at = kLongAgo;
   TimePoint identified_at;
   // When it entered its state.
   TimePoint since;
@@ -52,11 +64,14 @@ struct Machine : MachineRecord {
   TimePoint call_ends_by;
   // The provider lists a machine that may be this one.
   bool may_be_listed = false;
-  // Another pool has been asked in its place.
+  // The fleet has stopped waiting for it, and may launch another in its place.
   bool slow = false;
   // It had joined before the host was restarted.
   bool rejoining = false;
   bool ever_listed = false;
+  Unmatched unmatched;
+  // It has outlasted the boot timeout, because an unmatched worker may be on it.
+  bool is_overdue = false;
 
   TimePoint active_at;
   ReasonToStay reason_to_stay = ReasonToStay::target;

@@ -1,6 +1,7 @@
 #include "coordinator/core/machines/machine_table.h"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 namespace sluice::core {
@@ -59,6 +60,8 @@ void MachineTable::erase(Machine& machine) {
 void MachineTable::enter(Machine& machine, MachineState state) {
   machine.state = state;
   machine.since = context_.now();
+  machine.unmatched = {};
+  machine.is_overdue = false;
   machine.awaits_return =
       state == MachineState::terminating && context_.now() < machine.spared_until();
   if (state == MachineState::gone) gone_.push_back(machine.number);
@@ -143,20 +146,20 @@ Machine* MachineTable::with_number(std::uint64_t number) {
 }
 
 MachineTally MachineTable::tally() const {
-  const auto takes_work = [](const Member& member) { return !member.leaving && !member.parking; };
   MachineTally tally;
   std::uint32_t former_leavers = 0;
   for (const Machine& machine : all()) {
     switch (machine.state) {
       case MachineState::requested:
       case MachineState::booting:
+        if (machine.unmatched.is_counted) break;
         ++tally.charged;
         if (!machine.pending() || machine.was_leaving()) break;
         ++tally.pending;
         if (machine.slow) ++tally.slow;
         break;
       case MachineState::running:
-        if (any_worker(machine, takes_work)) ++tally.running;
+        if (any_worker(machine, std::mem_fn(&Member::takes_work))) ++tally.running;
         break;
       case MachineState::leaving:
         ++tally.leaving;

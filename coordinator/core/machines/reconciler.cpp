@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "base/format.h"
+#include "coordinator/core/machines/unmatched.h"
 
 namespace sluice::core {
 namespace {
@@ -35,11 +36,9 @@ void Reconciler::run() {
   while (!queries_.empty() && context_.now() - queries_.front().lost_at >= patience) {
     close_query(false);
   }
+  review_unmatched(machines_, view_);
   for (Machine& machine : machines_.all()) {
-    if (machine.state == MachineState::booting && context_.now() - machine.since >= patience) {
-      launcher_.never_joined(machine);
-      end(machine, "no worker joined within " + format_duration(patience));
-    }
+    if (machine.state == MachineState::booting) review_boot(machine);
     if (machine.awaits_return && context_.now() >= machine.spared_until()) {
       machines_.enter(machine, MachineState::terminating);
     }
@@ -57,6 +56,24 @@ void Reconciler::run() {
   asked_at_ = context_.now();
   list_soon_ = false;
   context_.issue(ListMachines{*open_listing_});
+}
+
+void Reconciler::review_boot(Machine& machine) {
+  const Duration patience = options_.fleet.boot_timeout;
+  if (context_.now() - machine.since < patience) return;
+  const Member* unmatched = view_.members.find(machine.unmatched.worker);
+  // An unmatched worker that was given up, or that an earlier run knew, may yet return.
+  const bool awaits_worker = !machine.rejoining && context_.now() < machine.spared_until();
+  if (unmatched == nullptr && !awaits_worker) {
+    launcher_.never_joined(machine);
+    return end(machine, "no worker joined within " + format_duration(patience));
+  }
+
+  machine.slow = !machine.unmatched.is_presumed;
+  if (unmatched == nullptr || std::exchange(machine.is_overdue, true)) return;
+  context_.note(LogLevel::warning, {"unmatched", machine.id},
+                fmt::format("machine {} is kept beyond its boot timeout", machine.id),
+                describe_mismatch(*unmatched, machine));
 }
 
 TimePoint Reconciler::list_at() const {

@@ -43,6 +43,7 @@ class Reconciler {
     TimePoint lost_at;
   };
 
+  void review_boot(Machine& machine);
   void present(const ListedMachine& listed, bool all_ids_known);
   void absent(Machine& machine);
   void review_doubt(Machine& request, bool unknown_are_listed);

@@ -4,6 +4,7 @@
 
 #include "base/format.h"
 #include "coordinator/core/drain/status.h"
+#include "coordinator/core/machines/unmatched.h"
 
 namespace sluice::core {
 namespace {
@@ -49,6 +50,7 @@ Why::Lines Why::fleet() const {
 
 Why::Lines Why::named(const std::string& name) const {
   const auto has_the_name = [&](const Member& member) { return member.name == name; };
+  const Member* member = view_.members.named(name);
   Lines lines;
   std::set<DrainId> told;
   for (const Machine& machine : machines_.all()) {
@@ -56,6 +58,8 @@ Why::Lines Why::named(const std::string& name) const {
         std::ranges::count(machine.departures, name, &Departure::worker) > 0) {
       add_history(machine, lines);
       for (const Departure& departure : machine.departures) told.insert(departure.drain);
+    } else if (member != nullptr && machine.unmatched.worker == member->id) {
+      lines.push_back(headline(machine));
     }
   }
 
@@ -68,7 +72,6 @@ Why::Lines Why::named(const std::string& name) const {
     if (lines.size() == of_this_run) lines.push_back(name + " has drained earlier");
     add_drain(report.id, lines);
   }
-  const Member* member = view_.members.named(name);
   if (member != nullptr && member->is_bucket()) {
     lines.push_back(fmt::format("{} is {}, which is on no machine; it holds {}", name,
                                 member->bucket, amount(member->bytes, member->objects)));
@@ -116,8 +119,8 @@ std::string Why::condition(const Machine& machine) const {
     case MachineState::booting:
       if (machine.rejoining)
         return "has not rejoined since the restart " + since(machine.since) + " ago";
-      return fmt::format("has been booting for {}; it was {}", since(machine.since),
-                         machine.origin);
+      return fmt::format("has been booting for {}; it was {}{}", since(machine.since),
+                         machine.origin, mismatch(machine));
     case MachineState::running:
       return "is up because " + reason_to_stay(machine);
     case MachineState::leaving: {
@@ -142,6 +145,11 @@ std::string Why::condition(const Machine& machine) const {
       break;
   }
   return fmt::format("went {} ago: {}", since(machine.since), machine.end_reason);
+}
+
+std::string Why::mismatch(const Machine& booting) const {
+  const Member* worker = view_.members.find(booting.unmatched.worker);
+  return worker == nullptr ? "" : "; " + describe_mismatch(*worker, booting);
 }
 
 std::string Why::reason_to_stay(const Machine& machine) const {

@@ -31,6 +31,7 @@ class Why {
   [[nodiscard]] std::string target() const;
   [[nodiscard]] std::string headline(const Machine& machine) const;
   [[nodiscard]] std::string condition(const Machine& machine) const;
+  [[nodiscard]] std::string mismatch(const Machine& booting) const;
   [[nodiscard]] std::string reason_to_stay(const Machine& machine) const;
   [[nodiscard]] std::string progress(const Member& leaver) const;
   void add_history(const Machine& machine, Lines& lines) const;

@@ -55,7 +55,7 @@ const Member& Members::add(const WorkerJoined& worker, Contact contact) {
   member.honours_reservations = worker.honours_reservations;
   member.joined_at = contact == Contact::connected ? context_.now() : kLongAgo;
   member.contact = contact;
-  member.connected_at = context_.now();
+  member.first_heard_at = member.connected_at = context_.now();
 
   in_order_.insert(std::ranges::lower_bound(in_order_, member.id, {}, &Member::id), &member);
   by_name_[member.name] = member.id;

@@ -29,6 +29,8 @@ struct Member : Location {
   std::string source_error;
   // Why it cannot use the bucket, or empty.
   std::string bucket_error;
+  // When it joined this core, as a new or a returning worker.
+  TimePoint first_heard_at;
   TimePoint connected_at;
 
   // As in Usage.
@@ -49,6 +51,7 @@ struct Member : Location {
 
   // It listens to no source of notices, and its host takes that for a fault.
   [[nodiscard]] bool hears_no_notice() const { return !grace && !source_error.empty(); }
+  [[nodiscard]] bool takes_work() const { return !leaving && !parking; }
   [[nodiscard]] bool has_work() const { return tasks > 0 || !kept_up_by.empty(); }
   [[nodiscard]] bool busy() const { return has_work() || readers > 0 || runs_service; }
 };

@@ -59,6 +59,7 @@ void run_storm(World& world, std::uint64_t seed) {
   for (Duration time{}; time < kStorm; time += world.cloud.up_to(30s)) {
     world.run_until(time);
     world.boot = world.cloud.up_to(130s);
+    if (seed % 4 == 1) world.identifies_after = world.cloud.up_to(100s);
     disturb(world, random);
   }
 }
@@ -67,6 +68,7 @@ void settle(World& world) {
   world.run_until(kStorm + 2min);
   world.cloud.faults = {};
   world.boot = 10s;
+  world.identifies_after.reset();
   world.tell(Demanded{0});
   for (auto& [worker, process] : world.processes) world.set_tasks(worker, 0);
   world.tell(Scaled{kMax});

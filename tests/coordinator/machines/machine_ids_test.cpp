@@ -9,10 +9,12 @@ namespace sluice::core {
 namespace {
 
 using ::testing::AllOf;
+using ::testing::Contains;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using ::testing::Not;
+using ::testing::SizeIs;
 
 TEST(LateMachineId, MakesTheBootingMachineRunAndEndsTheEntryUnderTheName) {
   World world({.min = 1, .max = 1, .boot_timeout = 2min});
@@ -144,6 +146,128 @@ TEST(MachineIdCase, ANameMatchesALaunchOnlyAsItIsSpelled) {
   world.identify(named);
   world.restart();
   EXPECT_THAT(world.why("i-1"), AllOf(HasSubstr("i-1 is up"), Not(HasSubstr("host"))));
+}
+
+std::string wrong_id(const std::string& machine) { return "host-of-" + machine; }
+
+TEST(UnmatchedWorker, KeepsItsMachineAndTheMismatchIsNamedOnce) {
+  World world({.min = 1, .max = 5, .pools = {"spot", "on-demand"}});
+  world.own_id = wrong_id;
+  world.run_until(61s);
+  world.store(1, 10);
+  world.run_until(1h);
+  EXPECT_EQ(world.cloud.launch_calls, 1);
+  EXPECT_EQ(world.objects_alive(), 10);
+
+  const auto names_the_mismatch = HasSubstr(
+      "no worker has joined as 'i-1', but i-1/0 may be on it, and its machine id 'host-of-i-1' "
+      "matches no machine; start that machine's workers with --machine-id i-1, or drain i-1/0");
+  EXPECT_THAT(world.log, Contains(names_the_mismatch).Times(1));
+  for (const char* name : {"", "i-1", "i-1/0"}) EXPECT_THAT(world.why(name), names_the_mismatch);
+}
+
+TEST(UnmatchedWorker, CountsOnceTowardTheTargetAndTheMax) {
+  World world({.max = 3, .pools = {"spot", "on-demand"}});
+  world.own_id = wrong_id;
+  for (std::uint32_t target = 1; target <= 3; ++target) {
+    world.tell(Scaled{target});
+    world.run_until(target * 150s);
+    EXPECT_EQ(world.status().machines.running, target);
+    EXPECT_EQ(world.status().machines.pending, 0);
+  }
+  world.run_until(1h);
+  EXPECT_EQ(world.cloud.launch_calls, 3);
+  for (const auto& [id, instance] : world.cloud.instances) EXPECT_EQ(instance.pool, "spot");
+}
+
+TEST(UnmatchedWorker, ThatSharesItsWrongIdWithOthersCausesNoMoreLaunches) {
+  World world({.min = 3});
+  world.own_id = [](const std::string&) { return "localhost"; };
+  world.run_until(1h);
+  EXPECT_EQ(world.cloud.launch_calls, 3);
+  EXPECT_THAT(world.cloud.alive(), SizeIs(3));
+}
+
+TEST(UnmatchedWorker, KeepsItsMachineAcrossARestart) {
+  World world({.min = 1, .boot_timeout = 90s});
+  world.own_id = [](const std::string&) { return ""; };
+  world.run_until(61s);
+  world.store(1, 10);
+  world.restart(10s);
+  world.run_until(1h);
+  EXPECT_EQ(world.cloud.launch_calls, 1);
+  EXPECT_EQ(world.objects_alive(), 10);
+  EXPECT_THAT(world.why(), HasSubstr("i-1/0 may be on it, and has no machine id"));
+}
+
+TEST(UnmatchedWorker, DoesNotKeepAMachineThatWasLaunchedAfterItJoined) {
+  World world;
+  world.cloud.faults.never_boots = 1;
+  world.add_bystander(1);
+  world.run_until(6min);
+  EXPECT_THAT(world.why("i-1"), HasSubstr("no worker joined within 5m"));
+  EXPECT_TRUE(world.cloud.instances.at("i-1").died_at);
+}
+
+TEST(UnmatchedWorker, IsNotOneOnAListedMachine) {
+  World world({.min = 1});
+  world.cloud.faults.never_boots = 1;
+  world.run_until(10s);
+  world.cloud.instances["theirs"] = {};
+  world.start_worker("theirs/0", "theirs");
+  world.run_until(6min);
+  EXPECT_THAT(world.cloud.alive(), ElementsAre("theirs"));
+}
+
+TEST(UnmatchedWorker, KeepsEveryMachineThatItMayBeOnUntilItHasDrained) {
+  World world({.min = 2});
+  world.own_id = wrong_id;
+  world.cloud.faults.never_boots = 1;
+  world.run_until(10s);
+  world.store(world.start_worker("w", "i-1", "host"), 10);
+  world.cloud.faults.never_boots = 0;
+  world.own_id = std::identity{};
+
+  // One of the two machines cannot have a worker, so it is replaced.
+  world.run_until(20min);
+  EXPECT_THAT(world.cloud.alive(), ElementsAre("i-1", "i-2", "i-3"));
+  world.tell(Noticed{1, {"operator"}});
+  world.run_until(40min);
+  EXPECT_THAT(world.cloud.alive(), ElementsAre("i-3", "i-4"));
+  EXPECT_EQ(world.objects_alive(), 10);
+}
+
+TEST(UnmatchedWorker, IsNotRetiredByAScaleDown) {
+  World world;
+  world.own_id = wrong_id;
+  world.tell(Scaled{1});
+  world.run_until(61s);
+  world.store(1, 10);
+  world.tell(Scaled{0});
+  world.run_until(1h);
+  EXPECT_THAT(world.cloud.alive(), ElementsAre("i-1"));
+  EXPECT_EQ(world.objects_alive(), 10);
+}
+
+TEST(UnmatchedWorker, ThatIsGivenUpHasThreeLeasesToReturn) {
+  World world;
+  world.own_id = wrong_id;
+  world.add_bystander(1);
+  world.run_until(10min);
+  world.processes.at(world.worker_on("i-1")).alive = false;
+  world.run_until(10min + 35s);
+  EXPECT_THAT(world.status().workers, SizeIs(1));
+  EXPECT_EQ(world.cloud.instances.at("i-1").terminate_calls, 0);
+  world.run_until(10min + 45s);
+  EXPECT_TRUE(world.cloud.instances.at("i-1").died_at);
+}
+
+TEST(UnmatchedWorker, MayLearnItsIdAfterTheBootTimeout) {
+  World world({.min = 1});
+  world.identifies_after = 20min;
+  world.run_until(1h);
+  EXPECT_EQ(world.cloud.launch_calls, 1);
+  EXPECT_THAT(world.why("i-1"), HasSubstr("is up because the target is 1"));
 }
 
 }  // namespace

@@ -97,8 +97,10 @@ void World::check() const {
 }
 
 void World::boot_worker(const std::string& name, const std::string& machine) {
-  const WorkerId worker = start_worker(name, machine, identifies_after ? "" : own_id(machine));
-  if (identifies_after) clock.after(*identifies_after, [this, worker] { identify(worker); });
+  // Without its id, a worker that starts after the call to terminate could not be refused.
+  const bool is_late = identifies_after && !told_to_terminate_.contains(machine);
+  const WorkerId worker = start_worker(name, machine, is_late ? "" : own_id(machine));
+  if (is_late) clock.after(*identifies_after, [this, worker] { identify(worker); });
 }
 
 WorkerId World::start_worker(const std::string& name, const std::string& machine) {
@@ -311,6 +313,7 @@ void World::obey(const Terminate& command) {
   }
   for (const WorkerStatus& worker : status().workers)
     SLUICE_CHECK(!is_same_machine(worker.machine, command.machine));
+  told_to_terminate_.insert(command.machine);
   call_cloud([this, command] { return cloud.terminate(command); });
 }
 

@@ -122,6 +122,7 @@ class World {
   std::set<CommandId> aborted_;
   std::map<std::string, TimePoint> deadlines_;
   std::set<std::string> leavers_;
+  std::set<std::string> told_to_terminate_;
   int objects_made_ = 0;
   std::map<std::string, MachineRecord> journal_;
   std::optional<std::uint32_t> scale_;
