@@ -27,6 +27,11 @@ std::string checked_id(std::string_view word) {
   return std::string(word);
 }
 
+std::string describe_failure(const process::Program& program, const process::Outcome& outcome) {
+  return fmt::format("{} exited with status {}{}{}", printable(program.words[0]), outcome.status,
+                     outcome.last_error_line.empty() ? "" : ": ", outcome.last_error_line);
+}
+
 class CommandProvider final : public Provider {
  public:
   explicit CommandProvider(ProviderOptions options) : options_(std::move(options)) {}
@@ -36,6 +41,7 @@ class CommandProvider final : public Provider {
         options_.launch, {{"SLUICE_LAUNCH_TOKEN", launch.token}, {"SLUICE_POOL", launch.pool}}};
     const process::Outcome outcome = process::run(program, options_.timeout, interrupted_);
     if (outcome.status == EX_TEMPFAIL) return {};
+    if (outcome.status == EX_UNAVAILABLE) throw Throttled(describe_failure(program, outcome));
     const std::string_view output = trim(output_of(program, outcome));
     return checked_id(trim(output.substr(output.rfind('\n') + 1)));
   }
@@ -57,9 +63,7 @@ class CommandProvider final : public Provider {
   static std::string_view output_of(const process::Program& program,
                                     const process::Outcome& outcome) {
     if (outcome.status == 0) return outcome.output;
-    throw Error(Errc::io, fmt::format("{} exited with status {}{}{}", printable(program.words[0]),
-                                      outcome.status, outcome.last_error_line.empty() ? "" : ": ",
-                                      outcome.last_error_line));
+    throw Error(Errc::io, describe_failure(program, outcome));
   }
 
   ProviderOptions options_;

@@ -6,8 +6,15 @@
 #include <vector>
 
 #include "coordinator/core/machines/messages.h"
+#include "sluice/error.h"
 
 namespace sluice::providers {
+
+// The provider gets too many calls, whatever their pools.
+class Throttled : public Error {
+ public:
+  explicit Throttled(const std::string& message) : Error(Errc::refused, message) {}
+};
 
 // A source of machines. Each call blocks for a bounded time, and throws Error when it fails.
 // Thread-safe.
@@ -16,7 +23,7 @@ class Provider {
   virtual ~Provider() = default;
 
   // Returns the machine's id, or nothing if there is none to be had. `coordinator` is where its
-  // workers should join, as this machine reaches it.
+  // workers should join, as this machine reaches it. It may throw Throttled.
   [[nodiscard]] virtual std::string launch(const core::Launch& launch,
                                            const Endpoint& coordinator) = 0;
   virtual void terminate(const std::string& machine) = 0;

@@ -64,7 +64,12 @@ void Runner::start(const core::Launch& command) {
   impl_->post(
       impl_->launches, core::Launched{command.token},
       [self = impl_.get(), command, coordinator = impl_->coordinator](core::Launched& answer) {
-        answer.machine = self->provider->launch(command, coordinator.get());
+        try {
+          answer.machine = self->provider->launch(command, coordinator.get());
+        } catch (const Throttled& error) {
+          answer.error = error.what();
+          answer.is_throttled = true;
+        }
       });
 }
 

@@ -27,6 +27,8 @@ _REFUSALS = {
     "Unsupported",
     "VcpuLimitExceeded",
 }
+# This limit is the account's, so no other pool would do better.
+_THROTTLED = "RequestLimitExceeded"
 
 
 class Instances:
@@ -49,9 +51,6 @@ class Instances:
             yield instance["InstanceId"], tags.get(_TOKEN_TAG, "")
 
     def launch(self, template: str, pool: str, token: str) -> str:
-        # The client token covers a repeat that comes before the first instance can be found.
-        for instance, _ in self.find(**{f"tag:{_TOKEN_TAG}": token}):
-            return instance
         name, _, version = template.partition(":")
         key = "LaunchTemplateId" if name.startswith("lt-") else "LaunchTemplateName"
         tags = [{"Key": k, "Value": v} for k, v in (self._tags | {_TOKEN_TAG: token}).items()]
@@ -59,6 +58,7 @@ class Instances:
             LaunchTemplate={key: name, "Version": version or "$Default"},
             MinCount=1,
             MaxCount=1,
+            # EC2 answers a repeated token with the instance that it has made already.
             ClientToken=token,
             # Tags that were added afterwards could fail, and leave an instance that no list shows.
             TagSpecifications=[{"ResourceType": "instance", "Tags": tags}],
@@ -156,8 +156,10 @@ def main(words: list[str] | None = None) -> int:
         _run(_parse(words))
     except (BotoCoreError, ClientError, ValueError) as error:
         print(error, file=sys.stderr)
-        refused = isinstance(error, ClientError) and error.response["Error"]["Code"] in _REFUSALS
-        return os.EX_TEMPFAIL if refused else 1
+        code = error.response["Error"]["Code"] if isinstance(error, ClientError) else ""
+        if code == _THROTTLED:
+            return os.EX_UNAVAILABLE
+        return os.EX_TEMPFAIL if code in _REFUSALS else 1
     return 0
 
 

@@ -75,9 +75,8 @@ def instances(aws):
     return {one["InstanceId"]: one for group in found for one in group["Instances"]}
 
 
-def test_a_launch_follows_its_template_and_pool_and_is_made_once(aws, run):
+def test_a_launch_follows_its_template_and_pool_and_carries_its_token(aws, run):
     spot = run("launch", *TAG, pool="spot:r5.large")
-    assert run("launch", *TAG, pool="spot:r5.large") == spot
     on_demand = run("launch", *TAG, token="t-2", pool="on-demand")
 
     found = instances(aws)
@@ -111,13 +110,13 @@ def test_an_instance_that_is_not_visible_yet_does_not_pass_for_terminated(run):
 
 
 @pytest.mark.parametrize(
-    ("code", "status"), [("InsufficientInstanceCapacity", 75), ("InternalError", 1)]
+    ("code", "status"),
+    [("InsufficientInstanceCapacity", 75), ("RequestLimitExceeded", 69), ("InternalError", 1)],
 )
-def test_only_a_lack_of_capacity_is_a_refusal(aws, run, monkeypatch, code, status):
-    """moto never runs out, so these answers are botocore's stubs."""
+def test_a_launch_is_one_call_whose_error_sets_the_status(aws, run, monkeypatch, code, status):
+    """moto never runs out, so these answers are botocore's stubs, which refuse any other call."""
     monkeypatch.setattr(boto3, "client", lambda *_, **__: aws)
     with Stubber(aws) as stubs:
-        stubs.add_response("describe_instances", {"Reservations": []})
         stubs.add_client_error("run_instances", code, http_status_code=500)
         assert code in run("launch", *TAG, pool="spot", status=status)
 

@@ -55,6 +55,7 @@ void Launcher::run(std::uint32_t target) {
   for (Machine* request : in_doubt_) {
     if (request->may_be_listed && pool_of(*request).retry_at <= context_.now()) ask(*request);
   }
+  call_provider();
   announce();
 }
 
@@ -62,7 +63,8 @@ void Launcher::review_launches() {
   in_doubt_.clear();
   being_retried_.clear();
   for (Machine& machine : machines_.all()) {
-    if (machine.awaits_answer() && context_.now() - machine.since >= options_.boot_timeout) {
+    if (machine.awaits_answer() && !machine.is_queued &&
+        context_.now() - machine.since >= options_.boot_timeout) {
       fail(machine, "the provider did not answer");
     }
     if (machine.state == MachineState::requested && machine.in_doubt) in_doubt_.push_back(&machine);
@@ -70,7 +72,8 @@ void Launcher::review_launches() {
       continue;
 
     Pool& pool = pool_of(machine);
-    if (&pool != &pools_.back() && context_.now() - machine.opened_at >= options_.fallback_after) {
+    if (&pool != &pools_.back() && !machine.is_queued &&
+        context_.now() - machine.opened_at >= options_.fallback_after) {
       machine.slow = true;
       avoid(pool, "a machine has not joined after " + format_duration(options_.fallback_after));
     } else if (machine.awaits_answer() && pool.failures > 0) {
@@ -90,7 +93,6 @@ bool Launcher::launch(Machine* replaced, std::string origin) {
   Machine* request = nullptr;
   if (earlier != in_doubt_.end()) {
     request = *earlier;
-    request->opened_at = context_.now();
     request->slow = false;
     in_doubt_.erase(earlier);
   } else if (charged_ < options_.max) {
@@ -110,8 +112,44 @@ bool Launcher::launch(Machine* replaced, std::string origin) {
 
 void Launcher::ask(Machine& request) {
   request.in_doubt = request.may_be_listed = false;
-  request.since = context_.now();
-  context_.issue(Launch{request.token, request.pool});
+  request.is_queued = true;
+}
+
+void Launcher::call_provider() {
+  std::vector<Machine*> queued;
+  std::uint32_t under_way = 0;
+  for (Machine& machine : machines_.all()) {
+    if (!machine.awaits_answer()) continue;
+    if (machine.is_queued) {
+      queued.push_back(&machine);
+    } else {
+      ++under_way;
+    }
+  }
+  if (queued.empty() && under_way == 0) throttle_.lift();
+
+  for (Machine* request : queued) {
+    // The wait for the throttle is no slowness of the pool.
+    request->opened_at = context_.now();
+    if (!throttle_.allows(under_way, context_.now())) continue;
+    ++under_way;
+    request->is_queued = false;
+    request->since = context_.now();
+    context_.issue(Launch{request->token, request->pool});
+  }
+}
+
+// The launch keeps its pool and its token. If no call gets through, it fails in the end.
+void Launcher::throttled(Machine& request, const std::string& error) {
+  if (throttle_.slow_down(context_.now())) {
+    context_.note(
+        LogLevel::warning, {"launch_throttled"}, "the provider throttles launches",
+        fmt::format("{}; the next try is in {}", error, format_duration(throttle_.pause())));
+  }
+  if (!request.throttled_at) request.throttled_at = context_.now();
+  if (context_.now() - *request.throttled_at >= options_.boot_timeout) return fail(request, error);
+  request.error = error;
+  ask(request);
 }
 
 void Launcher::replace_hinted() {
@@ -130,10 +168,12 @@ void Launcher::replace_hinted() {
 }
 
 void Launcher::answered(const Launched& answer) {
+  if (!answer.is_throttled) throttle_.speed_up();
   if (!answer.machine.empty()) recognise(answer.token, answer.machine);
   Machine* request = machines_.with_token(answer.token);
   if (request == nullptr || request->state != MachineState::requested) return;
 
+  if (answer.is_throttled) return throttled(*request, answer.error);
   if (!answer.error.empty()) return fail(*request, answer.error);
   fail(*request, answer.machine.empty() ? "the provider had no machine to give"
                                         : "the provider answered with the id of an earlier launch");
@@ -176,6 +216,8 @@ void Launcher::never_joined(const Machine& machine) {
 
 void Launcher::fail(Machine& request, std::string failure) {
   request.in_doubt = true;
+  request.is_queued = false;
+  request.throttled_at.reset();
   request.since = context_.now();
   request.error = failure;
   Pool& pool = pool_of(request);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "coordinator/core/machines/machine_table.h"
+#include "coordinator/core/machines/throttle.h"
 
 namespace sluice::core {
 
@@ -35,6 +36,8 @@ class Launcher {
   // Returns false if nothing can be launched for now.
   bool launch(Machine* replaced, std::string origin);
   void ask(Machine& request);
+  void call_provider();
+  void throttled(Machine& request, const std::string& error);
   void replace_hinted();
   void review_launches();
   void fail(Machine& request, std::string failure);
@@ -50,6 +53,7 @@ class Launcher {
   ExpectedWorkers& expected_;
   const FleetOptions& options_;
   std::vector<Pool> pools_;
+  Throttle throttle_;
   std::deque<TimePoint> hint_launches_;
   Duration last_boot_ = std::chrono::seconds{60};
 

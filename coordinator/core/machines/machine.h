@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -58,6 +59,10 @@ struct Machine : MachineRecord {
   std::set<WorkerId> workers;
   std::vector<Departure> departures;
 
+  // Its launch waits for the throttle to allow a call.
+  bool is_queued = false;
+  // When the provider first throttled its launch.
+  std::optional<TimePoint> throttled_at;
   // Its launch has failed, and yet may have made a machine.
   bool in_doubt = false;
   // A call that an earlier run has made may be under way until then.

@@ -61,7 +61,7 @@ void MachineTable::enter(Machine& machine, MachineState state) {
   machine.state = state;
   machine.since = context_.now();
   machine.unmatched = {};
-  machine.is_overdue = false;
+  machine.is_queued = machine.is_overdue = false;
   machine.awaits_return =
       state == MachineState::terminating && context_.now() < machine.spared_until();
   if (state == MachineState::gone) gone_.push_back(machine.number);

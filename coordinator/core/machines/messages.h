@@ -75,6 +75,8 @@ struct Launched {
   std::string token;
   std::string machine;
   std::string error;
+  // The error is only that the provider gets too many calls, whatever their pools.
+  bool is_throttled = false;
 };
 
 // Answers a Terminate. Only a listing proves that the machine is gone.

@@ -115,6 +115,7 @@ std::string Why::condition(const Machine& machine) const {
   switch (machine.state) {
     case MachineState::requested:
       if (machine.in_doubt) return "may or may not have made a machine: " + machine.error;
+      if (machine.is_queued) return "waits, because the provider throttles launches";
       return "has waited for the provider for " + since(machine.since);
     case MachineState::booting:
       if (machine.rejoining)

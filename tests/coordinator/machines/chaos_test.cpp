@@ -45,6 +45,7 @@ void run_storm(World& world, std::uint64_t seed) {
   world.cloud.faults = {.launch_fails = sometimes(),
                         .launch_answer_is_lost = sometimes(),
                         .launch_lies = sometimes(),
+                        .launch_is_throttled = sometimes(),
                         .never_boots = sometimes(),
                         .terminate_fails = sometimes(),
                         .terminate_lies = sometimes(),

@@ -4,6 +4,10 @@ namespace sluice::core {
 
 Launched Cloud::launch(const Launch& command) {
   ++launch_calls;
+  if (clock_.now() < launched_at_ + launch_gap || chance(faults.launch_is_throttled)) {
+    return {.token = command.token, .error = "request limit exceeded", .is_throttled = true};
+  }
+  launched_at_ = clock_.now();
   if (chance(faults.launch_fails)) return {command.token, "", "internal error"};
   if (id_by_token_.contains(command.token)) return {command.token, id_by_token_[command.token]};
   if (const auto left = supply.find(command.pool); left != supply.end()) {

@@ -19,6 +19,7 @@ struct CloudFaults {
   double launch_answer_is_lost = 0;
   // It answers with an id, and makes nothing.
   double launch_lies = 0;
+  double launch_is_throttled = 0;
   double never_boots = 0;
   double terminate_fails = 0;
   double terminate_lies = 0;
@@ -59,11 +60,14 @@ class Cloud {
   std::map<std::string, int> supply;
   std::map<std::string, Instance> instances;
   int launch_calls = 0;
+  // It throttles a launch that comes sooner than this after the last one that it took.
+  Duration launch_gap{};
   std::function<void(const std::string&)> on_born;
   std::function<void(const std::string&)> on_died;
 
  private:
   sim::Clock& clock_;
+  TimePoint launched_at_;
   std::mt19937_64 random_;
   std::map<std::string, std::string> id_by_token_;
 };

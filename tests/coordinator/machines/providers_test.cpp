@@ -1,8 +1,10 @@
 #include <csignal>
+#include <future>
 #include <thread>
 
 #include "base/process.h"
 #include "coordinator/providers/provider.h"
+#include "coordinator/providers/runner.h"
 #include "tests/support/failure.h"
 #include "tests/support/scratch_folder.h"
 
@@ -33,6 +35,16 @@ TEST(CommandProvider, TellsARefusalFromAFailure) {
   EXPECT_EQ(launch_with("echo sold out; exit 75"), "");
   EXPECT_FAILS_WITH(launch_with("echo a >&2; echo no quota >&2; exit 3"), "status 3: no quota");
   EXPECT_FAILS_WITH(launch_with("echo --all"), "\"--all\", which is no machine id");
+}
+
+TEST(CommandProvider, Status69IsAnsweredAsThrottling) {
+  std::promise<core::Launched> answer;
+  Runner runner(script("echo slow down >&2; exit 69"),
+                [&](const auto& any) { answer.set_value(std::get<core::Launched>(any)); });
+  runner.set_coordinator({});
+  runner.start(core::Launch{"t-1"});
+  EXPECT_THAT(answer.get_future().get(),
+              FieldsAre("t-1", "", "sh exited with status 69: slow down", true));
 }
 
 TEST(CommandProvider, NoShellReadsAnId) {

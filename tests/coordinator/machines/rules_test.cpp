@@ -31,6 +31,34 @@ TEST(Ledger, ANoticeLaunchesOneReplacementAtOnceWhichEndsTheHold) {
   EXPECT_THAT(world.why("i-3"), HasSubstr("it was launched to replace i-1"));
 }
 
+TEST(Ledger, AThrottledWaveSlowsDownAndStaysInThePreferredPool) {
+  World world({.min = 100, .pools = {"spot", "on-demand"}});
+  world.cloud.launch_gap = 2s;
+  world.cloud.faults.slowest_call = 1s;
+  world.run_until(30s);
+  EXPECT_THAT(world.why(), HasSubstr("waits, because the provider throttles launches"));
+  world.run_until(10min);
+  EXPECT_EQ(world.status().machines.running, 100);
+  EXPECT_THAT(world.cloud.instances, SizeIs(100));
+  for (const auto& [id, instance] : world.cloud.instances) EXPECT_EQ(instance.pool, "spot");
+  EXPECT_LT(world.cloud.launch_calls, 500);
+}
+
+TEST(Ledger, ThrottlingThatOutlastsTheBootTimeoutFailsThePool) {
+  World world({.min = 1, .pools = {"spot", "on-demand"}});
+  world.cloud.faults.launch_is_throttled = 1;
+  const auto failure = ::testing::Contains(HasSubstr("cannot launch in pool spot"));
+  world.run_until(299s);
+  EXPECT_LT(world.cloud.launch_calls, 25);
+  EXPECT_THAT(world.log, ::testing::Not(failure));
+  world.run_until(320s);
+  EXPECT_THAT(world.log, failure);
+
+  world.cloud.faults = {};
+  world.run_until(8min);
+  EXPECT_THAT(world.cloud.alive(), SizeIs(1));
+}
+
 TEST(Ledger, AMachineThatIsKeptForItsDataIsReplacedAtItsNotice) {
   World world;
   world.tell(Scaled{1});
