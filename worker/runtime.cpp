@@ -5,6 +5,8 @@
 #include <random>
 #include <utility>
 
+#include "base/format.h"
+#include "base/memory_limit.h"
 #include "base/overloaded.h"
 #include "transfer/rpc/codec.h"
 #include "transfer/rpc/limits.h"
@@ -18,6 +20,15 @@ TimePoint now() { return std::chrono::steady_clock::now(); }
 WorkerId random_worker_id() {
   std::random_device source;
   return std::uniform_int_distribution<WorkerId>{1, control::kSoloSend - 1}(source);
+}
+
+// It is only a warning, because swap or an allocator of the program's own may hold the rest.
+void warn_if_over_limit(std::uint64_t memory, const Logger& log) {
+  const auto limit = find_memory_limit();
+  if (!limit || memory < limit->bytes) return;
+  log(LogLevel::warning,
+      "this worker's memory of {} does not fit within {} ({}), so it may be killed as it fills",
+      format_size(memory), limit->name, format_size(limit->bytes));
 }
 
 constexpr const char* kHasNoBucket = "the worker cannot use the bucket";
@@ -66,6 +77,7 @@ void Runtime::join(const WorkerOptions& options, const std::string& machine,
     join.highest_version = catalog_->highest_floor();
   }
   control::validate(join);
+  if (!join.parking) warn_if_over_limit(join.memory, log_);
   post(input::Start{std::move(join)});
   loop_.post([this] {
     report_posted_ = false;

@@ -1,4 +1,5 @@
 #include "tests/coordinator/server/fleet.h"
+#include "tests/support/scratch_folder.h"
 
 namespace sluice::test {
 namespace {
@@ -72,6 +73,21 @@ TEST_F(Objects, VersionsKeepRisingAcrossCoordinators) {
   add("a");
   fill("a", 1, 1);
   EXPECT_GT(client->list().at(0).object.version, before);
+}
+
+TEST_F(Objects, OnlyAWorkerThatKeepsMoreInMemoryThanItCanHaveWarns) {
+  constexpr std::uint64_t kTooMuch = std::uint64_t{1} << 49U;
+  const ScratchFolder folder;
+  WorkerOptions parking = options_for("parking", kTooMuch);
+  parking.park_dir = folder / "parked";
+  add(parking);
+  add("small");
+  add("large", kTooMuch);
+  workers.clear();
+
+  const std::scoped_lock lock(log_mutex);
+  EXPECT_THAT(log, testing::ContainsRegex("large.*memory of 562.9 TB does not fit within the"));
+  EXPECT_EQ(log.find("does not fit"), log.rfind("does not fit"));
 }
 
 }  // namespace
