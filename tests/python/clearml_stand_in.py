@@ -24,8 +24,8 @@ REQUESTS = {
 }
 # The status that each call sets, and those that it may start from.
 TRANSITIONS = {
-    "tasks.stopped": ("stopped", {"in_progress"}),
-    "tasks.failed": ("failed", {"in_progress", "stopped"}),
+    "tasks.stopped": ("stopped", {"in_progress", "failed"}),
+    "tasks.failed": ("failed", {"in_progress", "stopped", "failed"}),
     "tasks.enqueue": ("queued", {"created", "stopped"}),
 }
 
@@ -49,7 +49,13 @@ class StandIn(ThreadingHTTPServer):
         if task:
             self.workers[name]["task"] = {"id": task}
             self.tasks.setdefault(task, {"tags": ["mine"], "execution": {"queue": "gpu"}})
-            self.tasks[task] |= {"status": "in_progress", "last_worker": name}
+            self.tasks[task] |= {"id": task, "status": "in_progress", "last_worker": name}
+
+    def agent_exits(self, name, status, reason):
+        """Does what clearml-agent 3.0.3 does as it ends its task and itself."""
+        task = self.tasks[self.workers.pop(name)["task"]["id"]]
+        message = f"Changed by clearml-agent {name}"
+        task |= {"status": status, "status_reason": reason, "status_message": message}
 
     def answer(self, endpoint, user, body):
         if endpoint == "auth.login":
@@ -60,7 +66,10 @@ class StandIn(ThreadingHTTPServer):
                 self.workers[name]["last_activity_time"] = str(time.time())
             return {"workers": list(self.workers.values())}
         if endpoint == "tasks.get_all":
-            return {"tasks": [self.tasks[task] for task in body["id"] if task in self.tasks]}
+            assert body["id"], "an empty list of ids asks for all tasks"
+            fields = {field.partition(".")[0] for field in body["only_fields"]}
+            found = [self.tasks[task] for task in body["id"] if task in self.tasks]
+            return {"tasks": [{key: one[key] for key in fields & one.keys()} for one in found]}
 
         self.changes.append(endpoint)
         if endpoint == "workers.unregister":
@@ -73,6 +82,7 @@ class StandIn(ThreadingHTTPServer):
             status, allowed = TRANSITIONS[endpoint]
             assert task["status"] in allowed, f"{endpoint} of a task that is {task['status']}"
             task |= {"status": status, "status_message": body["status_message"]}
+            task["status_reason"] = body["status_reason"]
             task["queued_in"] = body.get("queue")
         return {}
 

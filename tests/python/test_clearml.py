@@ -69,6 +69,14 @@ def start(server, machines, monkeypatch, caplog):
     return start
 
 
+def reconcile_until(reconcile, condition):
+    for _ in range(600):
+        reconcile()
+        if condition():
+            return
+    pytest.fail("it never happened")
+
+
 def test_one_reconcile_clears_a_vanished_machine_and_requeues_its_task(server, machines, start):
     server.add_worker(A, task="train")
     server.add_worker(B, task="test")
@@ -96,13 +104,124 @@ def test_a_crashed_worker_fails_its_task_and_loses_its_machine_together(server, 
     server.add_worker(B, task="test")
     server.silent.add(B)
     reconcile = start("--lease", "1s")
-    for _ in range(100):
-        reconcile()
-        if server.changes:
-            break
+    reconcile_until(reconcile, lambda: server.changes)
     assert server.tasks["test"]["status"] == "failed"
     assert list(server.workers) == [A]
     assert sorted(os.listdir(machines)) == ["i-a", "i-other"]
+
+
+@pytest.mark.parametrize(
+    ("status", "reason", "expected"),
+    [
+        ("stopped", "user abort", "queued"),
+        ("failed", "worker execution exit code -15", "queued"),
+        ("failed", "worker execution exit code 143", "queued"),
+        ("failed", "worker execution exit code 241", "queued"),
+        ("stopped", "task was stopped by tasks.stop", "stopped"),
+        ("failed", "worker execution exit code 1", "failed"),
+        ("failed", "worker execution exit code 137", "failed"),
+        ("completed", "worker execution done", "completed"),
+    ],
+)
+def test_a_shutdown_requeues_only_the_task_that_it_ended(
+    server, machines, start, status, reason, expected
+):
+    server.add_worker(A, task="train")
+    reconcile = start()
+    reconcile()
+    server.agent_exits(A, status, reason)
+    reconcile(times=2)
+    assert not server.changes
+    (machines / "i-a").unlink()
+    reconcile()
+    assert server.tasks["train"]["status"] == expected
+
+
+def test_an_agent_that_is_stopped_on_a_machine_that_stays_requeues_nothing(server, machines, start):
+    server.add_worker(A, task="train")
+    reconcile = start("--lease", "200ms", "--requeue-failed", "1")
+    reconcile()
+    server.agent_exits(A, "stopped", "user abort")
+    reconcile_until(reconcile, lambda: not (machines / "i-a").exists())
+    reconcile(times=2)
+    assert not server.changes
+
+
+def test_a_task_that_was_killed_before_its_worker_went_idle_is_not_requeued(
+    server, machines, start
+):
+    server.add_worker(A, task="train")
+    reconcile = start()
+    reconcile()
+    server.agent_exits(A, "failed", "worker execution exit code -15")
+    server.add_worker(A)
+    reconcile()
+    (machines / "i-a").unlink()
+    reconcile()
+    assert server.changes == ["workers.unregister"]
+
+
+@pytest.mark.parametrize("cleanly", [False, True])
+def test_a_task_whose_machine_goes_during_its_abort_is_not_requeued(
+    server, machines, start, cleanly
+):
+    server.add_worker(A, task="train")
+    server.tasks["train"]["status_message"] = "stopping"
+    reconcile = start()
+    reconcile()
+    if cleanly:
+        server.agent_exits(A, "stopped", "user abort")
+    reconcile(times=2)
+    (machines / "i-a").unlink()
+    reconcile(times=2)
+    assert server.tasks["train"]["status"] == "stopped"
+    assert not server.workers
+
+
+@pytest.mark.parametrize(
+    "end", ["gpu0", "gpu0,1", "gpu1.25a", "dgpu0,1", "gpuall", "gpuGPU-5f3e", "cpu:0", "0", ""]
+)
+def test_an_id_without_an_instance_is_not_taken_for_a_machine(server, start, caplog, end):
+    server.add_worker(f"dynamic_worker:gpu:g4dn.xlarge:{end}", task="train")
+    start()(times=3)
+    assert not server.changes
+    assert caplog.text.count("its id names no instance") == 1
+
+
+@pytest.mark.parametrize("end", [":gpu0", ":dgpu", ":cpu:0", ":service:train"])
+def test_an_id_may_go_on_after_its_instance(server, machines, start, end):
+    server.add_worker(A + end, task="train")
+    reconcile = start()
+    reconcile()
+    assert not server.changes
+    (machines / "i-a").unlink()
+    reconcile()
+    assert server.tasks["train"]["status"] == "queued"
+
+
+def test_no_machine_is_terminated_while_a_worker_without_an_instance_may_be_on_it(
+    server, machines, start, caplog
+):
+    child = "dynamic_worker:gpu:g4dn.xlarge:gpu0"
+    server.add_worker(A)
+    server.add_worker(child, task="train")
+    server.silent.add(A)
+    reconcile = start("--lease", "200ms")
+    reconcile_until(reconcile, lambda: f"{child} may be running on it" in caplog.text)
+    assert (machines / "i-a").exists()
+    del server.workers[child]
+    reconcile_until(reconcile, lambda: not (machines / "i-a").exists())
+
+
+def test_an_instance_id_in_another_case_is_the_listed_machine(server, machines, start):
+    worker = A.replace("i-a", "I-A")
+    server.add_worker(worker, task="train")
+    reconcile = start("--lease", "1s")
+    reconcile(times=3)
+    assert not server.changes
+    server.silent.add(worker)
+    reconcile_until(reconcile, lambda: not (machines / "i-a").exists())
+    assert server.tasks["train"]["status"] == "failed"
 
 
 def test_a_ledger_that_fails_is_built_again(server, machines, start, caplog):

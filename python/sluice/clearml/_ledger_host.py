@@ -3,6 +3,7 @@
 import itertools
 import time
 from collections import deque
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from sluice import _native
@@ -56,17 +57,23 @@ class LedgerHost:
         self._cleanups: dict[int, _Cleanup] = {}
         # The workers that were declared dead, and have not reported since.
         self._dead: dict[str, Worker] = {}
+        # The workers whose ids do not tell their machines. The ledger never hears of them.
+        self._unplaced: set[str] = set()
+        # Each worker and task that was seen being aborted. A SIGTERM overwrites the sign of that.
+        self._aborted: set[tuple[str, str | None]] = set()
 
     def reconcile(self) -> None:
         """Raises ServerError if the workers cannot be read."""
         listed = self._server.workers()
+        self._note_aborts(listed.values())
+        self._note_unplaced(listed.values())
         # The whole reconcile uses one time, so that a slow listing does not make the next one due.
         self._now = time.monotonic()
         self._dead = {name: dead for name, dead in self._dead.items() if listed.get(name) == dead}
         try:
             for worker in listed.values():
-                if worker.id not in self._dead:
-                    self._observe(worker)
+                if worker.machine and worker.id not in self._dead:
+                    self._observe(worker, worker.machine)
             self._step(_native.Tick())
         except Exception:
             log.exception("internal error, please report it; starting again")
@@ -75,16 +82,32 @@ class LedgerHost:
             if self._clean_up(cleanup):
                 del self._cleanups[number]
 
-    def _observe(self, worker: Worker) -> None:
+    def _note_aborts(self, listed: Collection[Worker]) -> None:
+        known = [*self._workers.values(), *(one.worker for one in self._cleanups.values())]
+        self._aborted &= {(one.id, one.task) for one in known}
+        tasks = self._server.being_aborted({one.task for one in listed if one.task})
+        self._aborted |= {(one.id, one.task) for one in listed if one.task in tasks}
+
+    def _note_unplaced(self, listed: Collection[Worker]) -> None:
+        unplaced = {worker.id for worker in listed if not worker.machine}
+        for name in sorted(unplaced - self._unplaced):
+            log.warning(
+                "%s is left alone, because its id names no instance; with --dynamic-gpus, set "
+                "CLEARML_WORKER_ID to PREFIX:RESOURCE:INSTANCE_TYPE:INSTANCE_ID:dgpu",
+                name,
+            )
+        self._unplaced = unplaced
+
+    def _observe(self, worker: Worker, machine: str) -> None:
         if worker.id not in self._members:
             number = self._members[worker.id] = next(self._incarnations)
             self._workers[number] = worker
-            self._step(_native.WorkerJoined(number, worker.id, worker.machine, 0))
+            self._step(_native.WorkerJoined(number, worker.id, machine, 0))
             if worker.id not in self._members:
                 # The ledger refused the worker, so it will report no task for it.
                 self._cleanups[number].worker = replace(worker, task=None)
                 return
-            self._step(_native.Adopted(worker.machine))
+            self._step(_native.Adopted(machine))
         number = self._members[worker.id]
         if worker.last_report != self._workers[number].last_report:
             self._step(_native.Heard(number))
@@ -118,6 +141,8 @@ class LedgerHost:
         return None
 
     def _terminate(self, machine: str) -> _native.Terminated:
+        if self._unplaced:
+            return _native.Terminated(machine, f"{min(self._unplaced)} may be running on it")
         try:
             if self._dry_run:
                 log.info("would terminate %s", machine)
@@ -138,7 +163,8 @@ class LedgerHost:
             return False
         try:
             if cleanup.loss:
-                self._server.requeue_or_fail_task(worker, cleanup.loss)
+                was_aborted = (worker.id, worker.task) in self._aborted
+                self._server.requeue_or_end_task(worker, cleanup.loss, was_aborted=was_aborted)
             self._server.unregister(worker)
         except ServerError as error:
             if cleanup.attempts == 0:

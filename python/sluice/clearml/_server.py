@@ -1,12 +1,14 @@
 """The calls to the ClearML server."""
 
 import logging
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 from clearml.backend_api import Session
 
 from sluice._native import LostTasks
+from sluice.clearml._agent import is_being_aborted, is_instance_id, was_ended_by_sigterm
 
 log = logging.getLogger("sluice.clearml")
 
@@ -22,7 +24,8 @@ class ServerError(Exception):
 @dataclass(frozen=True)
 class Worker:
     id: str
-    machine: str
+    # It is None if the id does not tell.
+    machine: str | None
     user: str
     task: str | None
     queue: str | None
@@ -44,16 +47,22 @@ class Server:
         found = {}
         for entry in self._call("workers.get_all").get("workers", []):
             parts = entry["id"].split(":")
-            if len(parts) >= 4 and parts[0] == self._prefix and parts[3]:
+            if len(parts) >= 4 and parts[0] == self._prefix:
                 found[entry["id"]] = Worker(
                     id=entry["id"],
-                    machine=parts[3],
+                    machine=parts[3] if is_instance_id(parts[3]) else None,
                     user=_id_of(entry, "user") or "",
                     task=_id_of(entry, "task"),
                     queue=_id_of(entry, "queue"),
                     last_report=(entry.get("last_activity_time"), entry.get("last_report_time")),
                 )
         return found
+
+    def being_aborted(self, tasks: Collection[str]) -> set[str]:
+        """Returns those of the tasks that someone has asked to stop, and that still run."""
+        # The server would take an empty list for all tasks.
+        found = self._tasks(tasks, "id", "status", "status_message") if tasks else []
+        return {task["id"] for task in found if is_being_aborted(task)}
 
     def unregister(self, worker: Worker) -> None:
         if self._dry_run:
@@ -71,38 +80,46 @@ class Server:
             raise ServerError(f"it is still listed; run with the credentials of user {worker.user}")
         log.info("unregistered %s", worker.id)
 
-    def requeue_or_fail_task(self, worker: Worker, loss: LostTasks) -> None:
-        """Does nothing if the task has since ended or moved to another worker."""
-        tasks = self._call(
-            "tasks.get_all",
-            id=[worker.task],
-            only_fields=["status", "status_message", "last_worker", "tags", "execution.queue"],
-        )["tasks"]
+    def requeue_or_end_task(self, worker: Worker, loss: LostTasks, *, was_aborted: bool) -> None:
+        """Does nothing if the task has ended by itself, or moved to another worker."""
+        fields = ("status", "status_reason", "status_message", "last_worker")
+        tasks = self._tasks([worker.task], *fields, "tags", "execution.queue")
         task = tasks[0] if tasks else {}
+        status = task.get("status")
         cause = "its machine is gone" if loss.preempted else "its worker died"
         message = f"Sluice: {cause} ({worker.id})"
-        half_requeued = task.get("status") == "stopped" and task.get("status_message") == message
-        running_there = task.get("status") == "in_progress" and task.get("last_worker") == worker.id
-        if not running_there and not half_requeued:
+        was_aborted |= is_being_aborted(task)
+        half_requeued = status == "stopped" and task.get("status_message") == message
+        shut_down = loss.preempted and was_ended_by_sigterm(task)
+        is_lost = status == "in_progress" or (not was_aborted and (half_requeued or shut_down))
+        if not is_lost or task.get("last_worker") != worker.id:
             return
 
-        tag = _REQUEUE_TAG + worker.machine
+        tag = f"{_REQUEUE_TAG}{worker.machine}"
         tags = [other for other in task.get("tags") or [] if other != tag]
         queue = (task.get("execution") or {}).get("queue") or worker.queue
         requeue = queue and loss.should_requeue(sum(t.startswith(_REQUEUE_TAG) for t in tags))
         if self._dry_run:
-            return log.info("would %s task %s", "requeue" if requeue else "fail", worker.task)
+            action = "stop" if was_aborted else "requeue" if requeue else "fail"
+            return log.info("would %s task %s", action, worker.task)
 
         reason = "preempted" if loss.preempted else "worker died"
         change = {"task": worker.task, "status_reason": reason, "status_message": message}
-        if not requeue:
+        if was_aborted:
+            # Another message keeps a later run from taking this for a requeue that broke off.
+            self._call("tasks.stopped", **change | {"status_message": f"Aborted. {message}"})
+        elif not requeue:
             self._call("tasks.failed", **change)
         else:
-            if running_there:
+            if status != "stopped":
                 self._call("tasks.stopped", **change)
             self._call("tasks.update", task=worker.task, tags=[*tags, tag])
             self._call("tasks.enqueue", queue=queue, **change)
-        log.info("%s task %s: %s", "requeued" if requeue else "failed", worker.task, cause)
+        done = "stopped" if was_aborted else "requeued" if requeue else "failed"
+        log.info("%s task %s: %s", done, worker.task, cause)
+
+    def _tasks(self, ids: Collection[str | None], *fields: str) -> Any:
+        return self._call("tasks.get_all", id=[*ids], only_fields=fields)["tasks"]
 
     def _call(self, endpoint: str, headers: Any = None, /, **body: Any) -> Any:
         service, action = endpoint.split(".")
