@@ -57,6 +57,15 @@ TEST(LateMachineId, GivesTheMachineOnlyTheNoticesThatCoverIt) {
   EXPECT_TRUE(world.processes.at(world.start_worker("admitted", "m")).alive);
 }
 
+TEST(LateMachineId, KeepsSecondCopiesOffTheMachineInEitherSpelling) {
+  World world;
+  const WorkerId early = world.start_worker("early", "M");
+  const WorkerId late = world.start_worker("late", "m", "");
+  EXPECT_EQ(world.core->place_second(1, early), late);
+  world.identify(late);
+  EXPECT_EQ(world.core->place_second(1, early), std::nullopt);
+}
+
 TEST(LateMachineId, DoesNotReplaceAnEarlierOne) {
   World world;
   world.tell(MachineIdentified{world.start_worker("a", "m"), "other"});

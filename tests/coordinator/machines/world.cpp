@@ -42,6 +42,7 @@ void World::restart(Duration downtime) {
   events_.clear();
   aborted_.clear();
   wake_at_.reset();
+  leavers_at_restart_.insert(leavers_.begin(), leavers_.end());
   boot_core();
   for (auto& [worker, process] : processes) {
     process.leaving = false;
@@ -88,7 +89,9 @@ void World::beat() {
 }
 
 void World::check() const {
-  const auto stays = [&](const std::string& id) { return !leavers_.contains(id); };
+  const auto stays = [&](const std::string& id) {
+    return !leavers_.contains(id) && !leavers_at_restart_.contains(id);
+  };
   SLUICE_CHECK(std::cmp_less_equal(std::ranges::count_if(cloud.alive(), stays), fleet_.max));
   // A count that had gone below zero would be huge.
   const MachineCounts counts = status().machines;

@@ -122,6 +122,8 @@ class World {
   std::set<CommandId> aborted_;
   std::map<std::string, TimePoint> deadlines_;
   std::set<std::string> leavers_;
+  // This host keeps no drains, so a retired machine stays after a restart, beside its successor.
+  std::set<std::string> leavers_at_restart_;
   std::set<std::string> told_to_terminate_;
   int objects_made_ = 0;
   std::map<std::string, MachineRecord> journal_;

@@ -316,5 +316,14 @@ TEST(ServerLimits, PastTheLimitOnClientsOnlyWorkersAreServed) {
   EXPECT_NO_THROW(std::ignore = host.ask(control::List{}).answer<control::Listing>());
 }
 
+TEST_F(ServerTest, ALateMachineIdReachesTheStatusAndThePeers) {
+  say(*a.peer, control::MachineIdentified{"i-1", {"zone-a"}});
+  run_for(1s);
+  EXPECT_EQ(status().workers.at(0).machine, "i-1");
+  EXPECT_EQ(status().workers.at(0).zone, "zone-a");
+  EXPECT_THAT(b.peer->heard<control::Peers>().back().peers,
+              Contains(Field(&control::FallbackPeer::machine, "i-1")));
+}
+
 }  // namespace
 }  // namespace sluice::server
