@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 #include <vector>
 
 #include <fmt/core.h>
@@ -31,8 +32,9 @@ std::vector<UnmatchedWorker> unmatched_workers(const MachineTable& machines, con
     if (!is_unmatched(entry, view.context.options())) continue;
     for (const WorkerId id : entry.workers) workers.push_back({&view.members.at(id), &entry});
   }
-  std::ranges::stable_sort(workers, {},
-                           [](const UnmatchedWorker& one) { return one.member->first_heard_at; });
+  std::ranges::sort(workers, {}, [](const UnmatchedWorker& one) {
+    return std::pair(one.member->first_heard_at, one.member->id);
+  });
   return workers;
 }
 
@@ -53,7 +55,8 @@ void review_unmatched(MachineTable& machines, const View& view) {
     if (awaits_first_worker(machine)) booting.push_back(&machine);
   }
   if (booting.empty()) return;
-  std::ranges::stable_sort(booting, {}, &Machine::launched_at);
+  std::ranges::sort(booting, {},
+                    [](const Machine* one) { return std::pair(one->launched_at, one->number); });
 
   auto next = booting.begin();
   std::vector<Machine*> vacant;
