@@ -409,10 +409,14 @@ bool Drains::may_go(const Drain& drain) const {
          (leaver.readers == 0 || now >= deadline);
 }
 
-// An operator's deadline ends no process, so a leaver with only that one keeps its sole copies.
+// Nothing waits for a process to exit at an operator's deadline or a machine's, and a machine may
+// outlive its notice. So a leaver with only such notices keeps its sole copies.
 bool Drains::is_stranded(const Drain& drain) const {
+  const auto asks_for_exit = [&](const std::string& source) {
+    return source != kOperatorSource && !drain.notices.covers_machine(source);
+  };
   if (!context_.options().releases_stranded || links_.at(drain.worker).out.carries_data() ||
-      drain.notices.sources() == std::vector<std::string>{kOperatorSource}) {
+      std::ranges::none_of(drain.notices.sources(), asks_for_exit)) {
     return false;
   }
   if (std::ranges::none_of(members_.all(), &Member::stays)) return true;

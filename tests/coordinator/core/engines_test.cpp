@@ -340,12 +340,14 @@ TEST_F(RestartedProcess, StaysAfterAPlannedExit) {
   EXPECT_EQ(host.worker("a").state, WorkerState::running);
 }
 
-TEST(StrandedLeaver, GoesAtItsDeadlineUnlessOnlyAnOperatorHasSetThat) {
+TEST(StrandedLeaver, GoesAtItsDeadlineOnlyIfItWasAskedToExit) {
   PuppetHost host({.releases_stranded = true});
   host.join(1, "a", 1);
   host.join(2, "b", 1);
+  host.join(3, "c", 1);
   host.notice(1, 20s, "signal");
   host.notice(2, 20s, "operator");
+  host.tell(Noticed{3, {.source = "aws-maintenance", .time_left = 20s, .whole_machine = true}});
   host.run_until(19900ms);
   EXPECT_THAT(host.take<Release>(), IsEmpty());
   host.run_until(60s);
