@@ -147,7 +147,7 @@ async def test_dasks_name_finds_the_replacement_once_the_leaver_has_gone(c):
 
 @on_loop
 async def test_a_task_that_is_restricted_to_the_name_follows_it(c):
-    first, b = await c.add("a b")
+    first, _ = await c.add("a b")
     ready = Event("ready", c.client)
     blocker = c.client.submit(Event.wait, ready, workers=["b"])
     by_name = c.client.submit(where, blocker, workers=["a"])

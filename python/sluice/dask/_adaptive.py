@@ -1,16 +1,19 @@
 """Adaptive scaling that knows of leavers."""
 
-import inspect
+import math
 import time
+from collections.abc import Collection, Mapping
 from typing import Any
 
+import dask
 import distributed
+from dask.utils import parse_timedelta
+from distributed.protocol.pickle import dumps
 
 from sluice import Error
 from sluice.dask import _rpc
-
-# A worker is assumed to boot in this time, until a real boot has been timed.
-_FIRST_BOOT_SECONDS = 60.0
+from sluice.dask._jobs import Job, Jobs
+from sluice.dask._managers import manager_of
 
 
 class Adaptive(distributed.Adaptive):
@@ -21,89 +24,134 @@ class Adaptive(distributed.Adaptive):
 
     cluster: Any
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        self._leaving: set[str] = set()
-        self._parking: set[str] = set()
-        # Workers that have left for good, but that the cluster manager has not been told to forget.
-        self._gone: set[str] = set()
-        self._seen_departures = 0
+    def __init__(self, cluster: Any, *args: Any, **kwargs: Any) -> None:
+        self._manager = manager_of(cluster)
+        lost_after = parse_timedelta(dask.config.get("distributed.deploy.lost-worker-timeout"))
+        self._jobs = Jobs(self._manager.workers_per_job(), lost_after)
+        self._seen_departures: int | None = None
+        self._addresses: Mapping[str, str] = {}
+        self._seen_unmatched: set[str] = set()
+        self._told_expected: tuple[int, float] | None = None
         # The workers wanted while a wave lasts.
         self._size = 0
-        self._asked_at: dict[Any, float] = {}
-        self._boot_seconds = _FIRST_BOOT_SECONDS
-        super().__init__(*args, **kwargs)
-
-    def _staying(self, names: set[Any]) -> set[Any]:
-        others = self._leaving | self._parking | self._gone
-        return {name for name in names if str(name) not in others}
+        super().__init__(cluster, *args, **kwargs)
 
     @property
     def plan(self) -> set[Any]:
-        return self._staying(self.cluster.plan)
+        return {name for job in self._jobs for name in self._jobs.staying(job)}
 
-    @property
-    def requested(self) -> set[Any]:
-        return self._staying(self.cluster.requested)
-
-    @property
-    def observed(self) -> set[Any]:
-        return self._staying(self.cluster.observed)
+    # Dask would close single workers that are planned but not observed. With these sets equal,
+    # it leaves every choice to `workers_to_close`.
+    requested = observed = plan
 
     async def target(self) -> int:
-        in_wave, size_before = bool(self._leaving), len(self.plan)
+        jobs = self._jobs
+        was_in_wave, size_before = bool(jobs.leaving), len(self.plan)
+        if self._seen_departures is None:
+            size_before = len(self._manager.jobs()) * jobs.workers_per_job
+        view = await self._ask_scheduler()
+        await self._close_if_empty([job for job in jobs if not jobs.staying(job)])
+        await self._manager.refresh(bool(jobs.unmatched - self._seen_unmatched))
+        self._seen_unmatched = jobs.unmatched
+        self._update_jobs()
+
+        # Dask's target counts all workers: leavers, their replacements, and those of other owners.
+        # It stands as it is only when it asks for more than are connected.
+        by_load: int = view["target"]
+        unneeded: int = view["connected"] - by_load
+        if not jobs.leaving:
+            return by_load if unneeded < 0 else max(0, len(self.plan & jobs.connected) - unneeded)
+        if not was_in_wave:
+            # A job that has lost some of its workers has been replaced as a whole already.
+            whole_jobs = size_before - size_before % jobs.workers_per_job
+            self._size = whole_jobs or size_before
+        if unneeded < 0:
+            self._size = max(self._size, by_load)
+        return self._size
+
+    async def workers_to_close(self, target: int) -> list[str]:
+        """Chooses whole jobs: first those that have no worker, and then as Dask would."""
+        jobs = self._jobs
+        if jobs.leaving:
+            return []
+        closable = [*filter(jobs.is_closable, jobs)]
+        empty = [job for job in reversed(closable) if not jobs.connected_on(job)]
+        excess = len(self.plan) - target
+        chosen: list[str] = []
+        for job in empty + await self._cheapest_to_close(closable, excess):
+            if len(chosen) + len(names := jobs.staying(job)) <= excess:
+                chosen += names
+        return chosen
+
+    async def scale_up(self, n: Any) -> None:
+        await self._manager.add(math.ceil((n - len(self.plan)) / self._jobs.workers_per_job))
+        self._update_jobs()
+
+    async def scale_down(self, workers: Any) -> None:
+        jobs, named = self._jobs, {*workers}
+        chosen = [job for job in jobs if jobs.staying(job) and jobs.staying(job) <= named]
+        if names := [name for job in chosen for name in jobs.connected_on(job)]:
+            await self.scheduler.retire_workers(names=names, remove=True, close_workers=True)
+        await self._ask_scheduler()
+        await self._close_if_empty(chosen)
+
+    async def _cheapest_to_close(self, closable: list[Job], count: int) -> list[Job]:
+        jobs = self._jobs
+        owners = {name: job for job in closable for name in jobs.connected_on(job)}
+        keys = {name: job.spec.name for name, job in owners.items()}
+        names = await self.scheduler.workers_to_close(
+            # Dask may also choose workers that are not this manager's to close.
+            n=count + len(jobs.connected - jobs.parking - owners.keys()),
+            key=dumps(self.worker_key or (lambda ws: keys.get(str(ws.name), ws.address))),
+            attribute="name",
+            **self._workers_to_close_kwargs,
+        )
+        offered = dict.fromkeys(map(str, names))
+        in_order = dict.fromkeys(owners[name] for name in offered if name in owners)
+        return [job for job in in_order if jobs.connected_on(job) <= offered.keys()]
+
+    async def _close_if_empty(self, chosen: list[Job]) -> None:
+        """Closes those of the jobs on which the scheduler has no worker, and so no data."""
+        jobs = self._jobs
+        empty = [job for job in jobs if job in chosen and not jobs.connected_on(job)]
+        if empty := [*filter(jobs.is_closable, empty)]:
+            await self._manager.close([job.key for job in empty])
+            for job in empty:
+                jobs.forget(job)
+
+    async def _ask_scheduler(self) -> Mapping[str, Any]:
+        """Learns which workers are leaving and which have left, and says which are to come."""
+        count, due_at = expected = self._jobs.expected()
+        is_news = expected != self._told_expected
+        view: dict[str, Any]
         try:
             view = await _rpc.call(
                 self.scheduler,
                 "scaling",
                 target_duration=self.target_duration,
-                since=self._seen_departures,
-                expected=self._expected(),
+                since=self._seen_departures or 0,
+                expected=(count, max(0.0, due_at - time.monotonic())) if is_news else None,
             )
-        except Error:  # no worker has installed Sluice yet
-            return int(await super().target())  # type: ignore[no-untyped-call]
-        self._leaving, self._parking = set(view["leaving"]), set(view["parking"])
+        except Error:  # No worker has installed Sluice yet.
+            by_load = await super().target()  # type: ignore[no-untyped-call]
+            self._addresses = await self._list_workers()
+            self._update_jobs()
+            return {"target": by_load, "connected": len(self._addresses)}
+        # A scheduler of an earlier release does not list its workers.
+        self._addresses = view["addresses"] if "addresses" in view else await self._list_workers()
+        self._told_expected = expected
+        self._jobs.leaving, self._jobs.parking = {*view["leaving"]}, {*view["parking"]}
+        departed = view["departed"]
+        if self._seen_departures is None:
+            # These may have left long ago, and passed their names on.
+            departed = {*departed} - self._addresses.keys()
         self._seen_departures = view["departures"]
-        self._gone |= set(view["departed"])
-        await self._forget_departed()
+        self._update_jobs(departed)
+        return view
 
-        by_load: int = view["target"]
-        grows = by_load > view["connected"]
-        if not self._leaving:
-            return by_load if grows else max(0, by_load - len(self._parking))
-        # Dask's target counts both leavers and their replacements, so it is used only when it asks
-        # for more workers than are connected.
-        self._size = max(self._size if in_wave else 0, size_before, by_load if grows else 0)
-        return self._size
+    async def _list_workers(self) -> dict[str, str]:
+        workers = (await self.scheduler.identity(n_workers=-1))["workers"]
+        return {str(worker["name"]): address for address, worker in workers.items()}
 
-    async def workers_to_close(self, target: int) -> list[str]:
-        if self._leaving:
-            return []
-        return await super().workers_to_close(target + len(self._parking))
-
-    async def scale_up(self, n: Any) -> None:
-        others = len(self.cluster.plan) - len(self.plan)
-        await super().scale_up(n + others)  # type: ignore[no-untyped-call]
-
-    def _expected(self) -> tuple[int, float] | None:
-        """Returns how many workers are booting and when the first is due, or None if unchanged."""
-        now, booting, before = time.monotonic(), self.plan - self.observed, self._asked_at
-        for name in before.keys() & self.observed:
-            self._boot_seconds = now - before[name]
-        self._asked_at = {name: before.get(name, now) for name in booting}
-        if self._asked_at == before:
-            return None
-        first_asked_at = min(self._asked_at.values(), default=now)
-        return len(booting), max(0.0, first_asked_at + self._boot_seconds - now)
-
-    async def _forget_departed(self) -> None:
-        gone = {name for name in self.cluster.plan if str(name) in self._gone}
-        self._gone = {str(name) for name in gone}
-        # Closing one worker of a job closes the whole job, so it waits for the others.
-        for job, spec in getattr(self.cluster, "worker_spec", {}).items():
-            group = {f"{job}{suffix}" for suffix in spec.get("group", ())}
-            if not group <= self._gone:
-                gone -= group
-        if gone:
-            if inspect.isawaitable(closing := self.cluster.scale_down(list(gone))):
-                await closing
-            self._gone -= {str(name) for name in gone}
+    def _update_jobs(self, departed: Collection[str] = ()) -> None:
+        self._jobs.update(time.monotonic(), self._manager.jobs(), self._addresses, departed)

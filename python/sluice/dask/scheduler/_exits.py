@@ -82,6 +82,7 @@ class Exits:
         if named and named | self._members.parking_workers >= {*self._members}:
             for member in named:
                 member.may_close_until = time.monotonic() + _SHUTDOWN_SECONDS
+                member.is_shutting_down = not options  # A client's call has options.
             named = set()  # The cluster is shutting down.
         exiting = set(named)
         if (options.get("stimulus_id") or "").startswith(_CLOSES_GRACEFULLY):

@@ -130,6 +130,7 @@ class RpcHandlers:
             "parking": [member.dask_name for member in members.parking_workers],
             "target": self._scheduler.adaptive_target(target_duration),
             "connected": len(self._scheduler.workers),
+            "addresses": {str(name): address for name, address in self._scheduler.aliases.items()},
             "departures": members.departures,
             "departed": [*members.departed][-unseen:] if unseen > 0 else [],
         }

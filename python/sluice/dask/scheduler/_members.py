@@ -65,6 +65,8 @@ class Member:
 
     # Dask is shutting it down or restarting it, so its going before this time is no surprise.
     may_close_until: float = 0.0
+    # Its cluster manager is ending every worker, so a signal is no notice before that time.
+    is_shutting_down: bool = False
     # Its nanny is about to start it again.
     comes_back: bool = False
     # It is waiting in `close_gracefully`, or its cluster manager is waiting to close it.

@@ -213,6 +213,8 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
 
     def _handle_message(self, member: Member, kind: str, fields: dict[str, Any]) -> None:
         match kind:
+            case "notice" if member.is_shutting_down and time.monotonic() < member.may_close_until:
+                self._scheduler.close_worker(member.ws.address)
             case "notice":
                 self.usage.report_all()
                 self.host.post(_native.Noticed(member.id, _native.Notice(**fields)))
