@@ -1,7 +1,11 @@
 #include "worker/notices/sources/slurm.h"
 
+#include <algorithm>
+#include <array>
 #include <atomic>
+#include <csignal>
 #include <sstream>
+#include <string_view>
 #include <utility>
 
 #include <fmt/core.h>
@@ -20,16 +24,27 @@ using namespace std::chrono_literals;
 constexpr Duration kAskSlurmEvery = 30s;
 // A notice by SIGTERM waits for the answer.
 constexpr Duration kScontrolTimeout = 2s;
+// A job's end sends SIGTERM to every process of a step twice, from slurmd and from srun, some
+// milliseconds apart. The second one kills the scontrol that the first one has started.
+constexpr int kTriesThroughSigterm = 3;
+// A job is SIGNALING until every node has answered, which includes the start of its GraceTime.
+constexpr auto kLiveStates = std::to_array<std::string_view>(
+    {"RUNNING", "SIGNALING", "SUSPENDED", "STOPPED", "CONFIGURING", "RESIZING"});
 
 std::string scontrol(std::vector<std::string> words, const std::stop_token& stop) {
   words.insert(words.begin(), "scontrol");
   std::atomic<bool> interrupted = false;
   const std::stop_callback on_stop(stop, [&] { interrupted = true; });
   // By default, times are local and have no zone.
-  process::Outcome outcome = process::run({std::move(words), {{"SLURM_TIME_FORMAT", "%s"}}},
-                                          kScontrolTimeout, interrupted);
-  if (outcome.status != 0) throw Error(Errc::io, "scontrol failed: " + outcome.last_error_line);
-  return std::move(outcome.output);
+  const process::Program program{std::move(words), {{"SLURM_TIME_FORMAT", "%s"}}};
+  for (int tries = 1;; ++tries) {
+    process::Outcome outcome = process::run(program, kScontrolTimeout, interrupted);
+    if (outcome.status == 0) return std::move(outcome.output);
+    if (outcome.status != 128 + SIGTERM || tries == kTriesThroughSigterm) {
+      throw Error(Errc::io, fmt::format("scontrol failed with status {}: {}", outcome.status,
+                                        outcome.last_error_line));
+    }
+  }
 }
 
 // The id of a job array shows all of its jobs, so the line is chosen by its own id.
@@ -102,7 +117,7 @@ SlurmJob::State SlurmJob::ask(const std::stop_token& stop) const {
   const std::string state = word_after(line, " JobState=");
   return {.end = parse_unix_seconds(word_after(line, " EndTime=")),
           .is_preempted = parse_unix_seconds(word_after(line, " PreemptTime=")).has_value(),
-          .has_ended = state != "RUNNING" && state != "SUSPENDED" && state != "CONFIGURING"};
+          .has_ended = std::ranges::find(kLiveStates, state) == kLiveStates.end()};
 }
 
 SlurmJob::State SlurmJob::refresh(const std::stop_token& stop) try {
