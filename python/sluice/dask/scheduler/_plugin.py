@@ -224,6 +224,9 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
                 self.host.post(_native.RiskHinted(member.id, **fields))
             case "blind":
                 self.host.post(_native.SourceHealth(member.id, **fields))
+            case "identified":
+                self.host.post(_native.MachineIdentified(member.id, fields["machine"]))
+                self.host.post(_native.SiteReported(member.id, fields["site"]))
             case "bucket_health":
                 self.host.post(_native.BucketHealth(member.id, **fields))
             case "uploaded":

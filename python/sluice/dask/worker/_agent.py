@@ -219,6 +219,11 @@ class Agent(WorkerPlugin):
                 self._send_message("risk", at_risk=message.at_risk)
             case _native.SourceHealthChanged():
                 self._send_message("blind", why=message.why)
+            case _native.Identified(machine=machine, site=(zone, shortest_notice)):
+                self._machine = self._machine or machine
+                # A scheduler of an earlier release ignores a kind of message that it lacks.
+                site = self._settings.zone or zone, shortest_notice
+                self._send_message("identified", machine=self._machine, site=site)
             case _native.Sent() | _native.Probed() | _native.Arrived():
                 self.transport.on_engine_message(message)
 
