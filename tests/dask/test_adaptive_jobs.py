@@ -188,3 +188,19 @@ async def test_a_job_that_has_died_without_notice_is_closed_and_replaced(c):
             await asyncio.sleep(0.3)
             await rig.adapt()
             assert [job.keys_at_close for job in rig.launched] == [0, None]
+
+
+@on_loop
+async def test_a_job_stays_if_its_leaver_has_a_replacement_of_the_same_name(c):
+    async with rig_of(own_name, 1) as rig:
+        [name] = rig.names()
+        futures = await rig.client.scatter([*range(10)])
+        end, _tasks = await rig.occupy([name])
+        await rig.adapt(minimum=1, maximum=1)
+        await sluice.dask.drain(rig.client, name, within=600, wait=False)
+        async with Worker(rig.cluster.scheduler.address, name=name, **OPTIONS) as second:
+            await end.set()
+            await until(lambda: [*rig.cluster.scheduler.workers] == [second.address])
+            await rig.adapt()
+            assert [job.keys_at_close for job in rig.launched] == [None]
+            assert await rig.client.gather(futures) == [*range(10)]

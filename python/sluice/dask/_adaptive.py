@@ -123,9 +123,8 @@ class Adaptive(distributed.Adaptive):
         """Learns which workers are leaving and which have left, and says which are to come."""
         count, due_at = expected = self._jobs.expected()
         is_news = expected != self._told_expected
-        view: dict[str, Any]
         try:
-            view = await _rpc.call(
+            view: Mapping[str, Any] = await _rpc.call(
                 self.scheduler,
                 "scaling",
                 target_duration=self.target_duration,

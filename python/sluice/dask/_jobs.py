@@ -97,7 +97,9 @@ class Jobs:
         return self.connected.intersection(job.workers)
 
     def is_closable(self, job: Job) -> bool:
-        return job.spec.is_closable and not job.is_guessed and bool(job.workers or not self.unmatched)
+        return (
+            job.spec.is_closable and not job.is_guessed and bool(job.workers or not self.unmatched)
+        )
 
     def expected(self) -> tuple[int, float]:
         """Returns how many workers are booting, and when the first is due."""

@@ -129,7 +129,7 @@ class RpcHandlers:
             "leaving": [member.dask_name for member in members.leavers],
             "parking": [member.dask_name for member in members.parking_workers],
             "target": self._scheduler.adaptive_target(target_duration),
-            "connected": len(self._scheduler.workers),
+            "connected": len(self._scheduler.aliases),
             "addresses": {str(name): address for name, address in self._scheduler.aliases.items()},
             "departures": members.departures,
             "departed": [*members.departed][-unseen:] if unseen > 0 else [],
