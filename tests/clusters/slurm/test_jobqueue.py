@@ -80,8 +80,10 @@ def test_the_time_limit_loses_nothing(slurm):
 def test_a_job_that_ends_by_its_lifetime_is_replaced(slurm):
     slurm.boot()
     # Unless it is given their number, dask-jobqueue does not list the processes in its plan.
-    with recipe({"processes=4": "job_cpu=2"}, workers=2) as (_, client, futures):
+    with recipe({"processes=4": "job_cpu=2"}, workers=2) as (cluster, client, futures):
         [job] = slurm.jobs()
+        # A worker waits for a replacement only once the scheduler has heard from Adaptive.
+        wait_until(lambda: cluster.scheduler.plugins["sluice"].exits._adaptive_seen_at > 0)
         # This is the call that --lifetime makes.
         client.run(lambda dask_worker: dask_worker.loop.add_callback(dask_worker.close_gracefully))
         wait_for_replacement(slurm, job, client, 2)
