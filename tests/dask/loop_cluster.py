@@ -2,8 +2,10 @@
 
 import asyncio
 import functools
+import threading
 import time
 from contextlib import AsyncExitStack
+from typing import ClassVar
 
 from distributed import Client, Scheduler, Worker
 
@@ -53,6 +55,24 @@ class Pause:
 
     def resume(self):
         self._resumed.set()
+
+
+class BlockedTask:
+    """Runs on the worker until `end`.
+
+    Dask's own `Event` can make a client on the worker, which then outlives the test's event loop.
+    """
+
+    _ends: ClassVar[list[threading.Event]] = []
+
+    def __init__(self, client, worker):
+        self._ends.append(end := threading.Event())
+        self.end = end.set
+        self.future = client.submit(self._wait, len(self._ends) - 1, workers=[worker])
+
+    @staticmethod
+    def _wait(index):
+        return BlockedTask._ends[index].wait(90)
 
 
 class LoopCluster(AsyncExitStack):

@@ -6,9 +6,9 @@ from contextlib import asynccontextmanager
 
 import dask
 import pytest
-from distributed import Client, Event, Scheduler, SpecCluster, Worker
+from distributed import Client, Scheduler, SpecCluster, Worker
 from distributed.deploy.spec import ProcessInterface
-from loop_cluster import LOOPBACK, on_loop, until
+from loop_cluster import LOOPBACK, BlockedTask, on_loop, until
 
 import sluice.dask
 
@@ -73,11 +73,11 @@ class Rig:
         return {ws.name for ws in self.cluster.scheduler.workers.values()}
 
     async def occupy(self, names):
-        """Dask wants to keep a worker that runs a task."""
-        event = Event(client=self.client)
-        tasks = [self.client.submit(Event.wait, event, workers=[one], pure=False) for one in names]
-        await until(lambda: all(self.cluster.scheduler.tasks.get(one.key) for one in tasks))
-        return event, tasks
+        """Dask wants to keep a worker that runs a task. The returned function ends them."""
+        tasks = [BlockedTask(self.client, name) for name in names]
+        known = self.cluster.scheduler.tasks
+        await until(lambda: all(task.future.key in known for task in tasks))
+        return lambda: [task.end() for task in tasks]
 
     async def drain(self, names):
         await sluice.dask.drain(self.client, names, within=600, wait=False)
@@ -152,15 +152,15 @@ async def test_a_job_whose_workers_leave_one_by_one_is_replaced_once(c):
     async with rig_of(group, 1) as rig:
         first, second = names_on(rig.launched[0])
         futures = await rig.client.scatter([*range(10)])
-        ends_second, _task = await rig.occupy([second])
+        end_second = await rig.occupy([second])
         await rig.adapt(minimum=2, maximum=100)
         await rig.drain([first])
-        ends_new, _tasks = await rig.occupy(names_on(rig.launched[1]))
+        end_new = await rig.occupy(names_on(rig.launched[1]))
         await sluice.dask.drain(rig.client, second, within=600, wait=False)
         await rig.adapt()
         assert len(rig.launched) == 2
-        await ends_second.set()
-        await ends_new.set()
+        end_second()
+        end_new()
         assert await rig.client.gather(futures) == [*range(10)]
 
 
@@ -170,10 +170,10 @@ async def test_a_worker_of_another_owner_is_no_reason_to_grow_and_is_not_closed(
         rig_of(own_name, 1) as rig,
         Worker(rig.cluster.scheduler.address, name="other", **OPTIONS),
     ):
-        end, _tasks = await rig.occupy(rig.names())
+        end = await rig.occupy(rig.names())
         await rig.adapt(minimum=0, maximum=100)
         assert len(rig.launched) == 1
-        await end.set()
+        end()
         await rig.adapt(minimum=0, maximum=0)
         assert rig.names() == {"other"}
 
@@ -195,11 +195,11 @@ async def test_a_job_stays_if_its_leaver_has_a_replacement_of_the_same_name(c):
     async with rig_of(own_name, 1) as rig:
         [name] = rig.names()
         futures = await rig.client.scatter([*range(10)])
-        end, _tasks = await rig.occupy([name])
+        end = await rig.occupy([name])
         await rig.adapt(minimum=1, maximum=1)
         await sluice.dask.drain(rig.client, name, within=600, wait=False)
         async with Worker(rig.cluster.scheduler.address, name=name, **OPTIONS) as second:
-            await end.set()
+            end()
             await until(lambda: [*rig.cluster.scheduler.workers] == [second.address])
             await rig.adapt()
             assert [job.keys_at_close for job in rig.launched] == [None]

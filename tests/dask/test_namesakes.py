@@ -2,10 +2,11 @@
 
 import asyncio
 import json
+import time
 
 import pytest
-from distributed import Event, get_worker
-from loop_cluster import notify, on_loop, until
+from distributed import get_worker
+from loop_cluster import BlockedTask, notify, on_loop, until
 from processes import spot, wait_until
 from tornado.httpclient import AsyncHTTPClient
 
@@ -25,13 +26,13 @@ def listen(c, worker):
 
 
 async def hold(c, worker):
-    """Gives a notice, and keeps the worker busy until the returned event is set."""
-    event = Event(f"end-{worker.address}", c.client)
-    task = c.client.submit(Event.wait, event, workers=[worker.address], pure=False)
-    c.callback(task.release)
+    """Gives a notice, and keeps the worker busy until the returned function is called."""
+    task = BlockedTask(c.client, worker.address)
+    c.callback(task.future.release)
+    c.callback(task.end)
     await until(lambda: worker.state.executing)
     await sluice.dask.drain(c.client, worker.address, within=600, wait=False)
-    return event
+    return task.end
 
 
 def where(*_):
@@ -104,7 +105,7 @@ async def test_a_replacement_that_is_evicted_during_the_first_hold_is_replaced_t
     assert await names(c) == ["a", "a#2", "a#3"]
 
     for end in ends:
-        await end.set()
+        end()
     await until(lambda: [*c.scheduler.workers] == [third.address])
     assert await c.client.gather([x, y]) == [1, 2]
     reports = (await c.status())["drains"]
@@ -121,7 +122,7 @@ async def test_both_stay_when_the_notice_is_withdrawn_and_either_can_go(c):
     end = await hold(c, first)
     second = await c.add("a")
     await sluice.dask.cancel(c.client, "a")
-    await end.set()
+    end()
     assert [one["state"] for one in (await c.status())["workers"]] == ["running"] * 2
     with pytest.raises(RuntimeError):
         await c.add("a")
@@ -139,7 +140,7 @@ async def test_dasks_name_finds_the_replacement_once_the_leaver_has_gone(c):
     first, _ = await c.add("a b")
     end = await hold(c, first)
     await c.add("a")
-    await end.set()
+    end()
     await until(lambda: first.address not in c.scheduler.workers)
     [report] = await sluice.dask.drain(c.client, "a")
     assert report["worker"] == "a#2"
@@ -148,16 +149,15 @@ async def test_dasks_name_finds_the_replacement_once_the_leaver_has_gone(c):
 @on_loop
 async def test_a_task_that_is_restricted_to_the_name_follows_it(c):
     first, _ = await c.add("a b")
-    ready = Event("ready", c.client)
-    blocker = c.client.submit(Event.wait, ready, workers=["b"])
-    by_name = c.client.submit(where, blocker, workers=["a"])
+    blocker = BlockedTask(c.client, "b")
+    by_name = c.client.submit(where, blocker.future, workers=["a"])
     end = await hold(c, first)
     second = await c.add("a")
     assert await c.client.submit(where, 1, workers=["a"]) == second.address
 
-    await end.set()
+    end()
     await until(lambda: first.address not in c.scheduler.workers)
-    await ready.set()
+    blocker.end()
     assert await by_name == second.address
 
 
@@ -168,7 +168,7 @@ async def test_dask_can_remove_namesakes_without_the_plugin(c):
     second = await c.add("a")
     await c.client.unregister_scheduler_plugin("sluice")
     await until(lambda: "sluice" not in c.scheduler.handlers)
-    await end.set()
+    end()
     for worker in (first, second):
         assert await c.scheduler.remove_worker(worker.address, stimulus_id="test") == "OK"
     assert not c.scheduler.aliases
@@ -177,7 +177,7 @@ async def test_dask_can_remove_namesakes_without_the_plugin(c):
 def test_a_client_can_restart_a_leaver_and_its_replacement(cluster):
     cluster.add("a", *spot(600), nanny=True)
     wait_until(lambda: "Starting Nanny plugin sluice" in cluster.log("a"))
-    _busy = cluster.client.submit(Event.wait, Event("never", cluster.client))
+    _busy = cluster.client.submit(time.sleep, 600)
     wait_until(lambda: any(cluster.client.processing().values()))
     cluster.notify("a")
     cluster.start("second", *spot(600), "--name", "a", nanny=True)
@@ -217,7 +217,7 @@ def test_the_operators_scale_down_gets_as_many_names_as_it_asks_for(in_process, 
         assert len(chosen) == len({*chosen} & {*"abcd"}) == n
         assert "b" in chosen, "the leaver that has no replacement yet goes first"
         for end in ends:
-            await end.set()
+            end()
         left = sorted({*"abcd"} - {*chosen})
         await until(lambda: sorted(ws.name for ws in c.scheduler.workers.values()) == left)
         assert await c.client.gather(futures) == [*range(40)]
@@ -234,4 +234,4 @@ async def test_a_leaver_whose_deployment_is_deleted_already_is_not_chosen_again(
     end = await hold(c, a)
     await c.add("b")
     assert c.scheduler.workers_to_close(n=1, attribute="name") == ["b"]
-    await end.set()
+    end()
