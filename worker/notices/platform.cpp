@@ -208,8 +208,8 @@ void add_slurm(Platform& platform, const std::string& id, const NoticeOptions& o
   if (options.deadline) return;
   if (first_end) expect_end(platform, *first_end, options, log);
   add_source(platform, make_slurm_source(job, options.lead),
-             fmt::format("{} {} {}", id, system_info.variable("SLURM_JOB_END_TIME"),
-                         describe_lengths(options)));
+             fmt::format("{} {} {} {}", system_info.variable("SLURM_CLUSTER_NAME"), id,
+                         system_info.variable("SLURM_JOB_END_TIME"), describe_lengths(options)));
   platform.end_of_run = [job] { return job->end(); };
   log(LogLevel::info, "watching the end of Slurm job {}", printable(id));
 }
