@@ -45,12 +45,13 @@ def build(folder):
         {command.removesuffix(" .")} --build-arg BASE=localhost/base --pull-never .
         buildah push --quiet --disable-compression sluice:0.1.0 oci:../layout:sluice
         buildah inspect --type image sluice:0.1.0 >../image.json
-        umoci unpack --image ../layout:sluice ../unpacking
-        rm -r ../storage ../layout
-        mv ../unpacking ../bundle
+        umoci raw unpack --image ../layout:sluice ../unpacking
+        mv ../unpacking ../root
     """
-    env = os.environ | {"BUILDAH_ISOLATION": "chroot", "STORAGE_DRIVER": "vfs"}
-    subprocess.run(["bash", "-ec", script], cwd=context, env=env, check=True)
+    env = os.environ | {"BUILDAH_ISOLATION": "chroot", "STORAGE_DRIVER": "overlay"}
+    # The build has no network, and the mounts that buildah leaves end with its namespace.
+    isolated = ["unshare", "--mount", "--net", "bash", "-ec", script]
+    subprocess.run(isolated, cwd=context, env=env, check=True)
 
 
 def sluice_image(folder):
@@ -58,12 +59,12 @@ def sluice_image(folder):
     folder.mkdir(exist_ok=True)
     with open(folder / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (folder / "bundle").exists():
+        if not (folder / "root").exists():
             build(folder)
     config = json.loads((folder / "image.json").read_text())["OCIv1"]["config"]
     user, group = map(int, config["User"].split(":"))
     return Image(
-        root=folder / "bundle" / "rootfs",
+        root=folder / "root",
         user=(user, group),
         entrypoint=config["Entrypoint"],
         arguments=config["Cmd"],

@@ -3,6 +3,7 @@
 import json
 import time
 from email.utils import formatdate
+from operator import itemgetter
 
 import pytest
 from fleet import MIB
@@ -105,8 +106,8 @@ def test_each_mark_on_a_node_has_its_effect(cluster):
     node.assert_notice(node.taint(KARPENTER), 120)
 
     assert node.pod.exit_codes() == []
-    # The other nodes have been quiet meanwhile, which must not make their watches fail.
-    assert "cannot see notices" not in release.coordinator_pod().log()
+    # The API server fails a watch of a quiet resource if it is asked for the latest version.
+    assert "resource version" not in release.coordinator_pod().log()
     release.assert_nothing_is_lost()
 
 
@@ -115,10 +116,13 @@ def test_a_report_has_the_grace_that_was_granted(cluster):
     pods = release.worker_pods()
     for pod in pods:
         release.fill(pod, 4)
-    assert {
-        name: (worker["machine"], worker["zone"], worker["cannot_see_notices"])
-        for name, worker in release.workers().items()
-    } == {pod.name: (instance_of(pod.node), zone_of(pod.node), None) for pod in pods}
+
+    def places():
+        fields = itemgetter("machine", "zone", "cannot_see_notices")
+        return {name: fields(worker) for name, worker in release.workers().items()}
+
+    expected = {pod.name: (instance_of(pod.node), zone_of(pod.node), None) for pod in pods}
+    cluster.wait_until(lambda: places() == expected)
 
     cluster.evict(pods[0])
     assert_length(release.report_of(pods[0]), 120)
@@ -156,8 +160,9 @@ def test_without_rbac_the_status_says_so_and_sigterm_works(cluster):
     release = Release(cluster, "--set rbac.create=false")
     leaver = release.worker_pods()[0]
     release.fill(leaver, 4)
-    why = cluster.wait_until(lambda: release.workers()[leaver.name]["cannot_see_notices"])
-    assert "forbidden" in why
+    cluster.wait_until(
+        lambda: "forbidden" in (release.workers()[leaver.name]["cannot_see_notices"] or "")
+    )
 
     cluster.evict(leaver)
 

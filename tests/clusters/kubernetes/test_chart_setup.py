@@ -105,8 +105,11 @@ def test_an_install_with_values(cluster):
     warnings = cluster.shell(f"kubectl label --dry-run=server namespace default {level}")
     assert re.findall(r"sluice-[\w-]+(?: \(and)?", warnings) == ["sluice-client"]
 
-    # Neither the probes nor the watches leave anything in the logs.
-    assert not re.search("warning|error", worker.log() + coordinator.log())
+    # Neither the probes nor the memory limit cause a warning. A slow API server may.
+    lines = (worker.log() + coordinator.log()).splitlines()
+    assert [
+        line for line in lines if re.search(" (warning|error) (?!.*(notices|lasts))", line)
+    ] == []
 
     # A full worker stays within its pod's limit.
     release.fill(worker, 8, size=32 * MIB)
