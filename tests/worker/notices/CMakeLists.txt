@@ -2,6 +2,7 @@ sluice_test(
   notices_test
   clouds_test.cpp
   feed_test.cpp
+  kubernetes_api_test.cpp
   kubernetes_test.cpp
   platform_test.cpp
   settings_test.cpp
