@@ -46,8 +46,8 @@ Finding check(notices::Source& source) {
 }  // namespace
 
 Machine check_platform(const NoticeOptions& options, Findings& findings) {
-  const notices::Platform platform =
-      notices::find_platform(options, notices::local_system_info(), {});
+  notices::Platform platform = notices::find_platform(options, notices::local_system_info(), {});
+  notices::limit_notices(platform);
   findings.push_back(describe(platform, options));
   const bool has_notice = findings.back().severity == Severity::ok;
   for (const auto& source : platform.sources) findings.push_back(check(*source));

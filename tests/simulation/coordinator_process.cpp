@@ -115,6 +115,7 @@ void CoordinatorProcess::carry_out(const output::Log& out) {
 }
 
 void CoordinatorProcess::carry_out(const core::Launch& out) {
+  world_.history.launch_ordered(out.token);
   call_provider([this, out] { return cloud_.launch(out); });
 }
 

@@ -13,6 +13,8 @@ namespace {
 
 // This is longer than `boot_timeout`, and than the time for which a failed peer is avoided.
 constexpr Duration kLongestTimeToRest = 200s;
+// A launch is ordered only once the journal has it.
+constexpr Duration kLongestCommit = 100ms;
 
 bool contains(const auto& range, const auto& item) {
   return std::ranges::find(range, item) != range.end();
@@ -118,10 +120,24 @@ class Snapshot {
     }
   }
 
-  // Each machine that is paid for has a worker, and the fleet is at least at its target.
+  // The coordinator cannot know that a worker from outside the cloud is not on this machine, if it
+  // has joined since the launch, or a crash has erased their order.
+  [[nodiscard]] bool may_hold_unmatched_worker(const std::string& machine) const {
+    const auto& instances = fleet_.cloud().instances;
+    const TimePoint launched_at =
+        history_.launches().at(instances.at(machine).token) - kLongestCommit;
+    return std::ranges::any_of(history_.workers(), [&](const WorkerHistory& worker) {
+      return worker.process.is_alive() && !instances.contains(worker.process.machine()) &&
+             (worker.joined_at >= launched_at ||
+              history_.was_forgotten(launched_at, TimePoint::max()));
+    });
+  }
+
+  // Each machine that is paid for may have a worker, and the fleet is at least at its target.
   void require_machines() const {
     for (const std::string& machine : fleet_.cloud().alive()) {
-      require(std::ranges::count(status_.workers, machine, &WorkerStatus::machine) > 0,
+      require(std::ranges::count(status_.workers, machine, &WorkerStatus::machine) > 0 ||
+                  may_hold_unmatched_worker(machine),
               "{} has leaked", machine);
     }
     require(status_.machines.running >= fleet_.coordinator().core()->target().value_or(0),

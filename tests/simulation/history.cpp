@@ -54,6 +54,7 @@ void History::heard(const Process& sender, const control::Message& message) {
   if (worker == nullptr) return;
   const bool joins = std::holds_alternative<control::Join>(message);
   if (joins) worker->given_up_at.reset();
+  if (joins && !worker->joined_at) worker->joined_at = environment_.now();
   worker->heard_at = attentive_time();
   // Messages that had waited for a pause to end can be heard during a partition.
   const TimePoint now = environment_.now();

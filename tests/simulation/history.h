@@ -19,6 +19,8 @@ struct WorkerHistory {
   std::string name;
   // The time of the coordinator's latest word from it, on History::attentive_time.
   Duration heard_at{};
+  // When a coordinator first heard it.
+  std::optional<TimePoint> joined_at;
   // When a coordinator last gave it up, unless it has joined again since.
   std::optional<TimePoint> given_up_at;
   std::optional<TimePoint> ended_at;
@@ -81,6 +83,10 @@ class History {
   void acknowledged(const ObjectInfo& object);
   void removed(const std::string& key, TimePoint asked_at);
 
+  void launch_ordered(const std::string& token) {
+    launches_.try_emplace(token, environment_.now());
+  }
+
   // The coordinator can hear nobody for this long, and may need the first moments to notice that.
   void coordinator_deafened(Duration length);
   // It has forgotten what it learnt from that time on.
@@ -94,6 +100,9 @@ class History {
   [[nodiscard]] const std::deque<WorkerHistory>& workers() const { return workers_; }
   // By version.
   [[nodiscard]] const std::map<std::uint64_t, ObjectHistory>& objects() const { return objects_; }
+
+  // When each launch was first ordered, by its token.
+  [[nodiscard]] const std::map<std::string, TimePoint>& launches() const { return launches_; }
 
   struct Removal {
     TimePoint asked_at;
@@ -112,6 +121,7 @@ class History {
   std::deque<WorkerHistory> workers_;
   std::map<std::uint64_t, ObjectHistory> objects_;
   std::map<std::string, Removal> removals_;
+  std::map<std::string, TimePoint> launches_;
   // In order, and none overlaps another.
   std::vector<Interval> deaf_;
   std::vector<Interval> forgotten_;

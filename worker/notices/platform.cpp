@@ -179,6 +179,7 @@ void add_kubernetes(Platform& platform, Duration shutdown_grace, const NoticeOpt
   add_source(platform, kubernetes::make_pod_source(pod), scope);
   platform.identifiers.push_back(&add_source(platform, kubernetes::make_node_source(pod), scope));
   platform.kill_time = [pod] { return kubernetes::kill_time(pod); };
+  platform.longest_notice = [pod] { return kubernetes::longest_notice(pod); };
   log(LogLevel::info, "watching pod {}/{} and its node at {}", printable(pod.namespace_name),
       printable(pod.pod), pod.server.url);
 }
@@ -280,6 +281,13 @@ Platform find_platform(const NoticeOptions& options, const SystemInfo& system_in
                 host == NoticeSource::azure ? kShortestOnAzure : kLongestDuration,
                 is_on_gke ? shutdown_grace : kLongestDuration});
   return platform;
+}
+
+void limit_notices(Platform& platform) {
+  if (const auto longest = platform.longest_notice ? platform.longest_notice() : std::nullopt) {
+    platform.notice = std::min(platform.notice, *longest);
+    platform.shortest_notice = std::min(platform.shortest_notice, *longest);
+  }
 }
 
 }  // namespace sluice::notices

@@ -39,11 +39,16 @@ struct Platform {
   std::function<std::optional<TimePoint>()> kill_time;
   // When the worker's job ends.
   std::function<std::optional<WallTime>()> end_of_run;
+  // The most that it gives this worker after a SIGTERM.
+  std::function<std::optional<Duration>()> longest_notice;
 };
 
 // Makes the sources that suit the options and the machine, and logs the choice. It reads from none
 // of them. Throws Errc::invalid_argument if an option or a vendor's variable is wrong.
 [[nodiscard]] Platform find_platform(const NoticeOptions& options, const SystemInfo& system_info,
                                      const Logger& log);
+
+// Shortens the expected notices to the longest one. It may ask the platform, for a bounded time.
+void limit_notices(Platform& platform);
 
 }  // namespace sluice::notices

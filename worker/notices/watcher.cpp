@@ -48,6 +48,9 @@ class Watcher::Impl {
   // A zone only steers spare copies, so it is not worth a further delay of the worker's start.
   Site site(std::string zone) {
     if (zone.empty()) zone = identity_.wait(1).value_or(Identity{}).zone;
+    // A notice that comes meanwhile is delayed, but the worker has not joined yet.
+    const std::scoped_lock lock(mutex_);
+    limit_notices(platform_);
     return {std::move(zone), platform_.shortest_notice};
   }
 

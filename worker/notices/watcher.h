@@ -38,7 +38,7 @@ class Watcher {
   // Asks the platform for the zone unless one is given. Blocks for a bounded time.
   [[nodiscard]] Site site(std::string zone);
 
-  // The length of the usual notice here.
+  // The length of the usual notice here. A pod's own grace limits it, once `site` has returned.
   [[nodiscard]] Duration grace() const;
 
   // The length of SIGTERM where the platform states none.

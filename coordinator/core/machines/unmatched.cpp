@@ -78,7 +78,8 @@ void review_unmatched(MachineTable& machines, const View& view) {
 std::string describe_mismatch(const Member& worker, const Machine& machine) {
   return fmt::format(
       "no worker has joined as '{0}', but {1} may be on it, and {2}; start that machine's workers "
-      "with --machine-id {0}, or drain {1} to let it be terminated",
+      "with --machine-id {0}, or drain every worker that matches no machine to let it be "
+      "terminated",
       machine.id, worker.name,
       worker.machine.empty()
           ? "has no machine id"

@@ -17,6 +17,7 @@ constexpr Duration kKeptBeyondDeadline = 60s;
 constexpr Duration kKeptWithoutDeadline = 10min;
 constexpr Duration kLongestGapInWrites = 1s;
 constexpr std::size_t kLongestHealthError = 512;
+constexpr std::size_t kFormerMembersRemembered = 10'000;
 
 }  // namespace
 
@@ -28,14 +29,19 @@ std::optional<std::string> Members::objection(const WorkerJoined& worker) const 
     return fmt::format("the fleet parks in {} already", bucket()->bucket);
   }
   if (!worker.returning && worker.supervisor.empty() && is_blocked(worker.machine)) {
-    return fmt::format("machine '{}' has had its termination notice", worker.machine);
+    const TimePoint until = blocked_.at(machine_key(worker.machine)).until;
+    return fmt::format("machine '{}' has had its termination notice, and takes no worker for {}",
+                       worker.machine, format_duration(until - context_.now()));
   }
   return {};
 }
 
 const Member& Members::add(const WorkerJoined& worker, Contact contact) {
   std::unique_ptr<Member>& slot = by_id_[worker.worker];
-  if (slot) remove_from_indexes(*slot);
+  if (slot) {
+    remember_first_heard(*slot);
+    remove_from_indexes(*slot);
+  }
   if (!slot) slot = std::make_unique<Member>();
   Member& member = *slot;
   member.id = worker.worker;
@@ -55,7 +61,10 @@ const Member& Members::add(const WorkerJoined& worker, Contact contact) {
   member.honours_reservations = worker.honours_reservations;
   member.joined_at = contact == Contact::connected ? context_.now() : kLongAgo;
   member.contact = contact;
-  member.first_heard_at = member.connected_at = context_.now();
+  member.connected_at = context_.now();
+  const auto former = former_members_.extract(member.id);
+  const TimePoint heard_by = worker.returning ? others_heard_by_ : context_.now();
+  member.first_heard_at = former ? former.mapped() : heard_by;
 
   in_order_.insert(std::ranges::lower_bound(in_order_, member.id, {}, &Member::id), &member);
   by_name_[member.name] = member.id;
@@ -64,9 +73,18 @@ const Member& Members::add(const WorkerJoined& worker, Contact contact) {
 }
 
 void Members::remove(WorkerId worker) {
+  remember_first_heard(at(worker));
   remove_from_indexes(at(worker));
   by_id_.erase(worker);
   context_.request_plan();
+}
+
+void Members::remember_first_heard(const Member& member) {
+  if (former_members_.size() == kFormerMembersRemembered) {
+    former_members_.clear();
+    others_heard_by_ = context_.now();
+  }
+  former_members_[member.id] = member.first_heard_at;
 }
 
 void Members::remove_from_indexes(const Member& member) {

@@ -29,7 +29,7 @@ struct Member : Location {
   std::string source_error;
   // Why it cannot use the bucket, or empty.
   std::string bucket_error;
-  // When it joined this core, as a new or a returning worker.
+  // Its process had joined by then. Being given up and returning does not move this.
   TimePoint first_heard_at;
   TimePoint connected_at;
 
@@ -134,6 +134,7 @@ class Members {
   [[nodiscard]] std::vector<Notice> kept_for(const KeptNotices& kept,
                                              const std::string& name) const;
   [[nodiscard]] Member& edit(WorkerId worker) { return *by_id_.at(worker); }
+  void remember_first_heard(const Member& member);
   void remove_from_indexes(const Member& member);
 
   Context& context_;
@@ -143,6 +144,10 @@ class Members {
   std::unordered_map<std::string, WorkerId> by_name_;
   std::unordered_map<std::string, std::set<WorkerId>> by_machine_;
   WorkerId bucket_ = 0;
+  // `first_heard_at` of former members, which may return. Any other that returns had joined by the
+  // second time: before this core, or before the map was last emptied.
+  std::unordered_map<WorkerId, TimePoint> former_members_;
+  TimePoint others_heard_by_ = kLongAgo + Duration{1};
   KeptNotices blocked_;
   KeptNotices for_successors_;
 };

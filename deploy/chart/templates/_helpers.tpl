@@ -47,7 +47,7 @@ securityContext:
 {{- end }}
 
 {{- define "sluice.mebibytes" -}}
-{{ mul (regexFind "[0-9]+" .) (hasSuffix "Gi" . | ternary 1024 1) }}
+{{ mul (regexFind "[0-9]+" .) (contains "Gi" . | ternary 1024 1) }}
 {{- end }}
 
 {{/* A worker's objects, and its program, buffers and index. */}}

@@ -39,8 +39,9 @@ spec:
             - --state-dir=/var/lib/sluice/journal
           env:
             - {name: SLUICE_SECRET_FILE, value: /run/secrets/sluice/secret}
+            {{- /* YAML reads a bare off as false. */}}
             {{- range $key, $value := .Values.policy }}
-            - {name: SLUICE_{{ upper $key }}, value: {{ quote $value }}}
+            - {name: SLUICE_{{ upper $key }}, value: {{ $value | default "off" | quote }}}
             {{- end }}
             {{- range .Values.coordinator.env }}
             - {{ toJson . }}

@@ -27,9 +27,9 @@ class Release:
         self.upgrade(flags)
         self.client = self.start_client()
 
-    def upgrade(self, flags):
+    def upgrade(self, flags, status=0):
         install = example("docs/kubernetes.md", "helm upgrade --install").splitlines()[0]
-        self.cluster.shell(f"{install} --set worker.memory=64Mi {flags}")
+        return self.cluster.shell(f"{install} --set worker.memory=64Mi {flags}", status=status)
 
     def start_client(self):
         pod = yaml.safe_load(example("docs/kubernetes.md", "kind: Pod"))

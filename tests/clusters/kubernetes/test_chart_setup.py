@@ -33,6 +33,7 @@ def rendered(*flags):
         ("worker.memory=4G", "memory"),
         ("coordinator.journal.class=fast", "class"),
         ("policy.protect=always", "protect"),
+        ("policy.margin=5", "margin"),
         ("policy.early-copy=all", "early-copy"),
         ("rbac.create=no", "create"),
     ],
@@ -45,7 +46,7 @@ def test_a_wrong_value_is_refused(value, named):
 
 @pytest.mark.parametrize(
     ("memory", "extra", "limit"),
-    [("4Gi", "", "4736Mi"), ("512Mi", "", "704Mi"), ("512Mi", "1Gi", "1536Mi")],
+    [("4Gi", "", "4736Mi"), ("4GiB", "", "4736Mi"), ("512Mi", "", "704Mi"), ("512Mi", "1Gi", "1536Mi")],
 )
 def test_the_pods_memory_follows_the_workers(memory, extra, limit):
     objects = rendered("--set", f"worker.memory={memory},worker.extraMemory={extra}")
@@ -54,6 +55,12 @@ def test_the_pods_memory_follows_the_workers(memory, extra, limit):
     assert f"--memory={memory}" in container["args"]
     assert container["resources"]["requests"]["memory"] == limit
     assert container["resources"]["limits"] == {"memory": limit}
+
+
+def test_a_bare_off_is_off(tmp_path):
+    (tmp_path / "values.yaml").write_text("policy: {protect: off}")
+    pod = rendered("--values", tmp_path / "values.yaml")["StatefulSet"]["spec"]["template"]["spec"]
+    assert {"name": "SLUICE_PROTECT", "value": "off"} in pod["containers"][0]["env"]
 
 
 def test_an_existing_secret_is_used():
@@ -115,6 +122,25 @@ def test_an_install_with_values(cluster):
     release.fill(worker, 8, size=32 * MIB)
     release.assert_nothing_is_lost()
     assert worker.exit_codes() == coordinator.exit_codes() == []
+
+
+def test_the_secret_outlives_an_upgrade_and_an_uninstall(cluster):
+    release = Release(cluster, "--set worker.replicas=1,worker.terminationGracePeriodSeconds=100")
+    [worker] = release.worker_pods()
+    release.fill(worker, 4)
+    cluster.shell("kubectl create secret generic mine --from-literal=secret=another-long-secret")
+    assert "could not hand their data on" in release.upgrade("--set existingSecret=mine", status=1)
+
+    cluster.shell("helm uninstall sluice")
+    release.upgrade("--set worker.replicas=1")
+    cluster.wait_until(lambda: worker.ended, 150)
+    release.assert_nothing_is_lost()
+
+
+def test_doctor_expects_no_more_than_the_pods_grace(cluster):
+    release = Release(cluster, "--set worker.replicas=2,worker.terminationGracePeriodSeconds=15")
+    report = release.worker_pods()[0].execute("sluice", "doctor")
+    assert "within a notice of 15.0 s" in report.stdout, report.stdout + report.stderr
 
 
 def test_the_image_runs_the_main_job_without_the_chart(cluster):

@@ -170,7 +170,7 @@ TEST(UnmatchedWorker, KeepsItsMachineAndTheMismatchIsNamedOnce) {
 
   const auto names_the_mismatch = HasSubstr(
       "no worker has joined as 'i-1', but i-1/0 may be on it, and its machine id 'host-of-i-1' "
-      "matches no machine; start that machine's workers with --machine-id i-1, or drain i-1/0");
+      "matches no machine; start that machine's workers with --machine-id i-1, or drain every");
   EXPECT_THAT(world.log, Contains(names_the_mismatch).Times(1));
   for (const char* name : {"", "i-1", "i-1/0"}) EXPECT_THAT(world.why(name), names_the_mismatch);
 }
@@ -215,6 +215,19 @@ TEST(UnmatchedWorker, DoesNotKeepAMachineThatWasLaunchedAfterItJoined) {
   world.add_bystander(1);
   world.run_until(6min);
   EXPECT_THAT(world.why("i-1"), HasSubstr("no worker joined within 5m"));
+  EXPECT_TRUE(world.cloud.instances.at("i-1").died_at);
+}
+
+TEST(UnmatchedWorker, DoesNotKeepAMachineThatWasLaunchedWhileItWasAway) {
+  World world;
+  world.cloud.faults.never_boots = 1;
+  world.add_bystander(1);
+  world.run_until(10s);
+  world.tell(WorkerLost{1});
+  world.tell(WorkerJoined{.worker = 1, .name = "bystander", .memory = kGB, .returning = true});
+  world.tell(Resumed{1});
+  world.run_until(6min);
+  EXPECT_THAT(world.why("bystander"), HasSubstr("is up"));
   EXPECT_TRUE(world.cloud.instances.at("i-1").died_at);
 }
 

@@ -25,10 +25,10 @@ class WatchTest : public testing::Test {
  protected:
   WatchTest() { account.write("token", "first\n"); }
 
-  void serve(http::Response object, std::string events = "") {
+  void serve(http::Response object, std::string events = "", unsigned watch_status = 200) {
     const std::scoped_lock lock(mutex_);
     object_ = std::move(object);
-    events_ = std::move(events);
+    events_ = {watch_status, std::move(events)};
   }
 
   const Object& next() { return watch_.next(30s, {}); }
@@ -45,12 +45,12 @@ class WatchTest : public testing::Test {
   http::Response answer(const http::Request& request) {
     const std::scoped_lock lock(mutex_);
     authorization_ = http::header(request.headers, "authorization");
-    return request.target == "/nodes/n" ? object_ : http::Response{200, events_};
+    return request.target == "/nodes/n" ? object_ : events_;
   }
 
   std::mutex mutex_;
   http::Response object_;
-  std::string events_;
+  http::Response events_;
   std::string authorization_;
   http::LoopbackServer server_{[this](const http::Request& request) { return answer(request); }};
   Watch watch_{{server_.url(), account / ""}, "/nodes", "n"};
@@ -83,6 +83,11 @@ TEST_F(WatchTest, AMissingObjectIsDeletedOnlyIfItWasSeen) {
   EXPECT_FAILS_WITH(next(), "too old");
   serve({404});
   EXPECT_TRUE(next().is_deleted);
+}
+
+TEST_F(WatchTest, ARefusedWatchFailsEveryReading) {
+  serve({200, node_text(1)}, R"({"message": "cannot watch resource nodes"})", 403);
+  for (int reading = 0; reading < 2; ++reading) EXPECT_FAILS_WITH(next(), "cannot watch");
 }
 
 TEST_F(WatchTest, BadRepliesAreFailuresAndEachRequestHasTheCurrentToken) {

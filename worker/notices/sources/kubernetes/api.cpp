@@ -113,6 +113,13 @@ class Request {
     if (status() != 200) throw_status(status(), unread_);
   }
 
+  // It is 0 until the reply has begun.
+  [[nodiscard]] long status() const {
+    long code = 0;
+    curl_easy_getinfo(easy_.get(), CURLINFO_RESPONSE_CODE, &code);
+    return code;
+  }
+
   [[nodiscard]] bool is_done() const { return is_done_; }
   [[nodiscard]] const std::string& unread() const { return unread_; }
 
@@ -134,12 +141,6 @@ class Request {
  private:
   static std::size_t write(char* from, std::size_t /*one*/, std::size_t size, Request* self) {
     return self->unread_.append(from, size).size() <= kLargestUnread ? size : 0;
-  }
-
-  [[nodiscard]] long status() const {
-    long code = 0;
-    curl_easy_getinfo(easy_.get(), CURLINFO_RESPONSE_CODE, &code);
-    return code;
   }
 
   const std::string url_;
@@ -182,16 +183,8 @@ const Object& Watch::next(Duration wait, const std::stop_token& stop) try {
     return object_;
   }
   const TimePoint until = TimePoint::clock::now() + wait;
-  for (bool has_changed = false; !has_changed && TimePoint::clock::now() < until;) {
+  while (!apply_events() && stream_ && TimePoint::clock::now() < until) {
     stream_->advance(std::max(until - TimePoint::clock::now(), Duration::zero()), stop);
-    while (const auto line = stream_->take_line()) {
-      apply(*line);
-      has_changed = true;
-    }
-    if (stream_->is_done()) {
-      stream_.reset();
-      break;
-    }
   }
   return object_;
 } catch (const Error&) {
@@ -206,6 +199,7 @@ void Watch::fetch(const std::stop_token& stop) {
   } catch (const Error& error) {
     if (error.code() != Errc::not_found || object_.document.is_null()) throw;
     object_.is_deleted = true;
+    return;
   }
   // From version 0, a watch begins with the state in the server's cache, so no change is missed.
   // Without a version, it fails whenever the server cannot prove that cache fresh within 3 s.
@@ -215,6 +209,18 @@ void Watch::fetch(const std::stop_token& stop) {
           "{}?watch=true&resourceVersion=0&timeoutSeconds={}&fieldSelector=metadata.name%3D{}",
           collection_, kWatchLength.count(), name_),
       kWatchLength + 2 * kRequestTimeout);
+  // An account that may get the object but not watch it must fail every reading, not every other.
+  const TimePoint until = TimePoint::clock::now() + kRequestTimeout;
+  while (stream_->status() != 200 && TimePoint::clock::now() < until) {
+    stream_->advance(kRequestTimeout, stop);
+  }
+}
+
+bool Watch::apply_events() {
+  bool has_any = false;
+  for (; const auto line = stream_->take_line(); has_any = true) apply(*line);
+  if (stream_->is_done()) stream_.reset();
+  return has_any;
 }
 
 void Watch::apply(const std::string& line) {

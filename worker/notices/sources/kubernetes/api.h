@@ -56,6 +56,8 @@ class Watch {
 
  private:
   void fetch(const std::stop_token& stop);
+  // Returns whether any had arrived.
+  bool apply_events();
   void apply(const std::string& line);
   void update(Object object);
 

@@ -16,14 +16,14 @@ bool is_ended_by_kubelet(const Object& pod) {
   });
 }
 
+}  // namespace
+
 Duration own_grace(const Object& pod) {
   boost::json::error_code ignored;
   const auto* seconds = pod.document.find_pointer("/spec/terminationGracePeriodSeconds", ignored);
   if (seconds == nullptr || !seconds->is_int64()) return kDefaultGrace;
   return std::min(from_seconds(static_cast<double>(seconds->get_int64())), kLongestDuration);
 }
-
-}  // namespace
 
 std::optional<TimePoint> deletion_deadline(const Object& pod) {
   const TimePoint soonest = TimePoint::clock::now() + kLeastGrace;

@@ -8,6 +8,9 @@
 // What a Pod says about its end.
 namespace sluice::notices::kubernetes {
 
+// Its terminationGracePeriodSeconds.
+[[nodiscard]] Duration own_grace(const Object& pod);
+
 // The end of the grace that its deletion or eviction was granted, if it has had one.
 [[nodiscard]] std::optional<TimePoint> deletion_deadline(const Object& pod);
 

@@ -16,8 +16,8 @@ using namespace std::chrono_literals;
 
 constexpr const char* kNodes = "/api/v1/nodes";
 constexpr Duration kLookupTimeout = 2s;
-// A notice by SIGTERM waits for the answer.
-constexpr Duration kSigtermTimeout = 1s;
+// A notice by SIGTERM, or the worker's start, waits for the answer.
+constexpr Duration kUrgentTimeout = 1s;
 // A quiet watch still gives a reading this often, by which a dated event becomes a notice.
 constexpr Duration kQuietReading = 1s;
 
@@ -49,8 +49,9 @@ class PodSource final : public Source {
  public:
   explicit PodSource(const Options& options)
       : Source(traits_for("kubernetes", false,
-                          "let the pod's service account get and watch pods, and set POD_NAME if "
-                          "the pod's host name is not its name. SIGTERM is a notice meanwhile")),
+                          "the pod must reach the API server, its service account must be able to "
+                          "get and watch pods, and POD_NAME must be set if its host name is not "
+                          "its name. SIGTERM is a notice meanwhile")),
         watch_(options.server, pods_of(options), options.pod),
         shutdown_grace_(options.shutdown_grace) {}
 
@@ -67,7 +68,8 @@ class NodeSource final : public Source {
  public:
   explicit NodeSource(Options options)
       : Source(traits_for("kubernetes-node", true,
-                          "let the pod's service account get pods, and get and watch nodes")),
+                          "the pod must reach the API server, and its service account must be able "
+                          "to get pods, and to get and watch nodes")),
         options_(std::move(options)) {}
 
   std::optional<Warning> read(const std::stop_token& stop) override {
@@ -137,7 +139,13 @@ std::unique_ptr<Source> make_node_source(const Options& options) {
 }
 
 std::optional<TimePoint> kill_time(const Options& options) try {
-  return deletion_deadline(get_pod(options, kSigtermTimeout, {}));
+  return deletion_deadline(get_pod(options, kUrgentTimeout, {}));
+} catch (const Error&) {
+  return std::nullopt;  // The pod's source reports that.
+}
+
+std::optional<Duration> longest_notice(const Options& options) try {
+  return own_grace(get_pod(options, kUrgentTimeout, {}));
 } catch (const Error&) {
   return std::nullopt;  // The pod's source reports that.
 }

@@ -30,5 +30,6 @@ struct Options {
 
 // See Platform. The pod is read afresh, since SIGTERM can overtake its watch.
 [[nodiscard]] std::optional<TimePoint> kill_time(const Options& options);
+[[nodiscard]] std::optional<Duration> longest_notice(const Options& options);
 
 }  // namespace sluice::notices::kubernetes
