@@ -15,6 +15,11 @@ inline constexpr const char* kFleetSource = "fleet";
 inline constexpr const char* kPeersSource = "its peers";
 // The engine is ending the process, which says nothing of the machine or of a later process.
 inline constexpr const char* kSchedulerSource = "its scheduler";
+// Something has sent the process a signal, and waits for its exit.
+inline constexpr const char* kSignalSource = "signal";
+// These are the end of a run, which is known long before.
+inline constexpr const char* kSlurmSource = "slurm";
+inline constexpr const char* kDeadlineSource = "deadline";
 
 [[nodiscard]] inline bool is_coordinator_source(const std::string& source) {
   return source == kOperatorSource || source == kFleetSource || source == kPeersSource;

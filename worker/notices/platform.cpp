@@ -208,7 +208,7 @@ void add_slurm(Platform& platform, const std::string& id, const NoticeOptions& o
   platform.kill_time = [job] { return job->kill_time(); };
   if (options.deadline) return;
   if (first_end) expect_end(platform, *first_end, options, log);
-  add_source(platform, make_slurm_source(job, options.lead),
+  add_source(platform, make_slurm_source(job, options.lead, log),
              fmt::format("{} {} {} {}", system_info.variable("SLURM_CLUSTER_NAME"), id,
                          system_info.variable("SLURM_JOB_END_TIME"), describe_lengths(options)));
   platform.end_of_run = [job] { return job->end(); };

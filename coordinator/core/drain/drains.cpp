@@ -409,11 +409,11 @@ bool Drains::may_go(const Drain& drain) const {
          (leaver.readers == 0 || now >= deadline);
 }
 
-// Nothing waits for a process to exit at an operator's deadline or a machine's, and a machine may
-// outlive its notice. So a leaver with only such notices keeps its sole copies.
+// Only a signal or the engine asks a process to exit. It may outlive any other deadline, as when a
+// time limit is extended, and so it keeps its sole copies.
 bool Drains::is_stranded(const Drain& drain) const {
-  const auto asks_for_exit = [&](const std::string& source) {
-    return source != kOperatorSource && !drain.notices.covers_machine(source);
+  const auto asks_for_exit = [](const std::string& source) {
+    return source == kSignalSource || source == kSchedulerSource;
   };
   if (!context_.options().releases_stranded || links_.at(drain.worker).out.carries_data() ||
       std::ranges::none_of(drain.notices.sources(), asks_for_exit)) {

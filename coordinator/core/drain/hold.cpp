@@ -9,8 +9,16 @@ using namespace std::chrono_literals;
 
 // How long a hold that seems to be over may wait for a better measurement.
 constexpr Duration kSampleWait = 300ms;
-// A notice that comes this soon after a join was brought along, and peers may be just behind.
-constexpr Duration kJoinsTogetherWithin = 250ms;
+
+// The end of a run is announced minutes ahead. Until something else can take the work that may
+// still come, even an idle worker is of use.
+bool is_last_capacity(const Drain& drain, const Members& members) {
+  const auto ends_run = [](const std::string& source) {
+    return source == kSlurmSource || source == kDeadlineSource;
+  };
+  return std::ranges::all_of(drain.notices.sources(), ends_run) &&
+         std::ranges::none_of(members.all(), &Member::takes_work);
+}
 
 }  // namespace
 
@@ -31,7 +39,7 @@ std::optional<std::string> reason_to_end_hold(const Drain& drain, const Context&
   if (!drain.replacement.empty()) return drain.replacement + " has joined";
   const bool may_have_early_copies = unsafe.any_early || (drain.is_restored && leaver.objects > 0);
   if (drain.listed() && !leaver.busy() && !unsafe.any_movable && !unsafe.any_immovable &&
-      !may_have_early_copies) {
+      !may_have_early_copies && !is_last_capacity(drain, members)) {
     return "it has nothing to save, and no work";
   }
 
@@ -59,9 +67,8 @@ std::optional<std::string> reason_to_end_hold(const Drain& drain, const Context&
   if (outlook.room_is_low) return "room is running low, and cannot be reserved";
 
   if (measured || copies_everything(drain, context.policy())) return {};
-  const bool has_no_peer =
-      members.all().size() == 1 && drain.noticed_at - leaver.connected_at >= kJoinsTogetherWithin;
-  if (has_no_peer || waited >= length / 5) {
+  // With no peer, an early start would save nothing, and would only stop the leaver's work.
+  if (members.all().size() > 1 && waited >= length / 5) {
     return "its link could not be measured, so no hold is safe";
   }
   return {};

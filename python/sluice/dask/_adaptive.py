@@ -121,6 +121,9 @@ class Adaptive(distributed.Adaptive):
 
     async def _ask_scheduler(self) -> Mapping[str, Any]:
         """Learns which workers are leaving and which have left, and says which are to come."""
+        # Until a worker has installed Sluice, each call would put an error in the scheduler's log.
+        if self._seen_departures is None and not await self._list_workers():
+            return await self._ask_stock_scheduler()
         count, due_at = expected = self._jobs.expected()
         is_news = expected != self._told_expected
         try:
@@ -131,11 +134,8 @@ class Adaptive(distributed.Adaptive):
                 since=self._seen_departures or 0,
                 expected=(count, max(0.0, due_at - time.monotonic())) if is_news else None,
             )
-        except Error:  # No worker has installed Sluice yet.
-            by_load = await super().target()  # type: ignore[no-untyped-call]
-            self._addresses = await self._list_workers()
-            self._update_jobs()
-            return {"target": by_load, "connected": len(self._addresses)}
+        except Error:  # None of the workers has Sluice.
+            return await self._ask_stock_scheduler()
         # A scheduler of an earlier release does not list its workers.
         self._addresses = view["addresses"] if "addresses" in view else await self._list_workers()
         self._told_expected = expected
@@ -147,6 +147,12 @@ class Adaptive(distributed.Adaptive):
         self._seen_departures = view["departures"]
         self._update_jobs(departed)
         return view
+
+    async def _ask_stock_scheduler(self) -> Mapping[str, Any]:
+        by_load = await super().target()  # type: ignore[no-untyped-call]
+        self._addresses = await self._list_workers()
+        self._update_jobs()
+        return {"target": by_load, "connected": len(self._addresses)}
 
     async def _list_workers(self) -> dict[str, str]:
         workers = (await self.scheduler.identity(n_workers=-1))["workers"]

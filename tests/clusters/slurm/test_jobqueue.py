@@ -1,12 +1,14 @@
 """The dask-jobqueue recipe of docs/slurm.md."""
 
+import logging
 from contextlib import contextmanager
 
 import dask
 import pytest
 from dask_jobqueue import SLURMCluster
 from distributed import Client
-from fleet import wait_until
+from distributed.utils_test import captured_logger
+from fleet import sleep_until, wait_until
 from manual import example, replaced
 
 import sluice.dask
@@ -75,6 +77,26 @@ def test_the_time_limit_loses_nothing(slurm):
         assert client.gather(futures) == VALUES
         assert (report["source"], report["outcome"]) == ("slurm", "complete")
         assert report["deadline"] == pytest.approx(end, abs=1)
+
+
+def test_the_last_job_works_through_its_lead_and_survives_a_late_extension(slurm):
+    slurm.boot(kill_wait=1)
+    changes = {"04:00:00": "00:01:00", "cluster.adapt(": "cluster.scale(jobs=1)  # "}
+    with recipe(changes) as (_, client, futures):
+        [job] = slurm.jobs()
+        end = int(slurm.show(job)["EndTime"])
+        wait_until(lambda: sluice.dask.status(client)["drains"], 60)
+        assert client.submit(sum, futures).result(15) == sum(VALUES)
+        sleep_until(end - 1)
+        slurm.run("scontrol", "update", f"JobId={job}", "TimeLimit=60")
+        wait_until(lambda: sluice.dask.status(client)["workers"][0]["state"] == "running", 60)
+        assert client.gather(futures) == VALUES
+
+
+def test_the_scheduler_logs_no_error_while_the_first_job_is_queued(slurm):
+    slurm.boot()
+    with captured_logger("distributed.core", logging.WARNING) as log, recipe({}):
+        assert "No handler" not in log.getvalue()
 
 
 def test_a_job_that_ends_by_its_lifetime_is_replaced(slurm):

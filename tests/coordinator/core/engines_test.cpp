@@ -345,8 +345,10 @@ TEST(StrandedLeaver, GoesAtItsDeadlineOnlyIfItWasAskedToExit) {
   host.join(1, "a", 1);
   host.join(2, "b", 1);
   host.join(3, "c", 1);
+  host.join(4, "d", 1);
   host.notice(1, 20s, "signal");
   host.notice(2, 20s, "operator");
+  host.notice(4, 20s, "slurm");
   host.tell(Noticed{3, {.source = "aws-maintenance", .time_left = 20s, .whole_machine = true}});
   host.run_until(19900ms);
   EXPECT_THAT(host.take<Release>(), IsEmpty());
@@ -354,6 +356,32 @@ TEST(StrandedLeaver, GoesAtItsDeadlineOnlyIfItWasAskedToExit) {
   EXPECT_THAT(host.take<Release>(), ElementsAre(::testing::Field(&Release::worker, 1)));
   EXPECT_EQ(host.core.report(1)->finished_at, 20);
   EXPECT_THAT(host.core.report(1)->lost_keys, ElementsAre("a0"));
+}
+
+TEST(LoneLeaver, HoldsAndWorksUntilAReplacementJoins) {
+  PuppetHost host;
+  host.join(1, "a", 1);
+  host.run_until(1s);
+  host.notice(1, 15min, "slurm");
+  host.run_until(10min);
+  EXPECT_EQ(host.worker("a").state, WorkerState::holding);
+  for (const Admit& admit : host.take<Admit>()) EXPECT_TRUE(admit.admission.open);
+  host.join(2, "b");
+  host.run_until(10min + 1s);
+  EXPECT_THAT(host.take<Send>(), ::testing::Not(IsEmpty()));
+}
+
+TEST(IdleLeaver, StaysUntilNearTheEndOfItsRunIfNoOtherWorkerTakesWork) {
+  PuppetHost host;
+  host.join(1, "a");
+  host.join(2, "b");
+  host.notice(1, 15min, "slurm");
+  EXPECT_THAT(host.take<Release>(), ElementsAre(::testing::Field(&Release::worker, 1)));
+  host.notice(2, 15min, "slurm");
+  host.run_until(14min);
+  EXPECT_THAT(host.take<Release>(), IsEmpty());
+  host.run_until(15min);
+  EXPECT_THAT(host.take<Release>(), ElementsAre(::testing::Field(&Release::worker, 2)));
 }
 
 }  // namespace

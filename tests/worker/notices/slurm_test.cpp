@@ -35,7 +35,7 @@ echo 'JobId=7 ArrayJobId=7 {}'
   }
 
   Warning read(std::optional<WallTime> variable = {}) {
-    return make_slurm_source(job(variable), {})->read({}).value_or(Warning{});
+    return make_slurm_source(job(variable), lead, logger)->read({}).value_or(Warning{});
   }
 
   static std::time_t in(std::chrono::seconds length) { return std::time(nullptr) + length.count(); }
@@ -44,6 +44,7 @@ echo 'JobId=7 ArrayJobId=7 {}'
     return when ? to_seconds(*when - TimePoint::clock::now()) : -1;
   }
 
+  std::optional<Duration> lead;
   ScratchFolder bin;
   std::string path = std::getenv("PATH");
 };
@@ -56,6 +57,16 @@ TEST_F(Slurm, TheControllersEndBeatsTheVariable) {
   EXPECT_EQ(warning.lead, 15min);
   show("JobState=RUNNING EndTime=Unknown");
   EXPECT_FALSE(read(wall_now() + 1min).deadline);
+}
+
+TEST_F(Slurm, ALeadAsLongAsTheJobIsIgnored) {
+  show(fmt::format("JobState=RUNNING StartTime={} EndTime={}", in(0s), in(10min)));
+  lead = 9min;
+  EXPECT_EQ(read().lead, 9min);
+  EXPECT_FALSE(read().shortens_lead);
+  lead = 10min;
+  EXPECT_TRUE(read().shortens_lead);
+  EXPECT_THAT(log, HasSubstr("ignoring the lead of 10m"));
 }
 
 TEST_F(Slurm, WithoutScontrolTheVariableStands) {

@@ -6,6 +6,7 @@
 
 #include <fmt/core.h>
 
+#include "base/notices.h"
 #include "base/text.h"
 #include "sluice/error.h"
 
@@ -17,7 +18,7 @@ namespace fs = std::filesystem;
 class DeadlineSource final : public Source {
  public:
   DeadlineSource(WallTime deadline, std::optional<Duration> lead)
-      : Source({"deadline"}), deadline_(deadline), lead_(lead) {}
+      : Source({kDeadlineSource}), deadline_(deadline), lead_(lead) {}
 
   // The deadline is converted at each reading, because the wall clock may have been set meanwhile.
   std::optional<Warning> read(const std::stop_token& /*stop*/) override {

@@ -5,6 +5,7 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/signal_set.hpp>
 
+#include "base/notices.h"
 #include "sluice/error.h"
 
 namespace sluice::notices {
@@ -13,7 +14,7 @@ namespace {
 class SignalSource final : public Source {
  public:
   SignalSource(int signal, std::function<Warning()> make_warning)
-      : Source({"signal"}), make_warning_(std::move(make_warning)), signals_(io_, signal) {
+      : Source({kSignalSource}), make_warning_(std::move(make_warning)), signals_(io_, signal) {
     // Only the first one is awaited. Later ones are still caught, and change nothing.
     signals_.async_wait([this](const boost::system::error_code& error, int /*signal*/) {
       if (!error) warning_ = make_warning_();

@@ -11,6 +11,7 @@
 #include <fmt/core.h>
 
 #include "base/format.h"
+#include "base/notices.h"
 #include "base/process.h"
 #include "sluice/error.h"
 #include "worker/notices/sources/local.h"
@@ -22,6 +23,7 @@ using namespace std::chrono_literals;
 
 // Every node of every job asks one controller. A preemption needs no polling: it sends SIGTERM.
 constexpr Duration kAskSlurmEvery = 30s;
+constexpr Duration kShortestAskPause = 2s;
 // A notice by SIGTERM waits for the answer.
 constexpr Duration kScontrolTimeout = 2s;
 // A job's end sends SIGTERM to every process of a step twice, from slurmd and from srun, some
@@ -76,18 +78,20 @@ Duration kill_wait() {
 
 class SlurmSource final : public Source {
  public:
-  SlurmSource(std::shared_ptr<SlurmJob> job, std::optional<Duration> lead)
-      : Source({.name = "slurm",
+  SlurmSource(std::shared_ptr<SlurmJob> job, std::optional<Duration> lead, Logger log)
+      : Source({.name = kSlurmSource,
                 .withdraws = true,
                 .longest_backoff = kAskSlurmEvery,
                 .remedy = "put scontrol on the PATH, or give the job's end as --deadline"}),
         job_(std::move(job)),
-        lead_(lead) {}
+        lead_(lead),
+        log_(std::move(log)) {}
 
   std::optional<Warning> read(const std::stop_token& stop) override {
     if (TimePoint::clock::now() >= ask_at_) {
       state_ = job_->refresh(stop);
-      ask_at_ = TimePoint::clock::now() + kAskSlurmEvery;
+      ask_at_ = TimePoint::clock::now() + time_until_next_ask();
+      drop_lead_beyond_job();
     }
     // A job that has ended shows that moment as its end, and its SIGTERM has the real deadline.
     if (state_.has_ended) return warning_;
@@ -97,8 +101,25 @@ class SlurmSource final : public Source {
   }
 
  private:
+  // Near the end Slurm is asked more often, so that a late extension still withdraws the notice.
+  [[nodiscard]] Duration time_until_next_ask() const {
+    const Duration left = state_.end ? time_until(*state_.end, "", wall_now()) : Duration::zero();
+    return left > 0s ? std::clamp(left / 2, kShortestAskPause, kAskSlurmEvery) : kAskSlurmEvery;
+  }
+
+  // With such a lead, every replacement would leave at its start and be replaced in turn.
+  void drop_lead_beyond_job() {
+    if (!lead_ || !state_.start || !state_.end || state_.is_preempted || state_.has_ended) return;
+    const Duration length = *state_.end - *state_.start;
+    if (*lead_ < length - length / 20) return;
+    log_(LogLevel::warning, "ignoring the lead of {}, because the whole job lasts only {}",
+         format_duration(*lead_), format_duration(length));
+    lead_.reset();
+  }
+
   std::shared_ptr<SlurmJob> job_;
   std::optional<Duration> lead_;
+  Logger log_;
   TimePoint ask_at_;
   SlurmJob::State state_;
   std::optional<Warning> warning_;
@@ -116,6 +137,7 @@ SlurmJob::State SlurmJob::ask(const std::stop_token& stop) const {
       line_starting(scontrol({"--oneliner", "show", "job", id_}, stop), "JobId=" + id_ + " ");
   const std::string state = word_after(line, " JobState=");
   return {.end = parse_unix_seconds(word_after(line, " EndTime=")),
+          .start = parse_unix_seconds(word_after(line, " StartTime=")),
           .is_preempted = parse_unix_seconds(word_after(line, " PreemptTime=")).has_value(),
           .has_ended = std::ranges::find(kLiveStates, state) == kLiveStates.end()};
 }
@@ -152,8 +174,8 @@ std::optional<TimePoint> SlurmJob::kill_time() try {
 }
 
 std::unique_ptr<Source> make_slurm_source(std::shared_ptr<SlurmJob> job,
-                                          std::optional<Duration> lead) {
-  return std::make_unique<SlurmSource>(std::move(job), lead);
+                                          std::optional<Duration> lead, Logger log) {
+  return std::make_unique<SlurmSource>(std::move(job), lead, std::move(log));
 }
 
 }  // namespace sluice::notices

@@ -17,6 +17,7 @@ class SlurmJob {
   struct State {
     // Empty if the job has no time limit.
     std::optional<WallTime> end;
+    std::optional<WallTime> start;
     bool is_preempted = false;
     // Slurm has begun to kill its processes.
     bool has_ended = false;
@@ -44,6 +45,6 @@ class SlurmJob {
 
 // The job's end: a notice from `lead` before it, and at once after a preemption.
 [[nodiscard]] std::unique_ptr<Source> make_slurm_source(std::shared_ptr<SlurmJob> job,
-                                                        std::optional<Duration> lead);
+                                                        std::optional<Duration> lead, Logger log);
 
 }  // namespace sluice::notices
