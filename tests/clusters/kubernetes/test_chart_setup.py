@@ -46,7 +46,12 @@ def test_a_wrong_value_is_refused(value, named):
 
 @pytest.mark.parametrize(
     ("memory", "extra", "limit"),
-    [("4Gi", "", "4736Mi"), ("4GiB", "", "4736Mi"), ("512Mi", "", "704Mi"), ("512Mi", "1Gi", "1536Mi")],
+    [
+        ("4Gi", "", "4736Mi"),
+        ("4GiB", "", "4736Mi"),
+        ("512Mi", "", "704Mi"),
+        ("512Mi", "1Gi", "1536Mi"),
+    ],
 )
 def test_the_pods_memory_follows_the_workers(memory, extra, limit):
     objects = rendered("--set", f"worker.memory={memory},worker.extraMemory={extra}")
