@@ -30,8 +30,9 @@ constexpr int kSocketFlags = SOCK_NONBLOCK | SOCK_CLOEXEC;
 // An abstract address needs no folder, and is free again the moment its process dies.
 sockaddr_un abstract_address(const std::string& topic) {
   sockaddr_un address{.sun_family = AF_UNIX};
-  fmt::format_to(&address.sun_path[1], "sluice-feed-{}-{}-{:x}", kFeedVersion, ::geteuid(),
-                 std::hash<std::string>{}(topic));
+  const std::string name = fmt::format("sluice-feed-{}-{}-{:x}", kFeedVersion, ::geteuid(),
+                                       std::hash<std::string>{}(topic));
+  name.copy(&address.sun_path[1], sizeof(address.sun_path) - 1);
   return address;
 }
 
