@@ -91,6 +91,7 @@ void CoordinatorProcess::carry_out(const output::CheckPort& out) {
 void CoordinatorProcess::carry_out(output::Record out) {
   uncommitted_since_ = uncommitted_since_.value_or(world_.now());
   for (auto& [key, value] : out.changes) {
+    if (key.kind == journal::Kind::machine) world_.history.launch_decided(key.name);
     if (value.empty()) {
       journal_.erase(key);
     } else {
@@ -115,7 +116,6 @@ void CoordinatorProcess::carry_out(const output::Log& out) {
 }
 
 void CoordinatorProcess::carry_out(const core::Launch& out) {
-  world_.history.launch_ordered(out.token);
   call_provider([this, out] { return cloud_.launch(out); });
 }
 

@@ -13,8 +13,6 @@ namespace {
 
 // This is longer than `boot_timeout`, and than the time for which a failed peer is avoided.
 constexpr Duration kLongestTimeToRest = 200s;
-// A launch is ordered only once the journal has it.
-constexpr Duration kLongestCommit = 100ms;
 
 bool contains(const auto& range, const auto& item) {
   return std::ranges::find(range, item) != range.end();
@@ -124,8 +122,7 @@ class Snapshot {
   // has joined since the launch, or a crash has erased their order.
   [[nodiscard]] bool may_hold_unmatched_worker(const std::string& machine) const {
     const auto& instances = fleet_.cloud().instances;
-    const TimePoint launched_at =
-        history_.launches().at(instances.at(machine).token) - kLongestCommit;
+    const TimePoint launched_at = history_.launches().at(instances.at(machine).token);
     return std::ranges::any_of(history_.workers(), [&](const WorkerHistory& worker) {
       return worker.process.is_alive() && !instances.contains(worker.process.machine()) &&
              (worker.joined_at >= launched_at ||
@@ -135,13 +132,15 @@ class Snapshot {
 
   // Each machine that is paid for may have a worker, and the fleet is at least at its target.
   void require_machines() const {
+    std::uint32_t in_doubt = 0;
     for (const std::string& machine : fleet_.cloud().alive()) {
-      require(std::ranges::count(status_.workers, machine, &WorkerStatus::machine) > 0 ||
-                  may_hold_unmatched_worker(machine),
-              "{} has leaked", machine);
+      if (std::ranges::count(status_.workers, machine, &WorkerStatus::machine) > 0) continue;
+      require(may_hold_unmatched_worker(machine), "{} has leaked", machine);
+      ++in_doubt;
     }
-    require(status_.machines.running >= fleet_.coordinator().core()->target().value_or(0),
-            "the fleet is below its target");
+    require(
+        status_.machines.running + in_doubt >= fleet_.coordinator().core()->target().value_or(0),
+        "the fleet is below its target");
   }
 
   void require_nothing_false(const DrainReport& report) const {

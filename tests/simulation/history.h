@@ -83,7 +83,7 @@ class History {
   void acknowledged(const ObjectInfo& object);
   void removed(const std::string& key, TimePoint asked_at);
 
-  void launch_ordered(const std::string& token) {
+  void launch_decided(const std::string& token) {
     launches_.try_emplace(token, environment_.now());
   }
 
@@ -101,7 +101,7 @@ class History {
   // By version.
   [[nodiscard]] const std::map<std::uint64_t, ObjectHistory>& objects() const { return objects_; }
 
-  // When each launch was first ordered, by its token.
+  // When each launch was decided, by its token.
   [[nodiscard]] const std::map<std::string, TimePoint>& launches() const { return launches_; }
 
   struct Removal {
