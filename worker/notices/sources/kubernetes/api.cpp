@@ -21,7 +21,6 @@ namespace json = boost::json;
 
 // The server stores no object of more than 1.5 MiB.
 constexpr std::size_t kLargestUnread = std::size_t{4} << 20U;
-constexpr Duration kRequestTimeout = 2s;
 // The server ends each watch after this long, so one that lasts longer has lost its connection.
 constexpr auto kWatchLength = 120s;
 // Probes of an idle connection find that sooner.
@@ -151,16 +150,19 @@ class Request {
   std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> easy_{nullptr, curl_easy_cleanup};
 };
 
-std::string text_at(const json::value& document, const char* pointer) {
+const json::value* value_at(const json::value& document, const char* pointer) {
   json::error_code ignored;
-  const json::value* const value = document.find_pointer(pointer, ignored);
+  return document.find_pointer(pointer, ignored);
+}
+
+std::string text_at(const json::value& document, const char* pointer) {
+  const json::value* const value = value_at(document, pointer);
   return value != nullptr && value->is_string() ? std::string(value->get_string()) : "";
 }
 
 const json::array& list_at(const json::value& document, const char* pointer) {
   static const json::array empty;
-  json::error_code ignored;
-  const json::value* const value = document.find_pointer(pointer, ignored);
+  const json::value* const value = value_at(document, pointer);
   return value != nullptr && value->is_array() ? value->get_array() : empty;
 }
 

@@ -12,6 +12,8 @@
 // Failures are thrown as Error: `refused` without access, and `not_found` for a missing object.
 namespace sluice::notices::kubernetes {
 
+inline constexpr Duration kRequestTimeout = std::chrono::seconds{2};
+
 struct Server {
   // Such as "https://10.96.0.1:443".
   std::string url;
@@ -33,7 +35,10 @@ struct Object {
   }
 };
 
-// The text and the list at a JSON pointer, such as "/spec/nodeName". Empty if there is none.
+// The value, the text and the list at a JSON pointer, such as "/spec/nodeName". Null or empty if
+// there is none.
+[[nodiscard]] const boost::json::value* value_at(const boost::json::value& document,
+                                                 const char* pointer);
 [[nodiscard]] std::string text_at(const boost::json::value& document, const char* pointer);
 [[nodiscard]] const boost::json::array& list_at(const boost::json::value& document,
                                                 const char* pointer);

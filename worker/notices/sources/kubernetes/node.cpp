@@ -26,8 +26,7 @@ bool has_taint(const Object& node, std::string_view key) {
 }
 
 bool is_cordoned(const Object& node) {
-  boost::json::error_code ignored;
-  const auto* flag = node.document.find_pointer("/spec/unschedulable", ignored);
+  const auto* flag = value_at(node.document, "/spec/unschedulable");
   return flag != nullptr && *flag == true;
 }
 

@@ -19,8 +19,7 @@ bool is_ended_by_kubelet(const Object& pod) {
 }  // namespace
 
 Duration own_grace(const Object& pod) {
-  boost::json::error_code ignored;
-  const auto* seconds = pod.document.find_pointer("/spec/terminationGracePeriodSeconds", ignored);
+  const auto* seconds = value_at(pod.document, "/spec/terminationGracePeriodSeconds");
   if (seconds == nullptr || !seconds->is_int64()) return kDefaultGrace;
   return std::min(from_seconds(static_cast<double>(seconds->get_int64())), kLongestDuration);
 }

@@ -15,7 +15,6 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr const char* kNodes = "/api/v1/nodes";
-constexpr Duration kLookupTimeout = 2s;
 // A notice by SIGTERM, or the worker's start, waits for the answer.
 constexpr Duration kUrgentTimeout = 1s;
 // A quiet watch still gives a reading this often, by which a dated event becomes a notice.
@@ -40,7 +39,7 @@ Object get_pod(const Options& options, Duration timeout, const std::stop_token& 
 }
 
 std::string find_node(const Options& options, const std::stop_token& stop) {
-  std::string name = text_at(get_pod(options, kLookupTimeout, stop).document, "/spec/nodeName");
+  std::string name = text_at(get_pod(options, kRequestTimeout, stop).document, "/spec/nodeName");
   if (name.empty()) throw Error(Errc::not_found, fmt::format("pod {} is on no node", options.pod));
   return name;
 }
@@ -89,7 +88,7 @@ class NodeSource final : public Source {
     std::string name = find_node(options_, stop);
     try {
       const Object node =
-          get(options_.server, fmt::format("{}/{}", kNodes, name), kLookupTimeout, stop);
+          get(options_.server, fmt::format("{}/{}", kNodes, name), kRequestTimeout, stop);
       zone_ = zone_of(node);
       return machine_of(node);
     } catch (const Error& error) {
@@ -110,7 +109,7 @@ class NodeSource final : public Source {
         "/api/v1/namespaces/default/events"
         "?fieldSelector=reason%3DSpotInterrupted,involvedObject.name%3D{}",
         text_at(node.document, "/metadata/name"));
-    interruption_ = interruption_warning(node, get(options_.server, path, kLookupTimeout, stop));
+    interruption_ = interruption_warning(node, get(options_.server, path, kRequestTimeout, stop));
   } catch (const Error& error) {
     if (stop.stop_requested() || std::exchange(has_warned_of_events_, true)) return;
     options_.log(LogLevel::warning, "cannot tell whether Karpenter's taint is an interruption: {}",
