@@ -157,7 +157,7 @@ void kill_and_reap(pid_t child) {
   std::ignore = TEMP_FAILURE_RETRY(::waitpid(child, nullptr, 0));
 }
 
-Outcome run(const Program& program, Duration timeout, const std::atomic<bool>& interrupted) {
+Outcome run(const Program& program, Duration timeout, const std::stop_token& stop) {
   Pipe output = Pipe::make();
   Pipe errors = Pipe::make();
   const pid_t child =
@@ -187,7 +187,7 @@ Outcome run(const Program& program, Duration timeout, const std::atomic<bool>& i
     if (std::chrono::steady_clock::now() > deadline)
       failure = "did not end within " + format_duration(timeout);
     if (outcome.output.size() > kMostOutput) failure = "printed more than 16 MiB";
-    if (interrupted) failure = "was interrupted";
+    if (stop.stop_requested()) failure = "was interrupted";
     if (failure.empty()) continue;
     if (!exited) kill_and_reap(child);
     throw Error(Errc::io, fmt::format("{} {}", printable(program.words[0]), failure));

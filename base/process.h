@@ -1,7 +1,7 @@
 #pragma once
 
-#include <atomic>
 #include <map>
+#include <stop_token>
 #include <string>
 #include <utility>
 #include <vector>
@@ -62,8 +62,7 @@ struct Outcome {
 };
 
 // Runs the program to its exit, and leaves alone what it has put in the background. If it takes too
-// long, prints more than 16 MiB or is interrupted, it is killed with its process group.
-[[nodiscard]] Outcome run(const Program& program, Duration timeout,
-                          const std::atomic<bool>& interrupted);
+// long, prints more than 16 MiB or `stop` is requested, it is killed with its process group.
+[[nodiscard]] Outcome run(const Program& program, Duration timeout, const std::stop_token& stop);
 
 }  // namespace sluice::process

@@ -1,5 +1,5 @@
 #include <algorithm>
-#include <atomic>
+#include <stop_token>
 #include <utility>
 
 #include <fmt/core.h>
@@ -39,7 +39,7 @@ class CommandProvider final : public Provider {
   std::string launch(const core::Launch& launch, const Endpoint& /*coordinator*/) override {
     const process::Program program{
         options_.launch, {{"SLUICE_LAUNCH_TOKEN", launch.token}, {"SLUICE_POOL", launch.pool}}};
-    const process::Outcome outcome = process::run(program, options_.timeout, interrupted_);
+    const process::Outcome outcome = process::run(program, options_.timeout, stop_.get_token());
     if (outcome.status == EX_TEMPFAIL) return {};
     if (outcome.status == EX_UNAVAILABLE) throw Throttled(describe_failure(program, outcome));
     const std::string_view output = trim(output_of(program, outcome));
@@ -49,15 +49,16 @@ class CommandProvider final : public Provider {
   void terminate(const std::string& machine) override {
     process::Program program{options_.terminate};
     program.words.push_back(checked_id(machine));
-    output_of(program, process::run(program, options_.timeout, interrupted_));
+    output_of(program, process::run(program, options_.timeout, stop_.get_token()));
   }
 
   std::vector<core::ListedMachine> list() override {
     const process::Program program{options_.list};
-    return parse_listing(output_of(program, process::run(program, options_.timeout, interrupted_)));
+    return parse_listing(
+        output_of(program, process::run(program, options_.timeout, stop_.get_token())));
   }
 
-  void interrupt() override { interrupted_ = true; }
+  void interrupt() override { stop_.request_stop(); }
 
  private:
   static std::string_view output_of(const process::Program& program,
@@ -67,7 +68,7 @@ class CommandProvider final : public Provider {
   }
 
   ProviderOptions options_;
-  std::atomic<bool> interrupted_ = false;
+  std::stop_source stop_;
 };
 
 }  // namespace

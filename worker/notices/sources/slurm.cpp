@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <csignal>
 #include <sstream>
 #include <string_view>
@@ -35,12 +34,10 @@ constexpr auto kLiveStates = std::to_array<std::string_view>(
 
 std::string scontrol(std::vector<std::string> words, const std::stop_token& stop) {
   words.insert(words.begin(), "scontrol");
-  std::atomic<bool> interrupted = false;
-  const std::stop_callback on_stop(stop, [&] { interrupted = true; });
   // By default, times are local and have no zone.
   const process::Program program{std::move(words), {{"SLURM_TIME_FORMAT", "%s"}}};
   for (int tries = 1;; ++tries) {
-    process::Outcome outcome = process::run(program, kScontrolTimeout, interrupted);
+    process::Outcome outcome = process::run(program, kScontrolTimeout, stop);
     if (outcome.status == 0) return std::move(outcome.output);
     if (outcome.status != 128 + SIGTERM || tries == kTriesThroughSigterm) {
       throw Error(Errc::io, fmt::format("scontrol failed with status {}: {}", outcome.status,

@@ -1,7 +1,6 @@
 #include "worker/store/bucket/credentials.h"
 
 #include <algorithm>
-#include <atomic>
 #include <memory>
 #include <mutex>
 
@@ -81,11 +80,9 @@ class CommandCredentials {
   }
 
   boost::json::object run_command(const std::stop_token& stop) const {
-    std::atomic<bool> interrupted = false;
-    const std::stop_callback on_stop(stop, [&] { interrupted = true; });
     process::Outcome outcome;
     try {
-      outcome = process::run({{"/bin/sh", "-c", command_}}, kCommandTimeout, interrupted);
+      outcome = process::run({{"/bin/sh", "-c", command_}}, kCommandTimeout, stop);
     } catch (const Error& error) {
       reject_command(fmt::format("failed: {}", error.what()));
     }
