@@ -18,7 +18,7 @@ enum class NoticeSource {
   kubernetes,  // the Kubernetes API, and no metadata service
 };
 
-// How a spot-aware worker learns that its machine is going. SIGTERM is always a notice.
+// How a spot-aware worker learns that its machine is going. By default, SIGTERM is a notice too.
 struct NoticeOptions {
   NoticeSource source = NoticeSource::automatic;
   // Replaces the platform's metadata address, as in "http://127.0.0.1:8111".
@@ -41,6 +41,8 @@ struct NoticeOptions {
   // The length of SIGTERM as a notice. If empty, `grace`, or else the platform's. It is never
   // longer than the platform says that it allows.
   std::optional<Duration> sigterm_grace;
+  // If false, SIGTERM is left to the application, which can pass it on with `Worker::drain`.
+  bool handle_sigterm = true;
 };
 
 }  // namespace sluice

@@ -1,18 +1,34 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
+#include <stop_token>
 #include <string>
 
 #include "sluice/allocator.h"
 #include "sluice/log.h"
 #include "sluice/notice.h"
+#include "sluice/object_store.h"
+#include "sluice/status.h"
 #include "sluice/types.h"
 
 namespace sluice {
+
+class Task;
+
+// Of the notices that stand for a worker, the one with the earliest deadline.
+struct WorkerNotice {
+  // Who gave it, such as "aws", "signal" or "operator".
+  std::string source;
+  std::optional<std::chrono::steady_clock::time_point> deadline;
+  // Someone who controls the kill has stated the deadline. Otherwise the end may come sooner.
+  bool deadline_is_firm = false;
+};
 
 struct WorkerOptions {
   // Unique among the live workers of a fleet.
@@ -26,7 +42,7 @@ struct WorkerOptions {
   Security security;
   // If empty, the platform's id, or else the worker is a machine of its own.
   std::string machine_id;
-  // If set, the worker watches for notices, and takes over the process's SIGTERM.
+  // If set, the worker watches for notices, and by default takes over the process's SIGTERM.
   std::optional<NoticeOptions> spot_aware;
   // If null, the C++ heap.
   std::shared_ptr<Allocator> allocator;
@@ -42,6 +58,14 @@ struct WorkerOptions {
   // Prints the credentials for the fleet's bucket, as AWS's `credential_process` does. If empty,
   // they are those of AWS's usual variables.
   std::string credentials_command;
+  // If set, the worker's objects are those of this store, and `allocator` is not used.
+  std::shared_ptr<ObjectStore> store;
+  // Called when the worker begins to leave. The task keeps it from being released, so that a
+  // checkpoint can be stored, here or on a thread that takes the task. Both callbacks run in order
+  // on a thread of their own, may block, and may run before the constructor has returned.
+  std::function<void(const WorkerNotice&, Task)> on_notice;
+  // Called when the last notice has been withdrawn, and the worker stays.
+  std::function<void()> on_withdrawn;
 };
 
 // What the host expects of a task. A leaving worker takes it only if there is time and room.
@@ -63,11 +87,29 @@ class Task {
   void put(const std::string& key, std::span<const std::byte> bytes,
            std::optional<Duration> recompute = {});
 
+  // Like `put`, but `fill` writes the result in place. It is called at most once, on this thread.
+  // If it throws, nothing is stored and the exception passes through.
+  void write(const std::string& key, std::size_t size,
+             const std::function<void(std::span<std::byte>)>& fill,
+             std::optional<Duration> recompute = {});
+
+  // A stop is requested once the worker takes no more tasks and hands on its data, which under a
+  // deadline is the latest safe moment. The task should then store what it has, and end. Stop
+  // callbacks run on one of the worker's threads, and must not block.
+  [[nodiscard]] std::stop_token stop_token() const;
+
  private:
   friend class Worker;
   class Impl;
   explicit Task(std::unique_ptr<Impl> impl);
   std::unique_ptr<Impl> impl_;
+};
+
+// An object in its worker's own memory.
+struct LocalObject {
+  std::span<const std::byte> bytes;
+  // Keeps `bytes` valid and unchanged, even if the object or the worker goes.
+  std::shared_ptr<const void> owner;
 };
 
 enum class WorkerExit {
@@ -82,7 +124,7 @@ class Worker {
  public:
   // Joins the fleet before it returns. Throws Error if it cannot, or is refused.
   explicit Worker(const WorkerOptions& options);
-  // Leaves at once, without draining.
+  // Leaves at once, without draining. It waits for a callback that is running.
   ~Worker();
 
   Worker(const Worker&) = delete;
@@ -90,6 +132,19 @@ class Worker {
 
   // The work gate. Returns nothing if the task should run elsewhere.
   [[nodiscard]] std::optional<Task> try_start(const TaskEstimate& estimate = {});
+
+  // Returns this worker's newest copy of `key`, or nothing if it has none. It asks nobody, so an
+  // overwrite or removal from elsewhere shows a moment later. Errc::invalid_argument if the worker
+  // parks or has an ObjectStore.
+  [[nodiscard]] std::optional<LocalObject> read(const std::string& key) const;
+
+  // Says how much `on_notice` would store, so that forecasts and plans count it. It replaces the
+  // previous figure.
+  void expect_checkpoint(std::uint64_t bytes);
+
+  [[nodiscard]] WorkerState state() const;
+  // Returns nothing while the worker is not leaving.
+  [[nodiscard]] std::optional<WorkerNotice> notice() const;
 
   // Gives notice for this worker. `within` is an assumed deadline; without it, there is no hold.
   void drain(std::optional<Duration> within = {});

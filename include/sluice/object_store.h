@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "sluice/types.h"
+
+namespace sluice {
+
+// An application's own objects, which a Worker uses in place of its own store. The application
+// reads, writes and erases them as it likes, without telling Sluice.
+//
+// A key and a version name the same bytes in the whole fleet. A key whose value never changes can
+// keep version 0. Otherwise each new value needs a higher version.
+//
+// Sluice calls from several threads at once, but never from within a call of the application. An
+// exception is logged, and fails only what needed that call.
+class ObjectStore {
+ public:
+  struct Totals {
+    std::uint64_t bytes = 0;
+    std::uint64_t objects = 0;
+
+    bool operator==(const Totals&) const = default;
+  };
+
+  // An object's bytes, where they live.
+  struct View {
+    ObjectInfo object;
+    // Concatenated, they are `object.size` bytes long.
+    std::vector<std::span<const std::byte>> parts;
+    // Keeps `parts` valid and unchanged, even if the object is replaced or erased meanwhile.
+    std::shared_ptr<const void> owner;
+  };
+
+  // Memory for an object that is on its way. If the transfer fails, it is simply destroyed.
+  struct Reservation {
+    std::span<std::byte> bytes;
+    // Keeps `bytes` valid.
+    std::shared_ptr<void> owner;
+  };
+
+  virtual ~ObjectStore() = default;
+
+  // The sums over `list`. It is called often, so it should not walk the store.
+  [[nodiscard]] virtual Totals totals() = 0;
+
+  // Every object, in any order. A size may be an estimate, if it stays the same for that version.
+  [[nodiscard]] virtual std::vector<ObjectInfo> list() = 0;
+
+  // Returns nothing if the key is not here.
+  [[nodiscard]] virtual std::optional<View> read(const std::string& key) = 0;
+
+  // Returns `object.size` bytes to fill, or nothing to refuse the object. It changes no object.
+  [[nodiscard]] virtual std::optional<Reservation> reserve(const ObjectInfo& object) = 0;
+
+  // Takes a reservation that is full and has been checked, and keeps it with its version. If the
+  // store has that version of the key or a higher one, it keeps what it has and returns false.
+  virtual bool accept(const ObjectInfo& object, Reservation reservation) = 0;
+
+  // Erases the key if it has exactly this version.
+  virtual void drop(const std::string& key, std::uint64_t version) = 0;
+};
+
+// The conformance test. It moves the objects of `filled`, which needs at least one, through `empty`
+// and drops them from both. Throws Errc::invalid_argument, naming the first rule that is broken.
+void check_store(ObjectStore& filled, ObjectStore& empty);
+
+}  // namespace sluice
