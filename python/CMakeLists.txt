@@ -10,19 +10,10 @@ execute_process(
   OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(
-  sluice_python NB_SUPPRESS_WARNINGS
-  binding/bucket.cpp
-  binding/core.cpp
-  binding/embedding.cpp
-  binding/engine.cpp
-  binding/ledger.cpp
-  binding/mailbox.cpp
-  binding/module.cpp
-  binding/monitor.cpp
-  binding/watcher.cpp)
+nanobind_add_module(sluice_python NB_SUPPRESS_WARNINGS)
+add_subdirectory(binding)
 sluice_configure(sluice_python)
-target_link_libraries(sluice_python PRIVATE sluice_server sluice_bucket sluice_notices sluice_parking)
+target_link_libraries(sluice_python PRIVATE sluice_server sluice_bucket sluice_notices sluice_parking sluice_worker)
 # Another module in the process may have its own Boost or fmt.
 target_link_options(sluice_python PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(
