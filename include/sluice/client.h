@@ -2,12 +2,14 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "sluice/error.h"
 #include "sluice/status.h"
 #include "sluice/types.h"
 
@@ -21,9 +23,33 @@ struct PutOptions {
   std::uint32_t copies = 1;
 };
 
+struct PutItem {
+  std::string key;
+  std::span<const std::byte> bytes;
+};
+
+struct ListOptions {
+  // Only keys that begin with this.
+  std::string prefix;
+  // Only keys that sort after this. For the next page, it is the last key of the previous one.
+  std::string after;
+  // A page that is shorter than this is the last.
+  std::size_t limit = SIZE_MAX;
+};
+
 struct ListedObject {
   ObjectInfo object;
   // The names of the workers that hold it; those that stay come first.
+  std::vector<std::string> workers;
+};
+
+struct ObjectLocation {
+  // A key is `absent` if it was never stored, or has been removed.
+  enum class State { absent, stored, lost };
+
+  State state = State::absent;
+  // These two are as in ListedObject, and empty unless the object is stored.
+  ObjectInfo object;
   std::vector<std::string> workers;
 };
 
@@ -31,29 +57,62 @@ struct ListedObject {
 // Not thread-safe: use one for each thread.
 class Client {
  public:
-  explicit Client(const Endpoint& coordinator, const Security& security = {});
+  // `timeout` is as in `set_timeout`, and bounds connecting too.
+  explicit Client(const Endpoint& coordinator, const Security& security = {},
+                  std::optional<Duration> timeout = {});
   ~Client();
   Client(Client&&) noexcept;
   Client& operator=(Client&&) noexcept;
+
+  // Bounds each later call as a whole, with its retries. A call that has not ended by then throws
+  // Errc::timed_out, and may still take effect.
+  void set_timeout(std::optional<Duration> timeout);
 
   // Stores a newer version of `key`. After Errc::no_room, the older one is still there.
   void put(const std::string& key, std::span<const std::byte> bytes,
            const PutOptions& options = {});
 
-  // Reads the newest version, following it if it moves. Errc::not_found if there is none.
+  // Reads the newest version, following it if it moves. Errc::not_found if there is none, and
+  // then Error::is_lost tells whether there was one.
   [[nodiscard]] std::vector<std::byte> get(const std::string& key);
+
+  // Reads into the start of `buffer`, and returns the object's size. Errc::no_room if it is too
+  // small. After any failure its contents are undefined.
+  [[nodiscard]] std::size_t get_into(const std::string& key, std::span<std::byte> buffer);
 
   // Returns whether the key existed.
   bool remove(const std::string& key);
 
-  // Every object, ordered by key.
-  [[nodiscard]] std::vector<ListedObject> list();
+  // A batch may have any length. It does what a call for each item would do, in order, so the last
+  // put of a key stays. It is not atomic: an item that fails does not stop the others, and the call
+  // ends by throwing BatchError. After Errc::unreachable, protocol or timed_out, the items that are
+  // not done yet fail with that error too.
+  void put_many(std::span<const PutItem> items, const PutOptions& options = {});
+
+  // Calls `on_object` once for each key that is read, with its index, in no fixed order. It must
+  // not use this client. What it throws ends the batch, and passes through.
+  using OnObject = std::function<void(std::size_t index, std::vector<std::byte> bytes)>;
+  void get_many(std::span<const std::string> keys, const OnObject& on_object);
+
+  // Returns whether each key existed.
+  std::vector<bool> remove_many(std::span<const std::string> keys);
+
+  // Says where an object is, without reading it.
+  [[nodiscard]] ObjectLocation locate(const std::string& key);
+
+  // Ordered by key. By default, every object.
+  [[nodiscard]] std::vector<ListedObject> list(const ListOptions& options = {});
 
   // Retires the workers together, and returns their drains' ids in the same order. Without
   // `within` they start at once and wait for room as long as it takes. If one name is unknown,
   // none is retired.
   std::vector<std::uint64_t> drain(const std::vector<std::string>& workers,
                                    std::optional<Duration> within = {});
+
+  // Returns the drain's report once it has ended, or after `at_most`, when its outcome may still be
+  // `running`. It outlasts a restart of the coordinator. The time-out bounds each of its requests,
+  // and not the wait.
+  DrainReport wait_for_drain(std::uint64_t drain_id, std::optional<Duration> at_most = {});
 
   // Withdraws a `drain`. Errc::refused if the worker has another notice, or none.
   void cancel(const std::string& worker);

@@ -26,6 +26,8 @@ const char* name_of(Errc code) {
       return "protocol";
     case Errc::corrupt:
       return "corrupt";
+    case Errc::timed_out:
+      return "timed_out";
     case Errc::cancelled:
       return "cancelled";
     default:

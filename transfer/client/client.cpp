@@ -41,6 +41,30 @@ class Retries {
   Duration pause_ = 1ms;
 };
 
+// Runs `act` for each index, and throws BatchError if any has failed.
+void for_each_item(std::size_t count, const std::function<std::optional<Error>(std::size_t)>& act) {
+  std::map<std::size_t, Error> failures;
+  std::optional<Error> fatal;
+  for (std::size_t i = 0; i < count; ++i) {
+    const std::optional<Error> error = fatal ? fatal : act(i);
+    if (!error) continue;
+    failures.emplace(i, *error);
+    const Errc code = error->code();
+    if (code == Errc::unreachable || code == Errc::protocol || code == Errc::timed_out)
+      fatal = error;
+  }
+  if (!failures.empty()) throw BatchError(std::move(failures));
+}
+
+std::optional<Error> failure_of(const std::function<void()>& act) {
+  try {
+    act();
+    return std::nullopt;
+  } catch (const Error& error) {
+    return error;
+  }
+}
+
 }  // namespace
 
 class Client::Impl {
@@ -97,7 +121,23 @@ class Client::Impl {
     return text;
   }
 
+  control::Location locate(const std::string& key) {
+    try {
+      return session.call<control::Location>(control::Locate{key});
+    } catch (const Error& error) {
+      const bool is_lost = std::string_view(error.what()).ends_with("last worker that held it");
+      if (error.code() == Errc::not_found && is_lost) throw Error::lost(error.what());
+      throw;
+    }
+  }
+
+  void check_timeout(TimePoint began) const {
+    if (timeout && std::chrono::steady_clock::now() - began >= *timeout)
+      throw Error(Errc::timed_out, "timed out after " + format_duration(*timeout));
+  }
+
   control::Session session;
+  std::optional<Duration> timeout;
 
  private:
   // The transfer is created on first use, so that a client that moves no object starts no engine
@@ -110,8 +150,17 @@ class Client::Impl {
   std::optional<control::BlockingTransfer> data_transfer_;
 };
 
-Client::Client(const Endpoint& coordinator, const Security& security)
-    : impl_(std::make_unique<Impl>(coordinator, security)) {}
+Client::Client(const Endpoint& coordinator, const Security& security,
+               std::optional<Duration> timeout)
+    : impl_(std::make_unique<Impl>(coordinator, security)) {
+  set_timeout(timeout);
+}
+
+void Client::set_timeout(std::optional<Duration> timeout) {
+  if (timeout && *timeout <= Duration::zero())
+    throw Error(Errc::invalid_argument, "a time-out must be longer than 0");
+  impl_->timeout = timeout;
+}
 
 Client::~Client() = default;
 Client::Client(Client&&) noexcept = default;
@@ -120,24 +169,28 @@ Client& Client::operator=(Client&&) noexcept = default;
 void Client::put(const std::string& key, std::span<const std::byte> bytes,
                  const PutOptions& options) {
   const control::BeginPut put{key, bytes.size(), options.recompute, options.worker, options.copies};
+  const TimePoint began = std::chrono::steady_clock::now();
   Retries retries;
   while (const auto error = impl_->try_put(put, bytes)) {
     const Duration limit = error->code() == Errc::no_room ? kRetryTimeForRoom : kRetryTime;
+    impl_->check_timeout(began);
     retries.check(*error, limit, "store", key);
     retries.pause();
   }
 }
 
 std::vector<std::byte> Client::get(const std::string& key) {
+  const TimePoint began = std::chrono::steady_clock::now();
   Retries retries;
   control::Location tried;
   for (;;) {
-    auto location = impl_->session.call<control::Location>(control::Locate{key});
+    auto location = impl_->locate(key);
     // An object that has moved or been overwritten is followed at once.
     if (location == tried) retries.pause();
     auto outcome = impl_->try_get(key, location);
     if (auto* bytes = std::get_if<std::vector<std::byte>>(&outcome)) return std::move(*bytes);
     const Error& error = std::get<Error>(outcome);
+    impl_->check_timeout(began);
     retries.check(error, error.code() == Errc::no_room ? 0s : kRetryTime, "read", key);
     tried = std::move(location);
   }
@@ -153,13 +206,73 @@ bool Client::remove(const std::string& key) {
   }
 }
 
-std::vector<ListedObject> Client::list() {
+std::size_t Client::get_into(const std::string& key, std::span<std::byte> buffer) {
+  const std::vector<std::byte> bytes = get(key);
+  if (bytes.size() > buffer.size()) {
+    throw Error(Errc::no_room, fmt::format("\"{}\" has {} bytes, and the buffer only {}",
+                                           printable(key), bytes.size(), buffer.size()));
+  }
+  std::ranges::copy(bytes, buffer.begin());
+  return bytes.size();
+}
+
+void Client::put_many(std::span<const PutItem> items, const PutOptions& options) {
+  for_each_item(items.size(), [&](std::size_t i) {
+    return failure_of([&] { put(items[i].key, items[i].bytes, options); });
+  });
+}
+
+void Client::get_many(std::span<const std::string> keys, const OnObject& on_object) {
+  for_each_item(keys.size(), [&](std::size_t i) {
+    std::vector<std::byte> bytes;
+    auto error = failure_of([&] { bytes = get(keys[i]); });
+    if (!error) on_object(i, std::move(bytes));
+    return error;
+  });
+}
+
+std::vector<bool> Client::remove_many(std::span<const std::string> keys) {
+  std::vector<bool> existed(keys.size());
+  for_each_item(keys.size(),
+                [&](std::size_t i) { return failure_of([&] { existed[i] = remove(keys[i]); }); });
+  return existed;
+}
+
+ObjectLocation Client::locate(const std::string& key) {
+  if (const auto error = failure_of([&] { impl_->locate(key); })) {
+    if (error->code() != Errc::not_found) throw Error(*error);
+    return {error->is_lost() ? ObjectLocation::State::lost : ObjectLocation::State::absent};
+  }
+  std::vector<ListedObject> first = list({.prefix = key, .limit = 1});
+  if (first.empty() || first.front().object.key != key) return {};
+  return {ObjectLocation::State::stored, first.front().object, first.front().workers};
+}
+
+std::vector<ListedObject> Client::list(const ListOptions& options) {
   std::vector<ListedObject> all;
-  for (;;) {
-    const control::List request{all.empty() ? std::string{} : all.back().object.key};
+  for (control::List request{options.after};;) {
     auto page = impl_->session.call<control::Listing>(request);
     if (page.objects.empty()) return all;
-    std::ranges::move(page.objects, std::back_inserter(all));
+    request.after = page.objects.back().object.key;
+    for (ListedObject& listed : page.objects) {
+      if (all.size() == options.limit) return all;
+      if (listed.object.key.starts_with(options.prefix)) all.push_back(std::move(listed));
+    }
+  }
+}
+
+DrainReport Client::wait_for_drain(std::uint64_t drain_id, std::optional<Duration> at_most) {
+  const TimePoint began = std::chrono::steady_clock::now();
+  for (TimePoint answered = began;; std::this_thread::sleep_for(20ms)) {
+    try {
+      DrainReport latest = report(drain_id);
+      answered = std::chrono::steady_clock::now();
+      if (latest.outcome != DrainOutcome::running || (at_most && answered - began >= *at_most))
+        return latest;
+    } catch (const Error& error) {
+      const Duration silence = std::chrono::steady_clock::now() - answered;
+      if (error.code() != Errc::unreachable || silence >= kRetryTime) throw;
+    }
   }
 }
 
