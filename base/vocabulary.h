@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -21,12 +22,17 @@ using DrainId = std::uint64_t;
 inline constexpr Duration kLongestDuration = std::chrono::hours{24 * 365 * 10};
 inline constexpr TimePoint kLongAgo{-kLongestDuration};
 
+// Names an object. Several keys may have the same version.
 struct ObjectRef {
   std::string key;
   std::uint64_t version = 0;
 
   bool operator==(const ObjectRef&) const = default;
 };
+
+[[nodiscard]] inline ObjectRef ref_of(const ObjectInfo& object) {
+  return {object.key, object.version};
+}
 
 // A warning that a worker or its machine will go.
 struct Notice {
@@ -88,3 +94,10 @@ struct Admission {
 }
 
 }  // namespace sluice
+
+template <>
+struct std::hash<sluice::ObjectRef> {
+  std::size_t operator()(const sluice::ObjectRef& object) const {
+    return std::hash<std::string>{}(object.key) ^ object.version;
+  }
+};

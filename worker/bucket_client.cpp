@@ -79,14 +79,13 @@ void BucketClient::upload(bucket::Operation& operation, CommandId send,
     if (!payload) continue;
     payloads.push_back(std::move(*payload));
     const std::scoped_lock lock(mutex_);
-    uploaded_to_.try_emplace(object.version);
+    uploaded_to_.try_emplace(object);
   }
-  const auto on_segment = [this, send](const std::string& name, const auto& versions) {
+  const auto on_segment = [this, send](const std::string& name, const auto& uploaded) {
     const auto segment = std::make_shared<const std::string>(name);
     std::unique_lock lock(mutex_);
-    for (const std::uint64_t version : versions) {
-      if (const auto it = uploaded_to_.find(version); it != uploaded_to_.end())
-        it->second = segment;
+    for (const ObjectRef& object : uploaded) {
+      if (const auto it = uploaded_to_.find(object); it != uploaded_to_.end()) it->second = segment;
     }
     lock.unlock();
     post_(control::Uploaded{send, name});
@@ -101,7 +100,7 @@ void BucketClient::upload_what_is_missing(bucket::Operation& operation,
   std::map<std::string, std::vector<ObjectRef>> by_segment;
   std::unique_lock lock(mutex_);
   for (const ObjectRef& object : send.objects) {
-    const auto found = uploaded_to_.find(object.version);
+    const auto found = uploaded_to_.find(object);
     by_segment[found != uploaded_to_.end() && found->second ? *found->second : ""].push_back(
         object);
   }
@@ -146,7 +145,7 @@ void BucketClient::download(const control::Download& download) {
     if (damaged.empty()) return;
     control::Verify verify;
     for (const bucket::Download& one : damaged) {
-      verify.objects.push_back({one.parked.object.key, one.parked.object.version});
+      verify.objects.push_back(ref_of(one.parked.object));
     }
     post_(std::move(verify));
     *failure = "an object in the bucket is missing or damaged";
@@ -169,7 +168,7 @@ void BucketClient::abort(CommandId id) { bucket_.pool.abort(id); }
 
 void BucketClient::forget(const ObjectRef& object) {
   const std::scoped_lock lock(mutex_);
-  uploaded_to_.erase(object.version);
+  uploaded_to_.erase(object);
 }
 
 }  // namespace sluice::worker

@@ -48,8 +48,8 @@ class BucketClient {
   Logger log_;
 
   std::mutex mutex_;
-  // By version, the segment of the latest upload of each object that is still here.
-  std::unordered_map<std::uint64_t, std::shared_ptr<const std::string>> uploaded_to_;
+  // The segment of the latest upload of each object that is still here.
+  std::unordered_map<ObjectRef, std::shared_ptr<const std::string>> uploaded_to_;
   bucket::CredentialSource credentials_;
   Error credentials_error_{Errc::unreachable, "the credentials command has not answered yet"};
 

@@ -393,6 +393,10 @@ std::vector<std::string> Core::notice_sources(WorkerId worker) const {
   return drain == nullptr ? std::vector<std::string>{} : drain->notices.sources();
 }
 
+bool Core::has_lasting_copy(const std::string& key, WorkerId beside) const {
+  return intact().view().copies.has_lasting_copy(key, beside);
+}
+
 std::vector<Forecast> Core::forecast(const std::vector<Exposure>& wave) const {
   return forecast_wave(intact().view(), wave);
 }

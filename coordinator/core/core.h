@@ -58,6 +58,8 @@ class Core {
   [[nodiscard]] std::optional<DrainId> open_drain(WorkerId worker) const;
   // The sources whose notices stand for this worker.
   [[nodiscard]] std::vector<std::string> notice_sources(WorkerId worker) const;
+  // Whether another worker has a copy of the object that is neither an early nor a spare one.
+  [[nodiscard]] bool has_lasting_copy(const std::string& key, WorkerId beside) const;
 
   // How many machines the fleet should have. Empty unless the ledger scales it.
   [[nodiscard]] std::optional<std::uint32_t> target() const;

@@ -47,6 +47,8 @@ struct WorkerJoined {
   // Set if it stands for the bucket at this URL. It then parks, and is on no machine. It has no
   // link that its senders would share, and no lease.
   std::string bucket;
+  // Its application makes and drops replicas by itself, whatever Options::single_copy says.
+  bool has_own_store = false;
 };
 
 // The connection to the worker has closed. The worker is suspect until Resumed, or until it is
@@ -139,6 +141,11 @@ struct Usage {
   std::optional<std::uint64_t> usable_memory;
   // A write is on its way to it.
   bool is_being_written = false;
+  // What it would add at a notice. From then on, that counts as a task's output.
+  std::uint64_t checkpoint_bytes = 0;
+  // The part of its totals that the host cannot report, because a key or a version is not valid.
+  std::uint64_t invalid_bytes = 0;
+  std::uint64_t invalid_objects = 0;
 };
 
 // The host cannot tell how large some of a leaver's objects are, or how long they take to load.
@@ -214,7 +221,7 @@ struct CopiesReported {
 inline constexpr std::size_t kPageObjects = 4096;
 
 // The worker holds objects that had no confirmed holder, which a report may have counted as lost.
-// Only a host whose versions are unique across keys may send this.
+// Only a host that never gives two values of a key the same version may send this.
 struct ObjectsFound {
   WorkerId worker = 0;
   std::vector<ObjectInfo> objects;

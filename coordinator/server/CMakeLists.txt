@@ -12,6 +12,7 @@ sluice_library(
   directory/writes.cpp
   journal/persistent_state.cpp
   journal/records.cpp
+  own_stores.cpp
   puts.cpp
   requests.cpp
   server.cpp

@@ -34,7 +34,7 @@ void Requests::serve(Caller caller, const control::Message& request) {
   if (postponed_.size() < kMostPostponed && must_wait(caller, request, context_.now())) {
     return postponed_.push_back({caller, request, context_.now()});
   }
-  answer(caller, request);
+  find_and_answer(caller, request);
 }
 
 bool Requests::must_wait(Caller caller, const control::Message& request, TimePoint since) {
@@ -53,6 +53,40 @@ bool Requests::must_wait(Caller caller, const control::Message& request, TimePoi
   const auto* put = std::get_if<control::BeginPut>(&request);
   return put != nullptr && sessions_.on(caller.connection) == nullptr &&
          is_suspect(put->copies > 1 ? "" : put->worker) && !puts_.has_place(*put);
+}
+
+std::optional<control::Find> Requests::to_find(const control::Message& request) const {
+  if (!own_stores_.any()) return {};
+  if (const auto* in = std::get_if<control::Locate>(&request); in && !directory_.find(in->key)) {
+    return control::Find{.keys = {in->key}};
+  }
+  if (const auto* in = std::get_if<control::Remove>(&request)) {
+    return control::Find{.keys = {in->key}, .for_removal = true};
+  }
+  // A store has to be walked for a prefix, so only the first page of a listing asks.
+  if (const auto* in = std::get_if<control::List>(&request); in && in->after.empty()) {
+    return control::Find{.prefix = ""};
+  }
+  return {};
+}
+
+void Requests::find_and_answer(Caller caller, const control::Message& request) {
+  std::optional<control::Find> objects = to_find(request);
+  if (!objects) return answer(caller, request);
+  own_stores_.find(caller.connection, std::move(*objects),
+                   [this, caller, request](const std::optional<control::Failure>& failure) {
+                     if (failure) return context_.answer(caller, *failure);
+                     resume(caller, [&] { answer(caller, request); });
+                   });
+}
+
+void Requests::resume(Caller caller, const std::function<void()>& carry_out) {
+  try {
+    carry_out();
+  } catch (const Error& error) {
+    context_.answer(caller, control::Failure{error.code(), error.what()});
+  }
+  context_.run_core();
 }
 
 void Requests::answer(Caller caller, const control::Message& request) {
@@ -108,12 +142,7 @@ void Requests::retry_postponed() {
       postponed_.push_back(std::move(waiting));
       continue;
     }
-    try {
-      answer(waiting.caller, waiting.request);
-    } catch (const Error& error) {
-      context_.answer(waiting.caller, control::Failure{error.code(), error.what()});
-    }
-    context_.run_core();
+    resume(waiting.caller, [&] { find_and_answer(waiting.caller, waiting.request); });
   }
 }
 

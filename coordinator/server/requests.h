@@ -13,7 +13,8 @@ namespace sluice::server {
 class Requests {
  public:
   Requests(Context& context, Sessions& sessions, Directory& directory, Tombstones& tombstones,
-           Writes& writes, Copies& copies, PersistentState& state, Puts& puts, BucketRelay& bucket)
+           Writes& writes, Copies& copies, PersistentState& state, Puts& puts, BucketRelay& bucket,
+           OwnStores& own_stores)
       : context_(context),
         sessions_(sessions),
         directory_(directory),
@@ -22,7 +23,8 @@ class Requests {
         copies_(copies),
         state_(state),
         puts_(puts),
-        bucket_(bucket) {}
+        bucket_(bucket),
+        own_stores_(own_stores) {}
 
   // Takes any request but Join. Throws Error if it fails.
   void serve(Caller caller, const control::Message& request);
@@ -48,7 +50,12 @@ class Requests {
   };
 
   [[nodiscard]] bool must_wait(Caller caller, const control::Message& request, TimePoint since);
+  // What own stores must report before the request can be answered, if anything.
+  [[nodiscard]] std::optional<control::Find> to_find(const control::Message& request) const;
+  void find_and_answer(Caller caller, const control::Message& request);
   void answer(Caller caller, const control::Message& request);
+  // Carries out a request that has waited, and answers with the Error that it throws, if any.
+  void resume(Caller caller, const std::function<void()>& carry_out);
   [[nodiscard]] std::vector<const Session*> best_first(const std::vector<WorkerId>& holders) const;
   [[nodiscard]] control::Location locate(const std::string& key) const;
   void remove(Caller caller, const std::string& key);
@@ -74,6 +81,7 @@ class Requests {
   PersistentState& state_;
   Puts& puts_;
   BucketRelay& bucket_;
+  OwnStores& own_stores_;
   TimePoint postponed_until_;
   std::vector<Postponed> postponed_;
   std::unordered_map<ConnectionId, OpenDocument> documents_;

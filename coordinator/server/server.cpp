@@ -57,9 +57,11 @@ class Server::Impl {
     context_.run_core();
     for (; !context_.closed.empty(); context_.closed.pop_front()) {
       requests_.forget(context_.closed.front());
+      own_stores_.forget(context_.closed.front());
       copies_.abandon_writes(context_.closed.front());
       context_.run_core();
     }
+    own_stores_.run();
     puts_.run();
     sessions_.run();
     state_.run();
@@ -182,10 +184,11 @@ class Server::Impl {
   Sessions sessions_{context_, epoch_};
   BucketRelay bucket_{context_, sessions_, directory_};
   Copies copies_{context_, sessions_, directory_, writes_, state_, bucket_};
-  Workers workers_{context_, sessions_, directory_, writes_, copies_, state_, bucket_};
+  OwnStores own_stores_{context_, sessions_, directory_, copies_};
+  Workers workers_{context_, sessions_, directory_, writes_, copies_, state_, bucket_, own_stores_};
   Puts puts_{context_, sessions_, writes_, copies_};
   Requests requests_{context_, sessions_, directory_, tombstones_, writes_,
-                     copies_,  state_,    puts_,      bucket_};
+                     copies_,  state_,    puts_,      bucket_,     own_stores_};
   std::map<ConnectionId, Client> clients_;
   TimePoint beat_at_;
 };

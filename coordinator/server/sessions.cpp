@@ -63,6 +63,7 @@ Session& Sessions::connect(WorkerId worker, ConnectionId connection, const contr
   session.parking = join.parking;
   session.knows_buckets = join.knows_buckets;
   session.bucket = join.bucket;
+  if (join.has_own_store && !std::exchange(session.has_own_store, true)) ++own_stores_;
   session.alias = join.worker;
   session.state = Session::State::resuming;
   session.connection = connection;
@@ -91,6 +92,7 @@ void Sessions::disconnect(Session& session, const std::string& cause) {
 
 void Sessions::erase(Session& session) {
   drop_connection(session);
+  if (session.has_own_store) --own_stores_;
   sessions_.erase(WorkerId{session.id});
   peers_changed_ = true;
 }

@@ -26,6 +26,10 @@ struct Session {
   bool parking = false;
   bool knows_buckets = false;
   std::optional<BucketAddress> bucket;
+  bool has_own_store = false;
+  // As in its latest StoreChanged.
+  ObjectStore::Totals unreported;
+  ObjectStore::Totals invalid;
   State state = State::disconnected;
   // The current connection, or the last one.
   ConnectionId connection = 0;
@@ -60,6 +64,7 @@ class Sessions {
   // Throws Errc::not_found.
   [[nodiscard]] const Session& named(const std::string& name) const;
   [[nodiscard]] const std::map<WorkerId, Session>& all() const { return sessions_; }
+  [[nodiscard]] bool any_own_store() const { return own_stores_ > 0; }
   // The member that uses this id in its solo sends, or 0.
   [[nodiscard]] WorkerId solo_sender(WorkerId id) const;
 
@@ -106,6 +111,7 @@ class Sessions {
   std::map<WorkerId, Session> sessions_;
   std::unordered_map<ConnectionId, Session*> by_connection_;
   std::multimap<TimePoint, output::CheckPort> port_checks_;
+  std::size_t own_stores_ = 0;
   bool peers_changed_ = false;
 };
 

@@ -44,10 +44,12 @@ void Workers::join(Caller caller, const control::Join& join) {
       .name = join.name,
       .machine = join.machine,
       .memory = join.memory,
+      .honours_reservations = !join.has_own_store,
       .parking = join.parking,
       .returning = earlier != nullptr || id != join.worker || join.last_epoch != 0,
       .grace = join.grace,
-      .disk_rate = join.disk_rate};
+      .disk_rate = join.disk_rate,
+      .has_own_store = join.has_own_store};
   if (join.bucket) joined.bucket = printable(join.bucket->url);
   if (!join.bucket && !control::is_loopback(join.address) && !control::is_wildcard(join.address)) {
     joined.address = join.address.host;
@@ -89,6 +91,7 @@ void Workers::resume(Session& session) {
   copies_.publish();
   copies_.report_usage(session.id);
   sessions_.set_live(session);
+  own_stores_.watch(session);
   context_.post(std::exchange(session.resumed, {}));
   bucket_.introduce(session);
 }
@@ -102,6 +105,7 @@ void Workers::receive(Session& session, const control::Message& message) {
             if (std::exchange(session.load, load) != load) copies_.report_usage(id);
           },
           [&](const control::Stored& in) { copies_.on_stored(id, in); },
+          [&](const control::StoreChanged& in) { own_stores_.on(session, in); },
           [&](const control::Damaged& in) { copies_.on_damaged(session, in.object); },
           [&](const Notice& notice) {
             if (session.live()) return context_.post(core::Noticed{id, notice});
@@ -179,12 +183,20 @@ void Workers::execute(core::Command command) {
           [&](const core::Sync& in) {
             Session& session = *sessions_.find(in.worker);
             if (!session.live()) return;
+            // A leaver's answer must cover all that its application has written by now.
+            if (context_.core().open_drain(in.worker)) own_stores_.watch(session);
             sessions_.sync(session, [this, in](bool confirmed) {
               if (confirmed) context_.post(core::Synced{in.id, in.worker});
             });
           },
-          [&](const core::ListObjects& in) { copies_.execute(in); },
-          [&](const core::StopListing& in) { directory_.set_listed(in.worker, false); },
+          [&](const core::ListObjects& in) {
+            copies_.execute(in);
+            own_stores_.watch(sessions_.at(in.worker));
+          },
+          [&](const core::StopListing& in) {
+            directory_.set_listed(in.worker, false);
+            own_stores_.watch(sessions_.at(in.worker));
+          },
           [&](const core::DropCopies& in) { copies_.execute(in); },
           [&](const core::RememberDrain& in) { remember(in.record); },
           [&](const core::ForgetDrain& in) {
@@ -234,12 +246,15 @@ void Workers::dismiss(WorkerId worker, control::Message last_message) {
   Session* const session = sessions_.find(worker);
   if (session == nullptr) return;
   const std::string name = session->name;
+  // A leaver that is released has reported all but replicas and older versions.
+  const bool is_released = std::holds_alternative<control::Release>(last_message);
+  const ObjectStore::Totals unreported = is_released ? session->invalid : session->unreported;
   if (session->state != Session::State::disconnected) {
     sessions_.tell(*session, std::move(last_message));
     context_.close(session->connection);
   }
   sessions_.erase(*session);
-  copies_.forget(worker, name);
+  copies_.forget(worker, name, unreported);
 }
 
 }  // namespace sluice::server

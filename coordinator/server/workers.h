@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "coordinator/server/directory/copies.h"
+#include "coordinator/server/own_stores.h"
 
 namespace sluice::server {
 
@@ -10,14 +10,15 @@ namespace sluice::server {
 class Workers {
  public:
   Workers(Context& context, Sessions& sessions, Directory& directory, Writes& writes,
-          Copies& copies, PersistentState& state, BucketRelay& bucket)
+          Copies& copies, PersistentState& state, BucketRelay& bucket, OwnStores& own_stores)
       : context_(context),
         sessions_(sessions),
         directory_(directory),
         writes_(writes),
         copies_(copies),
         state_(state),
-        bucket_(bucket) {}
+        bucket_(bucket),
+        own_stores_(own_stores) {}
 
   // Tells the core of the journal's drains, and counts on their leavers until they are lost.
   void restore(std::map<DrainId, journal::StoredDrain> drains);
@@ -43,6 +44,7 @@ class Workers {
   Copies& copies_;
   PersistentState& state_;
   BucketRelay& bucket_;
+  OwnStores& own_stores_;
 };
 
 }  // namespace sluice::server

@@ -74,6 +74,11 @@ struct ProbeResult {
   small @2 :Sample;
 }
 
+struct Totals {
+  bytes @0 :UInt64;
+  objects @1 :UInt64;
+}
+
 struct Envelope {
   request @0 :UInt64;
 
@@ -103,11 +108,13 @@ struct Envelope {
       knowsBuckets @97 :Bool;
       bucket @98 :BucketAddress;
       highestVersion @99 :UInt64;
+      hasOwnStore @119 :Bool;
     }
     load :group {
       tasks @10 :UInt32;
       taskOutputBytes @11 :UInt64;
       readers @12 :UInt32;
+      checkpointBytes @120 :UInt64;
     }
     stored :group {
       byDrain @13 :Bool;
@@ -300,6 +307,21 @@ struct Envelope {
       machine @116 :Text;
       zone @117 :Text;
       shortestNotice @118 :Int64 = -1;
+    }
+
+    watch :group {
+      all @121 :Bool;
+    }
+    find :group {
+      keys @122 :List(Data);
+      prefix @123 :Data;
+      forRemoval @124 :Bool;
+    }
+    storeChanged :group {
+      written @125 :List(Info);
+      erased @126 :List(Ref);
+      unreported @127 :Totals;
+      invalid @128 :Totals;
     }
   }
 

@@ -21,6 +21,8 @@ Endpoint read(schema::Address::Reader in) { return {read(in.getHost()), in.getPo
 
 ObjectRef read(schema::Ref::Reader in) { return {read(in.getKey()), in.getVersion()}; }
 
+ObjectStore::Totals read(schema::Totals::Reader in) { return {in.getBytes(), in.getObjects()}; }
+
 Sample read(schema::Sample::Reader in) {
   return {in.getBytes(), in.getObjects(), Duration{in.getElapsed()}};
 }
@@ -90,7 +92,8 @@ Join read(In::Join::Reader in) {
           read_site(in),
           in.getKnowsBuckets(),
           in.hasBucket() ? std::optional(read(in.getBucket())) : std::nullopt,
-          in.getHighestVersion()};
+          in.getHighestVersion(),
+          in.getHasOwnStore()};
 }
 
 Stored read(In::Stored::Reader in) {
@@ -115,7 +118,9 @@ Failure read(In::Failure::Reader in) {
   return {static_cast<Errc>(in.getCode()), read(in.getText())};
 }
 
-Load read(In::Load::Reader in) { return {in.getTasks(), in.getTaskOutputBytes(), in.getReaders()}; }
+Load read(In::Load::Reader in) {
+  return {in.getTasks(), in.getTaskOutputBytes(), in.getReaders(), in.getCheckpointBytes()};
+}
 
 Admission read(In::Admission::Reader in) {
   return {in.getOpen(), read_optional<Duration>(in.getWithin()),
@@ -134,6 +139,16 @@ Send read(In::Send::Reader in) {
 
 Download read(In::Download::Reader in) {
   return {in.getSend(), in.getReceiver(), read_each(in.getObjects())};
+}
+
+Find read(In::Find::Reader in) {
+  return {read_each(in.getKeys()),
+          in.hasPrefix() ? std::optional(read(in.getPrefix())) : std::nullopt, in.getForRemoval()};
+}
+
+StoreChanged read(In::StoreChanged::Reader in) {
+  return {read_each(in.getWritten()), read_each(in.getErased()), read(in.getUnreported()),
+          read(in.getInvalid())};
 }
 
 BeginPut read(In::BeginPut::Reader in) {
@@ -180,6 +195,12 @@ Message read(In::Reader in) {
                       read_each(in.getFallback().getShares())};
     case In::REMEMBER:
       return Remember{read(in.getRemember().getRecord())};
+    case In::WATCH:
+      return Watch{in.getWatch().getAll()};
+    case In::FIND:
+      return read(in.getFind());
+    case In::STORE_CHANGED:
+      return read(in.getStoreChanged());
     case In::LOAD:
       return read(in.getLoad());
     case In::STORED:

@@ -35,6 +35,11 @@ void write(schema::Ref::Builder out, const ObjectRef& object) {
   out.setVersion(object.version);
 }
 
+void write(schema::Totals::Builder out, const ObjectStore::Totals& totals) {
+  out.setBytes(totals.bytes);
+  out.setObjects(totals.objects);
+}
+
 void write(schema::Sample::Builder out, const Sample& sample) {
   out.setBytes(sample.bytes);
   out.setObjects(sample.objects);
@@ -144,6 +149,24 @@ void write(Out out, const Tombstone& in) {
   tombstone.setFloor(in.floor);
 }
 
+void write(Out out, const Watch& in) { out.initWatch().setAll(in.all); }
+
+void write(Out out, const Find& in) {
+  auto find = out.initFind();
+  auto keys = find.initKeys(count(in.keys));
+  for (unsigned i = 0; i < keys.size(); ++i) keys.set(i, data(in.keys[i]));
+  if (in.prefix) find.setPrefix(data(*in.prefix));
+  find.setForRemoval(in.for_removal);
+}
+
+void write(Out out, const StoreChanged& in) {
+  auto changed = out.initStoreChanged();
+  write_each(changed.initWritten(count(in.written)), in.written);
+  write_each(changed.initErased(count(in.erased)), in.erased);
+  write(changed.initUnreported(), in.unreported);
+  write(changed.initInvalid(), in.invalid);
+}
+
 void write(Out out, const Failure& in) {
   auto failure = out.initFailure();
   failure.setCode(static_cast<std::uint16_t>(in.code));
@@ -179,6 +202,7 @@ void write(Out out, const Join& in) {
   join.setKnowsBuckets(in.knows_buckets);
   if (in.bucket) write(join.initBucket(), *in.bucket);
   join.setHighestVersion(in.highest_version);
+  join.setHasOwnStore(in.has_own_store);
 }
 
 void write(Out out, const Remember& in) { out.initRemember().setRecord(data(in.record)); }
@@ -194,6 +218,7 @@ void write(Out out, const Load& in) {
   load.setTasks(in.tasks);
   load.setTaskOutputBytes(in.task_output_bytes);
   load.setReaders(in.readers);
+  load.setCheckpointBytes(in.checkpoint_bytes);
 }
 
 void write(Out out, const Stored& in) {

@@ -1,5 +1,6 @@
 #include "transfer/rpc/limits.h"
 
+#include <algorithm>
 #include <string_view>
 
 #include <fmt/core.h>
@@ -50,10 +51,14 @@ void check_objects(const std::vector<ObjectRef>& objects) {
 }
 
 void check_objects(const std::vector<ObjectInfo>& objects) {
-  for (const ObjectInfo& object : objects) {
-    check_key(object.key);
-    check_size("an object's size", object.size);
-    check_duration("the recompute time", object.recompute);
+  for (const ObjectInfo& object : objects) validate(object);
+}
+
+void check_store_changed(const StoreChanged& changed) {
+  check_objects(changed.written);
+  check_objects(changed.erased);
+  for (const ObjectStore::Totals& totals : {changed.unreported, changed.invalid}) {
+    check_size("a store's size", totals.bytes);
   }
 }
 
@@ -97,11 +102,24 @@ void check_probe_result(const ProbeResult& result) {
 
 }  // namespace
 
+void validate(const ObjectInfo& object) {
+  check_key(object.key);
+  check_size("an object's size", object.size);
+  check_duration("the recompute time", object.recompute);
+  // Later versions are counted on from this one, and must not wrap around.
+  if (object.version > INT64_MAX) reject("a version must be below 2^63, unlike {}", object.version);
+}
+
 void validate(const Message& message) {
   std::visit(Overloaded{
                  [](const Join& in) { check_join(in); },
                  [](const MachineIdentified& in) { check_machine(in.machine, in.site); },
-                 [](const Load& in) { check_size("the tasks' output", in.task_output_bytes); },
+                 [](const Load& in) {
+                   check_size("the tasks' output", in.task_output_bytes);
+                   check_size("a checkpoint's size", in.checkpoint_bytes);
+                 },
+                 [](const StoreChanged& in) { check_store_changed(in); },
+                 [](const Find& in) { std::ranges::for_each(in.keys, check_key); },
                  [](const Stored& in) { check_objects(in.objects); },
                  [](const Held& in) { check_objects(in.objects); },
                  [](const Notice& in) { check_notice(in); },

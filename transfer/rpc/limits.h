@@ -15,5 +15,6 @@ inline constexpr std::uint64_t kLargestSize = std::uint64_t{1} << 50U;
 
 // Throws Errc::invalid_argument, naming the value that is outside its limits.
 void validate(const Message& message);
+void validate(const ObjectInfo& object);
 
 }  // namespace sluice::control

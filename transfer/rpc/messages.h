@@ -11,6 +11,7 @@
 #include "base/vocabulary.h"
 #include "sluice/client.h"
 #include "sluice/error.h"
+#include "sluice/object_store.h"
 #include "sluice/status.h"
 #include "transfer/data/objects.h"
 
@@ -59,6 +60,8 @@ struct Join {
   // Set if the worker stands for a bucket. New versions must then be above `highest_version`.
   std::optional<BucketAddress> bucket;
   std::uint64_t highest_version = 0;
+  // Its objects are in the application's own store, and Held lists only those that it has reported.
+  bool has_own_store = false;
 };
 
 // A request, after Join: one page of what the worker has brought along.
@@ -76,6 +79,8 @@ struct Load {
   std::uint32_t tasks = 0;
   std::uint64_t task_output_bytes = 0;
   std::uint32_t readers = 0;
+  // What the worker would store at a notice.
+  std::uint64_t checkpoint_bytes = 0;
 
   bool operator==(const Load&) const = default;
 };
@@ -244,6 +249,31 @@ struct Tombstone {
   std::uint64_t floor = 0;
 };
 
+// For a worker with an own store, whose application writes and erases objects without a put.
+
+// To the worker: whether to report every object from now on, or only changes to those that it has
+// reported. If `all`, the next Sync is answered only after a fresh and complete report.
+struct Watch {
+  bool all = false;
+};
+
+// To the worker: report these objects before answering the next Sync.
+struct Find {
+  std::vector<std::string> keys;
+  std::optional<std::string> prefix;
+  // An Erase of them is then obeyed. Otherwise the worker keeps what its application has written.
+  bool for_removal = false;
+};
+
+// From the worker.
+struct StoreChanged {
+  std::vector<ObjectInfo> written;
+  std::vector<ObjectRef> erased;
+  // The rest of the store, and the part of that which has been listed but breaks a limit.
+  ObjectStore::Totals unreported;
+  ObjectStore::Totals invalid;
+};
+
 // A client's requests, each followed by its answer unless that is Done.
 
 // From a worker, it is the result of one of its tasks, and stays on that worker.
@@ -362,7 +392,7 @@ using Message =
                  Drains, Cancel, Expect, ReadStatus, ReadReport, ReadMore, Document, Held, Damaged,
                  RiskHint, SourceHealth, Inspect, Inspection, Scale, Demand, Why, Alive, Peers,
                  Fallback, Remember, SendBusy, UseBucket, BucketHealth, Uploaded, Download, Verify,
-                 Tombstone, MachineIdentified>;
+                 Tombstone, MachineIdentified, Watch, Find, StoreChanged>;
 
 // Numbers a request, and comes back with its answer. It is 0 on every other message.
 using RequestId = std::uint64_t;

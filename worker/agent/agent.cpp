@@ -267,7 +267,7 @@ class Agent::Impl final : private CoordinatorSession::Listener {
   }
 
   void handle(control::Damaged damaged) {
-    forget_object(damaged.object.version);
+    forget_object(damaged.object);
     session_.send(std::move(damaged));
   }
 
@@ -287,14 +287,14 @@ class Agent::Impl final : private CoordinatorSession::Listener {
   }
 
   void erase(control::Erase command) {
-    for (const ObjectRef& object : command.objects) forget_object(object.version);
+    for (const ObjectRef& object : command.objects) forget_object(object);
     outputs_.emplace_back(std::move(command));
   }
 
-  void forget_object(std::uint64_t version) {
-    session_.omit_from_held(version);
-    backlog_.remove(version);
-    solo_.forget_object(version);
+  void forget_object(const ObjectRef& object) {
+    session_.omit_from_held(object);
+    backlog_.remove(object);
+    solo_.forget_object(object);
   }
 
   // No Sync is answered before the coordinator has heard of every object that is here.

@@ -99,8 +99,8 @@ control::RequestId CoordinatorSession::request(control::Message message) {
   return last_request_;
 }
 
-void CoordinatorSession::omit_from_held(std::uint64_t version) {
-  if (!current_.unlisted.empty()) current_.omitted_versions.insert(version);
+void CoordinatorSession::omit_from_held(const ObjectRef& object) {
+  if (!current_.unlisted.empty()) current_.omitted.insert(object);
 }
 
 void CoordinatorSession::close_if_delayed() {
@@ -168,7 +168,7 @@ void CoordinatorSession::send_held_page() {
   control::Held page;
   std::vector<ObjectInfo>& unlisted = current_.unlisted;
   for (; !unlisted.empty() && page.objects.size() < control::kPageObjects; unlisted.pop_back()) {
-    if (current_.omitted_versions.contains(unlisted.back().version)) continue;
+    if (current_.omitted.contains(ref_of(unlisted.back()))) continue;
     page.objects.push_back(std::move(unlisted.back()));
   }
   current_.held_request = request(std::move(page));
@@ -177,7 +177,7 @@ void CoordinatorSession::send_held_page() {
 void CoordinatorSession::finish_handshake() {
   phase_ = Phase::ready;
   current_.unlisted.shrink_to_fit();
-  current_.omitted_versions.clear();
+  current_.omitted.clear();
   last_failure_.clear();
   if (has_started_) log(outputs_, LogLevel::info, "back in the fleet");
   count_as_started();

@@ -53,7 +53,7 @@ class CoordinatorSession {
   void send(control::Message message);
   control::RequestId request(control::Message message);
   // Keeps an object that is gone out of the Held pages that are still to be sent.
-  void omit_from_held(std::uint64_t version);
+  void omit_from_held(const ObjectRef& object);
 
   // Closes the connection if messages may be waiting on it that were sent long ago.
   void close_if_delayed();
@@ -88,7 +88,7 @@ class CoordinatorSession {
     control::RequestId join_request = 0;
     control::RequestId held_request = 0;
     std::vector<ObjectInfo> unlisted;
-    std::unordered_set<std::uint64_t> omitted_versions;
+    std::unordered_set<ObjectRef> omitted;
   };
 
   // The time since Start, without pauses of this process.

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <cstdint>
-#include <set>
+#include <map>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
@@ -14,17 +14,18 @@ namespace sluice::worker {
 class ReceiptBacklog {
  public:
   void add(control::Stored receipt) {
-    std::erase_if(receipt.objects, [&](const ObjectInfo& object) {
-      return !known_.emplace(receipt.origin.id, object.version).second;
-    });
+    auto& known = known_[receipt.origin.id];
+    std::erase_if(receipt.objects,
+                  [&](const ObjectInfo& object) { return !known.insert(ref_of(object)).second; });
     if (!receipt.objects.empty()) receipts_.push_back(std::move(receipt));
   }
 
-  void remove(std::uint64_t version) {
+  void remove(const ObjectRef& gone) {
     for (control::Stored& receipt : receipts_) {
-      std::erase_if(receipt.objects,
-                    [&](const ObjectInfo& object) { return object.version == version; });
-      known_.erase({receipt.origin.id, version});
+      std::erase_if(receipt.objects, [&](const ObjectInfo& object) {
+        return object.version == gone.version && object.key == gone.key;
+      });
+      known_[receipt.origin.id].erase(gone);
     }
     std::erase_if(receipts_,
                   [](const control::Stored& receipt) { return receipt.objects.empty(); });
@@ -37,8 +38,8 @@ class ReceiptBacklog {
 
  private:
   std::vector<control::Stored> receipts_;
-  // The origin and the version of each object in `receipts_`.
-  std::set<std::pair<CommandId, std::uint64_t>> known_;
+  // The objects in `receipts_`, by their origin.
+  std::map<CommandId, std::unordered_set<ObjectRef>> known_;
 };
 
 }  // namespace sluice::worker

@@ -1,6 +1,8 @@
 #include "worker/agent/solo_drain.h"
 
 #include <algorithm>
+#include <string_view>
+#include <tuple>
 #include <utility>
 
 #include "base/machine_id.h"
@@ -30,11 +32,12 @@ Duration retry_after(int futile_rounds, std::optional<TimePoint> deadline, TimeP
   return std::clamp((*deadline - now) / 4, kRetryAfter, pause);
 }
 
-// The version breaks ties, so that the order does not depend on how the store lists its objects.
-std::pair<double, std::uint64_t> triage_order(const ObjectInfo& object) {
+// The version and the key break ties, so that the order does not depend on how the store lists its
+// objects.
+std::tuple<double, std::uint64_t, std::string_view> triage_order(const ObjectInfo& object) {
   std::optional<double> recompute_seconds;
   if (object.recompute) recompute_seconds = to_seconds(*object.recompute);
-  return {-worth(recompute_seconds, static_cast<double>(object.size)), object.version};
+  return {-worth(recompute_seconds, static_cast<double>(object.size)), object.version, object.key};
 }
 
 }  // namespace
@@ -60,17 +63,14 @@ void SoloDrain::avoid_machine(const std::string& machine) {
 
 SoloDrain::SendNumber SoloDrain::watch(const Endpoint& peer,
                                        const std::vector<ObjectRef>& objects) {
-  auto& versions = watched_[++last_number_];
-  for (const ObjectRef& object : objects) {
-    versions.push_back(object.version);
-    last_sent_to_[object.version] = peer;
-  }
+  watched_[++last_number_] = objects;
+  for (const ObjectRef& object : objects) last_sent_to_[object] = peer;
   return last_number_;
 }
 
 void SoloDrain::end_send(SendNumber number, std::optional<Errc> error) {
   if (const auto watched = watched_.extract(number); watched && error == Errc::unreachable) {
-    for (const std::uint64_t version : watched.mapped()) last_sent_to_.erase(version);
+    for (const ObjectRef& object : watched.mapped()) last_sent_to_.erase(object);
   }
   if (!round_) return;
   const auto send = round_->pending.extract(number);
@@ -80,7 +80,7 @@ void SoloDrain::end_send(SendNumber number, std::optional<Errc> error) {
   --receiver.pending_sends;
   if (!error) {
     ++receiver.completed_sends;
-    for (const std::size_t i : batch) round_->delivered_versions.insert(round_->objects[i].version);
+    for (const std::size_t i : batch) round_->delivered.insert(ref_of(round_->objects[i]));
     return;
   }
 
@@ -125,7 +125,7 @@ void SoloDrain::begin_round(std::vector<ObjectInfo> objects, std::optional<TimeP
                  .futile_rounds = futile_rounds,
                  .objects = std::move(objects)};
   add_receivers(deadline.has_value());
-  assign_objects(previous.delivered_versions);
+  assign_objects(previous.delivered);
 }
 
 std::vector<SoloDrain::Send> SoloDrain::next_sends(TimePoint now) {
@@ -163,7 +163,7 @@ bool SoloDrain::is_confirmed() const { return round_ && round_->confirming && ro
 
 bool SoloDrain::has_delivered(const std::vector<ObjectInfo>& objects) const {
   return round_ && std::ranges::all_of(objects, [this](const ObjectInfo& object) {
-           return round_->delivered_versions.contains(object.version);
+           return round_->delivered.contains(ref_of(object));
          });
 }
 
@@ -203,22 +203,22 @@ void SoloDrain::add_receivers(bool may_park) {
   }
 }
 
-void SoloDrain::assign_objects(const std::unordered_set<std::uint64_t>& delivered_before) {
-  std::unordered_set<std::uint64_t> under_way;
-  for (const auto& [number, versions] : watched_) {
-    under_way.insert(versions.begin(), versions.end());
+void SoloDrain::assign_objects(const std::unordered_set<ObjectRef>& delivered_before) {
+  std::unordered_set<ObjectRef> under_way;
+  for (const auto& [number, objects] : watched_) {
+    under_way.insert(objects.begin(), objects.end());
   }
   Round& round = *round_;
   for (std::size_t i = 0; i < round.objects.size(); ++i) {
-    const std::uint64_t version = round.objects[i].version;
-    const auto sent = last_sent_to_.find(version);
-    if (under_way.contains(version)) {
+    const ObjectRef object = ref_of(round.objects[i]);
+    const auto sent = last_sent_to_.find(object);
+    if (under_way.contains(object)) {
       round.confirming = false;
     } else if (sent == last_sent_to_.end()) {
       round.confirming = false;
       round.waiting.insert(round.waiting.end(), i);
     } else {
-      if (!delivered_before.contains(version)) round.confirming = false;
+      if (!delivered_before.contains(object)) round.confirming = false;
       std::deque<Batch>& batches = round.receivers[receiver_at(sent->second)].to_confirm;
       if (batches.empty() || batches.back().size() == kObjectsPerSend) batches.emplace_back();
       batches.back().push_back(i);
@@ -262,9 +262,8 @@ SoloDrain::Send SoloDrain::start_send(std::size_t receiver, Batch batch, TimePoi
   to.last_send_at = now;
   Send send{.number = ++last_number_, .peer = to.address, .to_bucket = to.is_bucket};
   for (const std::size_t i : batch) {
-    const ObjectInfo& object = round_->objects[i];
-    send.objects.push_back({object.key, object.version});
-    last_sent_to_[object.version] = to.address;
+    send.objects.push_back(ref_of(round_->objects[i]));
+    last_sent_to_[send.objects.back()] = to.address;
   }
   round_->pending[send.number] = {receiver, std::move(batch)};
   return send;
@@ -273,7 +272,7 @@ SoloDrain::Send SoloDrain::start_send(std::size_t receiver, Batch batch, TimePoi
 void SoloDrain::requeue(const Batch& batch) {
   for (const std::size_t i : batch) {
     round_->waiting.insert(i);
-    last_sent_to_.erase(round_->objects[i].version);
+    last_sent_to_.erase(ref_of(round_->objects[i]));
   }
   for (Receiver& receiver : round_->receivers) receiver.exhausted = false;
 }

@@ -65,7 +65,7 @@ class SoloDrain {
   [[nodiscard]] bool has_delivered(const std::vector<ObjectInfo>& objects) const;
 
   void abandon_round() { round_.reset(); }
-  void forget_object(std::uint64_t version) { last_sent_to_.erase(version); }
+  void forget_object(const ObjectRef& object) { last_sent_to_.erase(object); }
   // Forgets the plan, and where objects were sent, because the worker stays.
   void forget_drain();
 
@@ -114,14 +114,14 @@ class SoloDrain {
     std::set<std::size_t> waiting;
     std::vector<Receiver> receivers;
     std::map<SendNumber, PendingSend> pending;
-    std::unordered_set<std::uint64_t> delivered_versions;
+    std::unordered_set<ObjectRef> delivered;
     // The previous round delivered every object, and no send of this one has failed.
     bool confirming = true;
   };
 
   [[nodiscard]] bool round_has_ended() const;
   void add_receivers(bool may_park);
-  void assign_objects(const std::unordered_set<std::uint64_t>& delivered_before);
+  void assign_objects(const std::unordered_set<ObjectRef>& delivered_before);
   std::size_t receiver_at(const Endpoint& address);
   [[nodiscard]] Batch take_batch(Receiver& receiver);
   Send start_send(std::size_t receiver, Batch batch, TimePoint now);
@@ -132,9 +132,9 @@ class SoloDrain {
   std::vector<control::FallbackPeer> inherited_peers_;
   std::string avoided_machine_;
   SendNumber last_number_ = 0;
-  // The versions in each of the coordinator's Sends that is under way.
-  std::map<SendNumber, std::vector<std::uint64_t>> watched_;
-  std::unordered_map<std::uint64_t, Endpoint> last_sent_to_;
+  // The objects in each of the coordinator's Sends that is under way.
+  std::map<SendNumber, std::vector<ObjectRef>> watched_;
+  std::unordered_map<ObjectRef, Endpoint> last_sent_to_;
   std::optional<Round> round_;
 };
 

@@ -185,7 +185,10 @@ std::unordered_map<WorkerId, Forecast> forecast_each(const View& view) {
     std::vector<Exposure> wave;
     for (const WorkerId id : machine) {
       const Member& leaver = view.members.at(id);
-      if (is_forecast(leaver)) wave.push_back(view.copies.exposure(leaver));
+      if (!is_forecast(leaver)) continue;
+      wave.push_back(view.copies.exposure(leaver));
+      wave.back().bytes += leaver.checkpoint_bytes;
+      if (leaver.checkpoint_bytes > 0) ++wave.back().objects;
     }
     const auto results = forecast(view, wave, leftover.without(machine), assumed_rate);
     for (std::size_t s = 0; s < wave.size(); ++s) forecasts[wave[s].worker] = results[s];

@@ -171,6 +171,11 @@ void Reports::close(const Drain& drain, Ending ending) {
       report.lost_objects += leaver.objects - balance.known_objects;
       report.lost_bytes += leaver.bytes - std::min(leaver.bytes, balance.known_bytes);
       report.lost_because = "the worker died before its objects were listed, so all are counted";
+    } else if (leaver.invalid_objects > 0) {
+      report.lost_objects += leaver.invalid_objects;
+      report.lost_bytes += leaver.invalid_bytes;
+      if (!report.lost_because.empty()) report.lost_because += "; ";
+      report.lost_because += "its store has objects that break a limit, which its log names";
     }
     report.lost_keys = keys_of(record.lost, kKeysInStatus);
     if (is_unknown) report.lost_because = "the worker died before it had listed all of its objects";
@@ -192,7 +197,7 @@ void Reports::keep(DrainRecord record) {
   const DrainId id = record.report.id;
   last_id_ = std::max(last_id_, id);
   lost_kept_ += record.lost.size();
-  for (const ObjectInfo& object : record.lost) lost_by_version_[object.version] = id;
+  for (const ObjectInfo& object : record.lost) lost_in_[ref_of(object)] = id;
   ended_by_id_[id] = ended_.insert(ended_.end(), std::move(record));
   if (ended_.size() <= kReportsKept) return;
   context_.issue(ForgetDrain{ended_.front().report.id});
@@ -202,8 +207,8 @@ void Reports::keep(DrainRecord record) {
 void Reports::drop_lost(DrainRecord& record) {
   lost_kept_ -= record.lost.size();
   for (const ObjectInfo& object : std::exchange(record.lost, {})) {
-    const auto it = lost_by_version_.find(object.version);
-    if (it != lost_by_version_.end() && it->second == record.report.id) lost_by_version_.erase(it);
+    const auto it = lost_in_.find(ref_of(object));
+    if (it != lost_in_.end() && it->second == record.report.id) lost_in_.erase(it);
   }
 }
 
@@ -216,22 +221,21 @@ void Reports::erase(DrainId id) {
 
 void Reports::on(const ObjectsFound& event) {
   for (const ObjectInfo& object : event.objects) {
-    const auto lost = lost_by_version_.find(object.version);
-    if (lost == lost_by_version_.end() || find(lost->second)->worker == event.worker) continue;
+    const auto lost = lost_in_.find(ref_of(object));
+    if (lost == lost_in_.end() || find(lost->second)->worker == event.worker) continue;
     if (corrected_.empty()) publish_corrections_at_ = context_.now() + kCorrectionDelay;
     Found& found = corrected_[lost->second];
     ++found.objects;
     found.bytes[members_.at(event.worker).name] += object.size;
-    lost_by_version_.erase(lost);
+    lost_in_.erase(lost);
   }
 }
 
 void Reports::run() {
   for (const auto& [id, found] : std::exchange(corrected_, {})) {
     DrainRecord& record = *ended_by_id_.at(id);
-    lost_kept_ -= std::erase_if(record.lost, [&](const ObjectInfo& object) {
-      return !lost_by_version_.contains(object.version);
-    });
+    lost_kept_ -= std::erase_if(
+        record.lost, [&](const ObjectInfo& object) { return !lost_in_.contains(ref_of(object)); });
     DrainReport& report = record.report;
     for (const auto& [holder, bytes] : found.bytes) {
       report.sent_to[holder] += bytes;

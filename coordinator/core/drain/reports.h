@@ -74,7 +74,7 @@ class Reports {
   std::list<DrainRecord> ended_;
   std::unordered_map<DrainId, std::list<DrainRecord>::iterator> ended_by_id_;
   std::size_t lost_kept_ = 0;
-  std::unordered_map<std::uint64_t, DrainId> lost_by_version_;
+  std::unordered_map<ObjectRef, DrainId> lost_in_;
   // What has been found since the last correction. A report changes only as a whole.
   struct Found {
     std::uint64_t objects = 0;

@@ -32,6 +32,7 @@ struct Location {
   bool parking = false;
   // The URL, if it is a bucket.
   std::string bucket;
+  bool has_own_store = false;
   // It listens for notices, so its machine may be taken away.
   bool spot = false;
   bool at_risk = false;

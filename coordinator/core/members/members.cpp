@@ -52,6 +52,7 @@ const Member& Members::add(const WorkerJoined& worker, Contact contact) {
   member.spill = worker.spill;
   member.limit = worker.memory + worker.spill;
   member.parking = worker.parking;
+  member.has_own_store = worker.has_own_store;
   member.bucket = worker.bucket;
   if (member.is_bucket()) bucket_ = member.id;
   member.disk_rate = worker.disk_rate;
@@ -130,6 +131,9 @@ void Members::on(const Usage& event) {
   member.spill_rate = event.spill_rate;
   member.runs_service = event.runs_service;
   member.usable_memory = event.usable_memory;
+  member.checkpoint_bytes = event.checkpoint_bytes;
+  member.invalid_bytes = event.invalid_bytes;
+  member.invalid_objects = event.invalid_objects;
   if (planned_with != basis_of_plans()) context_.request_plan();
 
   const bool was_being_written = std::exchange(member.is_being_written, event.is_being_written);

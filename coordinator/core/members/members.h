@@ -41,6 +41,9 @@ struct Member : Location {
   std::uint64_t spill_rate = 0;
   bool runs_service = false;
   std::optional<std::uint64_t> usable_memory;
+  std::uint64_t checkpoint_bytes = 0;
+  std::uint64_t invalid_bytes = 0;
+  std::uint64_t invalid_objects = 0;
   // When its latest run of writes began, and when it last had one.
   TimePoint writes_began_at = kLongAgo;
   TimePoint written_at = kLongAgo;

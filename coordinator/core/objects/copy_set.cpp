@@ -77,11 +77,12 @@ bool CopySet::is_unsaved_on(const Location& leaver, bool gone) const {
 }
 
 // A worker whose drain was cancelled keeps what it had, and its receivers get their room back. A
-// worker that returns does not, since it may have missed a notice for its machine.
+// worker that returns does not, since it may have missed a notice for its machine. A copy in an own
+// store may be a replica that its application is about to erase.
 const Location* CopySet::best_holder_but(const Location* excluded) const {
   const auto fitness = [&](const Location* one) {
-    return std::tuple(one->stays(), one->may_stay(), !one->parking, !is_early_on(*one), one->rank,
-                      !one->may_have_missed_notice,
+    return std::tuple(one->stays(), one->may_stay(), !one->parking, !is_early_on(*one),
+                      !one->has_own_store, one->rank, !one->may_have_missed_notice,
                       std::ranges::binary_search(key.sent_by, one->id), one->joined_at);
   };
   const Location* best = nullptr;
@@ -104,7 +105,7 @@ bool CopySet::has_copy_beyond(const Location& machine) const {
 }
 
 bool CopySet::may_drop(const Location& holder, const Options& options) const {
-  return options.single_copy || holder.parking || is_early_on(holder);
+  return (options.single_copy && !holder.has_own_store) || holder.parking || is_early_on(holder);
 }
 
 const Location* CopySet::spare(const Options& options) const {

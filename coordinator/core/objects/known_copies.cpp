@@ -200,6 +200,15 @@ std::uint64_t KnownCopies::yielding_bytes(const Location& worker) const {
 }
 
 // The totals of a listed worker add nothing to its objects but the engine's own copies.
+bool KnownCopies::has_lasting_copy(const std::string& key, WorkerId beside) const {
+  const std::optional<RecordId> id = index_.find(key);
+  if (!id) return false;
+  const CopySet& set = *index_[*id].set;
+  return std::ranges::any_of(set.holders, [&](const Location* one) {
+    return one->id != beside && !set.is_early_on(*one);
+  });
+}
+
 Exposure KnownCopies::exposure(const Location& worker) const {
   Exposure exposed{worker.id};
   Exposure unknown{worker.id, worker.bytes, worker.objects};

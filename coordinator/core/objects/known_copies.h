@@ -119,6 +119,7 @@ class KnownCopies {
   [[nodiscard]] UnsafeObjects unsafe_on(WorkerId worker) const;
   // Whether an early copy of any of its objects is waiting to be dropped.
   [[nodiscard]] bool has_surplus_early_copy(WorkerId worker) const;
+  [[nodiscard]] bool has_lasting_copy(const std::string& key, WorkerId beside) const;
   // Whether any object may need a spare copy.
   [[nodiscard]] bool protects() const {
     return context_.policy().protect != Protect::off || sets_that_keep_two_ > 0;

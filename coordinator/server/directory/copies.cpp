@@ -11,11 +11,12 @@ namespace sluice::server {
 void Copies::on_stored(WorkerId worker, const control::Stored& stored) {
   if (stored.origin.kind == transfer::Origin::Kind::write) {
     for (const ObjectInfo& object : stored.objects) {
-      if (directory_.is_current(object.version)) {
+      // In an own store a write has replaced the older version, so it counts even if it has failed.
+      if (directory_.is_current(object) || sessions_.at(worker).has_own_store) {
         on_held(worker, {object});
       } else if (!commit_write(worker, object)) {
         // Its writer has given up.
-        erase_live_versions(worker, {{object.key, object.version}});
+        erase_live_versions(worker, {ref_of(object)});
       }
     }
     return;
@@ -29,7 +30,7 @@ void Copies::on_stored(WorkerId worker, const control::Stored& stored) {
 }
 
 bool Copies::on_held(WorkerId worker, const std::vector<ObjectInfo>& objects, CommandId send) {
-  const bool is_bucket = sessions_.at(worker).bucket.has_value();
+  const Session& session = sessions_.at(worker);
   const auto& erasing = erasing_[worker];
   std::vector<ObjectRef> crossed;
   core::ObjectsFound found{worker};
@@ -37,26 +38,26 @@ bool Copies::on_held(WorkerId worker, const std::vector<ObjectInfo>& objects, Co
   // One copy of two must not take the older version's place.
   const auto is_failed = [&](const ObjectInfo& object) {
     const Write* write = object.copies > 1 ? writes_.find(object.version) : nullptr;
-    return write != nullptr && write->stored_on.size() < write->workers.size() &&
-           write->state == Write::State::failed;
+    return write != nullptr && write->object.key == object.key &&
+           write->stored_on.size() < write->workers.size() && write->state == Write::State::failed;
   };
   for (const ObjectInfo& object : objects) {
     writes_.witness(object.version);
-    const bool was_lost = !directory_.is_current(object.version) && directory_.was_lost(object.key);
-    if (erasing.contains(object.version)) {
-      crossed.push_back({object.key, object.version});
-    } else if (is_failed(object)) {
-      erase_live_versions(worker, {{object.key, object.version}});
+    const bool was_lost = !directory_.is_current(object) && directory_.was_lost(object.key);
+    if (!erasing.empty() && erasing.contains(ref_of(object))) {
+      crossed.push_back(ref_of(object));
+    } else if (!session.has_own_store && is_failed(object)) {
+      erase_live_versions(worker, {ref_of(object)});
     } else if (!commit_write(worker, object) && directory_.add(object, worker)) {
       // The receipt of a write may have been lost with a connection, so this may be its only word.
       found.objects.push_back(object);
       if (was_lost) ++were_lost;
     }
-    if (is_bucket) directory_.note_in_bucket(object, send != 0);
+    if (session.bucket) directory_.note_in_bucket(object, send != 0);
   }
   publish();
   if (were_lost > 0) {
-    const std::string& name = sessions_.at(worker).name;
+    const std::string& name = session.name;
     context_.emit(make_decision(LogLevel::info, {"objects_found", name},
                                 fmt::format("{} lost objects are back, on {}", were_lost, name)));
   }
@@ -82,7 +83,7 @@ bool Copies::commit_write(WorkerId worker, const ObjectInfo& object) {
   const bool awaits_bucket = write->awaits_bucket;
   for (const WorkerId holder : holders) {
     if (write->overtaken) {
-      erase_live_versions(holder, {{object.key, object.version}});
+      erase_live_versions(holder, {ref_of(object)});
     } else {
       directory_.add(write->object, holder);
     }
@@ -131,8 +132,10 @@ void Copies::execute(const core::DropCopies& command) {
   publish();
 }
 
-void Copies::forget(WorkerId worker, const std::string& name) {
+void Copies::forget(WorkerId worker, const std::string& name, ObjectStore::Totals unreported) {
   core::ObjectsLost lost = directory_.remove_worker(worker);
+  lost.bytes += unreported.bytes;
+  lost.objects += unreported.objects;
   if (lost.objects > 0) {
     context_.emit(
         make_decision(LogLevel::error, {"objects_lost", name},
@@ -166,13 +169,16 @@ void Copies::report_usage(WorkerId worker) {
   const auto held = directory_.totals(worker);
   const auto promised = writes_.promised(worker);
   context_.post(core::Usage{.worker = worker,
-                            .bytes = held.bytes + promised.bytes,
-                            .objects = held.objects,
+                            .bytes = held.bytes + promised.bytes + session->unreported.bytes,
+                            .objects = held.objects + session->unreported.objects,
                             .tasks = session->load.tasks,
                             .task_output_bytes = session->load.task_output_bytes,
                             .readers = session->load.readers,
                             .kept_up_by = promised.count > 0 ? "a put" : "",
-                            .is_being_written = promised.count > 0});
+                            .is_being_written = promised.count > 0,
+                            .checkpoint_bytes = session->load.checkpoint_bytes,
+                            .invalid_bytes = session->invalid.bytes,
+                            .invalid_objects = session->invalid.objects});
 }
 
 void Copies::answer_if_ended(const Write& write) {
@@ -191,9 +197,12 @@ void Copies::end_write(const Write& write) {
   if (ended.state == Write::State::stored) return;
   for (const WorkerId worker : ended.workers) {
     const bool is_partial =
-        ended.stored_on.contains(worker) && !directory_.is_current(ended.object.version);
-    if (is_partial && sessions_.find(worker) != nullptr) {
-      erase_live_versions(worker, {{ended.object.key, ended.object.version}});
+        ended.stored_on.contains(worker) && !directory_.is_current(ended.object);
+    const Session* const session = is_partial ? sessions_.find(worker) : nullptr;
+    if (session != nullptr && session->has_own_store) {
+      on_held(worker, {ended.object});
+    } else if (session != nullptr) {
+      erase_live_versions(worker, {ref_of(ended.object)});
     }
     report_usage(worker);
   }
@@ -214,10 +223,10 @@ void Copies::erase(Session& session, const std::vector<ObjectRef>& objects) {
 // No tombstone covers these versions, so reports of them must not count until the worker confirms.
 void Copies::erase_live_versions(WorkerId worker, std::vector<ObjectRef> objects) {
   Session& session = *sessions_.find(worker);
-  for (const ObjectRef& object : objects) erasing_[worker].insert(object.version);
+  for (const ObjectRef& object : objects) erasing_[worker].insert(object);
   erase(session, objects);
   sessions_.sync(session, [this, worker, erased = std::move(objects)](bool /*confirmed*/) {
-    for (const ObjectRef& object : erased) erasing_.at(worker).extract(object.version);
+    for (const ObjectRef& object : erased) erasing_.at(worker).extract(object);
   });
 }
 

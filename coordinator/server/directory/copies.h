@@ -32,7 +32,8 @@ class Copies {
   void on_damaged(const Session& session, const ObjectRef& object);
   void execute(const core::ListObjects& command);
   void execute(const core::DropCopies& command);
-  void forget(WorkerId worker, const std::string& name);
+  // `unreported` is what has gone with the worker, beyond what the directory knows.
+  void forget(WorkerId worker, const std::string& name, ObjectStore::Totals unreported);
 
   // Call it after every change to the directory.
   void publish();
@@ -58,7 +59,7 @@ class Copies {
   PersistentState& state_;
   BucketRelay& bucket_;
   // By worker, the live versions whose erasure it has not confirmed yet.
-  std::unordered_map<WorkerId, std::unordered_multiset<std::uint64_t>> erasing_;
+  std::unordered_map<WorkerId, std::unordered_multiset<ObjectRef>> erasing_;
 };
 
 }  // namespace sluice::server

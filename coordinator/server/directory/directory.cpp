@@ -81,8 +81,7 @@ bool Directory::add(const ObjectInfo& object, WorkerId worker) {
   const bool is_superseded = exists && position->second.version > object.version;
   // An older version must not come back if the newer one is lost.
   if (is_superseded) tombstones_.add(object.key, position->second.version);
-  if (is_superseded || is_current(object.version) ||
-      tombstones_.is_dead(object.key, object.version)) {
+  if (is_superseded || tombstones_.is_dead(object.key, object.version)) {
     reject(object, worker);
     return false;
   }
@@ -94,7 +93,7 @@ bool Directory::add(const ObjectInfo& object, WorkerId worker) {
   }
   Entry& entry = position->second = {&position->first, object.version, object.size,
                                      object.recompute, object.copies};
-  by_version_[entry.version] = &entry;
+  by_key_[*entry.key] = &entry;
   attach(entry, holder);
   return true;
 }
@@ -186,7 +185,7 @@ void Directory::retire_version(Entry& entry) {
     detach(entry, holder);
   }
   if (was_reported) report(entry);
-  by_version_.erase(entry.version);
+  by_key_.erase(*entry.key);
 }
 
 bool Directory::forget_if_lost(Entry& entry) {
@@ -196,7 +195,7 @@ bool Directory::forget_if_lost(Entry& entry) {
     lost_.erase(lost_order_.front());
     lost_order_.pop_front();
   }
-  by_version_.erase(entry.version);
+  by_key_.erase(*entry.key);
   entries_.erase(entries_.find(*entry.key));
   return true;
 }
@@ -211,9 +210,9 @@ void Directory::report(const Entry& entry) {
   reports.back().objects.push_back(entry.info());
 }
 
-Directory::Entry* Directory::entry_of(const std::string& key, std::uint64_t version) {
-  const auto found = by_version_.find(version);
-  return found != by_version_.end() && *found->second->key == key ? found->second : nullptr;
+Directory::Entry* Directory::entry_of(const std::string& key, std::uint64_t version) const {
+  const auto found = by_key_.find(key);
+  return found != by_key_.end() && found->second->version == version ? found->second : nullptr;
 }
 
 }  // namespace sluice::server

@@ -7,6 +7,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <string_view>
 #include <unordered_map>
 #include <unordered_set>
 #include <vector>
@@ -16,8 +17,8 @@
 
 namespace sluice::server {
 
-// Which workers hold the current version of each key. Versions are unique across keys. It knows
-// nothing of drains: it reports copies, and the core derives what is safe.
+// Which workers hold the current version of each key. It knows nothing of drains: it reports
+// copies, and the core derives what is safe.
 class Directory {
  public:
   // What others must learn of the changes since the last `take_changes`.
@@ -60,16 +61,19 @@ class Directory {
   core::ObjectsLost remove_worker(WorkerId worker);
   // Listing a worker reports all of its objects.
   void set_listed(WorkerId worker, bool listed);
+  [[nodiscard]] bool is_listed(WorkerId worker) const { return workers_.at(worker).listed; }
   // Between these two calls the worker adds every copy that it has. The others are then dropped.
   void begin_recount(WorkerId worker);
   void end_recount(WorkerId worker);
 
-  [[nodiscard]] bool is_current(std::uint64_t version) const {
-    return by_version_.contains(version);
+  [[nodiscard]] bool is_current(const ObjectInfo& object) const {
+    return entry_of(object.key, object.version) != nullptr;
   }
   // Adds a copy. An unknown version becomes the current one, unless it has been removed or
   // superseded. Returns whether it did, or whether a recount has confirmed the copy.
   bool add(const ObjectInfo& object, WorkerId worker);
+  // Lets `add` take this version, although its key has been removed or overwritten.
+  void revive(const ObjectInfo& object) { tombstones_.revive(object.key, object.version); }
   // Has the worker erase a version that is not current, and must never be.
   void reject(const ObjectInfo& object, WorkerId worker);
   // The worker's copy is gone. Returns whether the object is lost with it.
@@ -128,13 +132,13 @@ class Directory {
   void retire_version(Entry& entry);
   bool forget_if_lost(Entry& entry);
   void report(const Entry& entry);
-  [[nodiscard]] Entry* entry_of(const std::string& key, std::uint64_t version);
+  [[nodiscard]] Entry* entry_of(const std::string& key, std::uint64_t version) const;
 
   Tombstones& tombstones_;
   Changes changes_;
   std::map<std::string, Entry> entries_;
   // A drain commits its copies through this index, without comparing keys down a tree.
-  std::unordered_map<std::uint64_t, Entry*> by_version_;
+  std::unordered_map<std::string_view, Entry*> by_key_;
   std::unordered_map<WorkerId, WorkerObjects> workers_;
   // Hashes of keys, so that the bound on their number is one on memory too.
   std::unordered_set<std::size_t> lost_;

@@ -29,6 +29,13 @@ void Tombstones::add(const Digest& key, std::uint64_t floor) {
   if (watcher_) watcher_(oldest, std::nullopt);
 }
 
+void Tombstones::revive(std::string_view key, std::uint64_t version) {
+  if (!is_dead(key, version)) return;
+  const auto tombstone = floors_.extract(digest_of(key));
+  by_age_.erase({tombstone.mapped(), tombstone.key()});
+  if (watcher_) watcher_(tombstone.key(), std::nullopt);
+}
+
 bool Tombstones::is_dead(std::string_view key, std::uint64_t version) const {
   const auto found = floors_.find(digest_of(key));
   return found != floors_.end() && version < found->second;

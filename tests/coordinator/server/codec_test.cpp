@@ -37,8 +37,9 @@ std::vector<Message> every_message() {
                {"zone", 1s},
                true,
                bucket,
-               7},
-          Load{1, 2, 3},
+               7,
+               true},
+          Load{1, 2, 3, 4},
           Stored{{transfer::Origin::Kind::drain, 4}, {{"k", 1, 2, 3s}}},
           Notice{"aws", 0s, true, true},
           Withdraw{"aws"},
@@ -90,7 +91,10 @@ std::vector<Message> every_message() {
           Download{1, 2, {{{"k", 1, 2, 3s}, "segment", 3, 4}}},
           Verify{objects},
           Tombstone{"k", 1},
-          MachineIdentified{"i-1", {"zone-a", 5s}}};
+          MachineIdentified{"i-1", {"zone-a", 5s}},
+          Watch{true},
+          Find{{"k"}, "", true},
+          StoreChanged{{{"k", 1, 2, 3s}}, objects, {1, 2}, {3, 4}}};
 }
 
 TEST(Codec, EveryMessageSurvivesTheWire) {
@@ -116,6 +120,11 @@ TEST(Codec, KeepsNoneApartFromZeroAndFromATimeThatHasPassed) {
 template <typename Kind>
 Kind over_the_wire(const Kind& message) {
   return std::get<Kind>(decode(encode(message)).message);
+}
+
+TEST(Codec, KeepsAnEmptyPrefixApartFromNone) {
+  EXPECT_EQ(over_the_wire(Find{.prefix = ""}).prefix, "");
+  EXPECT_EQ(over_the_wire(Find{}).prefix, std::nullopt);
 }
 
 TEST(Codec, CarriesFirmnessAndTheByteLimitOfAProbe) {

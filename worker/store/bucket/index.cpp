@@ -16,7 +16,7 @@ void Index::add(const std::string& name, std::vector<IndexEntry> entries,
   for (std::uint64_t i = 0; i < segment.entries.size(); ++i) {
     const ObjectInfo& object = segment.entries[i].object;
     if (segment.erased.contains(i)) continue;
-    if (!is_dead(object) && by_version_.try_emplace(object.version, position, i).second) continue;
+    if (!is_dead(object) && places_.try_emplace(ref_of(object), position, i).second) continue;
     segment.erased.insert(i);
     changed_.insert(name);
   }
@@ -24,19 +24,19 @@ void Index::add(const std::string& name, std::vector<IndexEntry> entries,
 }
 
 bool Index::erase(const ObjectRef& object) {
-  const Place* place = place_of(object.key, object.version);
+  const Place* place = place_of(object);
   if (place == nullptr) return false;
   place->segment->second.erased.insert(place->position);
   changed_.insert(place->segment->first);
-  by_version_.erase(object.version);
+  places_.erase(object);
   return true;
 }
 
 std::vector<ObjectRef> Index::forget(const std::string& name) {
   std::vector<ObjectRef> left;
   for (ParkedObject& parked : list(name)) {
-    by_version_.erase(parked.object.version);
     left.push_back({std::move(parked.object.key), parked.object.version});
+    places_.erase(left.back());
   }
   changed_.erase(name);
   segments_.erase(name);
@@ -84,7 +84,7 @@ std::vector<std::string> Index::segments() const {
 }
 
 std::optional<ParkedObject> Index::find(const ObjectRef& object) const {
-  const Place* place = place_of(object.key, object.version);
+  const Place* place = place_of(object);
   if (place == nullptr) return {};
   const IndexEntry& entry = place->entry();
   return ParkedObject{entry.object, place->segment->first, entry.offset, entry.checksum};
@@ -93,16 +93,15 @@ std::optional<ParkedObject> Index::find(const ObjectRef& object) const {
 std::vector<ObjectInfo> Index::parked_of(const std::string& name) const {
   std::vector<ObjectInfo> objects;
   for (const IndexEntry& entry : segments_.at(name).entries) {
-    if (place_of(entry.object.key, entry.object.version) != nullptr)
-      objects.push_back(entry.object);
+    if (place_of(ref_of(entry.object)) != nullptr) objects.push_back(entry.object);
   }
   return objects;
 }
 
 std::vector<ObjectInfo> Index::list() const {
   std::vector<ObjectInfo> objects;
-  objects.reserve(by_version_.size());
-  for (const auto& [version, place] : by_version_) objects.push_back(place.entry().object);
+  objects.reserve(places_.size());
+  for (const auto& [object, place] : places_) objects.push_back(place.entry().object);
   return objects;
 }
 
@@ -119,10 +118,9 @@ std::vector<ParkedObject> Index::list(const std::string& name) const {
   return objects;
 }
 
-const Index::Place* Index::place_of(const std::string& key, std::uint64_t version) const {
-  const auto found = by_version_.find(version);
-  const bool matches = found != by_version_.end() && found->second.entry().object.key == key;
-  return matches ? &found->second : nullptr;
+const Index::Place* Index::place_of(const ObjectRef& object) const {
+  const auto found = places_.find(object);
+  return found == places_.end() ? nullptr : &found->second;
 }
 
 bool Index::is_dead(const ObjectInfo& object) const {

@@ -79,11 +79,11 @@ class Index {
     TimePoint added_at;
   };
 
-  [[nodiscard]] const Place* place_of(const std::string& key, std::uint64_t version) const;
+  [[nodiscard]] const Place* place_of(const ObjectRef& object) const;
   [[nodiscard]] bool is_dead(const ObjectInfo& object) const;
 
   Segments segments_;
-  std::unordered_map<std::uint64_t, Place> by_version_;
+  std::unordered_map<ObjectRef, Place> places_;
   std::set<std::string> changed_;
   std::map<std::string, Tombstone> tombstones_;
 };

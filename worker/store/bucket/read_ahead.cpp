@@ -15,7 +15,7 @@ struct ReadAhead::Segment {
   // Both are set when it is read, and the objects are added as they arrive intact.
   std::uint64_t bytes = 0;
   std::shared_ptr<std::byte[]> memory;
-  std::unordered_map<std::uint64_t, std::span<const std::byte>> by_version;
+  std::unordered_map<ObjectRef, std::span<const std::byte>> objects;
   TimePoint used_at;
 };
 
@@ -33,8 +33,7 @@ std::optional<transfer::Payload> ReadAhead::find(const ParkedObject& parked) {
   std::shared_ptr<Segment>& segment = table_->segments[parked.segment];
   if (!segment) segment = std::make_shared<Segment>();
   segment->used_at = std::chrono::steady_clock::now();
-  if (const auto it = segment->by_version.find(parked.object.version);
-      it != segment->by_version.end()) {
+  if (const auto it = segment->objects.find(ref_of(parked.object)); it != segment->objects.end()) {
     return transfer::Payload{parked.object, {it->second}, segment->memory};
   }
   if (segment->memory || ++segment->single_reads < 2) return {};
@@ -62,7 +61,7 @@ void ReadAhead::start(const std::vector<ParkedObject>& objects, std::uint64_t by
                     [table = table_, segment](const auto& intact, const auto&) {
                       const std::scoped_lock lock(table->mutex);
                       for (const Download& one : intact)
-                        segment->by_version[one.parked.object.version] = one.into;
+                        segment->objects[ref_of(one.parked.object)] = one.into;
                     });
 }
 

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <ranges>
 #include <system_error>
+#include <unordered_map>
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -68,7 +69,7 @@ struct Reader::Staged {
 struct Reader::Table {
   std::mutex mutex;
   std::condition_variable changed;
-  std::map<std::uint64_t, std::shared_ptr<Staged>> by_version;
+  std::unordered_map<ObjectRef, std::shared_ptr<Staged>> staged;
 };
 
 Reader::Reader(Catalog& catalog)
@@ -77,7 +78,7 @@ Reader::Reader(Catalog& catalog)
       sweeper_(kKeptUnread, [this](const std::stop_token& /*stop*/) {
         const std::scoped_lock lock(table_->mutex);
         const TimePoint oldest = std::chrono::steady_clock::now() - kKeptUnread;
-        std::erase_if(table_->by_version, [&](const auto& entry) {
+        std::erase_if(table_->staged, [&](const auto& entry) {
           return entry.second->ended_at.value_or(TimePoint::max()) < oldest;
         });
         read_ahead_.forget_unused_since(oldest);
@@ -88,12 +89,11 @@ Reader::Reader(Catalog& catalog)
 std::shared_ptr<Reader::Staged> Reader::stage(const ParkedObject& parked) {
   const ObjectInfo& object = parked.object;
   std::unique_lock lock(table_->mutex);
-  auto& by_version = table_->by_version;
   const auto has_turn = [&] {
-    return by_version.contains(object.version) || by_version.size() < kMostStaged;
+    return table_->staged.contains(ref_of(object)) || table_->staged.size() < kMostStaged;
   };
   if (!table_->changed.wait_for(lock, kWaitForDownload, has_turn)) return nullptr;
-  const auto [entry, is_new] = by_version.try_emplace(object.version);
+  const auto [entry, is_new] = table_->staged.try_emplace(ref_of(object));
   if (!is_new) return entry->second;
   const auto staged = entry->second = std::make_shared<Staged>(Staged{object});
   lock.unlock();
@@ -123,7 +123,7 @@ std::optional<transfer::Payload> Reader::open(const ObjectRef& object) {
   std::unique_lock lock(table_->mutex);
   table_->changed.wait_for(lock, kWaitForDownload, [&] { return staged->ended_at.has_value(); });
   if (!staged->ended_at || staged->error) return {};
-  table_->by_version.erase(object.version);
+  table_->staged.erase(object);
   table_->changed.notify_all();
   return transfer::Payload{
       staged->object, {{staged->memory.get(), staged->object.size}}, staged->memory};
@@ -132,9 +132,9 @@ std::optional<transfer::Payload> Reader::open(const ObjectRef& object) {
 transfer::Absence Reader::explain(const ObjectRef& object) {
   if (!catalog_.find(object)) return {};
   const std::scoped_lock lock(table_->mutex);
-  const auto found = table_->by_version.find(object.version);
-  if (found == table_->by_version.end() || !found->second->error) return {.is_coming = true};
-  return {.why = table_->by_version.extract(found).mapped()->error->what()};
+  const auto found = table_->staged.find(object);
+  if (found == table_->staged.end() || !found->second->error) return {.is_coming = true};
+  return {.why = table_->staged.extract(found).mapped()->error->what()};
 }
 
 }  // namespace sluice::bucket

@@ -56,10 +56,10 @@ struct Uploader::Segment {
   }
 
   void report(const OnSegment& on_segment) const {
-    std::vector<std::uint64_t> versions;
-    versions.reserve(entries.size());
-    for (const IndexEntry& entry : entries) versions.push_back(entry.object.version);
-    on_segment(name, std::move(versions));
+    std::vector<ObjectRef> uploaded;
+    uploaded.reserve(entries.size());
+    for (const IndexEntry& entry : entries) uploaded.push_back(ref_of(entry.object));
+    on_segment(name, std::move(uploaded));
   }
 };
 

@@ -23,8 +23,8 @@ void remove_marker(S3& s3, const std::string& segment, const Control& control);
 // Writes segments, straight from the objects' memory. Thread-safe. It must outlive the pool.
 class Uploader {
  public:
-  // The store has acknowledged the segment, with its index and the objects of these versions.
-  using OnSegment = std::function<void(const std::string& name, std::vector<std::uint64_t>)>;
+  // The store has acknowledged the segment, with its index and these objects.
+  using OnSegment = std::function<void(const std::string& name, std::vector<ObjectRef>)>;
 
   Uploader(S3& s3, RequestPool& pool, std::string_view folder);
 

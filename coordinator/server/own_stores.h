@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <memory>
+#include <optional>
+#include <set>
+
+#include "coordinator/server/directory/copies.h"
+
+namespace sluice::server {
+
+// Brings the objects of applications' own stores into the directory. It has only those that a
+// drain, protection or a client's request has needed.
+class OwnStores {
+ public:
+  using OnFound = std::function<void(const std::optional<control::Failure>&)>;
+
+  OwnStores(Context& context, Sessions& sessions, Directory& directory, Copies& copies)
+      : context_(context), sessions_(sessions), directory_(directory), copies_(copies) {}
+
+  // Tells the worker whether the core needs all of its objects.
+  void watch(const Session& session);
+  // Throws Errc::protocol if the worker has no own store.
+  void on(Session& session, const control::StoreChanged& changed);
+
+  [[nodiscard]] bool any() const { return sessions_.any_own_store(); }
+  // Calls `then` from `run`, once every own store has reported these objects or one has taken too
+  // long. Throws Errc::refused if too many lookups are open.
+  void find(ConnectionId asker, control::Find objects, OnFound then);
+  // Gives up the connection's lookups.
+  void forget(ConnectionId asker);
+  // Call it at the end of every step.
+  void run();
+
+ private:
+  struct Lookup {
+    ConnectionId asker = 0;
+    control::Find objects;
+    OnFound then;
+    TimePoint give_up_at;
+    // The workers that have yet to answer, and those of them that have been asked.
+    std::set<WorkerId> silent;
+    std::set<WorkerId> asked;
+  };
+
+  void add(const Session& session, const std::vector<ObjectInfo>& written);
+  void erase(WorkerId worker, const std::vector<ObjectRef>& erased);
+  void ask(const std::shared_ptr<Lookup>& lookup);
+
+  Context& context_;
+  Sessions& sessions_;
+  Directory& directory_;
+  Copies& copies_;
+  std::list<std::shared_ptr<Lookup>> lookups_;
+};
+
+}  // namespace sluice::server
