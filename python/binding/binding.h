@@ -9,13 +9,13 @@
 #include <nanobind/stl/vector.h>
 
 #include "python/binding/casters.h"
+#include "python/binding/gil.h"
 #include "sluice/error.h"
 
 // What the parts of the extension share. Its types are written down in python/sluice/_native.pyi.
 namespace sluice::python {
 
 namespace nb = nanobind;
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 void bind_mailbox(nb::module_& module);
 void bind_ledger(nb::module_& module);
@@ -24,7 +24,8 @@ void bind_watcher(nb::module_& module);
 void bind_engine(nb::module_& module);
 void bind_bucket(nb::module_& module);
 void bind_monitor(nb::module_& module);
-void bind_embedding(nb::module_& module);
+void bind_coordinator(nb::module_& module);
+void bind_client(nb::module_& module);
 
 // An instance of sluice.Error.
 [[nodiscard]] nb::object to_python(const Error& error);

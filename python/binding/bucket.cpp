@@ -78,7 +78,7 @@ void create_bucket(BoundBucket* self, std::shared_ptr<Mailbox> mailbox,
 
 void check(const BoundBucket& self) {
   const auto store = self.get();
-  const nb::gil_scoped_release unlocked;
+  const GilRelease unlocked;
   bucket::check_as_worker(store->s3, store->folder, {});
 }
 
@@ -107,11 +107,11 @@ void download(const BoundBucket& self, CommandId id, const std::vector<ParkedObj
   std::vector<bucket::Download> downloads;
   for (const ParkedObject& parked : objects) {
     const auto into =
-        views->emplace_back(buffers[downloads.size()], PyBUF_WRITABLE).writable_bytes();
+        views->emplace_back(buffers[downloads.size()], Buffer::Access::write).writable_bytes();
     if (into.size() != parked.object.size) throw nb::value_error("a buffer has the wrong size");
     downloads.push_back({parked, into});
   }
-  const std::shared_ptr<void> owner = share(std::move(views), mailbox);
+  const std::shared_ptr<void> owner = mailbox.share(std::move(views));
   for (bucket::Download& one : downloads) one.owner = owner;
 
   const auto damage = std::make_shared<std::pair<std::mutex, Versions>>();

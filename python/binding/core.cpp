@@ -43,7 +43,7 @@ nb::tuple step(Core& core, nb::handle object, Duration now) {
   const Event event = to_event(object, std::type_identity<Event>{});
   Step result;
   {
-    const nb::gil_scoped_release unlocked;
+    const GilRelease unlocked;
     result = core.step(event, TimePoint{now});
   }
   std::optional<Duration> wake_at;
@@ -251,6 +251,7 @@ void bind_commands(nb::module_& module) {
       .def_ro("drain", &Note::drain)
       .def_ro("kind", &Note::kind)
       .def_prop_ro("subject", [](const Note& note) { return lenient_str(note.subject); })
+      .def_prop_ro("message", [](const Note& note) { return lenient_str(note.message); })
       .def_prop_ro("reason", [](const Note& note) { return lenient_str(note.reason); })
       .def_prop_ro("text", [](const Note& note) { return lenient_str(printable(log_line(note))); });
 }

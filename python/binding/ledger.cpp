@@ -17,10 +17,16 @@ struct CommandProvider {
 void bind_options(nb::module_& module) {
   nb::class_<FleetOptions>(module, "FleetOptions")
       .def(nb::init<>())
+      .def_rw("min", &FleetOptions::min)
       .def_rw("max", &FleetOptions::max)
       .def_rw("idle_timeout", &FleetOptions::idle_timeout)
       .def_rw("lease", &FleetOptions::lease)
       .def_rw("reconcile_every", &FleetOptions::reconcile_every)
+      .def_rw("boot_timeout", &FleetOptions::boot_timeout)
+      .def_rw("pools", &FleetOptions::pools)
+      .def_rw("fallback_after", &FleetOptions::fallback_after)
+      .def_rw("hint_launches", &FleetOptions::hint_launches)
+      .def_rw("adopt", &FleetOptions::adopt)
       .def_rw("requeue_preempted", &FleetOptions::requeue_preempted)
       .def_rw("requeue_failed", &FleetOptions::requeue_failed);
   nb::class_<LedgerOptions>(module, "LedgerOptions")
@@ -42,6 +48,9 @@ void bind_messages(nb::module_& module) {
       .def(nb::init<std::string>(), "id"_a)
       .def_ro("id", &ListedMachine::id);
   nb::class_<LostTasks>(module, "LostTasks")
+      .def_prop_ro("worker", [](const LostTasks& tasks) { return lenient_str(tasks.worker); })
+      .def_ro("count", &LostTasks::count)
+      .def_ro("max_requeues", &LostTasks::max_requeues)
       .def_ro("preempted", &LostTasks::preempted)
       .def("should_requeue", &LostTasks::should_requeue, "earlier_requeues"_a);
 

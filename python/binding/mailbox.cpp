@@ -1,5 +1,6 @@
 #include "python/binding/mailbox.h"
 
+#include <poll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -12,6 +13,10 @@ namespace {
 // Only logs need a limit. Every other kind of message is bounded by the work that Python has asked
 // for or made room for.
 constexpr std::size_t kQueuedBeforeLogsAreDropped = 10'000;
+
+// It is long enough for a thread that has had its answer to ask again, and far shorter than the
+// 5 ms that it takes to get the GIL back from a busy interpreter.
+constexpr timespec kLinger{.tv_nsec = 250'000};
 
 }  // namespace
 
@@ -59,11 +64,17 @@ nb::list Mailbox::take() {
   return messages;
 }
 
+bool Mailbox::linger() const {
+  pollfd readable{.fd = event_, .events = POLLIN};
+  return ::ppoll(&readable, 1, &kLinger, nullptr) > 0;
+}
+
 void bind_mailbox(nb::module_& module) {
   nb::class_<Mailbox>(module, "Mailbox")
       .def(nb::init<>())
       .def("fileno", &Mailbox::descriptor)
-      .def("take", &Mailbox::take);
+      .def("take", &Mailbox::take)
+      .def("linger", &Mailbox::linger);
 }
 
 }  // namespace sluice::python

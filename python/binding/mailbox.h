@@ -33,6 +33,15 @@ class Mailbox {
     post([message = std::move(message)]() mutable { return nb::cast(std::move(message)); });
   }
 
+  // Shares something that only the GIL's holder may destroy. Any thread may drop the last
+  // reference, which passes it through the mailbox, so the mailbox must outlive them all.
+  template <typename Held>
+  [[nodiscard]] std::shared_ptr<Held> share(std::unique_ptr<Held> held) {
+    return {held.release(), [this](Held* unused) {
+              post([kept = std::shared_ptr<Held>(unused)] { return nb::none(); });
+            }};
+  }
+
   // These sinks post a Decision, or drop it while the mailbox is full. They must not outlive the
   // mailbox.
   [[nodiscard]] LogSink log_sink();
@@ -41,6 +50,8 @@ class Mailbox {
   // The descriptor is readable while messages are queued.
   [[nodiscard]] int descriptor() const { return event_; }
   [[nodiscard]] nb::list take();
+  // Waits a moment for a message without releasing the GIL, and returns whether one is queued.
+  [[nodiscard]] bool linger() const;
 
  private:
   [[nodiscard]] bool full();
@@ -60,7 +71,7 @@ class Running {
 
   template <typename... Args>
   void start(Args&&... args) {
-    const nb::gil_scoped_release unlocked;
+    const GilRelease unlocked;
     service_ = std::make_shared<Service>(std::forward<Args>(args)...);
   }
 
@@ -72,7 +83,7 @@ class Running {
 
   void close() {
     std::shared_ptr<Service> ending = std::move(service_);
-    const nb::gil_scoped_release unlocked;
+    const GilRelease unlocked;
     ending.reset();
   }
 

@@ -63,8 +63,7 @@ NB_MODULE(_native, module) {
   module.def("parse_duration", sluice::parse_duration);
   module.def("format_size", sluice::format_size);
   module.def("format_duration", sluice::format_duration);
-  module.def("measure_disk_rate", sluice::parking::measure_disk_rate,
-             nb::call_guard<nb::gil_scoped_release>());
+  module.def("measure_disk_rate", sluice::parking::measure_disk_rate, WithoutGil());
   bind_mailbox(module);
   bind_ledger(module);
   bind_core(module);
@@ -72,5 +71,6 @@ NB_MODULE(_native, module) {
   bind_engine(module);
   bind_bucket(module);
   bind_monitor(module);
-  bind_embedding(module);
+  bind_coordinator(module);
+  bind_client(module);
 }

@@ -45,20 +45,20 @@ void create_watcher(Watcher* self, const NamedTexts& settings, std::shared_ptr<M
 
 std::string machine_id(const Watcher& self) {
   const auto watcher = self.get();
-  const nb::gil_scoped_release unlocked;
+  const GilRelease unlocked;
   return watcher->machine_id();
 }
 
 Site site(const Watcher& self, const std::string& zone) {
   const auto watcher = self.get();
-  const nb::gil_scoped_release unlocked;
+  const GilRelease unlocked;
   return watcher->site(zone);
 }
 
 void drained(const Watcher& self, const std::string& machine,
              const std::vector<std::string>& finished) {
   const auto watcher = self.get();
-  const nb::gil_scoped_release unlocked;
+  const GilRelease unlocked;
   watcher->drained(machine, finished);
 }
 

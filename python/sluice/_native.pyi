@@ -5,8 +5,7 @@ import enum
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
-from typing_extensions import Buffer
-
+from sluice._buffer import Buffer
 from sluice._error import Error
 
 Site: TypeAlias = tuple[str, float | None]  # the zone, and the shortest notice
@@ -329,6 +328,7 @@ class Note:
     drain: int
     kind: str
     subject: str
+    message: str
     reason: str
     text: str
 
@@ -339,7 +339,10 @@ class Terminate:
     machine: str
 
 class LostTasks:
+    worker: str
+    count: int
     preempted: bool
+    max_requeues: int
     def should_requeue(self, earlier_requeues: int) -> bool: ...
 
 class ReportTasks:
@@ -371,10 +374,16 @@ Command: TypeAlias = (
 )
 
 class FleetOptions:
+    min: int
     max: int
     idle_timeout: float | None
     lease: float
     reconcile_every: float
+    boot_timeout: float
+    pools: list[str]
+    fallback_after: float
+    hint_launches: int
+    adopt: bool
     requeue_preempted: int
     requeue_failed: int
 
@@ -475,6 +484,7 @@ Message: TypeAlias = (
     | Arrived
     | Probed
     | Reported
+    | LostTasks
     | _BucketMessage
 )
 
@@ -482,6 +492,8 @@ class Mailbox:
     def fileno(self) -> int:
         """Readable while there is mail."""
     def take(self) -> list[Message]: ...
+    def linger(self) -> bool:
+        """Waits a moment for mail without releasing the GIL, and returns whether there is any."""
 
 class Watcher:
     """Posts Notice, Withdrawn, Risk, SourceHealthChanged and Identified.
@@ -564,8 +576,19 @@ class Monitor:
     def publish(self, core: Core) -> None: ...
     def close(self) -> None: ...
 
+class ProviderKind(enum.Enum):
+    local = 0
+    command = 1
+
+class ProviderOptions:
+    kind: ProviderKind
+    launch: Sequence[str]
+    terminate: Sequence[str]
+    list: Sequence[str]
+    timeout: float
+
 class Coordinator:
-    """Posts Reported."""
+    """Posts Reported and LostTasks."""
 
     address: str
     page: str | None
@@ -579,6 +602,8 @@ class Coordinator:
         machine_id: str,
         state_dir: str,
         http: str | None,
+        fleet: FleetOptions,
+        provider: ProviderOptions | None,
     ) -> None: ...
     def close(self) -> None: ...
 

@@ -1,98 +1,14 @@
-"""The coordinator of native workers, and its client, inside a Python program."""
+"""The client of a fleet of native workers."""
 
 import json
-import os
-import select
-import socket
-import threading
-import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple, Self, cast
 
 from sluice import _native
+from sluice._buffer import Buffer
 from sluice._error import Error
-from sluice._log import log_note, logger
-from sluice._policy import Duration, Policy, policy_settings, to_seconds
+from sluice._policy import Duration, to_seconds
 from sluice._status import DrainReport, Status
-
-OnReport = Callable[[DrainReport], object]
-
-
-class Coordinator:
-    """Runs every drain of a fleet of native workers, on threads of its own.
-
-    It listens before the constructor returns, and logs to the logger "sluice". `on_report` is
-    called on one of those threads whenever a drain's outcome changes. With `http`, it serves
-    the live page at the URL in `page`.
-    """
-
-    def __init__(
-        self,
-        listen: str = "127.0.0.1:0",
-        *,
-        secret: str = "",
-        insecure: bool = False,
-        policy: Policy | None = None,
-        machine_id: str = "",
-        state_dir: str | os.PathLike[str] = "",
-        http: str | None = None,
-        on_report: OnReport | None = None,
-    ) -> None:
-        mailbox = _native.Mailbox()
-        server = _native.Coordinator(
-            mailbox,
-            listen,
-            secret,
-            insecure,
-            policy_settings(policy),
-            machine_id,
-            os.fspath(state_dir),
-            http,
-        )
-        self.address: str = server.address
-        self.page: str | None = server.page
-        open_while_running, closed = socket.socketpair()
-        reader = threading.Thread(
-            target=_deliver, args=(mailbox, closed, on_report), name="sluice", daemon=True
-        )
-        reader.start()
-        self._stop = weakref.finalize(self, _stop, server, open_while_running, reader)
-
-    def close(self) -> None:
-        """Stops at once, without draining, and delivers the reports that are still due."""
-        self._stop()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-
-def _deliver(mailbox: _native.Mailbox, closed: socket.socket, on_report: OnReport | None) -> None:
-    poll = select.poll()
-    poll.register(mailbox, select.POLLIN)
-    poll.register(closed, select.POLLIN)
-    with closed:
-        running = True
-        while running:
-            running = closed.fileno() not in dict(poll.poll())
-            for message in mailbox.take():
-                if isinstance(message, _native.Note):
-                    log_note(message)
-                elif isinstance(message, _native.Reported) and on_report:
-                    try:
-                        on_report(json.loads(message.json))
-                    except Exception:
-                        logger.exception("on_report failed")
-
-
-def _stop(server: _native.Coordinator, running: socket.socket, reader: threading.Thread) -> None:
-    server.close()
-    running.shutdown(socket.SHUT_RDWR)
-    running.close()
-    if reader is not threading.current_thread():
-        reader.join()
 
 
 class ListedObject(NamedTuple):
@@ -115,7 +31,7 @@ class Client:
     def put(
         self,
         key: str,
-        data: bytes | bytearray | memoryview,
+        data: Buffer,
         *,
         worker: str = "",
         recompute: Duration | None = None,

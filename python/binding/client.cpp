@@ -1,46 +1,17 @@
+#include "sluice/client.h"
+
 #include <mutex>
 
-#include "base/format.h"
-#include "base/settings.h"
 #include "base/units.h"
-#include "coordinator/monitor/monitor.h"
+#include "base/vocabulary.h"
 #include "python/binding/buffer.h"
-#include "python/binding/mailbox.h"
-#include "sluice/client.h"
-#include "sluice/coordinator.h"
+#include "python/binding/keys.h"
 #include "transfer/rpc/status_json.h"
 
 namespace sluice::python {
 namespace {
 
 using namespace nb::literals;
-using Server = Running<Coordinator>;
-
-struct Reported {
-  std::string json;
-};
-
-void create_server(Server* self, std::shared_ptr<Mailbox> mailbox, const std::string& listen,
-                   const std::string& secret, bool insecure, const NamedTexts& policy,
-                   const std::string& machine_id, const std::string& state_dir,
-                   const std::optional<std::string>& http) {
-  Server server(std::move(mailbox));
-  server.start(CoordinatorOptions{
-      .listen = parse_endpoint(listen, kDefaultCoordinatorPort),
-      .security = {secret, insecure},
-      .policy = read_settings(policy_settings(), policy),
-      .machine_id = machine_id,
-      .state_dir = state_dir,
-      .log = server.mailbox().log_sink(),
-      .on_report =
-          [&box = server.mailbox()](const DrainReport& report) {
-            box.post_message(Reported{control::report_to_json(report)});
-          },
-      .on_decision = server.mailbox().decision_sink(),
-      .http = http ? std::optional(parse_endpoint(*http, monitor::kDefaultPort)) : std::nullopt,
-  });
-  new (self) Server(std::move(server));
-}
 
 // A Client that Python's threads may share. Its calls are made without the GIL.
 class SharedClient {
@@ -51,7 +22,7 @@ class SharedClient {
 
   template <typename Call>
   auto with(Call call) {
-    const nb::gil_scoped_release unlocked;
+    const GilRelease unlocked;
     const std::scoped_lock lock(mutex_);
     if (!client_) throw Error(Errc::invalid_argument, "the client is closed");
     return call(*client_);
@@ -74,21 +45,28 @@ auto shared(Result (Client::*method)(Args...)) {
   };
 }
 
-void put(SharedClient& self, const std::string& key, nb::handle data, const std::string& worker,
+void put(SharedClient& self, nb::handle name, nb::handle data, const std::string& worker,
          std::optional<Duration> recompute, std::uint32_t copies) {
+  const std::string key = key_from_python(name);
   const Buffer buffer(data);
   self.with([&](Client& client) { client.put(key, buffer.bytes(), {worker, recompute, copies}); });
 }
 
-nb::bytes get(SharedClient& self, const std::string& key) {
+nb::bytes get(SharedClient& self, nb::handle name) {
+  const std::string key = key_from_python(name);
   const auto bytes = self.with([&](Client& client) { return client.get(key); });
   return nb::bytes(bytes.data(), bytes.size());
+}
+
+bool remove(SharedClient& self, nb::handle name) {
+  const std::string key = key_from_python(name);
+  return self.with([&](Client& client) { return client.remove(key); });
 }
 
 nb::list list(SharedClient& self) {
   nb::list objects;
   for (const auto& [object, workers] : self.with([](Client& client) { return client.list(); })) {
-    objects.append(nb::make_tuple(lenient_str(object.key), object.version, object.size,
+    objects.append(nb::make_tuple(key_to_python(object.key), object.version, object.size,
                                   object.recompute, workers));
   }
   return objects;
@@ -96,26 +74,13 @@ nb::list list(SharedClient& self) {
 
 }  // namespace
 
-void bind_embedding(nb::module_& module) {
-  nb::class_<Reported>(module, "Reported").def_ro("json", &Reported::json);
-
-  nb::class_<Server>(module, "Coordinator")
-      .def("__init__", create_server, "mailbox"_a, "listen"_a, "secret"_a, "insecure"_a, "policy"_a,
-           "machine_id"_a, "state_dir"_a, "http"_a.none())
-      .def_prop_ro("address",
-                   [](const Server& self) { return format_endpoint(self.get()->endpoint()); })
-      .def_prop_ro("page",
-                   [](const Server& self) {
-                     const auto address = self.get()->http_endpoint();
-                     return address ? std::optional(monitor::url_of(*address)) : std::nullopt;
-                   })
-      .def("close", &Server::close);
-
+void bind_client(nb::module_& module) {
   nb::class_<SharedClient>(module, "Client")
       .def(nb::init<const std::string&, const std::string&>(), WithoutGil())
-      .def("put", put, "key"_a, "data"_a, "worker"_a, "recompute"_a.none(), "copies"_a)
+      .def("put", put, "key"_a.none(), "data"_a.none(), "worker"_a, "recompute"_a.none(),
+           "copies"_a)
       .def("get", get)
-      .def("remove", shared(&Client::remove))
+      .def("remove", remove)
       .def("list", list)
       .def("drain", shared(&Client::drain), "workers"_a, "within"_a.none())
       .def("cancel", shared(&Client::cancel))
