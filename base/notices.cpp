@@ -59,6 +59,13 @@ std::optional<TimePoint> Notices::deadline() const {
   return standing == nullptr ? std::nullopt : standing->deadline;
 }
 
+const std::string& Notices::earliest_source() const {
+  const auto deadline_of = [](const auto& one) {
+    return one.second.deadline.value_or(TimePoint::max());
+  };
+  return std::ranges::min_element(by_source_, {}, deadline_of)->first;
+}
+
 Duration Notices::length() const {
   const Standing* standing = earliest();
   return standing == nullptr ? Duration{} : *standing->deadline - standing->heard_at;

@@ -43,6 +43,8 @@ class Notices {
   [[nodiscard]] std::vector<Notice> list(TimePoint now) const;
   // The earliest deadline, if any notice has one.
   [[nodiscard]] std::optional<TimePoint> deadline() const;
+  // The source of the notice with that deadline, or else any source. There must be one.
+  [[nodiscard]] const std::string& earliest_source() const;
   // The time from the first word of the notice with the earliest deadline to that deadline.
   [[nodiscard]] Duration length() const;
   // Whether there is a deadline, and every deadline is firm. An assumed one may come at any time.

@@ -8,6 +8,18 @@ sluice_library(sluice_agent agent/agent.cpp agent/coordinator_session.cpp agent/
                agent/puts.cpp agent/solo_drain.cpp)
 target_link_libraries(sluice_agent PUBLIC sluice_base)
 
-sluice_library(sluice_worker bucket_client.cpp runtime.cpp store/receipts.cpp store/storage.cpp worker.cpp)
+sluice_library(
+  sluice_worker
+  bucket_client.cpp
+  runtime.cpp
+  store/own/check_store.cpp
+  store/own/checked_store.cpp
+  store/own/known_objects.cpp
+  store/own/own_storage.cpp
+  store/own/store_poller.cpp
+  store/own/tracked_store.cpp
+  store/receipts.cpp
+  store/storage.cpp
+  worker.cpp)
 target_link_libraries(sluice_worker PUBLIC sluice_control PRIVATE sluice_agent sluice_notices
                                                                   sluice_bucket sluice_parking sluice_store)

@@ -66,8 +66,11 @@ void BucketClient::upload(const output::StartSend& send) {
       tag.id,
       {[this, tag](std::optional<Error> error) { post_(input::SendEnded{tag, std::move(error)}); },
        [this, tag] { post_(control::SendBusy{tag.id}); }});
-  if (tag.id >= control::kSoloSend) return upload_what_is_missing(*operation, send);
-  upload(*operation, tag.id, send.objects);
+  // The objects are opened in the pool, because an own store may take any time.
+  operation->add([this, &operation = *operation, send](const bucket::Control&) {
+    if (send.tag.id >= control::kSoloSend) return upload_what_is_missing(operation, send);
+    upload(operation, send.tag.id, send.objects);
+  });
 }
 
 // An object that has been erased here meanwhile needs no copy.
@@ -117,10 +120,24 @@ void BucketClient::upload_what_is_missing(bucket::Operation& operation,
   }
 }
 
+// Even the reservations are made in the pool, because an own store may take any time.
 void BucketClient::download(const control::Download& download) {
   const CommandId send = download.send;
-  const transfer::Origin origin{transfer::Origin::Kind::drain, send};
-  const auto failure = std::make_shared<std::atomic<const char*>>(nullptr);
+  const auto failure = std::make_shared<Failure::element_type>(nullptr);
+  const auto on_end = [this, send, failure](const std::optional<Error>& error) {
+    if (error ? error->code() == Errc::cancelled : *failure == nullptr) return;
+    post_(control::SendFailed{send, error ? error->what() : failure->load()});
+  };
+  const auto operation =
+      bucket_.pool.begin(send, {on_end, [this, send] { post_(control::SendBusy{send}); }});
+  operation->add([this, &operation = *operation, download, failure](const bucket::Control&) {
+    start_download(operation, download, failure);
+  });
+}
+
+void BucketClient::start_download(bucket::Operation& operation, const control::Download& download,
+                                  const Failure& failure) {
+  const transfer::Origin origin{transfer::Origin::Kind::drain, download.send};
   std::vector<transfer::Slot> held;
   std::vector<bucket::Download> objects;
   for (const ParkedObject& parked : download.objects) {
@@ -150,13 +167,7 @@ void BucketClient::download(const control::Download& download) {
     post_(std::move(verify));
     *failure = "an object in the bucket is missing or damaged";
   };
-  const auto on_end = [this, send, failure](const std::optional<Error>& error) {
-    if (error ? error->code() == Errc::cancelled : *failure == nullptr) return;
-    post_(control::SendFailed{send, error ? error->what() : failure->load()});
-  };
-  const auto operation =
-      bucket_.pool.begin(send, {on_end, [this, send] { post_(control::SendBusy{send}); }});
-  bucket::download(bucket_.s3, *operation, std::move(objects), on_downloaded);
+  bucket::download(bucket_.s3, operation, std::move(objects), on_downloaded);
 }
 
 void BucketClient::probe(const control::Probe& probe,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -33,6 +34,9 @@ class BucketClient {
   void forget(const ObjectRef& object);
 
  private:
+  // Why a download has not brought every object, or null.
+  using Failure = std::shared_ptr<std::atomic<const char*>>;
+
   Duration check(const std::stop_token& stop);
   void find_credentials();
   // Throws Error if there are none, which fails the request that asks.
@@ -40,6 +44,8 @@ class BucketClient {
 
   void upload(bucket::Operation& operation, CommandId send, const std::vector<ObjectRef>& objects);
   void upload_what_is_missing(bucket::Operation& operation, const output::StartSend& send);
+  void start_download(bucket::Operation& operation, const control::Download& download,
+                      const Failure& failure);
 
   BucketAddress address_;
   std::string credentials_command_;

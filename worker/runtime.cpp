@@ -35,8 +35,10 @@ constexpr const char* kHasNoBucket = "the worker cannot use the bucket";
 
 }  // namespace
 
-Runtime::Runtime(const WorkerOptions& options, std::shared_ptr<bucket::Catalog> catalog)
+Runtime::Runtime(const WorkerOptions& options, std::shared_ptr<bucket::Catalog> catalog,
+                 Listener listener)
     : log_(options.log),
+      listener_(std::move(listener)),
       coordinator_(options.coordinator),
       credentials_command_(options.credentials_command),
       loop_(options.security, log_),
@@ -45,7 +47,7 @@ Runtime::Runtime(const WorkerOptions& options, std::shared_ptr<bucket::Catalog> 
       catalog_(std::move(catalog)),
       storage_(Storage::make(
           options, catalog_.get(),
-          {.on_receipt = [this] { report_soon(); },
+          {.on_report = [this] { report_soon(); },
            .on_damaged = [this](ObjectRef object) { post(control::Damaged{std::move(object)}); },
            .on_solo_offer = [this] { return on_solo_offer(); }})),
       engine_(std::in_place,
@@ -71,14 +73,15 @@ void Runtime::join(const WorkerOptions& options, const std::string& machine,
                      .grace = grace,
                      .disk_rate = storage_->disk_rate(),
                      .site = std::move(site),
-                     .knows_buckets = true};
+                     .knows_buckets = true,
+                     .has_own_store = options.store != nullptr};
   if (catalog_) {
     join.bucket = catalog_->address();
     join.highest_version = catalog_->highest_floor();
   }
   control::validate(join);
   if (!join.parking) warn_if_over_limit(join.memory, log_);
-  post(input::Start{std::move(join)});
+  post(input::Start{std::move(join), options.on_notice != nullptr});
   loop_.post([this] {
     report_posted_ = false;
     report();
@@ -106,33 +109,81 @@ void Runtime::post(Input input) {
   });
 }
 
-bool Runtime::try_start_task(const TaskEstimate& estimate) {
-  {
-    const std::scoped_lock lock(agent_mutex_);
-    if (!agent_.try_start_task(estimate, now())) return false;
-  }
+std::optional<std::stop_token> Runtime::try_start_task(const TaskEstimate& estimate) {
+  std::unique_lock lock(agent_mutex_);
+  if (!agent_.try_start_task(estimate, now())) return {};
+  std::stop_token token = stop_tasks_.get_token();
+  lock.unlock();
   report_soon();
-  return true;
+  return token;
 }
 
-// The bytes are copied on the task's own thread, so that a large result does not hold up the loop.
 void Runtime::put(const control::BeginPut& request, std::span<const std::byte> bytes,
                   std::uint64_t expected_bytes) {
+  const auto copy = [bytes](const ObjectInfo& /*object*/, std::span<std::byte> into) {
+    std::ranges::copy(bytes, into.begin());
+  };
+  run_put(request, copy, expected_bytes);
+}
+
+// An attempt that follows a broken connection copies what the previous one has stored.
+void Runtime::write(const control::BeginPut& request, const Fill& fill,
+                    std::uint64_t expected_bytes) {
+  std::optional<ObjectRef> stored;
+  const auto fill_once = [&](const ObjectInfo& object, std::span<std::byte> into) {
+    const std::optional<ObjectRef> previous = std::exchange(stored, ref_of(object));
+    if (!previous) return fill(into);
+    const std::optional<transfer::Payload> payload = storage_->source().open(*previous);
+    if (!payload || payload->info.size != object.size) {
+      throw Error(Errc::cancelled, fmt::format("\"{}\" was removed or replaced while it was stored",
+                                               printable(object.key)));
+    }
+    auto next = into.begin();
+    for (const auto part : payload->parts) next = std::ranges::copy(part, next).out;
+  };
+  run_put(request, fill_once, expected_bytes);
+}
+
+// The bytes are written on the task's own thread, so that a large result does not hold up the loop.
+void Runtime::run_put(const control::BeginPut& request, const FillAttempt& fill,
+                      std::uint64_t expected_bytes) {
   control::validate(request);
   const PutId id = ++last_put_;
   PutStep next = post_and_wait(id, input::Put{id, request, expected_bytes});
   while (const auto* result = std::get_if<output::StoreResult>(&next)) {
-    next = post_and_wait(id, store(*result, bytes));
+    std::optional<input::ResultStored> stored;
+    try {
+      stored = store(*result, fill);
+    } catch (...) {
+      // The agent gives the put up as it does one that has not fitted.
+      post(input::ResultStored{id, 0});
+      throw;
+    }
+    next = post_and_wait(id, *stored);
   }
   if (const auto& error = std::get<output::PutEnded>(next).error) throw Error(*error);
 }
 
+// A leaver's task counts as running until the fleet has heard of what it has left in an own store.
 void Runtime::end_task(std::uint64_t bytes_not_produced) {
-  {
-    const std::scoped_lock lock(agent_mutex_);
-    agent_.end_task(bytes_not_produced);
-  }
-  report_soon();
+  const auto end = [this, bytes_not_produced] {
+    {
+      const std::scoped_lock lock(agent_mutex_);
+      agent_.end_task(bytes_not_produced);
+    }
+    report_soon();
+  };
+  state() == WorkerState::running ? end() : storage_->when_reported(end);
+}
+
+WorkerState Runtime::state() {
+  const std::scoped_lock lock(agent_mutex_);
+  return agent_.state();
+}
+
+std::optional<WorkerNotice> Runtime::notice() {
+  const std::scoped_lock lock(agent_mutex_);
+  return agent_.notice();
 }
 
 std::optional<WorkerExit> Runtime::wait_for(Duration timeout) {
@@ -163,7 +214,9 @@ void Runtime::watch_bucket() {
 }
 
 void Runtime::report() {
-  for (control::Stored& receipt : storage_->take_receipts()) step(std::move(receipt));
+  for (Report& report : storage_->take_reports()) {
+    std::visit([this](auto& kind) { step(std::move(kind)); }, report);
+  }
   step(input::LoadChanged{engine_->readers()});
 }
 
@@ -222,6 +275,16 @@ void Runtime::execute(Output& output) {
             if (out.reason == WorkerExit::released) storage_->clear();
             set_exit(out.reason);
           },
+          [&](output::NoticeBegan& out) {
+            std::unique_lock lock(agent_mutex_);
+            std::stop_token token = stop_tasks_.get_token();
+            lock.unlock();
+            listener_.on_notice(std::move(out.notice), out.checkpoint_bytes, std::move(token));
+          },
+          [&](output::NoticeEnded) { listener_.on_withdrawn(); },
+          [&](output::StopTasks) { stop_tasks(); },
+          [&](const control::Watch& out) { storage_->watch(out); },
+          [&](const control::Find& out) { storage_->find(out); },
           [&](const control::Erase& out) {
             for (const ObjectRef& object : out.objects) {
               storage_->erase(object);
@@ -300,6 +363,14 @@ void Runtime::wake_put(PutId put, PutStep next) {
   waiter->second.woken.notify_one();
 }
 
+// A stop cannot be taken back, so the tasks that start after a withdrawal need another source.
+void Runtime::stop_tasks() {
+  std::unique_lock lock(agent_mutex_);
+  std::stop_source source = std::exchange(stop_tasks_, {});
+  lock.unlock();
+  source.request_stop();
+}
+
 // However many changes come before the loop gets to it, they make one report.
 void Runtime::report_soon() {
   if (report_posted_.exchange(true)) return;
@@ -331,17 +402,17 @@ Runtime::PutStep Runtime::post_and_wait(PutId put, Input input) {
   return std::move(*next);
 }
 
-input::ResultStored Runtime::store(const output::StoreResult& result,
-                                   std::span<const std::byte> bytes) {
+input::ResultStored Runtime::store(const output::StoreResult& result, const FillAttempt& fill) {
   const transfer::Origin origin{transfer::Origin::Kind::write, result.object.version};
   auto slot = storage_->reserve(result.object, origin);
   if (!slot) return {result.put, storage_->room_for_writes()};
-  if (!slot->complete) std::ranges::copy(bytes, slot->bytes.begin());
+  if (!slot->complete) fill(result.object, slot->bytes);
   storage_->commit({std::move(*slot)}, origin);
   return {result.put};
 }
 
 void Runtime::set_exit(WorkerExit reason) {
+  stop_tasks();
   const std::scoped_lock lock(wait_mutex_);
   if (!exit_) exit_ = reason;
   changed_.notify_all();

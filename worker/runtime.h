@@ -4,11 +4,13 @@
 #include <condition_variable>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
+#include <stop_token>
 #include <string>
 #include <variant>
 
@@ -26,8 +28,18 @@ namespace sluice::worker {
 // Thread-safe. The agent is stepped, and its outputs are carried out, only on the loop's thread.
 class Runtime {
  public:
+  using Fill = std::function<void(std::span<std::byte>)>;
+
+  // Called on the loop, so they must not block.
+  struct Listener {
+    // A task with this output has started, and the listener must end it.
+    std::function<void(WorkerNotice, std::uint64_t output_bytes, std::stop_token)> on_notice;
+    std::function<void()> on_withdrawn;
+  };
+
   // Listens for peers, but does not join yet. With a catalog, the worker stands for that bucket.
-  Runtime(const WorkerOptions& options, std::shared_ptr<bucket::Catalog> catalog);
+  Runtime(const WorkerOptions& options, std::shared_ptr<bucket::Catalog> catalog,
+          Listener listener);
   ~Runtime();
 
   // Throws Error if the coordinator cannot be reached, or refuses.
@@ -39,11 +51,20 @@ class Runtime {
   // Steps the agent soon, after it has been told of all earlier commits.
   void post(Input input);
 
-  [[nodiscard]] bool try_start_task(const TaskEstimate& estimate);
+  // Returns the task's stop token, if it may start.
+  [[nodiscard]] std::optional<std::stop_token> try_start_task(const TaskEstimate& estimate);
   // `expected_bytes` is the part of the task's estimate that this result accounts for.
   void put(const control::BeginPut& request, std::span<const std::byte> bytes,
            std::uint64_t expected_bytes);
+  // Like `put`, but `fill` is called at most once, and writes the result in place.
+  void write(const control::BeginPut& request, const Fill& fill, std::uint64_t expected_bytes);
   void end_task(std::uint64_t bytes_not_produced);
+
+  [[nodiscard]] std::optional<LocalObject> read(const std::string& key) const {
+    return storage_->read(key);
+  }
+  [[nodiscard]] WorkerState state();
+  [[nodiscard]] std::optional<WorkerNotice> notice();
 
   std::optional<WorkerExit> wait_for(Duration timeout);
 
@@ -55,6 +76,9 @@ class Runtime {
     std::condition_variable woken;
     std::optional<PutStep> next;
   };
+
+  // Fills the memory of one attempt at a put.
+  using FillAttempt = std::function<void(const ObjectInfo&, std::span<std::byte>)>;
 
   // These run on the loop.
   void step(Input input);
@@ -69,15 +93,19 @@ class Runtime {
   void use_bucket(const BucketAddress& address);
   void wake_put(PutId put, PutStep next);
 
+  void run_put(const control::BeginPut& request, const FillAttempt& fill,
+               std::uint64_t expected_bytes);
+  void stop_tasks();
   void report_soon();
   [[nodiscard]] bool on_solo_offer();
   // Throws Errc::cancelled if the worker leaves first.
   [[nodiscard]] PutStep post_and_wait(PutId put, Input input);
   [[nodiscard]] input::ResultStored store(const output::StoreResult& result,
-                                          std::span<const std::byte> bytes);
+                                          const FillAttempt& fill);
   void set_exit(WorkerExit reason);
 
   Logger log_;
+  Listener listener_;
   Endpoint coordinator_;
   std::string credentials_command_;
   // As last reported, if the worker stands for a bucket.
@@ -99,6 +127,8 @@ class Runtime {
   // loop.
   std::mutex agent_mutex_;
   Agent agent_;
+  // For the tasks that start before the next StopTasks.
+  std::stop_source stop_tasks_;
 
   // Guards what the blocking calls wait for.
   std::mutex wait_mutex_;

@@ -7,6 +7,7 @@
 
 #include "sluice/client.h"
 #include "transfer/rpc/limits.h"
+#include "worker/notice_callbacks.h"
 #include "worker/notices/watcher.h"
 #include "worker/runtime.h"
 #include "worker/store/bucket/address.h"
@@ -38,8 +39,9 @@ WorkerOptions with_bucket_defaults(WorkerOptions options) {
 
 class Task::Impl {
  public:
-  Impl(const std::shared_ptr<worker::Runtime>& runtime, std::uint64_t expected_bytes)
-      : runtime_(runtime), expected_bytes_(expected_bytes) {}
+  Impl(const std::shared_ptr<worker::Runtime>& runtime, std::uint64_t expected_bytes,
+       std::stop_token stop)
+      : runtime_(runtime), expected_bytes_(expected_bytes), stop_token_(std::move(stop)) {}
 
   Impl(const Impl&) = delete;
   Impl& operator=(const Impl&) = delete;
@@ -48,18 +50,22 @@ class Task::Impl {
     if (const auto runtime = runtime_.lock()) runtime->end_task(expected_bytes_);
   }
 
-  void put(const control::BeginPut& put, std::span<const std::byte> bytes) {
+  // `how` is Runtime::put or Runtime::write.
+  void store(auto how, const control::BeginPut& put, const auto& source) {
     const auto runtime = runtime_.lock();
     if (!runtime) throw Error(Errc::cancelled, "the task was abandoned: its worker is gone");
     const std::uint64_t accounted = std::min(expected_bytes_, put.size);
-    runtime->put(put, bytes, accounted);
+    std::invoke(how, *runtime, put, source, accounted);
     expected_bytes_ -= accounted;
   }
+
+  [[nodiscard]] std::stop_token stop_token() const { return stop_token_; }
 
  private:
   std::weak_ptr<worker::Runtime> runtime_;
   // What is left of the estimate.
   std::uint64_t expected_bytes_;
+  std::stop_token stop_token_;
 };
 
 Task::Task(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
@@ -69,13 +75,27 @@ Task& Task::operator=(Task&&) noexcept = default;
 
 void Task::put(const std::string& key, std::span<const std::byte> bytes,
                std::optional<Duration> recompute) {
-  impl_->put({key, bytes.size(), recompute}, bytes);
+  impl_->store(&worker::Runtime::put, {key, bytes.size(), recompute}, bytes);
 }
+
+void Task::write(const std::string& key, std::size_t size,
+                 const std::function<void(std::span<std::byte>)>& fill,
+                 std::optional<Duration> recompute) {
+  impl_->store(&worker::Runtime::write, {key, size, recompute}, fill);
+}
+
+std::stop_token Task::stop_token() const { return impl_->stop_token(); }
 
 class Worker::Impl {
  public:
   explicit Impl(const WorkerOptions& options)
-      : runtime(std::make_shared<worker::Runtime>(options, open_catalog(options))) {}
+      : runtime(std::make_shared<worker::Runtime>(
+            options, open_catalog(options),
+            worker::Runtime::Listener{std::bind_front(&Impl::on_notice, this), [this] {
+                                        if (callbacks_) callbacks_->withdrawn();
+                                      }})) {
+    if (options.on_notice || options.on_withdrawn) callbacks_.emplace(options);
+  }
 
   Impl(const Impl&) = delete;
   Impl& operator=(const Impl&) = delete;
@@ -117,6 +137,10 @@ class Worker::Impl {
     runtime->post(notice);
   }
 
+  [[nodiscard]] Task make_task(std::uint64_t output_bytes, std::stop_token stop) const {
+    return Task(std::make_unique<Task::Impl>(runtime, output_bytes, std::move(stop)));
+  }
+
   void after_release() {
     if (acknowledge_) std::call_once(acknowledged_, acknowledge_);
   }
@@ -124,6 +148,12 @@ class Worker::Impl {
   const std::shared_ptr<worker::Runtime> runtime;
 
  private:
+  // Without a callback the task ends here.
+  void on_notice(WorkerNotice notice, std::uint64_t output_bytes, std::stop_token stop) {
+    Task task = make_task(output_bytes, std::move(stop));
+    if (callbacks_) callbacks_->notice(std::move(notice), std::move(task));
+  }
+
   // The release has closed the worker's own connection, so it asks as a client.
   void acknowledge(const WorkerOptions& options, const std::string& machine) {
     try {
@@ -137,9 +167,13 @@ class Worker::Impl {
   std::optional<notices::Watcher> watcher_;
   std::function<void()> acknowledge_;
   std::once_flag acknowledged_;
+  std::optional<worker::NoticeCallbacks> callbacks_;
 };
 
 Worker::Worker(const WorkerOptions& options) {
+  if (options.store && !(options.park_dir.empty() && options.park_url.empty())) {
+    throw Error(Errc::invalid_argument, "a worker that parks takes no store");
+  }
   const WorkerOptions full = with_bucket_defaults(options);
   // A wrong option is named before any socket is opened.
   control::validate(control::Join{.worker = 1,
@@ -157,9 +191,23 @@ Worker::~Worker() = default;
 std::optional<Task> Worker::try_start(const TaskEstimate& estimate) {
   const TaskEstimate bounded{estimate.duration,
                              std::min(estimate.output_bytes, control::kLargestSize)};
-  if (!impl_->runtime->try_start_task(bounded)) return std::nullopt;
-  return Task(std::make_unique<Task::Impl>(impl_->runtime, bounded.output_bytes));
+  std::optional<std::stop_token> stop = impl_->runtime->try_start_task(bounded);
+  if (!stop) return std::nullopt;
+  return impl_->make_task(bounded.output_bytes, std::move(*stop));
 }
+
+std::optional<LocalObject> Worker::read(const std::string& key) const {
+  return impl_->runtime->read(key);
+}
+
+void Worker::expect_checkpoint(std::uint64_t bytes) {
+  control::validate(control::Load{.checkpoint_bytes = bytes});
+  impl_->runtime->post(worker::input::CheckpointExpected{bytes});
+}
+
+WorkerState Worker::state() const { return impl_->runtime->state(); }
+
+std::optional<WorkerNotice> Worker::notice() const { return impl_->runtime->notice(); }
 
 void Worker::drain(std::optional<Duration> within) {
   impl_->give_notice({.source = "worker", .time_left = within});

@@ -18,8 +18,8 @@ namespace sluice {
 // A key and a version name the same bytes in the whole fleet. A key whose value never changes can
 // keep version 0. Otherwise each new value needs a higher version.
 //
-// Sluice calls from several threads at once, but never from within a call of the application. An
-// exception is logged, and fails only what needed that call.
+// Sluice calls from several threads at once, and from within Task::put and Task::write, so hold no
+// lock of the store during those. An exception is logged, and fails only what needed that call.
 class ObjectStore {
  public:
   struct Totals {

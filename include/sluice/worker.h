@@ -62,7 +62,8 @@ struct WorkerOptions {
   std::shared_ptr<ObjectStore> store;
   // Called when the worker begins to leave. The task keeps it from being released, so that a
   // checkpoint can be stored, here or on a thread that takes the task. Both callbacks run in order
-  // on a thread of their own, may block, and may run before the constructor has returned.
+  // on a thread of their own, may block, and may run before the constructor has returned. They
+  // must not destroy the worker.
   std::function<void(const WorkerNotice&, Task)> on_notice;
   // Called when the last notice has been withdrawn, and the worker stays.
   std::function<void()> on_withdrawn;

@@ -77,6 +77,10 @@ class WorkerProcess final : public Process {
   void carry_out(worker::output::Exit out);
   void carry_out(const control::Erase& out);
   void carry_out(control::Reserve out);
+  // The simulated tasks run to their end, and write only with puts.
+  void carry_out(
+      const OneOf<worker::output::NoticeBegan, worker::output::NoticeEnded,
+                  worker::output::StopTasks, control::Watch, control::Find> auto& /*out*/) {}
   // The simulated fleet has no bucket.
   void carry_out(
       const OneOf<worker::output::FleetChanged, control::UseBucket, control::Download,

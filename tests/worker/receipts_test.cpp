@@ -18,7 +18,9 @@ TEST(Receipts, GathersReceiptsByOriginIntoPages) {
   }
   arrive(9000, 8);
 
-  const auto pages = receipts.take_receipts();
+  std::vector<control::Stored> pages;
+  for (const Report& page : receipts.take_receipts())
+    pages.push_back(std::get<control::Stored>(page));
   ASSERT_EQ(pages.size(), 3);
   EXPECT_EQ(pages[0].objects.size(), control::kPageObjects);
   EXPECT_EQ(pages[1].origin.id, 7);

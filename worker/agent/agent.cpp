@@ -52,12 +52,31 @@ class Agent::Impl final : private CoordinatorSession::Listener {
     now_ = now;
     session_.set_time(now);
     std::visit([this](auto& in) { this->handle(std::move(in)); }, input);
+    if (!session_.is_stopped()) announce_notice();
     if (!session_.is_stopped()) update_solo_drain();
+    if (!session_.is_stopped()) stop_tasks_if_due();
     return std::exchange(outputs_, {});
   }
 
   [[nodiscard]] bool takes_tasks() const { return !parking_ && !alone_ && !session_.is_stopped(); }
   [[nodiscard]] bool accepts_solo_sends() const { return !has_notice() && !session_.is_stopped(); }
+
+  [[nodiscard]] WorkerState state() const {
+    if (!has_notice()) return WorkerState::running;
+    return alone_ || state_ == WorkerState::draining ? WorkerState::draining : WorkerState::holding;
+  }
+
+  [[nodiscard]] std::optional<WorkerNotice> notice() const {
+    const Notices& first = own_notices_.empty() || own_notices_.deadline() != deadline()
+                               ? learnt_notices_
+                               : own_notices_;
+    if (first.empty()) return {};
+    const auto is_firm = [](const Notices& notices) {
+      return !notices.deadline() || notices.is_firm();
+    };
+    return WorkerNotice{first.earliest_source(), deadline(),
+                        deadline() && is_firm(own_notices_) && is_firm(learnt_notices_)};
+  }
 
   Gate gate;
 
@@ -68,6 +87,8 @@ class Agent::Impl final : private CoordinatorSession::Listener {
     id_ = start.join.worker;
     if (!start.join.machine.empty()) machine_ = start.join.machine;
     parking_ = start.join.parking;
+    has_own_store_ = start.join.has_own_store;
+    wants_notice_task_ = start.wants_notice_task || has_own_store_;
     session_.start(std::move(start.join));
   }
 
@@ -97,6 +118,7 @@ class Agent::Impl final : private CoordinatorSession::Listener {
   std::vector<ObjectInfo> on_joined(bool new_epoch) override {
     if (new_epoch) {
       solo_.inherit_peers();
+      coordinator_watches_ = false;
       fleet_has_returned_at_ = now_ + kFleetReturnsWithin;
       outputs_.emplace_back(control::Reserve{0});
       gate.admit({.open = !has_notice()}, now_);
@@ -108,6 +130,7 @@ class Agent::Impl final : private CoordinatorSession::Listener {
     if (source_health_) session_.send(*source_health_);
     if (bucket_health_) session_.send(*bucket_health_);
     for (control::Stored& receipt : backlog_.take()) session_.send(std::move(receipt));
+    if (has_own_store_) session_.send(store_totals_);
     send_load();
     return list_objects_();
   }
@@ -135,8 +158,14 @@ class Agent::Impl final : private CoordinatorSession::Listener {
             [&](control::Send& in) { start_send(std::move(in)); },
             [&](const control::Abort& in) { outputs_.emplace_back(output::AbortSends{in.send}); },
             [&](control::Erase& in) { erase(std::move(in)); },
-            [&](OneOf<control::UseBucket, control::Download, control::Uploaded, control::Verify,
-                      control::Tombstone> auto& in) { outputs_.emplace_back(std::move(in)); },
+            [&](const control::Watch& in) {
+              coordinator_watches_ = in.all;
+              watch_store();
+            },
+            [&](OneOf<control::Find, control::UseBucket, control::Download, control::Uploaded,
+                      control::Verify, control::Tombstone> auto& in) {
+              outputs_.emplace_back(std::move(in));
+            },
             [&](const control::Sync&) {
               ++syncs_due_;
               answer_syncs();
@@ -159,7 +188,7 @@ class Agent::Impl final : private CoordinatorSession::Listener {
   void give_up_if_useless() {
     const bool overdue = session_.silence() >= kEmptyWorkerPatience;
     if (std::exchange(coordinator_overdue_, overdue) || !overdue) return;
-    if (!list_objects_().empty()) return;
+    if (!list_objects_().empty() || store_totals_.unreported.objects > 0) return;
     log(outputs_, LogLevel::error, "giving up: no coordinator for {}",
         format_duration(kEmptyWorkerPatience));
     exit(WorkerExit::disconnected);
@@ -178,6 +207,8 @@ class Agent::Impl final : private CoordinatorSession::Listener {
     own_notices_.add(notice, now_);
     withdrawn_sources_.erase(notice.source);
     solo_.skip_pause();
+    // The coordinator would let an idle worker go, so it hears of the notice's task first.
+    announce_notice();
     session_.send(std::move(notice));
   }
 
@@ -241,7 +272,44 @@ class Agent::Impl final : private CoordinatorSession::Listener {
     return own ? own : learnt;
   }
 
+  // The notice's task keeps the worker until a checkpoint is stored, and an own store is listed.
+  void announce_notice() {
+    if (id_ == 0 || std::exchange(is_announced_, has_notice()) == has_notice()) return;
+    watch_store();
+    if (!has_notice()) {
+      outputs_.emplace_back(output::NoticeEnded{});
+    } else if (wants_notice_task_) {
+      gate.enter(checkpoint_bytes_);
+      outputs_.emplace_back(output::NoticeBegan{notice().value(), checkpoint_bytes_});
+    }
+    send_load_if_changed();
+  }
+
+  // A leaver that has a replacement drains too, but works on for as long as its gate is open.
+  void stop_tasks_if_due() {
+    const bool is_due = state() == WorkerState::draining && (alone_ || !gate.admission(now_).open);
+    if (!std::exchange(tasks_must_stop_, is_due) && is_due)
+      outputs_.emplace_back(output::StopTasks{});
+  }
+
   // Tasks and the store.
+
+  void watch_store() {
+    if (has_own_store_) outputs_.emplace_back(control::Watch{coordinator_watches_ || has_notice()});
+  }
+
+  void handle(input::CheckpointExpected checkpoint) {
+    checkpoint_bytes_ = checkpoint.bytes;
+    send_load_if_changed();
+  }
+
+  // A report that finds no connection needs no backlog, because Held makes up for it.
+  void handle(control::StoreChanged changed) {
+    store_totals_ = {.unreported = changed.unreported, .invalid = changed.invalid};
+    for (const ObjectRef& object : changed.erased) forget_object(object);
+    if (!changed.written.empty()) solo_.skip_pause();
+    session_.send(std::move(changed));
+  }
 
   void handle(input::LoadChanged changed) {
     readers_ = changed.readers;
@@ -249,7 +317,7 @@ class Agent::Impl final : private CoordinatorSession::Listener {
   }
 
   void handle(input::Put put) { puts_.add(std::move(put), now_); }
-  void handle(const input::ResultStored& stored) { puts_.on_stored(stored); }
+  void handle(const input::ResultStored& stored) { puts_.on_stored(stored, now_); }
 
   // The sender is about to rely on the copies here. An Erase that was sent while they were surplus
   // may still be on its way, and must not be obeyed.
@@ -306,7 +374,8 @@ class Agent::Impl final : private CoordinatorSession::Listener {
 
   [[nodiscard]] control::Load load() const {
     const Gate::Running running = gate.running();
-    return {running.tasks, std::min(running.output_bytes, control::kLargestSize), readers_};
+    return {running.tasks, std::min(running.output_bytes, control::kLargestSize), readers_,
+            is_announced_ ? 0 : checkpoint_bytes_};
   }
 
   void send_load() {
@@ -406,6 +475,8 @@ class Agent::Impl final : private CoordinatorSession::Listener {
   WorkerId id_ = 0;
   std::string machine_;
   bool parking_ = false;
+  bool has_own_store_ = false;
+  bool wants_notice_task_ = false;
 
   // The time and the outputs of the current step.
   TimePoint now_;
@@ -418,7 +489,10 @@ class Agent::Impl final : private CoordinatorSession::Listener {
   std::uint64_t syncs_due_ = 0;
   bool coordinator_overdue_ = false;
   std::uint32_t readers_ = 0;
+  std::uint64_t checkpoint_bytes_ = 0;
   control::Load reported_load_;
+  control::StoreChanged store_totals_;
+  bool coordinator_watches_ = false;
   // The latest reports of the notice sources and of the bucket's check, which each connection must
   // hear.
   std::optional<control::MachineIdentified> identified_;
@@ -432,6 +506,9 @@ class Agent::Impl final : private CoordinatorSession::Listener {
   Notices learnt_notices_;
   // A Fallback may cross a Withdraw on the wire, and must not bring the notice back.
   std::set<std::string> withdrawn_sources_;
+  // What the application has last been told.
+  bool is_announced_ = false;
+  bool tasks_must_stop_ = false;
   WorkerState state_ = WorkerState::running;
   std::string record_;
   SoloDrain solo_;
@@ -455,6 +532,10 @@ void Agent::end_task(std::uint64_t bytes_not_produced) { impl_->gate.leave(bytes
 Admission Agent::admission(TimePoint now) const {
   return impl_->takes_tasks() ? impl_->gate.admission(now) : Admission{.open = false};
 }
+
+WorkerState Agent::state() const { return impl_->state(); }
+
+std::optional<WorkerNotice> Agent::notice() const { return impl_->notice(); }
 
 bool Agent::accepts_solo_sends() const { return impl_->accepts_solo_sends(); }
 

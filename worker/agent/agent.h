@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "worker/agent/events.h"
@@ -33,6 +34,10 @@ class Agent {
 
   // The tasks that `try_start_task` would accept at `now`.
   [[nodiscard]] Admission admission(TimePoint now) const;
+
+  // As those of Worker.
+  [[nodiscard]] WorkerState state() const;
+  [[nodiscard]] std::optional<WorkerNotice> notice() const;
 
   // While this is false, the store must refuse every object of a peer's solo send, even one that it
   // has. Otherwise two leavers could each take the other's copy for a safe one.

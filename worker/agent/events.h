@@ -34,6 +34,7 @@ namespace input {
 struct Start {
   // The agent fills in `process`, `last_epoch`, `learnt` and `record`.
   control::Join join;
+  bool wants_notice_task = false;
 };
 
 // Comes every kTickInterval after Start. A longer gap is taken for a pause of the process.
@@ -73,6 +74,11 @@ struct Put {
   std::uint64_t expected_bytes = 0;
 };
 
+// What the worker would store at a notice.
+struct CheckpointExpected {
+  std::uint64_t bytes = 0;
+};
+
 // Answers a StoreResult, after the control::Stored of the result.
 struct ResultStored {
   PutId put = 0;
@@ -103,12 +109,12 @@ struct Flushed {
 using Input =
     std::variant<input::Start, input::Tick, input::Connected, input::Disconnected, input::Received,
                  input::LoadChanged, input::SoloOffered, input::Put, input::ResultStored,
-                 input::SendEnded, input::ProbeEnded, input::Flushed,
+                 input::SendEnded, input::ProbeEnded, input::Flushed, input::CheckpointExpected,
                  // From the worker's own notice sources.
                  Notice, control::Withdraw, control::RiskHint, control::SourceHealth,
                  control::MachineIdentified,
                  // From the store. Stored covers every commit, also of a version that it had.
-                 control::Stored, control::Damaged,
+                 control::Stored, control::StoreChanged, control::Damaged,
                  // From uploads and downloads, and from the bucket. The agent passes them on.
                  control::BucketHealth, control::SendBusy, control::SendFailed, control::Uploaded,
                  control::Download, control::Verify>;
@@ -175,6 +181,19 @@ struct Flush {
 // The fleet's workers have changed, so one may have left something in the bucket.
 struct FleetChanged {};
 
+// The worker has begun to leave, and a task with this output has entered the gate for that. The
+// host must end it. Comes only if `Start::wants_notice_task`.
+struct NoticeBegan {
+  WorkerNotice notice;
+  std::uint64_t checkpoint_bytes = 0;
+};
+
+// The last notice has been withdrawn.
+struct NoticeEnded {};
+
+// Ask the running tasks to store what they have, and to end.
+struct StopTasks {};
+
 struct Log {
   LogLevel level = LogLevel::info;
   std::string line;
@@ -191,8 +210,10 @@ using Output =
     std::variant<output::Connect, output::Disconnect, output::Transmit, output::Started,
                  output::StoreResult, output::PutEnded, output::StartSend, output::AbortSends,
                  output::StartProbe, output::Flush, output::Log, output::Exit, output::FleetChanged,
+                 // For the application.
+                 output::NoticeBegan, output::NoticeEnded, output::StopTasks,
                  // For the store.
-                 control::Erase, control::Reserve,
+                 control::Erase, control::Reserve, control::Watch, control::Find,
                  // For uploads and downloads, and for the bucket.
                  control::UseBucket, control::Download, control::Uploaded, control::Verify,
                  control::Tombstone>;

@@ -21,9 +21,13 @@ bool Gate::try_enter(const TaskEstimate& estimate, TimePoint now) {
     if (estimate.output_bytes > *left.output_bytes) return false;
     *admission_.output_bytes -= estimate.output_bytes;
   }
-  ++running_.tasks;
-  running_.output_bytes += estimate.output_bytes;
+  enter(estimate.output_bytes);
   return true;
+}
+
+void Gate::enter(std::uint64_t output_bytes) {
+  ++running_.tasks;
+  running_.output_bytes += output_bytes;
 }
 
 void Gate::leave(std::uint64_t bytes_not_produced) {

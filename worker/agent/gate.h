@@ -23,6 +23,8 @@ class Gate {
 
   // If it returns true, `leave` must follow.
   [[nodiscard]] bool try_enter(const TaskEstimate& estimate, TimePoint now);
+  // Like `try_enter`, whatever the admission.
+  void enter(std::uint64_t output_bytes);
   // A task has stored some of the bytes that were expected of it.
   void produced(std::uint64_t bytes) { running_.output_bytes -= bytes; }
   void leave(std::uint64_t bytes_not_produced);

@@ -45,8 +45,10 @@ void Puts::on_answer(const control::Envelope& answer) {
   }
 }
 
-void Puts::on_stored(const input::ResultStored& stored) {
+void Puts::on_stored(const input::ResultStored& stored, TimePoint now) {
   OpenPut& put = open_.at(stored.put);
+  // A write in place may take as long as its task, and that is no wait for a coordinator.
+  if (!std::exchange(put.has_been_stored, true)) put.give_up_at = now + kPutPatience;
   if (stored.room_left) {
     const control::BeginPut& request = put.input.request;
     put.error.emplace(

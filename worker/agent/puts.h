@@ -19,7 +19,7 @@ class Puts {
 
   void add(input::Put put, TimePoint now);
   void on_answer(const control::Envelope& answer);
-  void on_stored(const input::ResultStored& stored);
+  void on_stored(const input::ResultStored& stored, TimePoint now);
   void on_connection_closed();
   // Begins the puts that wait for a coordinator, or fails those that have waited for too long.
   void retry(TimePoint now);
@@ -34,6 +34,7 @@ class Puts {
     // The version of this attempt, and the connection on which it is valid.
     std::uint64_t version = 0;
     ConnectionId connection = 0;
+    bool has_been_stored = false;
     // Set if the result did not fit. The put fails once the coordinator knows.
     std::optional<Error> error;
   };

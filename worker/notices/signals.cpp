@@ -36,10 +36,15 @@ Warning sigterm_warning(const NoticeOptions& options, const Platform& platform) 
 
 Sources catch_signals(const NoticeOptions& options, const Platform& platform, const Logger& log) {
   Sources sources;
-  sources.push_back(make_signal_source(
-      SIGTERM, [options, &platform] { return sigterm_warning(options, platform); }));
-  log(LogLevel::info, "taking SIGTERM as a notice of {}{}", format_duration(platform.sigterm_grace),
-      platform.kill_time ? ", unless the platform then says otherwise" : "");
+  if (options.handle_sigterm) {
+    sources.push_back(make_signal_source(
+        SIGTERM, [options, &platform] { return sigterm_warning(options, platform); }));
+    log(LogLevel::info, "taking SIGTERM as a notice of {}{}",
+        format_duration(platform.sigterm_grace),
+        platform.kill_time ? ", unless the platform then says otherwise" : "");
+  } else if (options.signal == SIGTERM) {
+    throw Error(Errc::invalid_argument, "signal is SIGTERM, but handle_sigterm is false");
+  }
   if (options.signal.value_or(SIGTERM) == SIGTERM) return sources;
 
   sources.push_back(make_signal_source(

@@ -10,7 +10,7 @@ namespace sluice::notices {
 // The warning for a SIGTERM that has just come. It may ask the platform, for a bounded time.
 [[nodiscard]] Warning sigterm_warning(const NoticeOptions& options, const Platform& platform);
 
-// Takes over SIGTERM, and the signal that the options name. `platform` must outlive the sources.
+// Takes over the signals that the options ask for. `platform` must outlive the sources.
 [[nodiscard]] Sources catch_signals(const NoticeOptions& options, const Platform& platform,
                                     const Logger& log);
 

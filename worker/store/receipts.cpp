@@ -5,17 +5,19 @@
 namespace sluice::worker {
 namespace {
 
-bool has_space_for(const control::Stored& receipt, transfer::Origin origin) {
-  return receipt.origin.kind == origin.kind && receipt.origin.id == origin.id &&
-         receipt.objects.size() < control::kPageObjects;
+bool has_space_for(const Report& report, transfer::Origin origin) {
+  const auto* receipt = std::get_if<control::Stored>(&report);
+  return receipt != nullptr && receipt->origin.kind == origin.kind &&
+         receipt->origin.id == origin.id && receipt->objects.size() < control::kPageObjects;
 }
 
 }  // namespace
 
-void add_receipt(std::vector<control::Stored>& receipts, const ObjectInfo& object,
-                 transfer::Origin origin) {
-  if (receipts.empty() || !has_space_for(receipts.back(), origin)) receipts.push_back({origin});
-  receipts.back().objects.push_back(object);
+void add_receipt(std::vector<Report>& reports, const ObjectInfo& object, transfer::Origin origin) {
+  if (reports.empty() || !has_space_for(reports.back(), origin)) {
+    reports.emplace_back(control::Stored{origin});
+  }
+  std::get<control::Stored>(reports.back()).objects.push_back(object);
 }
 
 Receipts::Receipts(Store& store, std::function<void()> on_receipt)
@@ -35,7 +37,7 @@ void Receipts::commit(std::vector<transfer::Slot> slots, transfer::Origin origin
   on_receipt_();
 }
 
-std::vector<control::Stored> Receipts::take_receipts() {
+std::vector<Report> Receipts::take_receipts() {
   const std::lock_guard lock(mutex_);
   return std::exchange(receipts_, {});
 }

@@ -3,6 +3,7 @@
 #include <functional>
 #include <mutex>
 #include <optional>
+#include <variant>
 #include <vector>
 
 #include "transfer/rpc/messages.h"
@@ -10,9 +11,11 @@
 
 namespace sluice::worker {
 
+// What a storage tells the coordinator. Their order matters.
+using Report = std::variant<control::Stored, control::StoreChanged>;
+
 // Gathers objects of one origin into pages.
-void add_receipt(std::vector<control::Stored>& receipts, const ObjectInfo& object,
-                 transfer::Origin origin);
+void add_receipt(std::vector<Report>& reports, const ObjectInfo& object, transfer::Origin origin);
 
 // Commits objects to the store, and keeps a receipt of each for the coordinator. Thread-safe.
 class Receipts final : public transfer::ObjectSink {
@@ -26,13 +29,13 @@ class Receipts final : public transfer::ObjectSink {
 
   // Covers every object that the store has had so far, so no receipt trails a later erasure's
   // confirmation.
-  [[nodiscard]] std::vector<control::Stored> take_receipts();
+  [[nodiscard]] std::vector<Report> take_receipts();
 
  private:
   Store& store_;
   std::function<void()> on_receipt_;
   std::mutex mutex_;
-  std::vector<control::Stored> receipts_;
+  std::vector<Report> receipts_;
 };
 
 }  // namespace sluice::worker

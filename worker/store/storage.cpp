@@ -9,7 +9,7 @@
 #include "worker/store/disk/disk_rate.h"
 #include "worker/store/disk/disk_store.h"
 #include "worker/store/memory/store.h"
-#include "worker/store/receipts.h"
+#include "worker/store/own/own_storage.h"
 
 namespace sluice::worker {
 namespace {
@@ -19,19 +19,28 @@ class InMemory final : public Storage {
   InMemory(const WorkerOptions& options, Listener listener)
       : Storage(std::move(listener.on_solo_offer)),
         store_(options.memory, options.allocator),
-        receipts_(store_, std::move(listener.on_receipt)) {}
+        receipts_(store_, std::move(listener.on_report)) {}
 
   transfer::ObjectSource& source() override { return store_; }
-  std::vector<control::Stored> take_receipts() override { return receipts_.take_receipts(); }
+  std::vector<Report> take_reports() override { return receipts_.take_receipts(); }
   void erase(const ObjectRef& object) override { store_.erase(object); }
   void flush(OnFlushed then) override { then({}); }
   void set_reserved(std::uint64_t bytes) override { store_.set_reserved(bytes); }
+  [[nodiscard]] std::optional<LocalObject> read(const std::string& key) const override {
+    return store_.read(key);
+  }
   [[nodiscard]] std::vector<ObjectInfo> list() const override { return store_.list(); }
   [[nodiscard]] std::uint64_t room_for_writes() const override { return store_.room_for_writes(); }
   [[nodiscard]] std::uint64_t disk_rate() const override { return 0; }
 
  private:
-  transfer::ObjectSink& sink() override { return receipts_; }
+  std::optional<transfer::Slot> reserve_slot(const ObjectInfo& object,
+                                             transfer::Origin origin) override {
+    return receipts_.reserve(object, origin);
+  }
+  void commit(std::vector<transfer::Slot> slots, transfer::Origin origin) override {
+    receipts_.commit(std::move(slots), origin);
+  }
 
   Store store_;
   Receipts receipts_;
@@ -40,7 +49,7 @@ class InMemory final : public Storage {
 // A parking worker takes no writes, so it needs no reservation to keep room for drains.
 class Parking : public Storage {
  public:
-  std::vector<control::Stored> take_receipts() final {
+  std::vector<Report> take_reports() final {
     const std::scoped_lock lock(mutex_);
     return std::exchange(receipts_, {});
   }
@@ -52,20 +61,20 @@ class Parking : public Storage {
 
  protected:
   explicit Parking(const Listener& listener)
-      : Storage(listener.on_solo_offer), on_receipt_(listener.on_receipt) {}
+      : Storage(listener.on_solo_offer), on_report_(listener.on_report) {}
 
   void acknowledge(const std::vector<ObjectInfo>& objects, transfer::Origin origin) {
     {
       const std::scoped_lock lock(mutex_);
       for (const ObjectInfo& object : objects) add_receipt(receipts_, object, origin);
     }
-    on_receipt_();
+    on_report_();
   }
 
  private:
-  std::function<void()> on_receipt_;
+  std::function<void()> on_report_;
   std::mutex mutex_;
-  std::vector<control::Stored> receipts_;
+  std::vector<Report> receipts_;
 };
 
 class OnDisk final : public Parking {
@@ -93,7 +102,13 @@ class OnDisk final : public Parking {
   [[nodiscard]] std::uint64_t disk_rate() const override { return disk_rate_; }
 
  private:
-  transfer::ObjectSink& sink() override { return store_; }
+  std::optional<transfer::Slot> reserve_slot(const ObjectInfo& object,
+                                             transfer::Origin origin) override {
+    return store_.reserve(object, origin);
+  }
+  void commit(std::vector<transfer::Slot> slots, transfer::Origin origin) override {
+    store_.commit(std::move(slots), origin);
+  }
 
   std::uint64_t disk_rate_ = 0;
   parking::DiskStore store_;
@@ -117,19 +132,14 @@ class InBucket final : public Parking {
   [[nodiscard]] std::uint64_t disk_rate() const override { return 0; }
 
  private:
-  struct RefusingSink final : transfer::ObjectSink {
-    std::optional<transfer::Slot> reserve(const ObjectInfo& /*object*/,
-                                          transfer::Origin /*origin*/) override {
-      return {};
-    }
-    void commit(std::vector<transfer::Slot> /*slots*/, transfer::Origin /*origin*/) override {}
-  };
-
-  transfer::ObjectSink& sink() override { return sink_; }
+  std::optional<transfer::Slot> reserve_slot(const ObjectInfo& /*object*/,
+                                             transfer::Origin /*origin*/) override {
+    return {};
+  }
+  void commit(std::vector<transfer::Slot> /*slots*/, transfer::Origin /*origin*/) override {}
 
   bucket::Catalog& catalog_;
   bucket::Reader reader_{catalog_};
-  RefusingSink sink_;
 };
 
 }  // namespace
@@ -137,17 +147,18 @@ class InBucket final : public Parking {
 std::unique_ptr<Storage> Storage::make(const WorkerOptions& options, bucket::Catalog* catalog,
                                        Listener listener) {
   if (catalog != nullptr) return std::make_unique<InBucket>(*catalog, std::move(listener));
+  if (options.store) return make_own_storage(options, std::move(listener));
   if (options.park_dir.empty()) return std::make_unique<InMemory>(options, std::move(listener));
   return std::make_unique<OnDisk>(options, std::move(listener));
 }
 
 std::optional<transfer::Slot> Storage::reserve(const ObjectInfo& object, transfer::Origin origin) {
   if (control::solo_sender(origin) && !on_solo_offer_()) return std::nullopt;
-  return sink().reserve(object, origin);
+  return reserve_slot(object, origin);
 }
 
-void Storage::commit(std::vector<transfer::Slot> slots, transfer::Origin origin) {
-  sink().commit(std::move(slots), origin);
+std::optional<LocalObject> Storage::read(const std::string& /*key*/) const {
+  throw Error(Errc::invalid_argument, "a worker that parks or has its own store has no local read");
 }
 
 }  // namespace sluice::worker

@@ -9,7 +9,7 @@
 #include "base/logger.h"
 #include "sluice/worker.h"
 #include "transfer/data/objects.h"
-#include "transfer/rpc/messages.h"
+#include "worker/store/receipts.h"
 
 namespace sluice::bucket {
 class Catalog;
@@ -17,13 +17,14 @@ class Catalog;
 
 namespace sluice::worker {
 
-// Where a worker keeps its objects: in memory, or if it parks, on disk or in a bucket. Thread-safe.
+// Where a worker keeps its objects: in Sluice's memory or the application's own store, or if it
+// parks, on disk or in a bucket. Thread-safe.
 class Storage : public transfer::ObjectSink {
  public:
   // Called on any thread.
   struct Listener {
-    // There is something for `take_receipts`.
-    std::function<void()> on_receipt;
+    // There is something for `take_reports`.
+    std::function<void()> on_report;
     std::function<void(ObjectRef)> on_damaged;
     // A peer's solo send asks for room for an object. Returns whether the worker accepts it.
     std::function<bool()> on_solo_offer;
@@ -37,11 +38,10 @@ class Storage : public transfer::ObjectSink {
 
   [[nodiscard]] std::optional<transfer::Slot> reserve(const ObjectInfo& object,
                                                       transfer::Origin origin) final;
-  void commit(std::vector<transfer::Slot> slots, transfer::Origin origin) final;
 
   [[nodiscard]] virtual transfer::ObjectSource& source() = 0;
 
-  [[nodiscard]] virtual std::vector<control::Stored> take_receipts() = 0;
+  [[nodiscard]] virtual std::vector<Report> take_reports() = 0;
   virtual void erase(const ObjectRef& object) = 0;
   // Calls `then`, on any thread, once earlier erasures are final and earlier arrivals have
   // receipts.
@@ -50,6 +50,14 @@ class Storage : public transfer::ObjectSink {
   virtual void clear() {}
   virtual void set_reserved(std::uint64_t bytes) = 0;
 
+  // These three matter only to an own store, whose application writes without a receipt.
+  virtual void watch(control::Watch /*watch*/) {}
+  virtual void find(const control::Find& /*objects*/) {}
+  // Calls `then`, on any thread, once the reports cover what a watched store holds now.
+  virtual void when_reported(const std::function<void()>& then) { then(); }
+
+  // As Worker::read.
+  [[nodiscard]] virtual std::optional<LocalObject> read(const std::string& key) const;
   [[nodiscard]] virtual std::vector<ObjectInfo> list() const = 0;
   [[nodiscard]] virtual std::uint64_t room_for_writes() const = 0;
   // The bytes a second that its disk takes, or 0 if it has none or that is unknown.
@@ -60,7 +68,8 @@ class Storage : public transfer::ObjectSink {
       : on_solo_offer_(std::move(on_solo_offer)) {}
 
  private:
-  [[nodiscard]] virtual transfer::ObjectSink& sink() = 0;
+  [[nodiscard]] virtual std::optional<transfer::Slot> reserve_slot(const ObjectInfo& object,
+                                                                   transfer::Origin origin) = 0;
 
   std::function<bool()> on_solo_offer_;
 };

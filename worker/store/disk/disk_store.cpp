@@ -6,9 +6,9 @@
 #include <map>
 #include <set>
 
+#include "base/batch_thread.h"
 #include "base/format.h"
 #include "sluice/error.h"
-#include "worker/store/disk/batch_thread.h"
 #include "worker/store/disk/segment.h"
 
 namespace sluice::parking {

@@ -74,6 +74,9 @@ class Store::Block {
   [[nodiscard]] const ObjectInfo& info() const { return info_; }
   [[nodiscard]] std::span<std::byte> bytes() const { return {data_, info_.size}; }
 
+  // The next lower version of its key, while it is in the index.
+  std::shared_ptr<Block> older;
+
  private:
   std::shared_ptr<Memory> memory_;
   ObjectInfo info_;
@@ -81,17 +84,76 @@ class Store::Block {
   std::optional<Origin::Kind> incoming_as_;
 };
 
-struct Store::Index {
-  // The name's key is a view of the key that its block owns.
-  using Name = std::pair<std::string_view, std::uint64_t>;
-  struct Hash {
-    std::size_t operator()(const Name& name) const {
-      return std::hash<std::string_view>{}(name.first) ^ name.second;
-    }
-  };
+// Each key leads to its highest version, and that to the lower ones, of which there are few.
+class Store::Index {
+ public:
+  [[nodiscard]] std::shared_ptr<Block> newest(std::string_view key) const {
+    const auto found = newest_.find(key);
+    return found == newest_.end() ? nullptr : found->second;
+  }
 
+  [[nodiscard]] std::shared_ptr<Block> find(std::string_view key, std::uint64_t version) const {
+    std::shared_ptr<Block> block = newest(key);
+    while (block && block->info().version != version) block = block->older;
+    return block;
+  }
+
+  void insert(std::shared_ptr<Block> block) {
+    ++size_;
+    const auto [position, is_new] = newest_.try_emplace(block->info().key, block);
+    if (is_new) return;
+    std::shared_ptr<Block>& link = link_to(position->second, block->info().version);
+    block->older = std::move(link);
+    link = std::move(block);
+    rename(position);
+  }
+
+  [[nodiscard]] std::shared_ptr<Block> extract(const ObjectRef& object) {
+    const auto position = newest_.find(object.key);
+    if (position == newest_.end()) return nullptr;
+    std::shared_ptr<Block>& link = link_to(position->second, object.version);
+    if (!link || link->info().version != object.version) return nullptr;
+    std::shared_ptr<Block> block = std::move(link);
+    link = std::move(block->older);
+    rename(position);
+    --size_;
+    return block;
+  }
+
+  [[nodiscard]] std::size_t size() const { return size_; }
+
+  [[nodiscard]] std::vector<ObjectInfo> list() const {
+    std::vector<ObjectInfo> objects;
+    objects.reserve(size_);
+    for (const auto& [key, first] : newest_) {
+      for (const Block* block = first.get(); block != nullptr; block = block->older.get()) {
+        objects.push_back(block->info());
+      }
+    }
+    return objects;
+  }
+
+ private:
   // A drain of small objects is mostly lookups, and a flat map misses the cache less.
-  boost::unordered_flat_map<Name, std::shared_ptr<Block>, Hash> blocks;
+  using Map = boost::unordered_flat_map<std::string_view, std::shared_ptr<Block>,
+                                        std::hash<std::string_view>>;
+
+  // The link to the first block whose version is not above this one.
+  static std::shared_ptr<Block>& link_to(std::shared_ptr<Block>& first, std::uint64_t version) {
+    std::shared_ptr<Block>* link = &first;
+    while (*link && (*link)->info().version > version) link = &(*link)->older;
+    return *link;
+  }
+
+  // The map's key is a view of the key that its first block owns, so it must follow that block.
+  void rename(Map::iterator position) {
+    std::shared_ptr<Block> first = std::move(position->second);
+    newest_.erase(position);
+    if (first) newest_.emplace(first->info().key, first);
+  }
+
+  Map newest_;
+  std::size_t size_ = 0;
 };
 
 Store::Store(std::uint64_t limit, std::shared_ptr<Allocator> allocator, OnCommit on_commit)
@@ -106,20 +168,26 @@ Store::~Store() = default;
 
 std::optional<transfer::Payload> Store::open(const ObjectRef& object) {
   std::unique_lock lock(memory_->mutex);
-  const auto found = index_->blocks.find({object.key, object.version});
-  if (found == index_->blocks.end()) return std::nullopt;
-  std::shared_ptr<Block> block = found->second;
+  std::shared_ptr<Block> block = index_->find(object.key, object.version);
   lock.unlock();
+  if (!block) return std::nullopt;
   return transfer::Payload{block->info(), {block->bytes()}, std::move(block)};
+}
+
+std::optional<LocalObject> Store::read(const std::string& key) const {
+  std::unique_lock lock(memory_->mutex);
+  std::shared_ptr<Block> block = index_->newest(key);
+  lock.unlock();
+  if (!block) return std::nullopt;
+  return LocalObject{block->bytes(), std::move(block)};
 }
 
 std::optional<Slot> Store::reserve(const ObjectInfo& object, Origin origin) {
   auto block = std::make_shared<Block>(memory_, object);
   {
     const std::scoped_lock lock(memory_->mutex);
-    const auto found = index_->blocks.find({object.key, object.version});
-    if (found != index_->blocks.end()) {
-      return Slot{.info = found->second->info(), .owner = found->second, .complete = true};
+    if (const auto held = index_->find(object.key, object.version)) {
+      return Slot{.info = held->info(), .owner = held, .complete = true};
     }
     if (object.size > memory_->room(origin.kind)) return std::nullopt;
     block->begin_incoming(origin.kind);
@@ -141,12 +209,11 @@ std::vector<ObjectInfo> Store::keep(std::vector<Slot> slots) {
     for (Slot& slot : slots) {
       const auto block = std::static_pointer_cast<Block>(slot.owner);
       const ObjectInfo& info = block->info();
-      const Index::Name name{info.key, info.version};
       block->end_incoming();
-      if (!index_->blocks.contains(name)) {
+      if (!index_->find(info.key, info.version)) {
         // Only a duplicate whose first copy was erased meanwhile can lack room by now.
         if (info.size > memory_->room(Origin::Kind::drain)) continue;
-        index_->blocks.emplace(name, block);
+        index_->insert(block);
         memory_->held += info.size;
       }
       committed.push_back(std::move(slot.info));
@@ -159,10 +226,8 @@ std::vector<ObjectInfo> Store::keep(std::vector<Slot> slots) {
 bool Store::erase(const ObjectRef& object) {
   std::shared_ptr<Block> block;  // declared first, to be freed after the lock
   const std::scoped_lock lock(memory_->mutex);
-  const auto found = index_->blocks.find({object.key, object.version});
-  if (found == index_->blocks.end()) return false;
-  block = std::move(found->second);
-  index_->blocks.erase(found);
+  block = index_->extract(object);
+  if (!block) return false;
   memory_->held -= block->info().size;
   return true;
 }
@@ -178,16 +243,13 @@ void Store::set_reserved(std::uint64_t bytes) {
 
 std::vector<ObjectInfo> Store::list() const {
   const std::scoped_lock lock(memory_->mutex);
-  std::vector<ObjectInfo> objects;
-  objects.reserve(index_->blocks.size());
-  for (const auto& [name, block] : index_->blocks) objects.push_back(block->info());
-  return objects;
+  return index_->list();
 }
 
 Store::Totals Store::totals() const {
   const std::scoped_lock lock(memory_->mutex);
   return {.bytes = memory_->held,
-          .objects = index_->blocks.size(),
+          .objects = index_->size(),
           .incoming_bytes = memory_->incoming_writes + memory_->incoming_drains};
 }
 

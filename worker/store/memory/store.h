@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "sluice/allocator.h"
+#include "sluice/worker.h"
 #include "transfer/data/objects.h"
 
 namespace sluice::worker {
@@ -40,6 +40,8 @@ class Store final : public transfer::ObjectSource, public transfer::ObjectSink {
   [[nodiscard]] std::optional<transfer::Slot> reserve(const ObjectInfo& object,
                                                       transfer::Origin origin) override;
   void commit(std::vector<transfer::Slot> slots, transfer::Origin origin) override;
+  // The highest version of the key.
+  [[nodiscard]] std::optional<LocalObject> read(const std::string& key) const;
   // Commits without calling OnCommit, and returns the objects that are here now.
   [[nodiscard]] std::vector<ObjectInfo> keep(std::vector<transfer::Slot> slots);
 
@@ -61,7 +63,7 @@ class Store final : public transfer::ObjectSource, public transfer::ObjectSink {
  private:
   class Block;
   struct Memory;
-  struct Index;
+  class Index;
 
   std::shared_ptr<Memory> memory_;
   std::unique_ptr<Index> index_;

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-namespace sluice::parking {
+namespace sluice {
 
 // A thread that takes all the items that have gathered while it was busy as one batch. The
 // destructor lets it finish them.
@@ -41,4 +41,4 @@ class BatchThread {
   std::jthread thread_;
 };
 
-}  // namespace sluice::parking
+}  // namespace sluice

@@ -1,0 +1,132 @@
+#include "worker/store/own/own_storage.h"
+
+#include <algorithm>
+#include <atomic>
+#include <mutex>
+#include <utility>
+
+#include "worker/store/own/store_poller.h"
+
+namespace sluice::worker {
+namespace {
+
+class OwnStorage final : public Storage, private transfer::ObjectSource {
+ public:
+  OwnStorage(const WorkerOptions& options, Listener listener)
+      : Storage(std::move(listener.on_solo_offer)),
+        limit_(options.memory),
+        application_store_(options.store),
+        failures_(Logger{options.log}),
+        tracked_(*application_store_, failures_, std::move(listener.on_report)) {}
+
+  transfer::ObjectSource& source() override { return *this; }
+  std::vector<Report> take_reports() override { return tracked_.take_reports(); }
+  void erase(const ObjectRef& object) override { poller_.add(control::Erase{{object}}); }
+  void watch(control::Watch watch) override { poller_.add(watch); }
+  void find(const control::Find& objects) override { poller_.add(objects); }
+  void set_reserved(std::uint64_t bytes) override { reserved_ = bytes; }
+
+  void flush(OnFlushed then) override {
+    poller_.add(StorePoller::Flush{std::bind_front(std::move(then), "")});
+  }
+
+  void when_reported(const std::function<void()>& then) override {
+    poller_.add(StorePoller::AfterListing{then});
+  }
+
+  [[nodiscard]] std::vector<ObjectInfo> list() const override { return tracked_.reported(); }
+  [[nodiscard]] std::uint64_t room_for_writes() const override { return room(true); }
+  [[nodiscard]] std::uint64_t disk_rate() const override { return 0; }
+
+ private:
+  using Counter = std::atomic<std::uint64_t>;
+
+  // A slot's owner.
+  struct Incoming {
+    std::optional<ObjectStore::Reservation> reservation;
+    // The bytes count as incoming while this exists.
+    std::shared_ptr<void> count;
+  };
+
+  std::optional<transfer::Payload> open(const ObjectRef& object) override {
+    std::optional<transfer::Payload> payload;
+    failures_.attempt([&] { payload = tracked_.open(object); });
+    return payload;
+  }
+
+  std::optional<transfer::Slot> reserve_slot(const ObjectInfo& object,
+                                             transfer::Origin origin) override {
+    std::optional<transfer::Slot> slot;
+    failures_.attempt(
+        [&] { slot = try_reserve(object, origin.kind == transfer::Origin::Kind::write); });
+    return slot;
+  }
+
+  std::optional<transfer::Slot> try_reserve(const ObjectInfo& object, bool is_write) {
+    if (const auto held = tracked_.look_at(object.key); held && held->version >= object.version) {
+      // A client tries a refused write again, and then gets a version above the store's.
+      if (is_write && held->version > object.version) return {};
+      return transfer::Slot{
+          .info = object, .owner = std::make_shared<Incoming>(), .complete = true};
+    }
+    const std::scoped_lock lock(room_mutex_);
+    CheckedStore store(*application_store_);
+    held_ = store.totals().bytes;
+    if (object.size > room(is_write)) return {};
+    std::optional<ObjectStore::Reservation> reservation = store.reserve(object);
+    if (!reservation) return {};
+    const std::span<std::byte> bytes = reservation->bytes;
+    auto owner = std::make_shared<Incoming>(Incoming{std::move(reservation), count(object.size)});
+    return transfer::Slot{object, bytes, std::move(owner)};
+  }
+
+  // It throws if the store does, so that the sender does not take the objects for delivered.
+  void commit(std::vector<transfer::Slot> slots, transfer::Origin origin) override {
+    std::optional<Error> failure;
+    for (const transfer::Slot& slot : slots) {
+      const std::scoped_lock lock(room_mutex_);
+      Incoming incoming = std::move(*std::static_pointer_cast<Incoming>(slot.owner));
+      try {
+        tracked_.keep(slot.info, std::move(incoming.reservation), origin);
+      } catch (const Error& error) {
+        failures_.add(failure.emplace(error));
+      }
+    }
+    if (failure) throw Error(*failure);
+  }
+
+  [[nodiscard]] std::uint64_t room(bool is_write) const {
+    const std::uint64_t on_its_way = *incoming_;
+    const std::uint64_t kept = is_write ? std::max(reserved_.load(), on_its_way) : on_its_way;
+    return limit_ - std::min(limit_, held_ + kept);
+  }
+
+  [[nodiscard]] std::shared_ptr<void> count(std::uint64_t size) {
+    *incoming_ += size;
+    return {nullptr, [incoming = incoming_, size](void* /*none*/) { *incoming -= size; }};
+  }
+
+  std::uint64_t limit_;
+  std::shared_ptr<ObjectStore> application_store_;
+  FailureLog failures_;
+  TrackedStore tracked_;
+
+  // Keeps an object that is being accepted from counting twice, as held and as incoming.
+  std::mutex room_mutex_;
+  // As of the latest reservation.
+  Counter held_ = 0;
+  Counter reserved_ = 0;
+  // Slots share it, since they may outlive the storage.
+  std::shared_ptr<Counter> incoming_ = std::make_shared<Counter>(0);
+
+  StorePoller poller_{tracked_, failures_};
+};
+
+}  // namespace
+
+std::unique_ptr<Storage> make_own_storage(const WorkerOptions& options,
+                                          Storage::Listener listener) {
+  return std::make_unique<OwnStorage>(options, std::move(listener));
+}
+
+}  // namespace sluice::worker
