@@ -8,6 +8,10 @@ target_sources(
           engine.cpp
           ledger.cpp
           mailbox.cpp
+          memory.cpp
           module.cpp
           monitor.cpp
-          watcher.cpp)
+          store_proxy.cpp
+          task.cpp
+          watcher.cpp
+          worker.cpp)

@@ -26,6 +26,10 @@ void bind_bucket(nb::module_& module);
 void bind_monitor(nb::module_& module);
 void bind_coordinator(nb::module_& module);
 void bind_client(nb::module_& module);
+void bind_memory(nb::module_& module);
+void bind_store(nb::module_& module);
+void bind_task(nb::module_& module);
+void bind_worker(nb::module_& module);
 
 // An instance of sluice.Error.
 [[nodiscard]] nb::object to_python(const Error& error);

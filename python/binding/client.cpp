@@ -1,6 +1,9 @@
 #include "sluice/client.h"
 
+#include <deque>
 #include <mutex>
+
+#include <nanobind/stl/pair.h>
 
 #include "base/units.h"
 #include "base/vocabulary.h"
@@ -16,9 +19,10 @@ using namespace nb::literals;
 // A Client that Python's threads may share. Its calls are made without the GIL.
 class SharedClient {
  public:
-  SharedClient(const std::string& address, const std::string& secret)
-      : client_(std::in_place, parse_endpoint(address, kDefaultCoordinatorPort), Security{secret}) {
-  }
+  SharedClient(const std::string& address, const std::string& secret,
+               std::optional<Duration> timeout)
+      : client_(std::in_place, parse_endpoint(address, kDefaultCoordinatorPort), Security{secret},
+                timeout) {}
 
   template <typename Call>
   auto with(Call call) {
@@ -63,25 +67,115 @@ bool remove(SharedClient& self, nb::handle name) {
   return self.with([&](Client& client) { return client.remove(key); });
 }
 
-nb::list list(SharedClient& self) {
+std::size_t get_into(SharedClient& self, nb::handle name, nb::handle into) {
+  const std::string key = key_from_python(name);
+  const Buffer buffer(into, Buffer::Access::write);
+  return self.with([&](Client& client) { return client.get_into(key, buffer.writable_bytes()); });
+}
+
+std::vector<std::string> keys_from_python(const nb::list& names) {
+  std::vector<std::string> keys;
+  keys.reserve(names.size());
+  for (const nb::handle name : names) keys.push_back(key_from_python(name));
+  return keys;
+}
+
+void put_many(SharedClient& self, const nb::list& pairs, const std::string& worker,
+              std::optional<Duration> recompute, std::uint32_t copies) {
+  std::deque<Buffer> buffers;
+  std::vector<PutItem> items;
+  items.reserve(pairs.size());
+  for (const nb::handle item : pairs) {
+    std::pair<nb::object, nb::object> pair;
+    if (nb::isinstance<nb::str>(item) || !nb::try_cast(item, pair)) {
+      nb::raise_type_error("an item must be a pair (key, data), not %s",
+                           nb::inst_name(item).c_str());
+    }
+    items.push_back({key_from_python(pair.first), buffers.emplace_back(pair.second).bytes()});
+  }
+  self.with([&](Client& client) { client.put_many(items, {worker, recompute, copies}); });
+}
+
+nb::list get_many(SharedClient& self, const nb::list& names) {
+  const std::vector<std::string> keys = keys_from_python(names);
+  std::vector<std::optional<std::vector<std::byte>>> objects(keys.size());
+  // Each object is freed once it is converted, so that the batch is never in memory twice.
+  const auto take_results = [&objects] {
+    nb::list results;
+    for (auto& object : objects) {
+      results.append(object ? nb::object(nb::bytes(object->data(), object->size())) : nb::none());
+      object.reset();
+    }
+    return results;
+  };
+  try {
+    self.with([&](Client& client) {
+      client.get_many(keys, [&](std::size_t index, std::vector<std::byte> bytes) {
+        objects[index] = std::move(bytes);
+      });
+    });
+  } catch (const BatchError& error) {
+    const nb::object raised = to_python(error);
+    raised.attr("results") = take_results();
+    PyErr_SetObject(raised.type().ptr(), raised.ptr());
+    throw nb::python_error();
+  }
+  return take_results();
+}
+
+std::vector<bool> remove_many(SharedClient& self, const nb::list& names) {
+  const std::vector<std::string> keys = keys_from_python(names);
+  return self.with([&](Client& client) { return client.remove_many(keys); });
+}
+
+nb::tuple locate(SharedClient& self, nb::handle name) {
+  const std::string key = key_from_python(name);
+  const auto [state, object, workers] =
+      self.with([&](Client& client) { return client.locate(key); });
+  if (state == ObjectLocation::State::stored) {
+    return nb::make_tuple("stored", info_to_python(object), workers);
+  }
+  return nb::make_tuple(state == ObjectLocation::State::lost ? "lost" : "absent", nb::none(),
+                        workers);
+}
+
+nb::list list(SharedClient& self, nb::handle prefix, nb::handle after,
+              std::optional<std::size_t> limit) {
+  const ListOptions options{key_from_python(prefix), key_from_python(after),
+                            limit.value_or(SIZE_MAX)};
   nb::list objects;
-  for (const auto& [object, workers] : self.with([](Client& client) { return client.list(); })) {
+  for (const auto& [object, workers] :
+       self.with([&](Client& client) { return client.list(options); })) {
     objects.append(nb::make_tuple(key_to_python(object.key), object.version, object.size,
                                   object.recompute, workers));
   }
   return objects;
 }
 
+std::string wait_for_drain_json(SharedClient& self, DrainId drain, Duration at_most) {
+  return self.with([&](Client& client) {
+    return control::report_to_json(client.wait_for_drain(drain, at_most));
+  });
+}
+
 }  // namespace
 
 void bind_client(nb::module_& module) {
   nb::class_<SharedClient>(module, "Client")
-      .def(nb::init<const std::string&, const std::string&>(), WithoutGil())
+      .def(nb::init<const std::string&, const std::string&, std::optional<Duration>>(), "address"_a,
+           "secret"_a, "timeout"_a.none(), WithoutGil())
+      .def("set_timeout", shared(&Client::set_timeout), "timeout"_a.none())
       .def("put", put, "key"_a.none(), "data"_a.none(), "worker"_a, "recompute"_a.none(),
            "copies"_a)
-      .def("get", get)
-      .def("remove", remove)
-      .def("list", list)
+      .def("get", get, "key"_a.none())
+      .def("get_into", get_into, "key"_a.none(), "buffer"_a.none())
+      .def("remove", remove, "key"_a.none())
+      .def("put_many", put_many, "items"_a, "worker"_a, "recompute"_a.none(), "copies"_a)
+      .def("get_many", get_many)
+      .def("remove_many", remove_many)
+      .def("locate", locate, "key"_a.none())
+      .def("list", list, "prefix"_a.none(), "after"_a.none(), "limit"_a.none())
+      .def("wait_for_drain_json", wait_for_drain_json)
       .def("drain", shared(&Client::drain), "workers"_a, "within"_a.none())
       .def("cancel", shared(&Client::cancel))
       .def("expect", shared(&Client::expect))

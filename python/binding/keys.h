@@ -18,6 +18,12 @@ inline constexpr const char* kKeyErrors = "surrogateescape";
   return nb::steal<nb::str>(text);
 }
 
+// The fields of a sluice.ObjectInfo.
+[[nodiscard]] inline nb::tuple info_to_python(const ObjectInfo& object) {
+  return nb::make_tuple(key_to_python(object.key), object.version, object.size, object.recompute,
+                        object.copies);
+}
+
 [[nodiscard]] inline std::string key_from_python(nb::handle key) {
   if (!nb::isinstance<nb::str>(key)) {
     nb::raise_type_error("a key must be a str, not %s", nb::inst_name(key).c_str());

@@ -47,8 +47,19 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
 }  // namespace
 
 nb::object to_python(const Error& error) {
-  return nb::module_::import_("sluice._error")
-      .attr("Error")(lenient_str(error.what()), name_of(error.code()));
+  const auto* batch = dynamic_cast<const BatchError*>(&error);
+  const nb::object type =
+      nb::module_::import_("sluice._error").attr(batch ? "BatchError" : "Error");
+  nb::object raised = type(lenient_str(error.what()), name_of(error.code()));
+  raised.attr("is_lost") = error.is_lost();
+  if (batch != nullptr) {
+    const nb::dict failures;
+    for (const auto& [index, failure] : batch->failures()) {
+      failures[nb::int_(index)] = to_python(failure);
+    }
+    raised.attr("failures") = failures;
+  }
+  return raised;
 }
 
 }  // namespace sluice::python
@@ -73,4 +84,8 @@ NB_MODULE(_native, module) {
   bind_monitor(module);
   bind_coordinator(module);
   bind_client(module);
+  bind_memory(module);
+  bind_store(module);
+  bind_task(module);
+  bind_worker(module);
 }

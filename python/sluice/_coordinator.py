@@ -11,7 +11,7 @@ from sluice import _native
 from sluice._fleet import FleetOptions, LostTasks, ProviderOptions, to_native
 from sluice._log import level_of, log_note
 from sluice._policy import Policy, policy_settings
-from sluice._reader import FINALIZER_WAIT_SECONDS, Reader, call_back, check_callbacks
+from sluice._reader import Reader, call_back, check_callbacks
 from sluice._status import DrainReport
 
 
@@ -107,5 +107,4 @@ def _lost_tasks(tasks: _native.LostTasks) -> LostTasks:
 
 def _stop(server: _native.Coordinator, reader: Reader) -> None:
     server.close()
-    reader.stop()
-    reader.join(FINALIZER_WAIT_SECONDS)
+    reader.close()

@@ -5,10 +5,20 @@ from sluice import _native
 
 # Seconds, or text such as "1m30s".
 Duration: TypeAlias = float | str
+# Bytes, or text such as "4GiB".
+Size: TypeAlias = int | str
 
 
 def to_seconds(duration: Duration) -> float:
     return _native.parse_duration(duration_text(duration))
+
+
+def optional_seconds(duration: Duration | None) -> float | None:
+    return None if duration is None else to_seconds(duration)
+
+
+def to_bytes(size: Size) -> int:
+    return _native.parse_size(str(size))
 
 
 def duration_text(duration: Duration) -> str:

@@ -14,7 +14,7 @@ P = ParamSpec("P")
 
 # Garbage collection and the interpreter's exit wait no longer than this for a callback, which may
 # need a lock that their thread holds, or may never return.
-FINALIZER_WAIT_SECONDS = 1.0
+_CLOSE_WAIT_SECONDS = 1.0
 
 
 class Reader:
@@ -38,10 +38,11 @@ class Reader:
         self._thread = threading.Thread(target=self._run, args=(stopped,), name=name, daemon=True)
         self._thread.start()
 
-    def stop(self) -> None:
-        """Ends the thread once it has handled what is in the mailbox."""
+    def close(self) -> None:
+        """Ends the thread once it has emptied the mailbox, and waits briefly for that."""
         self._running.shutdown(socket.SHUT_RDWR)
         self._running.close()
+        self.join(_CLOSE_WAIT_SECONDS)
 
     def join(self, timeout: float | None = None) -> None:
         if self._thread is not threading.current_thread():

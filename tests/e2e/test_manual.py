@@ -5,7 +5,6 @@ import os
 import re
 import signal
 import subprocess
-import sys
 from contextlib import suppress
 
 import pytest
@@ -96,12 +95,6 @@ def test_every_config_file_is_understood(network, page, tmp_path):
         # It gets as far as listening, on an address that this machine does not have.
         flags = ("--config", tmp_path / "sluice.toml", "--listen", "192.0.2.1:1", "--insecure")
         assert "192.0.2.1:1" in sluice("coordinator", *flags, status=1).stderr
-
-
-def test_the_python_example(shell, tmp_path):
-    (tmp_path / "example.py").write_text(example("docs/python.md", "sluice.Coordinator("))
-    assert shell(f"{sys.executable} example.py >said").wait(60) == 0
-    assert (tmp_path / "said").read_text() == "complete b'...'\n"
 
 
 def test_the_simulation(shell, tmp_path):

@@ -8,7 +8,8 @@ from typing import Any, cast
 import ray
 
 from sluice import DrainReport, Error, Policy, Status, _native
-from sluice._policy import Duration, duration_text, to_seconds
+from sluice._notices import notice_texts
+from sluice._policy import Duration, to_seconds
 from sluice.ray import _head_actors, _private
 from sluice.ray import _messages as messages
 from sluice.ray._conductor import CoordinatorActor, Settings
@@ -78,19 +79,7 @@ def await_reports(reports: list[DrainReport]) -> list[DrainReport]:
 
 def read_notice_settings(spot_aware: bool, given: Mapping[str, object]) -> dict[str, str] | None:
     """Returns None unless `spot_aware`. Raises Error, naming the setting, if one is wrong."""
-    kinds = {name: value_name for name, value_name, _ in NOTICE_SETTINGS}
-    texts = {}
-    for name, value in given.items():
-        if name not in kinds:
-            raise Error(f"{name}: there is no such setting")
-        if value is None:
-            continue
-        if not spot_aware:
-            raise Error(f"{name}: it needs spot_aware")
-        is_duration = kinds[name] == "DURATION" and isinstance(value, int | float)
-        texts[name] = duration_text(cast(float, value)) if is_duration else str(value)
-    _native.check_notice_settings(texts)
-    return texts if spot_aware else None
+    return notice_texts(spot_aware, given, NOTICE_SETTINGS)
 
 
 def read_settings(
