@@ -75,6 +75,7 @@ NB_MODULE(_native, module) {
   module.def("format_size", sluice::format_size);
   module.def("format_duration", sluice::format_duration);
   module.def("measure_disk_rate", sluice::parking::measure_disk_rate, WithoutGil());
+  module.def("leak", [](nb::handle object) { object.inc_ref(); });
   bind_mailbox(module);
   bind_ledger(module);
   bind_core(module);

@@ -107,6 +107,8 @@ class SharedWorker {
 
   // Returns once the worker is gone, for which the calls of other threads must have ended.
   void close() {
+    // A later wait should still tell whether the worker had been released.
+    wait_for(Duration::zero());
     if (!worker_) return;
     if (store_) store_->close();
     std::shared_ptr<Worker> ending = std::move(worker_);

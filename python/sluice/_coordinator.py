@@ -2,12 +2,13 @@
 
 import json
 import os
-import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 from sluice import _native
+from sluice._finalizer import finalizer
 from sluice._fleet import FleetOptions, LostTasks, ProviderOptions, to_native
 from sluice._log import level_of, log_note
 from sluice._policy import Policy, policy_settings
@@ -83,7 +84,7 @@ class Coordinator:
         self.address: str = server.address
         self.page: str | None = server.page
         self._reader = Reader("sluice", mailbox, deliver)
-        self._stop = weakref.finalize(self, _stop, server, self._reader)
+        self._stop = finalizer(self, partial(_stop, server, self._reader))
 
     def close(self) -> None:
         """Stops at once, without draining, and makes the callbacks that are still due."""

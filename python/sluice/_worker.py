@@ -9,6 +9,7 @@ from typing import Literal, Self, Unpack, cast
 
 from sluice import _native
 from sluice._error import naming
+from sluice._finalizer import finalizer
 from sluice._log import log_note
 from sluice._notices import NoticeSettings, notice_texts
 from sluice._policy import Duration, Size, optional_seconds, to_bytes, to_seconds
@@ -101,7 +102,7 @@ class Worker:
             self._events = Reader("sluice notices", events, deliver)
             stack.callback(self._events.close)
             stack.callback(self._worker.close)
-            self._stop = weakref.finalize(self, stack.pop_all().close)
+            self._stop = finalizer(self, stack.pop_all().close)
 
     def try_start(self, duration: Duration = 0, output_bytes: Size = 0) -> Task | None:
         """The work gate. Returns None if the task should run elsewhere.

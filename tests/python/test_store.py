@@ -4,11 +4,11 @@ import gc
 import os
 import threading
 import weakref
-from pathlib import Path
 
 import numpy as np
 import pytest
-from embedding import PATIENCE, DictStore, run_python
+from dict_store import DictStore
+from embedding import PATIENCE, run_python
 from fleet import wait_until
 
 import sluice
@@ -223,11 +223,10 @@ def test_a_worker_in_a_cycle_is_collected_even_within_a_stores_method(
 def test_the_interpreter_exits_with_a_worker_still_open(start_worker, coordinator, busy_in):
     program = """
         import sys, threading, time
-        address, busy_in, sys.path[0] = sys.argv[1:]
-        sys.path.append(sys.path[0] + "/../e2e")
         import sluice
-        from embedding import DictStore
+        from dict_store import DictStore
 
+        address, busy_in = sys.argv[1:]
         is_busy = threading.Event()
 
         def spin(*_):
@@ -247,7 +246,8 @@ def test_the_interpreter_exits_with_a_worker_still_open(start_worker, coordinato
         if busy_in in ("read", "on_notice"):
             worker.drain()
         elif busy_in == "fill":
-            threading.Thread(target=worker.try_start().write, args=("x", 1, spin), daemon=True).start()
+            write = worker.try_start().write
+            threading.Thread(target=write, args=("x", 1, spin), daemon=True).start()
         else:
             if busy_in == "wait":
                 threading.Thread(target=worker.wait, daemon=True).start()
@@ -257,4 +257,20 @@ def test_the_interpreter_exits_with_a_worker_still_open(start_worker, coordinato
         print("done")
     """
     start_worker("b")
-    assert run_python(program, coordinator.address, busy_in, Path(__file__).parent) == "done\n"
+    assert run_python(program, coordinator.address, busy_in) == "done\n"
+
+
+def test_the_exit_of_a_forked_child_leaves_the_parents_fleet_alone():
+    program = """
+        import os, sys, warnings
+        import sluice
+        from dict_store import DictStore
+
+        warnings.simplefilter("ignore", DeprecationWarning)  # of a fork with threads
+        coordinator = sluice.Coordinator()
+        with sluice.Worker("a", "1MiB", coordinator.address, store=DictStore({"x": b"1"})):
+            if os.fork() == 0:
+                sys.exit()
+            print(os.wait()[1], sluice.Client(coordinator.address).get("x"))
+    """
+    assert run_python(program) == "0 b'1'\n"

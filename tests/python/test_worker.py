@@ -75,7 +75,7 @@ def test_a_read_view_outlives_its_object_and_its_worker(coordinator, client):
         array = np.frombuffer(worker.read("x"), np.uint8)
         client.remove("x")
         wait_until(lambda: worker.read("x") is None)
-    del worker
+    worker = None
     gc.collect()
     assert (array == 7).all()
 
@@ -221,6 +221,14 @@ def test_a_closed_worker_has_left(start_worker):
     with pytest.raises(sluice.Error) as raised:
         task.put("x", b"")
     assert raised.value.code == "cancelled"
+
+
+def test_a_closed_worker_remembers_its_release(start_worker):
+    worker = start_worker("a")
+    worker.drain()
+    assert worker.wait(PATIENCE) == "released"
+    worker.close()
+    assert worker.wait() == "released"
 
 
 def test_ctrl_c_ends_a_wait(start_worker):
