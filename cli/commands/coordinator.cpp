@@ -73,7 +73,7 @@ Exit run_coordinator(const Arguments& arguments) {
   if (catalog) {
     const WorkerOptions own =
         own_worker(arguments, "bucket", control::kLargestSize, coordinator.endpoint(), log);
-    bucket.emplace(own, catalog).join(own, {}, {}, {});
+    bucket.emplace(own, catalog, worker::Runtime::Listener{}).join(own, {}, {}, {});
   }
   std::optional<Worker> disk;
   if (parking) {
