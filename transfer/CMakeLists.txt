@@ -7,8 +7,8 @@ pkg_check_modules(SLUICE_LZ4 REQUIRED IMPORTED_TARGET GLOBAL liblz4)
 sluice_library(
   sluice_transfer
   data/codec_choice.cpp
+  data/data_client.cpp
   data/engine.cpp
-  data/fetcher.cpp
   data/incoming_batch.cpp
   data/lz4.cpp
   data/messages.cpp
@@ -18,6 +18,7 @@ sluice_library(
   data/sender.cpp
   data/stream_io.cpp
   net/async.cpp
+  net/blocking_io.cpp
   net/buffers.cpp
   net/channel.cpp
   net/connection.cpp

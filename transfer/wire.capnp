@@ -31,11 +31,15 @@ struct Message {
     fetch @6 :Object;  # Only the key and the version count.
     found @7 :Object;  # Its chunks follow, in order.
     notFound @8 :Void;
-    fetched @9 :Void;  # The reader has it all.
+    fetched @9 :Void;  # The reader has it all. From version 2, not sent for a small object.
 
     # Takes over a batch whose offering connection has broken. The answer is an Ack: `stored` if the
     # batch is still open, with every chunk that had arrived.
     resume @10 :UInt64;
+
+    # From version 2: fetching as many objects as fit in one chunk.
+    fetchMany @13 :List(Object);  # Only the keys and the versions count.
+    foundMany @14 :List(Int64);   # Each one's size, or -1 if it is left out. The chunk follows.
   }
 
   # With notFound: the reader is to ask again, or else why the object cannot be served.
@@ -61,6 +65,9 @@ struct Offer {
     write @4 :UInt64;
     drain @5 :UInt64;
   }
+  # From version 2: the chunks of all the objects follow at once. So if the receiver declines the
+  # bytes of any, the batch is not opened.
+  isEager @6 :Bool;
 }
 
 struct OfferReply {

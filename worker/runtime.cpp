@@ -74,7 +74,9 @@ void Runtime::join(const WorkerOptions& options, const std::string& machine,
                      .disk_rate = storage_->disk_rate(),
                      .site = std::move(site),
                      .knows_buckets = true,
-                     .has_own_store = options.store != nullptr};
+                     .has_own_store = options.store != nullptr,
+                     // An application's store may block, which the loop must not.
+                     .takes_values = !options.store && !catalog_ && options.park_dir.empty()};
   if (catalog_) {
     join.bucket = catalog_->address();
     join.highest_version = catalog_->highest_floor();
@@ -285,6 +287,13 @@ void Runtime::execute(Output& output) {
           [&](output::StopTasks) { stop_tasks(); },
           [&](const control::Watch& out) { storage_->watch(out); },
           [&](const control::Find& out) { storage_->find(out); },
+          [&](const control::Store& out) {
+            // Without room there is no receipt, and the writer takes over.
+            std::ignore =
+                store({.object = out.object}, [&](const ObjectInfo&, std::span<std::byte> bytes) {
+                  out.value.copy(reinterpret_cast<char*>(bytes.data()), bytes.size());
+                });
+          },
           [&](const control::Erase& out) {
             for (const ObjectRef& object : out.objects) {
               storage_->erase(object);

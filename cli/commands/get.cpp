@@ -23,6 +23,16 @@ void exit_if_interrupted(std::mutex& writing, const std::stop_token& stop) {
   std::_Exit(static_cast<int>(Exit::failed));
 }
 
+// One bad key does not stop the others. A lost connection does, because every later key would only
+// time out.
+void report_bad_key(const Error& error) {
+  const Errc code = error.code();
+  if (code == Errc::unreachable || code == Errc::protocol || code == Errc::cancelled) {
+    throw Error(error);
+  }
+  print_error(error.what());
+}
+
 Exit run_get(const Arguments& arguments) {
   const std::string destination = arguments.require("to").path();
   Client client = connect(arguments);
@@ -43,22 +53,21 @@ Exit run_get(const Arguments& arguments) {
   });
   std::size_t written = 0;
   std::uint64_t bytes = 0;
-  for (const std::string& key : keys) {
+  const auto write = [&](std::size_t index, const std::vector<std::byte>& contents) {
     try {
-      const std::vector<std::byte> contents = client.get(key);
       const std::scoped_lock lock(writing);
       stop_if_interrupted();
-      folder.write(key, contents);
+      folder.write(keys[index], contents);
       bytes += contents.size();
       ++written;
     } catch (const Error& error) {
-      // One bad key does not stop the others. A lost connection does, because every later key would
-      // only time out.
-      if (error.code() == Errc::unreachable || error.code() == Errc::protocol ||
-          error.code() == Errc::cancelled)
-        throw;
-      print_error(error.what());
+      report_bad_key(error);
     }
+  };
+  try {
+    client.get_many(keys, write);
+  } catch (const BatchError& batch) {
+    for (const auto& [index, error] : batch.failures()) report_bad_key(error);
   }
   fmt::print("wrote {}, {}, to {}\n", count_of(written, "object"), format_size(bytes),
              printable(destination));

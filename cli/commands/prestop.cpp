@@ -38,8 +38,7 @@ Exit run_prestop(const Arguments& arguments) {
   Client client = connect(arguments);
   std::vector<DrainId> ids;
   try {
-    control::Session session(read_client_security(arguments), {});
-    session.connect(read_coordinator(arguments));
+    control::Session session(read_coordinator(arguments), read_client_security(arguments));
     // A pod can be given less than its grace period without being told.
     const control::Drain request{.workers = {name}, .within = grace, .firm = false};
     ids = session.call<control::Drains>(request).ids;

@@ -1,3 +1,6 @@
+#include <deque>
+#include <span>
+
 #include <fmt/core.h>
 
 #include "base/format.h"
@@ -16,6 +19,62 @@ std::uint32_t parse_copies(std::string_view text) {
   return copies;
 }
 
+// Stores files a batch at a time, and stops after the first batch in which one fails.
+class Uploader {
+ public:
+  Uploader(Client& client, const PutOptions& options, std::span<const InputFile> files)
+      : client_(client), options_(options), files_(files) {}
+
+  void run() {
+    for (const InputFile& file : files_) {
+      try {
+        contents_.emplace_back(file.path);
+      } catch (const Error& error) {
+        flush();
+        throw failure(file, error);
+      }
+      items_.push_back({file.key, contents_.back().bytes()});
+      bytes_ += items_.back().bytes.size();
+      if (items_.size() == kBatchFiles || bytes_ - flushed_bytes_ >= kBatchBytes) flush();
+    }
+    flush();
+  }
+
+  [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
+
+ private:
+  static constexpr std::size_t kBatchFiles = 1024;
+  static constexpr std::uint64_t kBatchBytes = 1U << 20U;
+
+  void flush() {
+    try {
+      client_.put_many(items_, options_);
+    } catch (const BatchError& error) {
+      const InputFile& first = files_[stored_ + error.failures().begin()->first];
+      stored_ += items_.size() - error.failures().size();
+      throw failure(first, error);
+    }
+    stored_ += items_.size();
+    flushed_bytes_ = bytes_;
+    items_.clear();
+    contents_.clear();
+  }
+
+  [[nodiscard]] Error failure(const InputFile& file, const Error& cause) const {
+    return {cause.code(), fmt::format("{}: {} ({} of {} stored)", file.path, cause.what(), stored_,
+                                      count_of(files_.size(), "file"))};
+  }
+
+  Client& client_;
+  const PutOptions& options_;
+  std::span<const InputFile> files_;
+  std::deque<FileContents> contents_;
+  std::vector<PutItem> items_;
+  std::size_t stored_ = 0;
+  std::uint64_t bytes_ = 0;
+  std::uint64_t flushed_bytes_ = 0;
+};
+
 Exit run_put(const Arguments& arguments) {
   const PutOptions options{.worker = arguments.text("worker"),
                            .recompute = arguments.get("recompute", parse_duration),
@@ -26,20 +85,10 @@ Exit run_put(const Arguments& arguments) {
   }
 
   Client client = connect(arguments);
-  std::size_t stored = 0;
-  std::uint64_t bytes = 0;
-  for (const InputFile& file : inputs.files) {
-    try {
-      const FileContents contents(file.path);
-      client.put(file.key, contents.bytes(), options);
-      bytes += contents.bytes().size();
-      ++stored;
-    } catch (const Error& error) {
-      throw Error(error.code(), fmt::format("{}: {} ({} of {} stored)", file.path, error.what(),
-                                            stored, count_of(inputs.files.size(), "file")));
-    }
-  }
-  fmt::print("stored {}, {}\n", count_of(stored, "object"), format_size(bytes));
+  Uploader uploader(client, options, inputs.files);
+  uploader.run();
+  fmt::print("stored {}, {}\n", count_of(inputs.files.size(), "object"),
+             format_size(uploader.bytes()));
   return Exit::done;
 }
 

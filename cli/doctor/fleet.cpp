@@ -71,8 +71,7 @@ control::Inspection inspect(const Endpoint& coordinator, const Security& securit
                             const std::vector<WorkerStatus>& peers) {
   control::Inspect request;
   for (const WorkerStatus& peer : peers) request.workers.push_back(peer.name);
-  control::Session session(security, {});
-  session.connect(coordinator);
+  control::Session session(coordinator, security);
   return session.call<control::Inspection>(request);
 }
 

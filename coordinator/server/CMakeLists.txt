@@ -8,12 +8,15 @@ sluice_library(
   coordinator.cpp
   directory/copies.cpp
   directory/directory.cpp
+  directory/key_order.cpp
   directory/tombstones.cpp
   directory/writes.cpp
   journal/persistent_state.cpp
   journal/records.cpp
   own_stores.cpp
   puts.cpp
+  reads.cpp
+  removals.cpp
   requests.cpp
   server.cpp
   sessions.cpp

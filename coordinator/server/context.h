@@ -31,6 +31,10 @@ class Context {
     emit(output::Transmit{caller.connection, {caller.request, std::move(message)}});
   }
 
+  void fail(Caller caller, const Error& error) {
+    answer(caller, control::Failure{error.code(), error.what(), error.is_lost()});
+  }
+
   void close(ConnectionId connection, std::string offence = {}) {
     emit(output::Close{connection, std::move(offence)});
     closed.push_back(connection);

@@ -24,10 +24,6 @@ bool is_one_of(const control::Message& message) {
   return (std::holds_alternative<Kinds>(message) || ...);
 }
 
-Error no_such_key(const std::string& key) {
-  return {Errc::not_found, fmt::format("no object has the key \"{}\"", printable(key))};
-}
-
 }  // namespace
 
 void Requests::serve(Caller caller, const control::Message& request) {
@@ -39,7 +35,8 @@ void Requests::serve(Caller caller, const control::Message& request) {
 
 bool Requests::must_wait(Caller caller, const control::Message& request, TimePoint since) {
   if (context_.now() < postponed_until_) {
-    return is_one_of<control::Locate, control::List, control::Remove, control::BeginPut,
+    return is_one_of<control::Locate, control::LocateMany, control::Describe, control::List,
+                     control::Remove, control::RemoveMany, control::BeginPut, control::BeginPutMany,
                      control::Drain, control::Cancel>(request);
   }
   if (context_.now() - since >= kLongestWaitForSuspect) return false;
@@ -57,17 +54,30 @@ bool Requests::must_wait(Caller caller, const control::Message& request, TimePoi
 
 std::optional<control::Find> Requests::to_find(const control::Message& request) const {
   if (!own_stores_.any()) return {};
-  if (const auto* in = std::get_if<control::Locate>(&request); in && !directory_.find(in->key)) {
-    return control::Find{.keys = {in->key}};
-  }
-  if (const auto* in = std::get_if<control::Remove>(&request)) {
-    return control::Find{.keys = {in->key}, .for_removal = true};
-  }
-  // A store has to be walked for a prefix, so only the first page of a listing asks.
-  if (const auto* in = std::get_if<control::List>(&request); in && in->after.empty()) {
-    return control::Find{.prefix = ""};
-  }
-  return {};
+  using Find = std::optional<control::Find>;
+  const auto unknown = [&](std::vector<std::string> keys) -> Find {
+    std::erase_if(keys, [&](const std::string& key) { return reads_.knows(key); });
+    return keys.empty() ? Find{} : control::Find{.keys = std::move(keys)};
+  };
+  return std::visit(
+      Overloaded{
+          [&](const OneOf<control::Locate, control::Describe> auto& in) {
+            return unknown({in.key});
+          },
+          [&](const control::LocateMany& in) { return unknown(in.keys); },
+          [](const control::Remove& in) -> Find {
+            return {{.keys = {in.key}, .for_removal = true}};
+          },
+          [](const control::RemoveMany& in) -> Find {
+            return {{.keys = in.keys, .for_removal = true}};
+          },
+          // A store has to be walked for a prefix, so only the first page of a listing asks.
+          [](const control::List& in) {
+            return in.is_first || in.after.empty() ? control::Find{.prefix = in.prefix} : Find{};
+          },
+          [](const auto&) { return Find{}; },
+      },
+      request);
 }
 
 void Requests::find_and_answer(Caller caller, const control::Message& request) {
@@ -84,7 +94,7 @@ void Requests::resume(Caller caller, const std::function<void()>& carry_out) {
   try {
     carry_out();
   } catch (const Error& error) {
-    context_.answer(caller, control::Failure{error.code(), error.what()});
+    context_.fail(caller, error);
   }
   context_.run_core();
 }
@@ -94,10 +104,15 @@ void Requests::answer(Caller caller, const control::Message& request) {
   const auto reply = [&](control::Message message) { context_.answer(caller, std::move(message)); };
   std::visit(
       Overloaded{
-          [&](const control::BeginPut& in) { puts_.begin(caller, in); },
+          [&](const OneOf<control::BeginPut, control::BeginPutMany> auto& in) {
+            puts_.begin(caller, in);
+          },
           [&](const control::EndPut& in) { puts_.end(caller, in); },
-          [&](const control::Locate& in) { reply(locate(in.key)); },
-          [&](const control::Remove& in) { remove(caller, in.key); },
+          [&](const OneOf<control::Locate, control::LocateMany, control::Describe,
+                          control::List> auto& in) { reply(reads_.answer(in)); },
+          [&](const OneOf<control::Remove, control::RemoveMany> auto& in) {
+            removals_.remove(caller, in);
+          },
           [&](const control::Held& in) {
             const Session* session = sessions_.on(from);
             if (session == nullptr)
@@ -108,7 +123,6 @@ void Requests::answer(Caller caller, const control::Message& request) {
               postpone_until(context_.now() + std::chrono::milliseconds{250});
             reply(control::Done{});
           },
-          [&](const control::List& in) { reply(list(in.after)); },
           [&](const control::Drain& in) { reply(drain(in)); },
           [&](const control::Cancel& in) { cancel(caller, in.worker); },
           [&](const control::Expect& in) {
@@ -150,90 +164,6 @@ void Requests::forget(ConnectionId connection) {
   std::erase_if(postponed_,
                 [&](const Postponed& one) { return one.caller.connection == connection; });
   documents_.erase(connection);
-}
-
-// A reader tries the holders in this order.
-std::vector<const Session*> Requests::best_first(const std::vector<WorkerId>& holders) const {
-  std::vector<const Session*> sessions;
-  sessions.reserve(holders.size());
-  for (const WorkerId holder : holders) sessions.push_back(&sessions_.at(holder));
-  std::ranges::sort(sessions, {}, [&](const Session* one) {
-    return std::tuple(!one->live(), context_.core().open_drain(one->id), one->parking, one->id);
-  });
-  return sessions;
-}
-
-control::Location Requests::locate(const std::string& key) const {
-  const auto record = directory_.find(key);
-  if (!record && directory_.was_lost(key)) {
-    throw Error(Errc::not_found,
-                fmt::format("\"{}\" was lost with the last worker that held it", printable(key)));
-  }
-  if (!record) throw no_such_key(key);
-
-  control::Location location{record->object.version};
-  for (const Session* holder : best_first(record->holders)) {
-    if (holder->address.port != 0) location.holders.push_back(holder->address);
-  }
-  return location;
-}
-
-// A removal is answered only when no crash of a single process can bring the key back, and when a
-// new fleet would not find it in the bucket.
-void Requests::remove(Caller caller, const std::string& key) {
-  const auto record = directory_.find(key);
-  const bool exists = record || directory_.was_lost(key);
-  // A worker that has not returned since a restart may have a key that is unknown here.
-  const std::uint64_t floor = exists ? writes_.next_version() : writes_.first_version();
-  const bool awaits_bucket = bucket_.retire(key, floor, true);
-  control::Message outcome = control::Done{};
-  if (directory_.remove(key, floor)) {
-    writes_.overtake(key);
-    copies_.publish();
-  } else {
-    tombstones_.add(key, floor);
-    outcome = control::Failure{Errc::not_found, no_such_key(key).what()};
-  }
-
-  // A failure replaces the answer, which goes once each of the waits has ended.
-  const auto waits =
-      std::make_shared<std::pair<int, control::Message>>(awaits_bucket ? 2 : 1, outcome);
-  const auto end_wait = [this, caller, key, waits](const char* risk, const std::string& error) {
-    auto& [open, answer] = *waits;
-    if (!error.empty()) {
-      answer = control::Failure{
-          Errc::io, fmt::format("\"{}\" may come back {}: {}", printable(key), risk, error)};
-    }
-    if (--open == 0) context_.answer(caller, answer);
-  };
-  when_erased(record.value_or(Directory::Record{}).holders,
-              std::bind_front(end_wait, "after a restart, as its removal is not in the journal"));
-  if (!awaits_bucket) return;
-  bucket_.when_retired(
-      std::bind_front(end_wait, "in a new fleet, as its removal is not in the bucket yet"));
-}
-
-// If a holder cannot be told now, only the journal can keep the key from coming back.
-void Requests::when_erased(const std::vector<WorkerId>& holders,
-                           std::function<void(const std::string&)> then) {
-  const auto finish = [this, then = std::move(then)](bool is_erased) {
-    is_erased ? then({}) : state_.when_durable(then);
-  };
-  const auto sessions = best_first(holders);
-  const auto is_disk = [](const Session* one) { return one->parking && !one->bucket; };
-  const auto disks = std::ranges::count_if(sessions, is_disk);
-  if (sessions.empty() || !sessions.back()->live() || disks > 1) return finish(false);
-  if (disks == 0) return finish(true);
-  sessions_.sync(*sessions_.find((*std::ranges::find_if(sessions, is_disk))->id), finish);
-}
-
-control::Listing Requests::list(const std::string& after) const {
-  control::Listing listing;
-  for (Directory::Record& record : directory_.list(after, control::kPageObjects)) {
-    ListedObject& listed = listing.objects.emplace_back(ListedObject{std::move(record.object)});
-    for (const Session* holder : best_first(record.holders)) listed.workers.push_back(holder->name);
-  }
-  return listing;
 }
 
 control::Drains Requests::drain(const control::Drain& request) {

@@ -5,6 +5,8 @@
 #include <unordered_map>
 
 #include "coordinator/server/puts.h"
+#include "coordinator/server/reads.h"
+#include "coordinator/server/removals.h"
 #include "coordinator/server/workers.h"
 
 namespace sluice::server {
@@ -12,17 +14,14 @@ namespace sluice::server {
 // Answers what clients ask, and workers for their tasks.
 class Requests {
  public:
-  Requests(Context& context, Sessions& sessions, Directory& directory, Tombstones& tombstones,
-           Writes& writes, Copies& copies, PersistentState& state, Puts& puts, BucketRelay& bucket,
-           OwnStores& own_stores)
+  Requests(Context& context, Sessions& sessions, Copies& copies, Puts& puts, const Reads& reads,
+           Removals& removals, BucketRelay& bucket, OwnStores& own_stores)
       : context_(context),
         sessions_(sessions),
-        directory_(directory),
-        tombstones_(tombstones),
-        writes_(writes),
         copies_(copies),
-        state_(state),
         puts_(puts),
+        reads_(reads),
+        removals_(removals),
         bucket_(bucket),
         own_stores_(own_stores) {}
 
@@ -56,12 +55,6 @@ class Requests {
   void answer(Caller caller, const control::Message& request);
   // Carries out a request that has waited, and answers with the Error that it throws, if any.
   void resume(Caller caller, const std::function<void()>& carry_out);
-  [[nodiscard]] std::vector<const Session*> best_first(const std::vector<WorkerId>& holders) const;
-  [[nodiscard]] control::Location locate(const std::string& key) const;
-  void remove(Caller caller, const std::string& key);
-  void when_erased(const std::vector<WorkerId>& holders,
-                   std::function<void(const std::string& error)> then);
-  [[nodiscard]] control::Listing list(const std::string& after) const;
   control::Drains drain(const control::Drain& request);
   void cancel(Caller caller, const std::string& name);
   [[nodiscard]] control::Inspection inspect(const control::Inspect& request) const;
@@ -74,12 +67,10 @@ class Requests {
 
   Context& context_;
   Sessions& sessions_;
-  Directory& directory_;
-  Tombstones& tombstones_;
-  Writes& writes_;
   Copies& copies_;
-  PersistentState& state_;
   Puts& puts_;
+  const Reads& reads_;
+  Removals& removals_;
   BucketRelay& bucket_;
   OwnStores& own_stores_;
   TimePoint postponed_until_;

@@ -105,8 +105,8 @@ class Server::Impl {
     try {
       receive(caller, event.envelope.message);
     } catch (const Error& error) {
-      const control::Failure failure{error.code(), error.what()};
-      caller.request != 0 ? context_.answer(caller, failure) : expel(caller.connection, failure);
+      if (caller.request != 0) return context_.fail(caller, error);
+      expel(caller.connection, {error.code(), error.what()});
     }
   }
 
@@ -187,8 +187,10 @@ class Server::Impl {
   OwnStores own_stores_{context_, sessions_, directory_, copies_};
   Workers workers_{context_, sessions_, directory_, writes_, copies_, state_, bucket_, own_stores_};
   Puts puts_{context_, sessions_, writes_, copies_};
-  Requests requests_{context_, sessions_, directory_, tombstones_, writes_,
-                     copies_,  state_,    puts_,      bucket_,     own_stores_};
+  Reads reads_{context_, sessions_, directory_};
+  Removals removals_{context_, sessions_, directory_, tombstones_,
+                     writes_,  copies_,   state_,     bucket_};
+  Requests requests_{context_, sessions_, copies_, puts_, reads_, removals_, bucket_, own_stores_};
   std::map<ConnectionId, Client> clients_;
   TimePoint beat_at_;
 };

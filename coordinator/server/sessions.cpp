@@ -62,6 +62,7 @@ Session& Sessions::connect(WorkerId worker, ConnectionId connection, const contr
   session.address = join.address;
   session.parking = join.parking;
   session.knows_buckets = join.knows_buckets;
+  session.takes_values = join.takes_values;
   session.bucket = join.bucket;
   if (join.has_own_store && !std::exchange(session.has_own_store, true)) ++own_stores_;
   session.alias = join.worker;

@@ -25,6 +25,7 @@ struct Session {
   Endpoint address;
   bool parking = false;
   bool knows_buckets = false;
+  bool takes_values = false;
   std::optional<BucketAddress> bucket;
   bool has_own_store = false;
   // As in its latest StoreChanged.

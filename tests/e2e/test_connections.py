@@ -36,7 +36,9 @@ def test_a_secret_guards_the_data_port_and_stays_out_of_sight(start_fleet, tmp_p
     # A fleet without the secret is misled into sending to that port.
     strangers = start_fleet()
     strangers.add_worker("decoy", 8, "--advertise", port)
-    assert "secret" in strangers.run("put", secret, status=1).stderr
+    too_large_to_relay = tmp_path / "file"
+    too_large_to_relay.write_bytes(bytes(10_000))
+    assert "uses a secret" in strangers.run("put", too_large_to_relay, status=1).stderr
     assert guarded.workers()["a"]["objects"] == 0
     assert secret.read_text() not in log.read_text()
 

@@ -80,6 +80,24 @@ def test_a_solo_drain_crosses_releases(fleet, sender, receiver):
     assert fleet.read_back() == fleet.stored
 
 
+@pytest.mark.parametrize(
+    ("coordinator", "worker", "client"),
+    [(NEW, OLD, NEW), (OLD, OLD, NEW), (NEW, NEW, OLD)],
+    ids=["old_worker", "old_coordinator", "old_client"],
+)
+def test_small_objects_cross_releases(start_fleet, coordinator, worker, client):
+    fleet = start_fleet(program=coordinator)
+    add_worker(fleet, worker, "a")
+    fleet.program = client
+    fleet.fill("a", 50, size=100)
+    fleet.put({"single": b"x"})
+    assert fleet.read_back() == fleet.stored
+    fleet.run("drain", "a")
+    add_worker(fleet, worker, "b")
+    assert fleet.processes["a"].wait(30) == 0
+    assert fleet.read_back() == fleet.stored
+
+
 def test_old_workers_keep_spare_copies(start_fleet):
     fleet = start_fleet("--protect", "no-notice")
     for name in "ab":

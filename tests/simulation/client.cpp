@@ -1,7 +1,10 @@
 #include "tests/simulation/client.h"
 
-#include <set>
+#include <algorithm>
+#include <ranges>
 #include <utility>
+
+#include <fmt/format.h>
 
 namespace sluice::simulation {
 namespace {
@@ -14,66 +17,130 @@ bool is_done(const control::Message& answer) {
   return std::holds_alternative<control::Done>(answer);
 }
 
+control::Message begin_put(const std::vector<std::string>& keys, std::uint64_t size,
+                           std::uint32_t copies) {
+  if (keys.size() == 1) {
+    control::BeginPut put{.key = keys.front(), .size = size, .copies = copies};
+    if (size <= control::kMaxRelayedBytes) put.value.emplace(size, 'v');
+    return put;
+  }
+  control::BeginPutMany page{.copies = copies};
+  for (const std::string& key : keys) page.items.push_back({key, size});
+  return page;
+}
+
 }  // namespace
 
-void Client::put(const std::string& key, std::uint64_t size, std::uint32_t copies) {
-  if (!open_.try_emplace(key, ObjectInfo{key, 0, size, {}, copies}).second) return;
-  world_.environment.trace(machine(), "puts {} x{}", key, copies);
-  world_.history.unwanted(key);
-  call(control::BeginPut{key, size, {}, {}, copies}, [this, key](Socket& socket,
-                                                                 const control::Message& answer) {
-    if (const auto* placement = std::get_if<control::Placement>(&answer)) {
-      open_.at(key).version = placement->version;
-      std::vector addresses{placement->address};
-      if (placement->second) addresses.push_back(*placement->second);
-      return store(socket, open_.at(key), std::move(addresses));
+bool Client::open(std::vector<std::string>& keys) {
+  std::erase_if(keys, [this](const std::string& key) { return !open_.insert(key).second; });
+  return !keys.empty();
+}
+
+void Client::put(std::vector<std::string> keys, std::uint64_t size, std::uint32_t copies) {
+  if (!open(keys)) return;
+  world_.environment.trace(machine(), "puts {} x{}", fmt::to_string(fmt::join(keys, " ")), copies);
+  const auto put = std::make_shared<Put>();
+  for (const std::string& key : keys) {
+    world_.history.unwanted(key);
+    put->objects.push_back({key, 0, size, {}, copies});
+  }
+  call(begin_put(keys, size, copies), [this, put](Socket& socket, const control::Message& answer) {
+    const auto* placement = std::get_if<control::Placement>(&answer);
+    if (placement == nullptr) {
+      end_put(*put, answer);
+      return socket.close();
     }
-    const ObjectInfo object = open_.extract(key).mapped();
-    if (is_done(answer) && object.version != 0) {
-      std::set<std::string> machines;
-      for (const auto& [holder, since] : world_.history.objects().at(object.version).ever_held_by) {
-        machines.insert(holder->process.machine());
-      }
-      require(machines.size() >= object.copies, "the put of {} has returned too soon", key);
-      world_.history.acknowledged(object);
-    }
-    socket.close();
+    std::uint64_t version = placement->version;
+    for (ObjectInfo& object : put->objects) object.version = version++;
+    std::vector addresses{placement->address};
+    if (placement->second) addresses.push_back(*placement->second);
+    store(socket, put, std::move(addresses));
   });
 }
 
-void Client::store(Socket& socket, const ObjectInfo& object, std::vector<Endpoint> addresses) {
-  if (addresses.empty()) return socket.send({1, control::EndPut{object.version, true}});
+void Client::store(Socket& socket, const std::shared_ptr<Put>& put,
+                   std::vector<Endpoint> addresses) {
+  if (addresses.empty() || put->is_given_up) {
+    return socket.send({1, control::EndPut{put->objects.front().version, !put->is_given_up}});
+  }
   WorkerProcess& worker = world_.worker_at(addresses.back());
   addresses.pop_back();
-  if (worker.is_running() && world_.network.can_reach(machine(), worker.machine()) &&
-      worker.write(object,
-                   [this, &socket, object, addresses] { store(socket, object, addresses); })) {
-    return;
+  const bool is_reachable =
+      worker.is_running() && world_.network.can_reach(machine(), worker.machine());
+  // As in the transfer engine, an object without room does not stop the others.
+  const auto under_way = std::make_shared<std::size_t>(1);
+  const auto on_written = [this, &socket, put, addresses, under_way] {
+    if (--*under_way == 0) store(socket, put, addresses);
+  };
+  for (const ObjectInfo& object : put->objects) {
+    if (is_reachable && worker.write(object, on_written)) {
+      ++*under_way;
+    } else {
+      put->is_given_up = true;
+    }
   }
-  socket.send({1, control::EndPut{object.version, false}});
-  open_.at(object.key).version = 0;
+  on_written();
 }
 
-void Client::remove(const std::string& key) {
-  if (!open_.try_emplace(key).second) return;
-  world_.environment.trace(machine(), "removes {}", key);
-  world_.history.unwanted(key);
-  call(control::Remove{key},
-       [this, key, asked_at = world_.now()](Socket& socket, const control::Message& answer) {
-         open_.erase(key);
-         if (is_done(answer)) world_.history.removed(key, asked_at);
+void Client::end_put(const Put& put, const control::Message& answer) {
+  const auto* stored = std::get_if<control::Outcomes>(&answer);
+  for (std::size_t i = 0; i < put.objects.size(); ++i) {
+    open_.erase(put.objects[i].key);
+    if (stored != nullptr ? stored->items.at(i) : is_done(answer) && !put.is_given_up) {
+      acknowledge(put.objects[i]);
+    }
+  }
+}
+
+// The writer of a relayed value is not told its version, which is the key's latest.
+void Client::acknowledge(const ObjectInfo& object) {
+  const auto newest_first = world_.history.objects() | std::views::values | std::views::reverse;
+  const auto made = std::ranges::find_if(newest_first, [&](const ObjectHistory& one) {
+    return one.info.key == object.key &&
+           (object.version == 0 || one.info.version == object.version);
+  });
+  require(made != newest_first.end(), "the put of {} has returned with no copy", object.key);
+  std::set<std::string> machines;
+  for (const auto& [holder, since] : (*made).ever_held_by)
+    machines.insert(holder->process.machine());
+  require(machines.size() >= object.copies, "the put of {} has returned too soon", object.key);
+  world_.history.acknowledged((*made).info);
+}
+
+void Client::remove(std::vector<std::string> keys) {
+  if (!open(keys)) return;
+  world_.environment.trace(machine(), "removes {}", fmt::to_string(fmt::join(keys, " ")));
+  for (const std::string& key : keys) world_.history.unwanted(key);
+  call(keys.size() == 1 ? control::Message(control::Remove{keys.front()})
+                        : control::RemoveMany{keys},
+       [this, keys, asked_at = world_.now()](Socket& socket, const control::Message& answer) {
+         const auto* existed = std::get_if<control::Outcomes>(&answer);
+         for (std::size_t i = 0; i < keys.size(); ++i) {
+           open_.erase(keys[i]);
+           if (existed != nullptr ? existed->items.at(i) : is_done(answer)) {
+             world_.history.removed(keys[i], asked_at);
+           }
+         }
          socket.close();
        });
 }
 
-void Client::locate(const std::string& key) {
-  if (!open_.try_emplace(key).second) return;
-  call(control::Locate{key}, [this, key](Socket& socket, const control::Message& answer) {
-    open_.erase(key);
-    const auto* location = std::get_if<control::Location>(&answer);
-    if (location != nullptr) world_.invariants.check_read(key, location->version);
-    socket.close();
-  });
+void Client::locate(std::vector<std::string> keys) {
+  if (!open(keys)) return;
+  call(keys.size() == 1 ? control::Message(control::Locate{keys.front()})
+                        : control::LocateMany{keys},
+       [this, keys](Socket& socket, const control::Message& answer) {
+         const auto* one = std::get_if<control::Location>(&answer);
+         const auto* many = std::get_if<control::Locations>(&answer);
+         for (std::size_t i = 0; i < keys.size(); ++i) {
+           open_.erase(keys[i]);
+           if (one != nullptr) world_.invariants.check_read(keys[i], one->version);
+           if (many != nullptr && many->items.at(i).state == ObjectLocation::State::stored) {
+             world_.invariants.check_read(keys[i], many->items[i].version);
+           }
+         }
+         socket.close();
+       });
 }
 
 void Client::drain(const std::string& worker, std::optional<Duration> within) {

@@ -88,16 +88,18 @@ void Scenario::plan(std::uint64_t count, void (Scenario::*action)()) {
 }
 
 void Scenario::put_object() {
-  const std::string key = random_key();
+  const std::vector<std::string> keys = random_keys();
   const std::uint32_t copies = dice_.chance(15) ? 2 : 1;
-  fleet_.client().put(key, dice_.below(20) * kMB, copies);
+  const std::uint64_t size =
+      dice_.chance(25) ? dice_.below(control::kMaxRelayedBytes) : dice_.below(20) * kMB;
+  fleet_.client().put(keys, size, copies);
 }
 
 void Scenario::use_fleet() {
   const std::uint64_t choice = dice_.below(100);
   if (choice < 30) return put_object();
-  if (choice < 45) return fleet_.client().locate(random_key());
-  if (choice < 65) return fleet_.client().remove(random_key());
+  if (choice < 45) return fleet_.client().locate(random_keys());
+  if (choice < 65) return fleet_.client().remove(random_keys());
   if (choice < 72) return fleet_.client().scale(static_cast<std::uint32_t>(dice_.below(4)));
   if (choice < 80) {
     const std::string name = fmt::format("new{}", world_.workers.size());
@@ -207,7 +209,11 @@ WorkerProcess* Scenario::random_victim() {
   return worker->is_alive() && worker->spec().name != kAnchor ? worker : nullptr;
 }
 
-std::string Scenario::random_key() { return fmt::format("key{}", dice_.below(kKeys)); }
+std::vector<std::string> Scenario::random_keys() {
+  std::vector<std::string> keys(dice_.chance(30) ? 2 + dice_.below(3) : 1);
+  for (std::string& key : keys) key = fmt::format("key{}", dice_.below(kKeys));
+  return keys;
+}
 
 Duration Scenario::lasting(Duration length) {
   ends_at_ = std::max(ends_at_, world_.now() + length + 10ms);

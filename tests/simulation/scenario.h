@@ -32,7 +32,7 @@ class Scenario {
 
   // Null if the choice has fallen on a worker that has ended, or that must stay.
   [[nodiscard]] WorkerProcess* random_victim();
-  [[nodiscard]] std::string random_key();
+  [[nodiscard]] std::vector<std::string> random_keys();
   // The run goes on for at least this long from now.
   Duration lasting(Duration length);
 

@@ -47,7 +47,8 @@ void WorkerProcess::start() {
                              .machine = spec_.machine,
                              .memory = spec_.memory,
                              .address = {spec_.machine, static_cast<std::uint16_t>(id_)},
-                             .parking = spec_.parking}});
+                             .parking = spec_.parking,
+                             .takes_values = !spec_.parking}});
   tick();
 }
 
@@ -163,6 +164,11 @@ void WorkerProcess::carry_out(const worker::output::StoreResult& out) {
   after({}, [this, put = out.put] {
     step(worker::input::ResultStored{put, store_.room_for_writes()});
   });
+}
+
+void WorkerProcess::carry_out(const control::Store& out) {
+  const Origin origin{Origin::Kind::write, out.object.version};
+  if (const auto slot = store_.reserve(out.object, origin)) store_.commit({*slot}, origin);
 }
 
 void WorkerProcess::carry_out(const worker::output::PutEnded& out) {

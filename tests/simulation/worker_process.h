@@ -75,6 +75,7 @@ class WorkerProcess final : public Process {
   void carry_out(worker::output::Flush out);
   void carry_out(const worker::output::Log& out);
   void carry_out(worker::output::Exit out);
+  void carry_out(const control::Store& out);
   void carry_out(const control::Erase& out);
   void carry_out(control::Reserve out);
   // The simulated tasks run to their end, and write only with puts.

@@ -1,80 +1,56 @@
 #include "transfer/client/blocking_transfer.h"
 
 #include <future>
-#include <new>
 #include <utility>
 
 namespace sluice::control {
-namespace {
 
-// Starts an operation of the engine, and waits for its end.
-template <typename Start>
-std::optional<Error> run(Start start) {
-  const auto outcome = std::make_shared<std::promise<std::optional<Error>>>();
-  auto ended = outcome->get_future();
-  start([outcome](std::optional<Error> error) { outcome->set_value(std::move(error)); });
-  return ended.get();
-}
+void BlockingTransfer::deliver(const Endpoint& worker, std::uint64_t version,
+                               std::span<const PutItem> items, const PutOptions& options,
+                               const transfer::Deadline& deadline) {
+  if (!engine_) {
+    engine_.emplace(transfer::EngineOptions{.security = security_},
+                    static_cast<ObjectSource&>(*this), static_cast<ObjectSink&>(*this));
+  }
+  std::vector<ObjectRef> objects;
+  objects.reserve(items.size());
+  for (const PutItem& item : items) objects.push_back({item.key, version + objects.size()});
 
-}  // namespace
-
-BlockingTransfer::BlockingTransfer(const Security& security)
-    : engine_({.security = security}, *this, *this) {}
-
-void BlockingTransfer::deliver(const Endpoint& worker, const ObjectInfo& object,
-                               std::span<const std::byte> bytes) {
-  // After a failure on one stream, another may still be reading the caller's memory. The payload
-  // owns this promise, so `released` becomes ready when the last copy of the payload is destroyed.
+  // After a failure on one stream, another may still be reading the caller's memory. The payloads
+  // own this promise, so `released` becomes ready when the last of them is destroyed.
   auto owner = std::make_shared<std::promise<void>>();
   const auto released = owner->get_future();
   std::unique_lock lock(mutex_);
-  outgoing_ = transfer::Payload{object, {bytes}, std::move(owner)};
+  outgoing_ = {version, items, options, std::move(owner)};
   lock.unlock();
 
-  const auto error = run([&](transfer::Engine::Done done) {
-    engine_.send({transfer::Origin::Kind::write, object.version}, worker,
-                 {{object.key, object.version}}, std::move(done));
-  });
+  const auto outcome = std::make_shared<std::promise<std::optional<Error>>>();
+  auto ended = outcome->get_future();
+  engine_->send({transfer::Origin::Kind::write, version}, worker, std::move(objects),
+                [outcome](std::optional<Error> error) { outcome->set_value(std::move(error)); });
+  const bool has_ended = ended.wait_until(deadline.at()) == std::future_status::ready;
 
   lock.lock();
-  outgoing_.reset();
+  outgoing_ = {};
   lock.unlock();
-  released.wait();
-  if (error) throw Error(*error);
-}
-
-std::vector<std::byte> BlockingTransfer::fetch(const Endpoint& worker, const ObjectRef& object) {
-  const auto error = run([&](transfer::Engine::Done done) {
-    engine_.fetch(++last_fetch_, worker, object, std::move(done));
-  });
-
-  const std::lock_guard lock(mutex_);
-  const auto bytes = std::exchange(arrived_, nullptr);
-  if (error) throw Error(*error);
-  if (!bytes) throw Error(Errc::protocol, "the worker ended a fetch without sending the object");
-  return std::move(*bytes);
+  if (!has_ended || released.wait_until(deadline.at()) != std::future_status::ready) {
+    // Only the end of its threads stops a stream in the middle of a chunk.
+    engine_.reset();
+    throw deadline.error();
+  }
+  if (const auto error = ended.get()) throw Error(*error);
 }
 
 std::optional<transfer::Payload> BlockingTransfer::open(const ObjectRef& object) {
   const std::lock_guard lock(mutex_);
-  return outgoing_ && outgoing_->info.version == object.version ? outgoing_ : std::nullopt;
-}
-
-std::optional<transfer::Slot> BlockingTransfer::reserve(const ObjectInfo& object,
-                                                        transfer::Origin) {
-  try {
-    const auto bytes = std::make_shared<std::vector<std::byte>>(object.size);
-    return transfer::Slot{object, *bytes, bytes};
-  } catch (const std::bad_alloc&) {
-    return std::nullopt;
-  }
-}
-
-void BlockingTransfer::commit(std::vector<transfer::Slot> slots, transfer::Origin) {
-  const std::lock_guard lock(mutex_);
-  for (transfer::Slot& slot : slots) {
-    arrived_ = std::static_pointer_cast<std::vector<std::byte>>(std::move(slot.owner));
-  }
+  const std::uint64_t index = object.version - outgoing_.version;
+  if (index >= outgoing_.items.size()) return std::nullopt;
+  const std::span<const std::byte> bytes = outgoing_.items[index].bytes;
+  const PutOptions& options = outgoing_.options;
+  return transfer::Payload{
+      {object.key, object.version, bytes.size(), options.recompute, options.copies},
+      {bytes},
+      outgoing_.owner};
 }
 
 }  // namespace sluice::control

@@ -1,6 +1,5 @@
 #include "transfer/data/engine.h"
 
-#include "transfer/data/fetcher.h"
 #include "transfer/data/probe.h"
 #include "transfer/data/receiver.h"
 #include "transfer/data/sender.h"
@@ -14,8 +13,7 @@ class Engine::Impl {
         network(Service::data, options.security, options.log, options.encrypt),
         receiver(objects, sink, std::move(options.on_readers_changed), options.log),
         threads(options.log),
-        sender(network, threads),
-        fetcher(network, threads, sink) {
+        sender(network, threads) {
     if (!options.listen) return;
     const auto on_accept = [this](std::shared_ptr<Connection> connection) {
       connection->move_to(threads.at(threads.pick()));
@@ -51,7 +49,6 @@ class Engine::Impl {
   Receiver receiver;
   IoThreadPool threads;
   Sender sender;
-  Fetcher fetcher;
   Endpoint endpoint;
 };
 
@@ -74,10 +71,6 @@ void Engine::abort(CommandId id) {
     const std::optional<Origin>& origin = operation.origin();
     return origin && origin->kind == Origin::Kind::drain && origin->id == id;
   });
-}
-
-void Engine::fetch(CommandId id, const Endpoint& peer, ObjectRef object, Done done) {
-  impl_->fetcher.fetch(peer, {id, std::move(object), impl_->deferred(std::move(done))});
 }
 
 void Engine::probe(const Endpoint& peer, Duration duration, std::uint64_t most_bytes,

@@ -44,15 +44,12 @@ class Engine {
   // Ends the drain's send with this id, with Errc::cancelled. Does nothing if it has ended.
   void abort(CommandId id);
 
-  // Copies one object from the peer's source to the sink, which sees a write with this id.
-  void fetch(CommandId id, const Endpoint& peer, ObjectRef object, Done done);
-
   // Measures the path to the peer, using it for about `duration`, and for at most `most_bytes` of
   // payload. It takes no room there.
   void probe(const Endpoint& peer, Duration duration, std::uint64_t most_bytes,
              std::function<void(std::optional<ProbeResult>)> done);
 
-  // How many fetches this engine is serving.
+  // How many fetches of more than kSmallFetchBytes this engine is serving.
   [[nodiscard]] std::uint32_t readers() const;
 
  private:

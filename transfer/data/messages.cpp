@@ -1,5 +1,6 @@
 #include "transfer/data/messages.h"
 
+#include <random>
 #include <string>
 
 #include "transfer/net/frame.h"
@@ -33,6 +34,13 @@ Ours read_enum(Theirs value, Ours last) {
   return static_cast<Ours>(value);
 }
 
+void write_ref(schema::Object::Builder out, const ObjectRef& object) {
+  out.setKey(as_data(object.key));
+  out.setVersion(object.version);
+}
+
+ObjectRef read_ref(schema::Object::Reader in) { return {read_key(in.getKey()), in.getVersion()}; }
+
 void write_object(schema::Object::Builder out, const ObjectInfo& object) {
   out.setKey(as_data(object.key));
   out.setVersion(object.version);
@@ -57,6 +65,7 @@ void write(Builder root, const Offer& offer) {
   auto out = root.initOffer();
   out.setBatch(offer.batch);
   out.setChunkBytes(offer.chunk_bytes);
+  out.setIsEager(offer.is_eager);
   if (!offer.origin) {
     out.setProbe();
   } else if (offer.origin->kind == Origin::Kind::drain) {
@@ -97,10 +106,18 @@ void write(Builder root, const Close& close) { root.setClose(close.batch); }
 
 void write(Builder root, const Resume& resume) { root.setResume(resume.batch); }
 
-void write(Builder root, const Fetch& fetch) {
-  auto out = root.initFetch();
-  out.setKey(as_data(fetch.object.key));
-  out.setVersion(fetch.object.version);
+void write(Builder root, const Fetch& fetch) { write_ref(root.initFetch(), fetch.object); }
+
+void write(Builder root, const FetchMany& fetch) {
+  auto out = root.initFetchMany(static_cast<unsigned>(fetch.objects.size()));
+  for (unsigned i = 0; i < out.size(); ++i) write_ref(out[i], fetch.objects[i]);
+}
+
+void write(Builder root, const FoundMany& found) {
+  auto out = root.initFoundMany(static_cast<unsigned>(found.sizes.size()));
+  for (unsigned i = 0; i < out.size(); ++i) {
+    out.set(i, found.sizes[i] ? std::int64_t{*found.sizes[i]} : -1);
+  }
 }
 
 void write(Builder root, const Found& found) {
@@ -116,7 +133,8 @@ void write(Builder root, const Found& found) {
 void write(Builder root, const Fetched& /*fetched*/) { root.setFetched(); }
 
 Offer read_offer(schema::Offer::Reader in) {
-  Offer offer{.batch = in.getBatch(), .chunk_bytes = in.getChunkBytes()};
+  Offer offer{
+      .batch = in.getBatch(), .chunk_bytes = in.getChunkBytes(), .is_eager = in.getIsEager()};
   require(in.isProbe() || in.isDrain() || in.isWrite(), "an unknown kind of offer");
   if (in.isDrain()) offer.origin = Origin{Origin::Kind::drain, in.getDrain()};
   if (in.isWrite()) offer.origin = Origin{Origin::Kind::write, in.getWrite()};
@@ -154,6 +172,28 @@ Ack read_ack(schema::Ack::Reader in) {
   return {in.getBatch(), in.getIndex(), read_enum(in.getStatus(), Ack::Status::unwanted)};
 }
 
+FetchMany read_fetch_many(capnp::List<schema::Object>::Reader in) {
+  require(in.size() <= kMaxBatchObjects, "too many objects in one fetch");
+  FetchMany fetch;
+  fetch.objects.reserve(in.size());
+  for (const auto object : in) fetch.objects.push_back(read_ref(object));
+  return fetch;
+}
+
+FoundMany read_found_many(capnp::List<std::int64_t>::Reader in) {
+  require(in.size() <= kMaxBatchObjects, "too many answers in one reply");
+  FoundMany found;
+  found.sizes.reserve(in.size());
+  std::int64_t room = kMaxChunkBytes;
+  for (const std::int64_t size : in) {
+    require(size <= room, "the objects do not fit in one chunk");
+    room -= std::max<std::int64_t>(size, 0);
+    found.sizes.push_back(size < 0 ? std::nullopt
+                                   : std::optional(static_cast<std::uint32_t>(size)));
+  }
+  return found;
+}
+
 Message read_message(schema::Message::Reader in) {
   switch (in.which()) {
     case schema::Message::PING:
@@ -171,18 +211,27 @@ Message read_message(schema::Message::Reader in) {
     case schema::Message::RESUME:
       return Resume{in.getResume()};
     case schema::Message::FETCH:
-      return Fetch{{read_key(in.getFetch().getKey()), in.getFetch().getVersion()}};
+      return Fetch{read_ref(in.getFetch())};
     case schema::Message::FOUND:
       return Found{read_object(in.getFound())};
     case schema::Message::NOT_FOUND:
       return Found{.absence = {in.getIsComing(), in.getWhyNot()}};
     case schema::Message::FETCHED:
       return Fetched{};
+    case schema::Message::FETCH_MANY:
+      return read_fetch_many(in.getFetchMany());
+    case schema::Message::FOUND_MANY:
+      return read_found_many(in.getFoundMany());
   }
   throw_unexpected_message();
 }
 
 }  // namespace
+
+BatchId random_batch_id() {
+  std::random_device device;
+  return std::uniform_int_distribution<BatchId>()(device);
+}
 
 Frame encode(const Message& message) {
   constexpr unsigned kFirstSegmentWords = 32;

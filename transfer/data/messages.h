@@ -19,6 +19,9 @@ inline constexpr std::size_t kMaxOpenBatches = 16;
 inline constexpr std::uint32_t kMinChunkBytes = 256U << 10U;
 inline constexpr std::uint32_t kMaxChunkBytes = 4U << 20U;
 inline constexpr std::uint64_t kMaxProbeBytes = 32U << 20U;
+// A fetch of at most this size does not count as a reader. Reporting it would cost more than the
+// fetch, and a reader that is cut off finds the object at its new holder.
+inline constexpr std::uint64_t kSmallFetchBytes = 64U << 10U;
 
 struct Ping {};
 
@@ -28,6 +31,7 @@ struct Offer {
   std::optional<Origin> origin;
   std::uint32_t chunk_bytes = 0;
   std::vector<ObjectInfo> objects;
+  bool is_eager = false;
 };
 
 struct OfferReply {
@@ -70,8 +74,19 @@ struct Found {
 
 struct Fetched {};
 
-using Message =
-    std::variant<Ping, Offer, OfferReply, Chunk, Ack, Close, Resume, Fetch, Found, Fetched>;
+struct FetchMany {
+  std::vector<ObjectRef> objects;
+};
+
+struct FoundMany {
+  std::vector<std::optional<std::uint32_t>> sizes;
+};
+
+using Message = std::variant<Ping, Offer, OfferReply, Chunk, Ack, Close, Resume, Fetch, Found,
+                             Fetched, FetchMany, FoundMany>;
+
+// A receiver tells the batches of all its senders apart by id alone, so each counts up from this.
+[[nodiscard]] BatchId random_batch_id();
 
 [[nodiscard]] Frame encode(const Message& message);
 

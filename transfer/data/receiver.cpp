@@ -6,6 +6,19 @@
 #include "transfer/data/stream_io.h"
 
 namespace sluice::transfer {
+namespace {
+
+// A source may be slow to open objects, and this thread serves other connections too.
+constexpr Duration kLongestOpening = std::chrono::milliseconds{100};
+
+bool takes_every_byte(const Offer& offer, const OfferReply& reply) {
+  return std::ranges::equal(offer.objects, reply.answers,
+                            [](const ObjectInfo& object, auto answer) {
+                              return object.size == 0 || answer == OfferReply::Answer::send;
+                            });
+}
+
+}  // namespace
 
 // One accepted connection.
 class Receiver::ConnectionHandler {
@@ -63,8 +76,10 @@ class Receiver::ConnectionHandler {
     // A connected sender takes priority over an orphaned batch, whose sender may never return.
     const auto make_room = [this] { return receiver_.batch_table_.remove_orphans(); };
     const auto batch = std::make_shared<IncomingBatch>(offer, sink, make_room, reply.answers);
-    if (!receiver_.batch_table_.add(offer.batch, id_, batch)) throw_unexpected_message();
-    batch_ids_.insert(offer.batch);
+    if (!offer.is_eager || takes_every_byte(offer, reply)) {
+      if (!receiver_.batch_table_.add(offer.batch, id_, batch)) throw_unexpected_message();
+      batch_ids_.insert(offer.batch);
+    }
     return write_message(*connection_, std::move(reply));
   }
 
@@ -89,9 +104,6 @@ class Receiver::ConnectionHandler {
   }
 
   Async<> handle(const Fetch& fetch) {
-    // The reader is counted before the object is looked up, so that `readers` never misses a fetch
-    // in progress.
-    set_reading(true);
     const std::optional<Payload> payload = receiver_.source_.open(fetch.object);
     Found found;
     Extents extents;
@@ -101,11 +113,29 @@ class Receiver::ConnectionHandler {
     } else {
       found.absence = receiver_.source_.explain(fetch.object);
     }
-    co_await write_message(*connection_, found);
-    for (std::uint64_t i = 0; i < count_chunks(extents.size(), kChunkBytes); ++i) {
+    set_reading(extents.size() > kSmallFetchBytes);
+    co_await write_found(*connection_, found, extents.slice(0, kChunkBytes));
+    for (std::uint64_t i = 1; i < count_chunks(extents.size(), kChunkBytes); ++i) {
       co_await write_chunk(*connection_, 0, i, extents.slice(i * kChunkBytes, kChunkBytes));
     }
-    if (!payload) set_reading(false);
+  }
+
+  // The reader fetches by itself each object that is left out, and so learns why.
+  Async<> handle(const FetchMany& fetch) {
+    const TimePoint answer_by = Clock::now() + kLongestOpening;
+    FoundMany found;
+    found.sizes.resize(fetch.objects.size());
+    std::vector<std::shared_ptr<const void>> owners;
+    owners.reserve(fetch.objects.size());
+    Extents extents;
+    for (std::size_t i = 0; i < fetch.objects.size() && Clock::now() < answer_by; ++i) {
+      std::optional<Payload> payload = receiver_.source_.open(fetch.objects[i]);
+      if (!payload || payload->info.size > kChunkBytes - extents.size()) continue;
+      found.sizes[i] = static_cast<std::uint32_t>(payload->info.size);
+      extents.append(*payload);
+      owners.push_back(std::move(payload->owner));
+    }
+    co_await write_found(*connection_, std::move(found), extents.slice(0, kChunkBytes));
   }
 
   // A reader counts until it confirms, because the last bytes may still be in this machine's socket

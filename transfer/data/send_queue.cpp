@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <iterator>
-#include <random>
 #include <ranges>
 #include <utility>
 
@@ -12,12 +11,6 @@ namespace sluice::transfer {
 namespace {
 
 constexpr int kMaxResendsPerBatch = 32;
-
-// A receiver tells the batches of all its senders apart by id alone.
-BatchId random_id() {
-  std::random_device device;
-  return std::uniform_int_distribution<BatchId>()(device);
-}
 
 // Even a modest batch should use every stream.
 std::uint32_t chunk_bytes_for(std::uint64_t batch_bytes, std::size_t streams) {
@@ -95,7 +88,9 @@ struct SendQueue::Batch {
 };
 
 SendQueue::SendQueue(std::size_t streams)
-    : streams_(streams), next_id_(random_id()), last_busy_(std::chrono::steady_clock::now()) {}
+    : streams_(streams),
+      next_id_(random_batch_id()),
+      last_busy_(std::chrono::steady_clock::now()) {}
 
 bool SendQueue::submit(const std::shared_ptr<SendOperation>& operation,
                        std::vector<ObjectRef>& objects) {

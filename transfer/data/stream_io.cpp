@@ -22,6 +22,15 @@ Async<> write_chunk(Connection& connection, BatchId batch, std::uint64_t index, 
   co_await connection.write_frames(std::span(&header, 1), payload);
 }
 
+Async<> write_found(Connection& connection, Message found, Buffers first_chunk) {
+  std::vector<Frame> frames;
+  frames.push_back(encode(found));
+  if (const auto bytes = static_cast<std::uint32_t>(total_size(first_chunk)); bytes > 0) {
+    frames.push_back(encode(Chunk{.bytes = bytes, .checksum = checksum(first_chunk)}));
+  }
+  co_await connection.write_frames(frames, first_chunk);
+}
+
 Async<bool> read_payload(Connection& connection, Chunk chunk, Buffers destination) {
   co_await connection.read(first_bytes(destination, chunk.bytes));
   if (chunk.compressed && !expand_in_place(destination, chunk.bytes)) co_return false;

@@ -22,6 +22,9 @@ Async<> write_message(Connection& connection, Message message);
 Async<> write_chunk(Connection& connection, BatchId batch, std::uint64_t index, Buffers payload,
                     bool try_lz4 = false);
 
+// Writes an answer to a fetch and its first chunk, unless that is empty, in one system call.
+Async<> write_found(Connection& connection, Message found, Buffers first_chunk);
+
 // Reads the payload that follows `chunk`, and returns whether it is intact.
 Async<bool> read_payload(Connection& connection, Chunk chunk, Buffers destination);
 

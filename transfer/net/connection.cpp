@@ -40,6 +40,12 @@ constexpr std::size_t kWorkPerCall = std::size_t{16} << 10U;
 // Each buffer makes a TLS record, which below this size costs more than copying it.
 constexpr std::size_t kSmallestRecord = std::size_t{8} << 10U;
 
+// `error` is 0 if the peer has closed the connection.
+[[noreturn]] void throw_ended(int error) {
+  if (error == 0) throw Error(Errc::unreachable, "the peer closed the connection");
+  throw Error(Errc::unreachable, "the connection broke: " + std::generic_category().message(error));
+}
+
 }  // namespace
 
 Connection::Connection(const Executor& executor, int socket)
@@ -84,6 +90,10 @@ Async<> Connection::read(Buffers buffers) {
     if (tls_) {
       bytes = tls_->decrypt(left.front());
       if (bytes == 0) co_await receive_ciphertext();
+    } else if (!unread_.empty()) {
+      bytes = take_unread(left.front());
+    } else if (left.size() == 1 && left.front().iov_len < ahead_.size()) {
+      co_await read_ahead();
     } else {
       bytes = co_await move_some(WaitType::wait_read, left);
     }
@@ -165,16 +175,35 @@ Async<std::size_t> Connection::move_some(WaitType type, std::span<iovec> buffers
     const int error = errno;
     if (bytes > 0) {
       work_since_yield_ += kWorkPerCall + bytes;
-      if (renewed_by_progress_) timeout_start_ = Clock::now();
+      note_progress();
       co_return bytes;
     }
-    if (bytes == 0) throw Error(Errc::unreachable, "the peer closed the connection");
-    if (error != EAGAIN && error != EINTR) {
-      throw Error(Errc::unreachable,
-                  "the connection broke: " + std::generic_category().message(error));
-    }
+    if (bytes == 0) throw_ended(0);
+    if (error != EAGAIN && error != EINTR) throw_ended(error);
     co_await wait(type);
   }
+}
+
+Async<> Connection::read_ahead() {
+  boost::system::error_code error;
+  const std::size_t bytes = co_await socket_.async_read_some(
+      asio::buffer(ahead_), asio::redirect_error(asio::use_awaitable, error));
+  work_since_yield_ = 0;
+  throw_if_closed();
+  if (error) throw_ended(error == asio::error::eof ? 0 : error.value());
+  note_progress();
+  unread_ = std::span(ahead_).first(bytes);
+}
+
+std::size_t Connection::take_unread(iovec buffer) {
+  const std::size_t bytes = std::min(buffer.iov_len, unread_.size());
+  std::copy_n(unread_.data(), bytes, static_cast<std::byte*>(buffer.iov_base));
+  unread_ = unread_.subspan(bytes);
+  return bytes;
+}
+
+void Connection::note_progress() {
+  if (renewed_by_progress_) timeout_start_ = Clock::now();
 }
 
 Async<> Connection::send_ciphertext() {
@@ -186,7 +215,9 @@ Async<> Connection::send_ciphertext() {
 
 Async<> Connection::receive_ciphertext() {
   iovec space = tls_->incoming();
-  const std::size_t received = co_await move_some(WaitType::wait_read, std::span(&space, 1));
+  // The first bytes under TLS may have been read ahead with the peer's Hello.
+  std::size_t received = take_unread(space);
+  if (received == 0) received = co_await move_some(WaitType::wait_read, std::span(&space, 1));
   tls_->received(received);
 }
 
@@ -234,7 +265,8 @@ void Connection::end_writes() {
 
 bool Connection::looks_alive() {
   char byte = 0;
-  return !closed_ && recv(native_handle(), &byte, 1, MSG_PEEK) < 0 && errno == EAGAIN;
+  return !closed_ && unread_.empty() && recv(native_handle(), &byte, 1, MSG_PEEK) < 0 &&
+         errno == EAGAIN;
 }
 
 void Connection::throw_if_closed() const {

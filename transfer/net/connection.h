@@ -25,6 +25,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
   [[nodiscard]] Executor executor() { return socket_.get_executor(); }
   [[nodiscard]] int native_handle() { return socket_.native_handle(); }
 
+  // The version of the protocol that the handshake has settled on.
+  [[nodiscard]] std::uint16_t version() const { return version_; }
+  void set_version(std::uint16_t version) { version_ = version; }
+
   // Hands an idle connection to another thread.
   void move_to(const Executor& executor);
 
@@ -66,6 +70,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Async<> wait(WaitType type);
   // Moves some bytes, in the direction that `type` names.
   Async<std::size_t> move_some(WaitType type, std::span<iovec> buffers);
+  Async<> read_ahead();
+  // Copies what has been read ahead into the first buffer, and returns how much that is.
+  std::size_t take_unread(iovec buffer);
+  void note_progress();
   Async<> send_ciphertext();
   Async<> receive_ciphertext();
 
@@ -78,6 +86,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::optional<Error> closed_;
   std::shared_ptr<void> token_;
   std::size_t work_since_yield_ = 0;
+  std::uint16_t version_ = 0;
+
+  // A short read takes what else has arrived too, so that a small message costs one system call.
+  std::array<std::byte, 4096> ahead_{};
+  std::span<const std::byte> unread_;
 
   asio::steady_timer watchdog_;
   bool watching_ = false;

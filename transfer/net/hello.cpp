@@ -1,5 +1,6 @@
 #include "transfer/net/hello.h"
 
+#include <algorithm>
 #include <string>
 
 #include <fmt/core.h>
@@ -28,7 +29,7 @@ Frame encode(const Hello& hello) {
   return to_frame(message);
 }
 
-void check_hello(const Hello& ours, std::span<const std::uint64_t> theirs) {
+std::uint16_t check_hello(const Hello& ours, std::span<const std::uint64_t> theirs) {
   const Hello peer = read_frame<schema::Hello>(theirs, [](schema::Hello::Reader root) {
     return Hello{root.getOldestVersion(), root.getNewestVersion(),
                  static_cast<Service>(root.getService()), root.getHasSecret()};
@@ -48,6 +49,7 @@ void check_hello(const Hello& ours, std::span<const std::uint64_t> theirs) {
   if (!peer.has_secret && ours.has_secret) {
     refuse("this side uses a secret, and the peer has none; both need the same --secret-file");
   }
+  return std::min(ours.newest_version, peer.newest_version);
 }
 
 }  // namespace sluice::transfer

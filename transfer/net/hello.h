@@ -9,17 +9,22 @@ namespace sluice::transfer {
 
 enum class Service : std::uint16_t { control, data };
 
+// From this version on, a worker takes eager offers, answers FetchMany, and needs no Fetched for a
+// small object.
+inline constexpr std::uint16_t kVersionWithPages = 2;
+
 // The first message from each side. It is never encrypted.
 struct Hello {
   std::uint16_t oldest_version = 1;
-  std::uint16_t newest_version = 1;
+  std::uint16_t newest_version = kVersionWithPages;
   Service service = Service::control;
   bool has_secret = false;
 };
 
 [[nodiscard]] Frame encode(const Hello& hello);
 
-// Throws Errc::protocol, naming the cause, unless the two sides can talk.
-void check_hello(const Hello& ours, std::span<const std::uint64_t> theirs);
+// Returns the newest version that both sides speak. Throws Errc::protocol, naming the cause, unless
+// they can talk.
+std::uint16_t check_hello(const Hello& ours, std::span<const std::uint64_t> theirs);
 
 }  // namespace sluice::transfer

@@ -284,7 +284,7 @@ Async<> Network::handshake(std::shared_ptr<Connection> connection, Side side) co
   co_await connection->read(Buffers(1, to_buffer(std::span(magic))));
   if (magic != kMagic) throw Error(Errc::protocol, "the peer is not Sluice");
   const Frame theirs = co_await connection->read_frame(kMaxHelloBytes);
-  check_hello(hello_, theirs);
+  connection->set_version(check_hello(hello_, theirs));
 
   if (tls_) {
     std::string transcript(as_text(side == Side::client ? ours : theirs));

@@ -1,7 +1,9 @@
 sluice_library(
   sluice_control
+  ../client/batch.cpp
   ../client/blocking_transfer.cpp
   ../client/client.cpp
+  ../client/objects.cpp
   decode.cpp
   encode.cpp
   limits.cpp

@@ -79,6 +79,18 @@ struct Totals {
   objects @1 :UInt64;
 }
 
+struct PutItem {
+  key @0 :Data;
+  size @1 :UInt64;
+}
+
+struct Located {
+  state @0 :UInt16;  # a sluice::ObjectLocation::State
+  version @1 :UInt64;
+  size @2 :UInt64;
+  holder @3 :UInt32;
+}
+
 struct Envelope {
   request @0 :UInt64;
 
@@ -88,6 +100,7 @@ struct Envelope {
     failure :group {
       code @3 :UInt16;  # a sluice::Errc
       text @4 :Text;
+      isLost @129 :Bool;
     }
 
     join :group {
@@ -109,6 +122,7 @@ struct Envelope {
       bucket @98 :BucketAddress;
       highestVersion @99 :UInt64;
       hasOwnStore @119 :Bool;
+      takesValues @130 :Bool;
     }
     load :group {
       tasks @10 :UInt32;
@@ -180,6 +194,7 @@ struct Envelope {
       recompute @42 :Int64 = -1;
       worker @43 :Text;
       copies @95 :UInt32 = 1;
+      value @131 :Data;
     }
     placement :group {
       version @44 :UInt64;
@@ -202,6 +217,9 @@ struct Envelope {
     }
     list :group {
       after @52 :Data;
+      prefix @132 :Data;
+      limit @133 :UInt32 = 4096;
+      isFirst @134 :Bool;
     }
     listing :group {
       objects @53 :List(Listed);
@@ -323,6 +341,29 @@ struct Envelope {
       unreported @127 :Totals;
       invalid @128 :Totals;
     }
+
+    store :group {
+      object @135 :Info;
+      value @136 :Data;
+    }
+    beginPutMany :group {
+      items @137 :List(PutItem);
+      recompute @138 :Int64 = -1;
+      worker @139 :Text;
+      copies @140 :UInt32 = 1;
+    }
+    outcomes @141 :List(Bool);
+    locateMany @142 :List(Data);
+    locations :group {
+      items @143 :List(Located);
+      holders @144 :List(Address);
+    }
+    describe @145 :Data;
+    objectLocation :group {
+      state @146 :UInt16;  # a sluice::ObjectLocation::State
+      object @147 :Listed;
+    }
+    removeMany @148 :List(Data);
   }
 
   # With synced.

@@ -56,6 +56,13 @@ Notice read_notice(Reader in) {
 
 Notice read(schema::Standing::Reader in) { return read_notice(in); }
 
+BeginPutMany::Item read(schema::PutItem::Reader in) { return {read(in.getKey()), in.getSize()}; }
+
+Locations::Item read(schema::Located::Reader in) {
+  return {static_cast<ObjectLocation::State>(in.getState()), in.getVersion(), in.getSize(),
+          in.getHolder()};
+}
+
 ListedObject read(schema::Listed::Reader in);
 
 template <typename List>
@@ -93,7 +100,8 @@ Join read(In::Join::Reader in) {
           in.getKnowsBuckets(),
           in.hasBucket() ? std::optional(read(in.getBucket())) : std::nullopt,
           in.getHighestVersion(),
-          in.getHasOwnStore()};
+          in.getHasOwnStore(),
+          in.getTakesValues()};
 }
 
 Stored read(In::Stored::Reader in) {
@@ -115,7 +123,7 @@ Drains read(In::Drains::Reader in) {
 }
 
 Failure read(In::Failure::Reader in) {
-  return {static_cast<Errc>(in.getCode()), read(in.getText())};
+  return {static_cast<Errc>(in.getCode()), read(in.getText()), in.getIsLost()};
 }
 
 Load read(In::Load::Reader in) {
@@ -152,8 +160,33 @@ StoreChanged read(In::StoreChanged::Reader in) {
 }
 
 BeginPut read(In::BeginPut::Reader in) {
-  return {read(in.getKey()), in.getSize(), read_optional<Duration>(in.getRecompute()),
+  return {read(in.getKey()),
+          in.getSize(),
+          read_optional<Duration>(in.getRecompute()),
+          read(in.getWorker()),
+          in.getCopies(),
+          in.hasValue() ? std::optional(read(in.getValue())) : std::nullopt};
+}
+
+BeginPutMany read(In::BeginPutMany::Reader in) {
+  return {read_each(in.getItems()), read_optional<Duration>(in.getRecompute()),
           read(in.getWorker()), in.getCopies()};
+}
+
+Outcomes read_outcomes(capnp::List<bool>::Reader in) {
+  Outcomes outcomes;
+  for (const bool item : in) outcomes.items.push_back(item);
+  return outcomes;
+}
+
+ObjectLocation read(In::ObjectLocation::Reader in) {
+  ListedObject listed = read(in.getObject());
+  return {static_cast<ObjectLocation::State>(in.getState()), std::move(listed.object),
+          std::move(listed.workers)};
+}
+
+List read(In::List::Reader in) {
+  return {read(in.getAfter()), read(in.getPrefix()), in.getLimit(), in.getIsFirst()};
 }
 
 Placement read(In::Placement::Reader in) {
@@ -246,7 +279,24 @@ Message read(In::Reader in) {
     case In::REMOVE:
       return Remove{read(in.getRemove().getKey())};
     case In::LIST:
-      return List{read(in.getList().getAfter())};
+      return read(in.getList());
+    case In::STORE:
+      return Store{read(in.getStore().getObject()), read(in.getStore().getValue())};
+    case In::BEGIN_PUT_MANY:
+      return read(in.getBeginPutMany());
+    case In::OUTCOMES:
+      return read_outcomes(in.getOutcomes());
+    case In::LOCATE_MANY:
+      return LocateMany{read_each(in.getLocateMany())};
+    case In::LOCATIONS:
+      return Locations{read_each(in.getLocations().getItems()),
+                       read_each(in.getLocations().getHolders())};
+    case In::DESCRIBE:
+      return Describe{read(in.getDescribe())};
+    case In::OBJECT_LOCATION:
+      return read(in.getObjectLocation());
+    case In::REMOVE_MANY:
+      return RemoveMany{read_each(in.getRemoveMany())};
     case In::LISTING:
       return Listing{read_each(in.getListing().getObjects())};
     case In::DRAIN:

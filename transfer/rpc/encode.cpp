@@ -50,6 +50,22 @@ void write(capnp::List<capnp::Text>::Builder out, const std::vector<std::string>
   for (unsigned i = 0; i < out.size(); ++i) out.set(i, text(names[i]));
 }
 
+void write(capnp::List<capnp::Data>::Builder out, const std::vector<std::string>& keys) {
+  for (unsigned i = 0; i < out.size(); ++i) out.set(i, data(keys[i]));
+}
+
+void write(schema::PutItem::Builder out, const BeginPutMany::Item& item) {
+  out.setKey(data(item.key));
+  out.setSize(item.size);
+}
+
+void write(schema::Located::Builder out, const Locations::Item& item) {
+  out.setState(static_cast<std::uint16_t>(item.state));
+  out.setVersion(item.version);
+  out.setSize(item.size);
+  out.setHolder(item.holder);
+}
+
 template <typename Builder>
 void write(Builder out, const ObjectInfo& object) {
   out.setKey(data(object.key));
@@ -113,7 +129,9 @@ void write(Out out, const Reserve& in) { out.initReserve().setBytes(in.bytes); }
 void write(Out out, const Abort& in) { out.initAbort().setSend(in.send); }
 void write(Out out, const Locate& in) { out.initLocate().setKey(data(in.key)); }
 void write(Out out, const Remove& in) { out.initRemove().setKey(data(in.key)); }
-void write(Out out, const List& in) { out.initList().setAfter(data(in.after)); }
+void write(Out out, const Describe& in) { out.setDescribe(data(in.key)); }
+void write(Out out, const LocateMany& in) { write(out.initLocateMany(count(in.keys)), in.keys); }
+void write(Out out, const RemoveMany& in) { write(out.initRemoveMany(count(in.keys)), in.keys); }
 void write(Out out, const Cancel& in) { out.initCancel().setWorker(text(in.worker)); }
 void write(Out out, const ReadReport& in) { out.initReadReport().setDrain(in.drain); }
 
@@ -153,8 +171,7 @@ void write(Out out, const Watch& in) { out.initWatch().setAll(in.all); }
 
 void write(Out out, const Find& in) {
   auto find = out.initFind();
-  auto keys = find.initKeys(count(in.keys));
-  for (unsigned i = 0; i < keys.size(); ++i) keys.set(i, data(in.keys[i]));
+  write(find.initKeys(count(in.keys)), in.keys);
   if (in.prefix) find.setPrefix(data(*in.prefix));
   find.setForRemoval(in.for_removal);
 }
@@ -171,6 +188,7 @@ void write(Out out, const Failure& in) {
   auto failure = out.initFailure();
   failure.setCode(static_cast<std::uint16_t>(in.code));
   failure.setText(text(in.text));
+  failure.setIsLost(in.is_lost);
 }
 
 void write_site(auto out, const Site& site) {
@@ -203,6 +221,7 @@ void write(Out out, const Join& in) {
   if (in.bucket) write(join.initBucket(), *in.bucket);
   join.setHighestVersion(in.highest_version);
   join.setHasOwnStore(in.has_own_store);
+  join.setTakesValues(in.takes_values);
 }
 
 void write(Out out, const Remember& in) { out.initRemember().setRecord(data(in.record)); }
@@ -290,13 +309,55 @@ void write(Out out, const Erase& in) {
   write_each(out.initErase().initObjects(count(in.objects)), in.objects);
 }
 
+void write(Out out, const Store& in) {
+  auto store = out.initStore();
+  write(store.initObject(), in.object);
+  store.setValue(data(in.value));
+}
+
+void write_put_options(auto out, const auto& in) {
+  out.setRecompute(nanoseconds(in.recompute));
+  out.setWorker(text(in.worker));
+  out.setCopies(in.copies);
+}
+
 void write(Out out, const BeginPut& in) {
   auto put = out.initBeginPut();
   put.setKey(data(in.key));
   put.setSize(in.size);
-  put.setRecompute(nanoseconds(in.recompute));
-  put.setWorker(text(in.worker));
-  put.setCopies(in.copies);
+  write_put_options(put, in);
+  if (in.value) put.setValue(data(*in.value));
+}
+
+void write(Out out, const BeginPutMany& in) {
+  auto put = out.initBeginPutMany();
+  write_each(put.initItems(count(in.items)), in.items);
+  write_put_options(put, in);
+}
+
+void write(Out out, const Outcomes& in) {
+  auto items = out.initOutcomes(count(in.items));
+  for (unsigned i = 0; i < items.size(); ++i) items.set(i, in.items[i]);
+}
+
+void write(Out out, const Locations& in) {
+  auto locations = out.initLocations();
+  write_each(locations.initItems(count(in.items)), in.items);
+  write_each(locations.initHolders(count(in.holders)), in.holders);
+}
+
+void write(Out out, const ObjectLocation& in) {
+  auto location = out.initObjectLocation();
+  location.setState(static_cast<std::uint16_t>(in.state));
+  write(location.initObject(), ListedObject{in.object, in.workers});
+}
+
+void write(Out out, const List& in) {
+  auto list = out.initList();
+  list.setAfter(data(in.after));
+  list.setPrefix(data(in.prefix));
+  list.setLimit(in.limit);
+  list.setIsFirst(in.is_first);
 }
 
 void write(Out out, const Placement& in) {

@@ -62,6 +62,37 @@ void check_store_changed(const StoreChanged& changed) {
   }
 }
 
+void check_page(std::size_t items) {
+  if (items == 0 || items > kPageObjects) {
+    reject("a page must have 1 to {} items, unlike {}", kPageObjects, items);
+  }
+}
+
+void check_put_item(const auto& item) {
+  check_key(item.key);
+  check_size("an object's size", item.size);
+}
+
+void check_put_options(const auto& put) {
+  check_duration("the recompute time", put.recompute);
+  if (!put.worker.empty()) check_worker(put.worker);
+  if (put.copies != 1 && put.copies != 2) reject("the number of copies must be 1 or 2");
+}
+
+void check_value(const std::string& value, std::uint64_t size) {
+  if (value.size() != size || size > kMaxRelayedBytes) {
+    reject("a value must have its object's size, and at most {} bytes", kMaxRelayedBytes);
+  }
+}
+
+void check_locations(const Locations& locations) {
+  for (const Locations::Item& item : locations.items) {
+    if (item.state == ObjectLocation::State::stored && item.holder >= locations.holders.size()) {
+      reject("an object's holder is not in the list of holders");
+    }
+  }
+}
+
 void check_notice(const Notice& notice) {
   check_name("a notice's source", notice.source);
   check_duration("the time left", notice.time_left);
@@ -138,16 +169,30 @@ void validate(const Message& message) {
                  [](const Uploaded& in) { check_name("a segment's name", in.segment); },
                  [](const Verify& in) { check_objects(in.objects); },
                  [](const Tombstone& in) { check_key(in.key); },
-                 [](const BeginPut& in) {
-                   check_key(in.key);
-                   check_size("an object's size", in.size);
-                   check_duration("the recompute time", in.recompute);
-                   if (!in.worker.empty()) check_worker(in.worker);
-                   if (in.copies != 1 && in.copies != 2)
-                     reject("the number of copies must be 1 or 2");
+                 [](const Store& in) {
+                   validate(in.object);
+                   check_value(in.value, in.object.size);
                  },
-                 [](const Locate& in) { check_key(in.key); },
-                 [](const Remove& in) { check_key(in.key); },
+                 [](const BeginPut& in) {
+                   check_put_item(in);
+                   check_put_options(in);
+                   if (in.value) check_value(*in.value, in.size);
+                 },
+                 [](const BeginPutMany& in) {
+                   check_page(in.items.size());
+                   for (const BeginPutMany::Item& item : in.items) check_put_item(item);
+                   check_put_options(in);
+                 },
+                 [](const OneOf<Locate, Describe, Remove> auto& in) { check_key(in.key); },
+                 [](const OneOf<LocateMany, RemoveMany> auto& in) {
+                   check_page(in.keys.size());
+                   std::ranges::for_each(in.keys, check_key);
+                 },
+                 [](const Locations& in) { check_locations(in); },
+                 [](const List& in) {
+                   check_page(in.limit);
+                   if (!in.prefix.empty()) check_length("a prefix", in.prefix, kMaxKeyBytes);
+                 },
                  [](const Drain& in) {
                    for (const std::string& name : in.workers) check_worker(name);
                    check_duration("the time for a drain", in.within);

@@ -21,6 +21,9 @@ namespace sluice::control {
 // So many objects fit in a frame, even with the longest keys.
 inline constexpr std::size_t kPageObjects = 4096;
 
+// A value of at most this size may pass through the coordinator. A key may be as long.
+inline constexpr std::size_t kMaxRelayedBytes = 4096;
+
 // A message of a later release. As a request it is refused, and otherwise ignored.
 struct Unknown {};
 
@@ -31,6 +34,8 @@ struct Done {};
 struct Failure {
   Errc code = Errc::refused;
   std::string text;
+  // As in Error.
+  bool is_lost = false;
 };
 
 // From a worker. It also gives notice with a Notice.
@@ -62,6 +67,8 @@ struct Join {
   std::uint64_t highest_version = 0;
   // Its objects are in the application's own store, and Held lists only those that it has reported.
   bool has_own_store = false;
+  // It obeys Store.
+  bool takes_values = false;
 };
 
 // A request, after Join: one page of what the worker has brought along.
@@ -211,6 +218,12 @@ struct Erase {
 
 struct Release {};
 
+// A client's small value. The worker reports it as Stored, or does nothing if it lacks the room.
+struct Store {
+  ObjectInfo object;
+  std::string value;
+};
+
 // For a bucket. Workers upload and download by themselves, and the coordinator passes these
 // messages between them and the worker that stands for the bucket.
 
@@ -283,6 +296,22 @@ struct BeginPut {
   std::optional<Duration> recompute;
   std::string worker;
   std::uint32_t copies = 1;
+  // The bytes, if they are few. The answer is then Done if the coordinator has had them stored.
+  std::optional<std::string> value;
+};
+
+// Begins the puts of a page as one. They go to the same workers, and their versions count up from
+// the Placement's. Each shows as soon as it is stored.
+struct BeginPutMany {
+  struct Item {
+    std::string key;
+    std::uint64_t size = 0;
+  };
+
+  std::vector<Item> items;
+  std::optional<Duration> recompute;
+  std::string worker;
+  std::uint32_t copies = 1;
 };
 
 // It comes once the workers have the room.
@@ -293,10 +322,16 @@ struct Placement {
   std::optional<Endpoint> second;
 };
 
-// If the bytes were sent, it is answered once the fleet can read them. If not, it gives up the put.
+// If the bytes were sent, it is answered once the fleet can read them. If not, it gives up the put,
+// and for several items the answer is Outcomes: whether each has been stored all the same.
 struct EndPut {
   std::uint64_t version = 0;
   bool sent = false;
+};
+
+// One for each item of a request.
+struct Outcomes {
+  std::vector<bool> items;
 };
 
 struct Locate {
@@ -311,12 +346,44 @@ struct Location {
   bool operator==(const Location&) const = default;
 };
 
+struct LocateMany {
+  std::vector<std::string> keys;
+};
+
+struct Locations {
+  struct Item {
+    ObjectLocation::State state = ObjectLocation::State::absent;
+    std::uint64_t version = 0;
+    // In an own store it may be an estimate.
+    std::uint64_t size = 0;
+    // The index of its best holder.
+    std::uint32_t holder = 0;
+  };
+
+  std::vector<Item> items;
+  std::vector<Endpoint> holders;
+};
+
+// Answered with an ObjectLocation.
+struct Describe {
+  std::string key;
+};
+
 struct Remove {
   std::string key;
 };
 
+// Answered with Outcomes: whether each key existed.
+struct RemoveMany {
+  std::vector<std::string> keys;
+};
+
 struct List {
   std::string after;
+  std::string prefix;
+  std::uint32_t limit = kPageObjects;
+  // It begins a listing, although `after` is set.
+  bool is_first = false;
 };
 
 // One page, which is empty at the end.
@@ -392,7 +459,8 @@ using Message =
                  Drains, Cancel, Expect, ReadStatus, ReadReport, ReadMore, Document, Held, Damaged,
                  RiskHint, SourceHealth, Inspect, Inspection, Scale, Demand, Why, Alive, Peers,
                  Fallback, Remember, SendBusy, UseBucket, BucketHealth, Uploaded, Download, Verify,
-                 Tombstone, MachineIdentified, Watch, Find, StoreChanged>;
+                 Tombstone, MachineIdentified, Watch, Find, StoreChanged, Store, BeginPutMany,
+                 Outcomes, LocateMany, Locations, Describe, ObjectLocation, RemoveMany>;
 
 // Numbers a request, and comes back with its answer. It is 0 on every other message.
 using RequestId = std::uint64_t;

@@ -162,8 +162,8 @@ class Agent::Impl final : private CoordinatorSession::Listener {
               coordinator_watches_ = in.all;
               watch_store();
             },
-            [&](OneOf<control::Find, control::UseBucket, control::Download, control::Uploaded,
-                      control::Verify, control::Tombstone> auto& in) {
+            [&](OneOf<control::Store, control::Find, control::UseBucket, control::Download,
+                      control::Uploaded, control::Verify, control::Tombstone> auto& in) {
               outputs_.emplace_back(std::move(in));
             },
             [&](const control::Sync&) {

@@ -213,7 +213,7 @@ using Output =
                  // For the application.
                  output::NoticeBegan, output::NoticeEnded, output::StopTasks,
                  // For the store.
-                 control::Erase, control::Reserve, control::Watch, control::Find,
+                 control::Store, control::Erase, control::Reserve, control::Watch, control::Find,
                  // For uploads and downloads, and for the bucket.
                  control::UseBucket, control::Download, control::Uploaded, control::Verify,
                  control::Tombstone>;

@@ -5,20 +5,22 @@
 
 #include "base/decision.h"
 #include "base/format.h"
+#include "coordinator/server/keys.h"
 
 namespace sluice::server {
 
 void Copies::on_stored(WorkerId worker, const control::Stored& stored) {
   if (stored.origin.kind == transfer::Origin::Kind::write) {
+    Committed committed;
+    std::vector<ObjectInfo> repeated;
+    std::vector<ObjectInfo> given_up;
     for (const ObjectInfo& object : stored.objects) {
-      // In an own store a write has replaced the older version, so it counts even if it has failed.
-      if (directory_.is_current(object) || sessions_.at(worker).has_own_store) {
-        on_held(worker, {object});
-      } else if (!commit_write(worker, object)) {
-        // Its writer has given up.
-        erase_live_versions(worker, {ref_of(object)});
-      }
+      if (commit_write(worker, object, committed)) continue;
+      (directory_.is_current(object) ? repeated : given_up).push_back(object);
     }
+    announce(committed);
+    if (!repeated.empty()) on_held(worker, repeated);
+    if (!given_up.empty()) on_given_up(sessions_.at(worker), given_up);
     return;
   }
   if (const auto sender = control::solo_sender(stored.origin)) {
@@ -35,11 +37,12 @@ bool Copies::on_held(WorkerId worker, const std::vector<ObjectInfo>& objects, Co
   std::vector<ObjectRef> crossed;
   core::ObjectsFound found{worker};
   std::uint64_t were_lost = 0;
+  Committed committed;
   // One copy of two must not take the older version's place.
   const auto is_failed = [&](const ObjectInfo& object) {
-    const Write* write = object.copies > 1 ? writes_.find(object.version) : nullptr;
-    return write != nullptr && write->object.key == object.key &&
-           write->stored_on.size() < write->workers.size() && write->state == Write::State::failed;
+    Write* const write = object.copies > 1 ? writes_.find(object) : nullptr;
+    return write != nullptr && write->state == Write::State::failed &&
+           !write->is_stored(write->item(object.version));
   };
   for (const ObjectInfo& object : objects) {
     writes_.witness(object.version);
@@ -48,14 +51,14 @@ bool Copies::on_held(WorkerId worker, const std::vector<ObjectInfo>& objects, Co
       crossed.push_back(ref_of(object));
     } else if (!session.has_own_store && is_failed(object)) {
       erase_live_versions(worker, {ref_of(object)});
-    } else if (!commit_write(worker, object) && directory_.add(object, worker)) {
+    } else if (!commit_write(worker, object, committed) && directory_.add(object, worker)) {
       // The receipt of a write may have been lost with a connection, so this may be its only word.
       found.objects.push_back(object);
       if (was_lost) ++were_lost;
     }
     if (session.bucket) directory_.note_in_bucket(object, send != 0);
   }
-  publish();
+  announce(committed);
   if (were_lost > 0) {
     const std::string& name = session.name;
     context_.emit(make_decision(LogLevel::info, {"objects_found", name},
@@ -68,34 +71,42 @@ bool Copies::on_held(WorkerId worker, const std::vector<ObjectInfo>& objects, Co
   return false;
 }
 
-bool Copies::commit_write(WorkerId worker, const ObjectInfo& object) {
-  Write* const write = writes_.find(object.version);
-  if (write == nullptr || write->state != Write::State::under_way || !write->goes_to(worker) ||
-      write->object.key != object.key) {
+bool Copies::commit_write(WorkerId worker, const ObjectInfo& object, Committed& committed) {
+  Write* const write = writes_.find(object);
+  if (write == nullptr || write->state != Write::State::under_way || !write->goes_to(worker)) {
     return false;
   }
-  write->stored_on.insert(worker);
-  if (write->stored_on.size() < write->workers.size()) return true;
+  Write::Item& item = write->item(object.version);
+  if (write->is_stored(item)) return false;
+  item.stored_on.set(worker == write->workers.front() ? 0 : 1);
+  if (!write->is_stored(item)) return true;
 
-  const std::vector<WorkerId> holders = write->workers;
-  if (!write->overtaken) writes_.overtake(object.key, object.version);
-  write->awaits_bucket = !write->overtaken && bucket_.retire(object.key, object.version, false);
-  const bool awaits_bucket = write->awaits_bucket;
-  for (const WorkerId holder : holders) {
-    if (write->overtaken) {
-      erase_live_versions(holder, {ref_of(object)});
+  bool& awaits_bucket = committed[write->version()];
+  if (item.overtaken) {
+    for (const WorkerId holder : write->workers) erase_live_versions(holder, {ref_of(object)});
+  } else {
+    writes_.overtake(object.key, write->version());
+    awaits_bucket |= bucket_.retire(object.key, object.version, false);
+    for (const WorkerId holder : write->workers) directory_.add(item.object, holder);
+  }
+  write->missing_bytes -= item.object.size;
+  if (--write->missing_items == 0) write->state = Write::State::stored;
+  return true;
+}
+
+void Copies::announce(const Committed& committed) {
+  // The core must know the objects before it hears that their write has ended.
+  publish();
+  for (const auto& [version, awaits_bucket] : committed) {
+    Write& write = *writes_.find(version);
+    for (const WorkerId holder : write.workers) report_usage(holder);
+    if (awaits_bucket) {
+      ++write.bucket_waits;
+      bucket_.when_retired(std::bind_front(&Copies::end_after_bucket, this, version));
     } else {
-      directory_.add(write->object, holder);
+      answer_if_ended(write);
     }
   }
-  write->state = Write::State::stored;
-  answer_if_ended(*write);
-  // The core must know the object before it hears that the write has ended.
-  publish();
-  for (const WorkerId holder : holders) report_usage(holder);
-  if (awaits_bucket)
-    bucket_.when_retired(std::bind_front(&Copies::end_after_bucket, this, object.version));
-  return true;
 }
 
 // The put has succeeded whatever the bucket says, and the bucket goes on trying by itself.
@@ -103,11 +114,12 @@ void Copies::end_after_bucket(std::uint64_t version, const std::string& error) {
   Write* const write = writes_.find(version);
   if (write == nullptr) return;
   if (!error.empty()) {
-    context_.emit(output::Log{LogLevel::warning,
-                              fmt::format("the bucket still has an older version of \"{}\": {}",
-                                          printable(write->object.key), error)});
+    context_.emit(output::Log{
+        LogLevel::warning,
+        fmt::format("the bucket still has an older version of {}: {}",
+                    name_keys(write->items.front().object.key, write->items.size()), error)});
   }
-  write->awaits_bucket = false;
+  --write->bucket_waits;
   answer_if_ended(*write);
 }
 
@@ -145,8 +157,11 @@ void Copies::forget(WorkerId worker, const std::string& name, ObjectStore::Total
   context_.post(std::move(lost));
   erasing_.erase(worker);
   // A writer that has not heard yet still has the bytes, and can store them elsewhere.
+  const auto is_lost = [&](const Write::Item& item) {
+    return directory_.was_lost(item.object.key);
+  };
   for (Write* write : writes_.to_worker(worker)) {
-    if (write->state == Write::State::under_way || directory_.was_lost(write->object.key)) {
+    if (write->state == Write::State::under_way || std::ranges::any_of(write->items, is_lost)) {
       write->state = Write::State::failed;
     }
     answer_if_ended(*write);
@@ -182,7 +197,7 @@ void Copies::report_usage(WorkerId worker) {
 }
 
 void Copies::answer_if_ended(const Write& write) {
-  if (!write.waiting || write.state == Write::State::under_way || write.awaits_bucket) return;
+  if (!write.waiting || write.state == Write::State::under_way || write.bucket_waits > 0) return;
   const Caller caller{write.writer, *write.waiting};
   if (write.state == Write::State::stored) {
     context_.answer(caller, control::Done{});
@@ -193,19 +208,30 @@ void Copies::answer_if_ended(const Write& write) {
 }
 
 void Copies::end_write(const Write& write) {
-  const Write ended = writes_.end(write.object.version);
+  const Write ended = writes_.end(write.version());
   if (ended.state == Write::State::stored) return;
-  for (const WorkerId worker : ended.workers) {
-    const bool is_partial =
-        ended.stored_on.contains(worker) && !directory_.is_current(ended.object);
-    const Session* const session = is_partial ? sessions_.find(worker) : nullptr;
-    if (session != nullptr && session->has_own_store) {
-      on_held(worker, {ended.object});
-    } else if (session != nullptr) {
-      erase_live_versions(worker, {ref_of(ended.object)});
+  for (std::size_t i = 0; i < ended.workers.size(); ++i) {
+    const Session* const session = sessions_.find(ended.workers[i]);
+    if (session == nullptr) continue;
+    std::vector<ObjectInfo> partial;
+    for (const Write::Item& item : ended.items) {
+      const bool is_partial = item.stored_on[i] && !ended.is_stored(item);
+      if (is_partial && !directory_.is_current(item.object)) partial.push_back(item.object);
     }
-    report_usage(worker);
+    if (!partial.empty()) on_given_up(*session, partial);
+    report_usage(session->id);
   }
+}
+
+// In an own store a write has replaced the older version, so it counts even if it has failed.
+void Copies::on_given_up(const Session& session, const std::vector<ObjectInfo>& objects) {
+  if (session.has_own_store) {
+    on_held(session.id, objects);
+    return;
+  }
+  std::vector<ObjectRef> refs(objects.size());
+  std::ranges::transform(objects, refs.begin(), [](const ObjectInfo& one) { return ref_of(one); });
+  erase_live_versions(session.id, std::move(refs));
 }
 
 void Copies::abandon_writes(ConnectionId writer) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <unordered_map>
 #include <unordered_set>
 #include <vector>
@@ -40,14 +41,21 @@ class Copies {
   void report_usage(WorkerId worker);
   // Answers the EndPut that waits for this write, if one does and the write has ended.
   void answer_if_ended(const Write& write);
-  // Forgets the write. If only some of its workers have stored it, they erase it.
+  // Forgets the write. If only some of its workers have stored an item, they erase it.
   void end_write(const Write& write);
   // Gives up the puts that the connection has left open.
   void abandon_writes(ConnectionId writer);
 
  private:
-  // Returns false if the object is no write that is under way to this worker.
-  bool commit_write(WorkerId worker, const ObjectInfo& object);
+  // The writes of which one message has completed items, by version, and whether the bucket has to
+  // confirm any of those.
+  using Committed = std::map<std::uint64_t, bool>;
+
+  // Returns false if the object is in no write that is under way to this worker.
+  bool commit_write(WorkerId worker, const ObjectInfo& object, Committed& committed);
+  void announce(const Committed& committed);
+  // The worker has stored these objects, but their writer has given up.
+  void on_given_up(const Session& session, const std::vector<ObjectInfo>& objects);
   void end_after_bucket(std::uint64_t version, const std::string& error);
   void erase(Session& session, const std::vector<ObjectRef>& objects);
   void erase_live_versions(WorkerId worker, std::vector<ObjectRef> objects);

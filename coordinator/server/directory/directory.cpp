@@ -34,7 +34,7 @@ core::ObjectsLost Directory::remove_worker(WorkerId worker) {
     std::erase_if(entry->copies, [&](const Copy& copy) { return copy.holder == &holder; });
     if (!entry->copies.empty()) continue;
     lost.bytes += entry->size;
-    if (lost.objects++ < core::kKeysInStatus) lost.keys.push_back(*entry->key);
+    if (lost.objects++ < core::kKeysInStatus) lost.keys.push_back(entry->key);
     forget_if_lost(*entry);
   }
   workers_.erase(worker);
@@ -65,7 +65,8 @@ void Directory::end_recount(WorkerId worker) {
 
 bool Directory::add(const ObjectInfo& object, WorkerId worker) {
   WorkerObjects& holder = workers_.at(worker);
-  if (Entry* entry = entry_of(object.key, object.version)) {
+  Entry* entry = entry_of(object.key);
+  if (entry != nullptr && entry->version == object.version) {
     // A parking folder and a worker of the first release do not keep this.
     if (object.copies > entry->copies_wanted) {
       entry->copies_wanted = object.copies;
@@ -76,25 +77,30 @@ bool Directory::add(const ObjectInfo& object, WorkerId worker) {
     return false;
   }
 
-  auto position = entries_.lower_bound(object.key);
-  const bool exists = position != entries_.end() && position->first == object.key;
-  const bool is_superseded = exists && position->second.version > object.version;
+  const bool is_superseded = entry != nullptr && entry->version > object.version;
   // An older version must not come back if the newer one is lost.
-  if (is_superseded) tombstones_.add(object.key, position->second.version);
+  if (is_superseded) tombstones_.add(object.key, entry->version);
   if (is_superseded || tombstones_.is_dead(object.key, object.version)) {
     reject(object, worker);
     return false;
   }
-  if (exists || lost_.erase(hash_of(object.key)) > 0) tombstones_.add(object.key, object.version);
-  if (exists) {
-    retire_version(position->second);
-  } else {
-    position = entries_.try_emplace(position, object.key);
+  if (entry != nullptr || lost_.erase(hash_of(object.key)) > 0) {
+    tombstones_.add(object.key, object.version);
   }
-  Entry& entry = position->second = {&position->first, object.version, object.size,
-                                     object.recompute, object.copies};
-  by_key_[*entry.key] = &entry;
-  attach(entry, holder);
+  if (entry != nullptr) {
+    retire_version(*entry);
+  } else {
+    auto added = std::make_unique<Entry>(Entry{object.key});
+    entry = added.get();
+    entries_.emplace(entry->key, std::move(added));
+    order_.insert(entry->key);
+  }
+  entry->version = object.version;
+  entry->size = object.size;
+  entry->recompute = object.recompute;
+  entry->copies_wanted = object.copies;
+  entry->bucket = {};
+  attach(*entry, holder);
   return true;
 }
 
@@ -116,12 +122,12 @@ bool Directory::drop(Entry& entry, WorkerObjects& holder) {
 }
 
 bool Directory::remove(const std::string& key, std::uint64_t floor) {
-  const auto found = entries_.find(key);
-  if (found == entries_.end() && lost_.erase(hash_of(key)) == 0) return false;
+  Entry* const entry = entry_of(key);
+  if (entry == nullptr && lost_.erase(hash_of(key)) == 0) return false;
   tombstones_.add(key, floor);
-  if (found == entries_.end()) return true;
-  retire_version(found->second);
-  entries_.erase(found);
+  if (entry == nullptr) return true;
+  retire_version(*entry);
+  erase(*entry);
   return true;
 }
 
@@ -138,17 +144,19 @@ void Directory::note_in_bucket(const ObjectInfo& object, bool ends_upload) {
 }
 
 std::optional<Directory::Record> Directory::find(const std::string& key) const {
-  const auto found = entries_.find(key);
-  if (found == entries_.end()) return std::nullopt;
-  return Record{found->second.info(), found->second.holders(), found->second.bucket};
+  const Entry* const entry = entry_of(key);
+  if (entry == nullptr) return std::nullopt;
+  return Record{entry->info(), entry->holders(), entry->bucket};
 }
 
 bool Directory::was_lost(const std::string& key) const { return lost_.contains(hash_of(key)); }
 
-std::vector<Directory::Record> Directory::list(const std::string& after, std::size_t limit) const {
+std::vector<Directory::Record> Directory::list(const std::string& after, std::size_t limit,
+                                               const std::string& prefix) const {
   std::vector<Record> page;
-  for (auto it = entries_.upper_bound(after); it != entries_.end() && page.size() < limit; ++it) {
-    page.push_back({it->second.info(), it->second.holders()});
+  for (const std::string_view key : order_.list(after, limit, prefix)) {
+    const Entry& entry = *entries_.at(key);
+    page.push_back({entry.info(), entry.holders()});
   }
   return page;
 }
@@ -185,19 +193,22 @@ void Directory::retire_version(Entry& entry) {
     detach(entry, holder);
   }
   if (was_reported) report(entry);
-  by_key_.erase(*entry.key);
 }
 
 bool Directory::forget_if_lost(Entry& entry) {
   if (!entry.copies.empty()) return false;
-  lost_.insert(lost_order_.emplace_back(hash_of(*entry.key)));
+  lost_.insert(lost_order_.emplace_back(hash_of(entry.key)));
   if (lost_order_.size() > kLostKeys) {
     lost_.erase(lost_order_.front());
     lost_order_.pop_front();
   }
-  by_key_.erase(*entry.key);
-  entries_.erase(entries_.find(*entry.key));
+  erase(entry);
   return true;
+}
+
+void Directory::erase(const Entry& entry) {
+  order_.erase(entry.key);
+  entries_.erase(entries_.find(entry.key));
 }
 
 void Directory::report(const Entry& entry) {
@@ -210,9 +221,14 @@ void Directory::report(const Entry& entry) {
   reports.back().objects.push_back(entry.info());
 }
 
-Directory::Entry* Directory::entry_of(const std::string& key, std::uint64_t version) const {
-  const auto found = by_key_.find(key);
-  return found != by_key_.end() && found->second->version == version ? found->second : nullptr;
+Directory::Entry* Directory::entry_of(std::string_view key) const {
+  const auto found = entries_.find(key);
+  return found == entries_.end() ? nullptr : found->second.get();
+}
+
+Directory::Entry* Directory::entry_of(std::string_view key, std::uint64_t version) const {
+  Entry* const entry = entry_of(key);
+  return entry != nullptr && entry->version == version ? entry : nullptr;
 }
 
 }  // namespace sluice::server

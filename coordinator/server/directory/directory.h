@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <deque>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -12,7 +13,10 @@
 #include <unordered_set>
 #include <vector>
 
+#include <boost/unordered/unordered_flat_map.hpp>
+
 #include "coordinator/core/events.h"
+#include "coordinator/server/directory/key_order.h"
 #include "coordinator/server/directory/tombstones.h"
 
 namespace sluice::server {
@@ -89,7 +93,8 @@ class Directory {
   // Whether the key went with its last holder. Only the latest kLostKeys are remembered.
   [[nodiscard]] bool was_lost(const std::string& key) const;
   // In the order of their keys.
-  [[nodiscard]] std::vector<Record> list(const std::string& after, std::size_t limit) const;
+  [[nodiscard]] std::vector<Record> list(const std::string& after, std::size_t limit,
+                                         const std::string& prefix = {}) const;
   [[nodiscard]] Totals totals(WorkerId worker) const;
 
  private:
@@ -103,7 +108,7 @@ class Directory {
   };
 
   struct Entry {
-    const std::string* key = nullptr;
+    std::string key;
     std::uint64_t version = 0;
     std::uint64_t size = 0;
     std::optional<Duration> recompute;
@@ -111,9 +116,7 @@ class Directory {
     BucketHistory bucket;
     std::vector<Copy> copies;
 
-    [[nodiscard]] ObjectInfo info() const {
-      return {*key, version, size, recompute, copies_wanted};
-    }
+    [[nodiscard]] ObjectInfo info() const { return {key, version, size, recompute, copies_wanted}; }
     [[nodiscard]] std::vector<WorkerId> holders() const;
     [[nodiscard]] Copy* copy_on(const WorkerObjects& holder);
     [[nodiscard]] bool is_reported() const;
@@ -132,13 +135,16 @@ class Directory {
   void retire_version(Entry& entry);
   bool forget_if_lost(Entry& entry);
   void report(const Entry& entry);
-  [[nodiscard]] Entry* entry_of(const std::string& key, std::uint64_t version) const;
+  void erase(const Entry& entry);
+  [[nodiscard]] Entry* entry_of(std::string_view key) const;
+  [[nodiscard]] Entry* entry_of(std::string_view key, std::uint64_t version) const;
 
   Tombstones& tombstones_;
   Changes changes_;
-  std::map<std::string, Entry> entries_;
-  // A drain commits its copies through this index, without comparing keys down a tree.
-  std::unordered_map<std::string_view, Entry*> by_key_;
+  // The map's keys are views of those in the entries.
+  boost::unordered_flat_map<std::string_view, std::unique_ptr<Entry>, std::hash<std::string_view>>
+      entries_;
+  KeyOrder order_;
   std::unordered_map<WorkerId, WorkerObjects> workers_;
   // Hashes of keys, so that the bound on their number is one on memory too.
   std::unordered_set<std::size_t> lost_;

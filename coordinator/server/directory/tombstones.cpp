@@ -15,30 +15,30 @@ Tombstones::Digest digest_of(std::string_view key) {
 void Tombstones::add(std::string_view key, std::uint64_t floor) { add(digest_of(key), floor); }
 
 void Tombstones::add(const Digest& key, std::uint64_t floor) {
-  const auto [position, is_new] = floors_.try_emplace(key, floor);
+  const auto [position, is_new] = floors_.try_emplace(key);
   if (!is_new) {
-    if (position->second >= floor) return;
-    by_age_.erase({std::exchange(position->second, floor), key});
+    if (position->second->first >= floor) return;
+    by_age_.erase(position->second);
   }
-  by_age_.emplace(floor, key);
+  // A new floor is nearly always the highest.
+  position->second = by_age_.emplace_hint(by_age_.end(), floor, key);
   if (watcher_) watcher_(key, floor);
-  if (floors_.size() <= kKeys) return;
-
-  const Digest oldest = by_age_.extract(by_age_.begin()).value().second;
-  floors_.erase(oldest);
-  if (watcher_) watcher_(oldest, std::nullopt);
+  if (floors_.size() > kKeys) forget(by_age_.begin()->second);
 }
 
 void Tombstones::revive(std::string_view key, std::uint64_t version) {
-  if (!is_dead(key, version)) return;
-  const auto tombstone = floors_.extract(digest_of(key));
-  by_age_.erase({tombstone.mapped(), tombstone.key()});
-  if (watcher_) watcher_(tombstone.key(), std::nullopt);
+  if (is_dead(key, version)) forget(digest_of(key));
+}
+
+void Tombstones::forget(Digest key) {
+  by_age_.erase(floors_.at(key));
+  floors_.erase(key);
+  if (watcher_) watcher_(key, std::nullopt);
 }
 
 bool Tombstones::is_dead(std::string_view key, std::uint64_t version) const {
   const auto found = floors_.find(digest_of(key));
-  return found != floors_.end() && version < found->second;
+  return found != floors_.end() && version < found->second->first;
 }
 
 }  // namespace sluice::server

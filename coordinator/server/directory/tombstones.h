@@ -4,11 +4,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <map>
 #include <optional>
 #include <set>
 #include <string_view>
 #include <utility>
+
+#include <boost/unordered/unordered_flat_map.hpp>
 
 namespace sluice::server {
 
@@ -36,8 +37,17 @@ class Tombstones {
   }
 
  private:
-  std::map<Digest, std::uint64_t> floors_;
-  std::set<std::pair<std::uint64_t, Digest>> by_age_;
+  using ByAge = std::set<std::pair<std::uint64_t, Digest>>;
+
+  struct Hash {
+    std::size_t operator()(const Digest& digest) const { return digest.front(); }
+  };
+
+  void forget(Digest key);
+
+  // Each floor, with its key.
+  ByAge by_age_;
+  boost::unordered_flat_map<Digest, ByAge::iterator, Hash> floors_;
   Watcher watcher_;
 };
 

@@ -21,7 +21,7 @@ std::vector<Message> every_message() {
   const std::vector<ObjectRef> objects{{std::string("a\0\xff", 3), 1}, {"b", 2}};
   return {Unknown{},
           Done{},
-          Failure{Errc::no_room, "full"},
+          Failure{Errc::no_room, "full", true},
           Join{1,
                "größe",
                "m",
@@ -38,6 +38,7 @@ std::vector<Message> every_message() {
                true,
                bucket,
                7,
+               true,
                true},
           Load{1, 2, 3, 4},
           Stored{{transfer::Origin::Kind::drain, 4}, {{"k", 1, 2, 3s}}},
@@ -55,13 +56,13 @@ std::vector<Message> every_message() {
           Abort{1},
           Erase{objects},
           Release{},
-          BeginPut{"k", 1, 2s, "w"},
+          BeginPut{"k", 1, 2s, "w", 2, "v"},
           Placement{1, peer},
           EndPut{1, true},
           Locate{"k"},
           Location{1, {peer}},
           Remove{"k"},
-          List{"k"},
+          List{"k", "p", 1, true},
           Listing{{{{"k", 1, 2, 3s}, {"a", "b"}}}},
           Drain{{"a", "b"}, 1s, false},
           Drains{{1, 2}},
@@ -94,7 +95,15 @@ std::vector<Message> every_message() {
           MachineIdentified{"i-1", {"zone-a", 5s}},
           Watch{true},
           Find{{"k"}, "", true},
-          StoreChanged{{{"k", 1, 2, 3s}}, objects, {1, 2}, {3, 4}}};
+          StoreChanged{{{"k", 1, 2, 3s}}, objects, {1, 2}, {3, 4}},
+          Store{{"k", 1, 2, 3s}, "ab"},
+          BeginPutMany{{{"a", 1}, {"b", 2}}, 1s, "w", 2},
+          Outcomes{{true, false}},
+          LocateMany{{"a", "b"}},
+          Locations{{{ObjectLocation::State::stored, 1, 2, 1}}, {peer, peer}},
+          Describe{"k"},
+          ObjectLocation{ObjectLocation::State::stored, {"k", 1, 2, 3s}, {"a"}},
+          RemoveMany{{"a", "b"}}};
 }
 
 TEST(Codec, EveryMessageSurvivesTheWire) {
@@ -120,6 +129,21 @@ TEST(Codec, KeepsNoneApartFromZeroAndFromATimeThatHasPassed) {
 template <typename Kind>
 Kind over_the_wire(const Kind& message) {
   return std::get<Kind>(decode(encode(message)).message);
+}
+
+TEST(Codec, KeepsAnEmptyValueApartFromNone) {
+  EXPECT_EQ(over_the_wire(BeginPut{.key = "k", .value = ""}).value, "");
+  EXPECT_EQ(over_the_wire(BeginPut{.key = "k"}).value, std::nullopt);
+}
+
+TEST(Codec, RefusesPagesAndValuesOutsideTheirLimits) {
+  const std::string value(kMaxRelayedBytes + 1, 'v');
+  EXPECT_THROW(over_the_wire(BeginPut{.key = "k", .size = value.size(), .value = value}), Error);
+  EXPECT_THROW(over_the_wire(Store{{"k", 1, 1}, "longer"}), Error);
+  EXPECT_THROW(over_the_wire(BeginPutMany{}), Error);
+  EXPECT_THROW(over_the_wire(RemoveMany{}), Error);
+  EXPECT_THROW(over_the_wire(LocateMany{std::vector<std::string>(kPageObjects + 1, "k")}), Error);
+  EXPECT_THROW(over_the_wire(Locations{{{ObjectLocation::State::stored}}, {}}), Error);
 }
 
 TEST(Codec, KeepsAnEmptyPrefixApartFromNone) {

@@ -156,5 +156,33 @@ TEST_F(DirectoryTest, TotalsMatchTheListingAfterRandomChanges) {
   }
 }
 
+TEST(KeyOrder, ListsAsASortedSetDoes) {
+  std::mt19937 random(1);
+  const auto random_key = [&] { return std::to_string(random() % 5000); };
+  std::set<std::string> keys;
+  KeyOrder order;
+  // The set grows to many ranges, and is then emptied again.
+  for (int step = 0; step < 60'000; ++step) {
+    const std::string key = random_key();
+    const auto found = keys.find(key);
+    if (found == keys.end() && step < 15'000) order.insert(*keys.insert(key).first);
+    if (found != keys.end()) {
+      order.erase(*found);
+      keys.erase(found);
+    }
+    if (step % 100 != 0) continue;
+
+    const std::string after = random_key().substr(0, random() % 4);
+    const std::string prefix = random_key().substr(0, random() % 3);
+    const std::size_t limit = random() % 1000;
+    std::vector<std::string_view> expected;
+    for (auto next = keys.upper_bound(after); next != keys.end() && expected.size() < limit;
+         ++next) {
+      if (next->starts_with(prefix)) expected.emplace_back(*next);
+    }
+    ASSERT_EQ(order.list(after, limit, prefix), expected) << "step " << step;
+  }
+}
+
 }  // namespace
 }  // namespace sluice::server

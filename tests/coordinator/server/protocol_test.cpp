@@ -11,20 +11,20 @@ namespace {
 // A put that the test takes through its steps by hand.
 class SlowPut {
  public:
-  SlowPut(const Endpoint& coordinator, std::uint64_t seed) : bytes_(pattern(100, seed)) {
-    session_.connect(coordinator);
+  SlowPut(const Endpoint& coordinator, std::uint64_t seed)
+      : bytes_(pattern(100, seed)), session_(coordinator) {
     place_ = session_.call<control::Placement>(control::BeginPut{"k", bytes_.size()});
   }
 
   void finish() {
-    control::BlockingTransfer({}).deliver(place_.address, {"k", place_.version, bytes_.size()},
-                                          bytes_);
+    const PutItem item{"k", bytes_};
+    control::BlockingTransfer({}).deliver(place_.address, place_.version, {&item, 1});
     session_.call(control::EndPut{place_.version, true});
   }
 
  private:
   std::vector<std::byte> bytes_;
-  control::Session session_{{}, {}};
+  control::Session session_;
   control::Placement place_;
 };
 
@@ -107,12 +107,10 @@ TEST_F(Protocol, BadFramesGetTheirCauseAndHarmNobodyElse) {
 
 TEST_F(Protocol, SilentPeersAreGivenUpAndIdleOnesAreNot) {
   add("idle");
-  control::Session frozen({}, {});
-  frozen.connect(coordinator->endpoint(), {.on_closed = [](const Error&) {}});
+  control::Session frozen(coordinator->endpoint(), {}, {}, control::Session::Heartbeats::off);
   frozen.call<control::Placement>(control::BeginPut{"never ended", 100});
   SlowPut slow(coordinator->endpoint(), 1);
-  control::Session silent({}, {});
-  silent.connect(coordinator->endpoint(), {.on_closed = [](const Error&) {}});
+  control::Session silent(coordinator->endpoint(), {}, {}, control::Session::Heartbeats::off);
   silent.call(control::Join{1, "silent", "", 1, coordinator->endpoint()});
   EXPECT_EQ(client->status().workers.size(), 2);
   EXPECT_TRUE(eventually([&] { return status_of("silent").name.empty(); }));
@@ -151,8 +149,7 @@ TEST_F(Protocol, AWildcardAddressIsReplacedByTheRouteToTheCoordinator) {
   WorkerOptions options = options_for("a");
   options.advertise = Endpoint{"0.0.0.0", 0};
   add(options);
-  control::Session session({}, {});
-  session.connect(coordinator->endpoint());
+  control::Session session(coordinator->endpoint());
   const Endpoint address = session.call<control::Placement>(control::BeginPut{"k"}).address;
   EXPECT_EQ(session.reach(address).host, "127.0.0.1");
   EXPECT_NE(address.port, 0);

@@ -82,7 +82,8 @@ ServerHost::Worker& ServerHost::join(const std::string& name, bool parking) {
                  .address = {"127.0.0.1", id},
                  .parking = parking,
                  .process = id,
-                 .knows_buckets = name != "old"};
+                 .knows_buckets = name != "old",
+                 .takes_values = name != "old"};
   rejoin(worker);
   return worker;
 }

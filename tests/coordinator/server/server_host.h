@@ -71,7 +71,7 @@ class ServerHost {
   // The same, from a new client.
   Call ask(control::Message request) { return ask(connect(), std::move(request)); }
 
-  // A worker named "old" is of a release that knows no buckets.
+  // A worker named "old" is of a release that knows no buckets, and takes no values.
   Worker& join(const std::string& name, bool parking = false);
   Worker& join_bucket(std::uint64_t highest_version = 0);
   // The worker connects again, and reports what it holds.

@@ -9,6 +9,7 @@
 
 #include "tests/support/eventually.h"
 #include "tests/transfer/support.h"
+#include "transfer/data/data_client.h"
 #include "worker/store/memory/store.h"
 
 namespace sluice::transfer {
@@ -56,7 +57,8 @@ struct Node {
       : store(limit, nullptr),
         source(store),
         engine(std::in_place, EngineOptions{Endpoint{}, {secret}}, source, store),
-        endpoint(engine->endpoint()) {}
+        endpoint(engine->endpoint()),
+        client({secret}) {}
 
   ObjectRef add(const std::string& key, std::uint64_t size,
                 std::optional<Duration> recompute = {}) {
@@ -77,9 +79,20 @@ struct Node {
   }
 
   std::future<Outcome> fetch(const Endpoint& peer, const ObjectRef& object) {
-    auto [done, outcome] = make_outcome();
-    engine->fetch(1, peer, object, std::move(done));
-    return std::move(outcome);
+    return std::async(std::launch::async, [this, peer, object]() -> Outcome {
+      std::optional<Slot> slot;
+      try {
+        client.fetch(peer, object, [&](std::uint64_t size) {
+          slot = store.reserve({object.key, object.version, size}, {});
+          if (!slot) throw Error(Errc::no_room, "full");
+          return slot->bytes;
+        });
+      } catch (const Error& error) {
+        return error.code();
+      }
+      store.commit({slot.value()}, {});
+      return kSuccess;
+    });
   }
 
   std::optional<ProbeResult> probe(const Endpoint& peer, Duration duration = 20ms,
@@ -92,10 +105,17 @@ struct Node {
 
   bool has_copy(Node& original, const ObjectRef& object) {
     const auto ours = store.open(object);
-    const auto theirs = original.store.open(object);
-    return ours && ours->info == theirs->info &&
-           (ours->info.size == 0 ||
-            std::memcmp(ours->parts[0].data(), theirs->parts[0].data(), ours->info.size) == 0);
+    return ours && ours->info == original.store.open(object)->info && has_bytes(original, object);
+  }
+
+  bool has_bytes(Node& original, const ObjectRef& object) {
+    return original.holds(object, store.open(object).value().parts.front());
+  }
+
+  bool holds(const ObjectRef& object, std::span<const std::byte> bytes) {
+    const auto ours = store.open(object).value().parts.front();
+    return ours.size() == bytes.size() &&
+           (ours.empty() || std::memcmp(ours.data(), bytes.data(), ours.size()) == 0);
   }
 
   bool ends_up_empty() const {
@@ -106,6 +126,7 @@ struct Node {
   FragmentedSource source;
   std::optional<Engine> engine;
   Endpoint endpoint;
+  DataClient client;
 };
 
 TEST(Engine, SendsAndFetchesEverySizeWithAndWithoutTls) {
@@ -117,10 +138,57 @@ TEST(Engine, SendsAndFetchesEverySizeWithAndWithoutTls) {
     for (const ObjectRef& object : objects) {
       EXPECT_TRUE(b.has_copy(a, object));
       ASSERT_EQ(c.fetch(b.endpoint, object).get(), kSuccess);
-      EXPECT_TRUE(c.has_copy(a, object));
+      EXPECT_TRUE(c.has_bytes(a, object));
     }
     EXPECT_TRUE(eventually([&] { return b.engine->readers() == 0; }));
   }
+}
+
+TEST(Engine, FetchesAsManyAsFitInOneChunk) {
+  for (const char* secret : {"", "a secret"}) {
+    Node a(64 * kMiB, secret), b(0, secret);
+    const std::vector<ObjectRef> objects{a.add("half", kMiB / 2), a.add("too large", kMiB),
+                                         {"absent", 1},           a.add("empty", 0),
+                                         a.add("rest", kMiB / 2), a.add("one more", 1)};
+    const DataClient::Contents contents = b.client.fetch_many(a.endpoint, objects);
+    for (const std::size_t i : {0, 3, 4}) EXPECT_TRUE(a.holds(objects[i], contents[i].value()));
+    for (const std::size_t i : {1, 2, 5}) EXPECT_FALSE(contents[i]) << i;
+    EXPECT_EQ(a.engine->readers(), 0);
+  }
+}
+
+TEST(Engine, GivesNothingOfAFetchOfManyThatIsCorrupt) {
+  Node a, b;
+  const Proxy proxy(a.endpoint, {.on_answers = true, .flip_at = 5000});
+  const std::vector objects{a.add("1", 4000), a.add("2", 4000)};
+  EXPECT_THROW(std::ignore = b.client.fetch_many(proxy.endpoint(), objects), Error);
+}
+
+TEST(Engine, TakesAnEagerWriteWholeOrDeclinesItsBytes) {
+  constexpr std::uint64_t kSize = 256 << 10;
+  Node a, b(3 * kSize);
+  const auto write = [&](const Endpoint& peer, const std::vector<ObjectRef>& objects) {
+    std::vector<ObjectInfo> infos;
+    std::vector<std::span<const std::byte>> contents;
+    for (const ObjectRef& object : objects) {
+      const Payload payload = a.store.open(object).value();
+      infos.push_back(payload.info);
+      contents.push_back(payload.parts.front());
+    }
+    return a.client.try_write(peer, infos, contents);
+  };
+  const ObjectRef one = a.add("1", kSize), empty = a.add("empty", 0), two = a.add("2", kSize);
+  const Proxy corrupting(b.endpoint, {.flip_at = 100'000});
+  EXPECT_FALSE(write(corrupting.endpoint(), {one}));
+  EXPECT_TRUE(b.ends_up_empty());
+  EXPECT_TRUE(write(b.endpoint, {empty, one}));
+  EXPECT_TRUE(b.has_copy(a, one) && b.has_copy(a, empty));
+
+  // In both cases the first chunk has the size of the second object, and must not become it.
+  EXPECT_FALSE(write(b.endpoint, {one, two}));
+  EXPECT_FALSE(write(b.endpoint, {a.add("too large", 3 * kSize), two}));
+  EXPECT_FALSE(b.store.open(two));
+  EXPECT_TRUE(write(b.endpoint, {two}));
 }
 
 TEST(Engine, PipelinesManySendsOverFewConnections) {
