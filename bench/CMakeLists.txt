@@ -9,4 +9,11 @@ target_compile_options(transfer_bench PRIVATE -Wno-pedantic)
 sluice_executable(drain_tool drain_tool.cpp)
 target_link_libraries(drain_tool PRIVATE sluice sluice_control)
 
+# Only scripts/bench installs hiredis.
+pkg_check_modules(SLUICE_HIREDIS QUIET IMPORTED_TARGET hiredis)
+if(SLUICE_HIREDIS_FOUND)
+  sluice_executable(calls_bench calls_bench.cpp)
+  target_link_libraries(calls_bench PRIVATE sluice PkgConfig::SLUICE_HIREDIS)
+endif()
+
 add_subdirectory(waves)

@@ -8,6 +8,7 @@ from statistics import median
 from tests.e2e.network import Network
 
 from .bucket import bucket, bucket_links
+from .calls import calls, local_reads
 from .fleet import MARGIN, Fleet
 from .long_links import joins, long_links
 from .machine import GIB, KIB, MIB, level_memory, memory_of
@@ -224,6 +225,8 @@ GROUPS: dict[str, Callable[[ExitStack, int], Results]] = {
         joins,
         memory,
         response,
+        calls,
+        local_reads,
         bucket,
         bucket_links,
     )
