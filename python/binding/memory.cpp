@@ -50,7 +50,9 @@ nb::object writable_view(std::span<std::byte> bytes, std::shared_ptr<const void>
 
 std::byte* CountingAllocator::allocate(std::size_t size) noexcept {
   void* memory = ::operator new(sizeof(BlockHeader) + size, std::nothrow);
-  return memory == nullptr ? nullptr : reinterpret_cast<std::byte*>(new (memory) BlockHeader + 1);
+  if (memory == nullptr) return nullptr;
+  auto* header = new (memory) BlockHeader;
+  return reinterpret_cast<std::byte*>(header + 1);
 }
 
 void CountingAllocator::deallocate(std::byte* bytes, std::size_t /*size*/) noexcept {

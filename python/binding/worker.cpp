@@ -61,7 +61,7 @@ class SharedWorker {
     const auto destroyed = std::make_shared<std::promise<void>>();
     destroyed_ = destroyed->get_future();
     const GilRelease unlocked;
-    worker_.reset(new Worker(options), [destroyed](const Worker* worker) {
+    worker_ = std::shared_ptr<Worker>(new Worker(options), [destroyed](const Worker* worker) {
       delete worker;
       destroyed->set_value();
     });

@@ -2,6 +2,7 @@
 
 import pickle
 import signal
+import socket
 
 import numpy as np
 import pytest
@@ -117,4 +118,10 @@ def test_a_timeout_bounds_a_call(client, holder):
     client.set_timeout("200ms")
     with pytest.raises(sluice.Error) as raised:
         client.get("x")
+    assert raised.value.code == "timed_out"
+
+
+def test_a_timeout_bounds_connecting():
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(sluice.Error) as raised:
+        sluice.Client(f"127.0.0.1:{silent.getsockname()[1]}", timeout=0.2)
     assert raised.value.code == "timed_out"
