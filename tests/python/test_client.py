@@ -3,6 +3,7 @@
 import pickle
 import signal
 import socket
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -110,6 +111,29 @@ def test_a_drain_is_awaited(coordinator, client):
         client.wait_for_drain(drain, PATIENCE)
     with native_worker(coordinator, "b"):
         assert client.wait_for_drain(drain)["sent_to"] == {"b": 3}
+
+
+def test_a_wait_for_a_drain_outlasts_a_restart(tmp_path):
+    with (
+        sluice.Coordinator(state_dir=tmp_path) as first,
+        sluice.Client(first.address) as client,
+        native_worker(first, "a"),
+        ThreadPoolExecutor() as threads,
+    ):
+        client.put("x", b"123")
+        [drain] = client.drain("a")
+        first.close()
+        with pytest.raises(sluice.Error) as raised:
+            client.wait_for_drain(drain, timeout=0.2)
+        assert raised.value.code == "unreachable"
+
+        report = threads.submit(client.wait_for_drain, drain, PATIENCE)
+        assert not wait([report], timeout=0.3).done
+        with (
+            sluice.Coordinator(first.address, state_dir=tmp_path) as second,
+            native_worker(second, "b"),
+        ):
+            assert report.result()["outcome"] == "complete"
 
 
 def test_a_timeout_bounds_a_call(client, holder):
