@@ -122,8 +122,8 @@ std::optional<std::stop_token> Runtime::try_start_task(const TaskEstimate& estim
 
 void Runtime::put(const control::BeginPut& request, std::span<const std::byte> bytes,
                   std::uint64_t expected_bytes) {
-  const auto copy = [bytes](const ObjectInfo& /*object*/, std::span<std::byte> into) {
-    std::ranges::copy(bytes, into.begin());
+  const auto copy = [bytes](const transfer::Slot& slot) {
+    std::ranges::copy(bytes, slot.bytes.begin());
   };
   run_put(request, copy, expected_bytes);
 }
@@ -131,16 +131,16 @@ void Runtime::put(const control::BeginPut& request, std::span<const std::byte> b
 // An attempt that follows a broken connection copies what the previous one has stored.
 void Runtime::write(const control::BeginPut& request, const Fill& fill,
                     std::uint64_t expected_bytes) {
-  std::optional<ObjectRef> stored;
-  const auto fill_once = [&](const ObjectInfo& object, std::span<std::byte> into) {
-    const std::optional<ObjectRef> previous = std::exchange(stored, ref_of(object));
-    if (!previous) return fill(into);
-    const std::optional<transfer::Payload> payload = storage_->source().open(*previous);
-    if (!payload || payload->info.size != object.size) {
+  std::optional<transfer::Slot> latest;
+  const auto fill_once = [&](const transfer::Slot& slot) {
+    const std::optional<transfer::Slot> previous = std::exchange(latest, slot);
+    if (!previous) return fill(slot.bytes);
+    const std::optional<transfer::Payload> payload = storage_->contents_of(*previous);
+    if (!payload || payload->info.size != request.size) {
       throw Error(Errc::cancelled, fmt::format("\"{}\" was removed or replaced while it was stored",
-                                               printable(object.key)));
+                                               printable(request.key)));
     }
-    auto next = into.begin();
+    auto next = slot.bytes.begin();
     for (const auto part : payload->parts) next = std::ranges::copy(part, next).out;
   };
   run_put(request, fill_once, expected_bytes);
@@ -289,10 +289,9 @@ void Runtime::execute(Output& output) {
           [&](const control::Find& out) { storage_->find(out); },
           [&](const control::Store& out) {
             // Without room there is no receipt, and the writer takes over.
-            std::ignore =
-                store({.object = out.object}, [&](const ObjectInfo&, std::span<std::byte> bytes) {
-                  out.value.copy(reinterpret_cast<char*>(bytes.data()), bytes.size());
-                });
+            std::ignore = store({.object = out.object}, [&](const transfer::Slot& slot) {
+              out.value.copy(reinterpret_cast<char*>(bytes.data()), bytes.size());
+            });
           },
           [&](const control::Erase& out) {
             for (const ObjectRef& object : out.objects) {
@@ -415,7 +414,7 @@ input::ResultStored Runtime::store(const output::StoreResult& result, const Fill
   const transfer::Origin origin{transfer::Origin::Kind::write, result.object.version};
   auto slot = storage_->reserve(result.object, origin);
   if (!slot) return {result.put, storage_->room_for_writes()};
-  if (!slot->complete) fill(result.object, slot->bytes);
+  if (!slot->complete) fill(*slot);
   storage_->commit({std::move(*slot)}, origin);
   return {result.put};
 }

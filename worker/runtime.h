@@ -78,7 +78,7 @@ class Runtime {
   };
 
   // Fills the memory of one attempt at a put.
-  using FillAttempt = std::function<void(const ObjectInfo&, std::span<std::byte>)>;
+  using FillAttempt = std::function<void(const transfer::Slot&)>;
 
   // These run on the loop.
   void step(Input input);

@@ -28,6 +28,13 @@ void OwnStores::on(Session& session, const control::StoreChanged& changed) {
   copies_.report_usage(session.id);
 }
 
+void OwnStores::on(const Session& session, const control::Unreadable& unreadable) {
+  auto record = find_on(session.id, unreadable.object);
+  if (!record) return;
+  context_.post(core::CopiesReported{
+      std::move(record->holders), {std::move(record->object)}, printable(unreadable.why)});
+}
+
 // The application has these objects now, so no earlier removal of their keys applies to them.
 void OwnStores::add(const Session& session, const std::vector<ObjectInfo>& written) {
   const ObjectInfo* conflict = nullptr;
@@ -57,11 +64,7 @@ void OwnStores::add(const Session& session, const std::vector<ObjectInfo>& writt
 // those.
 void OwnStores::erase(WorkerId worker, const std::vector<ObjectRef>& erased) {
   for (const ObjectRef& object : erased) {
-    const auto record = directory_.find(object.key);
-    if (!record || record->object.version != object.version ||
-        std::ranges::count(record->holders, worker) == 0) {
-      continue;
-    }
+    if (!find_on(worker, object)) continue;
     if (context_.core().has_lasting_copy(object.key, worker)) {
       directory_.drop(object, worker);
     } else {
@@ -69,6 +72,14 @@ void OwnStores::erase(WorkerId worker, const std::vector<ObjectRef>& erased) {
     }
   }
   copies_.publish();
+}
+
+std::optional<Directory::Record> OwnStores::find_on(WorkerId worker,
+                                                    const ObjectRef& object) const {
+  auto record = directory_.find(object.key);
+  const bool is_there = record && record->object.version == object.version &&
+                        std::ranges::count(record->holders, worker) > 0;
+  return is_there ? std::move(record) : std::nullopt;
 }
 
 void OwnStores::find(ConnectionId asker, control::Find objects, OnFound then) {

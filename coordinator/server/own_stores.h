@@ -23,6 +23,7 @@ class OwnStores {
   void watch(const Session& session);
   // Throws Errc::protocol if the worker has no own store.
   void on(Session& session, const control::StoreChanged& changed);
+  void on(const Session& session, const control::Unreadable& unreadable);
 
   [[nodiscard]] bool any() const { return sessions_.any_own_store(); }
   // Calls `then` from `run`, once every own store has reported these objects or one has taken too
@@ -46,6 +47,9 @@ class OwnStores {
 
   void add(const Session& session, const std::vector<ObjectInfo>& written);
   void erase(WorkerId worker, const std::vector<ObjectRef>& erased);
+  // The record of this very object, if the worker is among its holders.
+  [[nodiscard]] std::optional<Directory::Record> find_on(WorkerId worker,
+                                                         const ObjectRef& object) const;
   void ask(const std::shared_ptr<Lookup>& lookup);
 
   Context& context_;

@@ -106,6 +106,7 @@ void Workers::receive(Session& session, const control::Message& message) {
           },
           [&](const control::Stored& in) { copies_.on_stored(id, in); },
           [&](const control::StoreChanged& in) { own_stores_.on(session, in); },
+          [&](const control::Unreadable& in) { own_stores_.on(session, in); },
           [&](const control::Damaged& in) { copies_.on_damaged(session, in.object); },
           [&](const Notice& notice) {
             if (session.live()) return context_.post(core::Noticed{id, notice});

@@ -536,5 +536,56 @@ TEST_F(AgentTest, ALeaverStaysIfItsReceiverHasBecomeALeaver) {
   EXPECT_FALSE(has_exited());
 }
 
+TEST_F(AgentTest, ReportsTheTaskOfANoticeBeforeTheNotice) {
+  step(input::Start{{.worker = kId, .name = "a", .memory = 100}, true});
+  step(input::Connected{connection});
+  accept();
+  answer();
+  step(input::CheckpointExpected{40});
+  EXPECT_EQ(take_sent<control::Load>().back(), (control::Load{.checkpoint_bytes = 40}));
+  sent.clear();
+
+  step(Notice{"aws", 1min});
+  step(Notice{"signal", 30s});
+  ASSERT_THAT(sent, ElementsAre(is<control::Load>(), is<Notice>(), is<Notice>()));
+  EXPECT_EQ(take_sent<control::Load>()[0], (control::Load{.tasks = 1, .task_output_bytes = 40}));
+  EXPECT_THAT(take<output::NoticeBegan>(), SizeIs(1));
+  EXPECT_EQ(agent.notice().value().source, "signal");
+  EXPECT_EQ(agent.notice().value().deadline, now + 30s);
+}
+
+TEST_F(AgentTest, GivesTheEarliestOfItsOwnAndItsLearntNotices) {
+  join();
+  tell(control::Fallback{{{"operator", 1min, false, true}}});
+  EXPECT_TRUE(agent.notice().value().deadline_is_firm);
+  step(Notice{"gcp", 2min});
+  EXPECT_EQ(agent.notice().value().source, "operator");
+  EXPECT_FALSE(agent.notice().value().deadline_is_firm);
+  tell(control::SetState{WorkerState::running});
+  EXPECT_THAT(take<output::NoticeEnded>(), IsEmpty());
+  step(control::Withdraw{"gcp"});
+  EXPECT_THAT(take<output::NoticeEnded>(), SizeIs(1));
+  EXPECT_EQ(agent.state(), WorkerState::running);
+}
+
+TEST_F(AgentTest, StopsTasksOnlyOnceItDrainsAndTakesNoMore) {
+  join();
+  step(Notice{"aws", 1min});
+  tell(Admission{.open = false});
+  tell(Admission{.within = 1s});
+  tell(control::SetState{WorkerState::draining});
+  EXPECT_THAT(take<output::StopTasks>(), IsEmpty());
+  pass(1500ms);
+  EXPECT_THAT(take<output::StopTasks>(), SizeIs(1));
+}
+
+TEST_F(AgentTest, DoesNotGiveUpWhileItsOwnStoreHasObjects) {
+  join();
+  step(control::StoreChanged{.unreported = {10, 1}});
+  disconnect();
+  pass(11min);
+  EXPECT_FALSE(has_exited());
+}
+
 }  // namespace
 }  // namespace sluice::worker

@@ -63,7 +63,8 @@ class ObjectSink {
   // Sets aside room for the whole object. Returns nothing if it does not fit.
   [[nodiscard]] virtual std::optional<Slot> reserve(const ObjectInfo& object, Origin origin) = 0;
 
-  // Takes slots that are full, and whose checksums have matched. A version may arrive twice.
+  // Takes slots that are full, and whose checksums have matched. A version may arrive twice. If it
+  // throws Error, the transfer fails.
   virtual void commit(std::vector<Slot> slots, Origin origin) = 0;
 };
 

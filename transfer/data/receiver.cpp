@@ -170,7 +170,13 @@ class Receiver::ConnectionHandler {
     current_chunk_ = chunk;
     const bool intact = co_await read_payload(*connection_, chunk, std::move(*destination));
     current_batch_.reset();
-    batch->end_chunk(chunk, intact);
+    try {
+      batch->end_chunk(chunk, intact);
+    } catch (const Error&) {
+      // The sink has refused an object. A sender that resumes must not hear that it is stored.
+      receiver_.batch_table_.remove(chunk.batch);
+      throw;
+    }
     if (!intact) receiver_.log_(LogLevel::warning, "a chunk came with the wrong checksum");
     co_return intact ? Ack::Status::stored : Ack::Status::corrupt;
   }

@@ -341,6 +341,10 @@ struct Envelope {
       unreported @127 :Totals;
       invalid @128 :Totals;
     }
+    unreadable :group {
+      object @149 :Ref;
+      why @150 :Data;
+    }
 
     store :group {
       object @135 :Info;

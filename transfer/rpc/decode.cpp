@@ -234,6 +234,8 @@ Message read(In::Reader in) {
       return read(in.getFind());
     case In::STORE_CHANGED:
       return read(in.getStoreChanged());
+    case In::UNREADABLE:
+      return Unreadable{read(in.getUnreadable().getObject()), read(in.getUnreadable().getWhy())};
     case In::LOAD:
       return read(in.getLoad());
     case In::STORED:

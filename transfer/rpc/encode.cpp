@@ -184,6 +184,12 @@ void write(Out out, const StoreChanged& in) {
   write(changed.initInvalid(), in.invalid);
 }
 
+void write(Out out, const Unreadable& in) {
+  auto unreadable = out.initUnreadable();
+  write(unreadable.initObject(), in.object);
+  unreadable.setWhy(data(in.why));
+}
+
 void write(Out out, const Failure& in) {
   auto failure = out.initFailure();
   failure.setCode(static_cast<std::uint16_t>(in.code));

@@ -287,6 +287,12 @@ struct StoreChanged {
   ObjectStore::Totals invalid;
 };
 
+// From the worker: why its store fails to read the object. Empty once it can again.
+struct Unreadable {
+  ObjectRef object;
+  std::string why;
+};
+
 // A client's requests, each followed by its answer unless that is Done.
 
 // From a worker, it is the result of one of its tasks, and stays on that worker.
@@ -452,15 +458,14 @@ struct Document {
   bool more = false;
 };
 
-using Message =
-    std::variant<Unknown, Done, Failure, Join, Load, Stored, Notice, Withdraw, SendFailed, Probed,
-                 Synced, Sync, SetState, Admission, Reserve, Probe, Send, Abort, Erase, Release,
-                 BeginPut, Placement, EndPut, Locate, Location, Remove, List, Listing, Drain,
-                 Drains, Cancel, Expect, ReadStatus, ReadReport, ReadMore, Document, Held, Damaged,
-                 RiskHint, SourceHealth, Inspect, Inspection, Scale, Demand, Why, Alive, Peers,
-                 Fallback, Remember, SendBusy, UseBucket, BucketHealth, Uploaded, Download, Verify,
-                 Tombstone, MachineIdentified, Watch, Find, StoreChanged, Store, BeginPutMany,
-                 Outcomes, LocateMany, Locations, Describe, ObjectLocation, RemoveMany>;
+using Message = std::variant<
+    Unknown, Done, Failure, Join, Load, Stored, Notice, Withdraw, SendFailed, Probed, Synced, Sync,
+    SetState, Admission, Reserve, Probe, Send, Abort, Erase, Release, BeginPut, Placement, EndPut,
+    Locate, Location, Remove, List, Listing, Drain, Drains, Cancel, Expect, ReadStatus, ReadReport,
+    ReadMore, Document, Held, Damaged, RiskHint, SourceHealth, Inspect, Inspection, Scale, Demand,
+    Why, Alive, Peers, Fallback, Remember, SendBusy, UseBucket, BucketHealth, Uploaded, Download,
+    Verify, Tombstone, MachineIdentified, Watch, Find, StoreChanged, Unreadable, Store,
+    BeginPutMany, Outcomes, LocateMany, Locations, Describe, ObjectLocation, RemoveMany>;
 
 // Numbers a request, and comes back with its answer. It is 0 on every other message.
 using RequestId = std::uint64_t;

@@ -343,8 +343,8 @@ class Agent::Impl final : private CoordinatorSession::Listener {
     session_.send(bucket_health_.emplace(std::move(health)));
   }
 
-  void handle(OneOf<control::SendBusy, control::SendFailed, control::Uploaded, control::Download,
-                    control::Verify> auto message) {
+  void handle(OneOf<control::Unreadable, control::SendBusy, control::SendFailed, control::Uploaded,
+                    control::Download, control::Verify> auto message) {
     session_.send(std::move(message));
   }
 

@@ -114,7 +114,7 @@ using Input =
                  Notice, control::Withdraw, control::RiskHint, control::SourceHealth,
                  control::MachineIdentified,
                  // From the store. Stored covers every commit, also of a version that it had.
-                 control::Stored, control::StoreChanged, control::Damaged,
+                 control::Stored, control::StoreChanged, control::Unreadable, control::Damaged,
                  // From uploads and downloads, and from the bucket. The agent passes them on.
                  control::BucketHealth, control::SendBusy, control::SendFailed, control::Uploaded,
                  control::Download, control::Verify>;

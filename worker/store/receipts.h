@@ -12,7 +12,7 @@
 namespace sluice::worker {
 
 // What a storage tells the coordinator. Their order matters.
-using Report = std::variant<control::Stored, control::StoreChanged>;
+using Report = std::variant<control::Stored, control::StoreChanged, control::Unreadable>;
 
 // Gathers objects of one origin into pages.
 void add_receipt(std::vector<Report>& reports, const ObjectInfo& object, transfer::Origin origin);

@@ -56,6 +56,10 @@ class Storage : public transfer::ObjectSink {
   // Calls `then`, on any thread, once the reports cover what a watched store holds now.
   virtual void when_reported(const std::function<void()>& then) { then(); }
 
+  // What a slot held when it was committed, unless that is gone.
+  [[nodiscard]] virtual std::optional<transfer::Payload> contents_of(const transfer::Slot& slot) {
+    return transfer::Payload{slot.info, {slot.bytes}, slot.owner};
+  }
   // As Worker::read.
   [[nodiscard]] virtual std::optional<LocalObject> read(const std::string& key) const;
   [[nodiscard]] virtual std::vector<ObjectInfo> list() const = 0;

@@ -96,6 +96,7 @@ std::vector<Message> every_message() {
           Watch{true},
           Find{{"k"}, "", true},
           StoreChanged{{{"k", 1, 2, 3s}}, objects, {1, 2}, {3, 4}},
+          Unreadable{{"k", 1}, "busy"},
           Store{{"k", 1, 2, 3s}, "ab"},
           BeginPutMany{{{"a", 1}, {"b", 2}}, 1s, "w", 2},
           Outcomes{{true, false}},

@@ -41,6 +41,19 @@ struct StoreTest : ::testing::Test {
   Store store{100, allocator, [this](const auto& objects, Origin) { reported += objects.size(); }};
 };
 
+TEST_F(StoreTest, ReadsTheHighestVersionThatIsLeft) {
+  for (const std::uint64_t version : {2, 4, 1, 3})
+    put({"a key that is on the heap", version, version});
+  for (const auto& [erased, highest] : {std::pair{3, 4}, {4, 2}, {1, 2}}) {
+    EXPECT_TRUE(store.erase({"a key that is on the heap", static_cast<std::uint64_t>(erased)}));
+    EXPECT_EQ(store.read("a key that is on the heap").value().bytes.size(), highest);
+  }
+  EXPECT_FALSE(store.erase({"a key that is on the heap", 3}));
+  EXPECT_TRUE(store.erase({"a key that is on the heap", 2}));
+  EXPECT_FALSE(store.read("a key that is on the heap"));
+  EXPECT_EQ(store.totals(), Store::Totals{});
+}
+
 TEST_F(StoreTest, CountsHeldAndIncomingBytesAgainstItsLimit) {
   put({"held", 1, 40});
   auto incoming = store.reserve({"incoming", 1, 50}, kDrain);

@@ -3,12 +3,16 @@
 #include <algorithm>
 #include <atomic>
 #include <mutex>
+#include <unordered_map>
 #include <utility>
 
 #include "worker/store/own/store_poller.h"
 
 namespace sluice::worker {
 namespace {
+
+constexpr std::chrono::seconds kRetryAcceptAfter{10};
+constexpr std::size_t kMostFailuresKept = 4096;
 
 class OwnStorage final : public Storage, private transfer::ObjectSource {
  public:
@@ -34,6 +38,11 @@ class OwnStorage final : public Storage, private transfer::ObjectSource {
     poller_.add(StorePoller::AfterListing{then});
   }
 
+  // The store may have moved the bytes out of their reservation.
+  std::optional<transfer::Payload> contents_of(const transfer::Slot& slot) override {
+    return open(ref_of(slot.info));
+  }
+
   [[nodiscard]] std::vector<ObjectInfo> list() const override { return tracked_.reported(); }
   [[nodiscard]] std::uint64_t room_for_writes() const override { return room(true); }
   [[nodiscard]] std::uint64_t disk_rate() const override { return 0; }
@@ -54,6 +63,10 @@ class OwnStorage final : public Storage, private transfer::ObjectSource {
     return payload;
   }
 
+  transfer::Absence explain(const ObjectRef& object) override {
+    return {.why = tracked_.why_unreadable(object)};
+  }
+
   std::optional<transfer::Slot> reserve_slot(const ObjectInfo& object,
                                              transfer::Origin origin) override {
     std::optional<transfer::Slot> slot;
@@ -70,6 +83,10 @@ class OwnStorage final : public Storage, private transfer::ObjectSource {
           .info = object, .owner = std::make_shared<Incoming>(), .complete = true};
     }
     const std::scoped_lock lock(room_mutex_);
+    if (const auto failed = retry_at_.find(ref_of(object));
+        failed != retry_at_.end() && TimePoint::clock::now() < failed->second) {
+      return {};
+    }
     CheckedStore store(*application_store_);
     held_ = store.totals().bytes;
     if (object.size > room(is_write)) return {};
@@ -90,6 +107,8 @@ class OwnStorage final : public Storage, private transfer::ObjectSource {
         tracked_.keep(slot.info, std::move(incoming.reservation), origin);
       } catch (const Error& error) {
         failures_.add(failure.emplace(error));
+        if (retry_at_.size() == kMostFailuresKept) retry_at_.clear();
+        retry_at_[ref_of(slot.info)] = TimePoint::clock::now() + kRetryAcceptAfter;
       }
     }
     if (failure) throw Error(*failure);
@@ -113,6 +132,9 @@ class OwnStorage final : public Storage, private transfer::ObjectSource {
 
   // Keeps an object that is being accepted from counting twice, as held and as incoming.
   std::mutex room_mutex_;
+  // An object that the store has failed to accept ends its whole batch, so it is refused for a
+  // while.
+  std::unordered_map<ObjectRef, TimePoint> retry_at_;
   // As of the latest reservation.
   Counter held_ = 0;
   Counter reserved_ = 0;

@@ -10,6 +10,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration kPollEvery = 100ms;
+constexpr Duration kRetryReadsEvery = 1s;
 
 // A listing may hold the application's own lock, so it gets only a small share of the time.
 Duration pause_after_listing(Duration took, bool watches_all) {
@@ -42,6 +43,10 @@ Duration StorePoller::poll() {
   lock.unlock();
   for (Job& job : jobs) std::visit([this](auto& kind) { this->run(std::move(kind)); }, job);
   failures_.attempt([this] { look(); });
+  if (TimePoint::clock::now() >= retry_reads_at_) {
+    store_.retry_unreadable();
+    retry_reads_at_ = TimePoint::clock::now() + kRetryReadsEvery;
+  }
   if (!watches_all_) call_all(after_listing_);
   if (!must_list_) call_all(flushes_);
   return kPollEvery;

@@ -52,6 +52,7 @@ class StorePoller {
   bool must_list_ = false;
   TimePoint listed_at_ = kLongAgo;
   Duration listing_took_{};
+  TimePoint retry_reads_at_ = kLongAgo;
   std::vector<std::function<void()>> flushes_;
   std::vector<std::function<void()>> after_listing_;
 

@@ -59,9 +59,25 @@ bool TrackedStore::look_at_totals() {
   return known_.reported_totals().objects > 0 && all != listed_;
 }
 
+void TrackedStore::retry_unreadable() {
+  std::unique_lock lock(mutex_);
+  std::erase_if(unreadable_, [&](const auto& one) { return !known_.stored_version(one.first); });
+  const auto objects = unreadable_;
+  lock.unlock();
+  for (const auto& [object, why] : objects) {
+    if (failures_.attempt([&] { look_at(object.key); })) set_unreadable(object, {});
+  }
+}
+
 // Reads do not take turns, so that a large store can be sent on several threads.
 std::optional<transfer::Payload> TrackedStore::open(const ObjectRef& object) {
-  std::optional<ObjectStore::View> view = store_.read(object.key);
+  std::optional<ObjectStore::View> view;
+  try {
+    view = store_.read(object.key);
+  } catch (const Error& error) {
+    set_unreadable(object, error.what());
+    throw;
+  }
   std::unique_lock lock(mutex_);
   const std::optional<std::uint64_t> stored_version = known_.stored_version(object);
   lock.unlock();
@@ -101,6 +117,12 @@ void TrackedStore::erase(const ObjectRef& object) {
   const std::optional<std::uint64_t> stored_version = known_.erase(object);
   lock.unlock();
   if (stored_version) store_.drop(object.key, *stored_version);
+}
+
+std::string TrackedStore::why_unreadable(const ObjectRef& object) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = unreadable_.find(object);
+  return found == unreadable_.end() ? "" : found->second;
 }
 
 void TrackedStore::allow_drop(const std::string& key) {
@@ -160,6 +182,17 @@ void TrackedStore::report_changes(bool even_if_none) {
     reports_.emplace_back(told_);
   }
   lock.unlock();
+  on_report_();
+}
+
+void TrackedStore::set_unreadable(const ObjectRef& object, std::string why) {
+  {
+    const std::scoped_lock lock(mutex_);
+    unreadable_.erase(object);
+    if (unreadable_.empty()) first_read_failure_ = why;
+    reports_.emplace_back(control::Unreadable{object, why.empty() ? why : first_read_failure_});
+    if (!why.empty()) unreadable_[object] = std::move(why);
+  }
   on_report_();
 }
 

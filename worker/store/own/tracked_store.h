@@ -4,6 +4,7 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "worker/store/own/checked_store.h"
@@ -26,8 +27,11 @@ class TrackedStore {
   void look_at_all(const KnownObjects::IsWanted& is_wanted);
   // Reports the totals. Returns whether they show that a reported object may have changed.
   [[nodiscard]] bool look_at_totals();
+  // Reports those of the unreadable objects that can be read by now.
+  void retry_unreadable();
 
-  // Returns nothing unless the store has exactly this object.
+  // Returns nothing unless the store has exactly this object. One whose read fails is reported as
+  // unreadable.
   [[nodiscard]] std::optional<transfer::Payload> open(const ObjectRef& object);
   // Stores an object from the fleet, and issues its receipt. One that was here already needs no
   // reservation.
@@ -36,6 +40,7 @@ class TrackedStore {
   void erase(const ObjectRef& object);
 
   // These do not call the store, and so do not wait for the application.
+  [[nodiscard]] std::string why_unreadable(const ObjectRef& object) const;
   void allow_drop(const std::string& key);
   void offer_again();
   [[nodiscard]] std::vector<ObjectInfo> reported() const;
@@ -47,6 +52,7 @@ class TrackedStore {
   void report_totals(ObjectStore::Totals all);
   void report_changes(bool even_if_none);
 
+  void set_unreadable(const ObjectRef& object, std::string why);
   [[nodiscard]] bool is_valid(const ObjectInfo& object);
 
   CheckedStore store_;
@@ -65,6 +71,9 @@ class TrackedStore {
   // Never held during a call of the store.
   mutable std::mutex mutex_;
   KnownObjects known_;
+  std::unordered_map<ObjectRef, std::string> unreadable_;
+  // It stands for them all, because the coordinator keeps a set of objects for each cause.
+  std::string first_read_failure_;
   std::vector<Report> reports_;
 };
 
