@@ -290,7 +290,7 @@ void Runtime::execute(Output& output) {
           [&](const control::Store& out) {
             // Without room there is no receipt, and the writer takes over.
             std::ignore = store({.object = out.object}, [&](const transfer::Slot& slot) {
-              out.value.copy(reinterpret_cast<char*>(bytes.data()), bytes.size());
+              out.value.copy(reinterpret_cast<char*>(slot.bytes.data()), slot.bytes.size());
             });
           },
           [&](const control::Erase& out) {
