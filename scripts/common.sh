@@ -90,6 +90,18 @@ need_promtool() {
   rm -r "$folder"
 }
 
+# need_conda PREFIX ARGUMENT...: makes an environment from conda-forge, unless it is there as asked.
+need_conda() {
+  [[ $* == "$(cat "$1/asked.txt" 2>/dev/null)" ]] && return
+  if ! command -v micromamba >/dev/null; then
+    say "This needs micromamba, which installs from conda-forge: ${*:2}"
+    exit 1
+  fi
+  rm -rf "$1"
+  micromamba create --quiet --yes --channel conda-forge --prefix "$@" >&2
+  echo "$*" >"$1/asked.txt"
+}
+
 # Neither Debian nor PyPI has MinIO's server, so it comes from conda-forge.
 need_minio() {
   export PATH=$PATH:$MINIO_PREFIX/bin
@@ -103,12 +115,7 @@ need_minio() {
 
 # Debian has no Kubernetes servers, so they come from conda-forge.
 need_kubernetes() {
-  if [[ -x $KUBERNETES_PREFIX/bin/kube-apiserver ]]; then return; fi
-  if ! command -v micromamba >/dev/null; then
-    say "These tests need micromamba, which installs Kubernetes, etcd and Helm."
-    exit 1
-  fi
-  micromamba create --quiet --yes --prefix "$KUBERNETES_PREFIX" --channel conda-forge \
+  need_conda "$KUBERNETES_PREFIX" \
     kubernetes-server=1.34 kubernetes-client=1.34 kubernetes-helm=4 etcd
 }
 
