@@ -11,6 +11,8 @@
 namespace sluice::worker {
 namespace {
 
+// A call for each small object would slow a drain into a Python store.
+constexpr std::chrono::milliseconds kTotalsLast{10};
 constexpr std::chrono::seconds kRetryAcceptAfter{10};
 constexpr std::size_t kMostFailuresKept = 4096;
 
@@ -88,7 +90,11 @@ class OwnStorage final : public Storage, private transfer::ObjectSource {
       return {};
     }
     CheckedStore store(*application_store_);
-    held_ = store.totals().bytes;
+    if (const TimePoint now = TimePoint::clock::now();
+        now >= counted_at_ + kTotalsLast || object.size > room(is_write)) {
+      held_ = store.totals().bytes;
+      counted_at_ = now;
+    }
     if (object.size > room(is_write)) return {};
     std::optional<ObjectStore::Reservation> reservation = store.reserve(object);
     if (!reservation) return {};
@@ -103,6 +109,7 @@ class OwnStorage final : public Storage, private transfer::ObjectSource {
     for (const transfer::Slot& slot : slots) {
       const std::scoped_lock lock(room_mutex_);
       Incoming incoming = std::move(*std::static_pointer_cast<Incoming>(slot.owner));
+      if (incoming.reservation) held_ += slot.info.size;
       try {
         tracked_.keep(slot.info, std::move(incoming.reservation), origin);
       } catch (const Error& error) {
@@ -135,8 +142,9 @@ class OwnStorage final : public Storage, private transfer::ObjectSource {
   // An object that the store has failed to accept ends its whole batch, so it is refused for a
   // while.
   std::unordered_map<ObjectRef, TimePoint> retry_at_;
-  // As of the latest reservation.
+  // The store's latest total, and what it has been given since.
   Counter held_ = 0;
+  TimePoint counted_at_ = kLongAgo;
   Counter reserved_ = 0;
   // Slots share it, since they may outlive the storage.
   std::shared_ptr<Counter> incoming_ = std::make_shared<Counter>(0);
