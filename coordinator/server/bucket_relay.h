@@ -33,6 +33,8 @@ class BucketRelay {
   // is to count any more. If it returns true, call `when_retired` after the change is published.
   [[nodiscard]] bool retire(const std::string& key, std::uint64_t floor, bool is_removal);
   void when_retired(OnRetired then);
+  // Undoes `retire`, because an application has written the key again.
+  void revive(const std::string& key) { sessions_.command(bucket_, control::Tombstone{key, 0}); }
 
  private:
   [[nodiscard]] Session* bucket() const { return sessions_.find(bucket_); }

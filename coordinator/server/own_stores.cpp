@@ -42,7 +42,7 @@ void OwnStores::add(const Session& session, const std::vector<ObjectInfo>& writt
   for (const ObjectInfo& object : written) {
     auto record = directory_.find(object.key);
     if (!record || record->object.version < object.version) {
-      directory_.revive(object);
+      if (directory_.revive(object)) bucket_.revive(object.key);
     } else if (record->object.version > object.version || record->object.size != object.size) {
       conflict = &object;
       other = std::move(record);

@@ -16,8 +16,13 @@ class OwnStores {
  public:
   using OnFound = std::function<void(const std::optional<control::Failure>&)>;
 
-  OwnStores(Context& context, Sessions& sessions, Directory& directory, Copies& copies)
-      : context_(context), sessions_(sessions), directory_(directory), copies_(copies) {}
+  OwnStores(Context& context, Sessions& sessions, Directory& directory, Copies& copies,
+            BucketRelay& bucket)
+      : context_(context),
+        sessions_(sessions),
+        directory_(directory),
+        copies_(copies),
+        bucket_(bucket) {}
 
   // Tells the worker whether the core needs all of its objects.
   void watch(const Session& session);
@@ -56,6 +61,7 @@ class OwnStores {
   Sessions& sessions_;
   Directory& directory_;
   Copies& copies_;
+  BucketRelay& bucket_;
   std::list<std::shared_ptr<Lookup>> lookups_;
 };
 

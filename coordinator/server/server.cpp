@@ -184,7 +184,7 @@ class Server::Impl {
   Sessions sessions_{context_, epoch_};
   BucketRelay bucket_{context_, sessions_, directory_};
   Copies copies_{context_, sessions_, directory_, writes_, state_, bucket_};
-  OwnStores own_stores_{context_, sessions_, directory_, copies_};
+  OwnStores own_stores_{context_, sessions_, directory_, copies_, bucket_};
   Workers workers_{context_, sessions_, directory_, writes_, copies_, state_, bucket_, own_stores_};
   Puts puts_{context_, sessions_, writes_, copies_};
   Reads reads_{context_, sessions_, directory_};

@@ -257,6 +257,7 @@ struct Verify {
 };
 
 // To the bucket: a version of the key below `floor` may be on its way there, and must never count.
+// A floor of 0 withdraws that.
 struct Tombstone {
   std::string key;
   std::uint64_t floor = 0;

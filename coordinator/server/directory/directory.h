@@ -76,8 +76,9 @@ class Directory {
   // Adds a copy. An unknown version becomes the current one, unless it has been removed or
   // superseded. Returns whether it did, or whether a recount has confirmed the copy.
   bool add(const ObjectInfo& object, WorkerId worker);
-  // Lets `add` take this version, although its key has been removed or overwritten.
-  void revive(const ObjectInfo& object) { tombstones_.revive(object.key, object.version); }
+  // Lets `add` take this version, although its key has been removed or overwritten. Returns whether
+  // it would not have.
+  bool revive(const ObjectInfo& object) { return tombstones_.revive(object.key, object.version); }
   // Has the worker erase a version that is not current, and must never be.
   void reject(const ObjectInfo& object, WorkerId worker);
   // The worker's copy is gone. Returns whether the object is lost with it.

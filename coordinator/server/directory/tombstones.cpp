@@ -26,8 +26,10 @@ void Tombstones::add(const Digest& key, std::uint64_t floor) {
   if (floors_.size() > kKeys) forget(by_age_.begin()->second);
 }
 
-void Tombstones::revive(std::string_view key, std::uint64_t version) {
-  if (is_dead(key, version)) forget(digest_of(key));
+bool Tombstones::revive(std::string_view key, std::uint64_t version) {
+  if (!is_dead(key, version)) return false;
+  forget(digest_of(key));
+  return true;
 }
 
 void Tombstones::forget(Digest key) {

@@ -27,8 +27,8 @@ class Tombstones {
   // Versions of the key below `floor` are dead.
   void add(std::string_view key, std::uint64_t floor);
   void add(const Digest& key, std::uint64_t floor);
-  // No version of the key is dead any more, if this one was.
-  void revive(std::string_view key, std::uint64_t version);
+  // If this version of the key is dead, none is any more. Returns whether it was.
+  bool revive(std::string_view key, std::uint64_t version);
   void watch(Watcher watcher) { watcher_ = std::move(watcher); }
 
   [[nodiscard]] bool is_dead(std::string_view key, std::uint64_t version) const;

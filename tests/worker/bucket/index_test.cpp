@@ -56,7 +56,7 @@ TEST(BucketIndex, ATombstoneHidesOnlyOlderVersionsAndOnlyForAWhile) {
 TEST(BucketIndex, TombstonesAreBounded) {
   Index index;
   for (std::size_t n = 0; n <= Index::kMostTombstones; ++n) {
-    index.add_tombstone(std::to_string(n), n, TimePoint{});
+    index.add_tombstone(std::to_string(n), n + 1, TimePoint{});
   }
   EXPECT_THAT(index.tombstones(), SizeIs(Index::kMostTombstones));
   EXPECT_FALSE(index.tombstones().contains("0"));

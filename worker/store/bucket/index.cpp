@@ -44,6 +44,10 @@ std::vector<ObjectRef> Index::forget(const std::string& name) {
 }
 
 void Index::add_tombstone(const std::string& digest, std::uint64_t floor, TimePoint now) {
+  if (floor == 0) {
+    tombstones_.erase(digest);
+    return;
+  }
   Tombstone& tombstone = tombstones_[digest];
   tombstone = {std::max(tombstone.floor, floor), now};
   if (tombstones_.size() <= kMostTombstones) return;

@@ -40,7 +40,7 @@ class Index {
   // The segment has left the bucket. Returns the objects that were still in it.
   std::vector<ObjectRef> forget(const std::string& name);
 
-  // Later segments cannot add versions of the key below `floor`.
+  // Later segments cannot add versions of the key below `floor`. A floor of 0 withdraws that.
   void add_tombstone(const std::string& digest, std::uint64_t floor, TimePoint now);
   // Returns whether there were any.
   bool forget_tombstones_before(TimePoint time);
