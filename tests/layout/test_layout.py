@@ -35,7 +35,7 @@ WITHOUT_EFFECTS = (
     *("base/", "fmt/", "boost/unordered/", "xxhash.h"),
     *(
         f"transfer/rpc/{name}.h"
-        for name in ("address", "codec", "limits", "messages", "status_json")
+        for name in ("address", "codec", "limits", "messages", "missing", "status_json")
     ),
     "transfer/net/frame.h",
     "transfer/data/objects.h",
@@ -124,7 +124,9 @@ def anchors(page):
 )
 def test_what_the_manual_points_to_exists(page):
     text = page.read_text()
-    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+    # A lambda in C++ looks like a link.
+    prose = re.sub(r"```cpp.*?```", "", text, flags=re.DOTALL)
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / (file or page.name)
         assert target.exists(), file
         assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
