@@ -283,7 +283,9 @@ void Runtime::execute(Output& output) {
             lock.unlock();
             listener_.on_notice(std::move(out.notice), out.checkpoint_bytes, std::move(token));
           },
-          [&](output::NoticeEnded) { listener_.on_withdrawn(); },
+          [&](output::NoticeEnded) {
+            if (listener_.on_withdrawn) listener_.on_withdrawn();
+          },
           [&](output::StopTasks) { stop_tasks(); },
           [&](const control::Watch& out) { storage_->watch(out); },
           [&](const control::Find& out) { storage_->find(out); },
