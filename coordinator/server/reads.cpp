@@ -24,19 +24,15 @@ control::Locations Reads::answer(const control::LocateMany& request) const {
   control::Locations locations;
   locations.items.reserve(request.keys.size());
   std::map<WorkerId, std::uint32_t> indexes;
-  for (const std::string& key : request.keys) {
-    const auto record = directory_.find(key);
-    if (!record) {
-      locations.items.push_back({state_of_missing(key)});
-      continue;
-    }
+  directory_.find_each(request.keys, [&](std::size_t i, const Directory::Record* record) {
+    if (record == nullptr) return locations.items.push_back({state_of_missing(request.keys[i])});
     const std::vector<WorkerId>& holders = record->holders;
     const WorkerId best = holders.size() == 1 ? holders.front() : best_first(holders).front()->id;
     const auto [index, is_new] = indexes.try_emplace(best, indexes.size());
     if (is_new) locations.holders.push_back(sessions_.at(best).address);
     locations.items.push_back({ObjectLocation::State::stored, record->object.version,
                                record->object.size, index->second});
-  }
+  });
   return locations;
 }
 

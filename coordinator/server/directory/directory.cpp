@@ -149,6 +149,25 @@ std::optional<Directory::Record> Directory::find(const std::string& key) const {
   return Record{entry->info(), entry->holders(), entry->bucket};
 }
 
+// The lookups have a loop of their own, in which the processor overlaps their cache misses.
+void Directory::find_each(std::span<const std::string> keys,
+                          const std::function<void(std::size_t, const Record*)>& visit) const {
+  std::vector<const Entry*> entries;
+  entries.reserve(keys.size());
+  for (const std::string& key : keys) entries.push_back(entry_of(key));
+  Record record;
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    const Entry* const entry = entries[i];
+    if (entry != nullptr) {
+      record.object.version = entry->version;
+      record.object.size = entry->size;
+      record.holders.clear();
+      for (const Copy& copy : entry->copies) record.holders.push_back(copy.holder->worker);
+    }
+    visit(i, entry != nullptr ? &record : nullptr);
+  }
+}
+
 bool Directory::was_lost(const std::string& key) const { return lost_.contains(hash_of(key)); }
 
 std::vector<Directory::Record> Directory::list(const std::string& after, std::size_t limit,

@@ -3,10 +3,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
 #include <set>
+#include <span>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -91,6 +93,10 @@ class Directory {
   [[nodiscard]] Changes take_changes() { return std::exchange(changes_, {}); }
 
   [[nodiscard]] std::optional<Record> find(const std::string& key) const;
+  // Calls `visit` with each key's index and its record, or null. The record has only the version,
+  // the size and the holders, and is valid only during that call.
+  void find_each(std::span<const std::string> keys,
+                 const std::function<void(std::size_t, const Record*)>& visit) const;
   // Whether the key went with its last holder. Only the latest kLostKeys are remembered.
   [[nodiscard]] bool was_lost(const std::string& key) const;
   // In the order of their keys.
