@@ -13,7 +13,9 @@ PLOTTED = ("large", "small", "links")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="scripts/bench", description="Benchmarks drains and calls.")
+    parser = argparse.ArgumentParser(
+        prog="scripts/bench", description="Benchmarks drains and calls."
+    )
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(GROUPS)}")
     parser.add_argument("--repeats", type=int, default=5, help="runs for each row (default: 5)")
     parser.add_argument("--plot", type=Path, metavar="SVG", help=f"draws {', '.join(PLOTTED)}")

@@ -15,7 +15,7 @@ COUNTS = {1: 10_000, 100: 100_000, 1000: 100_000}
 
 
 def timed(*words: object) -> dict[str, float]:
-    command = [BUILD / "bench" / "calls_bench", *map(str, words)]
+    command = [str(BUILD / "bench" / "calls_bench"), *map(str, words)]
     lines = subprocess.check_output(command, text=True).splitlines()
     return {name: float(time) for name, time in map(str.split, lines)}
 

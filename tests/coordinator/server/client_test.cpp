@@ -38,6 +38,7 @@ class Calls : public Fleet {
 
   std::vector<std::string> stored_keys() {
     std::vector<std::string> keys;
+    keys.reserve(stored.size());
     for (const auto& [key, bytes] : stored) keys.push_back(key);
     return keys;
   }
