@@ -5,6 +5,9 @@
 #include <stdexcept>
 #include <thread>
 
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include "tests/coordinator/server/fleet.h"
 
 namespace sluice::test {
@@ -148,6 +151,28 @@ TEST_F(WorkerSide, ACheckpointCountsBeforeItExists) {
   client->drain({"a"}, 10min);
   const Task task = held.get_future().get();
   EXPECT_TRUE(eventually([&] { return status_of("b").reserved >= 8 * kMiB; }));
+}
+
+TEST_F(WorkerSide, ItsSigtermHandlerDisturbsNoBlockingCallNoChildAndNothingLater) {
+  const auto own_handler = +[](int /*signal*/) { _exit(7); };
+  const auto before = std::signal(SIGTERM, own_handler);
+  WorkerOptions options = options_for("a");
+  options.spot_aware = {.source = NoticeSource::signal};
+  const Worker& worker = add(options);
+  struct sigaction action{};
+  ASSERT_EQ(sigaction(SIGTERM, nullptr, &action), 0);
+  EXPECT_NE(action.sa_flags & SA_RESTART, 0);
+
+  const pid_t child = fork();
+  if (child == 0) _exit(static_cast<int>(sleep(20)));
+  int status = 0;
+  ASSERT_EQ(kill(child, SIGTERM), 0);
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(WEXITSTATUS(status), 7);
+  EXPECT_EQ(worker.notice(), std::nullopt);
+
+  workers.clear();
+  EXPECT_EQ(std::signal(SIGTERM, before), own_handler);
 }
 
 TEST_F(WorkerSide, CanLeaveSigtermToTheApplication) {
