@@ -1,9 +1,11 @@
 #include "sluice/client.h"
 
 #include <deque>
+#include <memory>
 #include <mutex>
 
 #include <nanobind/stl/pair.h>
+#include <unistd.h>
 
 #include "base/units.h"
 #include "base/vocabulary.h"
@@ -21,11 +23,20 @@ class SharedClient {
  public:
   SharedClient(const std::string& address, const std::string& secret,
                std::optional<Duration> timeout)
-      : client_(std::in_place, parse_endpoint(address, kDefaultCoordinatorPort), Security{secret},
-                timeout) {}
+      : client_(std::make_unique<Client>(parse_endpoint(address, kDefaultCoordinatorPort),
+                                         Security{secret}, timeout)) {}
+
+  // A forked child shares the parent's sockets and lacks its threads, so it leaves the client
+  // alone.
+  ~SharedClient() {
+    if (is_in_child()) std::ignore = client_.release();
+  }
 
   template <typename Call>
   auto with(Call call) {
+    if (is_in_child()) {
+      throw Error(Errc::invalid_argument, "a forked child needs a client of its own");
+    }
     const GilRelease unlocked;
     const std::scoped_lock lock(mutex_);
     if (!client_) throw Error(Errc::invalid_argument, "the client is closed");
@@ -33,13 +44,17 @@ class SharedClient {
   }
 
   void close() {
+    if (is_in_child()) return;
     const std::scoped_lock lock(mutex_);
     client_.reset();
   }
 
  private:
+  [[nodiscard]] bool is_in_child() const { return getpid() != creator_; }
+
+  pid_t creator_ = getpid();
   std::mutex mutex_;
-  std::optional<Client> client_;
+  std::unique_ptr<Client> client_;
 };
 
 template <typename Result, typename... Args>

@@ -3,6 +3,8 @@
 import pickle
 import signal
 import socket
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
@@ -149,3 +151,21 @@ def test_a_timeout_bounds_connecting():
     with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(sluice.Error) as raised:
         sluice.Client(f"127.0.0.1:{silent.getsockname()[1]}", timeout=0.2)
     assert raised.value.code == "timed_out"
+
+
+def test_a_forked_child_cannot_use_the_client_and_exits_cleanly():
+    program = """
+import os, sys, sluice
+coordinator = sluice.Coordinator()
+client = sluice.Client(coordinator.address)
+if (child := os.fork()) == 0:
+    try:
+        client.status()
+    except sluice.Error as error:
+        print(error)
+    sys.exit(7)
+print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), client.status()["workers"])
+"""
+    words = [sys.executable, "-W", "ignore", "-c", program]
+    said = subprocess.check_output(words, text=True, timeout=30)
+    assert said == "a forked child needs a client of its own\n7 []\n"
