@@ -11,6 +11,8 @@ namespace sluice::transfer {
 namespace {
 
 constexpr int kMaxResendsPerBatch = 32;
+// A source may be slow to open objects, and nothing is sent meanwhile.
+constexpr std::chrono::milliseconds kLongestOpeningOfBatch{25};
 
 // Even a modest batch should use every stream.
 std::uint32_t chunk_bytes_for(std::uint64_t batch_bytes, std::size_t streams) {
@@ -39,13 +41,18 @@ void SendOperation::report() {
 }
 
 struct SendQueue::Batch {
-  // Opens the objects only now, so that a long queue pins nothing.
-  Offer open(std::size_t streams) {
+  // Opens the objects only now, so that a long queue pins nothing. Those for which there is no time
+  // are moved to `rest`.
+  Offer open(std::size_t streams, std::vector<ObjectRef>& rest) {
+    const auto end_by = std::chrono::steady_clock::now() + kLongestOpeningOfBatch;
     Offer offer{.batch = id, .origin = operation->origin()};
     payloads.reserve(objects.size());
     offer.objects.reserve(objects.size());
     std::uint64_t bytes = 0;
-    for (const ObjectRef& object : objects) {
+    auto next = objects.begin();
+    while (next != objects.end() &&
+           (next == objects.begin() || std::chrono::steady_clock::now() < end_by)) {
+      const ObjectRef& object = *next++;
       if (std::optional<Payload> payload = operation->open(object)) {
         bytes += payload->info.size;
         offer.objects.push_back(payload->info);
@@ -56,6 +63,8 @@ struct SendQueue::Batch {
                                                object.version, printable(object.key))));
       }
     }
+    rest.assign(std::make_move_iterator(next), std::make_move_iterator(objects.end()));
+    objects.erase(next, objects.end());
     offer.chunk_bytes = chunk_bytes = chunk_bytes_for(bytes, streams);
     return offer;
   }
@@ -122,7 +131,14 @@ std::vector<Message> SendQueue::take_messages() {
       open_.emplace(started.back()->id, started.back());
     }
   }
-  for (const auto& batch : started) messages.emplace_back(batch->open(streams_));
+  for (const auto& batch : started) {
+    std::vector<ObjectRef> rest;
+    messages.emplace_back(batch->open(streams_, rest));
+    const std::scoped_lock lock(mutex_);
+    if (rest.empty() || !open_.contains(batch->id)) continue;
+    waiting_.push_front(std::make_shared<Batch>(
+        Batch{.operation = batch->operation, .id = next_id_++, .objects = std::move(rest)}));
+  }
   return messages;
 }
 
