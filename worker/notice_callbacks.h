@@ -37,12 +37,13 @@ class NoticeCallbacks {
   };
 
   void run(Call& call) const {
-    const bool is_notice = call.task.has_value();
+    const char* const name = call.task ? "on_notice" : "on_withdrawn";
     try {
       call.task ? on_notice_(call.notice, std::move(*call.task)) : on_withdrawn_();
     } catch (const std::exception& error) {
-      log_(LogLevel::error, "{} has failed: {}", is_notice ? "on_notice" : "on_withdrawn",
-           error.what());
+      log_(LogLevel::error, "{} has failed: {}", name, error.what());
+    } catch (...) {
+      log_(LogLevel::error, "{} has thrown something that is no std::exception", name);
     }
   }
 

@@ -49,6 +49,8 @@ struct StopListing {
 struct Sync {
   CommandId id = 0;
   WorkerId worker = 0;
+  // The answer may release a leaver, so a host that hears late of erased copies should catch up.
+  bool is_last = false;
 };
 
 // The worker's own writes must leave this much free for leavers' data, that in flight included.

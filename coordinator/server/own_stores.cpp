@@ -11,6 +11,8 @@ namespace {
 constexpr std::size_t kMostLookups = 16'384;
 // This is longer than a lease, and shorter than a client waits for an answer.
 constexpr std::chrono::seconds kLongestLookup{15};
+// The core repeats a Sync after twice as long.
+constexpr std::chrono::seconds kLongestConfirmation{1};
 
 }  // namespace
 
@@ -51,8 +53,8 @@ void OwnStores::add(const Session& session, const std::vector<ObjectInfo>& writt
   if (conflict != nullptr && other->holders != std::vector{session.id}) {
     context_.emit(output::Log{
         LogLevel::warning,
-        fmt::format("\"{}\" has version {} and {} on {}, but version {} and {} on {}, which is the "
-                    "one that counts: a key names one object in the whole fleet",
+        fmt::format("\"{}\" has version {} and {} on {}, but version {} and {} on {}; a key names "
+                    "one object in the whole fleet, so only one of the two can be saved",
                     printable(conflict->key), conflict->version, format_size(conflict->size),
                     session.name, other->object.version, format_size(other->object.size),
                     sessions_.at(other->holders.front()).name)});
@@ -91,6 +93,19 @@ void OwnStores::find(ConnectionId asker, control::Find objects, OnFound then) {
   for (const auto& [id, session] : sessions_.all()) {
     if (session.has_own_store) lookup.silent.insert(id);
   }
+}
+
+void OwnStores::confirm_copies(WorkerId leaver, std::function<void()> then) {
+  Lookup lookup{.then = [then](const auto& /*failure*/) { then(); },
+                .give_up_at = context_.now() + kLongestConfirmation};
+  for (const auto& [id, session] : sessions_.all()) {
+    if (session.has_own_store && session.live() && id != leaver &&
+        directory_.totals(id).objects > 0) {
+      lookup.silent.insert(id);
+    }
+  }
+  if (lookup.silent.empty()) return then();
+  lookups_.push_back(std::make_shared<Lookup>(std::move(lookup)));
 }
 
 void OwnStores::forget(ConnectionId asker) {

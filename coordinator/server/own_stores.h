@@ -34,6 +34,9 @@ class OwnStores {
   // Calls `then` from `run`, once every own store has reported these objects or one has taken too
   // long. Throws Errc::refused if too many lookups are open.
   void find(ConnectionId asker, control::Find objects, OnFound then);
+  // Calls `then` once the own stores but the leaver's have reported what has become of the objects
+  // that the directory has there, or have taken too long.
+  void confirm_copies(WorkerId leaver, std::function<void()> then);
   // Gives up the connection's lookups.
   void forget(ConnectionId asker);
   // Call it at the end of every step.

@@ -62,6 +62,7 @@ class Server::Impl {
       context_.run_core();
     }
     own_stores_.run();
+    context_.run_core();
     puts_.run();
     sessions_.run();
     state_.run();

@@ -187,7 +187,10 @@ void Workers::execute(core::Command command) {
             // A leaver's answer must cover all that its application has written by now.
             if (context_.core().open_drain(in.worker)) own_stores_.watch(session);
             sessions_.sync(session, [this, in](bool confirmed) {
-              if (confirmed) context_.post(core::Synced{in.id, in.worker});
+              if (!confirmed) return;
+              const auto answer = [this, in] { context_.post(core::Synced{in.id, in.worker}); };
+              in.is_last&& own_stores_.any() ? own_stores_.confirm_copies(in.worker, answer)
+                                             : answer();
             });
           },
           [&](const core::ListObjects& in) {

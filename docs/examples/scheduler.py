@@ -25,45 +25,45 @@ class Arrays(sluice.ObjectStore):
 
     def __init__(self) -> None:
         self.arrays: dict[str, Array] = {}
+        self._infos: dict[str, sluice.ObjectInfo] = {}
         self._bytes = 0
         self._lock = threading.Lock()
 
-    def add(self, key: str, array: Array) -> bool:
+    def add(self, key: str, array: Array, info: sluice.ObjectInfo | None = None) -> bool:
         with self._lock:
-            if is_new := key not in self.arrays:
-                self.arrays[key] = array
-                self._bytes += HEADER + array.nbytes
-            return is_new
+            if info and key in self.arrays and info.version <= self._infos[key].version:
+                return False
+            self._bytes -= self._infos[key].size if key in self.arrays else 0
+            self.arrays[key] = array
+            self._infos[key] = info or sluice.ObjectInfo(key, 0, HEADER + array.nbytes)
+            self._bytes += self._infos[key].size
+            return True
 
     def totals(self) -> tuple[int, int]:
-        with self._lock:
-            return self._bytes, len(self.arrays)
+        return self._bytes, len(self.arrays)
 
     def list(self) -> list[sluice.ObjectInfo]:
-        with self._lock:
-            return [describe(key, array) for key, array in self.arrays.items()]
+        return list(self._infos.copy().values())
 
     def read(self, key: str) -> tuple[sluice.ObjectInfo, tuple[bytes, Array]] | None:
-        if (array := self.arrays.get(key)) is None:
-            return None
-        header = json.dumps([array.dtype.str, array.shape]).encode().ljust(HEADER)
-        return describe(key, array), (header, array)
+        with self._lock:
+            if (array := self.arrays.get(key)) is None:
+                return None
+            header = json.dumps([array.dtype.str, array.shape]).encode().ljust(HEADER)
+            return self._infos[key], (header, array)
 
     def reserve(self, info: sluice.ObjectInfo) -> Array:
         return np.empty(info.size, np.uint8)
 
     def accept(self, info: sluice.ObjectInfo, buffer: Array) -> bool:
         dtype, shape = json.loads(buffer[:HEADER].tobytes())
-        return self.add(info.key, buffer[HEADER:].view(dtype).reshape(shape))
+        return self.add(info.key, buffer[HEADER:].view(dtype).reshape(shape), info)
 
     def drop(self, key: str, version: int) -> None:
         with self._lock:
-            if version == 0 and key in self.arrays:
-                self._bytes -= HEADER + self.arrays.pop(key).nbytes
-
-
-def describe(key: str, array: Array) -> sluice.ObjectInfo:
-    return sluice.ObjectInfo(key, version=0, size=HEADER + array.nbytes)
+            if key in self.arrays and self._infos[key].version == version:
+                self._bytes -= self._infos.pop(key).size
+                del self.arrays[key]
 
 
 def compute(job: int) -> Array:

@@ -18,6 +18,9 @@ namespace sluice {
 // A key and a version name the same bytes in the whole fleet. A key whose value never changes can
 // keep version 0. Otherwise each new value needs a higher version.
 //
+// What the application writes has `is_received` false, and Sluice leaves it there. Clearing that
+// flag makes a copy that has arrived the application's own.
+//
 // Sluice calls from several threads at once, and from within Task::put and Task::write, so hold no
 // lock of the store during those. An exception is logged, and fails only what needed that call.
 class ObjectStore {
@@ -59,8 +62,9 @@ class ObjectStore {
   // Returns `object.size` bytes to fill, or nothing to refuse the object. It changes no object.
   [[nodiscard]] virtual std::optional<Reservation> reserve(const ObjectInfo& object) = 0;
 
-  // Takes a reservation that is full and has been checked, and keeps it with its version. If the
-  // store has that version of the key or a higher one, it keeps what it has and returns false.
+  // Takes a reservation that is full and has been checked, and keeps it with the object's `version`
+  // and `is_received`. If the store has that version or a higher one, it keeps what it has and
+  // returns false.
   virtual bool accept(const ObjectInfo& object, Reservation reservation) = 0;
 
   // Erases the key if it has exactly this version.

@@ -23,6 +23,8 @@ struct ObjectInfo {
   std::optional<Duration> recompute;
   // The number of machines that its writer wants it on: 1 or 2.
   std::uint32_t copies = 1;
+  // Only in an ObjectStore: Sluice has put the object there, and may drop it again.
+  bool is_received = false;
 
   bool operator==(const ObjectInfo&) const = default;
 };

@@ -21,7 +21,7 @@ inline constexpr const char* kKeyErrors = "surrogateescape";
 // The fields of a sluice.ObjectInfo.
 [[nodiscard]] inline nb::tuple info_to_python(const ObjectInfo& object) {
   return nb::make_tuple(key_to_python(object.key), object.version, object.size, object.recompute,
-                        object.copies);
+                        object.copies, object.is_received);
 }
 
 [[nodiscard]] inline std::string key_from_python(nb::handle key) {

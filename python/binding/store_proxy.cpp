@@ -78,12 +78,13 @@ Number number_from(nb::handle value, const char* name) {
 }
 
 ObjectInfo info_from(nb::handle value) {
-  const nb::tuple fields = tuple_from(value, 5, "a sluice.ObjectInfo");
+  const nb::tuple fields = tuple_from(value, 6, "a sluice.ObjectInfo");
   return {.key = key_from_python(fields[0]),
           .version = number_from<std::uint64_t>(fields[1], "a version"),
           .size = number_from<std::uint64_t>(fields[2], "a size"),
           .recompute = number_from<std::optional<Duration>>(fields[3], "recompute, in seconds,"),
-          .copies = number_from<std::uint32_t>(fields[4], "copies")};
+          .copies = number_from<std::uint32_t>(fields[4], "copies"),
+          .is_received = number_from<bool>(fields[5], "is_received")};
 }
 
 bool is_info(nb::handle value) {

@@ -614,7 +614,7 @@ class Coordinator:
     def close(self) -> None: ...
 
 _Listed: TypeAlias = list[tuple[str, int, int, float | None, list[str]]]
-_Info: TypeAlias = tuple[str, int, int, float | None, int]  # the fields of sluice.ObjectInfo
+_Info: TypeAlias = tuple[str, int, int, float | None, int, bool]  # as sluice.ObjectInfo
 _Location: TypeAlias = tuple[Literal["absent", "stored", "lost"], _Info | None, list[str]]
 
 class Client:

@@ -29,6 +29,8 @@ class ObjectInfo(NamedTuple):
     recompute: float | None = None
     # The number of machines that its writer wants it on: 1 or 2.
     copies: int = 1
+    # Only in an ObjectStore: Sluice has put the object there, and may drop it again.
+    is_received: bool = False
 
 
 class ObjectStore(abc.ABC):
@@ -67,7 +69,8 @@ class ObjectStore(abc.ABC):
     def accept(self, info: ObjectInfo, buffer: Any) -> bool:
         """Takes what `reserve` has returned, now full and checked, and keeps it with `info`.
 
-        If the store has that version or a higher one, it keeps what it has and returns False.
+        `read` and `list` must give that `version` and `is_received` back. If the store has that
+        version or a higher one, it keeps what it has and returns False.
         """
 
     @abc.abstractmethod

@@ -17,7 +17,7 @@ class MapStore : public ObjectStore {
  public:
   using Bytes = std::vector<std::byte>;
 
-  // These three are the application's own ways.
+  // These four are the application's own ways.
   void set(const std::string& key, Bytes bytes, std::uint64_t version = 0) {
     const std::scoped_lock lock(mutex_);
     map_[key] = {version, std::make_shared<const Bytes>(std::move(bytes))};
@@ -25,6 +25,10 @@ class MapStore : public ObjectStore {
   void erase(const std::string& key) {
     const std::scoped_lock lock(mutex_);
     map_.erase(key);
+  }
+  void make_own(const std::string& key) {
+    const std::scoped_lock lock(mutex_);
+    map_.at(key).is_received = false;
   }
   std::map<std::string, Bytes> contents() {
     const std::scoped_lock lock(mutex_);
@@ -44,20 +48,18 @@ class MapStore : public ObjectStore {
     const std::scoped_lock lock(mutex_);
     std::vector<ObjectInfo> objects;
     objects.reserve(map_.size());
-    for (const auto& [key, entry] : map_)
-      objects.push_back({key, entry.version, entry.bytes->size()});
+    for (const auto& [key, entry] : map_) objects.push_back(entry.info(key));
     return objects;
   }
   std::optional<View> read(const std::string& key) override {
     const std::scoped_lock lock(mutex_);
     const auto found = map_.find(key);
     if (found == map_.end()) return {};
-    const auto& [version, bytes] = found->second;
+    const auto& bytes = found->second.bytes;
     // Two parts, as of a header and an array.
     const std::span all(*bytes);
-    return View{{key, version, all.size()},
-                {all.first(all.size() / 3), all.subspan(all.size() / 3)},
-                bytes};
+    return View{
+        found->second.info(key), {all.first(all.size() / 3), all.subspan(all.size() / 3)}, bytes};
   }
   std::optional<Reservation> reserve(const ObjectInfo& object) override {
     const auto bytes = std::make_shared<Bytes>(object.size);
@@ -67,7 +69,8 @@ class MapStore : public ObjectStore {
     const std::scoped_lock lock(mutex_);
     Entry& entry = map_[object.key];
     if (entry.bytes && entry.version >= object.version) return false;
-    entry = {object.version, std::static_pointer_cast<Bytes>(reservation.owner)};
+    entry = {object.version, std::static_pointer_cast<Bytes>(reservation.owner),
+             object.is_received};
     return true;
   }
   void drop(const std::string& key, std::uint64_t version) override {
@@ -82,6 +85,11 @@ class MapStore : public ObjectStore {
   struct Entry {
     std::uint64_t version = 0;
     std::shared_ptr<const Bytes> bytes;
+    bool is_received = false;
+
+    [[nodiscard]] ObjectInfo info(const std::string& key) const {
+      return {.key = key, .version = version, .size = bytes->size(), .is_received = is_received};
+    }
   };
 
   std::mutex mutex_;

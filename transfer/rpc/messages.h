@@ -271,7 +271,8 @@ struct Watch {
   bool all = false;
 };
 
-// To the worker: report these objects before answering the next Sync.
+// To the worker: report these objects before answering the next Sync. With neither keys nor a
+// prefix, they are those that it has reported before.
 struct Find {
   std::vector<std::string> keys;
   std::optional<std::string> prefix;

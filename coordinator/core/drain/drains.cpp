@@ -370,7 +370,7 @@ void Drains::sync(Drain& drain, Purpose purpose) {
   if (!drain.sync) drain.sync = {.purpose = purpose};
   if (drain.sync->first_id == 0) drain.sync->first_id = id;
   drain.sync->repeat_at = context_.now() + kRepeatSyncAfter;
-  context_.issue(Sync{id, drain.worker});
+  context_.issue(Sync{id, drain.worker, purpose == Purpose::last_check});
 }
 
 bool Drains::on(const Synced& event) {

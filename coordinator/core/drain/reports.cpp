@@ -175,7 +175,8 @@ void Reports::close(const Drain& drain, Ending ending) {
       report.lost_objects += leaver.invalid_objects;
       report.lost_bytes += leaver.invalid_bytes;
       if (!report.lost_because.empty()) report.lost_because += "; ";
-      report.lost_because += "its store has objects that break a limit, which its log names";
+      report.lost_because +=
+          "its store has objects that break a limit, of which its log names the first";
     }
     report.lost_keys = keys_of(record.lost, kKeysInStatus);
     if (is_unknown) report.lost_because = "the worker died before it had listed all of its objects";

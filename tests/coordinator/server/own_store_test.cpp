@@ -122,6 +122,53 @@ TEST_F(OwnStore, AWithdrawnNoticeDropsOnlyWhatSluiceHasCopied) {
   EXPECT_TRUE(a.contents() == all);
 }
 
+TEST_F(OwnStore, ASpareCopyStaysIfTheApplicationHasAClaimToItsKey) {
+  restart({.policy = {.protect = Protect::no_notice}});
+  MapStore& a = add_own("a");
+  MapStore& b = add_own("b");
+  b.set("older", pattern(10), 1);
+  a.set("older", pattern(10, 1), 2);
+  Contents kept = write(a, "k", 3);
+  EXPECT_TRUE(comes_to_hold(b, a.contents()));
+  b.set("k0", kept["k0"]);
+  b.make_own("k1");
+  for (const auto& [key, bytes] : a.contents()) a.erase(key);
+
+  // They are b's now, and so are protected in turn.
+  kept.erase("k2");
+  kept["older"] = pattern(10, 1);
+  EXPECT_TRUE(comes_to_hold(a, kept));
+  EXPECT_TRUE(b.contents() == kept);
+}
+
+TEST_F(OwnStore, ALeaverDoesNotRelyOnReplicasThatHaveJustBeenErased) {
+  const Contents all = write(add_own("a"), "k", 5);
+  MapStore& b = add_own("b");
+  write(b, "k", 5);
+  auto task = workers["a"]->try_start();
+  const std::uint64_t id = client->drain({"a"}).front();
+  EXPECT_TRUE(eventually([&] { return client->report(id).saved_bytes == 5000; }));
+  for (const auto& [key, bytes] : all) b.erase(key);
+  task.reset();
+  expect_released("a");
+  EXPECT_TRUE(b.contents() == all);
+}
+
+TEST_F(OwnStore, ASlowReadStillMakesProgress) {
+  struct Store : MapStore {
+    std::optional<View> read(const std::string& key) override {
+      std::this_thread::sleep_for(8ms);
+      return MapStore::read(key);
+    }
+  };
+  const Contents all = write(add_own<Store>("a"), "k", 800);
+  MapStore& b = add_own("b");
+  drain("a");
+  EXPECT_TRUE(b.contents() == all);
+  const std::scoped_lock lock(log_mutex);
+  EXPECT_THAT(log, testing::Not(HasSubstr("sending to b failed")));
+}
+
 TEST_F(OwnStore, ErasingAReplicaLeavesTheCopyThatADrainHasSaved) {
   const Contents all = write(add_own("a"), "k", 1);
   MapStore& b = add_own("b");
@@ -276,7 +323,7 @@ TEST_F(OwnStore, WhatAReceiverCannotAcceptGoesElsewhere) {
   const Contents all = write(add_own("a"), "k", 3);
   add_own<RefusingStore>("b");
   client->drain({"a"});
-  EXPECT_TRUE(comes_to_log("cannot decode"));
+  EXPECT_TRUE(comes_to_log("sending to b failed: the store's accept"));
   MapStore& c = add_own("c");
   expect_released("a");
   EXPECT_TRUE(c.contents() == all);

@@ -43,12 +43,22 @@ TEST(CheckStore, FindsWrongTotals) {
 TEST(CheckStore, FindsAVersionThatIsNotKept) {
   struct Store : MapStore {
     bool accept(const ObjectInfo& object, Reservation reservation) override {
-      MapStore::accept({object.key, 0, object.size}, std::move(reservation));
+      MapStore::accept({.key = object.key, .size = object.size, .is_received = object.is_received},
+                       std::move(reservation));
       return object.version > 0 || std::exchange(is_first, false);
     }
     bool is_first = true;
   };
   EXPECT_THAT(verdict<Store>(), HasSubstr("keeps the new one's number"));
+}
+
+TEST(CheckStore, FindsAStoreThatForgetsWhatItHasReceived) {
+  struct Store : MapStore {
+    bool accept(const ObjectInfo& object, Reservation reservation) override {
+      return MapStore::accept({object.key, object.version, object.size}, std::move(reservation));
+    }
+  };
+  EXPECT_THAT(verdict<Store>(), HasSubstr("the is_received that accept was given"));
 }
 
 TEST(CheckStore, FindsAnAcceptThatAlwaysReplaces) {

@@ -7,6 +7,10 @@ namespace {
 
 using Objects = std::vector<ObjectInfo>;
 
+ObjectInfo received(const std::string& key, std::uint64_t version) {
+  return {.key = key, .version = version, .size = 1, .is_received = true};
+}
+
 struct KnownObjectsTest : testing::Test {
   Objects written_after(const Objects& listed, bool wanted = true) {
     known.observe_all(listed, [wanted](const std::string& /*key*/) { return wanted; });
@@ -34,10 +38,18 @@ TEST_F(KnownObjectsTest, FollowsAReportedObjectEvenWhenNoneIsWanted) {
 
 TEST_F(KnownObjectsTest, RaisesTheVersionOfAValueThatHasChangedWithoutIt) {
   written_after({{"a", 7, 1}});
-  EXPECT_EQ(written_after({{"a", 0, 1}}), (Objects{{"a", 8, 1}}));
-  EXPECT_EQ(written_after({{"a", 0, 2}}), (Objects{{"a", 9, 2}}));
-  EXPECT_EQ(known.stored_version({"a", 9}), 0);
-  EXPECT_EQ(known.stored_version({"a", 8}), std::nullopt);
+  EXPECT_EQ(written_after({{"a", 7, 2}}), (Objects{{"a", 8, 2}}));
+  EXPECT_EQ(known.stored_version({"a", 8}), 7);
+  EXPECT_EQ(known.stored_version({"a", 7}), std::nullopt);
+}
+
+TEST_F(KnownObjectsTest, TakesALowerVersionForAnErasureAndANewObject) {
+  written_after({{"a", 7, 1}});
+  const ObjectInfo lower{"a", 0, 1};
+  known.observe("a", &lower);
+  const auto changes = known.take_changes();
+  EXPECT_EQ(changes.erased, (std::vector<ObjectRef>{{"a", 7}}));
+  EXPECT_EQ(changes.written, Objects{lower});
 }
 
 TEST_F(KnownObjectsTest, TakesAnEstimatedSizeForNoChange) {
@@ -50,17 +62,28 @@ TEST_F(KnownObjectsTest, TakesAnEstimatedSizeForNoChange) {
 }
 
 TEST_F(KnownObjectsTest, DropsOnlyWhatItHasReceivedOrIsToRemove) {
-  known.add_received({"received", 1, 1});
-  known.add_received({"rewritten", 1, 1});
-  const Objects listed{{"own", 1, 1}, {"removed", 1, 1}, {"rewritten", 2, 1}, {"received", 1, 1}};
+  known.add_received(received("received", 1));
+  known.add_received(received("rewritten", 1));
+  known.add_received(received("claimed", 1));
+  const Objects listed{{"own", 1, 1},
+                       {"removed", 1, 1},
+                       received("rewritten", 2),
+                       received("received", 1),
+                       {"claimed", 1, 1}};
   written_after(listed);
   known.allow_drop("removed");
   EXPECT_EQ(known.erase({"received", 0}), std::nullopt);
   EXPECT_EQ(known.erase({"received", 1}), 1);
   EXPECT_EQ(known.erase({"removed", 1}), 1);
   EXPECT_EQ(known.erase({"rewritten", 2}), std::nullopt);
+  EXPECT_EQ(known.erase({"claimed", 1}), std::nullopt);
   EXPECT_EQ(known.erase({"own", 1}), std::nullopt);
 
+  EXPECT_EQ(written_after({listed[0]}), Objects{});
+  known.offer_again_once();
+  EXPECT_EQ(written_after({listed[0]}), Objects{listed[0]});
+  EXPECT_EQ(known.erase({"own", 1}), std::nullopt);
+  known.offer_again_once();
   EXPECT_EQ(written_after({listed[0]}), Objects{});
   known.offer_again();
   EXPECT_EQ(written_after({listed[0]}), Objects{listed[0]});

@@ -86,6 +86,7 @@ class Trial {
   [[nodiscard]] ObjectInfo with(std::uint64_t version) const {
     ObjectInfo object = object_;
     object.version = version;
+    object.is_received = version == object_.version;
     return object;
   }
 
@@ -113,9 +114,15 @@ class Trial {
   void expect_version(std::uint64_t version, std::string_view rule) {
     const std::optional<ObjectStore::View> view = store_.read(object_.key);
     const std::vector<ObjectInfo> listed = checked_list(store_);
-    expect(view && view->object.version == version && bytes_of(*view) == bytes_, rule);
+    expect(view && view->object.version == version, rule);
+    expect(bytes_of(view.value()) == bytes_,
+           "read returns the bytes that accept was given; if the store decodes and encodes them, "
+           "check it with objects whose encoding is repeatable");
     expect(listed.size() == 1 && listed[0].key == object_.key && listed[0].version == version,
            "list names what read returns");
+    const bool is_received = with(version).is_received;
+    expect(view->object.is_received == is_received && listed[0].is_received == is_received,
+           "read and list give the is_received that accept was given");
   }
 
   ObjectStore& store_;
@@ -136,6 +143,8 @@ void check_store(ObjectStore& filled, ObjectStore& empty) {
   for (const ObjectInfo& object : objects) {
     const std::optional<ObjectStore::View> view = source.read(object.key);
     require(view && view->object.version == object.version, "read returns what list names",
+            object.key);
+    require(!view->object.is_received, "what the application writes has is_received false",
             object.key);
     Trial(target, view.value()).run();
     source.drop(object.key, object.version);

@@ -12,13 +12,17 @@ namespace {
 
 template <typename Call>
 auto call_store(std::string_view method, std::string_view key, Call call) {
+  std::string cause;
   try {
     return call();
-  } catch (const std::exception& cause) {
-    const std::string of_key = key.empty() ? "" : fmt::format(" of \"{}\"", printable(key));
-    throw Error(Errc::invalid_argument,
-                fmt::format("the store's {}{} has failed: {}", method, of_key, cause.what()));
+  } catch (const std::exception& error) {
+    cause = error.what();
+  } catch (...) {
+    cause = "it has thrown something that is no std::exception";
   }
+  const std::string of_key = key.empty() ? "" : fmt::format(" of \"{}\"", printable(key));
+  throw Error(Errc::invalid_argument,
+              fmt::format("the store's {}{} has failed: {}", method, of_key, cause));
 }
 
 void check_length(std::uint64_t length, const ObjectInfo& object) {

@@ -14,6 +14,7 @@ void KnownObjects::observe_all(const std::vector<ObjectInfo>& listed, const IsWa
         entry.stored_version != found.version || (entry.is_listed && entry.size != found.size);
     if (has_changed) overwrite(entry, found);
     if (entry.state == State::reported) reported_totals_.bytes += found.size - entry.size;
+    entry.is_received &= found.is_received;
     entry.size = found.size;
     entry.is_listed = true;
     entry.seen_in_listing = listings_;
@@ -34,32 +35,51 @@ std::optional<ObjectInfo> KnownObjects::observe(const std::string& key, const Ob
   }
   Entry& entry = known == entries_.end() ? add(*found) : known->second;
   if (entry.stored_version != found->version) overwrite(entry, *found);
+  entry.is_received &= found->is_received;
   if (entry.state != State::reported) report(key, entry);
   return entry.info(key);
 }
 
 void KnownObjects::add_received(const ObjectInfo& object) {
   Entry& entry = add(object);
-  entry.may_drop = true;
+  entry.is_received = object.is_received;
   set_state(entry, State::reported);
 }
 
 void KnownObjects::allow_drop(const std::string& key) {
-  if (const auto known = entries_.find(key); known != entries_.end()) known->second.may_drop = true;
+  if (const auto known = entries_.find(key); known != entries_.end())
+    known->second.is_to_be_removed = true;
 }
 
 std::optional<std::uint64_t> KnownObjects::erase(const ObjectRef& object) {
   const auto known = entries_.find(object.key);
   if (known == entries_.end() || known->second.version != object.version) return {};
-  set_state(known->second, State::unwanted);
-  if (!known->second.may_drop) return {};
-  return entries_.extract(known).mapped().stored_version;
+  Entry& entry = known->second;
+  set_state(entry, State::unwanted);
+  if (entry.is_received || entry.is_to_be_removed)
+    return entries_.extract(known).mapped().stored_version;
+  if (!std::exchange(entry.was_erased, true)) erased_once_.push_back(object.key);
+  return {};
 }
 
 void KnownObjects::offer_again() {
   for (auto& [key, entry] : entries_) {
     if (entry.state == State::unwanted) entry.state = State::unreported;
   }
+}
+
+void KnownObjects::offer_again_once() {
+  for (const std::string& key : std::exchange(erased_once_, {})) {
+    const auto known = entries_.find(key);
+    if (known != entries_.end() && known->second.state == State::unwanted) {
+      known->second.state = State::unreported;
+    }
+  }
+}
+
+bool KnownObjects::is_own(const std::string& key) const {
+  const auto known = entries_.find(key);
+  return known != entries_.end() && !known->second.is_received;
 }
 
 std::optional<std::uint64_t> KnownObjects::stored_version(const ObjectRef& object) const {
@@ -85,8 +105,11 @@ KnownObjects::Entry& KnownObjects::add(const ObjectInfo& found) {
 
 void KnownObjects::overwrite(Entry& entry, const ObjectInfo& found) {
   set_state(entry, State::unreported);
-  entry = {std::max(found.version, entry.version + 1), found.version, found.size, found.recompute,
-           found.copies};
+  const bool has_gone_down = found.version < entry.stored_version;
+  if (has_gone_down) changes_.erased.push_back({found.key, entry.version});
+  const std::uint64_t version =
+      has_gone_down ? found.version : std::max(found.version, entry.version + 1);
+  entry = {version, found.version, found.size, found.recompute, found.copies};
 }
 
 void KnownObjects::report(const std::string& key, Entry& entry) {

@@ -15,11 +15,9 @@ namespace sluice::worker {
 // The objects of an own store that Sluice has looked at, and what has become of them since. It does
 // no I/O: its owner says what the store holds. Not thread-safe.
 //
-// The fleet's version of an object is the store's own, unless the application has changed a value
-// without raising its version. The fleet's is then raised all the same, so that no copy of the
-// earlier value can pass for the new one. For example, the store has ("k", 7), and is next seen
-// with
-// ("k", 0): the fleet hears of ("k", 8).
+// The fleet's version of an object is the store's own, with one exception. If a value changes its
+// size but not its version, the fleet's version is raised, so that no copy of the earlier value can
+// pass for the new one. A version that goes down is an erasure and a new object.
 class KnownObjects {
  public:
   // Whether an object that has not been reported is to be.
@@ -36,18 +34,22 @@ class KnownObjects {
   std::optional<ObjectInfo> observe(const std::string& key, const ObjectInfo* found);
   // The store has accepted an object from the fleet.
   void add_received(const ObjectInfo& object);
-  // The next `erase` of the key drops it, even if the application has written it.
+  // The next `erase` of the key drops it, even if it is the application's own.
   void allow_drop(const std::string& key);
   // The fleet has no more use for the object. Returns the store's version of it if it is to be
-  // dropped, which is not so for what the application has written.
+  // dropped, which the application's own objects are not.
   [[nodiscard]] std::optional<std::uint64_t> erase(const ObjectRef& object);
   // Lets the objects that have been erased but not dropped be reported again.
   void offer_again();
+  // The same, for those that have been erased only once. The fleet may have taken them for early or
+  // spare copies. One that it erases again is out of date.
+  void offer_again_once();
 
   [[nodiscard]] Changes take_changes() { return std::exchange(changes_, {}); }
 
   // The store's version of an object that the fleet knows by this name.
   [[nodiscard]] std::optional<std::uint64_t> stored_version(const ObjectRef& object) const;
+  [[nodiscard]] bool is_own(const std::string& key) const;
   [[nodiscard]] std::vector<ObjectInfo> reported() const;
   [[nodiscard]] ObjectStore::Totals reported_totals() const { return reported_totals_; }
 
@@ -55,7 +57,7 @@ class KnownObjects {
   enum class State {
     unreported,
     reported,
-    unwanted,  // the fleet has erased it, but the application has written it and so keeps it
+    unwanted,  // the fleet has erased it, but it is the application's own and so stays
   };
 
   struct Entry {
@@ -66,7 +68,9 @@ class KnownObjects {
     std::optional<Duration> recompute;
     std::uint32_t copies = 1;
     State state = State::unreported;
-    bool may_drop = false;
+    bool is_received = false;
+    bool is_to_be_removed = false;
+    bool was_erased = false;
     bool is_listed = false;
     std::uint64_t seen_in_listing = 0;
 
@@ -85,6 +89,7 @@ class KnownObjects {
 
   Entries entries_;
   ObjectStore::Totals reported_totals_;
+  std::vector<std::string> erased_once_;
   std::uint64_t listings_ = 0;
   Changes changes_;
 };

@@ -11,9 +11,11 @@
 namespace sluice::worker {
 namespace {
 
-// A call for each small object would slow a drain into a Python store.
-constexpr std::chrono::milliseconds kTotalsLast{10};
-constexpr std::chrono::seconds kRetryAcceptAfter{10};
+// A call for each small object would slow a drain, above all if `totals` walks the store.
+constexpr Duration kTotalsLast = std::chrono::milliseconds{10};
+constexpr int kPausePerTotals = 10;
+constexpr Duration kShortestRefusal = std::chrono::milliseconds{500};
+constexpr Duration kLongestRefusal = std::chrono::seconds{8};
 constexpr std::size_t kMostFailuresKept = 4096;
 
 class OwnStorage final : public Storage, private transfer::ObjectSource {
@@ -52,6 +54,13 @@ class OwnStorage final : public Storage, private transfer::ObjectSource {
  private:
   using Counter = std::atomic<std::uint64_t>;
 
+  // Why the store has not accepted an object.
+  struct Failure {
+    Error cause;
+    Duration pause{};
+    TimePoint retry_at;
+  };
+
   // A slot's owner.
   struct Incoming {
     std::optional<ObjectStore::Reservation> reservation;
@@ -71,10 +80,12 @@ class OwnStorage final : public Storage, private transfer::ObjectSource {
 
   std::optional<transfer::Slot> reserve_slot(const ObjectInfo& object,
                                              transfer::Origin origin) override {
-    std::optional<transfer::Slot> slot;
-    failures_.attempt(
-        [&] { slot = try_reserve(object, origin.kind == transfer::Origin::Kind::write); });
-    return slot;
+    try {
+      return try_reserve(object, origin.kind == transfer::Origin::Kind::write);
+    } catch (const Error& error) {
+      fail(origin, error);
+      return {};
+    }
   }
 
   std::optional<transfer::Slot> try_reserve(const ObjectInfo& object, bool is_write) {
@@ -85,15 +96,16 @@ class OwnStorage final : public Storage, private transfer::ObjectSource {
           .info = object, .owner = std::make_shared<Incoming>(), .complete = true};
     }
     const std::scoped_lock lock(room_mutex_);
-    if (const auto failed = retry_at_.find(ref_of(object));
-        failed != retry_at_.end() && TimePoint::clock::now() < failed->second) {
-      return {};
+    if (const auto failed = failed_.find(ref_of(object));
+        failed != failed_.end() && TimePoint::clock::now() < failed->second.retry_at) {
+      throw Error(failed->second.cause);
     }
     CheckedStore store(*application_store_);
     if (const TimePoint now = TimePoint::clock::now();
-        now >= counted_at_ + kTotalsLast || object.size > room(is_write)) {
+        now >= count_again_at_ || (is_write && object.size > room(true))) {
       held_ = store.totals().bytes;
-      counted_at_ = now;
+      count_again_at_ =
+          now + std::max(kTotalsLast, kPausePerTotals * (TimePoint::clock::now() - now));
     }
     if (object.size > room(is_write)) return {};
     std::optional<ObjectStore::Reservation> reservation = store.reserve(object);
@@ -113,12 +125,30 @@ class OwnStorage final : public Storage, private transfer::ObjectSource {
       try {
         tracked_.keep(slot.info, std::move(incoming.reservation), origin);
       } catch (const Error& error) {
-        failures_.add(failure.emplace(error));
-        if (retry_at_.size() == kMostFailuresKept) retry_at_.clear();
-        retry_at_[ref_of(slot.info)] = TimePoint::clock::now() + kRetryAcceptAfter;
+        fail(origin, failure.emplace(error));
+        refuse_for_a_while(slot.info, error);
       }
     }
     if (failure) throw Error(*failure);
+  }
+
+  // The sender hears only that there is no room, so the coordinator gets the cause from here.
+  void fail(transfer::Origin origin, const Error& error) {
+    failures_.add(error);
+    if (origin.kind == transfer::Origin::Kind::drain && !control::solo_sender(origin)) {
+      tracked_.report(control::SendFailed{origin.id, error.what()});
+    }
+  }
+
+  // A failure to accept ends its whole batch, so an object that fails again must not come first in
+  // every later one.
+  void refuse_for_a_while(const ObjectInfo& object, const Error& cause) {
+    if (failed_.size() == kMostFailuresKept) failed_.clear();
+    const auto [entry, is_first] = failed_.try_emplace(ref_of(object), Failure{cause});
+    if (is_first) return;
+    Failure& failure = entry->second;
+    failure.pause = std::clamp(2 * failure.pause, kShortestRefusal, kLongestRefusal);
+    failure.retry_at = TimePoint::clock::now() + failure.pause;
   }
 
   [[nodiscard]] std::uint64_t room(bool is_write) const {
@@ -139,12 +169,10 @@ class OwnStorage final : public Storage, private transfer::ObjectSource {
 
   // Keeps an object that is being accepted from counting twice, as held and as incoming.
   std::mutex room_mutex_;
-  // An object that the store has failed to accept ends its whole batch, so it is refused for a
-  // while.
-  std::unordered_map<ObjectRef, TimePoint> retry_at_;
+  std::unordered_map<ObjectRef, Failure> failed_;
   // The store's latest total, and what it has been given since.
   Counter held_ = 0;
-  TimePoint counted_at_ = kLongAgo;
+  TimePoint count_again_at_ = kLongAgo;
   Counter reserved_ = 0;
   // Slots share it, since they may outlive the storage.
   std::shared_ptr<Counter> incoming_ = std::make_shared<Counter>(0);

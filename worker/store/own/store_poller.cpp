@@ -10,12 +10,13 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration kPollEvery = 100ms;
-constexpr Duration kRetryReadsEvery = 1s;
+constexpr Duration kRetryEvery = 1s;
 
 // A listing may hold the application's own lock, so it gets only a small share of the time.
-Duration pause_after_listing(Duration took, bool watches_all) {
-  return watches_all ? 10 * took : std::max<Duration>(100 * took, 1s);
-}
+constexpr int kPausePerListingIfWatched = 10;
+constexpr int kPausePerListing = 100;
+constexpr Duration kLeastPauseIfChanged = 1s;
+constexpr Duration kLeastPause = 10s;
 
 void call_all(std::vector<std::function<void()>>& functions) {
   for (const auto& function : std::exchange(functions, {})) function();
@@ -43,9 +44,9 @@ Duration StorePoller::poll() {
   lock.unlock();
   for (Job& job : jobs) std::visit([this](auto& kind) { this->run(std::move(kind)); }, job);
   failures_.attempt([this] { look(); });
-  if (TimePoint::clock::now() >= retry_reads_at_) {
-    store_.retry_unreadable();
-    retry_reads_at_ = TimePoint::clock::now() + kRetryReadsEvery;
+  if (TimePoint::clock::now() >= retry_at_) {
+    store_.retry();
+    retry_at_ = TimePoint::clock::now() + kRetryEvery;
   }
   if (!watches_all_) call_all(after_listing_);
   if (!must_list_) call_all(flushes_);
@@ -66,6 +67,7 @@ void StorePoller::run(const control::Find& find) {
     failures_.attempt([&] { store_.look_at(key); });
     if (find.for_removal) store_.allow_drop(key);
   }
+  if (find.keys.empty() && !find.prefix) must_list_ = true;
   if (!find.prefix) return;
   store_.offer_again();
   failures_.attempt([&] {
@@ -73,13 +75,18 @@ void StorePoller::run(const control::Find& find) {
   });
 }
 
+bool StorePoller::needs_listing() {
+  const Duration pause = TimePoint::clock::now() - listed_at_;
+  if (must_list_ || (watches_all_ && pause >= kPausePerListingIfWatched * listing_took_))
+    return true;
+  const bool has_changed = store_.look_at_totals();
+  return store_.has_reported_any() && pause >= kPausePerListing * listing_took_ &&
+         pause >= (has_changed ? kLeastPauseIfChanged : kLeastPause);
+}
+
 void StorePoller::look() {
+  if (!needs_listing()) return;
   const TimePoint began_at = TimePoint::clock::now();
-  const bool is_due = began_at >= listed_at_ + pause_after_listing(listing_took_, watches_all_);
-  if (!must_list_ && !(watches_all_ && is_due)) {
-    const bool may_have_changed = store_.look_at_totals();
-    if (!may_have_changed || !is_due) return;
-  }
   store_.look_at_all([this](const std::string& /*key*/) { return watches_all_; });
   must_list_ = false;
   listed_at_ = TimePoint::clock::now();

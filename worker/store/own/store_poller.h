@@ -38,6 +38,8 @@ class StorePoller {
   void run(const control::Find& find);
   void run(Flush flush) { flushes_.push_back(std::move(flush.then)); }
   void run(AfterListing job) { after_listing_.push_back(std::move(job.then)); }
+  // Reports the totals, unless a listing is about to.
+  [[nodiscard]] bool needs_listing();
   void look();
 
   TrackedStore& store_;
@@ -52,7 +54,7 @@ class StorePoller {
   bool must_list_ = false;
   TimePoint listed_at_ = kLongAgo;
   Duration listing_took_{};
-  TimePoint retry_reads_at_ = kLongAgo;
+  TimePoint retry_at_ = kLongAgo;
   std::vector<std::function<void()>> flushes_;
   std::vector<std::function<void()>> after_listing_;
 

@@ -55,12 +55,12 @@ bool TrackedStore::look_at_totals() {
   const std::scoped_lock turn(turn_);
   const Totals all = store_.totals();
   report_totals(all);
-  const std::scoped_lock lock(mutex_);
-  return known_.reported_totals().objects > 0 && all != listed_;
+  return all != listed_;
 }
 
-void TrackedStore::retry_unreadable() {
+void TrackedStore::retry() {
   std::unique_lock lock(mutex_);
+  known_.offer_again_once();
   std::erase_if(unreadable_, [&](const auto& one) { return !known_.stored_version(one.first); });
   const auto objects = unreadable_;
   lock.unlock();
@@ -93,7 +93,13 @@ void TrackedStore::keep(const ObjectInfo& object,
                         std::optional<ObjectStore::Reservation> reservation,
                         transfer::Origin origin) {
   const std::scoped_lock turn(turn_);
-  const bool is_accepted = reservation && store_.accept(object, std::move(*reservation));
+  ObjectInfo given = object;
+  {
+    // What takes the place of the application's own value must not be dropped either.
+    const std::scoped_lock lock(mutex_);
+    given.is_received = !known_.is_own(object.key);
+  }
+  const bool is_accepted = reservation && store_.accept(given, std::move(*reservation));
   if (!is_accepted) {
     const std::optional<ObjectInfo> held = observe(object.key);
     if (!held || held->version < object.version) {
@@ -105,7 +111,7 @@ void TrackedStore::keep(const ObjectInfo& object,
   }
   {
     const std::scoped_lock lock(mutex_);
-    if (is_accepted) known_.add_received(object);
+    if (is_accepted) known_.add_received(given);
     add_receipt(reports_, object, origin);
   }
   on_report_();
@@ -114,6 +120,12 @@ void TrackedStore::keep(const ObjectInfo& object,
 void TrackedStore::erase(const ObjectRef& object) {
   const std::scoped_lock turn(turn_);
   std::unique_lock lock(mutex_);
+  if (known_.stored_version(object) && !known_.is_own(object.key)) {
+    // The application may have made the copy its own since the last look.
+    lock.unlock();
+    observe(object.key);
+    lock.lock();
+  }
   const std::optional<std::uint64_t> stored_version = known_.erase(object);
   lock.unlock();
   if (stored_version) store_.drop(object.key, *stored_version);
@@ -133,6 +145,19 @@ void TrackedStore::allow_drop(const std::string& key) {
 void TrackedStore::offer_again() {
   const std::scoped_lock lock(mutex_);
   known_.offer_again();
+}
+
+bool TrackedStore::has_reported_any() const {
+  const std::scoped_lock lock(mutex_);
+  return known_.reported_totals().objects > 0;
+}
+
+void TrackedStore::report(control::SendFailed failure) {
+  {
+    const std::scoped_lock lock(mutex_);
+    reports_.emplace_back(std::move(failure));
+  }
+  on_report_();
 }
 
 std::vector<ObjectInfo> TrackedStore::reported() const {

@@ -25,10 +25,10 @@ class TrackedStore {
   std::optional<ObjectInfo> look_at(const std::string& key);
   // Reports the objects that are wanted, and what has become of those reported before.
   void look_at_all(const KnownObjects::IsWanted& is_wanted);
-  // Reports the totals. Returns whether they show that a reported object may have changed.
+  // Reports the totals. Returns whether they differ from those of the latest listing.
   [[nodiscard]] bool look_at_totals();
-  // Reports those of the unreadable objects that can be read by now.
-  void retry_unreadable();
+  // Reports the unreadable objects that can be read by now, and offers again what was erased once.
+  void retry();
 
   // Returns nothing unless the store has exactly this object. One whose read fails is reported as
   // unreadable.
@@ -43,6 +43,8 @@ class TrackedStore {
   [[nodiscard]] std::string why_unreadable(const ObjectRef& object) const;
   void allow_drop(const std::string& key);
   void offer_again();
+  void report(control::SendFailed failure);
+  [[nodiscard]] bool has_reported_any() const;
   [[nodiscard]] std::vector<ObjectInfo> reported() const;
   [[nodiscard]] std::vector<Report> take_reports();
 
