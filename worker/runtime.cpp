@@ -123,7 +123,7 @@ std::optional<std::stop_token> Runtime::try_start_task(const TaskEstimate& estim
 void Runtime::put(const control::BeginPut& request, std::span<const std::byte> bytes,
                   std::uint64_t expected_bytes) {
   const auto copy = [bytes](const transfer::Slot& slot) {
-    std::ranges::copy(bytes, slot.bytes.begin());
+    std::copy_n(bytes.data(), bytes.size(), slot.bytes.data());
   };
   run_put(request, copy, expected_bytes);
 }
@@ -140,8 +140,8 @@ void Runtime::write(const control::BeginPut& request, const Fill& fill,
       throw Error(Errc::cancelled, fmt::format("\"{}\" was removed or replaced while it was stored",
                                                printable(request.key)));
     }
-    auto next = slot.bytes.begin();
-    for (const auto part : payload->parts) next = std::ranges::copy(part, next).out;
+    std::byte* next = slot.bytes.data();
+    for (const auto part : payload->parts) next = std::copy_n(part.data(), part.size(), next);
   };
   run_put(request, fill_once, expected_bytes);
 }

@@ -95,7 +95,7 @@ void OwnStores::find(ConnectionId asker, control::Find objects, OnFound then) {
   }
 }
 
-void OwnStores::confirm_copies(WorkerId leaver, std::function<void()> then) {
+void OwnStores::confirm_copies(WorkerId leaver, const std::function<void()>& then) {
   Lookup lookup{.then = [then](const auto& /*failure*/) { then(); },
                 .give_up_at = context_.now() + kLongestConfirmation};
   for (const auto& [id, session] : sessions_.all()) {

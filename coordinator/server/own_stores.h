@@ -36,7 +36,7 @@ class OwnStores {
   void find(ConnectionId asker, control::Find objects, OnFound then);
   // Calls `then` once the own stores but the leaver's have reported what has become of the objects
   // that the directory has there, or have taken too long.
-  void confirm_copies(WorkerId leaver, std::function<void()> then);
+  void confirm_copies(WorkerId leaver, const std::function<void()>& then);
   // Gives up the connection's lookups.
   void forget(ConnectionId asker);
   // Call it at the end of every step.

@@ -12,9 +12,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "python"))
 from dict_store import DictStore
 
 
-def test_keys_of_one_version_come_back_even_after_a_removal(
-    start_fleet, minio, monkeypatch
-):
+def test_keys_of_one_version_come_back_even_after_a_removal(start_fleet, minio, monkeypatch):
     for name, value in minio.env.items():
         monkeypatch.setenv(name, value)
     fleet = start_fleet()
