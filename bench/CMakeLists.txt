@@ -9,7 +9,7 @@ target_compile_options(transfer_bench PRIVATE -Wno-pedantic)
 sluice_executable(drain_tool drain_tool.cpp)
 target_link_libraries(drain_tool PRIVATE sluice sluice_control)
 
-# Only scripts/bench installs hiredis.
+# A build that has no hiredis leaves this benchmark out.
 pkg_check_modules(SLUICE_HIREDIS QUIET IMPORTED_TARGET hiredis)
 if(SLUICE_HIREDIS_FOUND)
   sluice_executable(calls_bench calls_bench.cpp)

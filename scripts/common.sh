@@ -10,7 +10,7 @@ BUILD_PACKAGES=(
   libcurl4-openssl-dev
 )
 TEST_PACKAGES=(libgtest-dev libgmock-dev libbenchmark-dev iproute2 python3-dev python3-venv)
-TEST_PACKAGES+=(nftables chromium chromium-driver fonts-dejavu-core)
+TEST_PACKAGES+=(libhiredis-dev nftables chromium chromium-driver fonts-dejavu-core)
 SANITIZER_PACKAGES=(clang-16 libclang-rt-16-dev llvm-16)
 LINT_PACKAGES=(clang-format-22 clang-tidy-22)
 MINIO_PREFIX=$PWD/build/minio
