@@ -45,8 +45,8 @@ class Results : public sluice::ObjectStore {
     return it == map_.end() ? std::nullopt : std::optional(it->second);
   }
   std::optional<Reservation> reserve(const sluice::ObjectInfo& object) override {
-    const auto bytes = std::make_shared<Bytes>(object.size);
-    return Reservation{*bytes, bytes};
+    const auto bytes = std::make_shared_for_overwrite<std::byte[]>(object.size);
+    return Reservation{{bytes.get(), object.size}, bytes};
   }
   bool accept(const sluice::ObjectInfo& object, Reservation reservation) override {
     const std::scoped_lock lock(mutex_);

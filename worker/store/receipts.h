@@ -12,8 +12,8 @@
 namespace sluice::worker {
 
 // What a storage tells the coordinator. Their order matters.
-using Report =
-    std::variant<control::Stored, control::StoreChanged, control::Unreadable, control::SendFailed>;
+using Report = std::variant<control::Stored, control::StoreChanged, control::Unreadable,
+                            control::SendBusy, control::SendFailed>;
 
 // Gathers objects of one origin into pages.
 void add_receipt(std::vector<Report>& reports, const ObjectInfo& object, transfer::Origin origin);

@@ -169,6 +169,21 @@ TEST_F(OwnStore, ASlowReadStillMakesProgress) {
   EXPECT_THAT(log, testing::Not(HasSubstr("sending to b failed")));
 }
 
+TEST_F(OwnStore, ASlowReserveIsNoStall) {
+  struct Store : MapStore {
+    std::optional<Reservation> reserve(const ObjectInfo& object) override {
+      std::this_thread::sleep_for(35ms);
+      return MapStore::reserve(object);
+    }
+  };
+  const Contents all = write(add_own("a"), "k", 100);
+  MapStore& b = add_own<Store>("b");
+  drain("a");
+  EXPECT_TRUE(b.contents() == all);
+  const std::scoped_lock lock(log_mutex);
+  EXPECT_THAT(log, testing::Not(HasSubstr("sending to b failed")));
+}
+
 TEST_F(OwnStore, ErasingAReplicaLeavesTheCopyThatADrainHasSaved) {
   const Contents all = write(add_own("a"), "k", 1);
   MapStore& b = add_own("b");

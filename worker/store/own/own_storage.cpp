@@ -16,7 +16,12 @@ constexpr Duration kTotalsLast = std::chrono::milliseconds{10};
 constexpr int kPausePerTotals = 10;
 constexpr Duration kShortestRefusal = std::chrono::milliseconds{500};
 constexpr Duration kLongestRefusal = std::chrono::seconds{8};
+constexpr Duration kBusyLasts = std::chrono::milliseconds{250};
 constexpr std::size_t kMostFailuresKept = 4096;
+
+bool is_coordinators_send(transfer::Origin origin) {
+  return origin.kind == transfer::Origin::Kind::drain && !control::solo_sender(origin);
+}
 
 class OwnStorage final : public Storage, private transfer::ObjectSource {
  public:
@@ -80,6 +85,7 @@ class OwnStorage final : public Storage, private transfer::ObjectSource {
 
   std::optional<transfer::Slot> reserve_slot(const ObjectInfo& object,
                                              transfer::Origin origin) override {
+    report_busy(origin);
     try {
       return try_reserve(object, origin.kind == transfer::Origin::Kind::write);
     } catch (const Error& error) {
@@ -95,7 +101,7 @@ class OwnStorage final : public Storage, private transfer::ObjectSource {
       return transfer::Slot{
           .info = object, .owner = std::make_shared<Incoming>(), .complete = true};
     }
-    const std::scoped_lock lock(room_mutex_);
+    std::unique_lock lock(room_mutex_);
     if (const auto failed = failed_.find(ref_of(object));
         failed != failed_.end() && TimePoint::clock::now() < failed->second.retry_at) {
       throw Error(failed->second.cause);
@@ -108,10 +114,12 @@ class OwnStorage final : public Storage, private transfer::ObjectSource {
           now + std::max(kTotalsLast, kPausePerTotals * (TimePoint::clock::now() - now));
     }
     if (object.size > room(is_write)) return {};
+    std::shared_ptr<void> counted = count(object.size);
+    lock.unlock();
     std::optional<ObjectStore::Reservation> reservation = store.reserve(object);
     if (!reservation) return {};
     const std::span<std::byte> bytes = reservation->bytes;
-    auto owner = std::make_shared<Incoming>(Incoming{std::move(reservation), count(object.size)});
+    auto owner = std::make_shared<Incoming>(Incoming{std::move(reservation), std::move(counted)});
     return transfer::Slot{object, bytes, std::move(owner)};
   }
 
@@ -135,8 +143,18 @@ class OwnStorage final : public Storage, private transfer::ObjectSource {
   // The sender hears only that there is no room, so the coordinator gets the cause from here.
   void fail(transfer::Origin origin, const Error& error) {
     failures_.add(error);
-    if (origin.kind == transfer::Origin::Kind::drain && !control::solo_sender(origin)) {
-      tracked_.report(control::SendFailed{origin.id, error.what()});
+    if (is_coordinators_send(origin)) tracked_.report(control::SendFailed{origin.id, error.what()});
+  }
+
+  // A whole batch is reserved before its first byte is sent, and with a slow store the coordinator
+  // would take that for a stall.
+  void report_busy(transfer::Origin origin) {
+    if (!is_coordinators_send(origin)) return;
+    const TimePoint now = TimePoint::clock::now();
+    const std::scoped_lock lock(busy_mutex_);
+    std::erase_if(busy_until_, [&](const auto& entry) { return entry.second <= now; });
+    if (busy_until_.try_emplace(origin.id, now + kBusyLasts).second) {
+      tracked_.report(control::SendBusy{origin.id});
     }
   }
 
@@ -176,6 +194,10 @@ class OwnStorage final : public Storage, private transfer::ObjectSource {
   Counter reserved_ = 0;
   // Slots share it, since they may outlive the storage.
   std::shared_ptr<Counter> incoming_ = std::make_shared<Counter>(0);
+
+  std::mutex busy_mutex_;
+  // The Sends that have been reported as busy of late.
+  std::unordered_map<CommandId, TimePoint> busy_until_;
 
   StorePoller poller_{tracked_, failures_};
 };

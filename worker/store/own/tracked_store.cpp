@@ -152,10 +152,10 @@ bool TrackedStore::has_reported_any() const {
   return known_.reported_totals().objects > 0;
 }
 
-void TrackedStore::report(control::SendFailed failure) {
+void TrackedStore::report(Report report) {
   {
     const std::scoped_lock lock(mutex_);
-    reports_.emplace_back(std::move(failure));
+    reports_.push_back(std::move(report));
   }
   on_report_();
 }

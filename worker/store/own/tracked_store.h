@@ -43,7 +43,7 @@ class TrackedStore {
   [[nodiscard]] std::string why_unreadable(const ObjectRef& object) const;
   void allow_drop(const std::string& key);
   void offer_again();
-  void report(control::SendFailed failure);
+  void report(Report report);
   [[nodiscard]] bool has_reported_any() const;
   [[nodiscard]] std::vector<ObjectInfo> reported() const;
   [[nodiscard]] std::vector<Report> take_reports();
