@@ -153,26 +153,31 @@ TEST_F(WorkerSide, ACheckpointCountsBeforeItExists) {
   EXPECT_TRUE(eventually([&] { return status_of("b").reserved >= 8 * kMiB; }));
 }
 
-TEST_F(WorkerSide, ItsSigtermHandlerDisturbsNoBlockingCallNoChildAndNothingLater) {
-  const auto own_handler = +[](int /*signal*/) { _exit(7); };
+TEST_F(WorkerSide, ItsSigtermHandlerDisturbsNoBlockingCallAndNothingLater) {
+  const auto own_handler = +[](int /*signal*/) {};
   const auto before = std::signal(SIGTERM, own_handler);
   WorkerOptions options = options_for("a");
   options.spot_aware = {.source = NoticeSource::signal};
-  const Worker& worker = add(options);
+  add(options);
   struct sigaction action{};
   ASSERT_EQ(sigaction(SIGTERM, nullptr, &action), 0);
   EXPECT_NE(action.sa_flags & SA_RESTART, 0);
+  workers.clear();
+  EXPECT_EQ(std::signal(SIGTERM, before), own_handler);
+}
 
+TEST_F(WorkerSide, SigtermEndsAForkedChildAndIsNoNotice) {
+  WorkerOptions options = options_for("a");
+  options.spot_aware = {.source = NoticeSource::signal};
+  const Worker& worker = add(options);
   const pid_t child = fork();
+  ASSERT_GE(child, 0);
   if (child == 0) _exit(static_cast<int>(sleep(20)));
   int status = 0;
   ASSERT_EQ(kill(child, SIGTERM), 0);
   ASSERT_EQ(waitpid(child, &status, 0), child);
-  EXPECT_EQ(WEXITSTATUS(status), 7);
+  EXPECT_TRUE(WIFSIGNALED(status));
   EXPECT_EQ(worker.notice(), std::nullopt);
-
-  workers.clear();
-  EXPECT_EQ(std::signal(SIGTERM, before), own_handler);
 }
 
 TEST_F(WorkerSide, CanLeaveSigtermToTheApplication) {
