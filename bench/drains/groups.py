@@ -9,6 +9,7 @@ from tests.e2e.network import Network
 
 from .bucket import bucket, bucket_links
 from .calls import calls, local_reads
+from .engines import ArrowFlight, Mooncake
 from .fleet import MARGIN, Fleet
 from .long_links import joins, long_links
 from .machine import GIB, KIB, MIB, level_memory, memory_of
@@ -39,12 +40,15 @@ def large(owner: ExitStack, repeats: int) -> Results:
     plain, tls = loaded(owner, count, size), loaded(owner, count, size, tls=True)
     valkey = owner.enter_context(Valkey(count, size)) if installed("valkey-server") else None
     dask = owner.enter_context(Dask(count, size)) if installed("distributed") else None
+    mooncake = owner.enter_context(Mooncake(count, size)) if installed("mooncake") else None
+    flight = owner.enter_context(ArrowFlight(count, size)) if installed("pyarrow") else None
 
     def add(name: str, seconds: float, *against: str) -> None:
         results.add(name, count * size / seconds / 1e9, "GB/s", *against)
 
     for _ in range(repeats):
-        add("Sluice", plain.hand_on().seconds, "bare socket", "Valkey", "Dask")
+        peers = ("bare socket", "Mooncake", "Arrow Flight", "Valkey", "Dask")
+        add("Sluice", plain.hand_on().seconds, *peers)
         add("Sluice after a hold", plain.hand_on(within=2).seconds, "bare socket")
         add("Sluice with TLS", tls.hand_on().seconds, "Sluice")
         add("bare socket", bare_socket(count, size, touched=False))
@@ -53,6 +57,10 @@ def large(owner: ExitStack, repeats: int) -> Results:
             add("Valkey", valkey.move())
         if dask:
             add("Dask", dask.move())
+        if mooncake:
+            add("Mooncake", mooncake.move())
+        if flight:
+            add("Arrow Flight", flight.move())
     return results
 
 

@@ -23,11 +23,23 @@ HOW_TO_GET = {
     "on the PATH",
     "minio": "scripts/test-bucket installs it, from conda-forge",
     "distributed": ".venv/bin/pip install distributed numpy",
+    "pyarrow": ".venv/bin/pip install pyarrow",
+    # The transfer engine needs none of its dependencies, which would change how Dask behaves.
+    "mooncake": "apt-get install libibverbs1, and .venv/bin/pip install --no-deps "
+    "mooncake-transfer-engine-non-cuda. It listens on every address, so it is also left out "
+    "unless this runs in a network namespace that has only loopback",
 }
+MODULES = ("distributed", "pyarrow", "mooncake")
+
+
+def only_loopback() -> bool:
+    return [name for _, name in socket.if_nameindex()] == ["lo"]
 
 
 def installed(peer: str) -> bool:
-    return bool(importlib.util.find_spec(peer) if peer == "distributed" else shutil.which(peer))
+    if peer == "mooncake" and not only_loopback():
+        return False
+    return bool(importlib.util.find_spec(peer) if peer in MODULES else shutil.which(peer))
 
 
 def bare_socket(count: int, size: int, *, touched: bool) -> float:
