@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import json
 import logging
 import statistics
 import tempfile
@@ -14,15 +15,17 @@ import job_bench
 import numpy as np
 import spot_wave
 from jobs import JOBS
-from processes import Cluster, spot, wait_until
+from processes import Cluster, spot, tls_cluster, wait_until
 
 import sluice.dask
 
 
 @contextlib.contextmanager
-def new_cluster() -> Iterator[Cluster]:
-    with tempfile.TemporaryDirectory() as folder, Cluster(Path(folder)) as cluster:
-        yield cluster
+def new_cluster(tls: bool = False) -> Iterator[Cluster]:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        with tls_cluster(folder) if tls else Cluster(folder) as cluster:
+            yield cluster
 
 
 def wave(delays: list[float], methods: Sequence[str]) -> None:
@@ -45,9 +48,9 @@ def level_memory(size: int) -> None:
     np.ones(size * 5 // 4, dtype=np.uint8)
 
 
-def drain_seconds(count: int, size: int, by_sluice: bool, levelled: bool) -> float:
+def drain_seconds(count: int, size: int, by_sluice: bool, levelled: bool, tls: bool) -> float:
     """Returns the time from the call to the leaver's removal, with one receiver."""
-    with new_cluster() as cluster:
+    with new_cluster(tls) as cluster:
         client = cluster.client
         cluster.add("a b", *(spot(120) if by_sluice else ()), memory="8GiB")
         a, b = (cluster.workers()[name]["address"] for name in "ab")
@@ -74,12 +77,18 @@ def drain_seconds(count: int, size: int, by_sluice: bool, levelled: bool) -> flo
         return seconds
 
 
-def speed(count: int, size: int, runs: int, levelled: bool) -> None:
-    pairs = [
-        [drain_seconds(count, size, by, levelled) for by in (False, True)] for _ in range(runs)
-    ]
+def speed(count: int, size: int, arguments: argparse.Namespace) -> None:
+    """The two contenders take turns, each time on a new cluster."""
+    seconds: dict[str, list[float]] = {"retire_workers": [], "Sluice": []}
+    for _ in range(arguments.runs or 3):
+        for name, times in seconds.items():
+            by_sluice = name == "Sluice"
+            times.append(drain_seconds(count, size, by_sluice, not arguments.cold, arguments.tls))
+    if arguments.json:
+        print(json.dumps(seconds))
+        return
     medians = []
-    for name, times in zip(("retire_workers", "sluice"), zip(*pairs, strict=True), strict=True):
+    for name, times in seconds.items():
         medians.append(median := statistics.median(times))
         spread = f"{min(times):.2f}-{max(times):.2f}"
         print(f"{name:15} {median:6.2f} s ({spread})  {count * size / median / 1e6:6.0f} MB/s")
@@ -141,6 +150,8 @@ def main() -> None:
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=[*JOBS], metavar="NAME")
     parser.add_argument("--modes", nargs="+", default=["short-notice", "no-notice"])
     parser.add_argument("--cold", action="store_true", help="use no memory before a timed drain")
+    parser.add_argument("--tls", action="store_true", help="a timed drain's cluster uses TLS")
+    parser.add_argument("--json", action="store_true", help="print each timed drain's seconds")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     match arguments.what:
@@ -151,9 +162,9 @@ def main() -> None:
         case "wave":
             wave(arguments.replaced_after, arguments.methods or spot_wave.METHODS)
         case "arrays":
-            speed(128, 16 << 20, arguments.runs or 3, not arguments.cold)
+            speed(128, 16 << 20, arguments)
         case "keys":
-            speed(50_000, 4 << 10, arguments.runs or 3, not arguments.cold)
+            speed(50_000, 4 << 10, arguments)
         case "overhead":
             overhead(arguments.runs or 40)
 

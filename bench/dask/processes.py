@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from distributed import Client
+from distributed import Client, Security
 
 T = TypeVar("T")
 
@@ -173,3 +173,13 @@ class Cluster(contextlib.ExitStack):
             )
         self.callback(self.processes[name].wait)
         self.callback(self.kill, name)
+
+
+def tls_cluster(folder: Path) -> Cluster:
+    """A cluster whose comms use TLS, with a new self-signed certificate."""
+    security = Security.temporary()
+    cert, key = folder / "cert.pem", folder / "key.pem"
+    cert.write_text(security.tls_ca_file)
+    key.write_text(security.tls_worker_key)
+    flags = ("--protocol", "tls", "--tls-ca-file", cert, "--tls-cert", cert, "--tls-key", key)
+    return Cluster(folder, [*map(str, flags)], security)

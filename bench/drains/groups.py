@@ -9,6 +9,7 @@ from tests.e2e.network import Network
 
 from .bucket import bucket, bucket_links
 from .calls import calls, local_reads
+from .dask_drains import dask
 from .engines import ArrowFlight, Mooncake
 from .fleet import MARGIN, Fleet
 from .long_links import joins, long_links
@@ -235,6 +236,7 @@ GROUPS: dict[str, Callable[[ExitStack, int], Results]] = {
         response,
         calls,
         local_reads,
+        dask,
         bucket,
         bucket_links,
     )
