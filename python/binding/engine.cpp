@@ -3,9 +3,11 @@
 #include <array>
 #include <atomic>
 #include <cstdlib>
+#include <memory>
 #include <unordered_map>
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "coordinator/core/events.h"
 #include "python/binding/parcel.h"
@@ -72,8 +74,6 @@ class Block {
   using Pending = std::shared_ptr<std::atomic<std::uint64_t>>;
 
   Block(std::size_t size, Pending pending) : size_(size), pending_(std::move(pending)) {
-    constexpr std::size_t kCacheLine = 64;
-    constexpr std::size_t kHugePage = 2 << 20;
     const bool huge = size >= 2 * kHugePage;
     if (posix_memalign(&memory_, huge ? kHugePage : kCacheLine, size) != 0) memory_ = nullptr;
     // Page faults cost more than the copy from the socket does.
@@ -82,6 +82,7 @@ class Block {
   }
   ~Block() {
     stop_counting();
+    if (memory_ != nullptr && size_ >= kLeastReleasedBytes) release_pages();
     std::free(memory_);
   }
   Block(const Block&) = delete;
@@ -96,6 +97,22 @@ class Block {
   }
 
  private:
+  static constexpr std::size_t kCacheLine = 64;
+  static constexpr std::size_t kHugePage = 2 << 20;
+  // A value of this size is loaded in place, so its block lives as long as its key.
+  static constexpr std::size_t kLeastReleasedBytes = 256 << 10;
+
+  // glibc keeps freed blocks of up to 32 MiB in the heap of the engine's thread, where the worker's
+  // tasks cannot use them, and Dask would count them against its memory limit.
+  void release_pages() const {
+    const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+    void* first = memory_;
+    std::size_t size = size_;
+    if (std::align(page, page, first, size) != nullptr) {
+      madvise(first, size - (size % page), MADV_DONTNEED);
+    }
+  }
+
   void* memory_ = nullptr;
   std::size_t size_;
   Pending pending_;

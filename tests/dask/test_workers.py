@@ -6,9 +6,8 @@ import time
 
 import numpy as np
 import pytest
-from distributed import Security
 from metadata_service import MetadataService
-from processes import SLUICE, Cluster, spot, wait_until
+from processes import SLUICE, spot, tls_cluster, wait_until
 
 import sluice.dask
 
@@ -104,12 +103,6 @@ def test_a_worker_that_cannot_be_protected_refuses_to_join(cluster, flags, optio
 
 
 def test_with_tls_the_port_is_encrypted_too(tmp_path):
-    security = Security.temporary()
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    cert.write_text(security.tls_ca_file)
-    key.write_text(security.tls_worker_key)
-    flags = ("--protocol", "tls", "--tls-ca-file", cert, "--tls-cert", cert, "--tls-key", key)
-
     def ping_in_the_clear(dask_scheduler):
         import json
         import select
@@ -126,13 +119,30 @@ def test_with_tls_the_port_is_encrypted_too(tmp_path):
                 if isinstance(message, _native.Sent):
                     return message.error and message.error.code
 
-    with Cluster(tmp_path, flags, security) as cluster:
+    with tls_cluster(tmp_path) as cluster:
         cluster.add("a b", *SLUICE)
         futures = put(cluster, "a", size=MIB)
         sluice.dask.drain(cluster.client, "a")
         assert_intact(futures)
         assert "over Dask's comms" not in cluster.log("a")
         assert cluster.client.run_on_scheduler(ping_in_the_clear) == "protocol"
+
+
+def test_a_receiver_gives_back_the_memory_of_released_keys(cluster):
+    cluster.add("a b", *SLUICE)
+    # Once a process has freed a block this large, glibc keeps smaller ones in its heaps.
+    cluster.client.run(lambda: np.ones(30 * MIB, dtype=np.uint8).size)
+    futures = put(cluster, "a", count=24, size=MIB) + put(cluster, "a", count=8, size=5 * MIB)
+    sluice.dask.drain(cluster.client, "a")
+
+    def resident():
+        sizes = cluster.client.run(lambda dask_worker: dask_worker.monitor.get_process_memory())
+        return sum(sizes.values())
+
+    full = resident()
+    del futures[::2]
+    wait_until(lambda: full - resident() > 28 * MIB, seconds=10)
+    assert all((future.result() % 2 == 1).all() for future in futures)
 
 
 def test_a_small_receiver_spills_and_neither_pauses_nor_dies(cluster):
