@@ -12,11 +12,13 @@ from distributed.protocol.utils import unpack_frames
 from distributed.shuffle._core import barrier_key, id_from_key
 from distributed.shuffle._scheduler_plugin import ShuffleSchedulerPlugin
 from distributed.stealing import WorkStealing
+from distributed.system_monitor import SystemMonitor
 from distributed.worker_state_machine import TaskState, WorkerState
 from loop_cluster import LOOPBACK, on_loop
 
 from sluice.dask._parcels import load
 from sluice.dask.worker._batches import Packed
+from sluice.dask.worker._memory import resident_bytes
 
 
 @pytest.mark.parametrize(
@@ -80,6 +82,10 @@ def test_a_released_key_can_be_inserted():
 def test_a_serialised_value_is_a_prelude_a_header_and_frames():
     _, *frames = serialize_bytelist(np.arange(9), compression=False)
     assert load(frames).tolist() == list(range(9))
+
+
+def test_dask_takes_the_resident_size_for_that_of_the_process():
+    assert resident_bytes() == pytest.approx(SystemMonitor().get_process_memory(), abs=8 << 20)
 
 
 @on_loop

@@ -2,18 +2,21 @@
 
 import asyncio
 import threading
+from unittest import mock
 
 import numpy as np
 import pytest
 from distributed import Event, wait
+from distributed.protocol import serialize_bytelist
 from loop_cluster import on_loop, until
 
 import sluice.dask
 from sluice import _native
 from sluice.dask import _parcels
+from sluice.dask.scheduler import _handlers
 from sluice.dask.scheduler._recompute import Recompute
 from sluice.dask.worker import _batches
-from sluice.dask.worker._serialise import Scratch, serialise
+from sluice.dask.worker._serialise import Scratch, loads_in_place, serialise, serialises_in_place
 from sluice.dask.worker._transport import Peer
 
 
@@ -125,6 +128,63 @@ def test_no_frame_is_an_export_of_a_memoryview(value):
     frames = serialise(value, Scratch(1 << 20, ""))
     assert not any(isinstance(memoryview(frame).obj, memoryview) for frame in frames)
     assert np.array_equal(_parcels.load(frames), value)
+
+
+@pytest.mark.parametrize(
+    ("value", "is_serialised_in_place", "is_loaded_in_place"),
+    [
+        (np.ones(9), True, True),
+        (np.ones((3, 3), order="F"), True, True),
+        (np.ones(9, dtype="datetime64[s]"), True, True),
+        (np.ones(9)[::2], False, True),
+        (np.ones(9, dtype=[("a", int)]), False, False),
+        (np.array([Counter()]), False, False),
+        (np.ma.masked_less(np.ones(9), 0), False, False),
+        (CountsLoads(9), False, False),
+        (b"bytes", False, False),
+    ],
+)
+def test_only_an_array_that_needs_no_copy_and_no_pickle_is_handled_on_the_loop(
+    value, is_serialised_in_place, is_loaded_in_place
+):
+    frames = serialise(value, Scratch(1 << 20, ""))
+    assert serialises_in_place(value) == is_serialised_in_place
+    assert loads_in_place([*map(bytearray, frames)]) == is_loaded_in_place
+    assert not loads_in_place([*map(bytes, frames)])
+
+
+def test_a_compressed_spill_file_is_not_loaded_on_the_loop():
+    _, *frames = serialize_bytelist(np.zeros(100_000), compression="zlib")
+    assert len(frames[1]) < 10_000
+    assert not loads_in_place([*map(bytearray, frames)])
+
+
+@on_loop
+async def test_a_waiting_client_hears_of_a_drains_end_without_asking_again(c):
+    a, _ = await c.add("a b")
+    _x = await c.put(a, x=1)
+    [report] = await c.drain(a, within=600, wait=False)
+    handlers = c.scheduler_plugin._handlers
+    with mock.patch.object(_handlers, "_LONGEST_WAIT_SECONDS", 600):
+        waiting = asyncio.create_task(handlers.wait_for_reports([report["id"]]))
+        await c.status()
+        assert not waiting.done()
+        await c.drain(a, wait=False)
+        assert (await waiting)[0]["outcome"] == "complete"
+
+
+@on_loop
+async def test_a_client_polls_a_scheduler_that_cannot_wait_for_reports(c):
+    a, _ = await c.add("a b")
+    _x = await c.put(a, x=1)
+    handlers = c.scheduler_plugin._handlers
+
+    def hello(protocol):
+        return {}
+
+    # Calls are dispatched by the methods' names, so this also removes the newer one.
+    handlers.hello = handlers.wait_for_reports = hello
+    assert (await c.drain(a))[0]["outcome"] == "complete"
 
 
 def test_an_arrays_buffer_is_sent_in_place():

@@ -90,9 +90,14 @@ def drain(
 
     async def run() -> Any:
         ids = await _rpc.call(client.scheduler, "drain", workers=_names(workers), within=seconds)
+        if not wait:
+            return await _rpc.call(client.scheduler, "reports", ids=ids)
+        # A scheduler of an earlier release answers only at once, so it is polled.
+        hello = await _rpc.call(client.scheduler, "hello", protocol=_rpc.PROTOCOL)
+        method = "wait_for_reports" if hello.get("waits_for_reports") else "reports"
         while True:
-            reports = await _rpc.call(client.scheduler, "reports", ids=ids)
-            if not wait or all(report["outcome"] != "running" for report in reports):
+            reports = await _rpc.call(client.scheduler, method, ids=ids)
+            if all(report["outcome"] != "running" for report in reports):
                 return reports
             await asyncio.sleep(_POLL_SECONDS)
 

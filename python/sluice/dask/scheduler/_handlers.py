@@ -1,5 +1,7 @@
 """The scheduler's side of the calls that `_rpc.call` makes."""
 
+import asyncio
+import contextlib
 import inspect
 import json
 import secrets
@@ -22,6 +24,8 @@ from sluice.dask.scheduler._spill_rates import SpillRates
 from sluice.dask.scheduler._usage import UsageReports
 
 _OPERATOR = "operator"
+# A client that still waits asks again, so a client that has gone leaves no call behind.
+_LONGEST_WAIT_SECONDS = 2.0
 
 
 class RpcHandlers:
@@ -49,11 +53,16 @@ class RpcHandlers:
         self._exits = exits
         self._parking = parking
         self._secret = secrets.token_hex(32)
+        self._published = asyncio.Event()
+
+    def on_report_published(self) -> None:
+        self._published.set()
+        self._published.clear()
 
     def dispatch(self, question: str, arguments: str) -> str | Awaitable[str]:
         methods: list[Callable[..., object]]
         methods = [self.hello, self.status, self.reports, self.drain, self.cancel, self.scaling]
-        methods += [self.doctor, self.open_bucket, self._host.serve]
+        methods += [self.wait_for_reports, self.doctor, self.open_bucket, self._host.serve]
         try:
             method = {method.__name__: method for method in methods}[question]
             result = method(**json.loads(arguments))
@@ -69,6 +78,7 @@ class RpcHandlers:
             "policy": repr(self._policy),
             "reads_firm": True,
             "knows_buckets": True,
+            "waits_for_reports": True,
         }
 
     async def open_bucket(self, url: str) -> None:
@@ -80,6 +90,15 @@ class RpcHandlers:
 
     def reports(self, ids: list[int]) -> list[DrainReport]:
         return [report for report in map(self._host.report, ids) if report]
+
+    async def wait_for_reports(self, ids: list[int]) -> list[DrainReport]:
+        """Answers as soon as all of the drains have ended, or else after a bounded wait."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_LONGEST_WAIT_SECONDS):
+                for drain in ids:
+                    while (report := self._host.report(drain)) and report["outcome"] == "running":
+                        await self._published.wait()
+        return self.reports(ids)
 
     def drain(self, workers: list[str], within: float | None) -> list[int | None]:
         named = [self._members.named(name) for name in workers]

@@ -111,7 +111,7 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
         self._bucket_failure = ""
         self._removals: set[asyncio.Task[object]] = set()
         self._poll_timer = asyncio.get_running_loop().call_soon(self._poll)
-        handlers = RpcHandlers(
+        self._handlers = RpcHandlers(
             scheduler,
             host,
             members,
@@ -123,7 +123,7 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
             self.exits,
             self.parking,
         )
-        scheduler.handlers["sluice"] = handlers.dispatch
+        scheduler.handlers["sluice"] = self._handlers.dispatch
         scheduler.stream_handlers["sluice"] = self._on_message
         for ws in scheduler.workers.values():
             self.members.register(ws, is_new=False)
@@ -265,6 +265,7 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
             case _native.Publish():
                 if report := self.host.report(command.drain):
                     self._log("report", **report)
+                self._handlers.on_report_published()
             case _:
                 # Reserve is ignored: Dask cannot keep room free, as WorkerJoined told the core.
                 if member := self.members.by_id.get(getattr(command, "worker", 0)):

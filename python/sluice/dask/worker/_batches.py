@@ -20,6 +20,7 @@ from sluice.dask.worker._serialise import (
     Scratch,
     bundle,
     copied_by_loading,
+    loads_in_place,
     serialise,
     size_in_bundle,
 )
@@ -65,6 +66,10 @@ class Item(NamedTuple):
     @property
     def copied_by_loading(self) -> int:
         return self.size if self.bundled else copied_by_loading([*self.frames])
+
+    @property
+    def loads_in_place(self) -> bool:
+        return not self.bundled and loads_in_place(self.frames)
 
     def values(self) -> Sequence[object]:
         return pickle.loads(self.frames[0]) if self.bundled else [load(self.frames)]

@@ -6,6 +6,10 @@ Dask's defaults, the limits are these shares of the memory limit:
     for_keys 0.60    spill_at 0.70    full_at 0.77    ceiling 0.90    kill_at 0.95
 """
 
+import functools
+import mmap
+import os
+
 import dask.config
 import psutil
 from distributed import Worker
@@ -16,9 +20,23 @@ _BELOW_KILL = 0.05
 _BELOW_FULL = 0.07
 
 
+@functools.cache
+def _open_statm(_pid: int) -> int:
+    """The file stays open. The argument gives a forked child a descriptor of its own."""
+    return os.open("/proc/self/statm", os.O_RDONLY)
+
+
+def resident_bytes() -> int:
+    """Returns the size of the process, which Dask compares with its thresholds.
+
+    It is read several times for each value that moves. Dask's own reading opens the file anew, and
+    each of those system calls must get the GIL back from the worker's tasks.
+    """
+    return int(os.pread(_open_statm(os.getpid()), 256, 0).split()[1]) * mmap.PAGESIZE
+
+
 class Memory:
     def __init__(self, worker: Worker) -> None:
-        self._worker = worker
         self._has_limit = bool(worker.memory_manager.memory_limit)
         self.limit: int = worker.memory_manager.memory_limit or MEMORY_LIMIT
 
@@ -41,7 +59,7 @@ class Memory:
 
     def left_below(self, size: int) -> int:
         """Returns how much the process can grow before it has that size. It may be negative."""
-        left: int = size - self._worker.monitor.get_process_memory()
+        left = size - resident_bytes()
         if self._has_limit:
             return left
         # Without limits, the workers of a machine share its memory.

@@ -63,6 +63,10 @@ class _End(NamedTuple):
 
 
 async def _values_of(item: Item, say_busy: Callable[[], None]) -> Sequence[object]:
+    if item.loads_in_place:
+        # A thread would cost more than the load. Other work still gets a turn between values.
+        await asyncio.sleep(0)
+        return item.values()
     try:
         return await in_thread(item.values, say_busy)
     except Exception:

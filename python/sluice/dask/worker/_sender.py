@@ -11,7 +11,7 @@ from dask.typing import Key
 
 from sluice import Error
 from sluice.dask.worker._batches import BATCH_BYTES, SMALL_BYTES, Batch, Packer
-from sluice.dask.worker._serialise import Scratch
+from sluice.dask.worker._serialise import Scratch, serialises_in_place
 from sluice.dask.worker._sizes import Sizes
 from sluice.dask.worker._store import Store
 from sluice.dask.worker._threads import in_thread
@@ -137,9 +137,14 @@ class Sender:
             scratch = max(BATCH_BYTES, memory.left_below(memory.ceiling) // 4)
             packer = Packer(send, Scratch(scratch, self._store.folder), window.packing.bundles)
             values = self._read(send, keys, places)
-            left = await in_thread(
-                lambda: packer.pack(values), lambda: self._send_message("busy", send=send)
-            )
+            if len(values) == 1 and serialises_in_place(*values.values()):
+                # A thread would cost more than the packing. Other work still gets a turn.
+                await asyncio.sleep(0)
+                left = packer.pack(values)
+            else:
+                left = await in_thread(
+                    lambda: packer.pack(values), lambda: self._send_message("busy", send=send)
+                )
         self._sizes.record({keys[place]: size for place, size in packer.sizes.items()})
         if packer.failures:
             self._send_message("stuck", send=send, causes=[*packer.failures.items()])

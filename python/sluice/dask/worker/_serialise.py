@@ -9,6 +9,7 @@ import mmap
 import pickle
 import sys
 import tempfile
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -98,6 +99,22 @@ def copied_by_loading(frames: list[Frame]) -> int:
     header = msgpack.loads(frames[0], strict_map_key=False)
     is_copied = header.get("serializer") == "pickle" or header.get("type") == "bytes"
     return len(frames[1]) if is_copied else 0
+
+
+def serialises_in_place(value: Any) -> bool:
+    """Whether `serialise` only describes the value's buffer, which is quick at any size."""
+    return _is_plain_array(value) and value.flags.forc and value.dtype.kind != "V"
+
+
+def loads_in_place(frames: Sequence[Frame]) -> bool:
+    """Whether a load only makes an array of the frame: it copies, imports and unpickles no data."""
+    if len(frames) != 2 or memoryview(frames[1]).readonly or "numpy" not in sys.modules:
+        return False
+    header = msgpack.loads(frames[0], strict_map_key=False)
+    if header.get("serializer") != "dask" or header.get("type") != "numpy.ndarray":
+        return False
+    is_dtype_pickled, _ = header["sub-header"].get("dtype", (True, None))
+    return not is_dtype_pickled and not any(header["compression"])
 
 
 def _is_array(value: object) -> bool:
