@@ -14,7 +14,6 @@
 
 #include "base/check.h"
 #include "transfer/data/engine.h"
-#include "worker/store/memory/arena/arena.h"
 #include "worker/store/memory/store.h"
 
 namespace sluice {
@@ -58,10 +57,10 @@ std::vector<std::vector<ObjectRef>> fill(Store& store, std::size_t size) {
 }
 
 void engine(benchmark::State& state, const char* secret) {
-  Store from(kTotalBytes, worker::make_arena());
+  Store from(kTotalBytes, make_jemalloc_allocator());
   const auto batches = fill(from, state.range(0));
   for ([[maybe_unused]] auto iteration : state) {
-    Store to(kTotalBytes, worker::make_arena());
+    Store to(kTotalBytes, make_jemalloc_allocator());
     std::counting_semaphore<> window(kBatchesInFlight);
     const Engine receiver({.listen = Endpoint{}, .security = {secret}}, to, to);
     Engine sender({.security = {secret}}, from, from);
@@ -97,7 +96,7 @@ void bare_socket(benchmark::State& state) {
   const std::size_t size = state.range(0);
   const std::span<const std::byte> bytes = random_bytes();
   for ([[maybe_unused]] auto iteration : state) {
-    const auto arena = worker::make_arena();
+    const auto arena = make_jemalloc_allocator();
     const auto [out, in] = connected_sockets();
 
     const TimePoint began = std::chrono::steady_clock::now();

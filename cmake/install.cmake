@@ -8,6 +8,10 @@ set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/Sluice)
 install(TARGETS sluice_archive EXPORT SluiceTargets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/sluice TYPE INCLUDE)
 install(EXPORT SluiceTargets NAMESPACE Sluice:: DESTINATION ${package_dir})
+if(TARGET sluice_jemalloc)
+  install(TARGETS sluice_jemalloc EXPORT SluiceJemalloc)
+  install(EXPORT SluiceJemalloc NAMESPACE Sluice:: DESTINATION ${package_dir})
+endif()
 # Every release builds the programs that were written for an earlier one.
 write_basic_package_version_file(SluiceConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES cmake/SluiceConfig.cmake ${PROJECT_BINARY_DIR}/SluiceConfigVersion.cmake

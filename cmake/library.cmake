@@ -16,3 +16,11 @@ target_compile_features(sluice_archive PUBLIC cxx_std_20)
 target_include_directories(sluice_archive PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(sluice_archive PRIVATE fmt::fmt CURL::libcurl OpenSSL::SSL Threads::Threads PkgConfig::SLUICE_CAPNP
                                              PkgConfig::SLUICE_LZ4 PkgConfig::SLUICE_XXHASH)
+
+# Sluice::jemalloc adds make_jemalloc_allocator. It exists only where jemalloc does.
+if(TARGET sluice_arena)
+  add_library(sluice_jemalloc STATIC $<TARGET_OBJECTS:sluice_arena>)
+  add_library(Sluice::jemalloc ALIAS sluice_jemalloc)
+  set_target_properties(sluice_jemalloc PROPERTIES LINKER_LANGUAGE CXX EXPORT_NAME jemalloc)
+  target_link_libraries(sluice_jemalloc PUBLIC sluice_archive PRIVATE fmt::fmt PkgConfig::SLUICE_JEMALLOC)
+endif()

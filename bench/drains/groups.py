@@ -13,7 +13,8 @@ from .dask_drains import dask
 from .engines import ArrowFlight, Mooncake
 from .fleet import MARGIN, Fleet
 from .long_links import joins, long_links
-from .machine import GIB, KIB, MIB, level_memory, memory_of
+from .machine import KIB, MIB, level_memory
+from .memory import memory
 from .peers import Dask, Valkey, bare_socket, installed, iperf3
 from .results import Results
 
@@ -165,36 +166,6 @@ def loopback_estimates(_: ExitStack, repeats: int) -> Results:
         for error in errors:
             results.add(name, error, "%")
     return count_close(results)
-
-
-def memory(_: ExitStack, repeats: int) -> Results:
-    results = Results("Resident memory beyond the payload, with TLS")
-    for name, count, size in (("1,000 x 1.1 MB", 1000, 1_100_000), ("1 x 5 GiB", 1, 5 * GIB)):
-        with ExitStack() as owner:
-            fleet = loaded(owner, count, size, tls=True)
-            for _repeat in range(repeats):
-                seconds = fleet.hand_on().seconds
-                (worker,) = fleet.workers.values()
-                peak = memory_of(worker, "VmHWM") - fleet.stored
-                results.add(f"{name}: rate", fleet.stored / seconds / 1e9, "GB/s")
-                results.add(f"{name}: receiver's peak", peak / MIB, "MiB")
-            (leaver,) = fleet.add_receivers()
-            results.add(f"{name}: sender's peak", sender_peak(fleet, leaver) / MIB, "MiB")
-            fleet.run("rm", *(f"{size}-{index}" for index in range(count)))
-            time.sleep(1)
-            (worker,) = fleet.workers.values()
-            results.add(f"{name}: 1 s after rm", memory_of(worker, "VmRSS") / MIB, "MiB")
-    return results
-
-
-def sender_peak(fleet: Fleet, leaver: str) -> int:
-    fleet.run("drain", leaver)
-    process = fleet.workers.pop(leaver)
-    peak = 0
-    while now := memory_of(process, "VmHWM"):
-        peak = now
-        time.sleep(0.005)
-    return peak - fleet.stored
 
 
 def response(owner: ExitStack, repeats: int) -> Results:

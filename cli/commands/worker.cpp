@@ -14,7 +14,7 @@
 #include "cli/log.h"
 #include "cli/settings/notices.h"
 #include "cli/terminal.h"
-#include "worker/store/memory/arena/arena.h"
+#include "worker/store/memory/jemalloc/heap.h"
 
 namespace sluice::cli {
 namespace {
@@ -42,7 +42,7 @@ WorkerOptions read_options(const Arguments& arguments) {
       .security = read_listener_security(arguments),
       .machine_id = arguments.text("machine_id"),
       .spot_aware = read_spot_aware(arguments),
-      .allocator = worker::make_arena(),
+      .allocator = make_jemalloc_allocator(),
       .log = Log(arguments).sink(),
       .park_dir = parking ? parking->folder : "",
       .zone = arguments.text("zone"),
@@ -51,6 +51,7 @@ WorkerOptions read_options(const Arguments& arguments) {
 }
 
 Exit run_worker(const Arguments& arguments) {
+  worker::purge_heap_promptly();
   const WorkerOptions options = read_options(arguments);
   const Logger log(options.log);
   // SIGPIPE is caught so that the worker, and its data, survive when the reader of its log exits.

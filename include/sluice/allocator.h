@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 
 namespace sluice {
 
@@ -18,5 +19,10 @@ class Allocator {
   // previous hint. An allocator may take the page faults for them now, but must not block.
   virtual void expect(std::size_t /*bytes*/) noexcept {}
 };
+
+// The allocator of `sluice worker`. It keeps objects in jemalloc, on huge pages, and takes page
+// faults ahead of a drain. Give each worker its own. It is in the CMake target Sluice::jemalloc,
+// which makes jemalloc the program's heap. Throws Errc::io if jemalloc refuses.
+[[nodiscard]] std::shared_ptr<Allocator> make_jemalloc_allocator();
 
 }  // namespace sluice

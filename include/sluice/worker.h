@@ -44,7 +44,7 @@ struct WorkerOptions {
   std::string machine_id;
   // If set, the worker watches for notices, and by default takes over the process's SIGTERM.
   std::optional<NoticeOptions> spot_aware;
-  // If null, the C++ heap.
+  // If null, the C++ heap. See also make_jemalloc_allocator.
   std::shared_ptr<Allocator> allocator;
   LogSink log;
   // If set, the worker parks: it keeps up to `memory` bytes in this folder, gets only what would
@@ -109,7 +109,8 @@ class Task {
 // An object in its worker's own memory.
 struct LocalObject {
   std::span<const std::byte> bytes;
-  // Keeps `bytes` valid and unchanged, even if the object or the worker goes.
+  // Keeps `bytes` valid and unchanged, even if the object or the worker goes. It may keep the
+  // memory of neighbouring objects too, so copy a small object that is needed for long.
   std::shared_ptr<const void> owner;
 };
 

@@ -66,7 +66,7 @@ def offence(file, header):
         return None if header.startswith((part, *ARROWS[part])) else "against the arrows"
     if part == "include/" and not re.fullmatch(r"\w+", header):
         return "public headers use the standard library alone"
-    if header.startswith("jemalloc/") and not file.startswith("worker/store/memory/arena/"):
+    if header.startswith("jemalloc/") and not file.startswith("worker/store/memory/jemalloc/"):
         return "jemalloc cannot be loaded into Python"
     return None
 

@@ -13,11 +13,11 @@ bool has_space_for(const Report& report, transfer::Origin origin) {
 
 }  // namespace
 
-void add_receipt(std::vector<Report>& reports, const ObjectInfo& object, transfer::Origin origin) {
+void add_receipt(std::vector<Report>& reports, ObjectInfo object, transfer::Origin origin) {
   if (reports.empty() || !has_space_for(reports.back(), origin)) {
     reports.emplace_back(control::Stored{origin});
   }
-  std::get<control::Stored>(reports.back()).objects.push_back(object);
+  std::get<control::Stored>(reports.back()).objects.push_back(std::move(object));
 }
 
 Receipts::Receipts(Store& store, std::function<void()> on_receipt)
@@ -30,8 +30,8 @@ std::optional<transfer::Slot> Receipts::reserve(const ObjectInfo& object, transf
 void Receipts::commit(std::vector<transfer::Slot> slots, transfer::Origin origin) {
   {
     const std::lock_guard lock(mutex_);
-    for (const ObjectInfo& kept : store_.keep(std::move(slots))) {
-      add_receipt(receipts_, kept, origin);
+    for (ObjectInfo& kept : store_.keep(std::move(slots))) {
+      add_receipt(receipts_, std::move(kept), origin);
     }
   }
   on_receipt_();

@@ -16,7 +16,7 @@ using Report = std::variant<control::Stored, control::StoreChanged, control::Unr
                             control::SendBusy, control::SendFailed>;
 
 // Gathers objects of one origin into pages.
-void add_receipt(std::vector<Report>& reports, const ObjectInfo& object, transfer::Origin origin);
+void add_receipt(std::vector<Report>& reports, ObjectInfo object, transfer::Origin origin);
 
 // Commits objects to the store, and keeps a receipt of each for the coordinator. Thread-safe.
 class Receipts final : public transfer::ObjectSink {

@@ -1,9 +1,12 @@
 #include "worker/store/storage.h"
 
+#include <chrono>
+#include <functional>
 #include <mutex>
 #include <utility>
 
 #include "base/format.h"
+#include "base/periodic_thread.h"
 #include "sluice/error.h"
 #include "worker/store/bucket/reader.h"
 #include "worker/store/disk/disk_rate.h"
@@ -14,12 +17,18 @@
 namespace sluice::worker {
 namespace {
 
+// Objects tend to be erased together, and a segment that has emptied by then costs no copying.
+constexpr std::chrono::milliseconds kCompactEvery{250};
+
 class InMemory final : public Storage {
  public:
   InMemory(const WorkerOptions& options, Listener listener)
       : Storage(std::move(listener.on_solo_offer)),
+        log_(options.log),
+        limit_(options.memory),
         store_(options.memory, options.allocator),
-        receipts_(store_, std::move(listener.on_report)) {}
+        receipts_(store_, std::move(listener.on_report)),
+        compactor_(kCompactEvery, std::bind_front(&InMemory::compact, this)) {}
 
   transfer::ObjectSource& source() override { return store_; }
   std::vector<Report> take_reports() override { return receipts_.take_receipts(); }
@@ -42,8 +51,32 @@ class InMemory final : public Storage {
     receipts_.commit(std::move(slots), origin);
   }
 
+  Duration compact(const std::stop_token& stop) {
+    warn_of_overhead();
+    while (!stop.stop_requested() && store_.compact()) {
+    }
+    return kCompactEvery;
+  }
+
+  // Objects are not refused for their records, since the limit has always counted payload alone.
+  void warn_of_overhead() {
+    const Store::Overhead overhead = store_.overhead();
+    if (!overhead.exceeds_bound || overhead.bytes < next_warning_at_) return;
+    next_warning_at_ = 2 * overhead.bytes;
+    const Store::Totals totals = store_.totals();
+    log_(LogLevel::warning,
+         "the keys and records of {} objects take {} beside their {} of data, so this worker may "
+         "need more than 1.15 times its memory of {} plus 32 MiB",
+         totals.objects, format_size(overhead.bytes), format_size(totals.bytes),
+         format_size(limit_));
+  }
+
+  Logger log_;
+  std::uint64_t limit_;
+  std::uint64_t next_warning_at_ = 0;
   Store store_;
   Receipts receipts_;
+  PeriodicThread compactor_;
 };
 
 // A parking worker takes no writes, so it needs no reservation to keep room for drains.

@@ -1,7 +1,4 @@
-sluice_library(sluice_store store.cpp)
+sluice_library(sluice_store contents.cpp index.cpp log.cpp store.cpp)
 target_link_libraries(sluice_store PUBLIC sluice_base)
 
-# The arena needs jemalloc, which a program that only links the library need not have.
-if(SLUICE_BUILD_CLI OR SLUICE_BUILD_BENCHMARKS)
-  add_subdirectory(arena)
-endif()
+add_subdirectory(jemalloc)

@@ -1,12 +1,11 @@
 #include "worker/store/memory/store.h"
 
 #include <algorithm>
+#include <cstring>
 #include <mutex>
-#include <string_view>
 #include <utility>
 
-#include <boost/unordered/unordered_flat_map.hpp>
-
+#include "worker/store/memory/contents.h"
 #include "worker/store/memory/heap_allocator.h"
 
 namespace sluice::worker {
@@ -14,186 +13,179 @@ namespace sluice::worker {
 using transfer::Origin;
 using transfer::Slot;
 
-// The state that the store shares with its blocks, which may outlive it.
-struct Store::Memory {
+// What the store shares with its slots, which may outlive it. The mutex of Contents guards it all.
+struct Store::State : Contents {
+  State(std::uint64_t most_bytes, const std::shared_ptr<Allocator>& given)
+      : Contents(most_bytes, given),
+        allocator(given ? given : std::make_shared<HeapAllocator>()),
+        limit(most_bytes) {}
+
   std::uint64_t& incoming(Origin::Kind kind) {
     return kind == Origin::Kind::drain ? incoming_drains : incoming_writes;
   }
 
   [[nodiscard]] std::uint64_t room(Origin::Kind kind) const {
-    const std::uint64_t unused = limit - held - incoming_writes;
+    const std::uint64_t unused = limit - payload_bytes() - incoming_writes;
     const std::uint64_t for_drains =
         kind == Origin::Kind::drain ? incoming_drains : std::max(reserved, incoming_drains);
     return unused - std::min(unused, for_drains);
   }
 
-  std::shared_ptr<Allocator> allocator;
-  std::uint64_t limit = 0;
+  // Garbage may take the place of payload that is neither here nor expected.
+  [[nodiscard]] bool must_compact() const {
+    const std::uint64_t unused = room(Origin::Kind::drain);
+    return excess_garbage() > unused - std::min(unused, expected);
+  }
 
-  // Guards the index too. No block may be destroyed under it.
-  std::mutex mutex;
-  std::uint64_t held = 0;
+  // Keeps a live record's payload valid.
+  [[nodiscard]] std::shared_ptr<const void> owner_of(const Record& record) const {
+    if (record.is_indirect()) return Block::of(record).self;
+    return log.segment_of(record);
+  }
+
+  std::shared_ptr<Allocator> allocator;
+  std::uint64_t limit;
   std::uint64_t incoming_writes = 0;
   std::uint64_t incoming_drains = 0;
   std::uint64_t reserved = 0;
+  // What the allocator was last told to expect, less what has begun to arrive since.
+  std::uint64_t expected = 0;
 };
 
-// One object's bytes, shared by the index, its slot and its readers.
-class Store::Block {
+// Owns a slot's room and memory. Methods that take the lock need it; the others must not have it.
+class Store::Arrival {
  public:
-  Block(std::shared_ptr<Memory> memory, ObjectInfo info)
-      : memory_(std::move(memory)), info_(std::move(info)) {}
+  explicit Arrival(std::shared_ptr<State> state) : state_(std::move(state)) {}
 
-  Block(const Block&) = delete;
-  Block& operator=(const Block&) = delete;
+  Arrival(const Arrival&) = delete;
+  Arrival& operator=(const Arrival&) = delete;
 
-  ~Block() {
-    if (data_ != nullptr) memory_->allocator->deallocate(data_, info_.size);
-    if (incoming_as_) {
-      const std::scoped_lock lock(memory_->mutex);
-      end_incoming();
-    }
+  ~Arrival() {
+    if (!incoming_as_ && !is_writing_) return;
+    if (is_writing_ && record_ == nullptr) Record::write_filler(space_.bytes, space_.segment->id());
+    const Log::Lock lock(state_->mutex);
+    end_incoming(lock);
+    if (!is_writing_) return;
+    state_->log.end_write(*space_.segment);
+    state_->log.release(*space_.segment, space_.bytes.size());
   }
 
-  // These two need the lock.
-  void begin_incoming(Origin::Kind kind) {
+  // Holds on to a version that is here already, in case it is erased before the commit.
+  ObjectInfo duplicate(const Record& record, const Log::Lock& /*lock*/) {
+    record_ = &record;
+    space_.segment = state_->log.segment_of(record);
+    if (record.is_indirect()) block_ = Block::of(record).self;
+    size_ = Contents::payload_of(record).size();
+    return record.info(size_);
+  }
+
+  // Returns where the payload goes, or nothing if there is no memory. It leaves the lock unlocked.
+  std::optional<std::span<std::byte>> begin(const ObjectInfo& object, Origin::Kind kind,
+                                            Log::Lock& lock) {
+    State& state = *state_;
+    size_ = object.size;
     incoming_as_ = kind;
-    memory_->incoming(kind) += info_.size;
+    state.incoming(kind) += size_;
+    if (kind == Origin::Kind::drain) state.expected -= std::min(state.expected, size_);
+
+    const bool is_packed = state.log.packs(object);
+    const std::size_t length = Record::length_for(object, is_packed ? size_ : sizeof(void*));
+    const bool takes_memory =
+        !state.log.has_room_in_head(length) || (!is_packed && size_ > Log::kSmallPayload);
+    while (takes_memory && state.must_compact() && state.compact(lock)) {
+    }
+    std::optional<Log::Space> space = state.log.append(length, lock);
+    lock.unlock();
+    if (!space) return std::nullopt;
+    space_ = std::move(*space);
+    is_writing_ = true;
+    if (is_packed) return space_.bytes.first(size_);
+    block_ = std::make_shared<Block>(state.allocator, size_);
+    return block_->bytes().empty() ? std::nullopt : std::optional(block_->bytes());
   }
-  void end_incoming() {
-    if (incoming_as_) memory_->incoming(*incoming_as_) -= info_.size;
+
+  // The record is written after its payload, so that reserving takes no page faults.
+  void write_record(const ObjectInfo& object) {
+    if (record_ != nullptr) return;
+    const void* const address = block_.get();
+    if (block_) std::memcpy(space_.bytes.data(), static_cast<const void*>(&address), sizeof(void*));
+    record_ = &Record::write(space_.bytes, space_.segment->id(), object,
+                             block_ ? sizeof(void*) : size_, block_ != nullptr);
+  }
+
+  // Returns whether the store has that version now.
+  bool commit(Log::Lock& lock) {
+    end_incoming(lock);
+    const auto is_held = [this] {
+      return state_->index.find(record_->key(), record_->version()) != nullptr;
+    };
+    if (!is_writing_) {
+      if (is_held()) return true;
+      std::optional<Contents::Copy> copy = state_->copy(*record_, lock);
+      if (!copy) return false;
+      space_ = std::move(copy->space);
+      record_ = copy->record;
+      is_writing_ = true;
+    }
+    // Only a duplicate whose first copy was erased meanwhile can lack room by now.
+    if (size_ > state_->room(Origin::Kind::drain)) return is_held();
+    if (state_->insert(*record_, block_)) {
+      state_->log.end_write(*space_.segment);
+      is_writing_ = false;
+    }
+    return true;
+  }
+
+ private:
+  void end_incoming(const Log::Lock& /*lock*/) {
+    if (incoming_as_) state_->incoming(*incoming_as_) -= size_;
     incoming_as_.reset();
   }
 
-  [[nodiscard]] bool allocate() {
-    if (info_.size == 0) return true;
-    data_ = memory_->allocator->allocate(info_.size);
-    return data_ != nullptr;
-  }
-
-  [[nodiscard]] const ObjectInfo& info() const { return info_; }
-  [[nodiscard]] std::span<std::byte> bytes() const { return {data_, info_.size}; }
-
-  // The next lower version of its key, while it is in the index.
-  std::shared_ptr<Block> older;
-
- private:
-  std::shared_ptr<Memory> memory_;
-  ObjectInfo info_;
-  std::byte* data_ = nullptr;
+  std::shared_ptr<State> state_;
+  Log::Space space_;
+  std::shared_ptr<Block> block_;
+  const Record* record_ = nullptr;
+  std::uint64_t size_ = 0;
   std::optional<Origin::Kind> incoming_as_;
+  // The space has been appended to the log, and its record is not in the index.
+  bool is_writing_ = false;
 };
 
-// Each key leads to its highest version, and that to the lower ones, of which there are few.
-class Store::Index {
- public:
-  [[nodiscard]] std::shared_ptr<Block> newest(std::string_view key) const {
-    const auto found = newest_.find(key);
-    return found == newest_.end() ? nullptr : found->second;
-  }
-
-  [[nodiscard]] std::shared_ptr<Block> find(std::string_view key, std::uint64_t version) const {
-    std::shared_ptr<Block> block = newest(key);
-    while (block && block->info().version != version) block = block->older;
-    return block;
-  }
-
-  void insert(std::shared_ptr<Block> block) {
-    ++size_;
-    const auto [position, is_new] = newest_.try_emplace(block->info().key, block);
-    if (is_new) return;
-    std::shared_ptr<Block>& link = link_to(position->second, block->info().version);
-    block->older = std::move(link);
-    link = std::move(block);
-    rename(position);
-  }
-
-  [[nodiscard]] std::shared_ptr<Block> extract(const ObjectRef& object) {
-    const auto position = newest_.find(object.key);
-    if (position == newest_.end()) return nullptr;
-    std::shared_ptr<Block>& link = link_to(position->second, object.version);
-    if (!link || link->info().version != object.version) return nullptr;
-    std::shared_ptr<Block> block = std::move(link);
-    link = std::move(block->older);
-    rename(position);
-    --size_;
-    return block;
-  }
-
-  [[nodiscard]] std::size_t size() const { return size_; }
-
-  [[nodiscard]] std::vector<ObjectInfo> list() const {
-    std::vector<ObjectInfo> objects;
-    objects.reserve(size_);
-    for (const auto& [key, first] : newest_) {
-      for (const Block* block = first.get(); block != nullptr; block = block->older.get()) {
-        objects.push_back(block->info());
-      }
-    }
-    return objects;
-  }
-
- private:
-  // A drain of small objects is mostly lookups, and a flat map misses the cache less.
-  using Map = boost::unordered_flat_map<std::string_view, std::shared_ptr<Block>,
-                                        std::hash<std::string_view>>;
-
-  // The link to the first block whose version is not above this one.
-  static std::shared_ptr<Block>& link_to(std::shared_ptr<Block>& first, std::uint64_t version) {
-    std::shared_ptr<Block>* link = &first;
-    while (*link && (*link)->info().version > version) link = &(*link)->older;
-    return *link;
-  }
-
-  // The map's key is a view of the key that its first block owns, so it must follow that block.
-  void rename(Map::iterator position) {
-    std::shared_ptr<Block> first = std::move(position->second);
-    newest_.erase(position);
-    if (first) newest_.emplace(first->info().key, first);
-  }
-
-  Map newest_;
-  std::size_t size_ = 0;
-};
-
-Store::Store(std::uint64_t limit, std::shared_ptr<Allocator> allocator, OnCommit on_commit)
-    : memory_(std::make_shared<Memory>()),
-      index_(std::make_unique<Index>()),
-      on_commit_(std::move(on_commit)) {
-  memory_->allocator = allocator ? std::move(allocator) : std::make_shared<HeapAllocator>();
-  memory_->limit = limit;
-}
+Store::Store(std::uint64_t limit, const std::shared_ptr<Allocator>& allocator, OnCommit on_commit)
+    : state_(std::make_shared<State>(limit, allocator)), on_commit_(std::move(on_commit)) {}
 
 Store::~Store() = default;
 
 std::optional<transfer::Payload> Store::open(const ObjectRef& object) {
-  std::unique_lock lock(memory_->mutex);
-  std::shared_ptr<Block> block = index_->find(object.key, object.version);
+  std::unique_lock lock(state_->mutex);
+  const Record* const record = state_->index.find(object.key, object.version);
+  if (record == nullptr) return std::nullopt;
+  const std::span<const std::byte> bytes = Contents::payload_of(*record);
+  ObjectInfo info = record->info(bytes.size());
+  std::shared_ptr<const void> owner = state_->owner_of(*record);
   lock.unlock();
-  if (!block) return std::nullopt;
-  return transfer::Payload{block->info(), {block->bytes()}, std::move(block)};
+  return transfer::Payload{std::move(info), {bytes}, std::move(owner)};
 }
 
 std::optional<LocalObject> Store::read(const std::string& key) const {
-  std::unique_lock lock(memory_->mutex);
-  std::shared_ptr<Block> block = index_->newest(key);
-  lock.unlock();
-  if (!block) return std::nullopt;
-  return LocalObject{block->bytes(), std::move(block)};
+  const std::scoped_lock lock(state_->mutex);
+  const Record* const record = state_->index.newest(key);
+  if (record == nullptr) return std::nullopt;
+  return LocalObject{Contents::payload_of(*record), state_->owner_of(*record)};
 }
 
 std::optional<Slot> Store::reserve(const ObjectInfo& object, Origin origin) {
-  auto block = std::make_shared<Block>(memory_, object);
-  {
-    const std::scoped_lock lock(memory_->mutex);
-    if (const auto held = index_->find(object.key, object.version)) {
-      return Slot{.info = held->info(), .owner = held, .complete = true};
-    }
-    if (object.size > memory_->room(origin.kind)) return std::nullopt;
-    block->begin_incoming(origin.kind);
+  auto arrival = std::make_shared<Arrival>(state_);
+  std::unique_lock lock(state_->mutex);
+  if (const Record* const held = state_->index.find(object.key, object.version)) {
+    ObjectInfo info = arrival->duplicate(*held, lock);
+    return Slot{.info = std::move(info), .owner = std::move(arrival), .complete = true};
   }
-  if (!block->allocate()) return std::nullopt;
-  return Slot{object, block->bytes(), std::move(block)};
+  if (object.size > state_->room(origin.kind)) return std::nullopt;
+  const auto bytes = arrival->begin(object, origin.kind, lock);
+  if (!bytes) return std::nullopt;
+  return Slot{object, *bytes, std::move(arrival)};
 }
 
 void Store::commit(std::vector<Slot> slots, Origin origin) {
@@ -202,60 +194,72 @@ void Store::commit(std::vector<Slot> slots, Origin origin) {
 }
 
 std::vector<ObjectInfo> Store::keep(std::vector<Slot> slots) {
+  const auto arrival_of = [](const Slot& slot) { return static_cast<Arrival*>(slot.owner.get()); };
+  for (const Slot& slot : slots) arrival_of(slot)->write_record(slot.info);
   std::vector<ObjectInfo> committed;
   committed.reserve(slots.size());
-  {
-    const std::scoped_lock lock(memory_->mutex);
-    for (Slot& slot : slots) {
-      const auto block = std::static_pointer_cast<Block>(slot.owner);
-      const ObjectInfo& info = block->info();
-      block->end_incoming();
-      if (!index_->find(info.key, info.version)) {
-        // Only a duplicate whose first copy was erased meanwhile can lack room by now.
-        if (info.size > memory_->room(Origin::Kind::drain)) continue;
-        index_->insert(block);
-        memory_->held += info.size;
-      }
-      committed.push_back(std::move(slot.info));
-    }
+  std::unique_lock lock(state_->mutex);
+  for (Slot& slot : slots) {
+    if (arrival_of(slot)->commit(lock)) committed.push_back(std::move(slot.info));
   }
+  lock.unlock();
   slots.clear();
   return committed;
 }
 
 bool Store::erase(const ObjectRef& object) {
-  std::shared_ptr<Block> block;  // declared first, to be freed after the lock
-  const std::scoped_lock lock(memory_->mutex);
-  block = index_->extract(object);
-  if (!block) return false;
-  memory_->held -= block->info().size;
+  std::unique_lock lock(state_->mutex);
+  const Record* const record = state_->index.find(object.key, object.version);
+  if (record == nullptr) return false;
+  const auto memory = state_->erase(*record);
+  lock.unlock();
   return true;
 }
 
+bool Store::compact() {
+  std::unique_lock lock(state_->mutex);
+  state_->log.seal_sparse_heads(lock);
+  return state_->compact(lock);
+}
+
+// Memory that garbage still takes is not expected, or the two together could pass the bound.
 void Store::set_reserved(std::uint64_t bytes) {
-  std::unique_lock lock(memory_->mutex);
-  memory_->reserved = bytes;
-  const std::uint64_t yet_to_come = bytes - std::min(bytes, memory_->incoming_drains);
-  const std::uint64_t expected = std::min(yet_to_come, memory_->room(Origin::Kind::drain));
+  std::unique_lock lock(state_->mutex);
+  state_->reserved = bytes;
+  const std::uint64_t yet_to_come = bytes - std::min(bytes, state_->incoming_drains);
+  const std::uint64_t room = state_->room(Origin::Kind::drain);
+  const std::uint64_t expected =
+      std::min(yet_to_come, room - std::min(room, state_->excess_garbage()));
+  state_->expected = expected;
   lock.unlock();
-  memory_->allocator->expect(expected);
+  state_->allocator->expect(expected);
 }
 
 std::vector<ObjectInfo> Store::list() const {
-  const std::scoped_lock lock(memory_->mutex);
-  return index_->list();
+  const std::scoped_lock lock(state_->mutex);
+  std::vector<ObjectInfo> objects;
+  objects.reserve(state_->index.size());
+  state_->index.for_each([&](const Record& record) {
+    objects.push_back(record.info(Contents::payload_of(record).size()));
+  });
+  return objects;
 }
 
 Store::Totals Store::totals() const {
-  const std::scoped_lock lock(memory_->mutex);
-  return {.bytes = memory_->held,
-          .objects = index_->size(),
-          .incoming_bytes = memory_->incoming_writes + memory_->incoming_drains};
+  const std::scoped_lock lock(state_->mutex);
+  return {.bytes = state_->payload_bytes(),
+          .objects = state_->index.size(),
+          .incoming_bytes = state_->incoming_writes + state_->incoming_drains};
+}
+
+Store::Overhead Store::overhead() const {
+  const std::scoped_lock lock(state_->mutex);
+  return {state_->record_bytes(), state_->exceeds_bound()};
 }
 
 std::uint64_t Store::room_for_writes() const {
-  const std::scoped_lock lock(memory_->mutex);
-  return memory_->room(Origin::Kind::write);
+  const std::scoped_lock lock(state_->mutex);
+  return state_->room(Origin::Kind::write);
 }
 
 }  // namespace sluice::worker

@@ -13,7 +13,8 @@ namespace sluice::worker {
 
 // A worker's objects. Thread-safe. Its payloads and slots may outlive it.
 //
-// It keeps the versions of a key side by side, because only the host knows which one counts.
+// It keeps the versions of a key side by side, because only the host knows which one counts. Most
+// payloads lie in their records, in a log that is compacted: see Contents.
 class Store final : public transfer::ObjectSource, public transfer::ObjectSink {
  public:
   // Called on the committing thread, with no lock held, once the objects can be opened. Versions
@@ -29,8 +30,15 @@ class Store final : public transfer::ObjectSource, public transfer::ObjectSink {
     bool operator==(const Totals&) const = default;
   };
 
+  struct Overhead {
+    // In keys, headers and the index.
+    std::uint64_t bytes = 0;
+    // With the payload, they are more than the bound on resident memory allows.
+    bool exceeds_bound = false;
+  };
+
   // Held and incoming bytes together never pass `limit`. A null allocator means the C++ heap.
-  Store(std::uint64_t limit, std::shared_ptr<Allocator> allocator, OnCommit on_commit = {});
+  Store(std::uint64_t limit, const std::shared_ptr<Allocator>& allocator, OnCommit on_commit = {});
 
   Store(const Store&) = delete;
   Store& operator=(const Store&) = delete;
@@ -45,9 +53,13 @@ class Store final : public transfer::ObjectSource, public transfer::ObjectSink {
   // Commits without calling OnCommit, and returns the objects that are here now.
   [[nodiscard]] std::vector<ObjectInfo> keep(std::vector<transfer::Slot> slots);
 
-  // Returns whether that version was here. Its room is free at once; its memory, when its last
-  // reader has finished.
+  // Returns whether that version was here. Its room is free at once. Its memory is freed after
+  // its last reader has finished, and may have to wait for compaction.
   bool erase(const ObjectRef& object);
+
+  // Frees some of the memory of erased objects, and returns whether to call it again. Without these
+  // calls, `reserve` compacts as much as the bound on resident memory needs.
+  bool compact();
 
   // Writes must leave this much for leavers' data, that in flight included. Drains may use it.
   // The allocator is told to expect it.
@@ -56,17 +68,16 @@ class Store final : public transfer::ObjectSource, public transfer::ObjectSink {
   // Every version held, in no particular order.
   [[nodiscard]] std::vector<ObjectInfo> list() const;
   [[nodiscard]] Totals totals() const;
+  [[nodiscard]] Overhead overhead() const;
 
   // The size of the largest write that would fit now.
   [[nodiscard]] std::uint64_t room_for_writes() const;
 
  private:
-  class Block;
-  struct Memory;
-  class Index;
+  struct State;
+  class Arrival;
 
-  std::shared_ptr<Memory> memory_;
-  std::unique_ptr<Index> index_;
+  std::shared_ptr<State> state_;
   OnCommit on_commit_;
 };
 
