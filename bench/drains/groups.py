@@ -11,6 +11,7 @@ from .bucket import bucket, bucket_links
 from .calls import calls, local_reads
 from .dask_drains import dask
 from .engines import ArrowFlight, Mooncake
+from .files import file_trees, files
 from .fleet import MARGIN, Fleet
 from .long_links import joins, long_links
 from .machine import KIB, MIB, level_memory
@@ -208,6 +209,8 @@ GROUPS: dict[str, Callable[[ExitStack, int], Results]] = {
         calls,
         local_reads,
         dask,
+        files,
+        file_trees,
         bucket,
         bucket_links,
     )
