@@ -7,6 +7,7 @@ sluice_library(
   sluice_cli_parts
   demo/timeline.cpp
   files.cpp
+  progress.cpp
   render.cpp
   settings/arguments.cpp
   settings/fleet.cpp

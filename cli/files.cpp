@@ -1,14 +1,17 @@
 #include "cli/files.h"
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
+#include <climits>
 #include <filesystem>
 #include <limits>
-#include <map>
+#include <memory>
 #include <random>
 #include <string_view>
 #include <system_error>
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/mman.h>
@@ -50,84 +53,109 @@ std::string read_all(const Descriptor& file, const std::string& path, std::size_
   return contents;
 }
 
+// Entries are looked up in their open folder, so that the kernel does not walk each whole path.
 class Collector {
  public:
-  void add(const fs::path& path) {
-    const fs::file_status status = status_of(path);
-    if (fs::is_directory(status)) {
+  explicit Collector(const OnFound& on_found) : on_found_(on_found) {}
+
+  void add(const std::string& path) {
+    const Entry entry{AT_FDCWD, path.c_str(), path};
+    const struct stat status = status_of(entry);
+    if (S_ISDIR(status.st_mode)) {
       add_folder(path, "");
-    } else if (fs::is_regular_file(status)) {
-      add_file(path, path.filename());
+    } else if (S_ISREG(status.st_mode)) {
+      add_file(entry, fs::path(path).filename(), status);
     } else {
       fail("store", path, "it is neither a file nor a folder");
     }
   }
 
   Inputs finish() && {
-    for (const auto& [key, path] : paths_) {
-      const auto below = paths_.lower_bound(key + "/");
-      if (below != paths_.end() && below->first.starts_with(key + "/")) {
-        clash(path, below->second, fmt::format("need \"{}\", as a file and as a folder", key));
+    std::vector<InputFile>& files = inputs_.files;
+    std::ranges::sort(files, {}, &InputFile::key);
+    const auto repeats = std::ranges::unique(files, [](const InputFile& a, const InputFile& b) {
+      if (a.key == b.key && !fs::equivalent(a.path, b.path)) {
+        clash(a, b, fmt::format("have the key \"{}\"", a.key));
       }
-      inputs_.files.push_back({key, path});
+      return a.key == b.key;
+    });
+    files.erase(repeats.begin(), repeats.end());
+
+    for (auto file = files.begin(); file != files.end(); ++file) {
+      // The keys that begin with this one follow it directly, and most keys have none.
+      const auto next = std::next(file);
+      if (next == files.end() || !next->key.starts_with(file->key)) continue;
+      const std::string folder = file->key + "/";
+      const auto below = std::ranges::lower_bound(next, files.end(), folder, {}, &InputFile::key);
+      if (below != files.end() && below->key.starts_with(folder)) {
+        clash(*file, *below, fmt::format("need \"{}\", as a file and as a folder", file->key));
+      }
     }
     return std::move(inputs_);
   }
 
  private:
-  static fs::file_status status_of(const fs::path& path) {
-    std::error_code error;
-    const fs::file_status status = fs::status(path, error);
-    if (error) fail("read", path, error.value());
+  struct Entry {
+    int folder;
+    const char* name;
+    std::string path;
+  };
+
+  static struct stat status_of(const Entry& entry, int flags = 0) {
+    struct stat status{};
+    if (::fstatat(entry.folder, entry.name, &status, flags) != 0) fail("read", entry.path);
     return status;
   }
 
-  [[noreturn]] static void clash(const std::string& a, const std::string& b, std::string_view why) {
-    throw Error(
-        Errc::invalid_argument,
-        fmt::format("{} and {} both {}; put the folder that holds them instead", a, b, why));
+  [[noreturn]] static void clash(const InputFile& a, const InputFile& b, std::string_view why) {
+    throw Error(Errc::invalid_argument,
+                fmt::format("{} and {} both {}; put the folder that holds them instead", a.path,
+                            b.path, why));
   }
 
-  void add_folder(const fs::path& folder, const std::string& prefix) {
-    std::error_code error;
-    for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
-      const std::string key = prefix + entry.path().filename().string();
-      const fs::file_status status = status_of(entry);
-      if (fs::is_regular_file(status)) {
-        add_file(entry, key);
-      } else if (fs::is_directory(status) && !entry.is_symlink()) {
-        add_folder(entry, key + "/");
+  void add_folder(const std::string& path, const std::string& prefix) {
+    const std::unique_ptr<DIR, int (*)(DIR*)> folder(::opendir(path.c_str()), ::closedir);
+    if (!folder) fail("read", path);
+    const std::string parent = path.ends_with('/') ? path : path + '/';
+    for (;;) {
+      errno = 0;
+      const dirent* const found = ::readdir(folder.get());
+      if (found == nullptr) break;
+      const std::string_view name = found->d_name;
+      if (name == "." || name == "..") continue;
+      const Entry entry{::dirfd(folder.get()), found->d_name, parent + found->d_name};
+      const struct stat status = status_of(entry);
+      if (S_ISREG(status.st_mode)) {
+        add_file(entry, prefix + entry.name, status);
+      } else if (S_ISDIR(status_of(entry, AT_SYMLINK_NOFOLLOW).st_mode)) {
+        add_folder(entry.path, prefix + entry.name + "/");
       } else {
-        inputs_.skipped.push_back(entry.path());
+        inputs_.skipped.push_back(entry.path);
       }
     }
-    if (error) fail("read", folder, error.value());
+    if (errno != 0) fail("read", path);
   }
 
-  void add_file(const fs::path& path, const std::string& key) {
-    if (::access(path.c_str(), R_OK) != 0) fail("read", path);
-    const auto [known, is_new] = paths_.emplace(key, path);
-    if (!is_new && !fs::equivalent(known->second, path)) {
-      clash(known->second, path, fmt::format("have the key \"{}\"", key));
-    }
+  void add_file(const Entry& entry, std::string key, const struct stat& status) {
+    // The file will be opened by its whole path.
+    if (entry.path.size() >= PATH_MAX) fail("read", entry.path, ENAMETOOLONG);
+    if (::faccessat(entry.folder, entry.name, R_OK, 0) != 0) fail("read", entry.path);
+    inputs_.files.push_back(
+        {std::move(key), entry.path, static_cast<std::uint64_t>(status.st_size)});
+    if (on_found_) on_found_(inputs_.files.back());
   }
 
-  std::map<std::string, std::string> paths_;  // by key
+  const OnFound& on_found_;
   Inputs inputs_;
 };
 
 // Returns nothing unless `key` is a plain relative path.
-std::vector<std::string> path_steps(std::string_view key) {
-  std::vector<std::string> steps(1);
-  for (const char c : key) {
-    if (c == '/') {
-      steps.emplace_back();
-    } else {
-      steps.back() += c;
-    }
-  }
-  for (const std::string& step : steps) {
+std::vector<std::string_view> path_steps(std::string_view key) {
+  std::vector<std::string_view> steps;
+  for (std::size_t at = 0; at <= key.size(); at += steps.back().size() + 1) {
+    const std::string_view step = key.substr(at, key.find('/', at) - at);
     if (step.empty() || step == "." || step == ".." || step.find('\0') != step.npos) return {};
+    steps.push_back(step);
   }
   return steps;
 }
@@ -152,8 +180,8 @@ std::string read_text_file(const std::string& path) try {
   throw Error(Errc::invalid_argument, error.what());
 }
 
-Inputs collect_inputs(const std::vector<std::string>& paths) {
-  Collector collector;
+Inputs collect_inputs(const std::vector<std::string>& paths, const OnFound& on_found) {
+  Collector collector(on_found);
   for (const std::string& path : paths) collector.add(path);
   return std::move(collector).finish();
 }
@@ -185,7 +213,9 @@ std::span<const std::byte> FileContents::bytes() const {
   return mapping_.empty() ? std::as_bytes(std::span(copy_)) : mapping_;
 }
 
-OutputFolder::OutputFolder(std::string path) : path_(std::move(path)) {
+OutputFolder::OutputFolder(std::string path)
+    : path_(std::move(path)),
+      temporary_name_(fmt::format(".sluice-{}-{:08x}", ::getpid(), std::random_device{}())) {
   std::error_code error;
   fs::create_directories(path_, error);
   if (error) fail("create the folder", path_, error.value());
@@ -193,35 +223,44 @@ OutputFolder::OutputFolder(std::string path) : path_(std::move(path)) {
   if (root_.get() < 0) fail("open the folder", path_);
 }
 
-void OutputFolder::write(const std::string& key, std::span<const std::byte> bytes) const {
-  const std::vector<std::string> steps = path_steps(key);
+void OutputFolder::write(const std::string& key, std::span<const std::byte> bytes) {
+  const std::vector<std::string_view> steps = path_steps(key);
   if (steps.empty()) fail("write", '"' + key + '"', "the key is not a plain path inside " + path_);
-  const std::string path = fs::path(path_) / key;
+  const int folder = enter(std::span(steps).first(steps.size() - 1), key);
 
-  Descriptor below(-1);
-  int folder = root_.get();
-  for (const std::string& step : std::span(steps).first(steps.size() - 1)) {
-    if (::mkdirat(folder, step.c_str(), 0777) != 0 && errno != EEXIST) fail("write", path);
-    const int next = ::openat(folder, step.c_str(), O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    if (next < 0 && errno == ENOTDIR) fail("write", path, step + " is a file or a link");
-    if (next < 0) fail("write", path);
-    below = Descriptor(next);
-    folder = next;
-  }
-
-  const std::string temporary =
-      fmt::format(".sluice-{}-{:08x}", ::getpid(), std::random_device{}());
-  Descriptor file(
-      ::openat(folder, temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-  if (file.get() < 0) fail("write", path);
+  const char* const temporary = temporary_name_.c_str();
+  Descriptor file(::openat(folder, temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  if (const int error = errno; file.get() < 0) fail("write", path_of(key), error);
   int error = write_and_close(std::move(file), bytes);
-  if (error == 0 && ::renameat(folder, temporary.c_str(), folder, steps.back().c_str()) != 0) {
+  if (error == 0 && ::renameat(folder, temporary, folder, std::string(steps.back()).c_str()) != 0) {
     error = errno;
   }
   if (error != 0) {
-    ::unlinkat(folder, temporary.c_str(), 0);
-    fail("write", path, error);
+    ::unlinkat(folder, temporary, 0);
+    fail("write", path_of(key), error);
   }
 }
+
+int OutputFolder::enter(std::span<const std::string_view> steps, const std::string& key) {
+  const auto innermost = [&] {
+    return (entered_.empty() ? root_ : entered_.back().descriptor).get();
+  };
+  const auto differs = std::ranges::mismatch(entered_, steps, {}, &Subfolder::name).in1;
+  entered_.erase(differs, entered_.end());
+  for (const std::string_view step : steps.subspan(entered_.size())) {
+    std::string name(step);
+    const bool exists = ::mkdirat(innermost(), name.c_str(), 0777) == 0 || errno == EEXIST;
+    constexpr int kFlags = O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
+    Descriptor next(exists ? ::openat(innermost(), name.c_str(), kFlags) : -1);
+    if (const int error = errno; next.get() < 0) {
+      if (error == ENOTDIR) fail("write", path_of(key), name + " is a file or a link");
+      fail("write", path_of(key), error);
+    }
+    entered_.push_back({std::move(name), std::move(next)});
+  }
+  return innermost();
+}
+
+std::string OutputFolder::path_of(const std::string& key) const { return fs::path(path_) / key; }
 
 }  // namespace sluice::cli

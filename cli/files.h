@@ -2,8 +2,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -17,6 +19,8 @@ namespace sluice::cli {
 struct InputFile {
   std::string key;
   std::string path;
+  // As it was when the file was found.
+  std::uint64_t size = 0;
 };
 
 struct Inputs {
@@ -28,7 +32,9 @@ struct Inputs {
 
 // A file gets its name as its key, and a folder's files their paths within it. Checks that all can
 // be read. Throws Errc::invalid_argument if two could not be written back into one folder.
-[[nodiscard]] Inputs collect_inputs(const std::vector<std::string>& paths);
+using OnFound = std::function<void(const InputFile&)>;
+[[nodiscard]] Inputs collect_inputs(const std::vector<std::string>& paths,
+                                    const OnFound& on_found = {});
 
 // Owns a file descriptor, or -1.
 class Descriptor {
@@ -71,11 +77,23 @@ class OutputFolder {
   explicit OutputFolder(std::string path);
 
   // The file appears whole or not at all, and replaces any older one.
-  void write(const std::string& key, std::span<const std::byte> bytes) const;
+  void write(const std::string& key, std::span<const std::byte> bytes);
 
  private:
+  struct Subfolder {
+    std::string name;
+    Descriptor descriptor;
+  };
+
+  // Returns the descriptor of the folder at the end of `steps`, which it creates if need be.
+  int enter(std::span<const std::string_view> steps, const std::string& key);
+  [[nodiscard]] std::string path_of(const std::string& key) const;
+
   std::string path_;
+  std::string temporary_name_;
   Descriptor root_{-1};
+  // The folders on the way to the last key stay open, because the next key is usually near it.
+  std::vector<Subfolder> entered_;
 };
 
 }  // namespace sluice::cli

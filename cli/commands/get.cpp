@@ -10,68 +10,100 @@
 #include "cli/commands/common.h"
 #include "cli/files.h"
 #include "cli/interrupts.h"
-#include "cli/render.h"
+#include "cli/progress.h"
 
 namespace sluice::cli {
 namespace {
 
-void exit_if_interrupted(std::mutex& writing, const std::stop_token& stop) {
+struct Wanted {
+  std::vector<std::string> keys;
+  // It is 0 if the sizes are not known.
+  std::uint64_t bytes = 0;
+};
+
+Wanted all_objects(Client& client) {
+  Wanted wanted;
+  for (ListedObject& listed : client.list()) {
+    wanted.keys.push_back(std::move(listed.object.key));
+    wanted.bytes += listed.object.size;
+  }
+  return wanted;
+}
+
+// Each size costs a round trip, so the progress of many keys goes by their number alone.
+Wanted named_objects(Client& client, const std::vector<std::string>& keys) {
+  constexpr std::size_t kMostKeysToLocate = 16;
+  if (keys.size() > kMostKeysToLocate) return {keys};
+  try {
+    Wanted wanted{keys};
+    for (const std::string& key : keys) wanted.bytes += client.locate(key).object.size;
+    return wanted;
+  } catch (const Error& error) {
+    if (error.code() == Errc::unreachable) throw;
+    // An older coordinator cannot locate, and a bad key is reported when it is read.
+    return {keys};
+  }
+}
+
+void exit_if_interrupted(std::mutex& writing, const std::stop_token& stop, Progress& progress) {
   if (!interrupted()) return;
   const std::scoped_lock lock(writing);
   if (stop.stop_requested()) return;
-  print_error("interrupted");
+  progress.print_error("interrupted");
   std::_Exit(static_cast<int>(Exit::failed));
 }
 
 // One bad key does not stop the others. A lost connection does, because every later key would only
 // time out.
-void report_bad_key(const Error& error) {
+void report_bad_key(const Error& error, Progress& progress) {
   const Errc code = error.code();
   if (code == Errc::unreachable || code == Errc::protocol || code == Errc::cancelled) {
     throw Error(error);
   }
-  print_error(error.what());
+  progress.print_error(error.what());
+}
+
+// Returns how much it has written.
+FileCount write_objects(Client& client, const Wanted& wanted, const std::string& destination) {
+  OutputFolder folder(destination);
+  // These signals are caught so that neither Ctrl-C nor a limit on file size leaves a temporary
+  // file behind.
+  catch_signals({SIGINT, SIGTERM, SIGXFSZ});
+  Progress progress;
+  progress.start({wanted.keys.size(), wanted.bytes});
+  // A parked object may take minutes to come, so an interrupt waits only for a file to be written.
+  std::mutex writing;
+  const PeriodicThread watcher(kTick, [&](const std::stop_token& stop) {
+    exit_if_interrupted(writing, stop, progress);
+    return kTick;
+  });
+  const auto write = [&](std::size_t index, const std::vector<std::byte>& contents) {
+    try {
+      const std::scoped_lock lock(writing);
+      stop_if_interrupted();
+      folder.write(wanted.keys[index], contents);
+      progress.add({1, contents.size()});
+    } catch (const Error& error) {
+      report_bad_key(error, progress);
+    }
+  };
+  try {
+    client.get_many(wanted.keys, write);
+  } catch (const BatchError& batch) {
+    for (const auto& [index, error] : batch.failures()) report_bad_key(error, progress);
+  }
+  return progress.done();
 }
 
 Exit run_get(const Arguments& arguments) {
   const std::string destination = arguments.require("to").path();
   Client client = connect(arguments);
-  std::vector<std::string> keys = arguments.operands();
-  if (keys.empty()) {
-    for (ListedObject& listed : client.list()) keys.push_back(std::move(listed.object.key));
-  }
-
-  const OutputFolder folder(destination);
-  // These signals are caught so that neither Ctrl-C nor a limit on file size leaves a temporary
-  // file behind.
-  catch_signals({SIGINT, SIGTERM, SIGXFSZ});
-  // A parked object may take minutes to come, so an interrupt waits only for a file to be written.
-  std::mutex writing;
-  const PeriodicThread watcher(kTick, [&](const std::stop_token& stop) {
-    exit_if_interrupted(writing, stop);
-    return kTick;
-  });
-  std::size_t written = 0;
-  std::uint64_t bytes = 0;
-  const auto write = [&](std::size_t index, const std::vector<std::byte>& contents) {
-    try {
-      const std::scoped_lock lock(writing);
-      stop_if_interrupted();
-      folder.write(keys[index], contents);
-      bytes += contents.size();
-      ++written;
-    } catch (const Error& error) {
-      report_bad_key(error);
-    }
-  };
-  try {
-    client.get_many(keys, write);
-  } catch (const BatchError& batch) {
-    for (const auto& [index, error] : batch.failures()) report_bad_key(error);
-  }
-  fmt::print("wrote {}, {}, to {}\n", count_of(written, "object"), format_size(bytes),
+  const std::vector<std::string>& keys = arguments.operands();
+  const Wanted wanted = keys.empty() ? all_objects(client) : named_objects(client, keys);
+  const FileCount written = write_objects(client, wanted, destination);
+  fmt::print("wrote {}, {}, to {}\n", count_of(written.files, "object"), format_size(written.bytes),
              printable(destination));
-  return written == keys.size() ? Exit::done : Exit::failed;
+  return written.files == wanted.keys.size() ? Exit::done : Exit::failed;
 }
 
 }  // namespace

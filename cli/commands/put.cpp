@@ -1,4 +1,7 @@
+#include <algorithm>
 #include <deque>
+#include <future>
+#include <optional>
 #include <span>
 
 #include <fmt/core.h>
@@ -8,7 +11,7 @@
 #include "cli/commands/commands.h"
 #include "cli/commands/common.h"
 #include "cli/files.h"
-#include "cli/render.h"
+#include "cli/progress.h"
 
 namespace sluice::cli {
 namespace {
@@ -19,76 +22,81 @@ std::uint32_t parse_copies(std::string_view text) {
   return copies;
 }
 
-// Stores files a batch at a time, and stops after the first batch in which one fails.
-class Uploader {
- public:
-  Uploader(Client& client, const PutOptions& options, std::span<const InputFile> files)
-      : client_(client), options_(options), files_(files) {}
-
-  void run() {
-    for (const InputFile& file : files_) {
-      try {
-        contents_.emplace_back(file.path);
-      } catch (const Error& error) {
-        flush();
-        throw failure(file, error);
-      }
-      items_.push_back({file.key, contents_.back().bytes()});
-      bytes_ += items_.back().bytes.size();
-      if (items_.size() == kBatchFiles || bytes_ - flushed_bytes_ >= kBatchBytes) flush();
-    }
-    flush();
-  }
-
-  [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
-
- private:
-  static constexpr std::size_t kBatchFiles = 1024;
-  static constexpr std::uint64_t kBatchBytes = 1U << 20U;
-
-  void flush() {
-    try {
-      client_.put_many(items_, options_);
-    } catch (const BatchError& error) {
-      const InputFile& first = files_[stored_ + error.failures().begin()->first];
-      stored_ += items_.size() - error.failures().size();
-      throw failure(first, error);
-    }
-    stored_ += items_.size();
-    flushed_bytes_ = bytes_;
-    items_.clear();
-    contents_.clear();
-  }
-
-  [[nodiscard]] Error failure(const InputFile& file, const Error& cause) const {
-    return {cause.code(), fmt::format("{}: {} ({} of {} stored)", file.path, cause.what(), stored_,
-                                      count_of(files_.size(), "file"))};
-  }
-
-  Client& client_;
-  const PutOptions& options_;
-  std::span<const InputFile> files_;
-  std::deque<FileContents> contents_;
-  std::vector<PutItem> items_;
-  std::size_t stored_ = 0;
-  std::uint64_t bytes_ = 0;
-  std::uint64_t flushed_bytes_ = 0;
+// Files that have been read, to be stored in one call.
+struct FileBatch {
+  std::deque<FileContents> contents;
+  std::vector<PutItem> items;
+  std::uint64_t bytes = 0;
+  // Why the file after these cannot be read.
+  std::optional<Error> unreadable;
 };
+
+// Reads as many of the first files as make one of the client's pages, which costs the same round
+// trips however full it is.
+FileBatch read_batch(std::span<const InputFile> files) {
+  constexpr std::size_t kBatchFiles = 1024;
+  constexpr std::uint64_t kBatchBytes = 1U << 20U;
+  FileBatch batch;
+  for (const InputFile& file : files.first(std::min(files.size(), kBatchFiles))) {
+    if (!batch.items.empty() && batch.bytes + file.size > kBatchBytes) break;
+    try {
+      batch.items.push_back({file.key, batch.contents.emplace_back(file.path).bytes()});
+    } catch (const Error& error) {
+      batch.unreadable = error;
+      break;
+    }
+    batch.bytes += batch.items.back().bytes.size();
+  }
+  return batch;
+}
+
+// Stores each batch while the next is read, and stops after the first in which a file fails.
+void store_files(Client& client, std::span<const InputFile> files, const PutOptions& options,
+                 Progress& progress) {
+  const auto failure = [&](const InputFile& file, const Error& cause, std::size_t stored) {
+    return Error(cause.code(), fmt::format("{}: {} ({} of {} stored)", file.path, cause.what(),
+                                           stored, count_of(files.size(), "file")));
+  };
+  auto reading = std::async(std::launch::deferred, read_batch, files);
+  for (std::size_t first = 0; first < files.size();) {
+    const FileBatch batch = reading.get();
+    const std::size_t end = first + batch.items.size();
+    reading = std::async(std::launch::async, read_batch, files.subspan(end));
+    try {
+      client.put_many(batch.items, options);
+    } catch (const BatchError& error) {
+      const auto& failures = error.failures();
+      throw failure(files[first + failures.begin()->first], error, end - failures.size());
+    }
+    if (batch.unreadable) throw failure(files[end], *batch.unreadable, end);
+    progress.add({batch.items.size(), batch.bytes});
+    first = end;
+  }
+}
+
+FileCount put_files(const Arguments& arguments, const PutOptions& options) {
+  Progress progress;
+  const Inputs inputs = collect_inputs(
+      arguments.operands(), [&](const InputFile& file) { progress.add({1, file.size}); });
+  for (const std::string& path : inputs.skipped) {
+    progress.print_error(
+        fmt::format("skipping {}: it is a special file, or a link to a folder", path));
+  }
+  FileCount total{inputs.files.size()};
+  for (const InputFile& file : inputs.files) total.bytes += file.size;
+
+  progress.start(total);
+  Client client = connect(arguments);
+  store_files(client, inputs.files, options, progress);
+  return progress.done();
+}
 
 Exit run_put(const Arguments& arguments) {
   const PutOptions options{.worker = arguments.text("worker"),
                            .recompute = arguments.get("recompute", parse_duration),
                            .copies = arguments.get("copies", parse_copies).value_or(1)};
-  const Inputs inputs = collect_inputs(arguments.operands());
-  for (const std::string& path : inputs.skipped) {
-    print_error(fmt::format("skipping {}: it is a special file, or a link to a folder", path));
-  }
-
-  Client client = connect(arguments);
-  Uploader uploader(client, options, inputs.files);
-  uploader.run();
-  fmt::print("stored {}, {}\n", count_of(inputs.files.size(), "object"),
-             format_size(uploader.bytes()));
+  const FileCount stored = put_files(arguments, options);
+  fmt::print("stored {}, {}\n", count_of(stored.files, "object"), format_size(stored.bytes));
   return Exit::done;
 }
 
