@@ -86,7 +86,7 @@ struct Chunk {
   batch @0 :UInt64;
   index @1 :UInt64;
   bytes @2 :UInt32;     # On the wire.
-  checksum @3 :UInt64;  # XXH3 of the objects' own bytes.
+  checksum @3 :UInt64;  # XXH3 of the objects' own bytes. From version 3, not set if raw under TLS.
   codec @4 :Codec;
 
   enum Codec {

@@ -110,7 +110,8 @@ Async<> Connection::write(Buffers buffers) {
     std::size_t bytes = 0;
     if (tls_) {
       bytes = tls_->encrypt(left.front());
-      if (bytes == 0) co_await send_ciphertext();
+      // MSG_MORE keeps the end of each buffer of ciphertext from going in a short packet.
+      if (bytes == 0) co_await send_ciphertext(MSG_MORE);
     } else {
       bytes = co_await move_some(WaitType::wait_write, left);
     }
@@ -159,7 +160,7 @@ Async<> Connection::wait(WaitType type) {
   throw_if_closed();
 }
 
-Async<std::size_t> Connection::move_some(WaitType type, std::span<iovec> buffers) {
+Async<std::size_t> Connection::move_some(WaitType type, std::span<iovec> buffers, int flags) {
   if (work_since_yield_ > kWorkPerTurn) {
     work_since_yield_ = 0;
     co_await yield(executor());
@@ -171,7 +172,7 @@ Async<std::size_t> Connection::move_some(WaitType type, std::span<iovec> buffers
     throw_if_closed();
     const ssize_t bytes = type == WaitType::wait_read
                               ? recvmsg(native_handle(), &message, 0)
-                              : sendmsg(native_handle(), &message, MSG_NOSIGNAL);
+                              : sendmsg(native_handle(), &message, MSG_NOSIGNAL | flags);
     const int error = errno;
     if (bytes > 0) {
       work_since_yield_ += kWorkPerCall + bytes;
@@ -206,9 +207,9 @@ void Connection::note_progress() {
   if (renewed_by_progress_) timeout_start_ = Clock::now();
 }
 
-Async<> Connection::send_ciphertext() {
+Async<> Connection::send_ciphertext(int flags) {
   for (iovec bytes = tls_->outgoing(); bytes.iov_len > 0; bytes = tls_->outgoing()) {
-    const std::size_t sent = co_await move_some(WaitType::wait_write, std::span(&bytes, 1));
+    const std::size_t sent = co_await move_some(WaitType::wait_write, std::span(&bytes, 1), flags);
     tls_->sent(sent);
   }
 }

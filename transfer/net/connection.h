@@ -37,6 +37,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   // Puts everything that follows under TLS.
   Async<> secure(const TlsContext& context, Side side, std::string_view transcript);
+  [[nodiscard]] bool is_encrypted() const { return tls_.has_value(); }
 
   // Both transfer all of `buffers`, whose memory must stay valid meanwhile.
   Async<> read(Buffers buffers);
@@ -68,13 +69,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
   using WaitType = asio::posix::descriptor_base::wait_type;
 
   Async<> wait(WaitType type);
-  // Moves some bytes, in the direction that `type` names.
-  Async<std::size_t> move_some(WaitType type, std::span<iovec> buffers);
+  // Moves some bytes, in the direction that `type` names. `flags` are those of `sendmsg`.
+  Async<std::size_t> move_some(WaitType type, std::span<iovec> buffers, int flags = 0);
   Async<> read_ahead();
   // Copies what has been read ahead into the first buffer, and returns how much that is.
   std::size_t take_unread(iovec buffer);
   void note_progress();
-  Async<> send_ciphertext();
+  Async<> send_ciphertext(int flags = 0);
   Async<> receive_ciphertext();
 
   void start_timeout(Duration timeout, bool renewed_by_progress);

@@ -12,11 +12,13 @@ enum class Service : std::uint16_t { control, data };
 // From this version on, a worker takes eager offers, answers FetchMany, and needs no Fetched for a
 // small object.
 inline constexpr std::uint16_t kVersionWithPages = 2;
+// From this version on, a raw chunk under TLS has no checksum of its own.
+inline constexpr std::uint16_t kVersionWithoutTlsChecksums = 3;
 
 // The first message from each side. It is never encrypted.
 struct Hello {
   std::uint16_t oldest_version = 1;
-  std::uint16_t newest_version = kVersionWithPages;
+  std::uint16_t newest_version = kVersionWithoutTlsChecksums;
   Service service = Service::control;
   bool has_secret = false;
 };

@@ -17,6 +17,10 @@ namespace {
 // The buffer holds eight TLS records, so that one system call moves that many.
 constexpr std::size_t kCiphertextBytes = std::size_t{132} << 10U;
 
+constexpr std::size_t kRecordBytes = SSL3_RT_MAX_PLAIN_LENGTH;
+// A full record fits in this much ciphertext, with a key update before it.
+constexpr std::size_t kRoomForRecord = kRecordBytes + 256;
+
 constexpr std::array<unsigned char, 6> kIdentity{'s', 'l', 'u', 'i', 'c', 'e'};
 constexpr const char* kCipherName = "TLS_AES_128_GCM_SHA256";
 constexpr std::array<unsigned char, 2> kCipherId{0x13, 0x01};
@@ -74,7 +78,6 @@ TlsContext::TlsContext(std::string secret)
           SSL_CTX_set_ciphersuites(context, kCipherName) == 1 &&
           SSL_CTX_set_num_tickets(context, 0) == 1);
   SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
-  SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE);
   SSL_CTX_set_psk_use_session_callback(context, offer_key);
   SSL_CTX_set_psk_find_session_callback(context, find_key);
 }
@@ -114,12 +117,23 @@ bool TlsSession::handshake() {
   return true;
 }
 
+// OpenSSL is given only what it can finish. It would otherwise refuse a key update, or leave the
+// rest of one to `decrypt`, whose caller sends no ciphertext.
 std::size_t TlsSession::encrypt(iovec plain) {
+  SSL* ssl = ssl_.get();
+  if (BIO_ctrl_get_write_guarantee(SSL_get_wbio(ssl)) < kRoomForRecord) return 0;
+  if (records_under_key_ == kRecordsPerKey) {
+    if (SSL_key_update(ssl, SSL_KEY_UPDATE_NOT_REQUESTED) != 1) {
+      fail(Errc::unreachable, "TLS cannot update its key");
+    }
+    records_under_key_ = 0;
+  }
+  ++records_under_key_;
   std::size_t bytes = 0;
-  const int result = SSL_write_ex(ssl_.get(), plain.iov_base, plain.iov_len, &bytes);
-  if (result == 1) return bytes;
-  if (!blocked(result)) fail(Errc::unreachable, "TLS cannot send");
-  return 0;
+  if (SSL_write_ex(ssl, plain.iov_base, std::min(plain.iov_len, kRecordBytes), &bytes) != 1) {
+    fail(Errc::unreachable, "TLS cannot send");
+  }
+  return bytes;
 }
 
 std::size_t TlsSession::decrypt(iovec plain) {

@@ -31,6 +31,10 @@ class TlsContext {
 // many records at a time. Its calls throw Error.
 class TlsSession {
  public:
+  // AES-GCM is safe for 2^24.5 records under one key (RFC 8446, section 5.5), and OpenSSL does not
+  // count them. An update costs so little that one comes after each GiB, where it is often tested.
+  static constexpr std::size_t kRecordsPerKey = std::size_t{1} << 16U;
+
   // `transcript` is what the two sides have said in the clear. It goes into the key, so that the
   // handshake fails if anybody has changed it.
   TlsSession(const TlsContext& context, Side side, std::string_view transcript);
@@ -56,6 +60,7 @@ class TlsSession {
   std::shared_ptr<ssl_session_st> key_;
   std::shared_ptr<BIO> network_;
   std::shared_ptr<SSL> ssl_;
+  std::size_t records_under_key_ = 0;
 };
 
 }  // namespace sluice::transfer

@@ -232,6 +232,20 @@ TEST(Engine, RepeatsACorruptChunkOrFetch) {
   EXPECT_TRUE(c.has_copy(a, object));
 }
 
+TEST(Engine, RepeatsAChunkOrFetchThatTlsFindsDamaged) {
+  Node a(8 * kMiB, "a secret"), b(8 * kMiB, "a secret"), c(8 * kMiB, "a secret");
+  const ObjectRef object = a.add("large", 4 * kMiB);
+  const Proxy to_b(b.endpoint, {.flip_at = 100'000, .flips = 2});
+  EXPECT_EQ(a.send(to_b.endpoint(), {object}).get(), kSuccess);
+  EXPECT_TRUE(b.has_copy(a, object));
+  EXPECT_GT(to_b.bytes(), 4 * kMiB + 200'000);
+
+  const Proxy once(a.endpoint, {.on_answers = true, .flip_at = 100'000, .flips = 1});
+  EXPECT_EQ(c.fetch(once.endpoint(), object).get(), kSuccess);
+  EXPECT_TRUE(c.has_copy(a, object));
+  EXPECT_EQ(once.connections(), 2);
+}
+
 TEST(Engine, ResumesAfterBrokenConnectionsWithoutResendingFinishedChunks) {
   constexpr std::uint64_t kSize = 128 * kMiB, kCutAt = 120 * kMiB;
   for (const char* secret : {"", "a secret"}) {
