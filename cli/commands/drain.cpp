@@ -11,23 +11,25 @@
 #include "cli/commands/commands.h"
 #include "cli/commands/common.h"
 #include "cli/render.h"
+#include "transfer/client/poll_pause.h"
 
 namespace sluice::cli {
 namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration kPollEvery = 100ms;
+constexpr Duration kRedrawEvery = 100ms;
 constexpr Duration kPlainLineEvery = 2s;
 constexpr Duration kExpectedWithin = 60s;
 constexpr Duration kLongestRestart = 10s;
 
 // A drain goes on while its coordinator is restarted, as in an upgrade, and so does the wait.
-Status status_across_restart(Client& client) {
+template <typename Call>
+auto across_restart(Call call) {
   const auto give_up_at = std::chrono::steady_clock::now() + kLongestRestart;
-  for (;; std::this_thread::sleep_for(kPollEvery)) {
+  for (;; std::this_thread::sleep_for(kRedrawEvery)) {
     try {
-      return client.status();
+      return call();
     } catch (const Error& error) {
       if (error.code() != Errc::unreachable) throw;
       if (std::chrono::steady_clock::now() < give_up_at) continue;
@@ -36,26 +38,35 @@ Status status_across_restart(Client& client) {
   }
 }
 
+Lines progress_of(Client& client, const std::vector<DrainId>& ids, bool live) {
+  const Status status = across_restart([&] { return client.status(); });
+  Lines lines;
+  for (const DrainReport& drain : status.drains) {
+    if (std::ranges::find(ids, drain.id) == ids.end()) continue;
+    lines.push_back(render_progress(drain, status, unix_now(), live));
+  }
+  return lines;
+}
+
 // Shows progress on standard error until none of the drains is running.
 void wait_for(Client& client, const std::vector<DrainId>& ids) {
   const bool live = is_terminal(stderr);
   LiveLines display(stderr);
-  for (Duration waited{};; waited += kPollEvery) {
-    const Status status = status_across_restart(client);
-    Lines lines;
-    bool running = false;
-    for (const DrainReport& drain : status.drains) {
-      if (std::ranges::find(ids, drain.id) == ids.end()) continue;
-      running |= drain.outcome == DrainOutcome::running;
-      lines.push_back(render_progress(drain, status, unix_now(), live));
+  const TimePoint began = std::chrono::steady_clock::now();
+  // A plain line is not printed at once, because a worker may not yet have reported what it holds.
+  TimePoint show_at = live ? began : began + kRedrawEvery;
+  for (const DrainId id : ids) {
+    while (across_restart([&] { return client.report(id); }).outcome == DrainOutcome::running) {
+      const TimePoint now = std::chrono::steady_clock::now();
+      if (now >= show_at) {
+        const Lines lines = progress_of(client, ids, live);
+        live ? display.draw(lines) : print_lines(stderr, lines);
+        show_at = now + (live ? kRedrawEvery : kPlainLineEvery);
+      }
+      std::this_thread::sleep_for(control::poll_pause(now - began));
     }
-    if (live) display.draw(lines);
-    if (!running) return;
-    // The first poll is not printed, because it may come before a worker has reported what it
-    // holds.
-    if (!live && waited % kPlainLineEvery == kPollEvery) print_lines(stderr, lines);
-    std::this_thread::sleep_for(kPollEvery);
   }
+  if (live) display.draw(progress_of(client, ids, live));
 }
 
 Exit drain(const Arguments& arguments) {
