@@ -225,12 +225,14 @@ class Sender::Stream : public std::enable_shared_from_this<Stream> {
 };
 
 void Sender::Path::wake() {
-  const std::size_t wanted = 1 + std::min(queue_.chunks_due(), sender_.threads_.streams_per_path());
+  const std::size_t chunks = queue_.chunks_due();
+  // One stream for chunks connects beside the one for offers, which saves three round trips.
+  const auto wanted = 1 + std::clamp<std::size_t>(chunks, 1, sender_.threads_.streams_per_path());
   const std::scoped_lock lock(mutex_);
   if (closed_) return;
   // If chunks are due, every stream is woken, because any of them may be the idle one.
   for (const StreamHandle& handle : std::span(streams_).first(
-           wanted > 1 ? streams_.size() : std::min<std::size_t>(streams_.size(), 1))) {
+           chunks > 0 ? streams_.size() : std::min<std::size_t>(streams_.size(), 1))) {
     sender_.threads_.post(handle.thread_index, [weak = handle.stream] {
       if (const auto stream = weak.lock()) stream->wake();
     });

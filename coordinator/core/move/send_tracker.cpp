@@ -18,6 +18,14 @@ constexpr std::size_t kSendObjects = 2048;
 constexpr std::size_t kSendsPerPath = 3;
 constexpr std::size_t kObjectsPerStep = 8192;
 
+// The command, the offer and the receipt of a Send take up to three round trips. A long link needs
+// that much in flight to stay full, and more for its window to grow. One large object is not
+// enough, since the link would be idle between it and the next.
+constexpr double kRoundTripsInFlight = 8;
+constexpr double kLongRoundTripSeconds = 0.004;
+constexpr std::size_t kLeastSendsPerLongPath = 2;
+constexpr std::size_t kMostSendsPerLongPath = 16;
+
 // A bucket charges for each request, answers late, and takes only so much on one connection. Its
 // Sends are therefore larger, whatever each object seems to cost, and more of them are in flight.
 constexpr double kBucketSendSeconds = 0.2;
@@ -139,6 +147,27 @@ double SendTracker::seconds_queued(const OpenPath& open, WorkerId sender) const 
   return std::max(on_wire, static_cast<double>(open.objects) * links_.at(sender).object_seconds);
 }
 
+std::optional<Sample> SendTracker::recent_delivery(Ends ends) const {
+  const auto sender = senders_.find(ends.first);
+  if (sender == senders_.end()) return {};
+  const auto delivery = sender->second.deliveries.find(ends.second);
+  if (delivery == sender->second.deliveries.end()) return {};
+  return delivery->second.recent(context_.now());
+}
+
+// What is in flight takes no longer than the same bytes and objects have just taken.
+double SendTracker::seconds_in_window(const OpenPath& open, Ends ends) const {
+  const double planned = seconds_queued(open, ends.first);
+  const auto recent = recent_delivery(ends);
+  if (!recent) return planned;
+  double bytes = 0;
+  for (const CommandId id : open.sends) bytes += static_cast<double>(pending_.at(id).bytes_left);
+  const double samples =
+      std::max(bytes / static_cast<double>(recent->bytes + 1),
+               static_cast<double>(open.objects) / static_cast<double>(recent->objects));
+  return std::min(planned, samples * to_seconds(recent->elapsed));
+}
+
 bool SendTracker::has_window(Ends ends, std::size_t paths_at_once) const {
   const WorkerId sender = ends.first;
   const auto it = open_paths_.find(ends);
@@ -148,14 +177,18 @@ bool SendTracker::has_window(Ends ends, std::size_t paths_at_once) const {
                                     open_paths_.upper_bound({sender, UINT64_MAX}));
     return static_cast<std::size_t>(open) <= paths_at_once;
   }
+  const std::size_t sends = it->second.sends.size();
   if (has_bucket(ends)) {
-    const std::size_t sends = it->second.sends.size();
     return sends < kLeastSendsPerBucketPath ||
            (sends < kMostSendsPerBucketPath &&
             seconds_queued(it->second, sender) < kBucketSendSeconds * kMostSendsPerBucketPath);
   }
-  const double enough = kSendSeconds * kSendsPerPath + links_.at(sender).round_trip_seconds;
-  return it->second.sends.size() < kSendsPerPath && seconds_queued(it->second, sender) < enough;
+  const double round_trip = links_.at(sender).round_trip_seconds;
+  const double seconds = seconds_in_window(it->second, ends);
+  if (sends < kSendsPerPath && seconds < (kSendSeconds * kSendsPerPath) + round_trip) return true;
+  return round_trip >= kLongRoundTripSeconds &&
+         (sends < kLeastSendsPerLongPath ||
+          (sends < kMostSendsPerLongPath && seconds < kRoundTripsInFlight * round_trip));
 }
 
 bool SendTracker::has_bucket(Ends ends) const {
@@ -170,7 +203,12 @@ KnownCopies::BatchLimits SendTracker::usual_limits(Ends ends, double rate) const
   }
   const Link& link = links_.at(ends.first);
   const double seconds = std::max(kSendSeconds, link.round_trip_seconds);
-  const double objects = seconds / (link.object_seconds + 1e-9);
+  double objects = seconds / (link.object_seconds + 1e-9);
+  if (const auto recent = recent_delivery(ends)) {
+    const double elapsed = to_seconds(recent->elapsed);
+    rate = std::max(rate, static_cast<double>(recent->bytes) / elapsed);
+    objects = std::max(objects, static_cast<double>(recent->objects) * seconds / elapsed);
+  }
   return {.enough_bytes = static_cast<std::uint64_t>(rate * seconds) + 1,
           .most_bytes = UINT64_MAX,
           .most_objects = static_cast<std::size_t>(std::clamp(objects, 1.0, double{kSendObjects}))};
@@ -221,8 +259,13 @@ void SendTracker::start(Sender& sender, const Path& path, KnownCopies::Batch bat
   }
   open.sends.push_back(batch.send);
   open.objects += batch.objects.size();
-  pending_[batch.send] = {ends,          path.rate,       batch.bytes, batch.objects.size(),
-                          batch.purpose, path.claims_link};
+  pending_[batch.send] = {ends,
+                          path.rate,
+                          batch.bytes,
+                          batch.objects.size(),
+                          batch.purpose,
+                          path.claims_link,
+                          sender.deliveries[batch.to].start_send(now)};
 
   if (path.last_resort && !std::exchange(sender.history.uses_last_resort, true)) {
     const std::string& name = members_.at(batch.from).name;
@@ -289,6 +332,8 @@ void SendTracker::measure(const PendingSend& send) {
   from.out.carried(send.arrived.bytes, open.last_send_ended_at, now);
   to.in.carried(send.arrived.bytes, open.last_send_ended_at, now);
   open.last_send_ended_at = now;
+  DeliveryRate& delivery = senders_.at(send.ends.first).deliveries.at(send.ends.second);
+  delivery.finish_send(send.start, send.arrived, now);
 
   const auto learn = [&](const Sample& sample, bool may_lower) {
     const bool alone = may_lower && !from.out.contended_since(now - sample.elapsed) &&
@@ -432,6 +477,7 @@ void SendTracker::avoid(WorkerId receiver) {
 
 void SendTracker::stop_sending_to(WorkerId receiver) {
   avoid(receiver);
+  for (auto& [id, sender] : senders_) sender.deliveries.erase(receiver);
   if (!links_.at(receiver).in.carries_data()) return;
   for (auto next = open_paths_.begin(); next != open_paths_.end();) {
     const Ends ends = next++->first;

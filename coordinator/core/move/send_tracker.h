@@ -10,6 +10,7 @@
 
 #include "coordinator/core/measure/link.h"
 #include "coordinator/core/measure/path_meter.h"
+#include "coordinator/core/move/delivery_rate.h"
 #include "coordinator/core/objects/known_copies.h"
 
 namespace sluice::core {
@@ -111,6 +112,7 @@ class SendTracker {
   struct Sender {
     Route route;
     History history;
+    std::map<WorkerId, DeliveryRate> deliveries;  // by receiver
   };
 
   struct PendingSend {
@@ -120,6 +122,7 @@ class SendTracker {
     std::uint64_t objects_left = 0;
     SendPurpose purpose = SendPurpose::save;
     bool claims_link = false;
+    DeliveryRate::Mark start;
     Sample arrived;
   };
 
@@ -135,6 +138,8 @@ class SendTracker {
   };
 
   [[nodiscard]] double seconds_queued(const OpenPath& open, WorkerId sender) const;
+  [[nodiscard]] std::optional<Sample> recent_delivery(Ends ends) const;
+  [[nodiscard]] double seconds_in_window(const OpenPath& open, Ends ends) const;
   [[nodiscard]] bool has_bucket(Ends ends) const;
   [[nodiscard]] bool has_window(Ends ends, std::size_t paths_at_once) const;
   [[nodiscard]] KnownCopies::Batch next_batch(WorkerId sender, Path& path,

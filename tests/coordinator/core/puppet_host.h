@@ -133,6 +133,7 @@ class PuppetHost {
 
   Core core;
   bool probes_fail = false;
+  ProbeResult probed{.bulk = {kGB / 25, 1, 40ms}};
 
  private:
   struct Object {
@@ -154,8 +155,7 @@ class PuppetHost {
 
   void answer(const Command& command) {
     if (const auto* probe = std::get_if<Probe>(&command)) {
-      const ProbeResult result{.bulk = {kGB / 25, 1, 40ms}};
-      events_.emplace_back(Probed{probe->id, probes_fail ? std::nullopt : std::optional(result)});
+      events_.emplace_back(Probed{probe->id, probes_fail ? std::nullopt : std::optional(probed)});
     } else if (const auto* list = std::get_if<ListObjects>(&command)) {
       report_copies(list->worker);
     } else if (const auto* sync = std::get_if<Sync>(&command)) {
