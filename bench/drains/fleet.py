@@ -24,6 +24,7 @@ SETTLING_SECONDS = 0.3
 @dataclass
 class Drain:
     seconds: float  # from the command, or from the end of the hold, to the last commit
+    command_seconds: float  # from the start of `sluice drain --wait` to its exit
     estimate: float
     saved: int
 
@@ -72,7 +73,8 @@ class Fleet(ExitStack):
         return spawn(self, BUILD / "sluice", *words, env=self.env, stderr=self.log)
 
     def run(self, *words: str) -> str:
-        return subprocess.check_output([BUILD / "sluice", *words], env=self.env, text=True)
+        command = (BUILD / "sluice", *words)
+        return subprocess.check_output(command, env=self.env, stderr=self.log, text=True)
 
     def tool(self, *words: object) -> str:
         common = (BUILD / "bench" / "drain_tool", self.port, self.host, self.secret)
@@ -111,7 +113,9 @@ class Fleet(ExitStack):
 
     def drain(self, leavers: Sequence[str], within: float | None = None) -> Drain:
         level_memory(self.stored)
-        self.run("drain", *leavers, *(["--within", f"{within:.3f}s"] if within else []))
+        started = time.perf_counter()
+        self.run("drain", *leavers, "--wait", *(["--within", f"{within:.3f}s"] if within else []))
+        command_seconds = time.perf_counter() - started
         for name in leavers:
             self.workers.pop(name).wait(timeout=120)
         drains = json.loads(self.run("status", "--json"))["drains"][-len(leavers) :]
@@ -120,7 +124,8 @@ class Fleet(ExitStack):
             raise RuntimeError(f"{saved} of {self.stored} bytes were saved")
         began = min(drain["first_byte_at" if within else "noticed_at"] for drain in drains)
         ended = max(drain["finished_at"] for drain in drains)
-        return Drain(ended - began, max(drain["estimated_seconds"] for drain in drains), saved)
+        estimate = max(drain["estimated_seconds"] for drain in drains)
+        return Drain(ended - began, command_seconds, estimate, saved)
 
     def hand_on(
         self, receivers: int = 1, megabits: float | None = None, within: float | None = None

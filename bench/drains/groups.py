@@ -13,11 +13,13 @@ from .dask_drains import dask
 from .engines import ArrowFlight, Mooncake
 from .files import file_trees, files
 from .fleet import MARGIN, Fleet
-from .long_links import joins, long_links
+from .long_links import long_links
 from .machine import KIB, MIB, level_memory
+from .measuring import delayed_estimates, joins
 from .memory import memory
 from .peers import Dask, Valkey, bare_socket, installed, iperf3
 from .results import Results
+from .tls import tls
 
 GIGABIT = 1000
 
@@ -40,7 +42,7 @@ def loaded(
 def large(owner: ExitStack, repeats: int) -> Results:
     count, size = 64, 16 * MIB
     results = Results(f"{count} objects of 16 MiB on loopback")
-    plain, tls = loaded(owner, count, size), loaded(owner, count, size, tls=True)
+    plain = loaded(owner, count, size)
     valkey = owner.enter_context(Valkey(count, size)) if installed("valkey-server") else None
     dask = owner.enter_context(Dask(count, size)) if installed("distributed") else None
     mooncake = owner.enter_context(Mooncake(count, size)) if installed("mooncake") else None
@@ -51,9 +53,8 @@ def large(owner: ExitStack, repeats: int) -> Results:
 
     for _ in range(repeats):
         peers = ("bare socket", "Mooncake", "Arrow Flight", "Valkey", "Dask")
-        add("Sluice", plain.hand_on().seconds, *peers)
+        add("Sluice", plain.hand_on().command_seconds, *peers)
         add("Sluice after a hold", plain.hand_on(within=2).seconds, "bare socket")
-        add("Sluice with TLS", tls.hand_on().seconds, "Sluice")
         add("bare socket", bare_socket(count, size, touched=False))
         add("bare socket into touched memory", bare_socket(count, size, touched=True))
         if valkey:
@@ -198,11 +199,13 @@ GROUPS: dict[str, Callable[[ExitStack, int], Results]] = {
     for group in (
         large,
         small,
+        tls,
         links,
+        long_links,
         lz4,
         estimates,
         loopback_estimates,
-        long_links,
+        delayed_estimates,
         joins,
         memory,
         response,

@@ -1,111 +1,42 @@
-"""How true the estimate is on links with delay and token buckets, and what measuring costs."""
+"""Drains over links with delay, beside iperf3 with as many streams."""
 
 import itertools
-import json
-import subprocess
-import tempfile
-import time
+import os
 from contextlib import ExitStack
-from pathlib import Path
 
-from tests.e2e.network import ENVIRONMENT, Host, Namespace, Network
+from tests.e2e.network import Network
 
+from .delay_line import add_delay
 from .fleet import Fleet
-from .machine import KIB, MIB, spawn, wait_until
+from .machine import KIB, MIB
+from .peers import installed, iperf3
 from .results import Results
 
-MEGABITS = 100
-DATA = 48 * MIB
-NOTICE_SECONDS = 20
-# The size of the objects, and whether the receiver writes them to disk.
-KINDS = {
-    "4 KiB": (4 * KIB, False),
-    "1 MiB": (MIB, False),
-    "16 MiB": (16 * MIB, False),
-    "1 MiB to disk": (MIB, True),
-}
+MEGABITS = 1000
+DATA = 512 * MIB
+SIZES = {"16 MiB": 16 * MIB, "4 KiB": 4 * KIB}
+# The engine has this many connections for chunks to one peer.
+STREAMS = 2 * min(max(os.cpu_count() or 1, 2), 8)
 
 
-def has_carrier(place: Namespace, link: str) -> bool:
-    with place.entered():
-        return "LOWER_UP" in subprocess.check_output(
-            ["ip", "link", "show", link], env=ENVIRONMENT, text=True
-        )
-
-
-def add_delay(owner: ExitStack, host: Host, milliseconds: int) -> None:
-    """Delays the host's link each way. VDE does it in user space, since few kernels have netem."""
-    folder = Path(owner.enter_context(tempfile.TemporaryDirectory()), "hub")
-    host.hub.configure(
-        "ip",
-        "tuntap add near mode tap",
-        "tuntap add far mode tap",
-        "link add bridge1 type bridge",
-        "link set bridge1 up",
-        "link set near master bridge1 up",
-        "link set far master bridge0 up",
-    )
-    with host.hub.entered():
-        spawn(
-            owner, "vde_switch", "--hub", "--tap", "near", "--sock", folder, stdin=subprocess.PIPE
-        )
-        wait_until((folder / "ctl").exists)
-        words = ("wirefilter", "-v", f"{folder}:tap://far", "-d", milliseconds)
-        spawn(owner, *words, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL)
-    wait_until(lambda: has_carrier(host.hub, "near") and has_carrier(host.hub, "far"), every=0.1)
-    host.hub.configure("ip", f"link set {host.port} master bridge1")
-
-
-def estimate_over_time(delay: int, bucket: int, size: int, to_disk: bool) -> float:
+def add_rates(results: Results, delay: int, kind: str) -> None:
     with ExitStack() as owner:
-        network = owner.enter_context(Network())
-        fleet = owner.enter_context(Fleet(tls=True, network=network))
-        fleet.load(DATA // size, size)
+        fleet = owner.enter_context(Fleet(tls=True, network=owner.enter_context(Network())))
+        fleet.load(DATA // SIZES[kind], SIZES[kind])
         (leaver,) = fleet.workers
-        fleet.hosts[leaver].shape(MEGABITS, bucket)
-        if delay:
-            add_delay(owner, fleet.hosts[leaver], delay)
-        disk = owner.enter_context(tempfile.TemporaryDirectory()) if to_disk else None
-        fleet.hosts[fleet.add_worker(park_dir=disk)].shape(MEGABITS, bucket)
-        time.sleep(3)
-        drain = fleet.drain([leaver], within=NOTICE_SECONDS)
-        return drain.estimate / drain.seconds
+        add_delay(owner, fleet.hosts[leaver], delay)
+        fleet.add_receivers(1, MEGABITS)
+        peer = f"iperf3, {delay} ms each way"
+        if installed("iperf3"):
+            sender, receiver = fleet.hosts.values()
+            seconds = round(DATA * 8e-6 / MEGABITS)
+            results.add(peer, iperf3([(sender, receiver)], seconds, STREAMS) * 8e-6, "Mbit/s")
+        rate = fleet.drain([leaver]).rate
+        results.add(f"Sluice, {kind}, {delay} ms each way", rate * 8e-6, "Mbit/s", peer)
 
 
 def long_links(_: ExitStack, repeats: int) -> Results:
-    results = Results(f"Estimate over actual time, for 48 MiB on {MEGABITS} Mbit/s")
-    ratios = []
-    for delay, (kind, (size, to_disk)) in itertools.product((0, 5, 25), KINDS.items()):
-        for bucket in (32_000, 512_000) * repeats:
-            ratios.append(estimate_over_time(delay, bucket, size, to_disk))
-            results.add(f"{kind}, {delay} ms each way", ratios[-1], "x")
-    close = sum(0.85 <= ratio <= 1.5 for ratio in ratios)
-    results.add(f"from 0.85 to 1.5, of {len(ratios)}", close, "drains")
-    return results
-
-
-def loopback_bytes() -> int:
-    return int(Path("/proc/thread-self/net/dev").read_text().partition("lo:")[2].split()[0])
-
-
-def joins(owner: ExitStack, _repeats: int) -> Results:
-    count = 300
-    results = Results(f"Bytes on the wire for each of {count} workers")
-    fleet = owner.enter_context(Fleet())
-
-    def until_all_have_joined(row: str, before: int) -> None:
-        def members() -> int:
-            return len(json.loads(fleet.run("status", "--json"))["workers"])
-
-        wait_until(lambda: members() == count, every=1)
-        time.sleep(10)
-        results.add(row, (loopback_bytes() - before) / count / MIB, "MiB")
-
-    before = loopback_bytes()
-    for _ in range(count):
-        fleet.add_worker()
-    until_all_have_joined("joining", before)
-    before = loopback_bytes()
-    fleet.restart_coordinator()
-    until_all_have_joined("joining a restarted coordinator", before)
+    results = Results(f"512 MiB on 1 Gbit/s links with delay, with TLS and {STREAMS} streams")
+    for _repeat, delay, kind in itertools.product(range(repeats), (5, 25), SIZES):
+        add_rates(results, delay, kind)
     return results

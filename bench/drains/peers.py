@@ -69,7 +69,7 @@ def bare_socket(count: int, size: int, *, touched: bool) -> float:
         return time.perf_counter() - began
 
 
-def iperf3(paths: Sequence[tuple[Host, Host]], seconds: int = 2) -> float:
+def iperf3(paths: Sequence[tuple[Host, Host]], seconds: int = 2, streams: int = 1) -> float:
     """Returns the bytes a second that arrive, over all the paths at once."""
     with ExitStack() as owner:
         for port, (_, receiver) in enumerate(paths, 5201):
@@ -79,7 +79,7 @@ def iperf3(paths: Sequence[tuple[Host, Host]], seconds: int = 2) -> float:
         for port, (sender, receiver) in enumerate(paths, 5201):
             flags = ("--client", receiver.address, "--port", port, "--time", seconds, "--json")
             with sender.entered():
-                clients.append(spawn(owner, "iperf3", *flags))
+                clients.append(spawn(owner, "iperf3", *flags, "--parallel", streams))
         ends = [json.loads(client.communicate()[0])["end"] for client in clients]
         return float(sum(end["sum_received"]["bits_per_second"] for end in ends)) / 8
 
