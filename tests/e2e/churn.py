@@ -21,7 +21,7 @@ class Churn:
     """Keeps a fleet of one worker as full as its limit allows, and knows what each key holds."""
 
     def __init__(self, address: str, limit: int, secret: str = "") -> None:
-        self.connect = lambda: Client(address, secret=secret)
+        self.connect: Callable[[], Client] = lambda: Client(address, secret=secret)
         self.client = self.connect()
         self.limit = limit
         self.random = random.Random(1)
