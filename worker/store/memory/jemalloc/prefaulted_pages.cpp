@@ -4,6 +4,7 @@
 #include <chrono>
 #include <functional>
 #include <memory>
+#include <utility>
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -42,6 +43,7 @@ PrefaultedPages::~PrefaultedPages() {
 
 void PrefaultedPages::expect(std::size_t bytes) {
   const std::scoped_lock lock(mutex_);
+  is_falling_ |= bytes < expected_;
   expected_ = bytes;
   if (thread_ && expected_ >= end_ - begin_ + kHugePage) thread_->wake();
 }
@@ -66,6 +68,7 @@ void PrefaultedPages::discard(std::size_t bytes) {
 }
 
 std::span<std::byte> PrefaultedPages::take(std::size_t bytes) {
+  is_falling_ |= expected_ > 0;
   expected_ -= std::min(expected_, bytes);
   const std::span<std::byte> ready = pages_.subspan(begin_, std::min(bytes, end_ - begin_));
   begin_ += ready.size();
@@ -86,6 +89,8 @@ Duration PrefaultedPages::adjust(const std::stop_token& stop) {
     lock.lock();
     end_ += kHugePage;
   }
+  // Hints are rough while a drain runs, so a surplus is kept until the expectation is steady.
+  if (std::exchange(is_falling_, false)) return kReleaseEvery;
   const std::size_t kept = round_up(std::min(expected_, end_ - begin_), kHugePage);
   const std::span<std::byte> surplus = pages_.subspan(begin_ + kept, end_ - begin_ - kept);
   end_ -= surplus.size();

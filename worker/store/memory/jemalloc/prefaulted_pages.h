@@ -42,6 +42,8 @@ class PrefaultedPages {
   std::size_t begin_ = 0;
   std::size_t end_ = 0;
   std::size_t expected_ = 0;
+  // Less is expected than when the background thread last ran.
+  bool is_falling_ = false;
   std::optional<PeriodicThread> thread_;
 };
 
