@@ -21,6 +21,7 @@ sluice_library(
   net/blocking_io.cpp
   net/buffers.cpp
   net/channel.cpp
+  net/ciphertext.cpp
   net/connection.cpp
   net/frame.cpp
   net/hello.cpp

@@ -161,28 +161,28 @@ Async<> Connection::wait(WaitType type) {
 }
 
 Async<std::size_t> Connection::move_some(WaitType type, std::span<iovec> buffers, int flags) {
+  throw_if_closed();
   if (work_since_yield_ > kWorkPerTurn) {
     work_since_yield_ = 0;
     co_await yield(executor());
+    co_return 0;
   }
   msghdr message{};
   message.msg_iov = buffers.data();
   message.msg_iovlen = std::min<std::size_t>(buffers.size(), IOV_MAX);
-  for (;;) {
-    throw_if_closed();
-    const ssize_t bytes = type == WaitType::wait_read
-                              ? recvmsg(native_handle(), &message, 0)
-                              : sendmsg(native_handle(), &message, MSG_NOSIGNAL | flags);
-    const int error = errno;
-    if (bytes > 0) {
-      work_since_yield_ += kWorkPerCall + bytes;
-      note_progress();
-      co_return bytes;
-    }
-    if (bytes == 0) throw_ended(0);
-    if (error != EAGAIN && error != EINTR) throw_ended(error);
-    co_await wait(type);
+  const ssize_t bytes = type == WaitType::wait_read
+                            ? recvmsg(native_handle(), &message, 0)
+                            : sendmsg(native_handle(), &message, MSG_NOSIGNAL | flags);
+  const int error = errno;
+  if (bytes > 0) {
+    work_since_yield_ += kWorkPerCall + bytes;
+    note_progress();
+    co_return bytes;
   }
+  if (bytes == 0) throw_ended(0);
+  if (error != EAGAIN && error != EINTR) throw_ended(error);
+  co_await wait(type);
+  co_return 0;
 }
 
 Async<> Connection::read_ahead() {
@@ -208,18 +208,19 @@ void Connection::note_progress() {
 }
 
 Async<> Connection::send_ciphertext(int flags) {
-  for (iovec bytes = tls_->outgoing(); bytes.iov_len > 0; bytes = tls_->outgoing()) {
+  for (iovec bytes = tls_->ciphertext().outgoing(); bytes.iov_len > 0;
+       bytes = tls_->ciphertext().outgoing()) {
     const std::size_t sent = co_await move_some(WaitType::wait_write, std::span(&bytes, 1), flags);
-    tls_->sent(sent);
+    tls_->ciphertext().sent(sent);
   }
 }
 
 Async<> Connection::receive_ciphertext() {
-  iovec space = tls_->incoming();
+  iovec space = tls_->ciphertext().incoming();
   // The first bytes under TLS may have been read ahead with the peer's Hello.
   std::size_t received = take_unread(space);
-  if (received == 0) received = co_await move_some(WaitType::wait_read, std::span(&space, 1));
-  tls_->received(received);
+  while (received == 0) received = co_await move_some(WaitType::wait_read, std::span(&space, 1));
+  tls_->ciphertext().received(received);
 }
 
 void Connection::close_after(Duration timeout) { start_timeout(timeout, false); }

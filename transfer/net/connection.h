@@ -69,7 +69,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   using WaitType = asio::posix::descriptor_base::wait_type;
 
   Async<> wait(WaitType type);
-  // Moves some bytes, in the direction that `type` names. `flags` are those of `sendmsg`.
+  // Moves some bytes, in the direction that `type` names. `flags` are those of `sendmsg`. If it
+  // has to wait, it returns 0 afterwards, because ciphertext may have moved meanwhile.
   Async<std::size_t> move_some(WaitType type, std::span<iovec> buffers, int flags = 0);
   Async<> read_ahead();
   // Copies what has been read ahead into the first buffer, and returns how much that is.

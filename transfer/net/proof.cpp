@@ -9,15 +9,16 @@ namespace {
 constexpr std::size_t kRecordHeaderBytes = 5;
 
 Async<> flush(Connection& connection, TlsSession& tls) {
-  for (iovec out = tls.outgoing(); out.iov_len > 0; out = tls.outgoing()) {
+  for (iovec out = tls.ciphertext().outgoing(); out.iov_len > 0;
+       out = tls.ciphertext().outgoing()) {
     co_await connection.write(Buffers(1, out));
-    tls.sent(out.iov_len);
+    tls.ciphertext().sent(out.iov_len);
   }
 }
 
 // Reads exactly one TLS record, because the bytes after the handshake's last record are not TLS.
 Async<> read_record(Connection& connection, TlsSession& tls) {
-  const iovec room = tls.incoming();
+  const iovec room = tls.ciphertext().incoming();
   auto* const bytes = static_cast<std::uint8_t*>(room.iov_base);
   if (room.iov_len < kRecordHeaderBytes + UINT16_MAX) {
     throw Error(Errc::protocol, "the handshake is too long");
@@ -26,7 +27,7 @@ Async<> read_record(Connection& connection, TlsSession& tls) {
   co_await connection.read(Buffers(1, header));
   const iovec body{bytes + kRecordHeaderBytes, (std::size_t{bytes[3]} << 8U) + bytes[4]};
   co_await connection.read(Buffers(1, body));
-  tls.received(header.iov_len + body.iov_len);
+  tls.ciphertext().received(header.iov_len + body.iov_len);
 }
 
 }  // namespace

@@ -14,12 +14,9 @@
 namespace sluice::transfer {
 namespace {
 
-// The buffer holds eight TLS records, so that one system call moves that many.
-constexpr std::size_t kCiphertextBytes = std::size_t{132} << 10U;
-
 constexpr std::size_t kRecordBytes = SSL3_RT_MAX_PLAIN_LENGTH;
-// A full record fits in this much ciphertext, with a key update before it.
-constexpr std::size_t kRoomForRecord = kRecordBytes + 256;
+// One system call sends 15 records. With half as many, BBR sets twice as many pacing timers.
+constexpr std::size_t kBurstBytes = 15 * kRecordBytes;
 
 constexpr std::array<unsigned char, 6> kIdentity{'s', 'l', 'u', 'i', 'c', 'e'};
 constexpr const char* kCipherName = "TLS_AES_128_GCM_SHA256";
@@ -65,10 +62,6 @@ void derive_key(SSL_SESSION* session, std::string_view secret, std::string_view 
   require(derived);
 }
 
-iovec as_buffer(char* data, int size) {
-  return {data, static_cast<std::size_t>(std::max(size, 0))};
-}
-
 }  // namespace
 
 TlsContext::TlsContext(std::string secret)
@@ -91,11 +84,9 @@ TlsSession::TlsSession(const TlsContext& context, Side side, std::string_view tr
           SSL_SESSION_set_protocol_version(key_.get(), TLS1_3_VERSION) == 1 &&
           SSL_set_app_data(ssl, key_.get()) == 1);
 
-  BIO* inner = nullptr;
-  BIO* outer = nullptr;
-  require(BIO_new_bio_pair(&inner, kCiphertextBytes, &outer, kCiphertextBytes) == 1);
-  SSL_set_bio(ssl, inner, inner);
-  network_.reset(outer, BIO_free);
+  BIO* bio = ciphertext_.make_bio();
+  require(bio != nullptr);
+  SSL_set_bio(ssl, bio, bio);
 
   if (side == Side::server) {
     SSL_set_accept_state(ssl);
@@ -117,11 +108,9 @@ bool TlsSession::handshake() {
   return true;
 }
 
-// OpenSSL is given only what it can finish. It would otherwise refuse a key update, or leave the
-// rest of one to `decrypt`, whose caller sends no ciphertext.
 std::size_t TlsSession::encrypt(iovec plain) {
   SSL* ssl = ssl_.get();
-  if (BIO_ctrl_get_write_guarantee(SSL_get_wbio(ssl)) < kRoomForRecord) return 0;
+  if (ciphertext_.outgoing().iov_len >= kBurstBytes) return 0;
   if (records_under_key_ == kRecordsPerKey) {
     if (SSL_key_update(ssl, SSL_KEY_UPDATE_NOT_REQUESTED) != 1) {
       fail(Errc::unreachable, "TLS cannot update its key");
@@ -145,30 +134,7 @@ std::size_t TlsSession::decrypt(iovec plain) {
 }
 
 bool TlsSession::blocked(int result) const {
-  const int error = SSL_get_error(ssl_.get(), result);
-  return error == SSL_ERROR_WANT_READ || error == SSL_ERROR_WANT_WRITE;
-}
-
-iovec TlsSession::outgoing() {
-  char* data = nullptr;
-  const int size = BIO_nread0(network_.get(), &data);
-  return as_buffer(data, size);
-}
-
-void TlsSession::sent(std::size_t bytes) {
-  char* data = nullptr;
-  BIO_nread(network_.get(), &data, static_cast<int>(bytes));
-}
-
-iovec TlsSession::incoming() {
-  char* data = nullptr;
-  const int size = BIO_nwrite0(network_.get(), &data);
-  return as_buffer(data, size);
-}
-
-void TlsSession::received(std::size_t bytes) {
-  char* data = nullptr;
-  BIO_nwrite(network_.get(), &data, static_cast<int>(bytes));
+  return SSL_get_error(ssl_.get(), result) == SSL_ERROR_WANT_READ;
 }
 
 }  // namespace sluice::transfer

@@ -9,6 +9,8 @@
 #include <openssl/types.h>
 #include <sys/uio.h>
 
+#include "transfer/net/ciphertext.h"
+
 struct ssl_session_st;
 
 namespace sluice::transfer {
@@ -27,8 +29,8 @@ class TlsContext {
   std::shared_ptr<SSL_CTX> context_;
 };
 
-// TLS 1.3 with a pre-shared key, and no I/O: its owner moves the ciphertext to and from a socket,
-// many records at a time. Its calls throw Error.
+// TLS 1.3 with a pre-shared key, and no I/O: its owner moves the ciphertext to and from a socket.
+// Its calls throw Error.
 class TlsSession {
  public:
   // AES-GCM is safe for 2^24.5 records under one key (RFC 8446, section 5.5), and OpenSSL does not
@@ -46,19 +48,13 @@ class TlsSession {
   [[nodiscard]] std::size_t encrypt(iovec plain);
   [[nodiscard]] std::size_t decrypt(iovec plain);
 
-  // Ciphertext to send, of which `sent` drops the beginning.
-  [[nodiscard]] iovec outgoing();
-  void sent(std::size_t bytes);
-
-  // Space for ciphertext, of which `received` fills the beginning.
-  [[nodiscard]] iovec incoming();
-  void received(std::size_t bytes);
+  [[nodiscard]] Ciphertext& ciphertext() { return ciphertext_; }
 
  private:
   [[nodiscard]] bool blocked(int result) const;
 
   std::shared_ptr<ssl_session_st> key_;
-  std::shared_ptr<BIO> network_;
+  Ciphertext ciphertext_;
   std::shared_ptr<SSL> ssl_;
   std::size_t records_under_key_ = 0;
 };

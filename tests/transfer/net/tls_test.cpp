@@ -14,13 +14,13 @@ namespace {
 
 // Returns how many bytes of ciphertext it has moved.
 std::size_t move_ciphertext(TlsSession& from, TlsSession& to) {
-  const iovec bytes = from.outgoing();
-  const iovec space = to.incoming();
+  const iovec bytes = from.ciphertext().outgoing();
+  const iovec space = to.ciphertext().incoming();
   const std::size_t size = std::min(bytes.iov_len, space.iov_len);
   if (size == 0) return 0;
   std::memcpy(space.iov_base, bytes.iov_base, size);
-  from.sent(size);
-  to.received(size);
+  from.ciphertext().sent(size);
+  to.ciphertext().received(size);
   return size;
 }
 
