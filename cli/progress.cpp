@@ -62,6 +62,7 @@ void Progress::add(FileCount count) {
   const std::scoped_lock lock(mutex_);
   done_.files += count.files;
   done_.bytes += count.bytes;
+  part_bytes_ = 0;
 }
 
 void Progress::start(FileCount total) {
@@ -87,7 +88,7 @@ void Progress::print_error(std::string_view message) {
 Duration Progress::show() {
   const Duration elapsed = std::chrono::steady_clock::now() - started_at_;
   const std::string line =
-      total_ ? render_file_progress(done_, *total_, elapsed)
+      total_ ? render_file_progress({done_.files, done_.bytes + part_bytes_}, *total_, elapsed)
              : fmt::format("found {}, {}", count_of(done_.files, "file"), format_size(done_.bytes));
   if (is_live_) {
     redraw(line);

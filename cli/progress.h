@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <mutex>
 #include <optional>
@@ -30,6 +31,8 @@ class Progress {
 
   // Until `start`, what has been added is shown as found.
   void add(FileCount count);
+  // Shows part of a file, until the next `add` counts the whole. It does not block.
+  void add_part(std::uint64_t bytes) { part_bytes_ += bytes; }
   // Counts from 0 again, towards `total`.
   void start(FileCount total);
   [[nodiscard]] FileCount done() const;
@@ -44,6 +47,7 @@ class Progress {
   mutable std::mutex mutex_;
   TimePoint started_at_ = std::chrono::steady_clock::now();
   FileCount done_;
+  std::atomic<std::uint64_t> part_bytes_ = 0;
   std::optional<FileCount> total_;
   std::optional<PeriodicThread> thread_;
 };

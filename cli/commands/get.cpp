@@ -64,13 +64,14 @@ void report_bad_key(const Error& error, Progress& progress) {
 }
 
 // Returns how much it has written.
-FileCount write_objects(Client& client, const Wanted& wanted, const std::string& destination) {
+FileCount write_objects(Client client, const Wanted& wanted, const std::string& destination) {
   OutputFolder folder(destination);
   // These signals are caught so that neither Ctrl-C nor a limit on file size leaves a temporary
   // file behind.
   catch_signals({SIGINT, SIGTERM, SIGXFSZ});
   Progress progress;
   progress.start({wanted.keys.size(), wanted.bytes});
+  client.set_progress([&](std::uint64_t bytes) { progress.add_part(bytes); });
   // A parked object may take minutes to come, so an interrupt waits only for a file to be written.
   std::mutex writing;
   const PeriodicThread watcher(kTick, [&](const std::stop_token& stop) {
@@ -100,7 +101,7 @@ Exit run_get(const Arguments& arguments) {
   Client client = connect(arguments);
   const std::vector<std::string>& keys = arguments.operands();
   const Wanted wanted = keys.empty() ? all_objects(client) : named_objects(client, keys);
-  const FileCount written = write_objects(client, wanted, destination);
+  const FileCount written = write_objects(std::move(client), wanted, destination);
   fmt::print("wrote {}, {}, to {}\n", count_of(written.files, "object"), format_size(written.bytes),
              printable(destination));
   return written.files == wanted.keys.size() ? Exit::done : Exit::failed;

@@ -87,6 +87,7 @@ FileCount put_files(const Arguments& arguments, const PutOptions& options) {
 
   progress.start(total);
   Client client = connect(arguments);
+  client.set_progress([&](std::uint64_t bytes) { progress.add_part(bytes / options.copies); });
   store_files(client, inputs.files, options, progress);
   return progress.done();
 }

@@ -68,6 +68,12 @@ class Client {
   // Errc::timed_out, and may still take effect.
   void set_timeout(std::optional<Duration> timeout);
 
+  // While a later call puts or gets an object of more than 1 MiB, `on_progress` is told of each
+  // further part that has crossed. A second copy or attempt counts again, and smaller objects may
+  // count or not. It may run on another thread, and must not block, throw or use this client.
+  using OnProgress = std::function<void(std::uint64_t bytes)>;
+  void set_progress(OnProgress on_progress);
+
   // Stores a newer version of `key`. After Errc::no_room, the older one is still there.
   void put(const std::string& key, std::span<const std::byte> bytes,
            const PutOptions& options = {});

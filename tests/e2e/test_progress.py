@@ -95,3 +95,14 @@ def test_a_pipe_gets_plain_lines_and_may_be_closed(fleet, folder):
     fleet.processes["b"].send_signal(signal.SIGCONT)
     assert re.fullmatch(r"0%, 0 of 2 files, 0 B of 2.1 MB, 0 B/s, [\d.]+ m?s\n", line)
     assert (put.wait(30), unread.wait(30)) == (0, 0)
+
+
+def test_one_large_file_shows_its_parts(network, shaped_fleet, tmp_path):
+    shaped_fleet.add_worker("a", 32, host=network.add_host(200))
+    (tmp_path / "large").write_bytes(os.urandom(24 * MIB))
+    for words in (("put", tmp_path / "large"), ("get", "large", "--to", tmp_path / "out")):
+        command = Terminal(shaped_fleet, *words)
+        assert command.finish() == []
+        percents = [*map(int, re.findall(r"(\d+)%, 0 of 1 file, ", command.text))]
+        assert percents == sorted(percents)
+        assert any(0 < percent < 100 for percent in percents), words

@@ -7,7 +7,8 @@ namespace sluice::control {
 
 void BlockingTransfer::deliver(const Endpoint& worker, std::uint64_t version,
                                std::span<const PutItem> items, const PutOptions& options,
-                               const transfer::Deadline& deadline) {
+                               const transfer::Deadline& deadline,
+                               const transfer::OnChunk& on_chunk) {
   if (!engine_) {
     engine_.emplace(transfer::EngineOptions{.security = security_},
                     static_cast<ObjectSource&>(*this), static_cast<ObjectSink&>(*this));
@@ -26,8 +27,9 @@ void BlockingTransfer::deliver(const Endpoint& worker, std::uint64_t version,
 
   const auto outcome = std::make_shared<std::promise<std::optional<Error>>>();
   auto ended = outcome->get_future();
-  engine_->send({transfer::Origin::Kind::write, version}, worker, std::move(objects),
-                [outcome](std::optional<Error> error) { outcome->set_value(std::move(error)); });
+  engine_->send(
+      {transfer::Origin::Kind::write, version}, worker, std::move(objects),
+      [outcome](std::optional<Error> error) { outcome->set_value(std::move(error)); }, on_chunk);
   const bool has_ended = ended.wait_until(deadline.at()) == std::future_status::ready;
 
   lock.lock();

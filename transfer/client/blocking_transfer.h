@@ -20,7 +20,8 @@ class BlockingTransfer final : private transfer::ObjectSource, private transfer:
   // Sends the items without a copy, with versions that count up from `version`. Nothing reads them
   // after it returns. Throws Error unless all have arrived.
   void deliver(const Endpoint& worker, std::uint64_t version, std::span<const PutItem> items,
-               const PutOptions& options = {}, const transfer::Deadline& deadline = {});
+               const PutOptions& options = {}, const transfer::Deadline& deadline = {},
+               const transfer::OnChunk& on_chunk = {});
 
  private:
   struct Outgoing {

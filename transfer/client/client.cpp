@@ -64,6 +64,10 @@ Client& Client::operator=(Client&&) noexcept = default;
 
 void Client::set_timeout(std::optional<Duration> timeout) { impl_->timeout = checked(timeout); }
 
+void Client::set_progress(OnProgress on_progress) {
+  impl_->connections.on_progress = std::move(on_progress);
+}
+
 void Client::put(const std::string& key, std::span<const std::byte> bytes,
                  const PutOptions& options) {
   impl_->objects().put({key, bytes}, options);

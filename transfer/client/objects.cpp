@@ -102,7 +102,7 @@ void Objects::deliver(const Endpoint& worker, std::uint64_t version, std::span<c
     }
     if (connections_.data.try_write(worker, std::move(objects), contents, deadline_)) return;
   }
-  connections_.sender.deliver(worker, version, items, options, deadline_);
+  connections_.sender.deliver(worker, version, items, options, deadline_, connections_.on_progress);
 }
 
 std::vector<bool> Objects::give_up_put(std::uint64_t version, std::size_t items) {
@@ -163,7 +163,7 @@ std::optional<Error> Objects::try_get(const std::string& key, const Location& lo
   for (const Endpoint& holder : location.holders) {
     try {
       connections_.data.fetch(connections_.session.reach(holder), {key, location.version}, allocate,
-                              deadline_);
+                              deadline_, connections_.on_progress);
       return std::nullopt;
     } catch (const Error& error) {
       if (error.code() == Errc::no_room || error.code() == Errc::timed_out) return error;

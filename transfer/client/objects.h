@@ -20,6 +20,7 @@ struct Connections {
   Session session;
   BlockingTransfer sender;
   transfer::DataClient data;
+  Client::OnProgress on_progress;
 };
 
 // Puts, gets and removes objects for one call of a client, and tries again when a worker fails.

@@ -21,7 +21,7 @@ constexpr std::size_t kMaxIdleConnections = 128;
 constexpr std::chrono::hours kLongestWaitForObject{1};
 constexpr int kAttemptsIfCorrupt = 3;
 
-Async<> read_chunks(Connection& connection, std::span<std::byte> left) {
+Async<> read_chunks(Connection& connection, std::span<std::byte> left, const OnChunk& on_chunk) {
   for (std::uint64_t index = 0; !left.empty(); ++index) {
     const Frame header = co_await connection.read_frame();
     const auto chunk = decode_as<Chunk>(header);
@@ -31,6 +31,7 @@ Async<> read_chunks(Connection& connection, std::span<std::byte> left) {
         co_await read_payload(connection, chunk, Buffers(1, to_buffer(left.first(chunk.bytes))));
     if (!intact) throw Error(Errc::corrupt, "a chunk came with the wrong checksum");
     left = left.subspan(chunk.bytes);
+    if (on_chunk) on_chunk(chunk.bytes);
   }
 }
 
@@ -47,7 +48,7 @@ Async<Found> ask_for(Connection& connection, const ObjectRef& object) {
 }
 
 Async<> fetch_object(Connection& connection, const ObjectRef& wanted,
-                     const DataClient::Allocate& allocate) {
+                     const DataClient::Allocate& allocate, const OnChunk& on_chunk) {
   const Found found = co_await ask_for(connection, wanted);
   const std::optional<ObjectInfo>& object = found.object;
   if (!found.absence.why.empty()) throw Error(Errc::io, printable(found.absence.why));
@@ -56,7 +57,7 @@ Async<> fetch_object(Connection& connection, const ObjectRef& wanted,
 
   const std::span<std::byte> bytes = allocate(object->size);
   SLUICE_CHECK(bytes.size() == object->size);
-  co_await read_chunks(connection, bytes);
+  co_await read_chunks(connection, bytes, on_chunk);
   if (object->size <= kSmallFetchBytes && connection.version() >= kVersionWithPages) co_return;
   try {
     co_await write_message(connection, Fetched());
@@ -78,7 +79,8 @@ Async<> fetch_objects(Connection& connection, std::vector<ObjectRef> objects,
   for (const auto& size : found.sizes) total += size.value_or(0);
   if (buffer.size() < total) buffer.resize(total);
   std::span<std::byte> left = std::span(buffer).first(total);
-  co_await read_chunks(connection, left);
+  const OnChunk unobserved;
+  co_await read_chunks(connection, left, unobserved);
   for (std::size_t i = 0; i < contents.size(); ++i) {
     if (!found.sizes[i]) continue;
     contents[i] = left.first(*found.sizes[i]);
@@ -149,11 +151,11 @@ DataClient::DataClient(const Security& security) : impl_(std::make_unique<Impl>(
 DataClient::~DataClient() = default;
 
 void DataClient::fetch(const Endpoint& peer, const ObjectRef& object, const Allocate& allocate,
-                       const Deadline& deadline) {
+                       const Deadline& deadline, const OnChunk& on_chunk) {
   for (int attempt = 1;; ++attempt) {
     try {
       return impl_->run(peer, deadline, [&](Connection& connection) {
-        return fetch_object(connection, object, allocate);
+        return fetch_object(connection, object, allocate, on_chunk);
       });
     } catch (const Error& error) {
       if (error.code() == Errc::corrupt && attempt < kAttemptsIfCorrupt) continue;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/vocabulary.h"
+#include "transfer/data/objects.h"
 #include "transfer/net/deadline.h"
 
 namespace sluice::transfer {
@@ -26,7 +27,7 @@ class DataClient {
 
   // Errc::not_found if that version is not there.
   void fetch(const Endpoint& peer, const ObjectRef& object, const Allocate& allocate,
-             const Deadline& deadline = {});
+             const Deadline& deadline = {}, const OnChunk& on_chunk = {});
 
   // Reads up to kMaxBatchObjects in one exchange. The peer leaves out those that it lacks, cannot
   // open quickly, or cannot fit in kChunkBytes. The bytes are valid until the next such call.

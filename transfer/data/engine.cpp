@@ -30,9 +30,10 @@ class Engine::Impl {
   }
 
   void send(std::optional<Origin> origin, const Endpoint& peer, SendOperation::Open open,
-            std::vector<ObjectRef> objects, Done done, std::optional<Duration> limit = {}) {
-    const auto operation =
-        std::make_shared<SendOperation>(origin, std::move(open), deferred(std::move(done)));
+            std::vector<ObjectRef> objects, Done done, std::optional<Duration> limit = {},
+            OnChunk on_chunk = {}) {
+    const auto operation = std::make_shared<SendOperation>(
+        origin, std::move(open), deferred(std::move(done)), std::move(on_chunk));
     sender.send(peer, operation, std::move(objects));
     if (limit) spawn(threads.at(0), abort_after(*limit, operation));
   }
@@ -59,11 +60,12 @@ Engine::~Engine() { impl_->threads.stop(); }
 
 Endpoint Engine::endpoint() const { return impl_->endpoint; }
 
-void Engine::send(Origin origin, const Endpoint& peer, std::vector<ObjectRef> objects, Done done) {
+void Engine::send(Origin origin, const Endpoint& peer, std::vector<ObjectRef> objects, Done done,
+                  OnChunk on_chunk) {
   const auto open = [&source = impl_->source](const ObjectRef& object) {
     return source.open(object);
   };
-  impl_->send(origin, peer, open, std::move(objects), std::move(done));
+  impl_->send(origin, peer, open, std::move(objects), std::move(done), {}, std::move(on_chunk));
 }
 
 void Engine::abort(CommandId id) {

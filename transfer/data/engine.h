@@ -39,7 +39,8 @@ class Engine {
   // Copies objects from the source to the peer's sink, after earlier sends to that peer. Succeeds
   // when the peer has committed them all. One that is missing or has no room does not stop the
   // others, and gives Errc::not_found or Errc::no_room at the end.
-  void send(Origin origin, const Endpoint& peer, std::vector<ObjectRef> objects, Done done);
+  void send(Origin origin, const Endpoint& peer, std::vector<ObjectRef> objects, Done done,
+            OnChunk on_chunk = {});
 
   // Ends the drain's send with this id, with Errc::cancelled. Does nothing if it has ended.
   void abort(CommandId id);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -11,6 +12,9 @@
 
 // The two ends of a transfer. The engine calls both from several threads at once.
 namespace sluice::transfer {
+
+// Is told the size of each chunk that has arrived. It may be empty, and must not block.
+using OnChunk = std::function<void(std::uint64_t bytes)>;
 
 // An object's bytes, in the memory where they live.
 struct Payload {

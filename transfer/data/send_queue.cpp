@@ -175,6 +175,8 @@ bool SendQueue::on_ack(const Ack& ack) {
   batch = found->second;
   if (batch->chunks_left == 0) throw_unexpected_message();
   if (ack.status == Ack::Status::stored) {
+    const std::uint64_t rest = batch->extents.size() - (ack.index * batch->chunk_bytes);
+    batch->operation->note_stored(std::min<std::uint64_t>(rest, batch->chunk_bytes));
     if (--batch->chunks_left > 0) return false;
   } else if (++batch->resends <= kMaxResendsPerBatch) {
     chunks_.emplace_front(ack.batch, ack.index);

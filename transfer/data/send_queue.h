@@ -22,12 +22,18 @@ class SendOperation {
   using Filter = std::function<bool(const SendOperation&)>;
 
   // An operation without an origin is a probe.
-  SendOperation(std::optional<Origin> origin, Open open, Done done)
-      : origin_(origin), open_(std::move(open)), done_(std::move(done)) {}
+  SendOperation(std::optional<Origin> origin, Open open, Done done, OnChunk on_chunk = {})
+      : origin_(origin),
+        open_(std::move(open)),
+        on_chunk_(std::move(on_chunk)),
+        done_(std::move(done)) {}
   ~SendOperation() { report(); }
 
   [[nodiscard]] const std::optional<Origin>& origin() const { return origin_; }
   [[nodiscard]] std::optional<Payload> open(const ObjectRef& object) const { return open_(object); }
+  void note_stored(std::uint64_t bytes) const {
+    if (on_chunk_) on_chunk_(bytes);
+  }
 
   // Records an error that affects one object. Only the first is kept, and `fail` overrides it.
   void record_object_error(const Error& cause);
@@ -39,6 +45,7 @@ class SendOperation {
  private:
   std::optional<Origin> origin_;
   Open open_;
+  OnChunk on_chunk_;
   std::mutex mutex_;
   Done done_;
   std::optional<Error> error_;
