@@ -11,7 +11,6 @@
 #include "cli/commands/commands.h"
 #include "cli/commands/common.h"
 #include "cli/render.h"
-#include "transfer/client/poll_pause.h"
 
 namespace sluice::cli {
 namespace {
@@ -22,6 +21,12 @@ constexpr Duration kRedrawEvery = 100ms;
 constexpr Duration kPlainLineEvery = 2s;
 constexpr Duration kExpectedWithin = 60s;
 constexpr Duration kLongestRestart = 10s;
+
+// The pause is a small share of the wait so far, so that a short drain's end is seen at once, and a
+// long hold costs the coordinator little.
+Duration poll_pause(Duration waited) {
+  return std::clamp<Duration>(waited / 50, 1ms, kRedrawEvery);
+}
 
 // A drain goes on while its coordinator is restarted, as in an upgrade, and so does the wait.
 template <typename Call>
@@ -63,7 +68,7 @@ void wait_for(Client& client, const std::vector<DrainId>& ids) {
         live ? display.draw(lines) : print_lines(stderr, lines);
         show_at = now + (live ? kRedrawEvery : kPlainLineEvery);
       }
-      std::this_thread::sleep_for(control::poll_pause(now - began));
+      std::this_thread::sleep_for(poll_pause(now - began));
     }
   }
   if (live) display.draw(progress_of(client, ids, live));
