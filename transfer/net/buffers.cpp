@@ -39,27 +39,15 @@ Buffers first_bytes(std::span<const iovec> buffers, std::size_t bytes) {
   return first;
 }
 
-void merge_small(Buffers& buffers, std::size_t small, std::vector<std::byte>& storage) {
-  std::size_t bytes = 0;
-  for (const iovec& part : buffers) bytes += part.iov_len < small ? part.iov_len : 0;
-  storage.clear();
-  storage.reserve(bytes);
-
-  Buffers merged;
-  bool in_run = false;
+iovec gather(std::span<const iovec> buffers, std::span<std::byte> storage) {
+  std::size_t filled = 0;
   for (const iovec& part : buffers) {
-    const bool is_small = part.iov_len < small;
-    if (!is_small) {
-      merged.push_back(part);
-    } else {
-      if (!in_run) merged.push_back({storage.data() + storage.size(), 0});
-      const auto* first = static_cast<const std::byte*>(part.iov_base);
-      storage.insert(storage.end(), first, first + part.iov_len);
-      merged.back().iov_len += part.iov_len;
-    }
-    in_run = is_small;
+    const std::size_t bytes = std::min(part.iov_len, storage.size() - filled);
+    std::copy_n(static_cast<const std::byte*>(part.iov_base), bytes, storage.data() + filled);
+    filled += bytes;
+    if (filled == storage.size()) break;
   }
-  buffers = std::move(merged);
+  return {storage.data(), filled};
 }
 
 std::uint64_t checksum(std::span<const iovec> buffers) {

@@ -27,8 +27,8 @@ void consume(std::span<iovec>& buffers, std::size_t bytes);
 // The beginning of the concatenation, or all of it if it is shorter.
 [[nodiscard]] Buffers first_bytes(std::span<const iovec> buffers, std::size_t bytes);
 
-// Copies each run of buffers shorter than `small` into `storage`, and puts one buffer in its place.
-void merge_small(Buffers& buffers, std::size_t small, std::vector<std::byte>& storage);
+// Copies as much of the concatenation as fits into `storage`, and returns the copy.
+[[nodiscard]] iovec gather(std::span<const iovec> buffers, std::span<std::byte> storage);
 
 // XXH3 of the concatenation.
 [[nodiscard]] std::uint64_t checksum(std::span<const iovec> buffers);

@@ -37,9 +37,6 @@ Prefix prefix_of(const Frame& frame) {
 constexpr std::size_t kWorkPerTurn = std::size_t{2} << 20U;
 constexpr std::size_t kWorkPerCall = std::size_t{16} << 10U;
 
-// Each buffer makes a TLS record, which below this size costs more than copying it.
-constexpr std::size_t kSmallestRecord = std::size_t{8} << 10U;
-
 // `error` is 0 if the peer has closed the connection.
 [[noreturn]] void throw_ended(int error) {
   if (error == 0) throw Error(Errc::unreachable, "the peer closed the connection");
@@ -102,14 +99,12 @@ Async<> Connection::read(Buffers buffers) {
 }
 
 Async<> Connection::write(Buffers buffers) {
-  std::vector<std::byte> merged;
-  if (tls_) merge_small(buffers, kSmallestRecord, merged);
   std::span<iovec> left(buffers);
   consume(left, 0);
   while (!left.empty()) {
     std::size_t bytes = 0;
     if (tls_) {
-      bytes = tls_->encrypt(left.front());
+      bytes = tls_->encrypt(left);
       // MSG_MORE keeps the end of each buffer of ciphertext from going in a short packet.
       if (bytes == 0) co_await send_ciphertext(MSG_MORE);
     } else {

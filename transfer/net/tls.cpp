@@ -10,6 +10,7 @@
 #include <openssl/ssl.h>
 
 #include "sluice/error.h"
+#include "transfer/net/buffers.h"
 
 namespace sluice::transfer {
 namespace {
@@ -108,7 +109,7 @@ bool TlsSession::handshake() {
   return true;
 }
 
-std::size_t TlsSession::encrypt(iovec plain) {
+std::size_t TlsSession::encrypt(std::span<const iovec> plain) {
   SSL* ssl = ssl_.get();
   if (ciphertext_.outgoing().iov_len >= kBurstBytes) return 0;
   if (records_under_key_ == kRecordsPerKey) {
@@ -118,8 +119,12 @@ std::size_t TlsSession::encrypt(iovec plain) {
     records_under_key_ = 0;
   }
   ++records_under_key_;
+  // A further record costs more than the copy that fills this one.
+  std::array<std::byte, kRecordBytes> storage;
+  const iovec record =
+      plain.front().iov_len < kRecordBytes ? gather(plain, storage) : plain.front();
   std::size_t bytes = 0;
-  if (SSL_write_ex(ssl, plain.iov_base, std::min(plain.iov_len, kRecordBytes), &bytes) != 1) {
+  if (SSL_write_ex(ssl, record.iov_base, std::min(record.iov_len, kRecordBytes), &bytes) != 1) {
     fail(Errc::unreachable, "TLS cannot send");
   }
   return bytes;

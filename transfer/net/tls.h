@@ -45,7 +45,7 @@ class TlsSession {
   [[nodiscard]] bool handshake();
 
   // Both return how many bytes of `plain` they have dealt with: 0 if ciphertext must move first.
-  [[nodiscard]] std::size_t encrypt(iovec plain);
+  [[nodiscard]] std::size_t encrypt(std::span<const iovec> plain);
   [[nodiscard]] std::size_t decrypt(iovec plain);
 
   [[nodiscard]] Ciphertext& ciphertext() { return ciphertext_; }

@@ -38,7 +38,7 @@ struct Tls : ::testing::Test {
   // Returns the size of the ciphertext.
   std::size_t send_record(std::uint64_t value) {
     std::uint64_t received = 0;
-    EXPECT_EQ(client.encrypt(to_buffer(std::span(&value, 1))), sizeof value);
+    EXPECT_EQ(client.encrypt(Buffers{to_buffer(std::span(&value, 1))}), sizeof value);
     const std::size_t size = move_ciphertext(client, server);
     EXPECT_EQ(server.decrypt(to_buffer(std::span(&received, 1))), sizeof value);
     EXPECT_EQ(received, value);
@@ -63,7 +63,7 @@ TEST_F(Tls, UpdatesItsKeyAfterAFixedNumberOfRecords) {
 TEST_F(Tls, UpdatesItsKeyWhileBothDirectionsAreFull) {
   std::vector<std::uint32_t> words(1U << 18U);
   std::iota(words.begin(), words.end(), 0);
-  for (std::size_t record = 8; record < TlsSession::kRecordsPerKey; ++record) send_record(record);
+  for (std::size_t record = 5; record < TlsSession::kRecordsPerKey; ++record) send_record(record);
 
   struct Direction {
     TlsSession& from;
@@ -77,7 +77,7 @@ TEST_F(Tls, UpdatesItsKeyWhileBothDirectionsAreFull) {
   for (int round = 0; round < 100; ++round) {
     for (Direction* way : {&up, &down}) {
       for (std::size_t size = 1; size > 0 && !way->unsent.empty();) {
-        size = way->from.encrypt(to_buffer(way->unsent));
+        size = way->from.encrypt(Buffers{to_buffer(way->unsent)});
         way->unsent = way->unsent.subspan(size);
       }
     }
