@@ -20,7 +20,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any, ClassVar
 
-from tests.e2e.network import LIBC
+from tests.e2e.network import ENVIRONMENT, LIBC
 
 from .fleet import BUILD
 from .machine import MADV_POPULATE_WRITE, MIB, huge_pages, level_memory, read_line, spawn
@@ -159,7 +159,8 @@ class Engine(ExitStack):
         """Returns the words of the process's first line."""
         words = (sys.executable, "-m", __name__, f"{self.name}_{role}", *self.shape, *address)
         log = owner.enter_context((BUILD / "bench.log").open("a"))
-        env = os.environ | self.settings
+        # Dask changes the settings of malloc in this process's environment, which halves gRPC's rate.
+        env = ENVIRONMENT | self.settings
         process = spawn(owner, *words, stdin=subprocess.PIPE, stderr=log, env=env)
         return read_line(process).split()
 

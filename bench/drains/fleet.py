@@ -73,7 +73,7 @@ class Fleet(ExitStack):
         return spawn(self, BUILD / "sluice", *words, env=self.env, stderr=self.log)
 
     def run(self, *words: str) -> str:
-        command = (BUILD / "sluice", *words)
+        command = [str(BUILD / "sluice"), *words]
         return subprocess.check_output(command, env=self.env, stderr=self.log, text=True)
 
     def tool(self, *words: object) -> str:
