@@ -5,7 +5,7 @@ add_subdirectory(store/memory)
 
 # The agent does no I/O, so a simulation can link it alone.
 sluice_library(sluice_agent agent/agent.cpp agent/coordinator_session.cpp agent/gate.cpp
-               agent/puts.cpp agent/solo_drain.cpp)
+               agent/puts.cpp agent/send_history.cpp agent/solo_drain.cpp)
 target_link_libraries(sluice_agent PUBLIC sluice_base)
 
 sluice_library(

@@ -43,7 +43,7 @@ Runtime::Runtime(const WorkerOptions& options, std::shared_ptr<bucket::Catalog> 
       credentials_command_(options.credentials_command),
       loop_(options.security, log_),
       tick_timer_(loop_.make_timer()),
-      agent_(coordinator_, [this] { return storage_->list(); }),
+      agent_(coordinator_, [this](std::size_t part) { return storage_->list(part); }),
       catalog_(std::move(catalog)),
       storage_(Storage::make(
           options, catalog_.get(),

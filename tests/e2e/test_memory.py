@@ -1,13 +1,17 @@
+import time
+
 import pytest
 from churn import CHURNS, MIB, Churn, bound
+from faults import restart_coordinator
 from fleet import wait_until
 
 LIMIT_MIB = 96
 
 
 def resident(process, field):
+    """Returns 0 for a process that has just exited."""
     with open(f"/proc/{process.pid}/status") as status:
-        return next(int(row.split()[1]) * 1024 for row in status if row.startswith(field))
+        return sum(int(row.split()[1]) * 1024 for row in status if row.startswith(field))
 
 
 @pytest.mark.parametrize("name", CHURNS)
@@ -23,6 +27,23 @@ def test_resident_memory_stays_within_the_bound(fleet, name):
     churn.check(list(churn.objects))
     churn.remove(churn.sample(0.9))
     wait_until(lambda: resident(second, "VmRSS") < bound(churn.limit) / 2)
+
+
+def test_many_objects_keep_the_bound_in_a_drain_and_when_the_coordinator_restarts(fleet):
+    first = fleet.add_worker("first", 64)
+    churn = Churn(fleet.address, 64 * MIB)
+    churn.fill(320)
+    second = fleet.add_worker("second", 64)
+    peak = resident(first, "VmHWM")
+    fleet.run("drain", "first")
+    while first.poll() is None:
+        peak = max(peak, resident(first, "VmHWM"))
+        time.sleep(0.01)
+    assert peak <= bound(churn.limit)
+
+    restart_coordinator(fleet)
+    wait_until(lambda: sum(w["objects"] for w in fleet.status()["workers"]) == len(churn.objects))
+    assert resident(second, "VmHWM") <= bound(churn.limit)
 
 
 def test_records_that_pass_the_bound_get_a_warning_and_are_kept(fleet, tmp_path):

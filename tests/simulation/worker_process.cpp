@@ -32,7 +32,7 @@ WorkerProcess::WorkerProcess(World& world, WorkerSpec spec, const std::vector<Ob
       history_(world.history.add_worker(*this, spec_.name)),
       store_(spec_.memory, std::make_shared<NoBytes>(),
              std::bind_front(&WorkerProcess::on_commit, this)),
-      agent_({"coordinator", 1}, [this] { return store_.list(); }) {
+      agent_({"coordinator", 1}, [this](std::size_t part) { return store_.list(part); }) {
   world_.workers.push_back(this);
   for (const ObjectInfo& object : parked) {
     for (const ObjectInfo& kept : store_.keep({store_.reserve(object, {}).value()})) {
@@ -63,7 +63,7 @@ void WorkerProcess::stop(History::Cause cause) {
   end();
   world_.network.close_all(*this);
   for (Transfer& transfer : transfers_) transfer.slots.clear();
-  for (const ObjectInfo& object : store_.list()) {
+  for (const ObjectInfo& object : objects()) {
     world_.invariants.check_destruction(history_, object, cause);
     world_.history.copy_destroyed(history_, object, cause);
   }

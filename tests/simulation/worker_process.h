@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tests/simulation/world.h"
+#include "tests/support/list_store.h"
 #include "worker/agent/agent.h"
 #include "worker/store/memory/store.h"
 
@@ -39,7 +40,7 @@ class WorkerProcess final : public Process {
   bool write(const ObjectInfo& object, std::function<void()> then);
 
   [[nodiscard]] const WorkerSpec& spec() const { return spec_; }
-  [[nodiscard]] std::vector<ObjectInfo> objects() const { return store_.list(); }
+  [[nodiscard]] std::vector<ObjectInfo> objects() const { return list_all(store_); }
 
  private:
   // A send goes through these in order. Each needs both processes, and the path between them.

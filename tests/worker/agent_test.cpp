@@ -131,7 +131,11 @@ class AgentTest : public testing::Test {
 
   TimePoint now{1h};
   std::vector<ObjectInfo> store;
-  Agent agent{{"10.0.0.1", 7420}, [this] { return store; }};
+  Agent agent{{"10.0.0.1", 7420},
+              [this](std::size_t part) -> std::optional<std::vector<ObjectInfo>> {
+                if (part > 0) return std::nullopt;
+                return store;
+              }};
   ConnectionId connection = 0;
   control::RequestId last_request = 0;
   std::vector<control::Message> sent;
@@ -208,6 +212,16 @@ TEST_F(AgentTest, HeldPagesGoOneAtATimeAndSyncWaitsForThem) {
   answer();
   step(input::Flushed{take<output::Flush>().at(0).connection});
   EXPECT_THAT(take_sent<control::Synced>(), SizeIs(1));
+}
+
+TEST_F(AgentTest, HeldPagesOfLongKeysAreShort) {
+  for (int n = 100; n < 300; ++n)
+    store.push_back({std::to_string(n) + std::string(4093, 'k'), 1, 1});
+  start();
+  accept();
+  EXPECT_THAT(take_sent<control::Held>().at(0).objects, SizeIs(128));
+  answer();
+  EXPECT_THAT(take_sent<control::Held>().at(0).objects, SizeIs(72));
 }
 
 TEST_F(AgentTest, AReleaseMayPrecedeHeld) {

@@ -1,6 +1,7 @@
 #include "worker/agent/agent.h"
 
 #include <algorithm>
+#include <iterator>
 #include <random>
 #include <set>
 #include <utility>
@@ -115,7 +116,7 @@ class Agent::Impl final : private CoordinatorSession::Listener {
   }
 
   // Notices go first, so that a leaver's copies never count as safe.
-  std::vector<ObjectInfo> on_joined(bool new_epoch) override {
+  void on_joined(bool new_epoch) override {
     if (new_epoch) {
       solo_.inherit_peers();
       coordinator_watches_ = false;
@@ -132,7 +133,10 @@ class Agent::Impl final : private CoordinatorSession::Listener {
     for (control::Stored& receipt : backlog_.take()) session_.send(std::move(receipt));
     if (has_own_store_) session_.send(store_totals_);
     send_load();
-    return list_objects_();
+  }
+
+  std::optional<std::vector<ObjectInfo>> list_part(std::size_t part) override {
+    return list_objects_(part);
   }
 
   void on_ready() override {
@@ -184,11 +188,19 @@ class Agent::Impl final : private CoordinatorSession::Listener {
     puts_.on_connection_closed();
   }
 
+  [[nodiscard]] std::vector<ObjectInfo> all_objects() const {
+    std::vector<ObjectInfo> all;
+    for (std::size_t part = 0; auto objects = list_objects_(part); ++part) {
+      std::ranges::move(*objects, std::back_inserter(all));
+    }
+    return all;
+  }
+
   // The store is listed once for each silence, because only a coordinator can empty it.
   void give_up_if_useless() {
     const bool overdue = session_.silence() >= kEmptyWorkerPatience;
     if (std::exchange(coordinator_overdue_, overdue) || !overdue) return;
-    if (!list_objects_().empty() || store_totals_.unreported.objects > 0) return;
+    if (!all_objects().empty() || store_totals_.unreported.objects > 0) return;
     log(outputs_, LogLevel::error, "giving up: no coordinator for {}",
         format_duration(kEmptyWorkerPatience));
     exit(WorkerExit::disconnected);
@@ -444,13 +456,13 @@ class Agent::Impl final : private CoordinatorSession::Listener {
     solo_.avoid_machine(machine_goes ? machine_ : "");
     if (solo_.is_confirmed() && !must_wait_for_users()) {
       // The store is asked again, because the receipt of its latest commit may not be here yet.
-      if (solo_.has_delivered(list_objects_())) {
+      if (solo_.has_delivered(all_objects())) {
         log(outputs_, LogLevel::info, "drained: every object has a copy elsewhere");
         return exit(WorkerExit::released);
       }
       solo_.skip_pause();
     }
-    if (solo_.needs_round(now_)) solo_.begin_round(list_objects_(), deadline(), now_);
+    if (solo_.needs_round(now_)) solo_.begin_round(all_objects(), deadline(), now_);
     for (SoloDrain::Send& send : solo_.next_sends(now_)) {
       const SendTag tag{.id = control::kSoloSend | id_, .solo_number = send.number};
       outputs_.emplace_back(

@@ -17,8 +17,9 @@ namespace sluice::worker {
 // is the Runtime or a simulation, which owns the store and moves the bytes. Not thread-safe.
 class Agent {
  public:
-  // Returns every object in the store, in any order. It must not call the agent.
-  using ListObjects = std::function<std::vector<ObjectInfo>()>;
+  // Returns one part of the store's objects, counting from 0, or nothing beyond the last part. An
+  // object is always in the same part. It must not call the agent.
+  using ListObjects = std::function<std::optional<std::vector<ObjectInfo>>(std::size_t part)>;
 
   // `coordinator` stands in for the wildcard in a peer's address.
   Agent(Endpoint coordinator, ListObjects list_objects);

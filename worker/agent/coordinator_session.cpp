@@ -16,6 +16,7 @@ using namespace std::chrono_literals;
 constexpr Duration kRedialAfterSilence = 10s;
 constexpr Duration kAnswerTimeout = 30s;
 constexpr std::size_t kEpochsRemembered = 1000;
+constexpr std::size_t kHeldPageKeyBytes = std::size_t{512} << 10U;
 
 }  // namespace
 
@@ -159,17 +160,32 @@ void CoordinatorSession::accept_epoch(std::uint64_t epoch) {
   if (former_epochs_.size() > kEpochsRemembered) former_epochs_.pop_front();
 
   phase_ = Phase::listing;
-  current_.unlisted = listener_.on_joined(previous != epoch);
+  listener_.on_joined(previous != epoch);
+  refill_unlisted();
   // Even an empty page is sent, because it tells the coordinator that all notices have come.
   send_held_page();
+}
+
+void CoordinatorSession::refill_unlisted() {
+  while (current_.unlisted.empty()) {
+    auto part = listener_.list_part(current_.next_part++);
+    if (!part) return;
+    current_.unlisted = std::move(*part);
+  }
 }
 
 void CoordinatorSession::send_held_page() {
   control::Held page;
   std::vector<ObjectInfo>& unlisted = current_.unlisted;
-  for (; !unlisted.empty() && page.objects.size() < control::kPageObjects; unlisted.pop_back()) {
-    if (current_.omitted.contains(ref_of(unlisted.back()))) continue;
-    page.objects.push_back(std::move(unlisted.back()));
+  std::size_t key_bytes = 0;
+  while (!unlisted.empty() && page.objects.size() < control::kPageObjects &&
+         key_bytes < kHeldPageKeyBytes) {
+    if (!current_.omitted.contains(ref_of(unlisted.back()))) {
+      key_bytes += unlisted.back().key.size();
+      page.objects.push_back(std::move(unlisted.back()));
+    }
+    unlisted.pop_back();
+    refill_unlisted();
   }
   current_.held_request = request(std::move(page));
 }

@@ -24,9 +24,10 @@ class CoordinatorSession {
    public:
     // Adds what the worker knows of its drain.
     virtual void complete_join(control::Join& join) = 0;
-    // A coordinator has taken the Join. Messages that are sent now precede the Held pages, which
-    // list the objects that this returns.
-    virtual std::vector<ObjectInfo> on_joined(bool new_epoch) = 0;
+    // A coordinator has taken the Join. Messages that are sent now precede the Held pages.
+    virtual void on_joined(bool new_epoch) = 0;
+    // As Agent::ListObjects. A part is listed only when a Held page needs it, to save memory.
+    virtual std::optional<std::vector<ObjectInfo>> list_part(std::size_t part) = 0;
     // The coordinator has acknowledged every Held page.
     virtual void on_ready() = 0;
     // A command, or the answer to one of the listener's requests.
@@ -87,7 +88,9 @@ class CoordinatorSession {
     std::map<control::RequestId, Duration> open_requests;
     control::RequestId join_request = 0;
     control::RequestId held_request = 0;
+    // What is left of the latest part. It is empty only once there is no further part.
     std::vector<ObjectInfo> unlisted;
+    std::size_t next_part = 0;
     std::unordered_set<ObjectRef> omitted;
   };
 
@@ -96,6 +99,7 @@ class CoordinatorSession {
   void dial();
   void check_timeouts();
   void accept_epoch(std::uint64_t epoch);
+  void refill_unlisted();
   void send_held_page();
   void finish_handshake();
   void close(const Error& cause);

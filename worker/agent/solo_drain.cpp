@@ -64,13 +64,13 @@ void SoloDrain::avoid_machine(const std::string& machine) {
 SoloDrain::SendNumber SoloDrain::watch(const Endpoint& peer,
                                        const std::vector<ObjectRef>& objects) {
   watched_[++last_number_] = objects;
-  for (const ObjectRef& object : objects) last_sent_to_[object] = peer;
+  history_.add(objects, peer);
   return last_number_;
 }
 
 void SoloDrain::end_send(SendNumber number, std::optional<Errc> error) {
   if (const auto watched = watched_.extract(number); watched && error == Errc::unreachable) {
-    for (const ObjectRef& object : watched.mapped()) last_sent_to_.erase(object);
+    history_.add(watched.mapped(), std::nullopt);
   }
   if (!round_) return;
   const auto send = round_->pending.extract(number);
@@ -119,6 +119,7 @@ void SoloDrain::begin_round(std::vector<ObjectInfo> objects, std::optional<TimeP
   const std::size_t unplaced = previous.waiting.size();
   const bool futile = unplaced > 0 && unplaced >= previous.unplaced_before;
   const int futile_rounds = futile ? std::min(previous.futile_rounds + 1, kMostDoublings) : 0;
+  history_.move_into(last_sent_to_, objects);
   std::ranges::sort(objects, {}, triage_order);
   round_ = Round{.retry_at = now + retry_after(futile_rounds, deadline, now),
                  .unplaced_before = unplaced,
@@ -169,6 +170,7 @@ bool SoloDrain::has_delivered(const std::vector<ObjectInfo>& objects) const {
 
 void SoloDrain::forget_drain() {
   plan_.clear();
+  history_ = {};
   last_sent_to_.clear();
 }
 

@@ -7,11 +7,11 @@
 #include <optional>
 #include <set>
 #include <string>
-#include <unordered_map>
 #include <unordered_set>
 #include <vector>
 
 #include "transfer/rpc/messages.h"
+#include "worker/agent/send_history.h"
 
 namespace sluice::worker {
 
@@ -134,7 +134,9 @@ class SoloDrain {
   SendNumber last_number_ = 0;
   // The objects in each of the coordinator's Sends that is under way.
   std::map<SendNumber, std::vector<ObjectRef>> watched_;
-  std::unordered_map<ObjectRef, Endpoint> last_sent_to_;
+  // A drain that never goes alone keeps only the history, which is far smaller.
+  SendHistory history_;
+  SendHistory::Peers last_sent_to_;
   std::optional<Round> round_;
 };
 

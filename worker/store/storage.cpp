@@ -38,7 +38,9 @@ class InMemory final : public Storage {
   [[nodiscard]] std::optional<LocalObject> read(const std::string& key) const override {
     return store_.read(key);
   }
-  [[nodiscard]] std::vector<ObjectInfo> list() const override { return store_.list(); }
+  [[nodiscard]] std::optional<std::vector<ObjectInfo>> list(std::size_t part) const override {
+    return store_.list(part);
+  }
   [[nodiscard]] std::uint64_t room_for_writes() const override { return store_.room_for_writes(); }
   [[nodiscard]] std::uint64_t disk_rate() const override { return 0; }
 
@@ -87,7 +89,9 @@ class Parking : public Storage {
     return std::exchange(receipts_, {});
   }
   void clear() final {
-    for (ObjectInfo& object : list()) erase({std::move(object.key), object.version});
+    for (std::size_t part = 0; auto objects = list(part); ++part) {
+      for (ObjectInfo& object : *objects) erase({std::move(object.key), object.version});
+    }
   }
   void set_reserved(std::uint64_t /*bytes*/) final {}
   [[nodiscard]] std::uint64_t room_for_writes() const final { return 0; }
@@ -131,7 +135,9 @@ class OnDisk final : public Parking {
   transfer::ObjectSource& source() override { return store_; }
   void erase(const ObjectRef& object) override { store_.erase(object); }
   void flush(OnFlushed then) override { store_.flush(std::bind_front(std::move(then), "")); }
-  [[nodiscard]] std::vector<ObjectInfo> list() const override { return store_.list(); }
+  [[nodiscard]] std::optional<std::vector<ObjectInfo>> list(std::size_t part) const override {
+    return part == 0 ? std::optional(store_.list()) : std::nullopt;
+  }
   [[nodiscard]] std::uint64_t disk_rate() const override { return disk_rate_; }
 
  private:
@@ -161,7 +167,9 @@ class InBucket final : public Parking {
   transfer::ObjectSource& source() override { return reader_; }
   void erase(const ObjectRef& object) override { catalog_.erase(object); }
   void flush(OnFlushed then) override { catalog_.flush(std::move(then)); }
-  [[nodiscard]] std::vector<ObjectInfo> list() const override { return catalog_.list(); }
+  [[nodiscard]] std::optional<std::vector<ObjectInfo>> list(std::size_t part) const override {
+    return part == 0 ? std::optional(catalog_.list()) : std::nullopt;
+  }
   [[nodiscard]] std::uint64_t disk_rate() const override { return 0; }
 
  private:

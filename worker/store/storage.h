@@ -62,7 +62,8 @@ class Storage : public transfer::ObjectSink {
   }
   // As Worker::read.
   [[nodiscard]] virtual std::optional<LocalObject> read(const std::string& key) const;
-  [[nodiscard]] virtual std::vector<ObjectInfo> list() const = 0;
+  // As Agent::ListObjects.
+  [[nodiscard]] virtual std::optional<std::vector<ObjectInfo>> list(std::size_t part) const = 0;
   [[nodiscard]] virtual std::uint64_t room_for_writes() const = 0;
   // The bytes a second that its disk takes, or 0 if it has none or that is unknown.
   [[nodiscard]] virtual std::uint64_t disk_rate() const = 0;

@@ -6,6 +6,7 @@
 
 #include <gmock/gmock.h>
 
+#include "tests/support/list_store.h"
 #include "worker/store/memory/heap_allocator.h"
 #include "worker/store/memory/huge_page_allocator.h"
 #include "worker/store/memory/store.h"
@@ -99,7 +100,7 @@ TEST_F(Compaction, KeepsEveryKindOfRecordAndStepsOverAbandonedSlots) {
   EXPECT_LE(allocator->live, before - (4 * kMiB));
   EXPECT_NE(store.read("both").value().bytes.data(), address);
   for (const ObjectInfo& object : objects) EXPECT_TRUE(is_intact(object)) << object.size;
-  EXPECT_THAT(store.list(), ::testing::IsSupersetOf(objects));
+  EXPECT_THAT(list_all(store), ::testing::IsSupersetOf(objects));
 }
 
 TEST_F(Compaction, LeavesAReaderItsBytesAndFreesThemAfterIt) {
@@ -140,7 +141,7 @@ TEST_F(Compaction, RestoresADuplicateWhoseFirstCopyWasErasedMeanwhile) {
 
 TEST_F(Compaction, LosesNothingWhenTheAllocatorHasNoMemory) {
   add_garbage();
-  const std::vector<ObjectInfo> objects = store.list();
+  const std::vector<ObjectInfo> objects = list_all(store);
   allocator->is_exhausted = true;
   settle();
   for (const ObjectInfo& object : objects) EXPECT_TRUE(is_intact(object));

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "tests/support/list_store.h"
 #include "worker/store/memory/heap_allocator.h"
 
 namespace sluice::worker {
@@ -78,7 +79,7 @@ TEST_F(StoreTest, HoldsVersionsSideBySide) {
   put({"key", 2, 0});
   EXPECT_TRUE(store.erase({"key", 1}));
   EXPECT_FALSE(store.erase({"key", 1}));
-  EXPECT_EQ(store.list(), (std::vector<ObjectInfo>{{"key", 2, 0}}));
+  EXPECT_EQ(list_all(store), (std::vector<ObjectInfo>{{"key", 2, 0}}));
 }
 
 TEST_F(StoreTest, ReportsADuplicateAndKeepsOneCopy) {

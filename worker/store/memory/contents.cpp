@@ -11,6 +11,8 @@ namespace {
 constexpr std::uint64_t kFixedAllowance = std::uint64_t{4} << 20U;
 // A block, its shared pointer's counts, and the heap's rounding of both allocations.
 constexpr std::uint64_t kBlockOverhead = 80;
+// What a leaver keeps for each object that it has sent.
+constexpr std::uint64_t kLeaverOverhead = 8;
 
 std::uint64_t header_bytes_of(const Record& record) {
   return record.is_indirect() ? record.length() + kBlockOverhead
@@ -40,9 +42,11 @@ Block& Block::of(const Record& record) {
 
 Contents::~Contents() {
   if (blocks_ == 0) return;
-  index.for_each([](const Record& record) {
-    if (record.is_indirect()) std::exchange(Block::of(record).self, nullptr);
-  });
+  for (std::size_t table = 0; table < Index::kTables; ++table) {
+    index.for_each_in(table, [](const Record& record) {
+      if (record.is_indirect()) std::exchange(Block::of(record).self, nullptr);
+    });
+  }
 }
 
 bool Contents::insert(const Record& record, const std::shared_ptr<Block>& block) {
@@ -85,7 +89,9 @@ std::optional<Contents::Copy> Contents::copy(const Record& record, Log::Lock& lo
 
 std::uint64_t Contents::record_bytes() const { return header_bytes_ + index.bytes(); }
 
-std::uint64_t Contents::bound() const { return limit_ + (limit_ / 20 * 3) + kFixedAllowance; }
+std::uint64_t Contents::bound() const {
+  return minus(limit_ + (limit_ / 20 * 3) + kFixedAllowance, index.size() * kLeaverOverhead);
+}
 
 bool Contents::exceeds_bound() const { return payload_bytes_ + record_bytes() > bound(); }
 

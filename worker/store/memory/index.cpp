@@ -69,11 +69,15 @@ bool Index::replace(const Record& original, const Record& copy) {
   return true;
 }
 
-void Index::for_each(const std::function<void(const Record&)>& visit) const {
-  for (const Table& table : tables_) {
-    for (const Entry entry : table) visit(*entry.record);
+void Index::for_each_in(std::size_t table, const std::function<void(const Record&)>& visit) const {
+  for (const Entry entry : tables_.at(table)) {
+    visit(*entry.record);
+    const std::string_view key = entry.record->key();
+    for (auto it = older_.lower_bound(Version{key, 0}); it != older_.end() && (*it)->key() == key;
+         ++it) {
+      visit(**it);
+    }
   }
-  for (const Record* record : older_) visit(*record);
 }
 
 std::size_t Index::bytes() const {

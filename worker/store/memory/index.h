@@ -17,6 +17,9 @@ namespace sluice::worker {
 // Finds the live records by key and version. It holds only their addresses. Not thread-safe.
 class Index {
  public:
+  // A table that grows stops every reader, and exists twice meanwhile. Many small ones bound both.
+  static constexpr std::size_t kTables = 256;
+
   // These two return null if there is none.
   [[nodiscard]] const Record* newest(std::string_view key) const;
   [[nodiscard]] const Record* find(std::string_view key, std::uint64_t version) const;
@@ -28,7 +31,7 @@ class Index {
   // Returns false if the original is not here.
   bool replace(const Record& original, const Record& copy);
 
-  void for_each(const std::function<void(const Record&)>& visit) const;
+  void for_each_in(std::size_t table, const std::function<void(const Record&)>& visit) const;
   [[nodiscard]] std::size_t size() const { return size_; }
   // About how much memory it takes.
   [[nodiscard]] std::size_t bytes() const;
@@ -65,9 +68,6 @@ class Index {
   };
 
   using Table = boost::unordered_flat_set<Entry, ByKey, ByKey>;
-
-  // A table that grows stops every reader, and exists twice meanwhile. Many small ones bound both.
-  static constexpr std::size_t kTables = 256;
 
   // The highest version of each key.
   std::array<Table, kTables> tables_;

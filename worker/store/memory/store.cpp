@@ -235,11 +235,11 @@ void Store::set_reserved(std::uint64_t bytes) {
   state_->allocator->expect(expected);
 }
 
-std::vector<ObjectInfo> Store::list() const {
+std::optional<std::vector<ObjectInfo>> Store::list(std::size_t part) const {
+  if (part >= Index::kTables) return std::nullopt;
   const std::scoped_lock lock(state_->mutex);
   std::vector<ObjectInfo> objects;
-  objects.reserve(state_->index.size());
-  state_->index.for_each([&](const Record& record) {
+  state_->index.for_each_in(part, [&](const Record& record) {
     objects.push_back(record.info(Contents::payload_of(record).size()));
   });
   return objects;

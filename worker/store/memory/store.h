@@ -65,8 +65,8 @@ class Store final : public transfer::ObjectSource, public transfer::ObjectSink {
   // The allocator is told to expect it.
   void set_reserved(std::uint64_t bytes);
 
-  // Every version held, in no particular order.
-  [[nodiscard]] std::vector<ObjectInfo> list() const;
+  // Every version held of the keys in one part, counting from 0, or nothing beyond the last part.
+  [[nodiscard]] std::optional<std::vector<ObjectInfo>> list(std::size_t part) const;
   [[nodiscard]] Totals totals() const;
   [[nodiscard]] Overhead overhead() const;
 

@@ -52,7 +52,9 @@ class OwnStorage final : public Storage, private transfer::ObjectSource {
     return open(ref_of(slot.info));
   }
 
-  [[nodiscard]] std::vector<ObjectInfo> list() const override { return tracked_.reported(); }
+  [[nodiscard]] std::optional<std::vector<ObjectInfo>> list(std::size_t part) const override {
+    return part == 0 ? std::optional(tracked_.reported()) : std::nullopt;
+  }
   [[nodiscard]] std::uint64_t room_for_writes() const override { return room(true); }
   [[nodiscard]] std::uint64_t disk_rate() const override { return 0; }
 
