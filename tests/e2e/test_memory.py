@@ -1,9 +1,13 @@
+import os
+import secrets
 import time
 
 import pytest
 from churn import CHURNS, MIB, Churn, bound
 from faults import restart_coordinator
 from fleet import wait_until
+
+from sluice import Client
 
 LIMIT_MIB = 96
 
@@ -44,6 +48,18 @@ def test_many_objects_keep_the_bound_in_a_drain_and_when_the_coordinator_restart
     restart_coordinator(fleet)
     wait_until(lambda: sum(w["objects"] for w in fleet.status()["workers"]) == len(churn.objects))
     assert resident(second, "VmHWM") <= bound(churn.limit)
+
+
+def test_many_clients_with_tls_keep_the_bound(start_fleet, tmp_path):
+    (tmp_path / "secret").write_text(secret := secrets.token_hex())
+    fleet = start_fleet(env={"SLUICE_SECRET_FILE": str(tmp_path / "secret")})
+    worker = fleet.add_worker("a", 32)
+    value = os.urandom(300_000)
+    clients = [Client(fleet.address, secret=secret) for _ in range(100)]
+    for key, client in enumerate(clients):
+        client.put(str(key), value)
+        assert client.get(str(key)) == value
+    assert resident(worker, "VmHWM") <= bound(32 * MIB)
 
 
 def test_records_that_pass_the_bound_get_a_warning_and_are_kept(fleet, tmp_path):

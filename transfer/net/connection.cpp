@@ -92,7 +92,8 @@ Async<> Connection::read(Buffers buffers) {
     } else if (left.size() == 1 && left.front().iov_len < ahead_.size()) {
       co_await read_ahead();
     } else {
-      bytes = co_await move_some(WaitType::wait_read, left);
+      bytes = try_move(WaitType::wait_read, left);
+      if (bytes == 0) co_await wait(WaitType::wait_read);
     }
     consume(left, bytes);
   }
@@ -108,7 +109,8 @@ Async<> Connection::write(Buffers buffers) {
       // MSG_MORE keeps the end of each buffer of ciphertext from going in a short packet.
       if (bytes == 0) co_await send_ciphertext(MSG_MORE);
     } else {
-      bytes = co_await move_some(WaitType::wait_write, left);
+      bytes = try_move(WaitType::wait_write, left);
+      if (bytes == 0) co_await wait(WaitType::wait_write);
     }
     consume(left, bytes);
   }
@@ -155,13 +157,9 @@ Async<> Connection::wait(WaitType type) {
   throw_if_closed();
 }
 
-Async<std::size_t> Connection::move_some(WaitType type, std::span<iovec> buffers, int flags) {
+std::size_t Connection::try_move(WaitType type, std::span<iovec> buffers, int flags) {
   throw_if_closed();
-  if (work_since_yield_ > kWorkPerTurn) {
-    work_since_yield_ = 0;
-    co_await yield(executor());
-    co_return 0;
-  }
+  if (work_since_yield_ > kWorkPerTurn) return 0;
   msghdr message{};
   message.msg_iov = buffers.data();
   message.msg_iovlen = std::min<std::size_t>(buffers.size(), IOV_MAX);
@@ -172,12 +170,11 @@ Async<std::size_t> Connection::move_some(WaitType type, std::span<iovec> buffers
   if (bytes > 0) {
     work_since_yield_ += kWorkPerCall + bytes;
     note_progress();
-    co_return bytes;
+    return bytes;
   }
   if (bytes == 0) throw_ended(0);
   if (error != EAGAIN && error != EINTR) throw_ended(error);
-  co_await wait(type);
-  co_return 0;
+  return 0;
 }
 
 Async<> Connection::read_ahead() {
@@ -203,19 +200,24 @@ void Connection::note_progress() {
 }
 
 Async<> Connection::send_ciphertext(int flags) {
-  for (iovec bytes = tls_->ciphertext().outgoing(); bytes.iov_len > 0;
-       bytes = tls_->ciphertext().outgoing()) {
-    const std::size_t sent = co_await move_some(WaitType::wait_write, std::span(&bytes, 1), flags);
-    tls_->ciphertext().sent(sent);
+  Ciphertext& ciphertext = tls_->ciphertext();
+  for (iovec bytes = ciphertext.outgoing(); bytes.iov_len > 0; bytes = ciphertext.outgoing()) {
+    const std::size_t sent = try_move(WaitType::wait_write, std::span(&bytes, 1), flags);
+    ciphertext.sent(sent);
+    if (sent == 0) co_await wait(WaitType::wait_write);
   }
 }
 
 Async<> Connection::receive_ciphertext() {
-  iovec space = tls_->ciphertext().incoming();
-  // The first bytes under TLS may have been read ahead with the peer's Hello.
-  std::size_t received = take_unread(space);
-  while (received == 0) received = co_await move_some(WaitType::wait_read, std::span(&space, 1));
-  tls_->ciphertext().received(received);
+  for (Ciphertext& ciphertext = tls_->ciphertext();;) {
+    iovec space = ciphertext.incoming();
+    // The first bytes under TLS may have been read ahead with the peer's Hello.
+    std::size_t received = take_unread(space);
+    if (received == 0) received = try_move(WaitType::wait_read, std::span(&space, 1));
+    ciphertext.received(received);
+    if (received > 0) co_return;
+    co_await wait(WaitType::wait_read);
+  }
 }
 
 void Connection::close_after(Duration timeout) { start_timeout(timeout, false); }

@@ -69,9 +69,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   using WaitType = asio::posix::descriptor_base::wait_type;
 
   Async<> wait(WaitType type);
-  // Moves some bytes, in the direction that `type` names. `flags` are those of `sendmsg`. If it
-  // has to wait, it returns 0 afterwards, because ciphertext may have moved meanwhile.
-  Async<std::size_t> move_some(WaitType type, std::span<iovec> buffers, int flags = 0);
+  // Moves some bytes, in the direction that `type` names, or returns 0 if the caller is to `wait`.
+  // `flags` are those of `sendmsg`.
+  std::size_t try_move(WaitType type, std::span<iovec> buffers, int flags = 0);
   Async<> read_ahead();
   // Copies what has been read ahead into the first buffer, and returns how much that is.
   std::size_t take_unread(iovec buffer);

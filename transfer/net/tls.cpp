@@ -16,8 +16,8 @@ namespace sluice::transfer {
 namespace {
 
 constexpr std::size_t kRecordBytes = SSL3_RT_MAX_PLAIN_LENGTH;
-// One system call sends 15 records. With half as many, BBR sets twice as many pacing timers.
-constexpr std::size_t kBurstBytes = 15 * kRecordBytes;
+// A full record fits in this much ciphertext, with a key update before it and an alert after it.
+constexpr std::size_t kRoomForRecord = kRecordBytes + 256;
 
 constexpr std::array<unsigned char, 6> kIdentity{'s', 'l', 'u', 'i', 'c', 'e'};
 constexpr const char* kCipherName = "TLS_AES_128_GCM_SHA256";
@@ -72,12 +72,15 @@ TlsContext::TlsContext(std::string secret)
           SSL_CTX_set_ciphersuites(context, kCipherName) == 1 &&
           SSL_CTX_set_num_tickets(context, 0) == 1);
   SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
+  SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS);
   SSL_CTX_set_psk_use_session_callback(context, offer_key);
   SSL_CTX_set_psk_find_session_callback(context, find_key);
 }
 
 TlsSession::TlsSession(const TlsContext& context, Side side, std::string_view transcript)
-    : key_(SSL_SESSION_new(), SSL_SESSION_free), ssl_(SSL_new(context.context_.get()), SSL_free) {
+    : key_(SSL_SESSION_new(), SSL_SESSION_free),
+      ciphertext_(context.pool_),
+      ssl_(SSL_new(context.context_.get()), SSL_free) {
   require(key_ && ssl_);
   SSL* ssl = ssl_.get();
   derive_key(key_.get(), context.secret_, transcript);
@@ -111,7 +114,7 @@ bool TlsSession::handshake() {
 
 std::size_t TlsSession::encrypt(std::span<const iovec> plain) {
   SSL* ssl = ssl_.get();
-  if (ciphertext_.outgoing().iov_len >= kBurstBytes) return 0;
+  if (ciphertext_.room() < kRoomForRecord) return 0;
   if (records_under_key_ == kRecordsPerKey) {
     if (SSL_key_update(ssl, SSL_KEY_UPDATE_NOT_REQUESTED) != 1) {
       fail(Errc::unreachable, "TLS cannot update its key");

@@ -27,6 +27,7 @@ class TlsContext {
 
   std::string secret_;
   std::shared_ptr<SSL_CTX> context_;
+  std::shared_ptr<CiphertextPool> pool_ = std::make_shared<CiphertextPool>();
 };
 
 // TLS 1.3 with a pre-shared key, and no I/O: its owner moves the ciphertext to and from a socket.

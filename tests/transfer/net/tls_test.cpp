@@ -17,8 +17,7 @@ std::size_t move_ciphertext(TlsSession& from, TlsSession& to) {
   const iovec bytes = from.ciphertext().outgoing();
   const iovec space = to.ciphertext().incoming();
   const std::size_t size = std::min(bytes.iov_len, space.iov_len);
-  if (size == 0) return 0;
-  std::memcpy(space.iov_base, bytes.iov_base, size);
+  if (size > 0) std::memcpy(space.iov_base, bytes.iov_base, size);
   from.ciphertext().sent(size);
   to.ciphertext().received(size);
   return size;
