@@ -36,42 +36,72 @@ auto across_restart(Call call) {
     try {
       return call();
     } catch (const Error& error) {
-      if (error.code() != Errc::unreachable) throw;
+      if (error.code() != Errc::unreachable && error.code() != Errc::not_found) throw;
       if (std::chrono::steady_clock::now() < give_up_at) continue;
+      if (error.code() == Errc::not_found) throw;
       throw Error(error.code(), fmt::format("{}; the drain goes on without it", error.what()));
     }
   }
 }
 
-Lines progress_of(Client& client, const std::vector<DrainId>& ids, bool live) {
+// A coordinator that has restarted without a journal learns of a drain only when its leaver
+// returns, and may have given the id to another drain by then.
+DrainReport read_again(Client& client, const DrainReport& known) {
+  try {
+    DrainReport report = client.report(known.id);
+    if (report.worker == known.worker) return report;
+  } catch (const Error& error) {
+    if (error.code() != Errc::not_found) throw;
+  }
+  const std::vector<DrainReport> drains = client.status().drains;
+  const auto found =
+      std::ranges::find(drains.rbegin(), drains.rend(), known.worker, &DrainReport::worker);
+  if (found != drains.rend()) return client.report(found->id);
+  throw Error(
+      Errc::not_found,
+      fmt::format("the coordinator no longer knows the drain of {}, which may not have ended",
+                  printable(known.worker)));
+}
+
+Lines progress_of(Client& client, const std::vector<DrainReport>& followed, bool live) {
   const Status status = across_restart([&] { return client.status(); });
   Lines lines;
   for (const DrainReport& drain : status.drains) {
-    if (std::ranges::find(ids, drain.id) == ids.end()) continue;
+    const auto is_it = [&](const DrainReport& known) {
+      return known.id == drain.id && known.worker == drain.worker;
+    };
+    if (std::ranges::none_of(followed, is_it)) continue;
     lines.push_back(render_progress(drain, status, unix_now(), live));
   }
   return lines;
 }
 
-// Shows progress on standard error until none of the drains is running.
-void wait_for(Client& client, const std::vector<DrainId>& ids) {
+// Shows progress on standard error until none of the drains is running, and returns their reports.
+std::vector<DrainReport> wait_for(Client& client, const std::vector<DrainId>& ids) {
+  std::vector<DrainReport> reports;
+  reports.reserve(ids.size());
+  for (const DrainId id : ids) reports.push_back(across_restart([&] { return client.report(id); }));
+
   const bool live = is_terminal(stderr);
   LiveLines display(stderr);
   const TimePoint began = std::chrono::steady_clock::now();
   // A plain line is not printed at once, because a worker may not yet have reported what it holds.
   TimePoint show_at = live ? began : began + kRedrawEvery;
-  for (const DrainId id : ids) {
-    while (across_restart([&] { return client.report(id); }).outcome == DrainOutcome::running) {
+  for (DrainReport& report : reports) {
+    for (;;) {
+      report = across_restart([&] { return read_again(client, report); });
+      if (report.outcome != DrainOutcome::running) break;
       const TimePoint now = std::chrono::steady_clock::now();
       if (now >= show_at) {
-        const Lines lines = progress_of(client, ids, live);
+        const Lines lines = progress_of(client, reports, live);
         live ? display.draw(lines) : print_lines(stderr, lines);
         show_at = now + (live ? kRedrawEvery : kPlainLineEvery);
       }
       std::this_thread::sleep_for(poll_pause(now - began));
     }
   }
-  if (live) display.draw(progress_of(client, ids, live));
+  if (live) display.draw(progress_of(client, reports, live));
+  return reports;
 }
 
 Exit drain(const Arguments& arguments) {
@@ -119,10 +149,8 @@ Exit expect(const Arguments& arguments) {
 }  // namespace
 
 Exit follow_drains(Client& client, const std::vector<DrainId>& ids) {
-  wait_for(client, ids);
   Exit exit = Exit::done;
-  for (const DrainId id : ids) {
-    const DrainReport report = client.report(id);
+  for (const DrainReport& report : wait_for(client, ids)) {
     print_lines(stdout, render_report(report));
     if (report.outcome == DrainOutcome::partial) exit = Exit::data_lost;
     if (report.outcome == DrainOutcome::cancelled) exit = std::max(exit, Exit::failed);

@@ -1,6 +1,7 @@
 """Workers that outlive their coordinator, or that it has given up."""
 
 import signal
+import subprocess
 import time
 
 import faults
@@ -120,6 +121,25 @@ def test_a_wait_for_a_drain_outlasts_a_restart(start_fleet, tmp_path):
     faults.wait_for_journalled_drain(tmp_path / "state")
     faults.restart_coordinator(fleet, *flags)
     fleet.add_worker("b", 16)
+    assert waiting.wait(30) == 0
+    assert fleet.read_back() == fleet.stored
+
+
+def test_a_wait_follows_its_worker_when_a_new_coordinator_reuses_the_id(fleet):
+    leaver = fleet.add_worker("a", 16)
+    fleet.fill("a", 2)
+    waiting = fleet.spawn("drain", "a", "--wait", stderr=subprocess.PIPE)
+    assert waiting.stderr.readline().startswith("a: ")
+    for process in (waiting, leaver):
+        process.send_signal(signal.SIGSTOP)
+    faults.restart_coordinator(fleet)
+    fleet.add_worker("empty", 16)
+    assert "drain 1 of empty" in fleet.run("drain", "empty", "--wait").stdout
+    for process in (waiting, leaver):
+        process.send_signal(signal.SIGCONT)
+    wait_until(lambda: "a" in fleet.workers())
+    fleet.add_worker("b", 16)
+    assert "of a: complete" in waiting.stdout.readline()
     assert waiting.wait(30) == 0
     assert fleet.read_back() == fleet.stored
 
