@@ -67,6 +67,7 @@ def awkward_values():
         "bytes": b"x" * 300_000,
         "none": None,
         "small": np.arange(5),
+        "big-endian": np.arange(5).astype(">M8[D]"),
     }
 
 
@@ -78,6 +79,7 @@ async def move_awkward_values(c, a, b):
     assert report["outcome"] == "complete"
     np.testing.assert_equal({f.key: b.data[f.key] for f in futures}, awkward_values())
     assert b.data["t", 1] == 1
+    assert b.data["big-endian"].dtype.str == ">M8[D]"
     assert b.data["fortran"].flags.writeable
     assert b.data["fortran"].flags.f_contiguous
 

@@ -58,11 +58,14 @@ def has_own_loader(cls: type) -> bool:
     )
 
 
-def size_in_bundle(value: object, limit: int) -> int | None:
+def size_in_bundle(value: Any, limit: int) -> int | None:
     """Returns the value's size, if that is within `limit` and a shared pickle may hold it."""
     try:
         # A small pickle may make its large attributes again when it is loaded.
         if _needs_dasks_serialiser(value) or _size_of_attributes(value) > limit:
+            return None
+        # NumPy's pickle of some arrays turns them to the machine's byte order.
+        if _is_array(value) and not value.dtype.isnative:
             return None
         return _count(value, limit, set())
     except Exception:
