@@ -11,9 +11,9 @@ from .results import Results
 MIXES = {"64 x 16 MiB": (64, 16 * MIB), "100,000 x 4 KiB": (100_000, 4 * KIB)}
 
 
-def cipher_rate() -> float:
-    """The bytes a second that one core encrypts, in pieces of the size of a TLS record."""
-    words = "openssl speed -mr -seconds 1 -bytes 16384 -evp aes-128-gcm".split()
+def cipher_rate(cores: int = 1) -> float:
+    """The bytes a second that so many cores encrypt, in pieces of the size of a TLS record."""
+    words = f"openssl speed -multi {cores} -mr -seconds 1 -bytes 16384 -evp aes-128-gcm".split()
     output = subprocess.check_output(words, stderr=subprocess.DEVNULL, text=True)
     return float(output.rpartition(":")[2])
 
@@ -30,6 +30,7 @@ def tls(_: ExitStack, repeats: int) -> Results:
                 limit = 1 / (1 / plain_rate + 2 / cipher / cores)
                 rate = encrypted.hand_on().rate
                 results.add("AES-128-GCM, one core", cipher / 1e9, "GB/s")
+                results.add("AES-128-GCM, all cores", cipher_rate(cores) / 1e9, "GB/s")
                 results.add(f"{mix}, plain", plain_rate / 1e9, "GB/s")
                 results.add(f"{mix}, limit", limit / 1e9, "GB/s")
                 results.add(f"{mix}, with TLS", rate / 1e9, "GB/s", f"{mix}, limit")
