@@ -159,7 +159,7 @@ class Engine(ExitStack):
         """Returns the words of the process's first line."""
         words = (sys.executable, "-m", __name__, f"{self.name}_{role}", *self.shape, *address)
         log = owner.enter_context((BUILD / "bench.log").open("a"))
-        # Dask changes the settings of malloc in this process's environment, which halves gRPC's rate.
+        # Dask puts settings for malloc in os.environ, which would halve gRPC's rate.
         env = ENVIRONMENT | self.settings
         process = spawn(owner, *words, stdin=subprocess.PIPE, stderr=log, env=env)
         return read_line(process).split()
