@@ -5,12 +5,9 @@
 //   drain_tool PORT HOST SECRET watch LEAVER RECEIVER
 //     drains the leaver, and meanwhile prints the seconds that each small read and write takes
 
-#include <algorithm>
 #include <cstdio>
-#include <cstdlib>
 #include <cstring>
 #include <random>
-#include <semaphore>
 #include <thread>
 
 #include <fmt/core.h>
@@ -19,19 +16,12 @@
 #include "base/vocabulary.h"
 #include "sluice/client.h"
 #include "sluice/error.h"
-#include "transfer/data/engine.h"
-#include "transfer/rpc/codec.h"
 
 namespace sluice {
 namespace {
 
 using namespace std::chrono_literals;
 using Words = std::span<char*>;
-
-[[noreturn]] void quit(const std::exception& cause) {
-  std::ignore = std::fprintf(stderr, "drain_tool: %s\n", cause.what());
-  std::_Exit(1);
-}
 
 // Runs of random bytes, each repeated to be `ratio` times as long.
 std::vector<std::byte> make_bytes(std::size_t size, std::size_t ratio) {
@@ -48,103 +38,18 @@ std::vector<std::byte> make_bytes(std::size_t size, std::size_t ratio) {
   return bytes;
 }
 
-// Stores many objects at once. A Client stores one at a time, which would take longer than all the
-// measurements.
-class Loader final : transfer::ObjectSource, transfer::ObjectSink {
- public:
-  Loader(const Endpoint& coordinator, const Security& security, std::size_t size, std::size_t ratio)
-      : size_(size),
-        pool_(make_bytes(size + kPoolBytes, ratio)),
-        loop_(security, {}),
-        engine_({.security = security}, *this, *this) {
-    const auto fail = [](const Error& error) { quit(error); };
-    loop_.connect(
-        coordinator,
-        [this, fail](std::unique_ptr<transfer::Channel> channel) {
-          channel_ = std::move(channel);
-          channel_->start(std::bind_front(&Loader::receive, this), fail);
-          done_.release();
-        },
-        fail);
-    done_.acquire();
-  }
-
-  ~Loader() override { loop_.stop(); }
-
-  void put(const std::string& worker, std::size_t first, std::size_t end) {
-    std::vector<ObjectRef> objects;
-    std::vector<control::Message> requests;
-    for (std::size_t i = first; i < end; ++i) {
-      objects.push_back({fmt::format("{}-{}-{}", worker, size_, i)});
-      requests.emplace_back(control::BeginPut{objects.back().key, size_, {}, worker});
-    }
-    call_all(requests);
-    for (std::size_t i = 0; i < objects.size(); ++i) {
-      objects[i].version = std::get<control::Placement>(answers_[i]).version;
-      requests[i] = control::EndPut{objects[i].version, true};
-    }
-    engine_.send({}, std::get<control::Placement>(answers_[0]).address, std::move(objects),
-                 [this](const std::optional<Error>& error) {
-                   if (error) quit(*error);
-                   done_.release();
-                 });
-    done_.acquire();
-    call_all(requests);
-  }
-
- private:
-  // Objects are cut from a pool, and repeat only far beyond the 64 KiB that LZ4 looks back.
-  static constexpr std::size_t kPoolBytes = std::size_t{16} << 20U;
-
-  void call_all(const std::vector<control::Message>& requests) {
-    loop_.post([&] {
-      answers_.assign(requests.size(), {});
-      unanswered_ = requests.size();
-      for (std::size_t i = 0; i < requests.size(); ++i) channel_->send(encode(requests[i], i + 1));
-    });
-    done_.acquire();
-  }
-
-  void receive(std::span<const std::uint64_t> frame) {
-    control::Envelope answer = control::decode(frame);
-    if (const auto* failure = std::get_if<control::Failure>(&answer.message)) {
-      throw Error(failure->code, failure->text);
-    }
-    if (answer.request == 0) return;
-    answers_.at(answer.request - 1) = std::move(answer.message);
-    if (--unanswered_ == 0) done_.release();
-  }
-
-  std::optional<transfer::Payload> open(const ObjectRef& object) override {
-    const std::size_t offset = object.version % kPoolBytes * size_ % kPoolBytes;
-    return transfer::Payload{{object.key, object.version, size_},
-                             {std::span(pool_).subspan(offset, size_)}};
-  }
-
-  std::optional<transfer::Slot> reserve(const ObjectInfo& /*object*/,
-                                        transfer::Origin /*origin*/) override {
-    return std::nullopt;
-  }
-
-  void commit(std::vector<transfer::Slot> /*slots*/, transfer::Origin /*origin*/) override {}
-
-  std::size_t size_;
-  std::vector<std::byte> pool_;
-  std::binary_semaphore done_{0};
-  std::vector<control::Message> answers_;
-  std::size_t unanswered_ = 0;
-  transfer::Loop loop_;
-  std::unique_ptr<transfer::Channel> channel_;
-  transfer::Engine engine_;
-};
-
+// Objects are cut from a pool, and repeat only far beyond the 64 KiB that LZ4 looks back.
 void load(const Endpoint& coordinator, const Security& security, Words words) {
-  constexpr std::size_t kPutsAtOnce = 64;
-  const std::size_t count = parse_count(words[1]);
-  Loader loader(coordinator, security, parse_size(words[2]), parse_count(words[3]));
-  for (std::size_t first = 0; first < count; first += kPutsAtOnce) {
-    loader.put(words[0], first, std::min(count, first + kPutsAtOnce));
+  constexpr std::size_t kPoolBytes = std::size_t{16} << 20U;
+  const std::string worker = words[0];
+  const std::size_t size = parse_size(words[2]);
+  const std::vector<std::byte> pool = make_bytes(size + kPoolBytes, parse_count(words[3]));
+  std::vector<PutItem> items(parse_count(words[1]));
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    items[i] = {fmt::format("{}-{}-{}", worker, size, i),
+                std::span(pool).subspan(i * size % kPoolBytes, size)};
   }
+  Client(coordinator, security).put_many(items, {.worker = worker});
 }
 
 template <typename Call>
@@ -188,6 +93,7 @@ int main(int count, char** words) {
     sluice::run(std::span(words, count).subspan(1));
     return 0;
   } catch (const std::exception& error) {
-    sluice::quit(error);
+    std::ignore = std::fprintf(stderr, "drain_tool: %s\n", error.what());
+    return 1;
   }
 }
