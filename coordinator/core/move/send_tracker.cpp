@@ -147,7 +147,9 @@ double SendTracker::seconds_queued(const OpenPath& open, WorkerId sender) const 
   return std::max(on_wire, static_cast<double>(open.objects) * links_.at(sender).object_seconds);
 }
 
+// A short link needs no help to stay full, so there a sender keeps to the share that it is planned.
 std::optional<Sample> SendTracker::recent_delivery(Ends ends) const {
+  if (links_.at(ends.first).round_trip_seconds < kLongRoundTripSeconds) return {};
   const auto sender = senders_.find(ends.first);
   if (sender == senders_.end()) return {};
   const auto delivery = sender->second.deliveries.find(ends.second);
