@@ -124,6 +124,7 @@ class Incoming final : public transfer::ObjectSink {
   explicit Incoming(Mailbox& mailbox) : mailbox_(mailbox) {}
 
   void set_room(std::uint64_t bytes) { room_ = bytes; }
+  [[nodiscard]] std::uint64_t pending_bytes() const { return *pending_; }
 
   std::optional<transfer::Slot> reserve(const ObjectInfo& object,
                                         transfer::Origin /*origin*/) override {
@@ -212,6 +213,8 @@ void bind_engine(nb::module_& module) {
   nb::class_<Engine>(module, "Engine")
       .def("__init__", create_engine, "mailbox"_a, "listen"_a, "secret"_a, "encrypt"_a = true)
       .def_prop_ro("endpoint", [](const Engine& self) { return self.get()->engine.endpoint(); })
+      .def_prop_ro("pending_bytes",
+                   [](const Engine& self) { return self.get()->incoming.pending_bytes(); })
       .def(
           "set_room",
           [](const Engine& self, std::uint64_t bytes) { self.get()->incoming.set_room(bytes); },

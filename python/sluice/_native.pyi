@@ -520,11 +520,12 @@ class Engine:
     """Posts Sent, Arrived and Probed. Beyond loopback it needs a secret."""
 
     endpoint: Endpoint
+    pending_bytes: int  # of the parcels that are arriving, or wait in the mailbox
     def __init__(
         self, mailbox: Mailbox, listen: Endpoint, secret: str, encrypt: bool = True
     ) -> None: ...
     def set_room(self, bytes: int) -> None:
-        """Limits the parcels that are arriving, or wait in the mailbox. At first there is none."""
+        """Limits `pending_bytes`. At first there is no room."""
     def send(self, id: int, peer: Endpoint, parcels: list[list[Buffer]]) -> None:
         """Each parcel's buffers are read in place, and arrive laid end to end."""
     def abort(self, id: int) -> None: ...

@@ -61,6 +61,7 @@ def test_a_receiver_never_spills_for_spare_copies_and_gives_them_up_for_its_own_
     )
     spare = workers(cluster)["b"]["spare_bytes"]
     assert spare > 40 * MIB
+    assert "would make it spill" not in cluster.log("scheduler")
 
     for _ in range(spare // (8 * MIB)):
         held += scatter(cluster, "b", 1, 8 * MIB)

@@ -1,6 +1,7 @@
 """Sizes come from the values themselves, and never from Dask's `nbytes`."""
 
 import asyncio
+import threading
 import time
 import tracemalloc
 
@@ -13,8 +14,9 @@ from values import MAKERS, Hidden, Model, assert_same, broadcast, floats
 
 import sluice.dask
 from sluice.dask._parcels import load
-from sluice.dask.worker._batches import BATCH_BYTES, Packer
+from sluice.dask.worker._batches import BATCH_BYTES, Batch, Item, Packer
 from sluice.dask.worker._serialise import Scratch, has_own_loader, serialise, wire_size
+from sluice.dask.worker._transport import Peer
 
 MIB = 1 << 20
 TINY = {"broadcast", "class with a broadcast", "generated"}
@@ -204,3 +206,36 @@ def test_values_that_grow_only_as_they_are_loaded_do_not_kill_their_receiver(clu
     for n in range(16):
         assert futures.pop(0).result().weights[-1] == n
     assert "Restarting" not in cluster.log("b")
+
+
+class BlockedLoad:
+    """Loading it lasts until `may_end` is set."""
+
+    has_begun, may_end = threading.Event(), threading.Event()
+
+    def __reduce__(self):
+        return self._load, ()
+
+    @staticmethod
+    def _load():
+        BlockedLoad.has_begun.set()
+        return BlockedLoad.may_end.wait(30)
+
+
+@on_loop
+async def test_what_is_received_during_a_load_does_not_count_as_that_loads_growth(c):
+    a, b = await c.add("a b")
+    sender, agent = a.plugins["sluice"].transport, b.plugins["sluice"]
+    large, loop = floats(96 * MIB, 0), asyncio.get_running_loop()
+    item = Item([0], False, serialise(BlockedLoad(), Scratch(MIB, b.local_directory)))
+    agent.receiver.expect(1, ["blocked"], [item.size])
+    agent.receiver.arrive_batch(Batch(1, [item]))
+    await until(BlockedLoad.has_begun.is_set)
+
+    # The engine's threads receive the bytes, and a busy loop has not taken them yet.
+    loop.remove_reader(agent._mailbox)
+    peer = Peer(b.address, agent.transport._engine.endpoint[1])
+    assert await sender.send(peer, [memoryview(large).cast("B")])
+    BlockedLoad.may_end.set()
+    await until(lambda: "blocked" in b.data)
+    assert agent.receiver._surprise.size() < large.nbytes / 2

@@ -72,7 +72,9 @@ class Agent(WorkerPlugin):
         self._sends: dict[int, asyncio.Task[None]] = {}
         store = Store(worker, settings.park_size)
         mailbox = _native.Mailbox()
-        self.receiver = Receiver(store, self._send_message, lambda: self.transport.update_room())
+        self.receiver = Receiver(
+            store, self._send_message, lambda: self.transport.update_room(), self._pending_bytes
+        )
         self.transport = Transport(worker, mailbox, self.receiver.room, self.receiver.arrive)
         self._sizes = Sizes(store, self._send_message)
         self.sender = Sender(store, self._sizes, self.transport, self._send_message)
@@ -184,6 +186,9 @@ class Agent(WorkerPlugin):
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
+
+    def _pending_bytes(self) -> int:
+        return self.transport.pending_bytes + (self._parking.pending_bytes if self._parking else 0)
 
     async def _keep_room_current(self) -> None:
         while True:

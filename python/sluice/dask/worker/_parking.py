@@ -71,7 +71,8 @@ class Parking:
         self._holder = holder
         self._receiver = receiver
         self._send_message = send_message
-        self._downloading_bytes = 0
+        # The size of the downloads under way.
+        self.pending_bytes = 0
         self.bucket = Bucket(address)
         self._gather_from_worker: Callable[..., Awaitable[Any]] = worker.gather_dep
         worker.gather_dep = self._gather_dep  # type: ignore[method-assign]
@@ -111,19 +112,19 @@ class Parking:
             async with asyncio.TaskGroup() as downloads:
                 for group, size in _groups(wanted):
                     await self._wait_for_room(size)
-                    self._downloading_bytes += size
+                    self.pending_bytes += size
                     task = downloads.create_task(self._download(send, group, alone))
                     task.add_done_callback(functools.partial(self._end_download, size))
         except ExceptionGroup as failures:
             self._send_message("failed", send=send, cause=str(failures.exceptions[0]))
 
     def _end_download(self, size: int, _: object) -> None:
-        self._downloading_bytes -= size
+        self.pending_bytes -= size
 
     async def _wait_for_room(self, size: int) -> None:
         give_up_at = time.monotonic() + _ROOM_TIMEOUT_SECONDS
-        while self._downloading_bytes + size > self._receiver.room():
-            if self._downloading_bytes:
+        while self.pending_bytes + size > self._receiver.room():
+            if self.pending_bytes:
                 give_up_at = time.monotonic() + _ROOM_TIMEOUT_SECONDS
             elif time.monotonic() > give_up_at:
                 raise Error("it is too close to its memory limit", "no_room")

@@ -77,11 +77,17 @@ async def _values_of(item: Item, say_busy: Callable[[], None]) -> Sequence[objec
 
 class Receiver:
     def __init__(
-        self, store: Store, send_message: Callable[..., None], room_changed: Callable[[], None]
+        self,
+        store: Store,
+        send_message: Callable[..., None],
+        room_changed: Callable[[], None],
+        pending_bytes: Callable[[], int],
     ) -> None:
+        """`pending_bytes` gives the size of the batches that other threads are still receiving."""
         self._store = store
         self._send_message = send_message
         self._room_changed = room_changed
+        self._pending_bytes = pending_bytes
         self._expected: dict[int, _Expected] = {}
         self._latest_send = 0
         self._early: deque[Batch] = deque(maxlen=_MOST_EARLY_BATCHES)
@@ -190,10 +196,17 @@ class Receiver:
             else:
                 before = self._other_growth()
                 values |= await self._load(batch.send, item)
-                if not item.bundled:
-                    explained = foreseen + self._other_growth() - before
-                    self._surprise.note(left - memory.left_below(memory.kill_at) - explained)
+                if not item.bundled and not item.loads_in_place:
+                    self._note_growth(left - memory.left_below(memory.kill_at) - foreseen, before)
         self._insert(batch.send, values, _BUSY_RETRIES)
+
+    def _note_growth(self, unforeseen: int, other_growth_before: int) -> None:
+        """Pending batches count in full, because their pages fill while the load runs.
+
+        That can hide a surprise only as large as the room, and so only one that fits.
+        """
+        other_growth = self._other_growth() - other_growth_before + self._pending_bytes()
+        self._surprise.note(unforeseen - other_growth)
 
     def _other_growth(self) -> int:
         """Counts what a load may see but the next will not repeat: imports, and later batches."""

@@ -84,6 +84,11 @@ class Transport:
         if self._engine:
             self._engine.set_room(self._room())
 
+    @property
+    def pending_bytes(self) -> int:
+        """The size of the batches that the engine is receiving, or has not handed over yet."""
+        return self._engine.pending_bytes if self._engine else 0
+
     def on_engine_message(self, message: "_native.Sent | _native.Probed | _native.Arrived") -> None:
         if isinstance(message, _native.Arrived):
             if len(block := memoryview(message)) > len(_PING):
