@@ -1,7 +1,6 @@
 #include "cli/commands/drain.h"
 
 #include <algorithm>
-#include <thread>
 
 #include <fmt/core.h>
 
@@ -11,97 +10,55 @@
 #include "cli/commands/commands.h"
 #include "cli/commands/common.h"
 #include "cli/render.h"
+#include "transfer/client/drain_wait.h"
 
 namespace sluice::cli {
 namespace {
 
 using namespace std::chrono_literals;
+using transfer::DrainWait;
 
 constexpr Duration kRedrawEvery = 100ms;
 constexpr Duration kPlainLineEvery = 2s;
 constexpr Duration kExpectedWithin = 60s;
-constexpr Duration kLongestRestart = 10s;
 
-// The pause is a small share of the wait so far, so that a short drain's end is seen at once, and a
-// long hold costs the coordinator little.
-Duration poll_pause(Duration waited) {
-  return std::clamp<Duration>(waited / 50, 1ms, kRedrawEvery);
-}
-
-// A drain goes on while its coordinator is restarted, as in an upgrade, and so does the wait.
-template <typename Call>
-auto across_restart(Call call) {
-  const auto give_up_at = std::chrono::steady_clock::now() + kLongestRestart;
-  for (;; std::this_thread::sleep_for(kRedrawEvery)) {
-    try {
-      return call();
-    } catch (const Error& error) {
-      if (error.code() != Errc::unreachable && error.code() != Errc::not_found) throw;
-      if (std::chrono::steady_clock::now() < give_up_at) continue;
-      if (error.code() == Errc::not_found) throw;
-      throw Error(error.code(), fmt::format("{}; the drain goes on without it", error.what()));
-    }
-  }
-}
-
-// A coordinator that has restarted without a journal learns of a drain only when its leaver
-// returns, and may have given the id to another drain by then.
-DrainReport read_again(Client& client, const DrainReport& known) {
+// Returns nothing while the coordinator restarts.
+std::optional<Lines> progress_of(Client& client, const std::vector<DrainWait>& waits, bool live) {
+  Status status;
   try {
-    DrainReport report = client.report(known.id);
-    if (report.worker == known.worker) return report;
+    status = client.status();
   } catch (const Error& error) {
-    if (error.code() != Errc::not_found) throw;
+    if (error.code() != Errc::unreachable) throw;
+    return {};
   }
-  const std::vector<DrainReport> drains = client.status().drains;
-  const auto found =
-      std::ranges::find(drains.rbegin(), drains.rend(), known.worker, &DrainReport::worker);
-  if (found != drains.rend()) return client.report(found->id);
-  throw Error(
-      Errc::not_found,
-      fmt::format("the coordinator no longer knows the drain of {}, which may not have ended",
-                  printable(known.worker)));
-}
-
-Lines progress_of(Client& client, const std::vector<DrainReport>& followed, bool live) {
-  const Status status = across_restart([&] { return client.status(); });
   Lines lines;
   for (const DrainReport& drain : status.drains) {
-    const auto is_it = [&](const DrainReport& known) {
-      return known.id == drain.id && known.worker == drain.worker;
-    };
-    if (std::ranges::none_of(followed, is_it)) continue;
-    lines.push_back(render_progress(drain, status, unix_now(), live));
+    if (std::ranges::any_of(waits, [&](const DrainWait& wait) { return wait.follows(drain); })) {
+      lines.push_back(render_progress(drain, status, unix_now(), live));
+    }
   }
   return lines;
 }
 
-// Shows progress on standard error until none of the drains is running, and returns their reports.
-std::vector<DrainReport> wait_for(Client& client, const std::vector<DrainId>& ids) {
-  std::vector<DrainReport> reports;
-  reports.reserve(ids.size());
-  for (const DrainId id : ids) reports.push_back(across_restart([&] { return client.report(id); }));
-
+// Shows progress on standard error until none of the drains is running.
+void wait_for(Client& client, std::vector<DrainWait>& waits) {
   const bool live = is_terminal(stderr);
   LiveLines display(stderr);
-  const TimePoint began = std::chrono::steady_clock::now();
-  // A plain line is not printed at once, because a worker may not yet have reported what it holds.
-  TimePoint show_at = live ? began : began + kRedrawEvery;
-  for (DrainReport& report : reports) {
-    for (;;) {
-      report = across_restart([&] { return read_again(client, report); });
-      if (report.outcome != DrainOutcome::running) break;
-      const TimePoint now = std::chrono::steady_clock::now();
-      if (now >= show_at) {
-        const Lines lines = progress_of(client, reports, live);
-        live ? display.draw(lines) : print_lines(stderr, lines);
-        show_at = now + (live ? kRedrawEvery : kPlainLineEvery);
-      }
-      std::this_thread::sleep_for(poll_pause(now - began));
+  const auto show = [&] {
+    if (const auto lines = progress_of(client, waits, live)) {
+      live ? display.draw(*lines) : print_lines(stderr, *lines);
     }
+  };
+  const auto now = [] { return std::chrono::steady_clock::now(); };
+  // A plain line is not printed at once, because a worker may not yet have reported what it holds.
+  TimePoint show_at = live ? now() : now() + kRedrawEvery;
+  // Every drain is asked in each round, since a restart may change the ids of all.
+  for (bool is_running = true; is_running;) {
+    is_running = false;
+    for (DrainWait& wait : waits) is_running |= !wait.wait_until(client, show_at);
+    if (is_running || live) show();
+    show_at = now() + (live ? kRedrawEvery : kPlainLineEvery);
   }
-  if (live) display.draw(progress_of(client, reports, live));
-  return reports;
 }
 
 Exit drain(const Arguments& arguments) {
@@ -150,7 +107,10 @@ Exit expect(const Arguments& arguments) {
 
 Exit follow_drains(Client& client, const std::vector<DrainId>& ids) {
   Exit exit = Exit::done;
-  for (const DrainReport& report : wait_for(client, ids)) {
+  std::vector<DrainWait> waits(ids.begin(), ids.end());
+  wait_for(client, waits);
+  for (const DrainWait& wait : waits) {
+    const DrainReport& report = wait.report();
     print_lines(stdout, render_report(report));
     if (report.outcome == DrainOutcome::partial) exit = Exit::data_lost;
     if (report.outcome == DrainOutcome::cancelled) exit = std::max(exit, Exit::failed);

@@ -11,6 +11,7 @@
 #include "base/vocabulary.h"
 #include "python/binding/buffer.h"
 #include "python/binding/keys.h"
+#include "transfer/client/drain_wait.h"
 #include "transfer/rpc/status_json.h"
 
 namespace sluice::python {
@@ -167,15 +168,20 @@ nb::list list(SharedClient& self, nb::handle prefix, nb::handle after,
   return objects;
 }
 
-std::string wait_for_drain_json(SharedClient& self, DrainId drain, Duration at_most) {
+bool wait_for_drain(SharedClient& self, transfer::DrainWait& wait, Duration at_most) {
   return self.with([&](Client& client) {
-    return control::report_to_json(client.wait_for_drain(drain, at_most));
+    return wait.wait_until(client, std::chrono::steady_clock::now() + at_most);
   });
 }
 
 }  // namespace
 
 void bind_client(nb::module_& module) {
+  nb::class_<transfer::DrainWait>(module, "DrainWait")
+      .def(nb::init<DrainId>())
+      .def("report_json",
+           [](const transfer::DrainWait& wait) { return control::report_to_json(wait.report()); });
+
   nb::class_<SharedClient>(module, "Client")
       .def(nb::init<const std::string&, const std::string&, std::optional<Duration>>(), "address"_a,
            "secret"_a, "timeout"_a.none(), WithoutGil())
@@ -190,7 +196,7 @@ void bind_client(nb::module_& module) {
       .def("remove_many", remove_many)
       .def("locate", locate, "key"_a.none())
       .def("list", list, "prefix"_a.none(), "after"_a.none(), "limit"_a.none())
-      .def("wait_for_drain_json", wait_for_drain_json)
+      .def("wait_for_drain", wait_for_drain)
       .def("drain", shared(&Client::drain), "workers"_a, "within"_a.none())
       .def("cancel", shared(&Client::cancel))
       .def("expect", shared(&Client::expect))

@@ -1,7 +1,6 @@
 """The client of a fleet of native workers."""
 
 import json
-import time
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple, Self, cast
 
@@ -12,9 +11,6 @@ from sluice._policy import Duration, optional_seconds, to_seconds
 from sluice._status import DrainReport, Status
 from sluice._store import ObjectInfo
 from sluice._waits import wait_in_steps
-
-# How long a wait for a drain bears with a coordinator that cannot be reached.
-_RESTART_SECONDS = 15
 
 
 class ListedObject(NamedTuple):
@@ -121,26 +117,9 @@ class Client:
 
         It outlasts a restart of the coordinator.
         """
-        latest: DrainReport | Error | None = None
-        answered_at = time.monotonic()
-
-        # The extension's own patience starts anew with each of these short waits.
-        def wait(at_most: float) -> bool:
-            nonlocal latest, answered_at
-            try:
-                report = json.loads(self._client.wait_for_drain_json(drain, at_most))
-            except Error as error:
-                if error.code != "unreachable" or time.monotonic() - answered_at > _RESTART_SECONDS:
-                    raise
-                latest = latest or error
-                return False
-            latest, answered_at = report, time.monotonic()
-            return bool(report["outcome"] != "running")
-
-        wait_in_steps(wait, timeout)
-        if isinstance(latest, Error):
-            raise latest
-        return cast(DrainReport, latest)
+        wait = _native.DrainWait(drain)
+        wait_in_steps(lambda at_most: self._client.wait_for_drain(wait, at_most), timeout)
+        return cast(DrainReport, json.loads(wait.report_json()))
 
     def cancel(self, worker: str) -> None:
         """Withdraws a `drain`."""

@@ -138,6 +138,29 @@ def test_a_wait_for_a_drain_outlasts_a_restart(tmp_path):
             assert report.result()["outcome"] == "complete"
 
 
+def test_a_wait_follows_its_worker_when_a_new_coordinator_reuses_the_id(
+    coordinator, client, holder
+):
+    client.put("x", b"123")
+    [drain] = client.drain("a")
+    with ThreadPoolExecutor() as threads:
+        report = threads.submit(client.wait_for_drain, drain, PATIENCE)
+        assert not wait([report], timeout=0.5).done
+        holder.send_signal(signal.SIGSTOP)
+        address = coordinator.address
+        coordinator.close()
+        with sluice.Coordinator(address) as second, sluice.Client(address) as other:
+            try:
+                with native_worker(second, "empty"):
+                    assert other.drain("empty") == [drain]
+                    assert other.wait_for_drain(drain)["worker"] == "empty"
+                assert not wait([report], timeout=0.3).done
+            finally:
+                holder.send_signal(signal.SIGCONT)
+            with native_worker(second, "b"):
+                assert report.result()["sent_to"] == {"b": 3}
+
+
 def test_a_timeout_bounds_a_call(client, holder):
     client.put("x", b"123")
     holder.send_signal(signal.SIGSTOP)

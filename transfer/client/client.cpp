@@ -1,9 +1,9 @@
 #include "sluice/client.h"
 
 #include <algorithm>
-#include <thread>
 
 #include "transfer/client/batch.h"
+#include "transfer/client/drain_wait.h"
 #include "transfer/rpc/status_json.h"
 
 namespace sluice {
@@ -11,10 +11,6 @@ namespace {
 
 using namespace std::chrono_literals;
 using transfer::Deadline;
-
-constexpr Duration kLongestPollPause = 100ms;
-// A drain goes on while its coordinator is restarted, as in an upgrade, and so does a wait for it.
-constexpr Duration kLongestRestart = 15s;
 
 std::optional<Duration> checked(std::optional<Duration> timeout) {
   if (timeout && *timeout <= Duration::zero()) {
@@ -123,23 +119,9 @@ std::vector<std::uint64_t> Client::drain(const std::vector<std::string>& workers
 }
 
 DrainReport Client::wait_for_drain(std::uint64_t drain_id, std::optional<Duration> at_most) {
-  const auto now = [] { return std::chrono::steady_clock::now(); };
-  const TimePoint return_at = Deadline(at_most).at();
-  std::optional<DrainReport> latest;
-  TimePoint answered_at = now();
-  for (Duration pause = 1ms;; pause = std::min(2 * pause, kLongestPollPause)) {
-    try {
-      latest = report(drain_id);
-      answered_at = now();
-      if (latest->outcome != DrainOutcome::running) return *latest;
-    } catch (const Error& error) {
-      const bool gives_up =
-          now() - answered_at >= kLongestRestart || (!latest && now() >= return_at);
-      if (error.code() != Errc::unreachable || gives_up) throw;
-    }
-    if (latest && now() >= return_at) return *latest;
-    std::this_thread::sleep_until(std::min(now() + pause, return_at));
-  }
+  transfer::DrainWait wait(drain_id);
+  wait.wait_until(*this, Deadline(at_most).at());
+  return wait.report();
 }
 
 void Client::cancel(const std::string& worker) { impl_->call(control::Cancel{worker}); }

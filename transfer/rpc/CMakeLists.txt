@@ -3,6 +3,7 @@ sluice_library(
   ../client/batch.cpp
   ../client/blocking_transfer.cpp
   ../client/client.cpp
+  ../client/drain_wait.cpp
   ../client/objects.cpp
   decode.cpp
   encode.cpp
