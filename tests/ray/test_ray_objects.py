@@ -230,12 +230,18 @@ def test_a_leaver_whose_objects_are_dropped_in_the_hold_loses_nothing(cluster, s
 
 
 def test_a_drain_goes_on_when_the_core_fails(cluster, stayer):
-    def break_core(actor):
+    def break_core(host):
         with contextlib.suppress(RuntimeError):
-            actor._host.core.step(_native.Tick(), 0.0)  # Time must not go back.
-        actor._host.post(_native.Tick())
-        actor._host.flush()
-        return actor._host._failures
+            host.core.step(_native.Tick(), 0.0)  # Time must not go back.
+        host.post(_native.Tick())
+
+    def with_host(function):
+        actor = ray.get_actor(_messages.NAME, _messages.NAMESPACE)
+        return ray.get(actor.__ray_call__.remote(lambda actor: function(actor._host)))
+
+    # Ray runs `__ray_call__` on a thread of its own, and a host may be used only on its loop.
+    def break_core_soon(host):
+        host._loop.call_soon_threadsafe(break_core, host)
 
     [node] = cluster.add_workers(1)
     start(cluster, "agent", node=node)
@@ -245,10 +251,11 @@ def test_a_drain_goes_on_when_the_core_fails(cluster, stayer):
         cluster.await_agents(node)
         [before] = sluice.ray.drain(node, within="1h", wait=False)
         wait_for(lambda: report(node)["remaining_bytes"])
-        actor = ray.get_actor(_messages.NAME, _messages.NAMESPACE)
-        assert ray.get(actor.__ray_call__.remote(break_core)) == 1
+        with_host(break_core_soon)
+        wait_for(lambda: with_host(lambda host: host._failures))
 
         [ended] = sluice.ray.drain(node)
+        assert with_host(lambda host: host._failures) == 1
         assert (ended["id"], ended["outcome"]) == (before["id"], "complete")
         assert ended["saved_bytes"] >= SIZE
         cluster.await_death(node)
