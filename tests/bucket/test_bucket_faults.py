@@ -6,7 +6,7 @@ import subprocess
 import time
 
 import pytest
-from fleet import MIB, wait_until
+from fleet import MIB, pause, wait_until
 from parked import ON_SIGTERM, fill_and_park, kill_all
 
 
@@ -152,7 +152,7 @@ def test_a_paused_owner_deletes_nothing_of_the_fleet_that_took_over(start_fleet,
     old = start_fleet()
     fill_and_park(old, 4, memory=64)
     old.add_worker("b", 64)
-    old.coordinator.send_signal(signal.SIGSTOP)
+    pause(old.coordinator)
     new = start_fleet()
     before = segments()
     old.coordinator.send_signal(signal.SIGCONT)

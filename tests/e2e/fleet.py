@@ -5,6 +5,7 @@ import json
 import os
 import random
 import shutil
+import signal
 import subprocess
 import tempfile
 import threading
@@ -43,6 +44,12 @@ def wait_until(condition, seconds=30):
         assert time.monotonic() < give_up_at, f"still not so after {seconds} s"
         time.sleep(0.02)
     return result
+
+
+def pause(process):
+    """Returns once all of its threads have stopped: some run on for a while after SIGSTOP."""
+    process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
 
 def sleep_until(unix_time):

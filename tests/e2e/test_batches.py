@@ -3,7 +3,7 @@
 import signal
 
 import faults
-from fleet import digests, wait_until
+from fleet import digests, pause, wait_until
 
 FILES = 6000
 
@@ -18,7 +18,7 @@ def make_files(fleet):
 
 def put_until_it_waits(fleet, folder):
     """Returns a `sluice put` that has begun a page for worker a, which is stopped."""
-    fleet.processes["a"].send_signal(signal.SIGSTOP)
+    pause(fleet.processes["a"])
     put = fleet.spawn("put", folder)
     wait_until(lambda: fleet.workers()["a"]["bytes"] > 0)
     return put

@@ -6,7 +6,7 @@ import subprocess
 import time
 
 import pytest
-from fleet import MIB, digests, sleep_until, wait_until
+from fleet import MIB, digests, pause, sleep_until, wait_until
 
 
 @pytest.mark.alone
@@ -120,7 +120,7 @@ def test_losing_a_receiver_mid_transfer_costs_nothing_that_the_leaver_has(fleet,
     fleet.fill("a", 64)
 
     # A stopped receiver keeps the transfer in flight for as long as the test needs.
-    receiver.send_signal(signal.SIGSTOP)
+    pause(receiver)
     fleet.run("drain", "a")
     wait_until(lambda: fleet.drain_of("a")["first_byte_at"])
     if fate == "killed":

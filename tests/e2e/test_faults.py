@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 import faults
 import pytest
-from fleet import wait_until
+from fleet import pause, wait_until
 
 # This is three times what the sample of a hold may copy.
 OBJECTS, SIZE = 48, 512 << 10
@@ -69,7 +69,7 @@ class Scene:
         coordinator = self.fleet.coordinator
         if self.stage == "commit":
             # Objects arrive in full meanwhile, and their receipts wait.
-            coordinator.send_signal(signal.SIGSTOP)
+            pause(coordinator)
             time.sleep(0.6)
         yield
         coordinator.send_signal(signal.SIGCONT)
@@ -122,7 +122,7 @@ def test_receiver_frozen(scene):
     fleet = scene.start()
     with scene.at_stage():
         receiver = fleet.processes[scene.busiest_receiver()]
-        receiver.send_signal(signal.SIGSTOP)
+        pause(receiver)
     scene.expect_release()
     receiver.send_signal(signal.SIGCONT)
     scene.expect_nothing_lost()

@@ -3,7 +3,7 @@ import time
 
 import pytest
 from cloud_mocks import NOTICES, Alibaba, Aws, Azure, Gcp
-from fleet import wait_until
+from fleet import pause, wait_until
 
 CLOUDS = (Aws, Gcp, Azure, Alibaba)
 SIGNALS_ONLY = ("--spot-aware", "--notice-source", "signal")
@@ -141,7 +141,7 @@ def test_a_stopped_watcher_hides_no_notice(fleet):
     cloud = start_on(fleet, Aws, "first")
     fleet.add_worker("a", 32, *cloud.flags)
     fleet.fill("a", 1)
-    fleet.processes["first"].send_signal(signal.SIGSTOP)
+    pause(fleet.processes["first"])
     deadline = time.time() + 100
     cloud.interrupt(deadline)
     assert deadline_of(fleet, "a") == pytest.approx(deadline, abs=5)

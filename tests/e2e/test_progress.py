@@ -10,7 +10,7 @@ import termios
 from contextlib import suppress
 
 import pytest
-from fleet import MIB, digests
+from fleet import MIB, digests, pause
 
 ERASE = "\x1b[K"
 
@@ -60,7 +60,7 @@ def folder(fleet):
 
 def test_put_redraws_one_line_and_erases_it(fleet, folder):
     os.mkfifo(folder / "pipe")
-    fleet.processes["b"].send_signal(signal.SIGSTOP)
+    pause(fleet.processes["b"])
     put = Terminal(fleet, "put", folder)
     put.wait_for(r"\r50%, 1 of 2 files, 1.0 MB of 2.1 MB, ")
     fleet.processes["b"].send_signal(signal.SIGCONT)
@@ -72,7 +72,7 @@ def test_put_redraws_one_line_and_erases_it(fleet, folder):
 @pytest.mark.parametrize("keys", ["", "12"])
 def test_get_shows_its_totals_and_ends_cleanly_at_an_interrupt(fleet, folder, keys):
     fleet.run("put", folder)
-    fleet.processes["b"].send_signal(signal.SIGSTOP)
+    pause(fleet.processes["b"])
     get = Terminal(fleet, "get", "--to", fleet.folder / "out", *keys)
     get.wait_for(r"\r50%, 1 of 2 files, 1.0 MB of 2.1 MB, ")
     get.process.send_signal(signal.SIGINT)
@@ -87,7 +87,7 @@ def test_the_line_fits_a_narrow_terminal(fleet, folder):
 
 
 def test_a_pipe_gets_plain_lines_and_may_be_closed(fleet, folder):
-    fleet.processes["b"].send_signal(signal.SIGSTOP)
+    pause(fleet.processes["b"])
     unread = fleet.spawn("put", "--worker", "b", folder, stderr=subprocess.PIPE)
     unread.stderr.close()
     put = fleet.spawn("put", "--worker", "b", folder, stderr=subprocess.PIPE)

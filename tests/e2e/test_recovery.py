@@ -5,7 +5,7 @@ import subprocess
 import time
 
 import faults
-from fleet import MIB, wait_until
+from fleet import MIB, pause, wait_until
 
 SIGNAL = ("--spot-aware", "--notice-source", "signal", "--grace", "60s")
 
@@ -77,7 +77,7 @@ def test_a_worker_declared_dead_brings_back_nothing_stale(start_fleet, tmp_path)
     sleeper = fleet.add_worker("a", 8)
     fleet.add_worker("b", 8)
     fleet.fill("a", 5)
-    sleeper.send_signal(signal.SIGSTOP)
+    pause(sleeper)
     fleet.run("rm", "a-0000")
     wait_until(lambda: "a" not in fleet.workers())
     fleet.put({"a-0001": b"newer", "a-0002": b"newer, and then removed"})
@@ -131,7 +131,7 @@ def test_a_wait_follows_its_worker_when_a_new_coordinator_reuses_the_id(fleet):
     waiting = fleet.spawn("drain", "a", "--wait", stderr=subprocess.PIPE)
     assert waiting.stderr.readline().startswith("a: ")
     for process in (waiting, leaver):
-        process.send_signal(signal.SIGSTOP)
+        pause(process)
     faults.restart_coordinator(fleet)
     fleet.add_worker("empty", 16)
     assert "drain 1 of empty" in fleet.run("drain", "empty", "--wait").stdout
@@ -168,7 +168,7 @@ def test_a_coordinator_killed_just_after_a_notice_still_reports_exactly(start_fl
     fleet.add_worker("b", 8)
     leaver = fleet.add_worker("a", 8, *SIGNAL)
     fleet.fill("a", 4)
-    leaver.send_signal(signal.SIGSTOP)  # so that it cannot confirm what it holds
+    pause(leaver)  # so that it cannot confirm what it holds
     fleet.run("drain", "a")
     faults.wait_for_journalled_drain(tmp_path / "state")
     fleet.coordinator.kill()

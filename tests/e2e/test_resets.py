@@ -5,7 +5,7 @@ import time
 
 import faults
 import pytest
-from fleet import wait_until
+from fleet import pause, wait_until
 
 # This is twice what the sample of a hold may copy.
 OBJECTS, SIZE = 32, 512 << 10
@@ -92,7 +92,7 @@ def test_a_cancel_during_a_pause_stops_the_solo_drain(start_shaped_fleet, networ
     fleet.run("drain", "a", "--within", "10m")
     wait_until(lambda: fleet.drain_of("a")["copied_early_bytes"] >= 12 * SIZE)
 
-    fleet.coordinator.send_signal(signal.SIGSTOP)
+    pause(fleet.coordinator)
     time.sleep(1)  # for the last of the sample to arrive
     before = receiver.traffic()[1]
     wait_until(lambda: receiver.traffic()[1] > before + 4 * SIZE)

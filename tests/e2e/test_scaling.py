@@ -6,7 +6,7 @@ import time
 
 import faults
 import pytest
-from fleet import MIB, sluice, wait_until
+from fleet import MIB, pause, sluice, wait_until
 
 
 @pytest.fixture
@@ -120,7 +120,7 @@ def test_a_pause_of_the_coordinator_condemns_nobody(cloud, start_fleet):
     before = cloud.alive()
     for name in before:
         fleet.fill(name, 2)
-    fleet.coordinator.send_signal(signal.SIGSTOP)
+    pause(fleet.coordinator)
     time.sleep(12)  # longer than a lease, and workers give up their connections after as long
     fleet.coordinator.send_signal(signal.SIGCONT)
     let_it_reconcile()

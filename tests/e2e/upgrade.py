@@ -7,7 +7,7 @@ from pathlib import Path
 
 import faults
 import pytest
-from fleet import MIB, PROGRAM, ROOT, wait_until
+from fleet import MIB, PROGRAM, ROOT, pause, wait_until
 
 sys.path.append(str(ROOT / "bench"))
 
@@ -71,7 +71,7 @@ def test_a_solo_drain_crosses_releases(fleet, sender, receiver):
     add_worker(fleet, receiver, "b")
     leaver = add_worker(fleet, sender, "a", *SIGNAL)
     fleet.fill("a", 8)
-    fleet.coordinator.send_signal(signal.SIGSTOP)
+    pause(fleet.coordinator)
     leaver.terminate()
     assert leaver.wait(30) == 0
     fleet.coordinator.send_signal(signal.SIGCONT)
@@ -150,7 +150,7 @@ def test_an_old_journal_opens_whole_under_a_running_fleet(start_fleet, tmp_path)
     fleet.processes["dies"].kill()
     for key in fleet.wait_for_report("dies")["lost_keys"]:
         del fleet.stored[key]
-    fleet.processes["sleeps"].send_signal(signal.SIGSTOP)
+    pause(fleet.processes["sleeps"])
     wait_until(lambda: "sleeps" not in fleet.workers())
     fleet.run("drain", "holds", "--within", "10m")
     wait_until(lambda: fleet.drain_of("holds")["remaining_bytes"])

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import numpy as np
 import pytest
 from embedding import PATIENCE, interrupted_soon, native_worker
-from fleet import wait_until
+from fleet import pause, wait_until
 
 import sluice
 
@@ -146,7 +146,7 @@ def test_a_wait_follows_its_worker_when_a_new_coordinator_reuses_the_id(
     with ThreadPoolExecutor() as threads:
         report = threads.submit(client.wait_for_drain, drain, PATIENCE)
         assert not wait([report], timeout=0.5).done
-        holder.send_signal(signal.SIGSTOP)
+        pause(holder)
         address = coordinator.address
         coordinator.close()
         with sluice.Coordinator(address) as second, sluice.Client(address) as other:
@@ -163,7 +163,7 @@ def test_a_wait_follows_its_worker_when_a_new_coordinator_reuses_the_id(
 
 def test_a_timeout_bounds_a_call(client, holder):
     client.put("x", b"123")
-    holder.send_signal(signal.SIGSTOP)
+    pause(holder)
     client.set_timeout("200ms")
     with pytest.raises(sluice.Error) as raised:
         client.get("x")

@@ -4,7 +4,7 @@ import signal
 import time
 
 import pytest
-from fleet import Fleet, wait_until
+from fleet import Fleet, pause, wait_until
 from manual import example, replaced
 
 
@@ -52,7 +52,7 @@ def test_a_job_that_slurm_is_still_signalling_has_its_grace_time(slurm, fleet):
     slurm.boot(grace_time=100, kill_wait=1)
     job, names = submit(slurm, fleet)
     slow_node = slurm.daemons[fleet.workers()[names[1]]["machine"]]
-    slow_node.send_signal(signal.SIGSTOP)
+    pause(slow_node)
     try:
         slurm.preempt(job)
         wait_until(lambda: fleet.drain_of(names[0]))
