@@ -106,6 +106,25 @@ def test_a_leaver_that_dask_retires_during_its_hold_loses_nothing(in_process, ho
     in_process(scenario)
 
 
+@pytest.mark.parametrize(("ending", "lost_objects"), [("retired", 0), ("closed", 2)])
+def test_a_leaver_that_goes_before_it_is_listed_is_reported_as_dask_saw_it(
+    in_process, ending, lost_objects
+):
+    async def scenario(c):
+        a, _ = await c.add("a b")
+        _held = await c.put(a, x=1, y=2)
+        measuring = Pause(c.scheduler_plugin.sizes, "measure")
+        await c.drain(a, within=600, wait=False)
+        await measuring.reached.wait()
+        await (c.client.retire_workers([a.address]) if ending == "retired" else a.close())
+        await until(lambda: a.address not in c.scheduler.workers)
+        report = await c.report()
+        assert report["lost_objects"] == lost_objects
+        assert report["outcome"] == ("partial" if lost_objects else "complete")
+
+    in_process(scenario)
+
+
 @on_loop
 async def test_with_nowhere_to_send_only_an_operators_leaver_outlives_its_deadline(c):
     a, b = await c.add("a b")

@@ -49,6 +49,9 @@ class Listings:
             measuring.cancel()
             self._answer(member, syncs)
 
+    def is_waiting(self, member: Member) -> bool:
+        return member in self._waiting
+
     def sync(self, member: Member, sync: int) -> None:
         if member in self._waiting:
             self._waiting[member][1].append(sync)

@@ -51,7 +51,7 @@ class Member:
     runs_discarded_task: bool = False
     # Work was taken from it that no other worker could do, so an open gate would bring it back.
     is_out_of_time: bool = False
-    usage: tuple[object, ...] = ()
+    usage: tuple[Any, ...] = ()
     steal_requested: set[object] = field(default_factory=set)
     spill_rate: int = 0
     # The most memory that other things than keys have taken lately, and until when that counts.

@@ -380,6 +380,9 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
         size = sum(self._scheduler.tasks[key].get_nbytes() for key in keys)
         names = [str(key) for key in keys[: _native.KEYS_IN_STATUS]]
         member.lost = _native.ObjectsLost(member.id, size, len(keys), names)
+        # The core counts a leaver's unlisted keys as lost, but Dask may have moved them itself.
+        if not keys and self.listings.is_waiting(member):
+            self.usage.report_no_keys(member)
 
     def _forget(self, member: Member) -> None:
         self.members.remove(member)

@@ -45,6 +45,11 @@ class UsageReports:
             member.usage = (*usage, usable)
             self._post(_native.Usage(member.id, *usage, usable_memory=usable))
 
+    def report_no_keys(self, member: Member) -> None:
+        """Keeps the last count of tasks, which Dask has already taken from a removed worker."""
+        _bytes, _keys, tasks, *_ = member.usage
+        self._post(_native.Usage(member.id, 0, 0, tasks))
+
 
 def _usable_memory(member: Member) -> int | None:
     """Returns how many bytes of keys it can hold before the size of its process makes it spill."""
