@@ -9,7 +9,8 @@
 //
 // To other senders, a replacement looks as if it had its leaver's bytes already. To its leaver, it
 // looks as if it had no early copies. So each leaver prefers its own replacement, unless that would
-// end up fuller than another new worker.
+// end up fuller than another new worker. A leaver that still holds reserves that room only if no
+// other worker will do, since it may yet get a replacement of its own.
 //
 // Example: a leaver has 10 s left on a link of 100 MB/s, with no margin and a safety factor of 1.
 // It holds 600 MB that are irreplaceable and 600 MB that can be recomputed. A fresh worker has room
@@ -65,6 +66,15 @@ double worth_of(const Sender& sender, const Group& group, bool link_is_short) {
   const double price = link_is_short ? sender.seconds_for(group.bytes, group.objects) * sender.rate
                                      : static_cast<double>(group.bytes);
   return std::floor(16 * std::log2(worth(std::max(*group.recompute_seconds, 1e-12), price)));
+}
+
+// Once a hold has run out, the wave is short of time, and using every link matters more than where
+// the objects end up.
+bool only_replaced_have_started(const std::vector<Sender>& senders) {
+  const auto is_replaced = [](const Sender& sender) { return sender.replacement.has_value(); };
+  return std::ranges::any_of(senders, is_replaced) &&
+         std::ranges::all_of(
+             senders, [&](const Sender& sender) { return is_replaced(sender) || !sender.started; });
 }
 
 class Placement {
@@ -235,12 +245,19 @@ class Placement {
   }
 
   void place_without_relays(GroupShare& share) {
+    const Sender& sender = problem_.senders[share.sender];
     may_spill_ = false;
-    if (problem_.senders[share.sender].need == Need::optional) {
+    if (sender.need == Need::optional) {
       assign_to_tier(share, Tier::fresh, Pace::unhurried);
       share.objects_left = 0;
       may_spill_ = true;
       return;
+    }
+    if (defers_to_replaced_ && !sender.replacement) {
+      may_take_awaited_ = false;
+      assign_to_tier(share, Tier::fresh, Pace::safe);
+      assign_to_tier(share, Tier::staying, Pace::safe);
+      may_take_awaited_ = true;
     }
     place_on_workers(share);
     may_spill_ = true;
@@ -307,7 +324,8 @@ class Placement {
                                         double most) const {
     if (share.object_bytes == 0) return static_cast<std::uint64_t>(most);
     const Group& group = problem_.senders[share.sender].groups[share.group];
-    const std::uint64_t room = may_spill_ ? to.room : to.room - std::min(to.room, to.spill);
+    const std::uint64_t barred = (may_spill_ ? 0 : to.spill) + (may_take_awaited_ ? 0 : to.awaited);
+    const std::uint64_t room = to.room - std::min(to.room, barred);
     const double by_room = std::max(static_cast<double>(room) / share.object_bytes,
                                     room >= group.smallest ? 1.0 : 0.0);
     const double by_level = std::max(1.0, senders_[share.sender].piece_bytes / share.object_bytes);
@@ -335,6 +353,10 @@ class Placement {
       queue.pop();
       if (assign_piece(share, entry.second, pace)) {
         queue.push(entry_for(entry.second));
+      } else if (!may_take_awaited_ && receivers_[entry.second].awaited > 0) {
+        // The rest of the queue is fuller still, and this receiver must stay in it for its leaver.
+        refused.push_back(entry);
+        break;
       } else if (++receivers_[entry.second].refusals < max_refusals) {
         refused.push_back(entry);
       }
@@ -400,9 +422,11 @@ class Placement {
   std::size_t pass_ = 0;
   bool has_spill_ = std::ranges::any_of(
       problem_.receivers, [](const Receiver& receiver) { return receiver.spill > 0; });
+  bool defers_to_replaced_ = only_replaced_have_started(problem_.senders);
   std::vector<Receiver>::const_iterator bucket_ =
       std::ranges::find_if(problem_.receivers, &Receiver::is_bucket);
   bool may_spill_ = true;
+  bool may_take_awaited_ = true;
   double onward_room_ = 0;
   std::vector<SenderState> senders_;
   std::vector<ReceiverState> receivers_;

@@ -60,6 +60,26 @@ TEST(RiskHints, AHintedWorkerGetsOnlyWhatTheOthersHaveNoRoomFor) {
               ElementsAre(Pair("b", 7 * kGB), Pair("risky", 3 * kGB)));
 }
 
+// Once a is sending, b has the least slack, and so has the first choice of room.
+Outcome wave_with_a_small_replacement(std::uint64_t older_room,
+                                      std::optional<Duration> second_joins_at) {
+  WorkerSpec first = replacement("first", 10s);
+  first.memory = 11 * kGB;
+  return simulate(
+      {.workers = {leaver("a", 10 * kGB, 0s, 61s), leaver("b", 8 * kGB, 0s, 60s),
+                   peer("older", older_room), first, replacement("second", second_joins_at)}});
+}
+
+TEST(Replacements, KeepTheirRoomWhileALeaverThatHoldsHasOtherRoom) {
+  const Outcome outcome = wave_with_a_small_replacement(10 * kGB, 30s);
+  EXPECT_THAT(drain_of(outcome, "a").sent_to, ElementsAre(Pair("first", 10 * kGB)));
+  EXPECT_THAT(drain_of(outcome, "b").sent_to, ElementsAre(Pair("second", 8 * kGB)));
+}
+
+TEST(Replacements, LeaveNoRoomUnusedIfNoOtherComes) {
+  EXPECT_EQ(wave_with_a_small_replacement(7 * kGB, std::nullopt).totals.lost_bytes, 0);
+}
+
 TEST(Parking, IsNotUsedIfTheReplacementComesInTime) {
   const Outcome outcome =
       simulate({.workers = {leaver("a", 20 * kGB), disk(), replacement("new", 70s)}});
