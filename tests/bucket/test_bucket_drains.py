@@ -182,10 +182,11 @@ def test_a_hold_leaves_time_for_slow_links(start_fleet, shaped, objects):
     deadline = int(time.time()) + 22
     for name in "ab":
         fleet.interrupt(name, deadline)
-    for name in "ab":
-        report = fleet.wait_for_report(name)
-        assert (report["outcome"], report["lost_bytes"]) == ("complete", 0)
-        assert report["first_byte_at"] > report["noticed_at"] + 2
+    reports = [fleet.wait_for_report(name) for name in "ab"]
+    assert {(report["outcome"], report["lost_bytes"]) for report in reports} == {("complete", 0)}
+    # The two take turns at the bucket. One lost packet can halve a sample's rate, and then the
+    # first rightly starts at once.
+    assert max(report["first_byte_at"] - report["noticed_at"] for report in reports) > 2
     assert fleet.read_back() == fleet.stored
 
 
