@@ -9,7 +9,6 @@
 namespace sluice {
 namespace {
 
-using namespace std::chrono_literals;
 using transfer::Deadline;
 
 std::optional<Duration> checked(std::optional<Duration> timeout) {

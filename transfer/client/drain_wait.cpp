@@ -41,14 +41,15 @@ DrainReport read_again(Client& client, const DrainReport& known) {
 }  // namespace
 
 bool DrainWait::wait_until(Client& client, TimePoint return_at) {
-  const auto has_ended = [this] { return latest_ && latest_->outcome != DrainOutcome::running; };
-  while (!has_ended()) {
-    poll(client);
+  const auto is_running = [this] { return !latest_ || latest_->outcome == DrainOutcome::running; };
+  if (is_running()) poll(client);
+  while (is_running()) {
     const TimePoint now = std::chrono::steady_clock::now();
-    if (has_ended() || now >= return_at) break;
+    if (now >= return_at) return false;
     std::this_thread::sleep_until(std::min(now + poll_pause(now - began_at_), return_at));
+    poll(client);
   }
-  return has_ended();
+  return true;
 }
 
 const DrainReport& DrainWait::report() const {
