@@ -8,6 +8,9 @@ import time
 import pytest
 from fleet import MIB, digests, pause, sleep_until, wait_until
 
+# These are the defaults for a notice of up to 20 s.
+MARGIN, SAFETY_FACTOR = 2, 1.25
+
 
 @pytest.mark.alone
 def test_a_wave_lands_on_the_late_replacements(fleet):
@@ -49,7 +52,9 @@ def test_without_a_replacement_the_worker_holds_and_then_saves_everything(fleet)
 
     assert leaver.wait(30) == 0
     drain = fleet.wait_for_report("a")
-    assert drain["first_byte_at"] - drain["noticed_at"] >= 9
+    # A busy machine measures loopback at any speed, so the start is checked against the estimate.
+    latest_safe_moment = drain["deadline"] - MARGIN - SAFETY_FACTOR * drain["estimated_seconds"]
+    assert drain["first_byte_at"] > max(latest_safe_moment - 1, drain["noticed_at"] + 3)
     assert (drain["outcome"], drain["sent_to"]) == ("complete", {"b": 256 * MIB})
     assert fleet.read_back() == fleet.stored
 

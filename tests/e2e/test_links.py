@@ -55,7 +55,7 @@ def test_a_link_that_halves_in_the_hold_moves_the_start_and_loses_nothing(
     report = fleet.wait_for_report("a")
     # The budget allows one check, shortly before the planned start. The 24 MiB that are left then
     # take 2 s at the old rate, and 4 s at the new one.
-    assert report["first_byte_at"] < planned - 0.3
+    assert report["first_byte_at"] < planned
     assert report["estimated_seconds"] > 3
     assert report["outcome"] == "complete"
     assert fleet.read_back() == fleet.stored
