@@ -179,19 +179,21 @@ async def test_a_replaced_leaver_works_on_until_it_is_idle(c):
     assert all_on(c, [x, first, second], "new")
 
 
-@on_loop
-async def test_a_task_that_outlasts_the_margin_finishes_and_its_result_is_saved(c):
-    a = await c.add("a")
-    slow = c.client.submit(blocked, "go")
-    await until(lambda: a.state.executing)
-    b = await c.add("b")
-    drain = c.drain(a, within=3)
-    await asyncio.sleep(2)  # The margin is 2 s.
-    assert not drain.done()
-    await Event("go").set()
-    [report] = await drain
-    assert (report["outcome"], report["abandoned_tasks"]) == ("complete", 0)
-    assert (await slow, c.holders(slow), b.state.executed_count) == ("a", {"b"}, 0)
+def test_a_task_that_outlasts_the_margin_finishes_and_its_result_is_saved(in_process):
+    async def scenario(c):
+        a = await c.add("a")
+        slow = c.client.submit(blocked, "go")
+        await until(lambda: a.state.executing)
+        b = await c.add("b")
+        drain = c.drain(a, within=31)
+        await asyncio.sleep(2)  # The margin begins after 1 s.
+        assert not drain.done()
+        await Event("go").set()
+        [report] = await drain
+        assert (report["outcome"], report["abandoned_tasks"]) == ("complete", 0)
+        assert (await slow, c.holders(slow), b.state.executed_count) == ("a", {"b"}, 0)
+
+    in_process(scenario, **{"sluice.margin": "30s"})
 
 
 @pytest.mark.parametrize("firm", [True, False])
