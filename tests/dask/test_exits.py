@@ -1,12 +1,14 @@
 """Dask's own ways of ending a worker: before, during and after a notice."""
 
 import asyncio
+import contextlib
 import os
 import signal
 import time
 
 import pytest
 from distributed import Client, Scheduler, SpecCluster, Worker
+from distributed.comm import CommClosedError
 from loop_cluster import LOOPBACK, Pause, notify, on_loop, until
 from metadata_service import MetadataService
 from processes import SLUICE, spot, wait_until
@@ -44,12 +46,18 @@ async def test_scaling_down_saves_the_keys_and_closing_moves_none(c):
 
 @on_loop
 async def test_workers_whose_lifetimes_end_together_are_replaced_and_lose_nothing(c):
+    async def end_lifetime(worker):
+        # The cluster may close a drained worker before that worker has read the scheduler's reply.
+        with contextlib.suppress(CommClosedError):
+            await worker.close_gracefully()
+        await worker.finished()
+
     async with spec_cluster(2) as cluster, Client(cluster, asynchronous=True) as client:
         futures = await client.scatter([*range(20)])
         adaptive = cluster.adapt(Adaptive=sluice.dask.Adaptive, minimum=2, maximum=2, interval=0.05)
         await adaptive.adapt()
         old = [*cluster.workers.values()]
-        await asyncio.gather(*(worker.close_gracefully() for worker in old))
+        await asyncio.gather(*map(end_lifetime, old))
         await until(lambda: len(cluster.scheduler.workers) == 2)
         assert not {worker.address for worker in old} & cluster.scheduler.workers.keys()
         assert await client.gather(futures) == [*range(20)]
