@@ -3,12 +3,11 @@
 import json
 import os
 import signal
-import socket
 import sys
 from contextlib import suppress
 from pathlib import Path
 
-from fleet import PROGRAM
+from fleet import PROGRAM, reserve_port
 
 
 class Cloud:
@@ -18,8 +17,7 @@ class Cloud:
         self.folder = folder
         self.state = folder / "state"
         self.config = folder / "sluice.toml"
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.address = f"127.0.0.1:{probe.getsockname()[1]}"
+        self.address = f"127.0.0.1:{reserve_port()}"
         script = Path(__file__).with_name("process_cloud.py")
         words = [sys.executable, "-S", str(script), str(folder), str(PROGRAM), self.address]
         self.config.write_text(

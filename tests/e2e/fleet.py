@@ -6,6 +6,7 @@ import os
 import random
 import shutil
 import signal
+import socket
 import subprocess
 import tempfile
 import threading
@@ -44,6 +45,17 @@ def wait_until(condition, seconds=30):
         assert time.monotonic() < give_up_at, f"still not so after {seconds} s"
         time.sleep(0.02)
     return result
+
+
+def reserve_port():
+    """Returns a loopback port for a server that starts within a minute and sets SO_REUSEADDR.
+
+    The port is left in TIME_WAIT, because the kernel could give a closed one to the next caller.
+    """
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        with socket.create_connection(listener.getsockname()):
+            listener.accept()[0].close()
+        return listener.getsockname()[1]
 
 
 def pause(process):

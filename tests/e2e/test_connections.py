@@ -4,7 +4,7 @@ import socket
 from contextlib import ExitStack, suppress
 
 import pytest
-from fleet import sluice
+from fleet import reserve_port, sluice
 
 
 def test_a_fleet_with_a_secret_drains_and_admits_nobody_else(start_fleet, tmp_path):
@@ -44,13 +44,12 @@ def test_a_secret_guards_the_data_port_and_stays_out_of_sight(start_fleet, tmp_p
 
 
 def test_silent_strangers_on_every_port_do_not_starve_a_drain(fleet):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        data_port = probe.getsockname()
-    fleet.add_worker("b", 8, "--listen", f"127.0.0.1:{data_port[1]}")
+    data_port = reserve_port()
+    fleet.add_worker("b", 8, "--listen", f"127.0.0.1:{data_port}")
     fleet.add_worker("a", 8)
     fleet.fill("a", 4)
     with ExitStack() as strangers:
-        for address in 400 * [data_port, tuple(fleet.address.split(":"))]:
+        for address in 400 * [("127.0.0.1", data_port), tuple(fleet.address.split(":"))]:
             strangers.enter_context(socket.create_connection(address))
         fleet.run("drain", "a", "--wait")
         assert fleet.read_back() == fleet.stored

@@ -11,8 +11,7 @@ from pathlib import Path
 import pytest
 from dask_cloudprovider.generic.vmcluster import SchedulerMixin, VMCluster, VMInterface, WorkerMixin
 from distributed import Client
-from distributed.utils import open_port
-from fleet import ENVIRONMENT, wait_until
+from fleet import ENVIRONMENT, reserve_port, wait_until
 
 import sluice.dask
 
@@ -71,7 +70,7 @@ class ProcessCluster(VMCluster):
         loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
         super().__init__(
             security=False,
-            scheduler_options={"port": open_port("127.0.0.1"), **loopback},
+            scheduler_options={"port": reserve_port(), **loopback},
             worker_options={"nthreads": 1, "memory_limit": "2GiB", **loopback},
             **options,
         )

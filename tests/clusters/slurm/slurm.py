@@ -7,8 +7,7 @@ import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 
-from distributed.utils import open_port
-from fleet import wait_until
+from fleet import reserve_port, wait_until
 
 NODES = ("n1", "n2", "n3")
 CONFIG = """
@@ -59,10 +58,10 @@ class Slurm(ExitStack):
         self.run("ip", "address", "replace", "127.0.0.2/8", "dev", "lo")
         self._start_munge()
         host = socket.gethostname().partition(".")[0]
-        nodes = "\n".join(NODE.format(name=name, host=host, port=open_port()) for name in NODES)
+        nodes = "\n".join(NODE.format(name=name, host=host, port=reserve_port()) for name in NODES)
         timing = {"grace_time": grace_time, "kill_wait": kill_wait}
         self.config.write_text(
-            CONFIG.format(folder=self.folder, host=host, port=open_port(), nodes=nodes, **timing)
+            CONFIG.format(folder=self.folder, host=host, port=reserve_port(), nodes=nodes, **timing)
         )
         self._spawn("slurmctld", "/usr/sbin/slurmctld", "-D")
         for name in NODES:
