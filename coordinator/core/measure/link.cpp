@@ -17,6 +17,9 @@ constexpr Duration kProofLasts = 20s;
 // A token bucket of half a megabyte makes a smaller sample look over an eighth faster than it is.
 constexpr std::uint64_t kTellingBytes = 4U << 20U;
 constexpr double kTellingSeconds = 0.5;
+// A small sample that takes up to this many times as long as expected is ignored. The default
+// safety factor covers that much, and a long drain would outrun the margin with any more.
+constexpr double kIgnoredSlowdown = 1.25;
 constexpr Duration kFirstBackoff = 50ms;
 constexpr Duration kLongestBackoff = 2s;
 constexpr Duration kDistrustFor = 30s;
@@ -154,10 +157,11 @@ void learn_from_transfer(Link& from, Link& to, const Sample& sample, bool alone,
   const double overhead = from.object_seconds * static_cast<double>(sample.objects);
   const bool is_first = std::exchange(from.sampled_at, now) == kLongAgo;
   to.has_received = true;
-  // A small sample is believed only if the path has clearly slowed, even with the longest start-up.
+  // A small sample is believed only if the path has slowed, even with the longest start-up.
   const double slow_start = from.most_startup_seconds() - from.least_startup_seconds();
   if (!is_first && rate > 0 && sample.bytes < kTellingBytes && elapsed < kTellingSeconds &&
-      elapsed * kClearlyLess < static_cast<double>(sample.bytes) / rate + overhead + slow_start) {
+      elapsed / kIgnoredSlowdown <
+          static_cast<double>(sample.bytes) / rate + overhead + slow_start) {
     return;
   }
   if (rate > 0 && (overhead > elapsed / 2 || sample.bytes < sample.objects * kSmallObject)) {

@@ -301,6 +301,20 @@ TEST(Samples, ALinkThatHalvesDuringAFirmHoldLosesNothing) {
   }
 }
 
+// On a slow link the bursts are small, and a long drain outruns the margin at a slight slowdown.
+TEST(Samples, ALinkThatSlowsALittleDuringAFirmHoldLosesNothing) {
+  constexpr double kRate = 8.3e6;
+  for (const auto& [held, grace] : {std::pair{32 * kMB, 18s}, {450 * kMB, 90s}, {2 * kGB, 600s}}) {
+    for (const double share : {0.71, 0.76, 0.79, 0.81, 0.9}) {
+      Scenario scenario{.workers = {leaver("a", held, 0s, grace, kMB / 10), peer("b", 64 * kGB)}};
+      scenario.workers[0].bandwidth = kRate;
+      scenario.workers[0].bandwidth_changes = {{2s, share * kRate}};
+      EXPECT_EQ(simulate(scenario).totals.lost_bytes, 0)
+          << held << " bytes, and the link slows to " << share << " of its rate";
+    }
+  }
+}
+
 TEST(Samples, SlowStartOnALongLinkIsNotTakenForASlowerLink) {
   const auto rate_after_a_small_burst = [](Duration elapsed) {
     core::Link from{.round_trip_seconds = 0.05};
