@@ -6,6 +6,7 @@ import pytest
 from drains.bucket import park_small_objects
 from drains.store import BUCKET
 from fleet import MIB, wait_until
+from network import LOSSLESS_QUEUE
 from parked import ON_SIGTERM, fill_and_park, kill_all, park
 
 
@@ -178,14 +179,14 @@ def test_a_hold_leaves_time_for_slow_links(start_fleet, shaped, objects):
         fleet.add_spot_worker(name, 64, host=shaped.network.add_host())
         fleet.fill(name, objects, 40 * MIB // objects)
     for host in shaped.network.hosts:
-        host.shape(80)
+        host.shape(80, queue=LOSSLESS_QUEUE)
     deadline = int(time.time()) + 22
     for name in "ab":
         fleet.interrupt(name, deadline)
     reports = [fleet.wait_for_report(name) for name in "ab"]
     assert {(report["outcome"], report["lost_bytes"]) for report in reports} == {("complete", 0)}
-    # The two take turns at the bucket. One lost packet can halve a sample's rate, and then the
-    # first rightly starts at once.
+    # The two take turns at the bucket. A late answer from it can halve a sample's rate, and then
+    # the first rightly starts at once.
     assert max(report["first_byte_at"] - report["noticed_at"] for report in reports) > 2
     assert fleet.read_back() == fleet.stored
 

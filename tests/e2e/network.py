@@ -13,6 +13,9 @@ from contextlib import ExitStack, contextmanager
 CLONE_NEWNET = 0x40000000
 LIBC = ctypes.CDLL(None, use_errno=True)
 ENVIRONMENT = os.environ | {"PATH": os.environ["PATH"] + ":/usr/sbin:/sbin"}
+# A link with this queue drops no packet. Tests that check a measured rate need it, because a drop
+# can stall TCP for 200 ms, which takes a third off the rate of a short sample.
+LOSSLESS_QUEUE = "2s"
 
 
 class NoNetworkError(Exception):
@@ -91,10 +94,10 @@ class Host(Namespace):
             "ip", "link set lo up", f"address add {self.address}/24 dev eth0", "link set eth0 up"
         )
 
-    def shape(self, megabits: float, burst: int | None = None) -> None:
+    def shape(self, megabits: float, burst: int | None = None, queue: str = "20ms") -> None:
         """Sets the link's rate each way, in Mbit/s. Open connections carry on at the new rate."""
         burst = burst or max(32_768, int(megabits * 512))  # 4 ms of traffic
-        tbf = f"root handle 1: tbf rate {megabits}mbit burst {burst} latency 20ms"
+        tbf = f"root handle 1: tbf rate {megabits}mbit burst {burst} latency {queue}"
         self.configure("tc", f"qdisc replace dev eth0 {tbf}")
         self.hub.configure("tc", f"qdisc replace dev {self.port} {tbf}")
 

@@ -3,6 +3,7 @@
 import time
 
 from fleet import MIB
+from network import LOSSLESS_QUEUE
 
 
 def test_a_drain_crosses_the_link_once(network, shaped_fleet):
@@ -41,16 +42,17 @@ def test_a_link_that_halves_in_the_hold_moves_the_start_and_loses_nothing(
     fleet = start_shaped_fleet("--hold", "latest", "--margin", "3s")
     leaver = network.add_host()
     fleet.add_worker("a", 64, host=leaver)
-    fleet.add_worker("b", 64, host=network.add_host(megabits=100))
+    fleet.add_worker("b", 64, host=network.add_host())
     fleet.fill("a", 32)
-    leaver.shape(megabits=100)
+    for host in network.hosts:
+        host.shape(megabits=100, queue=LOSSLESS_QUEUE)
 
     deadline = time.time() + 18
     fleet.run("drain", "a", "--within", "18s")
     fleet.kill_at("a", deadline)
     time.sleep(1.5)
     planned = fleet.workers()["a"]["starts_at"]
-    leaver.shape(megabits=50)
+    leaver.shape(megabits=50, queue=LOSSLESS_QUEUE)
 
     report = fleet.wait_for_report("a")
     # The budget allows one check, shortly before the planned start. The 24 MiB that are left then

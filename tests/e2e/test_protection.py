@@ -9,6 +9,7 @@ from contextlib import suppress
 import pytest
 from cloud_mocks import Alibaba, Aws, Azure, Gcp
 from fleet import MIB, wait_until
+from network import LOSSLESS_QUEUE
 
 import sluice
 
@@ -115,7 +116,8 @@ def test_a_worker_that_needs_13_s_survives_a_notice_of_6_s(network, start_shaped
     for name, host, count in (("large", large, round(13 * rate / MIB * 4)), ("small", small, 16)):
         fleet.add_worker(name, 128, *SIGNALS_ONLY, "--grace", "6s", host=host)
         # Only the sending is slow, so that the puts are quick.
-        host.configure("tc", "qdisc replace dev eth0 root tbf rate 40mbit burst 32k latency 20ms")
+        tbf = f"tbf rate 40mbit burst 32k latency {LOSSLESS_QUEUE}"
+        host.configure("tc", f"qdisc replace dev eth0 root {tbf}")
         fleet.fill(name, count, MIB // 4)
     wait_until(lambda: causes(fleet.workers()["large"]).keys() == {"within_notice"})
 
