@@ -76,7 +76,7 @@ class ControlPlane(Daemons):
             # The stand-in kubelet sends no heartbeats.
             "--node-monitor-grace-period=1h",
         )
-        wait_until(lambda: self.list("serviceaccounts"), 90)
+        wait_until(lambda: self.list("namespaces/default/serviceaccounts"), 90)
 
     def write_credentials(self):
         subprocess.run(["openssl", "genrsa", "-out", self.folder / "accounts.key"], check=True)

@@ -43,6 +43,16 @@ class Cluster(ExitStack):
         for node in NODES:
             self.add_node(node)
         self.add_disk()
+        self.wait_until(self.is_ready_for_pods)
+
+    def is_ready_for_pods(self):
+        """Pods that came sooner would crowd onto the first untainted nodes, or lack a volume."""
+        config_maps = self.api.list("namespaces/default/configmaps")
+        return (
+            not any(node["spec"].get("taints") for node in self.api.list("nodes"))
+            and self.api.get("/api/v1/persistentvolumes/disk")["status"]["phase"] == "Available"
+            and any(each["metadata"]["name"] == "kube-root-ca.crt" for each in config_maps)
+        )
 
     def add_node(self, name):
         zone = zone_of(name)
