@@ -163,7 +163,7 @@ def pid_of(cluster, name):
 
 def add_with_nanny(cluster, name, *flags, **options):
     cluster.add(name, *flags, nanny=True, **options)
-    wait_until(lambda: "Starting Nanny plugin sluice" in cluster.log(name))
+    wait_until(lambda: "the nanny passes SIGTERM" in cluster.log(name))
 
 
 def test_a_notice_survives_a_crash_of_the_process(cluster):

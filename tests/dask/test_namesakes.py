@@ -44,7 +44,7 @@ def where(*_):
 def test_the_replacement_joins_during_the_hold_and_gets_the_keys(cluster, nanny, first):
     cluster.add("a", *spot(600), nanny=nanny)
     if nanny:
-        wait_until(lambda: "Starting Nanny plugin sluice" in cluster.log("a"))
+        wait_until(lambda: "the nanny passes SIGTERM" in cluster.log("a"))
     futures = cluster.client.scatter([*range(20)])
     cluster.start("second", *spot(600), "--name", "a", nanny=nanny)
     if first == "notice":
@@ -176,7 +176,7 @@ async def test_dask_can_remove_namesakes_without_the_plugin(c):
 
 def test_a_client_can_restart_a_leaver_and_its_replacement(cluster):
     cluster.add("a", *spot(600), nanny=True)
-    wait_until(lambda: "Starting Nanny plugin sluice" in cluster.log("a"))
+    wait_until(lambda: "the nanny passes SIGTERM" in cluster.log("a"))
     _busy = cluster.client.submit(time.sleep, 600)
     wait_until(lambda: any(cluster.client.processing().values()))
     cluster.notify("a")

@@ -37,7 +37,7 @@ def test_sigterm_drains_every_worker_under_a_nanny(cluster, to_group):
     cluster.join("a")
     cluster.add("b")  # without the preload, it is made a receiver all the same
     wait_until(lambda: len(cluster.workers()) == 3)
-    wait_until(lambda: "Starting Nanny plugin sluice" in cluster.log("a"))
+    wait_until(lambda: cluster.log("a").count("the nanny passes SIGTERM") == 2)
     held = [put(cluster, name) for name in ("a-0", "a-1")]
 
     (os.killpg if to_group else os.kill)(cluster.processes["a"].pid, signal.SIGTERM)
@@ -75,7 +75,7 @@ def test_register_plugin_protects_a_running_cluster_and_later_workers(cluster):
     futures = put(cluster, "a")
     plugin = sluice.dask.Plugin(spot_aware=True, notice_source="signal", grace=60)
     cluster.client.register_plugin(plugin)
-    wait_until(lambda: "Starting Nanny plugin sluice" in cluster.log("a"))
+    wait_until(lambda: "the nanny passes SIGTERM" in cluster.log("a"))
 
     for leaver, replacement in ("ab", "bc"):
         wait_until(lambda: "taking SIGTERM" in cluster.log(leaver))  # noqa: B023

@@ -90,7 +90,7 @@ def test_a_leaver_is_replaced_and_only_empty_machines_are_destroyed(tmp_path):
         assert leaver.name.startswith(f"dask-{cluster.uuid}-worker-")
 
         log = tmp_path / f"{leaver.name}.log"
-        wait_until(lambda: "Starting Nanny plugin sluice" in log.read_text())
+        wait_until(lambda: "the nanny passes SIGTERM" in log.read_text())
         leaver.process.terminate()
         wait_until(lambda: cluster.plan == {1, 2, 3} and 0 not in cluster.workers, 120)
         [report] = sluice.dask.status(client)["drains"]

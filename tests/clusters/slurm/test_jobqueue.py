@@ -50,7 +50,7 @@ def wait_for_replacement(slurm, job, client, workers):
 
 def wait_until_signals_are_notices(slurm, job, workers):
     log = slurm.folder / f"slurm-{job}.out"
-    wait_until(lambda: log.read_text().count("Starting Nanny plugin sluice") == workers)
+    wait_until(lambda: log.read_text().count("the nanny passes SIGTERM") == workers)
 
 
 @pytest.mark.parametrize(("grace_time", "kill_wait", "workers"), [(90, 1, 1), (0, 90, 2)])

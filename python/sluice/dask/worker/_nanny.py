@@ -1,5 +1,6 @@
 """What a spot-aware worker needs of its nanny."""
 
+import logging
 import os
 import signal
 import threading
@@ -7,6 +8,8 @@ from types import FrameType
 
 import psutil
 from distributed import Nanny, NannyPlugin, Worker
+
+logger = logging.getLogger("distributed.sluice")
 
 # The signals that this process has had. They stand for every worker that it starts later.
 _caught: set[int] = set()
@@ -56,3 +59,4 @@ class NannySignals(NannyPlugin):
                 signal.signal(number, _relay)
             for caught in _caught:
                 _signal_worker(nanny, caught)
+            logger.info("the nanny passes SIGTERM on to its worker")
