@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "sluice/policy.h"
+
 namespace sluice::core {
 namespace {
 
@@ -19,7 +21,7 @@ constexpr std::uint64_t kTellingBytes = 4U << 20U;
 constexpr double kTellingSeconds = 0.5;
 // A small sample that takes up to this many times as long as expected is ignored. The default
 // safety factor covers that much, and a long drain would outrun the margin with any more.
-constexpr double kIgnoredSlowdown = 1.25;
+constexpr double kIgnoredSlowdown = Policy{}.safety_factor;
 constexpr Duration kFirstBackoff = 50ms;
 constexpr Duration kLongestBackoff = 2s;
 constexpr Duration kDistrustFor = 30s;
