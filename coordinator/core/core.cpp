@@ -373,6 +373,8 @@ Status Core::status() const {
   return status;
 }
 
+std::vector<Loss> Core::losses() const { return intact().view().losses.list(); }
+
 std::optional<std::uint32_t> Core::target() const { return intact().ledger().target(); }
 
 std::vector<std::string> Core::why(const std::string& name) const {

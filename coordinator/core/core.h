@@ -53,6 +53,8 @@ class Core {
 
   [[nodiscard]] const Policy& policy() const;
   [[nodiscard]] Status status() const;
+  // With all of their keys.
+  [[nodiscard]] std::vector<Loss> losses() const;
   // With all of its lost keys.
   [[nodiscard]] std::optional<DrainReport> report(DrainId drain) const;
   [[nodiscard]] std::optional<DrainId> open_drain(WorkerId worker) const;

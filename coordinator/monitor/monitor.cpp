@@ -9,6 +9,7 @@
 #include "coordinator/monitor/metrics.h"
 #include "coordinator/monitor/page/page.h"
 #include "transfer/net/io_thread.h"
+#include "transfer/rpc/status_json.h"
 
 namespace sluice::monitor {
 namespace {
@@ -18,12 +19,28 @@ using transfer::Async;
 using transfer::Clock;
 
 constexpr Duration kStatusCacheTime = 200ms;
+// The host may have to copy a million keys for an answer.
+constexpr Duration kLossesCacheTime = 1s;
 constexpr Duration kHostTimeout = 3s;
 
 // The page loads nothing but the status, so a name that got in as markup could still do no harm.
 constexpr const char* kPagePolicy =
     "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; "
     "connect-src 'self'; img-src data:; frame-ancestors 'none'";
+
+// The host's latest answer to one Question.
+struct Answer {
+  // Those who wait for the next answer wait on this timer.
+  boost::asio::steady_timer arrived;
+  TimePoint fresh_until;
+  std::uint64_t count = 0;
+
+  void arrive(Duration fresh_for) {
+    fresh_until = Clock::now() + fresh_for;
+    ++count;
+    arrived.expires_at(TimePoint{});
+  }
+};
 
 Response status_response(const Status& status) {
   // The page takes the time from this header, because the browser's clock may be wrong.
@@ -40,7 +57,8 @@ std::string url_of(const Endpoint& address) { return "http://" + format_endpoint
 // Everything but the constructor, the destructor and `publish` runs on `thread_`.
 class Monitor::Impl {
  public:
-  Impl(const Endpoint& address, const Security& security, Logger log, std::function<void()> ask)
+  Impl(const Endpoint& address, const Security& security, Logger log,
+       std::function<void(Question)> ask)
       : security_(security),
         ask_(std::move(ask)),
         thread_(std::move(log)),
@@ -59,9 +77,14 @@ class Monitor::Impl {
     transfer::run_on(thread_.executor(), [this, status = std::move(status)]() mutable {
       status_ = std::move(status);
       counters_.add(status_.drains);
-      fresh_until_ = Clock::now() + kStatusCacheTime;
-      ++publications_;
-      answered_.expires_at(TimePoint{});
+      status_answer_.arrive(kStatusCacheTime);
+    });
+  }
+
+  void publish(std::vector<Loss> losses) {
+    transfer::run_on(thread_.executor(), [this, losses = std::move(losses)]() mutable {
+      losses_json_ = control::losses_to_json(std::move(losses)) + "\n";
+      losses_answer_.arrive(kLossesCacheTime);
     });
   }
 
@@ -78,15 +101,18 @@ class Monitor::Impl {
       response.headers["Content-Security-Policy"] = kPagePolicy;
       co_return response;
     }
-    if (path != "/healthz" && path != "/metrics" && path != "/api/status") {
-      co_return Response{404, "not found; try /, /metrics, /healthz or /api/status\n"};
+    if (path != "/healthz" && path != "/metrics" && path != "/api/status" &&
+        path != "/api/losses") {
+      co_return Response{404, "not found; try /, /metrics, /healthz, /api/status or /api/losses\n"};
     }
 
-    const bool refreshed = co_await refresh();
+    const Question question = path == "/api/losses" ? Question::losses : Question::status;
+    const bool refreshed = co_await refresh(question);
     if (!refreshed) {
       co_return Response{503, fmt::format("the coordinator has not answered within {}\n",
                                           format_duration(kHostTimeout))};
     }
+    if (path == "/api/losses") co_return Response{200, losses_json_, "application/json"};
     if (path == "/api/status") co_return status_response(status_);
     if (path == "/healthz") co_return Response{200, "ok\n"};
     co_return Response{200, render_metrics(status_, counters_), kMetricsType};
@@ -94,32 +120,33 @@ class Monitor::Impl {
 
   // Concurrent requests share one call to the host. Returns false if the host does not answer in
   // time.
-  Async<bool> refresh() {
-    if (Clock::now() < fresh_until_) co_return true;
-    if (answered_.expiry() <= Clock::now()) {
-      answered_.expires_after(kHostTimeout);
-      ask_();
+  Async<bool> refresh(Question question) {
+    Answer& answer = question == Question::status ? status_answer_ : losses_answer_;
+    if (Clock::now() < answer.fresh_until) co_return true;
+    if (answer.arrived.expiry() <= Clock::now()) {
+      answer.arrived.expires_after(kHostTimeout);
+      ask_(question);
     }
-    const std::uint64_t before = publications_;
-    co_await answered_.async_wait(boost::asio::as_tuple(boost::asio::use_awaitable));
-    co_return publications_ != before;
+    const std::uint64_t before = answer.count;
+    co_await answer.arrived.async_wait(boost::asio::as_tuple(boost::asio::use_awaitable));
+    co_return answer.count != before;
   }
 
   Security security_;
-  std::function<void()> ask_;
+  std::function<void(Question)> ask_;
   Status status_;
   DrainCounters counters_;
-  TimePoint fresh_until_;
-  std::uint64_t publications_ = 0;
+  std::string losses_json_;
 
   transfer::IoThread thread_;
-  boost::asio::steady_timer answered_{thread_.executor()};
+  Answer status_answer_{boost::asio::steady_timer(thread_.executor())};
+  Answer losses_answer_{boost::asio::steady_timer(thread_.executor())};
   HttpServer server_;
 };
 
 Monitor::Monitor(const Endpoint& address, const Security& security, Logger log, Ask ask)
     : impl_(std::make_unique<Impl>(address, security, std::move(log),
-                                   [this, ask = std::move(ask)] { ask(*this); })) {
+                                   std::bind_front(std::move(ask), std::ref(*this)))) {
   impl_->start();
 }
 
@@ -128,5 +155,7 @@ Monitor::~Monitor() = default;
 Endpoint Monitor::endpoint() const { return impl_->endpoint(); }
 
 void Monitor::publish(Status status) { impl_->publish(std::move(status)); }
+
+void Monitor::publish(std::vector<Loss> losses) { impl_->publish(std::move(losses)); }
 
 }  // namespace sluice::monitor

@@ -82,11 +82,8 @@ class Coordinator::Impl {
     journal_.commit();
 
     if (options_.http) {
-      monitor_.emplace(*options_.http, options_.security, log_, [this](monitor::Monitor& asker) {
-        loop_.post([this, &asker] {
-          if (const core::Core* core = server_.core()) asker.publish(core->status());
-        });
-      });
+      monitor_.emplace(*options_.http, options_.security, log_,
+                       std::bind_front(&Impl::answer, this));
     }
     endpoint_ = loop_.listen(options_.listen, std::bind_front(&Impl::accept, this));
     if (runner_) runner_->set_coordinator(endpoint_);
@@ -119,6 +116,16 @@ class Coordinator::Impl {
       return step(input::Closed{connection, error.what()});
     }
     step(input::Received{connection, std::move(envelope)});
+  }
+
+  // Thread-safe.
+  void answer(monitor::Monitor& asker, monitor::Question question) {
+    loop_.post([this, &asker, question] {
+      const core::Core* core = server_.core();
+      if (core == nullptr) return;
+      question == monitor::Question::status ? asker.publish(core->status())
+                                            : asker.publish(core->losses());
+    });
   }
 
   // Thread-safe.

@@ -110,16 +110,30 @@ struct DrainReport {
   // The tasks and shuffles that the engine had to start again, because they could not end in time.
   std::uint64_t restarted_tasks = 0;
   std::uint64_t restarted_shuffles = 0;
+  // While the outcome is `running`: what is saved, or has an early or a spare copy.
+  std::uint64_t safe_bytes = 0;
+  // The forecast of an open drain: what no worker that is there now has room for, and what else
+  // would not arrive by the deadline.
+  std::uint64_t bytes_without_room = 0;
+  std::uint64_t bytes_without_time = 0;
 };
 
-// What a worker took along when it went with no notice.
+// Objects that lost their last copy on one worker, with or without a notice, and are missing still.
+// An object leaves its loss when it comes back, or when its key is stored again or removed.
 struct Loss {
   std::string worker;
   double at = 0;
   std::uint64_t lost_bytes = 0;
   std::uint64_t lost_objects = 0;
-  // The first 100 of them.
+  // The first 100 of them, or all from `Client::losses`. The keys of some objects are unknown, such
+  // as those in an application's own store that nothing had listed.
   std::vector<std::string> lost_keys;
+  // For a person. The wording may change.
+  std::string cause;
+  // The drain that could not save them, if the worker had a notice.
+  std::optional<std::uint64_t> drain;
+  // It is the same for as long as the loss is listed.
+  std::uint64_t id = 0;
 };
 
 // Each mode is "off", "short-notice" or "no-notice".
@@ -142,9 +156,11 @@ struct Status {
   // What workers held when they went without any notice, since the coordinator started. It leaves
   // out spare copies and what has one, but counts an engine's replicas, and workers that came back.
   std::uint64_t vanished_bytes = 0;
-  // Oldest first: the latest 1,000 since the coordinator started.
+  // What is lost now, oldest first. Beyond 1,000 losses, the oldest are merged into one.
   std::vector<Loss> losses;
   Protection protection;
+  // The sum of the workers' bytes, less the second copies that drains and protection have made.
+  std::uint64_t held_bytes = 0;
 };
 
 // One JSON object, as `sluice status --json` prints it.

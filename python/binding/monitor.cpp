@@ -16,21 +16,29 @@ void create_monitor(Monitor* self, std::shared_ptr<Mailbox> mailbox, const std::
   Mailbox& box = running.mailbox();
   running.start(parse_endpoint(address, monitor::kDefaultPort), Security{secret},
                 Logger(box.log_sink()),
-                [&box](monitor::Monitor& /*asker*/) { box.post([] { return nb::none(); }); });
+                [&box](monitor::Monitor& /*asker*/, monitor::Question question) {
+                  box.post([question] { return nb::cast(question); });
+                });
   new (self) Monitor(std::move(running));
 }
 
 }  // namespace
 
 void bind_monitor(nb::module_& module) {
+  nb::enum_<monitor::Question>(module, "Question")
+      .value("status", monitor::Question::status)
+      .value("losses", monitor::Question::losses);
   nb::class_<Monitor>(module, "Monitor")
       .def("__init__", create_monitor, "mailbox"_a, "address"_a, "secret"_a)
       .def_prop_ro("page",
                    [](const Monitor& self) { return monitor::url_of(self.get()->endpoint()); })
       .def(
-          "publish",
-          [](const Monitor& self, const core::Core& core) { self.get()->publish(core.status()); },
-          "core"_a)
+          "answer",
+          [](const Monitor& self, monitor::Question question, const core::Core& core) {
+            question == monitor::Question::status ? self.get()->publish(core.status())
+                                                  : self.get()->publish(core.losses());
+          },
+          "question"_a, "core"_a)
       .def("close", &Monitor::close);
 }
 

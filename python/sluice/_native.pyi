@@ -491,6 +491,7 @@ Message: TypeAlias = (
     | StoreCall
     | Leaving
     | Staying
+    | Question
     | _BucketMessage
 )
 
@@ -575,12 +576,16 @@ class Catalog:
     def scan_soon(self) -> None: ...
     def close(self) -> None: ...
 
+class Question(enum.Enum):
+    status = 0
+    losses = 1
+
 class Monitor:
-    """Wakes its mailbox whenever it wants `publish` to be called."""
+    """Posts a Question whenever it wants `answer` to be called."""
 
     page: str
     def __init__(self, mailbox: Mailbox, address: str, secret: str) -> None: ...
-    def publish(self, core: Core) -> None: ...
+    def answer(self, question: Question, core: Core) -> None: ...
     def close(self) -> None: ...
 
 class ProviderKind(enum.Enum):

@@ -21,7 +21,7 @@ def _read_secret(file: str) -> str:
 
 
 class Page:
-    """Gives the native server a status whenever it asks.
+    """Gives the native server the status or the losses whenever it asks.
 
     Use a Page only on the loop that made it.
     """
@@ -50,5 +50,5 @@ class Page:
         for message in self._mailbox.take():
             if isinstance(message, _native.Note):
                 log_note(message, self._log)
-        if core := self._core():
-            self._monitor.publish(core)
+            elif isinstance(message, _native.Question) and (core := self._core()):
+                self._monitor.answer(message, core)

@@ -60,6 +60,9 @@ class DrainReport(TypedDict):
     copied_early_bytes: int
     restarted_tasks: int
     restarted_shuffles: int
+    safe_bytes: int
+    bytes_without_room: int
+    bytes_without_time: int
 
 
 class Loss(TypedDict):
@@ -68,6 +71,9 @@ class Loss(TypedDict):
     lost_bytes: int
     lost_objects: int
     lost_keys: list[str]
+    cause: str
+    drain: int | None
+    id: int
 
 
 class Protection(TypedDict):
@@ -84,3 +90,4 @@ class Status(TypedDict):
     vanished_bytes: int
     losses: list[Loss]
     protection: Protection
+    held_bytes: int

@@ -16,6 +16,10 @@
 
 namespace sluice {
 
+struct LossList {
+  std::vector<Loss> losses;
+};
+
 BOOST_DESCRIBE_ENUM(WorkerState, running, holding, draining)
 BOOST_DESCRIBE_ENUM(DrainOutcome, running, complete, partial, cancelled)
 BOOST_DESCRIBE_STRUCT(Forecast, (), (notice_seconds, estimated_seconds, lost_bytes))
@@ -29,12 +33,14 @@ BOOST_DESCRIBE_STRUCT(DrainReport, (),
                       (id, worker, source, outcome, noticed_at, deadline, first_byte_at,
                        finished_at, estimated_seconds, saved_bytes, remaining_bytes, lost_bytes,
                        lost_objects, lost_keys, lost_because, abandoned_tasks, sent_to,
-                       deadline_is_firm, copied_early_bytes, restarted_tasks, restarted_shuffles))
-BOOST_DESCRIBE_STRUCT(Loss, (), (worker, at, lost_bytes, lost_objects, lost_keys))
+                       deadline_is_firm, copied_early_bytes, restarted_tasks, restarted_shuffles,
+                       safe_bytes, bytes_without_room, bytes_without_time))
+BOOST_DESCRIBE_STRUCT(Loss, (), (worker, at, lost_bytes, lost_objects, lost_keys, cause, drain, id))
+BOOST_DESCRIBE_STRUCT(LossList, (), (losses))
 BOOST_DESCRIBE_STRUCT(Protection, (), (mode, recommended, recommended_because))
 BOOST_DESCRIBE_STRUCT(Status, (),
                       (workers, machines, drains, drained_machines, vanished_bytes, losses,
-                       protection))
+                       protection, held_bytes))
 
 namespace {
 
@@ -177,11 +183,17 @@ namespace control {
 
 std::string report_to_json(const DrainReport& report) { return Writer::print(report); }
 
+std::string losses_to_json(std::vector<Loss> losses) {
+  return Writer::print(LossList{std::move(losses)});
+}
+
 const char* name_of(WorkerState state) { return describe::enum_to_string(state, "unknown"); }
 
 const char* name_of(DrainOutcome outcome) { return describe::enum_to_string(outcome, "unknown"); }
 
 Status parse_status(std::string_view json) { return parse<Status>(json); }
+
+std::vector<Loss> parse_losses(std::string_view json) { return parse<LossList>(json).losses; }
 
 DrainReport parse_report(std::string_view json) { return parse<DrainReport>(json); }
 

@@ -2,6 +2,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "sluice/status.h"
 
@@ -9,6 +10,8 @@
 namespace sluice::control {
 
 [[nodiscard]] std::string report_to_json(const DrainReport& report);
+// As `{"losses": [...]}`.
+[[nodiscard]] std::string losses_to_json(std::vector<Loss> losses);
 
 // As they stand in the JSON.
 [[nodiscard]] const char* name_of(WorkerState state);
@@ -17,6 +20,7 @@ namespace sluice::control {
 // Unknown fields and values are skipped, and missing ones keep their defaults, so that releases can
 // be mixed. Anything else that is wrong throws Errc::protocol.
 [[nodiscard]] Status parse_status(std::string_view json);
+[[nodiscard]] std::vector<Loss> parse_losses(std::string_view json);
 [[nodiscard]] DrainReport parse_report(std::string_view json);
 
 }  // namespace sluice::control

@@ -40,7 +40,7 @@ def add_page(scheduler: Scheduler, page_url: Callable[[], str | None]) -> None:
             ".*",
             [
                 (path, web.RedirectHandler, {"url": f"{_NAME}/", "permanent": False}),
-                (f"{path}/(|api/status)", _Proxy, {"page_url": page_url}),
+                (f"{path}/(|api/status|api/losses)", _Proxy, {"page_url": page_url}),
             ],
         )
 
