@@ -8,6 +8,7 @@
 #include <fmt/format.h>
 
 #include "base/format.h"
+#include "base/loss.h"
 #include "base/vocabulary.h"
 #include "transfer/rpc/status_json.h"
 
@@ -75,17 +76,51 @@ Lines protection_lines(const Status& status) {
 Lines loss_lines(const Status& status, double now) {
   Lines lines;
   for (const Loss& loss : status.losses | std::views::reverse | std::views::take(kLossesShown)) {
+    lines.push_back(printable(describe_loss(loss, now)));
     const std::size_t named = std::min(loss.lost_keys.size(), kLostKeysShown);
     std::string keys = fmt::to_string(fmt::join(std::span(loss.lost_keys).first(named), ", "));
-    if (named > 0 && loss.lost_objects > named) {
-      keys += fmt::format(" and {} more", loss.lost_objects - named);
-    }
-    lines.push_back(
-        printable(fmt::format("{} went without notice {} ago, and lost {} in {}{}{}", loss.worker,
-                              time_until(now, loss.at), format_size(loss.lost_bytes),
-                              count_of(loss.lost_objects, "object"), named > 0 ? ": " : "", keys)));
+    if (loss.lost_objects > named) keys += fmt::format(" and {} more", loss.lost_objects - named);
+    lines.push_back("  " + (named == 0 ? "their keys are not known" : printable(keys)));
+  }
+  if (status.losses.size() > kLossesShown) {
+    lines.push_back(fmt::format("--json has {} more", status.losses.size() - kLossesShown));
+  }
+  if (!lines.empty()) {
+    lines.emplace_back(
+        "`sluice ls --lost` lists the lost keys, and `sluice rm --lost` gives them up");
   }
   return lines;
+}
+
+Lines forecast_lines(const Status& status) {
+  Lines lines;
+  for (const DrainReport& drain : status.drains) {
+    if (drain.bytes_without_room > 0) {
+      lines.push_back(
+          fmt::format("{} has no room for {}: add a worker, or a parking disk or bucket",
+                      printable(drain.worker), format_size(drain.bytes_without_room)));
+    }
+    if (drain.bytes_without_time > 0) {
+      lines.push_back(fmt::format(
+          "{} cannot send {} in time: it needs a faster link, or spare copies before the notice",
+          printable(drain.worker), format_size(drain.bytes_without_time)));
+    }
+  }
+  return lines;
+}
+
+// A worker whose drain was cancelled has kept its objects, so that drain has saved nothing.
+std::uint64_t saved_by(const DrainReport& drain) {
+  return drain.outcome == DrainOutcome::cancelled ? 0 : drain.saved_bytes;
+}
+
+std::string totals_line(const Status& status) {
+  std::uint64_t saved = 0;
+  for (const DrainReport& drain : status.drains) saved += saved_by(drain);
+  std::uint64_t lost = 0;
+  for (const Loss& loss : status.losses) lost += loss.lost_bytes;
+  return fmt::format("holds {}, saved {}, lost {}", format_size(status.held_bytes),
+                     format_size(saved), format_size(lost));
 }
 
 Lines worker_table(const Status& status, double now) {
@@ -115,12 +150,11 @@ Lines drain_table(const Status& status) {
   std::size_t ended = 0;
   for (const DrainReport& drain : status.drains | std::views::reverse) {
     if (drain.outcome != DrainOutcome::running && ++ended > kEndedDrainsShown) continue;
-    rows.push_back(
-        {fmt::to_string(drain.id), printable(drain.worker), printable(drain.source),
-         kind_of_deadline(drain), name_of(drain.outcome),
-         drain.outcome == DrainOutcome::running ? format_size(safe_bytes(drain, status)) : "-",
-         format_size(drain.saved_bytes), format_size(drain.remaining_bytes),
-         format_size(drain.lost_bytes), drain.sent_to.empty() ? "-" : receivers(drain)});
+    rows.push_back({fmt::to_string(drain.id), printable(drain.worker), printable(drain.source),
+                    kind_of_deadline(drain), name_of(drain.outcome),
+                    drain.outcome == DrainOutcome::running ? format_size(safe_bytes(drain)) : "-",
+                    format_size(saved_by(drain)), format_size(drain.remaining_bytes),
+                    format_size(drain.lost_bytes), drain.sent_to.empty() ? "-" : receivers(drain)});
   }
   rows.push_back({"DRAIN", "WORKER", "NOTICE", "DEADLINE", "OUTCOME", "SAFE", "SAVED", "TO GO",
                   "LOST", "SENT TO"});
@@ -156,22 +190,13 @@ Lines render_columns(const std::vector<Lines>& rows) {
   return lines;
 }
 
-// A report counts every early copy that was made, and some may have been dropped or replaced since.
-// The leaver keeps its own copies, so the size of those bounds the early ones that still count.
-std::uint64_t safe_bytes(const DrainReport& drain, const Status& status) {
-  const auto leaver = std::ranges::find(status.workers, drain.worker, &WorkerStatus::name);
-  if (drain.outcome != DrainOutcome::running || leaver == status.workers.end()) {
-    return drain.saved_bytes;
-  }
-  if (shows_protection(status))
-    return leaver->bytes - std::min(leaver->bytes, leaver->unprotected_bytes);
-  const std::uint64_t counted = std::min(leaver->bytes, drain.saved_bytes + drain.remaining_bytes);
-  return drain.saved_bytes + std::min(drain.copied_early_bytes, leaver->bytes - counted);
+std::uint64_t safe_bytes(const DrainReport& drain) {
+  return std::max(drain.safe_bytes, drain.saved_bytes);
 }
 
 std::string render_progress(const DrainReport& drain, const Status& status, double now,
                             bool with_bar) {
-  const std::uint64_t safe = safe_bytes(drain, status);
+  const std::uint64_t safe = safe_bytes(drain);
   const std::uint64_t total = safe + drain.remaining_bytes + drain.lost_bytes;
   std::string line = printable(drain.worker) + ": ";
   if (with_bar) {
@@ -239,6 +264,8 @@ std::optional<std::string> advise_protection(const Protection& protection) {
 
 Lines render_status(const Status& status, double now) {
   Lines lines = worker_table(status, now);
+  lines.push_back(totals_line(status));
+  std::ranges::move(forecast_lines(status), std::back_inserter(lines));
   for (const WorkerStatus& worker : status.workers) {
     const std::string name = printable(worker.name);
     if (worker.at_risk) lines.push_back(name + " is at risk of a notice");

@@ -20,7 +20,7 @@ namespace sluice::cli {
 [[nodiscard]] Lines render_columns(const std::vector<Lines>& rows);
 
 // What the drain has saved, and while it is open, what is safe through early copies as well.
-[[nodiscard]] std::uint64_t safe_bytes(const DrainReport& drain, const Status& status);
+[[nodiscard]] std::uint64_t safe_bytes(const DrainReport& drain);
 
 // One line on an open drain: what it is doing, how far it is, and the time left.
 [[nodiscard]] std::string render_progress(const DrainReport& drain, const Status& status,

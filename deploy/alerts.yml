@@ -2,17 +2,21 @@
 groups:
   - name: sluice
     rules:
+      # The delay gives a worker that was only cut off, and an engine that recomputes, time to end the loss.
       - alert: SluiceDataLost
-        expr: increase(sluice_lost_objects_total[15m]) > 0
+        expr: sluice_lost_now_objects > 0
+        for: 30s
         labels: { severity: critical }
         annotations:
-          summary: A drain has lost data. `sluice why WORKER` names the keys and the cause.
+          summary: "{{ $value }} objects are lost. The live page and `sluice status` name the keys and the cause."
 
-      - alert: SluiceWorkerVanished
-        expr: increase(sluice_vanished_bytes_total[15m]) > 0
-        labels: { severity: warning }
+      # The second part covers a target that discovery has dropped, and a job of another name.
+      - alert: SluiceCoordinatorDown
+        expr: up{job="sluice"} == 0 or (absent(sluice_workers) unless on () up{job="sluice"})
+        for: 1m
+        labels: { severity: critical }
         annotations:
-          summary: A worker that held data has gone without any notice.
+          summary: The coordinator does not answer, so no other alert can fire and nobody can read or write.
 
       - alert: SluiceCannotSeeNotices
         expr: sluice_worker_cannot_see_notices == 1

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <csignal>
 #include <cstdlib>
 #include <mutex>
@@ -5,12 +6,14 @@
 #include <fmt/core.h>
 
 #include "base/format.h"
+#include "base/loss.h"
 #include "base/periodic_thread.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/common.h"
 #include "cli/files.h"
 #include "cli/interrupts.h"
 #include "cli/progress.h"
+#include "cli/render.h"
 
 namespace sluice::cli {
 namespace {
@@ -21,7 +24,19 @@ struct Wanted {
   std::uint64_t bytes = 0;
 };
 
+std::vector<Loss> read_losses(Client& client) {
+  try {
+    return client.losses();
+  } catch (const Error& error) {
+    if (error.code() != Errc::protocol) throw;
+    // An older coordinator keeps no record of losses.
+    return {};
+  }
+}
+
 Wanted all_objects(Client& client) {
+  // After a restart of the coordinator, this waits until the listing has all that is not lost.
+  read_losses(client);
   Wanted wanted;
   for (ListedObject& listed : client.list()) {
     wanted.keys.push_back(std::move(listed.object.key));
@@ -64,7 +79,7 @@ void report_bad_key(const Error& error, Progress& progress) {
 }
 
 // Returns how much it has written.
-FileCount write_objects(Client client, const Wanted& wanted, const std::string& destination) {
+FileCount write_objects(Client& client, const Wanted& wanted, const std::string& destination) {
   OutputFolder folder(destination);
   // These signals are caught so that neither Ctrl-C nor a limit on file size leaves a temporary
   // file behind.
@@ -93,7 +108,21 @@ FileCount write_objects(Client client, const Wanted& wanted, const std::string& 
   } catch (const BatchError& batch) {
     for (const auto& [index, error] : batch.failures()) report_bad_key(error, progress);
   }
+  client.set_progress({});
   return progress.done();
+}
+
+void print_missing(const std::vector<Loss>& losses) {
+  for (Loss loss : losses) {
+    print_error(describe_loss(loss, unix_now()));
+    std::ranges::sort(loss.lost_keys);
+    Lines lines;
+    for (const std::string& key : loss.lost_keys) lines.push_back("  missing: " + printable(key));
+    if (const std::uint64_t unnamed = loss.lost_objects - loss.lost_keys.size(); unnamed > 0) {
+      lines.push_back(fmt::format("  missing: {} with no known key", count_of(unnamed, "object")));
+    }
+    print_lines(stderr, lines);
+  }
 }
 
 Exit run_get(const Arguments& arguments) {
@@ -101,9 +130,15 @@ Exit run_get(const Arguments& arguments) {
   Client client = connect(arguments);
   const std::vector<std::string>& keys = arguments.operands();
   const Wanted wanted = keys.empty() ? all_objects(client) : named_objects(client, keys);
-  const FileCount written = write_objects(std::move(client), wanted, destination);
+  const FileCount written = write_objects(client, wanted, destination);
   fmt::print("wrote {}, {}, to {}\n", count_of(written.files, "object"), format_size(written.bytes),
              printable(destination));
+  // The losses are read last, since a worker may have died meanwhile.
+  if (const auto losses = keys.empty() ? read_losses(client) : std::vector<Loss>{};
+      !losses.empty()) {
+    print_missing(losses);
+    return Exit::data_lost;
+  }
   return written.files == wanted.keys.size() ? Exit::done : Exit::failed;
 }
 
@@ -116,6 +151,7 @@ Command get_command() {
       .operands = {"KEY", "The objects (default: all)"},
       .options = client_options({{"to", "DIR", "The folder, created if need be (required)"}}),
       .notes = R"(Each object replaces the file DIR/KEY. Nothing is written outside DIR.
+With no KEY, it names the objects that are lost, if any are, and exits 3.
 
 Examples:
   sluice get --to restored

@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <iterator>
+
 #include <boost/json/serialize.hpp>
 #include <boost/json/value.hpp>
 #include <fmt/format.h>
@@ -7,6 +10,7 @@
 #include "cli/commands/commands.h"
 #include "cli/commands/common.h"
 #include "cli/render.h"
+#include "transfer/rpc/status_json.h"
 #include "transfer/rpc/utf8.h"
 
 namespace sluice::cli {
@@ -38,15 +42,40 @@ Lines as_table(const std::vector<ListedObject>& listing) {
   return render_columns(rows);
 }
 
+Exit list_lost(Client client, bool json) {
+  std::vector<Loss> losses = client.losses();
+  if (json) {
+    print_lines(stdout, {control::losses_to_json(std::move(losses))});
+    return Exit::done;
+  }
+  Lines keys;
+  for (const Loss& loss : losses) {
+    std::ranges::transform(loss.lost_keys, std::back_inserter(keys), printable);
+    if (const std::uint64_t unnamed = loss.lost_objects - loss.lost_keys.size(); unnamed > 0) {
+      print_error(
+          fmt::format("{} lost {} with no known key", loss.worker, count_of(unnamed, "object")));
+    }
+  }
+  std::ranges::sort(keys);
+  print_lines(stdout, keys);
+  return Exit::done;
+}
+
 Exit list(const Arguments& arguments) {
   const bool json = arguments.enabled("json");
+  if (arguments.enabled("lost")) return list_lost(connect(arguments), json);
   const std::vector<ListedObject> listing = connect(arguments).list();
   print_lines(stdout, json ? Lines{as_json(listing)} : as_table(listing));
   return Exit::done;
 }
 
 Exit remove_keys(const Arguments& arguments) {
+  const bool lost = arguments.enabled("lost");
+  if (!lost && arguments.operands().empty()) {
+    throw Error(Errc::invalid_argument, "give at least one KEY, or --lost");
+  }
   Client client = connect(arguments);
+  if (lost) client.forget_losses();
   Exit exit = Exit::done;
   for (const std::string& key : arguments.operands()) {
     if (client.remove(key)) continue;
@@ -62,7 +91,8 @@ Command ls_command() {
   return {
       .name = "ls",
       .summary = "List the objects, with their sizes and workers",
-      .options = client_options({{"json", "", "Print one JSON object"}}),
+      .options = client_options({{"json", "", "Print one JSON object"},
+                                 {"lost", "", "List the keys that are lost instead"}}),
       .notes = "Example:\n  sluice ls --json | jq -r '.objects[].key'",
       .run = list,
   };
@@ -72,8 +102,8 @@ Command rm_command() {
   return {
       .name = "rm",
       .summary = "Remove objects",
-      .operands = {"KEY", "The objects", 1},
-      .options = client_options(),
+      .operands = {"KEY", "The objects"},
+      .options = client_options({{"lost", "", "Give up all that is lost, which ends the losses"}}),
       .notes = "Example:\n  sluice rm model.bin logs/run-1.txt",
       .run = remove_keys,
   };

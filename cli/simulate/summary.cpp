@@ -60,6 +60,7 @@ Lines render_summary(const sim::Outcome& outcome) {
   }
   Lines lines = rows.size() > 1 ? render_columns(rows) : Lines{"No worker had a notice."};
   for (const Loss& loss : outcome.status.losses) {
+    if (loss.drain) continue;
     lines.push_back(fmt::format("{} died without notice at {}, and lost {}.", loss.worker,
                                 moment(loss.at), format_size(loss.lost_bytes)));
   }

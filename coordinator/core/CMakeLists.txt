@@ -29,6 +29,7 @@ sluice_library(
   objects/copy_set.cpp
   objects/known_copies.cpp
   objects/losses.cpp
+  objects/lost_objects.cpp
   objects/object_index.cpp
   objects/surplus.cpp
   plan/paths.cpp

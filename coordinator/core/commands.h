@@ -8,6 +8,7 @@
 #include "base/vocabulary.h"
 #include "coordinator/core/drain/record.h"
 #include "coordinator/core/machines/messages.h"
+#include "coordinator/core/objects/loss_record.h"
 #include "sluice/log.h"
 #include "sluice/status.h"
 
@@ -137,12 +138,27 @@ struct ForgetDrain {
   DrainId drain = 0;
 };
 
+// Keep these for LossesRestored, in place of those with the same id or number. A page with no
+// objects is to be forgotten.
+struct RememberLoss {
+  LossRecord record;
+};
+
+struct RememberLostPage {
+  LostPage page;
+};
+
+struct ForgetLoss {
+  LossId loss = 0;
+};
+
 // For the log.
 using Note = Decision;
 
-using Command = std::variant<Refuse, SetState, Admit, ListObjects, StopListing, Sync, Reserve,
-                             Probe, MeasureSpill, ForceMoves, Send, Abort, DropCopies, Fallback,
-                             Release, Publish, RememberDrain, ForgetDrain, Note, Launch, Terminate,
-                             ListMachines, RememberMachine, RememberScale, ReportTasks>;
+using Command =
+    std::variant<Refuse, SetState, Admit, ListObjects, StopListing, Sync, Reserve, Probe,
+                 MeasureSpill, ForceMoves, Send, Abort, DropCopies, Fallback, Release, Publish,
+                 RememberDrain, ForgetDrain, RememberLoss, RememberLostPage, ForgetLoss, Note,
+                 Launch, Terminate, ListMachines, RememberMachine, RememberScale, ReportTasks>;
 
 }  // namespace sluice::core

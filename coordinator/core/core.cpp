@@ -69,9 +69,10 @@ class Core::Impl {
   [[nodiscard]] std::optional<TimePoint> wake_at() const {
     if (sends_.has_work()) return context_.now();
     std::optional<TimePoint> earliest;
-    for (const auto time : {leases_.wake_at(), ledger_.wake_at(), replanner_.wake_at(),
-                            prober_.wake_at(), unparker_.wake_at(), surplus_.wake_at(),
-                            reports_.wake_at(), copies_.next_aging(), protector_.wake_at()}) {
+    for (const auto time :
+         {leases_.wake_at(), ledger_.wake_at(), replanner_.wake_at(), prober_.wake_at(),
+          unparker_.wake_at(), surplus_.wake_at(), reports_.wake_at(), losses_.wake_at(),
+          copies_.next_aging(), protector_.wake_at()}) {
       if (time) earliest = std::clamp(*time, context_.now(), earliest.value_or(TimePoint::max()));
     }
     return earliest;
@@ -80,7 +81,8 @@ class Core::Impl {
   // An event about a worker that is no member is late, and is ignored.
   template <typename Kind>
   void route(const Kind& event) {
-    if constexpr (requires { event.worker; } && !OneOf<Kind, WorkerJoined, Usage, ObjectsLost>) {
+    if constexpr (requires { event.worker; } &&
+                  !OneOf<Kind, WorkerJoined, Usage, ObjectsLost, NotReturned>) {
       if (members_.find(event.worker) == nullptr) return;
     }
     on(event);
@@ -111,6 +113,7 @@ class Core::Impl {
     }
     if (due(surplus_.wake_at())) surplus_.run();
     if (due(reports_.wake_at())) reports_.run();
+    if (due(losses_.wake_at())) losses_.run();
   }
 
   // Who is a member.
@@ -125,7 +128,7 @@ class Core::Impl {
                   fmt::format("{} has joined, with {}{}", event.name,
                               member.is_bucket() ? member.bucket : format_size(event.memory),
                               event.parking ? " for parking" : ""));
-    if (event.returning) losses_.withdraw(member.id);
+    losses_.rejoin(event);
     if (const auto record = drain_to_restore(event)) drains_.restore(*record);
     if (!member.is_bucket()) ledger_.join(member);
     if (!event.supervisor.empty()) drains_.inherit_notices(member.id);
@@ -236,8 +239,9 @@ class Core::Impl {
       drain = drains_.at(worker);
       members_.keep_for_successor(member, drain->notices);
       drains_.close(worker, exit == Exit::released ? Ending::released : Ending::lost);
-    } else if (!member.retiring) {
-      losses_.vanish(member);
+      losses_.depart(member, *reports_.find(drain->id));
+    } else {
+      losses_.depart(member);
     }
     ledger_.depart(member, drain, exit);
     sends_.forget(worker);
@@ -312,7 +316,10 @@ class Core::Impl {
   void on(const ObjectsFound& event) { reports_.on(event); }
   void on(const OneOf<CostsUnknown, WorkRestarted> auto& event) { drains_.on(event); }
   void on(const OneOf<SendFailed, SendBusy> auto& event) { sends_.on(event); }
-  void on(const ObjectsLost& event) { losses_.on(event); }
+  void on(const OneOf<ObjectsLost, NotReturned, NoLongerLost, LossesForgotten, LossesRestored> auto&
+              event) {
+    losses_.on(event);
+  }
   void on(const Probed& event) { prober_.on(event); }
   void on(const OneOf<SiteReported, Retiring, RiskHinted, SourceHealth, BucketHealth> auto& event) {
     members_.on(event);
@@ -330,7 +337,7 @@ class Core::Impl {
   SendTracker sends_{context_, members_, links_, copies_};
   Reports reports_{context_, members_, copies_, sends_};
   Drains drains_{context_, members_, links_, copies_, sends_, reports_};
-  Losses losses_{context_, copies_};
+  Losses losses_{context_, members_, copies_};
   const View view_{context_, members_, expected_, leases_, links_,
                    copies_,  sends_,   reports_,  drains_, losses_};
   Prober prober_{context_, links_, view_};
@@ -373,7 +380,15 @@ Status Core::status() const {
   return status;
 }
 
-std::vector<Loss> Core::losses() const { return intact().view().losses.list(); }
+std::vector<Loss> Core::losses() const { return intact().view().losses.list(SIZE_MAX); }
+
+bool Core::is_lost(const std::string& key) const {
+  return intact().view().losses.objects().contains(key);
+}
+
+std::vector<ObjectInfo> Core::lost_objects(std::size_t first, std::size_t limit) const {
+  return intact().view().losses.objects().slice(first, limit);
+}
 
 std::optional<std::uint32_t> Core::target() const { return intact().ledger().target(); }
 

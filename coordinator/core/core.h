@@ -55,6 +55,9 @@ class Core {
   [[nodiscard]] Status status() const;
   // With all of their keys.
   [[nodiscard]] std::vector<Loss> losses() const;
+  [[nodiscard]] bool is_lost(const std::string& key) const;
+  // A part of the lost objects whose keys are known.
+  [[nodiscard]] std::vector<ObjectInfo> lost_objects(std::size_t first, std::size_t limit) const;
   // With all of its lost keys.
   [[nodiscard]] std::optional<DrainReport> report(DrainId drain) const;
   [[nodiscard]] std::optional<DrainId> open_drain(WorkerId worker) const;

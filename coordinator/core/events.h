@@ -9,6 +9,7 @@
 #include "base/vocabulary.h"
 #include "coordinator/core/drain/record.h"
 #include "coordinator/core/machines/messages.h"
+#include "coordinator/core/objects/loss_record.h"
 
 // The facts that a host reports to the core. Late and repeated events are harmless.
 namespace sluice::core {
@@ -77,14 +78,36 @@ struct WorkerLost {
   WorkerId worker = 0;
 };
 
-// The objects that had their last copy on a worker that has just gone. Without this, the core tells
-// the loss from the copies and the totals that it knows.
+// The objects that had their last copy on the worker. If it has just gone, they are its whole loss,
+// and replace what the core has derived from the copies and totals that it knew.
 struct ObjectsLost {
   WorkerId worker = 0;
-  std::uint64_t bytes = 0;
-  std::uint64_t objects = 0;
-  // The first kKeysInStatus are enough.
+  std::vector<ObjectInfo> objects;
+  // Further objects of a worker that has gone, whose keys the host does not know.
+  Amount unnamed;
+  // It may be empty if the worker has gone, since the core knows how.
+  std::string cause;
+};
+
+// A worker of an earlier core has not joined this one within a lease, and this much is missing.
+struct NotReturned {
+  WorkerId worker = 0;
+  std::string name;
+  Amount missing;
+};
+
+// These keys are back, have been stored again, or have been removed.
+struct NoLongerLost {
   std::vector<std::string> keys;
+};
+
+// The operator has given up everything that is lost.
+struct LossesForgotten {};
+
+// What earlier cores asked their host to remember of losses. It comes before any other event.
+struct LossesRestored {
+  std::vector<LossRecord> losses;
+  std::vector<LostPage> pages;
 };
 
 inline constexpr std::size_t kKeysInStatus = 100;
@@ -256,9 +279,10 @@ struct Probed {
 
 using Event =
     std::variant<Tick, WorkerJoined, Disconnected, Resumed, Heard, WorkerLost, ObjectsLost,
-                 MachineIdentified, SiteReported, Retiring, SentAlone, DrainsRestored, Usage,
-                 CostsUnknown, WorkRestarted, Noticed, NoticeWithdrawn, RiskHinted, SourceHealth,
-                 BucketHealth, Expected, CopiesReported, ObjectsFound, SendFailed, SendBusy, Synced,
-                 Probed, Restored, Scaled, Demanded, Adopted, Launched, Terminated, MachinesListed>;
+                 NotReturned, NoLongerLost, LossesForgotten, LossesRestored, MachineIdentified,
+                 SiteReported, Retiring, SentAlone, DrainsRestored, Usage, CostsUnknown,
+                 WorkRestarted, Noticed, NoticeWithdrawn, RiskHinted, SourceHealth, BucketHealth,
+                 Expected, CopiesReported, ObjectsFound, SendFailed, SendBusy, Synced, Probed,
+                 Restored, Scaled, Demanded, Adopted, Launched, Terminated, MachinesListed>;
 
 }  // namespace sluice::core

@@ -123,6 +123,18 @@ void add_protection(Exposition& out, const Status& status) {
   }
 }
 
+void add_losses(Exposition& out, const std::vector<Loss>& losses) {
+  std::uint64_t bytes = 0;
+  std::uint64_t objects = 0;
+  for (const Loss& loss : losses) {
+    bytes += loss.lost_bytes;
+    objects += loss.lost_objects;
+  }
+  out.metric("lost_now_bytes", "Bytes that are lost, with or without a notice.").sample(bytes);
+  out.metric("lost_now_objects", "Objects that are lost, with or without a notice.")
+      .sample(objects);
+}
+
 void add_drains(Exposition& out, const Status& status, const DrainCounters& counters) {
   std::uint64_t remaining = 0;
   for (const DrainReport& drain : status.drains) remaining += drain.remaining_bytes;
@@ -131,7 +143,8 @@ void add_drains(Exposition& out, const Status& status, const DrainCounters& coun
   for (const auto& [outcome, count] : counters.ended) {
     out.sample(count, label("outcome", control::name_of(outcome)));
   }
-  out.metric("saved_bytes_total", "Bytes that drains have saved.").sample(counters.saved_bytes);
+  out.metric("saved_bytes_total", "Bytes that ended drains have saved.")
+      .sample(counters.saved_bytes);
   out.metric("lost_bytes_total", "Bytes that drains have reported as lost.")
       .sample(counters.lost_bytes);
   out.metric("lost_objects_total", "Objects that drains have reported as lost.")
@@ -149,7 +162,10 @@ void DrainCounters::add(const std::vector<DrainReport>& drains) {
   std::map<std::uint64_t, Counted> latest;
   for (const DrainReport& drain : drains) {
     Counted& counted = latest[drain.id] = counted_[drain.id];
-    raise(saved_bytes, counted.saved_bytes, drain.saved_bytes);
+    // An open drain may yet be cancelled, and then it has saved nothing.
+    if (drain.outcome == DrainOutcome::complete || drain.outcome == DrainOutcome::partial) {
+      raise(saved_bytes, counted.saved_bytes, drain.saved_bytes);
+    }
     raise(lost_bytes, counted.lost_bytes, drain.lost_bytes);
     raise(lost_objects, counted.lost_objects, drain.lost_objects);
     if (drain.outcome != DrainOutcome::running && !std::exchange(counted.ended, true)) {
@@ -164,6 +180,7 @@ std::string render_metrics(const Status& status, const DrainCounters& counters) 
   add_fleet(out, status);
   add_workers(out, status.workers);
   add_protection(out, status);
+  add_losses(out, status.losses);
   add_drains(out, status, counters);
   return out.take();
 }

@@ -18,6 +18,7 @@ sluice_library(
   reads.cpp
   removals.cpp
   requests.cpp
+  roster.cpp
   server.cpp
   sessions.cpp
   workers.cpp)

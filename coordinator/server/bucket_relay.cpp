@@ -58,7 +58,7 @@ bool BucketRelay::retire(const std::string& key, std::uint64_t floor, bool is_re
   };
   const bool may_be_unannounced = record ? record->bucket.open_uploads > 0 ||
                                                std::ranges::any_of(record->holders, may_drain_alone)
-                                         : is_removal || directory_.was_lost(key);
+                                         : is_removal || directory_.is_lost(key);
   if (may_be_unannounced) sessions_.tell(*bucket(), control::Tombstone{key, floor});
   return may_be_unannounced || (record && record->bucket.was_in_bucket);
 }

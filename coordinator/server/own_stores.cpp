@@ -9,6 +9,7 @@ namespace sluice::server {
 namespace {
 
 constexpr std::size_t kMostLookups = 16'384;
+constexpr std::size_t kLostKeysPerLookup = 256;
 // This is longer than a lease, and shorter than a client waits for an answer.
 constexpr std::chrono::seconds kLongestLookup{15};
 // The core repeats a Sync after twice as long.
@@ -106,6 +107,18 @@ void OwnStores::confirm_copies(WorkerId leaver, const std::function<void()>& the
   }
   if (lookup.silent.empty()) return then();
   lookups_.push_back(std::make_shared<Lookup>(std::move(lookup)));
+}
+
+void OwnStores::seek_lost_keys() {
+  if (!any() || is_seeking_ || lookups_.size() >= kMostLookups) return;
+  control::Find lost;
+  for (ObjectInfo& object : context_.core().lost_objects(next_lost_, kLostKeysPerLookup)) {
+    lost.keys.push_back(std::move(object.key));
+  }
+  next_lost_ = lost.keys.size() < kLostKeysPerLookup ? 0 : next_lost_ + kLostKeysPerLookup;
+  if (lost.keys.empty()) return;
+  is_seeking_ = true;
+  find(0, std::move(lost), [this](const auto& /*failure*/) { is_seeking_ = false; });
 }
 
 void OwnStores::forget(ConnectionId asker) {

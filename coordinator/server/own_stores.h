@@ -37,6 +37,8 @@ class OwnStores {
   // Calls `then` once the own stores but the leaver's have reported what has become of the objects
   // that the directory has there, or have taken too long.
   void confirm_copies(WorkerId leaver, const std::function<void()>& then);
+  // An application stores a lost key again without telling anyone, so each call asks for a few.
+  void seek_lost_keys();
   // Gives up the connection's lookups.
   void forget(ConnectionId asker);
   // Call it at the end of every step.
@@ -66,6 +68,8 @@ class OwnStores {
   Copies& copies_;
   BucketRelay& bucket_;
   std::list<std::shared_ptr<Lookup>> lookups_;
+  bool is_seeking_ = false;
+  std::size_t next_lost_ = 0;
 };
 
 }  // namespace sluice::server

@@ -11,7 +11,7 @@ namespace sluice::server {
 
 control::Location Reads::answer(const control::Locate& request) const {
   const auto record = directory_.find(request.key);
-  if (!record) throw control::missing_key(request.key, directory_.was_lost(request.key));
+  if (!record) throw control::missing_key(request.key, directory_.is_lost(request.key));
 
   control::Location location{record->object.version};
   for (const Session* holder : best_first(record->holders)) {
@@ -68,7 +68,7 @@ std::vector<std::string> Reads::names_of(const std::vector<WorkerId>& holders) c
 }
 
 ObjectLocation::State Reads::state_of_missing(const std::string& key) const {
-  return directory_.was_lost(key) ? ObjectLocation::State::lost : ObjectLocation::State::absent;
+  return directory_.is_lost(key) ? ObjectLocation::State::lost : ObjectLocation::State::absent;
 }
 
 }  // namespace sluice::server

@@ -26,9 +26,22 @@ void Removals::remove(Caller caller, const control::RemoveMany& request) {
   answer_after(waits, caller, request.keys, std::move(existed));
 }
 
+void Removals::forget_losses(Caller caller) {
+  for (const ObjectInfo& lost : context_.core().lost_objects(0, SIZE_MAX)) {
+    tombstones_.add(lost.key, lost.version + 1);
+  }
+  context_.post(core::LossesForgotten{});
+  context_.run_core();
+  state_.when_durable([this, caller](const std::string& error) {
+    if (error.empty()) return context_.answer(caller, control::Done{});
+    context_.answer(
+        caller, control::Failure{Errc::io, "the losses may come back after a restart: " + error});
+  });
+}
+
 bool Removals::remove_key(const std::string& key, Waits& waits) {
   const auto record = directory_.find(key);
-  const bool exists = record || directory_.was_lost(key);
+  const bool exists = record || directory_.is_lost(key);
   // A worker that has not returned since a restart may have a key that is unknown here.
   const std::uint64_t floor = exists ? writes_.next_version() : writes_.first_version();
   waits.bucket |= bucket_.retire(key, floor, true);

@@ -26,6 +26,8 @@ class Removals {
 
   void remove(Caller caller, const control::Remove& request);
   void remove(Caller caller, const control::RemoveMany& request);
+  // Removes the versions that are lost, and leaves any put that is under way alone.
+  void forget_losses(Caller caller);
 
  private:
   // What must confirm the removals before they are answered.

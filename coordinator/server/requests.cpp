@@ -37,9 +37,12 @@ bool Requests::must_wait(Caller caller, const control::Message& request, TimePoi
   if (context_.now() < postponed_until_) {
     return is_one_of<control::Locate, control::LocateMany, control::Describe, control::List,
                      control::Remove, control::RemoveMany, control::BeginPut, control::BeginPutMany,
-                     control::Drain, control::Cancel>(request);
+                     control::Drain, control::Cancel, control::ReadLosses, control::ForgetLosses>(
+        request);
   }
   if (context_.now() - since >= kLongestWaitForSuspect) return false;
+  if (is_one_of<control::ReadLosses, control::ForgetLosses>(request))
+    return roster_.awaits_objects();
   const auto is_suspect = [&](const std::string& name) {
     return std::ranges::any_of(sessions_.all(), [&](const auto& entry) {
       return !entry.second.live() && (name.empty() || entry.second.name == name);
@@ -141,6 +144,8 @@ void Requests::answer(Caller caller, const control::Message& request) {
             reply(begin_document(from, to_json(context_.core().status())));
           },
           [&](const control::ReadReport& in) { reply(begin_document(from, report(in.drain))); },
+          [&](const control::ReadLosses&) { reply(begin_document(from, losses())); },
+          [&](const control::ForgetLosses&) { removals_.forget_losses(caller); },
           [&](const control::ReadMore&) { reply(continue_document(from)); },
           [](const auto&) {
             throw Error(Errc::protocol,
@@ -245,6 +250,15 @@ std::string Requests::why(const std::string& name) const {
   if (!text.empty()) return text;
   throw Error(Errc::not_found,
               fmt::format("no worker or machine is named \"{}\"", printable(name)));
+}
+
+std::string Requests::losses() const {
+  if (roster_.awaits_objects()) {
+    throw Error(Errc::unreachable,
+                "it is not known yet what is lost: the coordinator has restarted, and some workers "
+                "with data have not returned");
+  }
+  return control::losses_to_json(context_.core().losses());
 }
 
 std::string Requests::report(DrainId drain) const {

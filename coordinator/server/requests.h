@@ -15,7 +15,7 @@ namespace sluice::server {
 class Requests {
  public:
   Requests(Context& context, Sessions& sessions, Copies& copies, Puts& puts, const Reads& reads,
-           Removals& removals, BucketRelay& bucket, OwnStores& own_stores)
+           Removals& removals, BucketRelay& bucket, OwnStores& own_stores, const Roster& roster)
       : context_(context),
         sessions_(sessions),
         copies_(copies),
@@ -23,7 +23,8 @@ class Requests {
         reads_(reads),
         removals_(removals),
         bucket_(bucket),
-        own_stores_(own_stores) {}
+        own_stores_(own_stores),
+        roster_(roster) {}
 
   // Takes any request but Join. Throws Error if it fails.
   void serve(Caller caller, const control::Message& request);
@@ -61,6 +62,7 @@ class Requests {
   // Returns the new target.
   std::uint32_t resize(core::Event event);
   [[nodiscard]] std::string why(const std::string& name) const;
+  [[nodiscard]] std::string losses() const;
   [[nodiscard]] std::string report(DrainId drain) const;
   control::Document begin_document(ConnectionId reader, std::string text);
   control::Document continue_document(ConnectionId reader);
@@ -73,6 +75,7 @@ class Requests {
   Removals& removals_;
   BucketRelay& bucket_;
   OwnStores& own_stores_;
+  const Roster& roster_;
   TimePoint postponed_until_;
   std::vector<Postponed> postponed_;
   std::unordered_map<ConnectionId, OpenDocument> documents_;

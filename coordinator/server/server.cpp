@@ -41,11 +41,15 @@ class Server::Impl {
   Impl(const Options& options, journal::Decoded stored, TimePoint now)
       : epoch_(next_epoch(options, stored, now)),
         context_(core_options(options.core, epoch_), std::bind_front(&Impl::execute, this), now),
-        state_(context_, options.durable, epoch_, std::move(stored.pages_of_objects)) {
+        state_(context_, options.durable, epoch_, std::move(stored.pages_of_objects)),
+        roster_(context_, sessions_, directory_, state_, stored.roster,
+                options.core.ledger.fleet.lease) {
     for (const auto& [key, floor] : stored.tombstones) tombstones_.add(key, floor);
     tombstones_.watch(std::bind_front(&PersistentState::put_tombstone, &state_));
     writes_.witness(tombstones_.highest_floor());
     if (stored.epoch) requests_.postpone_until(now + Sessions::kTimeToRejoin);
+    context_.post(losses_to_restore(stored));
+    context_.run_core();
     context_.post(std::move(stored.ledger));
     workers_.restore(std::move(stored.drains));
     context_.run_core();
@@ -65,9 +69,11 @@ class Server::Impl {
     context_.run_core();
     puts_.run();
     sessions_.run();
+    roster_.run();
     state_.run();
-    return {context_.end_step(), std::min({beat_at_, sessions_.wake_at(), state_.wake_at(),
-                                           context_.core_wake_at().value_or(TimePoint::max())})};
+    return {context_.end_step(),
+            std::min({beat_at_, sessions_.wake_at(), roster_.wake_at(), state_.wake_at(),
+                      context_.core_wake_at().value_or(TimePoint::max())})};
   }
 
   [[nodiscard]] const core::Core& core() const { return context_.core(); }
@@ -81,6 +87,19 @@ class Server::Impl {
     bool surplus = false;
   };
 
+  // The first release kept no record of losses, but its drains' reports name the lost objects.
+  core::LossesRestored losses_to_restore(journal::Decoded& stored) {
+    if (stored.roster.fleet) return std::move(stored.losses);
+    core::LossesRestored losses = journal::losses_of_drains(stored.drains, tombstones_);
+    for (const core::LossRecord& loss : losses.losses) {
+      state_.put(journal::encode(core::RememberLoss{loss}));
+    }
+    for (const core::LostPage& page : losses.pages) {
+      state_.put(journal::encode(core::RememberLostPage{page}));
+    }
+    return losses;
+  }
+
   void on(input::Tick /*event*/) {
     const TimePoint now = context_.now();
     if (context_.core_wake_at().value_or(TimePoint::max()) <= now) context_.post(core::Tick{});
@@ -88,6 +107,9 @@ class Server::Impl {
     if (now < beat_at_) return;
     beat_at_ = now + Sessions::kBeatInterval;
     sessions_.beat();
+    roster_.beat();
+    context_.run_core();
+    own_stores_.seek_lost_keys();
     requests_.retry_postponed();
     for (auto next = clients_.begin(); next != clients_.end();) {
       auto& [connection, client] = *next++;
@@ -180,18 +202,21 @@ class Server::Impl {
   Context context_;
   PersistentState state_;
   Tombstones tombstones_;
-  Directory directory_{tombstones_};
+  Directory directory_{tombstones_, [this](const std::string& key) { return core().is_lost(key); }};
   Writes writes_{epoch_};
   Sessions sessions_{context_, epoch_};
+  Roster roster_;
   BucketRelay bucket_{context_, sessions_, directory_};
-  Copies copies_{context_, sessions_, directory_, writes_, state_, bucket_};
+  Copies copies_{context_, sessions_, directory_, writes_, state_, bucket_, roster_};
   OwnStores own_stores_{context_, sessions_, directory_, copies_, bucket_};
-  Workers workers_{context_, sessions_, directory_, writes_, copies_, state_, bucket_, own_stores_};
+  Workers workers_{context_, sessions_, directory_,  writes_, copies_,
+                   state_,   bucket_,   own_stores_, roster_};
   Puts puts_{context_, sessions_, writes_, copies_};
   Reads reads_{context_, sessions_, directory_};
   Removals removals_{context_, sessions_, directory_, tombstones_,
                      writes_,  copies_,   state_,     bucket_};
-  Requests requests_{context_, sessions_, copies_, puts_, reads_, removals_, bucket_, own_stores_};
+  Requests requests_{context_,  sessions_, copies_,     puts_,  reads_,
+                     removals_, bucket_,   own_stores_, roster_};
   std::map<ConnectionId, Client> clients_;
   TimePoint beat_at_;
 };

@@ -17,6 +17,7 @@ constexpr std::size_t kMostNoticesRepeated = 1024;
 
 void Workers::restore(std::map<DrainId, journal::StoredDrain> drains) {
   core::DrainsRestored restored;
+  const Directory::Totals before = directory_.totals();
   for (auto& [id, drain] : drains) {
     const WorkerId worker = drain.record.worker;
     if (drain.record.report.outcome == DrainOutcome::running) {
@@ -29,6 +30,7 @@ void Workers::restore(std::map<DrainId, journal::StoredDrain> drains) {
     }
     restored.drains.push_back(std::move(drain.record));
   }
+  roster_.count_found(before);
   context_.post(std::move(restored));
   copies_.publish();
 }
@@ -66,6 +68,7 @@ void Workers::join(Caller caller, const control::Join& join) {
   writes_.witness(std::max(join.last_epoch, join.highest_version));
   Session& session = sessions_.connect(id, caller.connection, join);
   directory_.add_worker(id);
+  roster_.join(session);
   if (joined.returning) {
     directory_.begin_recount(id);
     // The worker answers this only after its notices and all that it holds.
@@ -87,9 +90,7 @@ void Workers::join(Caller caller, const control::Join& join) {
 }
 
 void Workers::resume(Session& session) {
-  directory_.end_recount(session.id);
-  copies_.publish();
-  copies_.report_usage(session.id);
+  copies_.end_recount(session.id);
   sessions_.set_live(session);
   own_stores_.watch(session);
   context_.post(std::exchange(session.resumed, {}));
@@ -205,6 +206,9 @@ void Workers::execute(core::Command command) {
           [&](const core::RememberDrain& in) { remember(in.record); },
           [&](const core::ForgetDrain& in) {
             state_.erase_objects(in.drain);
+            state_.put(journal::encode(in));
+          },
+          [&](const OneOf<core::RememberLoss, core::RememberLostPage, core::ForgetLoss> auto& in) {
             state_.put(journal::encode(in));
           },
           [&](const core::Publish& in) {

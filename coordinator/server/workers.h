@@ -10,7 +10,8 @@ namespace sluice::server {
 class Workers {
  public:
   Workers(Context& context, Sessions& sessions, Directory& directory, Writes& writes,
-          Copies& copies, PersistentState& state, BucketRelay& bucket, OwnStores& own_stores)
+          Copies& copies, PersistentState& state, BucketRelay& bucket, OwnStores& own_stores,
+          Roster& roster)
       : context_(context),
         sessions_(sessions),
         directory_(directory),
@@ -18,7 +19,8 @@ class Workers {
         copies_(copies),
         state_(state),
         bucket_(bucket),
-        own_stores_(own_stores) {}
+        own_stores_(own_stores),
+        roster_(roster) {}
 
   // Tells the core of the journal's drains, and counts on their leavers until they are lost.
   void restore(std::map<DrainId, journal::StoredDrain> drains);
@@ -45,6 +47,7 @@ class Workers {
   PersistentState& state_;
   BucketRelay& bucket_;
   OwnStores& own_stores_;
+  Roster& roster_;
 };
 
 }  // namespace sluice::server

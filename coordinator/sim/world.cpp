@@ -259,8 +259,7 @@ void World::expel(std::size_t w) {
     directory_.remove_holder(id, w);
     const Directory::Object& object = directory_.at(id);
     if (!object.holders.empty()) continue;
-    lost.bytes += object.size;
-    if (lost.objects++ < core::kKeysInStatus) lost.keys.push_back(directory_.ref(id).key);
+    lost.objects.push_back(directory_.info(id));
     outcome_.totals.lost_bytes += object.size;
     outcome_.totals.lost_irreplaceable_bytes += object.recompute ? 0 : object.size;
     outcome_.totals.lost_recompute_seconds += to_seconds(object.recompute.value_or(Duration{}));

@@ -136,6 +136,13 @@ class Client {
 
   [[nodiscard]] Status status();
 
+  // What is lost now, with all keys. Just after a restart of the coordinator, it waits for the
+  // workers that held data.
+  [[nodiscard]] std::vector<Loss> losses();
+
+  // Gives up everything that is lost: the keys count as removed, and the losses end.
+  void forget_losses();
+
   // One drain's report, with all of its lost keys.
   [[nodiscard]] DrainReport report(std::uint64_t drain_id);
 

@@ -143,6 +143,12 @@ Status Client::status() {
   return control::parse_status(impl_->read_document(control::ReadStatus{}));
 }
 
+std::vector<Loss> Client::losses() {
+  return control::parse_losses(impl_->read_document(control::ReadLosses{}));
+}
+
+void Client::forget_losses() { impl_->call(control::ForgetLosses{}); }
+
 DrainReport Client::report(std::uint64_t drain_id) {
   return control::parse_report(impl_->read_document(control::ReadReport{drain_id}));
 }

@@ -368,6 +368,8 @@ struct Envelope {
       object @147 :Listed;
     }
     removeMany @148 :List(Data);
+    readLosses @151 :Void;
+    forgetLosses @152 :Void;
   }
 
   # With synced.

@@ -329,6 +329,10 @@ Message read(In::Reader in) {
       return ReadStatus{};
     case In::READ_REPORT:
       return ReadReport{in.getReadReport().getDrain()};
+    case In::READ_LOSSES:
+      return ReadLosses{};
+    case In::FORGET_LOSSES:
+      return ForgetLosses{};
     case In::READ_MORE:
       return ReadMore{};
     case In::SEND_BUSY:

@@ -121,6 +121,8 @@ void write(Out out, const Done&) { out.setDone(); }
 void write(Out out, const Sync&) { out.setSync(); }
 void write(Out out, const Release&) { out.setRelease(); }
 void write(Out out, const ReadStatus&) { out.setReadStatus(); }
+void write(Out out, const ReadLosses&) { out.setReadLosses(); }
+void write(Out out, const ForgetLosses&) { out.setForgetLosses(); }
 void write(Out out, const ReadMore&) { out.setReadMore(); }
 void write(Out out, const Withdraw& in) { out.initWithdraw().setSource(text(in.source)); }
 void write(Out out, const RiskHint& in) { out.initRiskHint().setAtRisk(in.at_risk); }

@@ -452,6 +452,11 @@ struct ReadReport {
   DrainId drain = 0;
 };
 
+// Answered with a Document of every loss, with all of its keys.
+struct ReadLosses {};
+
+struct ForgetLosses {};
+
 struct ReadMore {};
 
 // A part of a text. ReadMore asks for the next.
@@ -460,14 +465,16 @@ struct Document {
   bool more = false;
 };
 
-using Message = std::variant<
-    Unknown, Done, Failure, Join, Load, Stored, Notice, Withdraw, SendFailed, Probed, Synced, Sync,
-    SetState, Admission, Reserve, Probe, Send, Abort, Erase, Release, BeginPut, Placement, EndPut,
-    Locate, Location, Remove, List, Listing, Drain, Drains, Cancel, Expect, ReadStatus, ReadReport,
-    ReadMore, Document, Held, Damaged, RiskHint, SourceHealth, Inspect, Inspection, Scale, Demand,
-    Why, Alive, Peers, Fallback, Remember, SendBusy, UseBucket, BucketHealth, Uploaded, Download,
-    Verify, Tombstone, MachineIdentified, Watch, Find, StoreChanged, Unreadable, Store,
-    BeginPutMany, Outcomes, LocateMany, Locations, Describe, ObjectLocation, RemoveMany>;
+using Message =
+    std::variant<Unknown, Done, Failure, Join, Load, Stored, Notice, Withdraw, SendFailed, Probed,
+                 Synced, Sync, SetState, Admission, Reserve, Probe, Send, Abort, Erase, Release,
+                 BeginPut, Placement, EndPut, Locate, Location, Remove, List, Listing, Drain,
+                 Drains, Cancel, Expect, ReadStatus, ReadReport, ReadMore, Document, Held, Damaged,
+                 RiskHint, SourceHealth, Inspect, Inspection, Scale, Demand, Why, Alive, Peers,
+                 Fallback, Remember, SendBusy, UseBucket, BucketHealth, Uploaded, Download, Verify,
+                 Tombstone, MachineIdentified, Watch, Find, StoreChanged, Unreadable, Store,
+                 BeginPutMany, Outcomes, LocateMany, Locations, Describe, ObjectLocation,
+                 RemoveMany, ReadLosses, ForgetLosses>;
 
 // Numbers a request, and comes back with its answer. It is 0 on every other message.
 using RequestId = std::uint64_t;

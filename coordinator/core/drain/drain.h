@@ -37,6 +37,8 @@ struct Outlook {
   // Whether the leaver had listed its objects when the plan was made.
   bool is_listed = false;
   std::uint64_t bytes_without_room = 0;
+  // What would be lost, for want of room or of time.
+  std::uint64_t short_bytes = 0;
   // The time until the latest safe moment for what is left to send, also after the hold.
   double seconds_to_spare = 0;
   // The plan has found no better place in time for the objects that have early copies.

@@ -192,6 +192,7 @@ Outlook Replanner::outlook_of(const Drain& drain, const plan::Sender& sender,
   Outlook outlook{.planned_at = context_.now(),
                   .is_listed = drain.listed(),
                   .bytes_without_room = route.bytes_without_room,
+                  .short_bytes = sender.need == plan::Need::optional ? 0 : route.short_bytes,
                   .seconds_to_spare = route.start_in};
   const auto is_real = [&](const plan::Leg& leg) {
     return sender.groups[leg.group].group.has_value();

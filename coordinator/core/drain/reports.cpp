@@ -90,8 +90,15 @@ DrainReport Reports::describe(const Drain& drain, std::size_t most_keys) const {
       copies_.balance(members_.at(drain.worker), false, drain.phase == Phase::overdue);
   report.sent_to = balance.saved_bytes;
   for (const auto& [receiver, bytes] : report.sent_to) report.saved_bytes += bytes;
+  std::uint64_t unsaved = 0;
+  for (const CopySet* set : balance.unsaved) unsaved += set->bytes;
+  // The plan may be older than the latest receipts, and counts results that are only expected.
+  const std::uint64_t short_bytes = std::min(drain.outlook.short_bytes, unsaved);
+  report.bytes_without_room = std::min(drain.outlook.bytes_without_room, short_bytes);
   if (drain.phase != Phase::overdue) {
-    for (const CopySet* set : balance.unsaved) report.remaining_bytes += set->bytes;
+    report.remaining_bytes = unsaved;
+    report.safe_bytes = std::max(report.saved_bytes, copies_.safe_bytes(drain.worker));
+    if (report.deadline) report.bytes_without_time = short_bytes - report.bytes_without_room;
     return report;
   }
   report.finished_at = report.deadline;

@@ -42,7 +42,8 @@ Status make_status(const View& view) {
   Status status{.machines = count_machines(view),
                 .drained_machines = drained_machines(view),
                 .vanished_bytes = view.losses.vanished_bytes(),
-                .losses = view.losses.list()};
+                .losses = view.losses.list(kKeysInStatus),
+                .held_bytes = view.copies.distinct_bytes()};
   const std::unordered_map<WorkerId, Forecast> forecasts = forecast_each(view);
   for (const Member* member : view.members.all()) {
     WorkerStatus worker{.name = member->name,

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "base/loss.h"
 #include "coordinator/core/drain/status.h"
 #include "coordinator/core/machines/unmatched.h"
 
@@ -17,6 +18,10 @@ void add_to_list(std::string& list, const std::string& item) {
 
 std::string amount(std::uint64_t bytes, std::uint64_t objects) {
   return fmt::format("{} in {}", format_size(bytes), count_of(objects, "object"));
+}
+
+void add_keys(const std::vector<std::string>& keys, Why::Lines& lines) {
+  for (const std::string& key : keys) lines.push_back("    lost: " + printable(key));
 }
 
 }  // namespace
@@ -45,6 +50,7 @@ Why::Lines Why::fleet() const {
                     [](const Machine* one) { return std::pair(one->since, one->number); });
   gone.resize(std::min(gone.size(), kGoneShown));
   for (const Machine* machine : gone) lines.push_back(headline(*machine));
+  for (const Loss& loss : view_.losses.list(0)) lines.push_back(describe_loss(loss, unix_now()));
   return lines;
 }
 
@@ -53,11 +59,15 @@ Why::Lines Why::named(const std::string& name) const {
   const Member* member = view_.members.named(name);
   Lines lines;
   std::set<DrainId> told;
+  std::set<std::string> workers{name};
   for (const Machine& machine : machines_.all()) {
     if (machine.has_id(name) || machines_.any_worker(machine, has_the_name) ||
         std::ranges::count(machine.departures, name, &Departure::worker) > 0) {
       add_history(machine, lines);
-      for (const Departure& departure : machine.departures) told.insert(departure.drain);
+      for (const Departure& departure : machine.departures) {
+        told.insert(departure.drain);
+        if (machine.has_id(name)) workers.insert(departure.worker);
+      }
     } else if (member != nullptr && machine.unmatched.worker == member->id) {
       lines.push_back(headline(machine));
     }
@@ -80,6 +90,7 @@ Why::Lines Why::named(const std::string& name) const {
     lines.push_back(name + " has not rejoined since the restart");
     add_drain(view_.drains.at(member->id).id, lines);
   }
+  for (const std::string& worker : workers) add_losses(worker, lines);
   return lines;
 }
 
@@ -216,9 +227,7 @@ std::string Why::progress(const Member& leaver) const {
   }
   std::string deadline = "no";
   if (drain.notices.deadline()) deadline = drain.notices.is_firm() ? "firm" : "assumed";
-  std::uint64_t safe = 0;
-  for (const CopySet* set : view_.copies.sets_on(leaver.id))
-    safe += set->is_safe() ? set->bytes : 0;
+  const std::uint64_t safe = view_.copies.safe_bytes(leaver.id);
   return fmt::format("{} {} ({} deadline; {} of {} safe)", leaver.name, doing, deadline,
                      format_size(safe), format_size(std::max(safe, leaver.bytes)));
 }
@@ -233,7 +242,7 @@ void Why::add_history(const Machine& machine, Lines& lines) const {
     if (departure.drain != 0) {
       add_drain(departure.drain, lines);
     } else {
-      lines.push_back(fmt::format("  {} went without notice, and with {}", departure.worker,
+      lines.push_back(fmt::format("  {} went without notice, holding {}", departure.worker,
                                   amount(departure.bytes, departure.objects)));
     }
   }
@@ -268,8 +277,18 @@ void Why::add_drain(DrainId drain, Lines& lines) const {
   }
   lines.push_back(fmt::format("  {} had notice from {} (drain {}), has sent {}{}", report.worker,
                               report.source, report.id, places.empty() ? "nothing" : places, loss));
-  for (const std::string& key : report.lost_keys) lines.push_back("    lost: " + printable(key));
+  // The keys of a leaver that is alive past its deadline are in no loss yet.
+  if (view_.reports.is_open(drain)) add_keys(report.lost_keys, lines);
 }
+
+void Why::add_losses(const std::string& worker, Lines& lines) const {
+  for (const Loss& loss : view_.losses.of_worker(worker)) {
+    lines.push_back(describe_loss(loss, unix_now()));
+    add_keys(loss.lost_keys, lines);
+  }
+}
+
+double Why::unix_now() const { return view_.context.unix_time(view_.context.now()); }
 
 std::string Why::since(TimePoint time) const { return format_duration(view_.context.now() - time); }
 

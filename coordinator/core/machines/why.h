@@ -22,9 +22,10 @@ class Why {
         launcher_(launcher),
         reconciler_(reconciler) {}
 
-  // The target, what stands in its way, and a line for each machine.
+  // The target, what stands in its way, and a line for each machine and each loss.
   [[nodiscard]] Lines fleet() const;
-  // The history of each machine that has this id, or has had a worker of this name.
+  // The history of each machine that has this id, or has had a worker of this name, and what
+  // is lost with those workers.
   [[nodiscard]] Lines named(const std::string& name) const;
 
  private:
@@ -36,6 +37,8 @@ class Why {
   [[nodiscard]] std::string progress(const Member& leaver) const;
   void add_history(const Machine& machine, Lines& lines) const;
   void add_drain(DrainId drain, Lines& lines) const;
+  void add_losses(const std::string& worker, Lines& lines) const;
+  [[nodiscard]] double unix_now() const;
   [[nodiscard]] std::string since(TimePoint time) const;
 
   const View& view_;

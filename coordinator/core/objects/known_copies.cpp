@@ -223,6 +223,23 @@ Exposure KnownCopies::exposure(const Location& worker) const {
   return {worker.id, exposed.bytes + unknown.bytes, exposed.objects + unknown.objects};
 }
 
+std::uint64_t KnownCopies::safe_bytes(WorkerId worker) const {
+  std::uint64_t bytes = 0;
+  for (const CopySet* set : sets_on(worker)) bytes += set->is_safe() ? set->bytes : 0;
+  return bytes;
+}
+
+std::uint64_t KnownCopies::distinct_bytes() const {
+  std::uint64_t bytes = 0;
+  for (const auto& [key, set] : sets_) bytes += set.bytes;
+  for (const Member* member : members_.all()) {
+    std::uint64_t unknown = member->bytes;
+    for (const CopySet* set : sets_on(member->id)) unknown -= std::min(unknown, set->bytes);
+    bytes += unknown;
+  }
+  return bytes;
+}
+
 Balance KnownCopies::balance(const Location& leaver, bool gone, bool overdue) const {
   Balance balance{holders_.at(leaver.id).saved_and_removed};
   std::ptrdiff_t immovables = 0;

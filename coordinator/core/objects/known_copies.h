@@ -129,6 +129,10 @@ class KnownCopies {
   [[nodiscard]] std::uint64_t yielding_bytes(const Location& worker) const;
   // What the worker holds that is not known to have a copy on another machine that stays.
   [[nodiscard]] Exposure exposure(const Location& worker) const;
+  // What the worker holds that is safe.
+  [[nodiscard]] std::uint64_t safe_bytes(WorkerId worker) const;
+  // What all members hold, with each known object once.
+  [[nodiscard]] std::uint64_t distinct_bytes() const;
   // Early copies count as saved once the leaver is gone or overdue.
   [[nodiscard]] Balance balance(const Location& leaver, bool gone, bool overdue = false) const;
   [[nodiscard]] ObjectInfo info(RecordId id) const {

@@ -75,8 +75,8 @@ void describe(const View& view, const Member& member, const Causes& causes, Work
 
 // Spare copies are left out on both sides, so that the advice holds whichever mode is on.
 std::pair<Protect, std::string> recommend(const View& view, const Status& status) {
-  if (!status.losses.empty()) {
-    return {Protect::no_notice, status.losses.back().worker + " has gone without notice"};
+  if (const LossRecord* loss = view.losses.latest_without_notice()) {
+    return {Protect::no_notice, loss->name + " has gone without notice"};
   }
   std::pair<Protect, std::string> advice{Protect::off, ""};
   const double assumed_rate = rate_to_assume(view.links);

@@ -38,6 +38,7 @@ bool Copies::on_held(WorkerId worker, const std::vector<ObjectInfo>& objects, Co
   core::ObjectsFound found{worker};
   std::uint64_t were_lost = 0;
   Committed committed;
+  const Directory::Totals before = directory_.totals();
   // One copy of two must not take the older version's place.
   const auto is_failed = [&](const ObjectInfo& object) {
     Write* const write = object.copies > 1 ? writes_.find(object) : nullptr;
@@ -46,7 +47,7 @@ bool Copies::on_held(WorkerId worker, const std::vector<ObjectInfo>& objects, Co
   };
   for (const ObjectInfo& object : objects) {
     writes_.witness(object.version);
-    const bool was_lost = !directory_.is_current(object) && directory_.was_lost(object.key);
+    const bool was_lost = !directory_.is_current(object) && directory_.is_lost(object.key);
     if (!erasing.empty() && erasing.contains(ref_of(object))) {
       crossed.push_back(ref_of(object));
     } else if (!session.has_own_store && is_failed(object)) {
@@ -58,6 +59,7 @@ bool Copies::on_held(WorkerId worker, const std::vector<ObjectInfo>& objects, Co
     }
     if (session.bucket) directory_.note_in_bucket(object, send != 0);
   }
+  roster_.count_found(before);
   announce(committed);
   if (were_lost > 0) {
     const std::string& name = session.name;
@@ -124,12 +126,29 @@ void Copies::end_after_bucket(std::uint64_t version, const std::string& error) {
 }
 
 void Copies::on_damaged(const Session& session, const ObjectRef& object) {
-  const bool lost = directory_.drop(object, session.id);
+  const bool lost = drop(object, session.id, "the only copy was damaged");
   context_.emit(
       make_decision(LogLevel::error, {"damaged", session.name},
                     fmt::format("the copy of \"{}\" on {} is damaged{}", printable(object.key),
                                 session.name, lost ? ", and was the last" : "")));
   publish();
+}
+
+void Copies::end_recount(WorkerId worker) {
+  if (auto lost = directory_.end_recount(worker); !lost.empty()) {
+    // What an own store lacks, its application has erased.
+    if (!sessions_.at(worker).has_own_store) {
+      context_.post(core::ObjectsLost{worker, std::move(lost), {}, "it returned without them"});
+    }
+  }
+  publish();
+  report_usage(worker);
+}
+
+bool Copies::drop(const ObjectRef& object, WorkerId worker, const char* cause_if_lost) {
+  const auto lost = directory_.drop(object, worker);
+  if (lost) context_.post(core::ObjectsLost{worker, {*lost}, {}, cause_if_lost});
+  return lost.has_value();
 }
 
 void Copies::execute(const core::ListObjects& command) {
@@ -139,29 +158,30 @@ void Copies::execute(const core::ListObjects& command) {
 }
 
 void Copies::execute(const core::DropCopies& command) {
-  for (const ObjectRef& object : command.objects) directory_.drop(object, command.worker);
+  for (const ObjectRef& object : command.objects) {
+    drop(object, command.worker, "it dropped a second copy just as the first was lost");
+  }
   erase_live_versions(command.worker, command.objects);
   publish();
 }
 
 void Copies::forget(WorkerId worker, const std::string& name, ObjectStore::Totals unreported) {
-  core::ObjectsLost lost = directory_.remove_worker(worker);
-  lost.bytes += unreported.bytes;
-  lost.objects += unreported.objects;
-  if (lost.objects > 0) {
-    context_.emit(
-        make_decision(LogLevel::error, {"objects_lost", name},
-                      fmt::format("{} {} lost with worker {}", count_of(lost.objects, "object"),
-                                  lost.objects == 1 ? "is" : "are", name)));
+  std::vector<ObjectInfo> lost = directory_.remove_worker(worker);
+  roster_.leave(worker);
+  if (const std::uint64_t count = lost.size() + unreported.objects; count > 0) {
+    context_.emit(make_decision(LogLevel::error, {"objects_lost", name},
+                                fmt::format("{} {} lost with worker {}", count_of(count, "object"),
+                                            count == 1 ? "is" : "are", name)));
   }
-  context_.post(std::move(lost));
   erasing_.erase(worker);
   // A writer that has not heard yet still has the bytes, and can store them elsewhere.
-  const auto is_lost = [&](const Write::Item& item) {
-    return directory_.was_lost(item.object.key);
-  };
+  std::unordered_set<std::uint64_t> lost_writes;
+  for (const ObjectInfo& object : lost) {
+    if (const Write* write = writes_.find(object)) lost_writes.insert(write->version());
+  }
+  context_.post(core::ObjectsLost{worker, std::move(lost), {unreported.bytes, unreported.objects}});
   for (Write* write : writes_.to_worker(worker)) {
-    if (write->state == Write::State::under_way || std::ranges::any_of(write->items, is_lost)) {
+    if (write->state == Write::State::under_way || lost_writes.contains(write->version())) {
       write->state = Write::State::failed;
     }
     answer_if_ended(*write);
@@ -175,12 +195,16 @@ void Copies::publish() {
     if (const auto drain = context_.core().open_drain(worker)) state_.add_objects(*drain, objects);
   }
   for (const auto& [worker, objects] : changes.obsolete) erase(*sessions_.find(worker), objects);
+  if (!changes.no_longer_lost.empty()) {
+    context_.post(core::NoLongerLost{std::move(changes.no_longer_lost)});
+  }
   for (const WorkerId worker : changes.resized) report_usage(worker);
 }
 
 void Copies::report_usage(WorkerId worker) {
   const Session* session = sessions_.find(worker);
   if (session == nullptr) return;
+  roster_.change(worker);
   const auto held = directory_.totals(worker);
   const auto promised = writes_.promised(worker);
   context_.post(core::Usage{.worker = worker,

@@ -9,7 +9,7 @@
 #include "coordinator/server/directory/directory.h"
 #include "coordinator/server/directory/writes.h"
 #include "coordinator/server/journal/persistent_state.h"
-#include "coordinator/server/sessions.h"
+#include "coordinator/server/roster.h"
 
 namespace sluice::server {
 
@@ -18,19 +18,22 @@ namespace sluice::server {
 class Copies {
  public:
   Copies(Context& context, Sessions& sessions, Directory& directory, Writes& writes,
-         PersistentState& state, BucketRelay& bucket)
+         PersistentState& state, BucketRelay& bucket, Roster& roster)
       : context_(context),
         sessions_(sessions),
         directory_(directory),
         writes_(writes),
         state_(state),
-        bucket_(bucket) {}
+        bucket_(bucket),
+        roster_(roster) {}
 
   void on_stored(WorkerId worker, const control::Stored& stored);
   // Returns false if the worker is erasing some of the objects, which then do not count. `send`
   // is the Send that has brought them, if any.
   bool on_held(WorkerId worker, const std::vector<ObjectInfo>& objects, CommandId send = 0);
   void on_damaged(const Session& session, const ObjectRef& object);
+  // A returning worker has reported all that it holds.
+  void end_recount(WorkerId worker);
   void execute(const core::ListObjects& command);
   void execute(const core::DropCopies& command);
   // `unreported` is what has gone with the worker, beyond what the directory knows.
@@ -53,6 +56,8 @@ class Copies {
 
   // Returns false if the object is in no write that is under way to this worker.
   bool commit_write(WorkerId worker, const ObjectInfo& object, Committed& committed);
+  // Returns whether it was the object's last copy.
+  bool drop(const ObjectRef& object, WorkerId worker, const char* cause_if_lost);
   void announce(const Committed& committed);
   // The worker has stored these objects, but their writer has given up.
   void on_given_up(const Session& session, const std::vector<ObjectInfo>& objects);
@@ -66,6 +71,7 @@ class Copies {
   Writes& writes_;
   PersistentState& state_;
   BucketRelay& bucket_;
+  Roster& roster_;
   // By worker, the live versions whose erasure it has not confirmed yet.
   std::unordered_map<WorkerId, std::unordered_multiset<ObjectRef>> erasing_;
 };

@@ -4,11 +4,6 @@
 #include <utility>
 
 namespace sluice::server {
-namespace {
-
-std::size_t hash_of(const std::string& key) { return std::hash<std::string>{}(key); }
-
-}  // namespace
 
 std::vector<WorkerId> Directory::Entry::holders() const {
   std::vector<WorkerId> ids;
@@ -27,15 +22,12 @@ bool Directory::Entry::is_reported() const {
          (copies.size() == 1 && (copies_wanted > 1 || copies.front().holder->listed));
 }
 
-core::ObjectsLost Directory::remove_worker(WorkerId worker) {
+std::vector<ObjectInfo> Directory::remove_worker(WorkerId worker) {
   const WorkerObjects& holder = workers_.at(worker);
-  core::ObjectsLost lost{worker};
+  std::vector<ObjectInfo> lost;
   for (Entry* entry : holder.entries) {
     std::erase_if(entry->copies, [&](const Copy& copy) { return copy.holder == &holder; });
-    if (!entry->copies.empty()) continue;
-    lost.bytes += entry->size;
-    if (lost.objects++ < core::kKeysInStatus) lost.keys.push_back(entry->key);
-    forget_if_lost(*entry);
+    if (auto object = forget_if_lost(*entry)) lost.push_back(std::move(*object));
   }
   workers_.erase(worker);
   return lost;
@@ -56,11 +48,14 @@ void Directory::begin_recount(WorkerId worker) {
   for (Entry* entry : holder.entries) entry->copy_on(holder)->counted = false;
 }
 
-void Directory::end_recount(WorkerId worker) {
+std::vector<ObjectInfo> Directory::end_recount(WorkerId worker) {
+  std::vector<ObjectInfo> lost;
   WorkerObjects& holder = workers_.at(worker);
   for (Entry* entry : std::vector(holder.entries)) {
-    if (!entry->copy_on(holder)->counted) drop(*entry, holder);
+    if (entry->copy_on(holder)->counted) continue;
+    if (auto object = drop(*entry, holder)) lost.push_back(std::move(*object));
   }
+  return lost;
 }
 
 bool Directory::add(const ObjectInfo& object, WorkerId worker) {
@@ -84,7 +79,7 @@ bool Directory::add(const ObjectInfo& object, WorkerId worker) {
     reject(object, worker);
     return false;
   }
-  if (entry != nullptr || lost_.erase(hash_of(object.key)) > 0) {
+  if (entry != nullptr || end_loss(object.key)) {
     tombstones_.add(object.key, object.version);
   }
   if (entry != nullptr) {
@@ -96,7 +91,7 @@ bool Directory::add(const ObjectInfo& object, WorkerId worker) {
     order_.insert(entry->key);
   }
   entry->version = object.version;
-  entry->size = object.size;
+  bytes_ += object.size - std::exchange(entry->size, object.size);
   entry->recompute = object.recompute;
   entry->copies_wanted = object.copies;
   entry->bucket = {};
@@ -108,13 +103,14 @@ void Directory::reject(const ObjectInfo& object, WorkerId worker) {
   changes_.obsolete[worker].push_back({object.key, object.version});
 }
 
-bool Directory::drop(const ObjectRef& object, WorkerId worker) {
+std::optional<ObjectInfo> Directory::drop(const ObjectRef& object, WorkerId worker) {
   Entry* const entry = entry_of(object.key, object.version);
   WorkerObjects& holder = workers_.at(worker);
-  return entry != nullptr && entry->copy_on(holder) != nullptr && drop(*entry, holder);
+  if (entry == nullptr || entry->copy_on(holder) == nullptr) return {};
+  return drop(*entry, holder);
 }
 
-bool Directory::drop(Entry& entry, WorkerObjects& holder) {
+std::optional<ObjectInfo> Directory::drop(Entry& entry, WorkerObjects& holder) {
   const bool was_reported = entry.is_reported();
   detach(entry, holder);
   if (was_reported) report(entry);
@@ -123,7 +119,7 @@ bool Directory::drop(Entry& entry, WorkerObjects& holder) {
 
 bool Directory::remove(const std::string& key, std::uint64_t floor) {
   Entry* const entry = entry_of(key);
-  if (entry == nullptr && lost_.erase(hash_of(key)) == 0) return false;
+  if (entry == nullptr && !end_loss(key)) return false;
   tombstones_.add(key, floor);
   if (entry == nullptr) return true;
   retire_version(*entry);
@@ -167,8 +163,6 @@ void Directory::find_each(std::span<const std::string> keys,
     visit(i, entry != nullptr ? &record : nullptr);
   }
 }
-
-bool Directory::was_lost(const std::string& key) const { return lost_.contains(hash_of(key)); }
 
 std::vector<Directory::Record> Directory::list(const std::string& after, std::size_t limit,
                                                const std::string& prefix) const {
@@ -214,18 +208,21 @@ void Directory::retire_version(Entry& entry) {
   if (was_reported) report(entry);
 }
 
-bool Directory::forget_if_lost(Entry& entry) {
-  if (!entry.copies.empty()) return false;
-  lost_.insert(lost_order_.emplace_back(hash_of(entry.key)));
-  if (lost_order_.size() > kLostKeys) {
-    lost_.erase(lost_order_.front());
-    lost_order_.pop_front();
-  }
+std::optional<ObjectInfo> Directory::forget_if_lost(Entry& entry) {
+  if (!entry.copies.empty()) return {};
+  ObjectInfo lost = entry.info();
   erase(entry);
+  return lost;
+}
+
+bool Directory::end_loss(const std::string& key) {
+  if (!is_lost(key)) return false;
+  changes_.no_longer_lost.push_back(key);
   return true;
 }
 
 void Directory::erase(const Entry& entry) {
+  bytes_ -= entry.size;
   order_.erase(entry.key);
   entries_.erase(entries_.find(entry.key));
 }

@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <deque>
 #include <functional>
 #include <map>
 #include <memory>
@@ -12,7 +11,6 @@
 #include <string>
 #include <string_view>
 #include <unordered_map>
-#include <unordered_set>
 #include <vector>
 
 #include <boost/unordered/unordered_flat_map.hpp>
@@ -38,6 +36,8 @@ class Directory {
     std::map<WorkerId, std::vector<ObjectRef>> obsolete;
     // Workers whose totals have changed.
     std::set<WorkerId> resized;
+    // Lost keys that have been added or removed.
+    std::vector<std::string> no_longer_lost;
   };
 
   struct Totals {
@@ -58,19 +58,22 @@ class Directory {
     BucketHistory bucket;
   };
 
-  static constexpr std::size_t kLostKeys = 1'000'000;
+  // Whether the key went with its last holder. The core keeps the record of that.
+  using IsLost = std::function<bool(const std::string& key)>;
 
-  explicit Directory(Tombstones& tombstones) : tombstones_(tombstones) {}
+  Directory(Tombstones& tombstones, IsLost is_lost)
+      : tombstones_(tombstones), is_lost_(std::move(is_lost)) {}
 
   void add_worker(WorkerId worker) { workers_.try_emplace(worker, WorkerObjects{worker}); }
   // Returns what is lost with it. The core needs no report of the other objects' holders.
-  core::ObjectsLost remove_worker(WorkerId worker);
+  std::vector<ObjectInfo> remove_worker(WorkerId worker);
   // Listing a worker reports all of its objects.
   void set_listed(WorkerId worker, bool listed);
   [[nodiscard]] bool is_listed(WorkerId worker) const { return workers_.at(worker).listed; }
-  // Between these two calls the worker adds every copy that it has. The others are then dropped.
+  // Between these two calls the worker adds every copy that it has. The others are then dropped,
+  // and those that were the last of their objects are returned.
   void begin_recount(WorkerId worker);
-  void end_recount(WorkerId worker);
+  std::vector<ObjectInfo> end_recount(WorkerId worker);
 
   [[nodiscard]] bool is_current(const ObjectInfo& object) const {
     return entry_of(object.key, object.version) != nullptr;
@@ -83,8 +86,8 @@ class Directory {
   bool revive(const ObjectInfo& object) { return tombstones_.revive(object.key, object.version); }
   // Has the worker erase a version that is not current, and must never be.
   void reject(const ObjectInfo& object, WorkerId worker);
-  // The worker's copy is gone. Returns whether the object is lost with it.
-  bool drop(const ObjectRef& object, WorkerId worker);
+  // The worker's copy is gone. Returns the object if it is lost with that.
+  std::optional<ObjectInfo> drop(const ObjectRef& object, WorkerId worker);
   // Returns whether the key existed, or was lost. No version below `floor` can be added then.
   bool remove(const std::string& key, std::uint64_t floor);
   void begin_upload(const ObjectRef& object);
@@ -97,12 +100,13 @@ class Directory {
   // the size and the holders, and is valid only during that call.
   void find_each(std::span<const std::string> keys,
                  const std::function<void(std::size_t, const Record*)>& visit) const;
-  // Whether the key went with its last holder. Only the latest kLostKeys are remembered.
-  [[nodiscard]] bool was_lost(const std::string& key) const;
+  [[nodiscard]] bool is_lost(const std::string& key) const { return is_lost_(key); }
   // In the order of their keys.
   [[nodiscard]] std::vector<Record> list(const std::string& after, std::size_t limit,
                                          const std::string& prefix = {}) const;
   [[nodiscard]] Totals totals(WorkerId worker) const;
+  // With each object once.
+  [[nodiscard]] Totals totals() const { return {bytes_, entries_.size()}; }
 
  private:
   struct WorkerObjects;
@@ -138,24 +142,25 @@ class Directory {
 
   void attach(Entry& entry, WorkerObjects& holder);
   void detach(Entry& entry, WorkerObjects& holder);
-  bool drop(Entry& entry, WorkerObjects& holder);
+  std::optional<ObjectInfo> drop(Entry& entry, WorkerObjects& holder);
   void retire_version(Entry& entry);
-  bool forget_if_lost(Entry& entry);
+  std::optional<ObjectInfo> forget_if_lost(Entry& entry);
+  // Returns whether the key was lost.
+  bool end_loss(const std::string& key);
   void report(const Entry& entry);
   void erase(const Entry& entry);
   [[nodiscard]] Entry* entry_of(std::string_view key) const;
   [[nodiscard]] Entry* entry_of(std::string_view key, std::uint64_t version) const;
 
   Tombstones& tombstones_;
+  IsLost is_lost_;
   Changes changes_;
   // The map's keys are views of those in the entries.
   boost::unordered_flat_map<std::string_view, std::unique_ptr<Entry>, std::hash<std::string_view>>
       entries_;
   KeyOrder order_;
   std::unordered_map<WorkerId, WorkerObjects> workers_;
-  // Hashes of keys, so that the bound on their number is one on memory too.
-  std::unordered_set<std::size_t> lost_;
-  std::deque<std::size_t> lost_order_;
+  std::uint64_t bytes_ = 0;
 };
 
 }  // namespace sluice::server

@@ -26,6 +26,10 @@ enum class Kind : std::uint16_t {
   tombstone = 17,
   drain = 18,
   drain_objects = 19,
+  loss = 20,
+  loss_objects = 21,
+  holdings = 22,
+  fleet_holdings = 23,
 };
 
 struct Key {

@@ -13,8 +13,8 @@ namespace sluice::server {
 
 // Writes the server's records, and has them committed in the background, so that a slow or full
 // disk delays only what must be durable. Without a disk the journal serves only a server that
-// starts again in this process, and the bulky records are left out: tombstones and lists of
-// objects.
+// starts again in this process, and the bulky records are left out: tombstones and drains'
+// lists of objects.
 class PersistentState {
  public:
   // The error is empty if the records are on the disk.

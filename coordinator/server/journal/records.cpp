@@ -58,18 +58,61 @@ StoredDrain decode_drain(const Value& value) {
   });
 }
 
+std::uint64_t number_at(const std::string& name, std::size_t position = 0) {
+  return std::strtoull(name.c_str() + position, nullptr, 10);
+}
+
+core::Amount decode_amount(schema::Amount::Reader in) { return {in.getBytes(), in.getObjects()}; }
+
+void encode_amount(schema::Amount::Builder out, const core::Amount& amount) {
+  out.setBytes(amount.bytes);
+  out.setObjects(amount.objects);
+}
+
+std::vector<ObjectInfo> decode_objects(const Value& value) {
+  control::Message page = control::decode(value).message;
+  auto* held = std::get_if<control::Held>(&page);
+  return held == nullptr ? std::vector<ObjectInfo>{} : std::move(held->objects);
+}
+
+Record encode_objects(Kind kind, std::uint64_t owner, std::uint64_t page,
+                      std::span<const ObjectInfo> objects) {
+  return {
+      {kind, fmt::format("{}/{}", owner, page)},
+      objects.empty() ? Value{} : control::encode(control::Held{{objects.begin(), objects.end()}})};
+}
+
+core::LossRecord decode_loss(core::LossId id, const Value& value) {
+  return transfer::read_frame<schema::Loss>(value, [&](schema::Loss::Reader in) {
+    return core::LossRecord{id,
+                            in.getWorker(),
+                            in.getName().cStr(),
+                            in.getAt(),
+                            in.getCause().cStr(),
+                            in.getDrain(),
+                            in.getHadNoNotice(),
+                            decode_amount(in.getUnnamed())};
+  });
+}
+
+Holdings decode_holdings(const Value& value) {
+  return transfer::read_frame<schema::Holdings>(value, [](schema::Holdings::Reader in) {
+    return Holdings{in.getName().cStr(), decode_amount(in.getInDirectory()),
+                    decode_amount(in.getUnreported())};
+  });
+}
+
 void decode_page(const std::string& name, const Value& value, Decoded& decoded) {
-  const DrainId id = std::strtoull(name.c_str(), nullptr, 10);
+  const DrainId id = number_at(name);
   ++decoded.pages_of_objects[id];
   const auto drain = decoded.drains.find(id);
-  const control::Message page = control::decode(value).message;
-  const auto* held = std::get_if<control::Held>(&page);
-  if (drain == decoded.drains.end() || held == nullptr) return;
+  std::vector<ObjectInfo> page = decode_objects(value);
+  if (drain == decoded.drains.end()) return;
   core::DrainRecord& record = drain->second.record;
   const DrainOutcome outcome = record.report.outcome;
   if (outcome != DrainOutcome::running && outcome != DrainOutcome::partial) return;
   auto& objects = outcome == DrainOutcome::running ? drain->second.objects : record.lost;
-  objects.insert(objects.end(), held->objects.begin(), held->objects.end());
+  std::ranges::move(page, std::back_inserter(objects));
 }
 
 }  // namespace
@@ -103,9 +146,43 @@ Decoded decode(const Records& records) {
       case Kind::drain_objects:
         decode_page(key.name, value, decoded);
         break;
+      case Kind::loss:
+        decoded.losses.losses.push_back(decode_loss(number_at(key.name), value));
+        break;
+      case Kind::loss_objects:
+        decoded.losses.pages.push_back({number_at(key.name),
+                                        number_at(key.name, key.name.find('/') + 1),
+                                        decode_objects(value)});
+        break;
+      case Kind::holdings:
+        decoded.roster.workers[number_at(key.name)] = decode_holdings(value);
+        break;
+      case Kind::fleet_holdings:
+        decoded.roster.fleet = transfer::read_frame<schema::Amount>(value, decode_amount);
+        break;
     }
   }
   return decoded;
+}
+
+core::LossesRestored losses_of_drains(const std::map<DrainId, StoredDrain>& drains,
+                                      const server::Tombstones& tombstones) {
+  core::LossesRestored restored;
+  for (const auto& [id, stored] : drains) {
+    const DrainReport& report = stored.record.report;
+    std::size_t count = 0;
+    for (const ObjectInfo& object : stored.record.lost) {
+      if (tombstones.is_dead(object.key, object.version)) continue;
+      if (count++ % core::LostPage::kMostObjects == 0)
+        restored.pages.push_back({id, restored.pages.size()});
+      restored.pages.back().objects.push_back(object);
+    }
+    if (count == 0) continue;
+    restored.losses.push_back({id, stored.record.worker, report.worker,
+                               report.finished_at.value_or(report.noticed_at), report.lost_because,
+                               id});
+  }
+  return restored;
 }
 
 Record encode(const core::RememberMachine& change) {
@@ -140,6 +217,43 @@ Record encode(const core::ForgetDrain& change) {
   return {{Kind::drain, std::to_string(change.drain)}};
 }
 
+Record encode(const core::RememberLoss& change) {
+  const core::LossRecord& loss = change.record;
+  return {{Kind::loss, std::to_string(loss.id)}, build<schema::Loss>([&](auto out) {
+            out.setWorker(loss.worker);
+            out.setName(loss.name);
+            out.setAt(loss.at);
+            out.setCause(loss.cause);
+            out.setDrain(loss.drain);
+            out.setHadNoNotice(loss.had_no_notice);
+            encode_amount(out.initUnnamed(), loss.unnamed);
+          })};
+}
+
+Record encode(const core::ForgetLoss& change) {
+  return {{Kind::loss, std::to_string(change.loss)}};
+}
+
+Record encode(const core::RememberLostPage& change) {
+  return encode_objects(Kind::loss_objects, change.page.loss, change.page.number,
+                        change.page.objects);
+}
+
+Record encode(WorkerId worker, const Holdings& holdings) {
+  Key key{Kind::holdings, std::to_string(worker)};
+  if (holdings.in_directory.objects + holdings.unreported.objects == 0) return {std::move(key)};
+  return {std::move(key), build<schema::Holdings>([&](auto out) {
+            out.setName(holdings.name);
+            encode_amount(out.initInDirectory(), holdings.in_directory);
+            encode_amount(out.initUnreported(), holdings.unreported);
+          })};
+}
+
+Record encode_fleet_holdings(const core::Amount& fleet) {
+  return {{Kind::fleet_holdings},
+          build<schema::Amount>([&](auto out) { encode_amount(out, fleet); })};
+}
+
 Record encode_epoch(std::uint64_t epoch) { return {{Kind::epoch}, encode_number(epoch)}; }
 
 Record encode_tombstone(const server::Tombstones::Digest& key, std::optional<std::uint64_t> floor) {
@@ -148,9 +262,7 @@ Record encode_tombstone(const server::Tombstones::Digest& key, std::optional<std
 }
 
 Record encode_page(DrainId drain, std::uint64_t page, std::span<const ObjectInfo> objects) {
-  return {
-      {Kind::drain_objects, fmt::format("{}/{}", drain, page)},
-      objects.empty() ? Value{} : control::encode(control::Held{{objects.begin(), objects.end()}})};
+  return encode_objects(Kind::drain_objects, drain, page, objects);
 }
 
 std::string to_bytes(const Value& value) {

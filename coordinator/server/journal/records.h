@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "coordinator/core/commands.h"
+#include "coordinator/core/events.h"
 #include "coordinator/server/directory/tombstones.h"
 #include "coordinator/server/journal/format.h"
 
@@ -20,6 +21,20 @@ struct StoredDrain {
   std::vector<ObjectInfo> objects;
 };
 
+// The totals of one worker.
+struct Holdings {
+  std::string name;
+  core::Amount in_directory;
+  // What else its own store has.
+  core::Amount unreported;
+};
+
+struct StoredRoster {
+  std::map<WorkerId, Holdings> workers;
+  // The whole directory, with each object once.
+  std::optional<core::Amount> fleet;
+};
+
 // All that a journal says.
 struct Decoded {
   std::optional<std::uint64_t> epoch;
@@ -27,9 +42,15 @@ struct Decoded {
   std::vector<std::pair<server::Tombstones::Digest, std::uint64_t>> tombstones;
   std::map<DrainId, StoredDrain> drains;
   std::map<DrainId, std::uint64_t> pages_of_objects;
+  core::LossesRestored losses;
+  StoredRoster roster;
 };
 
 [[nodiscard]] Decoded decode(const Records& records);
+
+// What the ended drains have lost, less the versions that have been replaced or removed.
+[[nodiscard]] core::LossesRestored losses_of_drains(const std::map<DrainId, StoredDrain>& drains,
+                                                    const server::Tombstones& tombstones);
 
 // An empty value erases the record.
 struct Record {
@@ -42,8 +63,13 @@ struct Record {
 // Without the lost objects, which have pages of their own.
 [[nodiscard]] Record encode(const core::DrainRecord& record, const Endpoint& address);
 [[nodiscard]] Record encode(const core::ForgetDrain& change);
+[[nodiscard]] Record encode(const core::RememberLoss& change);
+[[nodiscard]] Record encode(const core::ForgetLoss& change);
 [[nodiscard]] Record encode_epoch(std::uint64_t epoch);
-// Each of these two erases its record if it has nothing to keep.
+[[nodiscard]] Record encode_fleet_holdings(const core::Amount& fleet);
+// Each of these erases its record if it has nothing to keep.
+[[nodiscard]] Record encode(const core::RememberLostPage& change);
+[[nodiscard]] Record encode(WorkerId worker, const Holdings& holdings);
 [[nodiscard]] Record encode_tombstone(const server::Tombstones::Digest& key,
                                       std::optional<std::uint64_t> floor);
 [[nodiscard]] Record encode_page(DrainId drain, std::uint64_t page,

@@ -22,3 +22,28 @@ struct Drain {
   holdIsOver @6 :Bool;
   objectsAreUnknown @7 :Bool;
 }
+
+struct Amount {
+  bytes @0 :UInt64;
+  objects @1 :UInt64;
+}
+
+# Kind `loss`, named by its id. The fields are those of core::LossRecord. Kind `loss_objects`, named
+# ID/PAGE, is a Held of control.capnp: some of its objects that are missing still.
+struct Loss {
+  worker @0 :UInt64;
+  name @1 :Text;
+  at @2 :Float64;
+  cause @3 :Text;
+  drain @4 :UInt64;
+  hadNoNotice @5 :Bool;
+  unnamed @6 :Amount;
+}
+
+# Kind `holdings`, named by a worker's id. Kind `fleet_holdings`, with no name, is the Amount of the
+# whole directory. A journal without that record is from a release that kept no losses.
+struct Holdings {
+  name @0 :Text;
+  inDirectory @1 :Amount;
+  unreported @2 :Amount;
+}

@@ -70,6 +70,8 @@ std::vector<Message> every_message() {
           Expect{1, 2s},
           ReadStatus{},
           ReadReport{1},
+          ReadLosses{},
+          ForgetLosses{},
           ReadMore{},
           Document{"{", true},
           Held{{{"k", 1, 2, 3s}}},
