@@ -203,6 +203,12 @@ void bind_client(nb::module_& module) {
       .def("scale", shared(&Client::scale))
       .def("demand", shared(&Client::demand))
       .def("why", shared(&Client::why))
+      .def("losses_json",
+           [](SharedClient& self) {
+             return self.with(
+                 [](Client& client) { return control::losses_to_json(client.losses()); });
+           })
+      .def("forget_losses", shared(&Client::forget_losses))
       .def("status_json",
            [](SharedClient& self) {
              return self.with([](Client& client) { return to_json(client.status()); });

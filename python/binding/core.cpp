@@ -10,6 +10,29 @@
 #include "python/binding/binding.h"
 #include "transfer/rpc/status_json.h"
 
+// Losses are tuples, so that a host can store them.
+namespace nanobind::detail {
+
+template <>
+struct type_caster<sluice::core::Amount>
+    : StructAsTuple<sluice::core::Amount, &sluice::core::Amount::bytes,
+                    &sluice::core::Amount::objects> {};
+
+template <>
+struct type_caster<sluice::core::LossRecord>
+    : StructAsTuple<sluice::core::LossRecord, &sluice::core::LossRecord::id,
+                    &sluice::core::LossRecord::worker, &sluice::core::LossRecord::name,
+                    &sluice::core::LossRecord::at, &sluice::core::LossRecord::cause,
+                    &sluice::core::LossRecord::drain, &sluice::core::LossRecord::had_no_notice,
+                    &sluice::core::LossRecord::unnamed> {};
+
+template <>
+struct type_caster<sluice::core::LostPage>
+    : StructAsTuple<sluice::core::LostPage, &sluice::core::LostPage::loss,
+                    &sluice::core::LostPage::number, &sluice::core::LostPage::objects> {};
+
+}  // namespace nanobind::detail
+
 namespace sluice::python {
 namespace {
 
@@ -132,8 +155,20 @@ void bind_events(nb::module_& module) {
       .def(nb::init<WorkerId>(), "worker"_a)
       .def_ro("worker", &WorkerLost::worker);
   nb::class_<ObjectsLost>(module, "ObjectsLost")
-      .def(nb::init<WorkerId, Bytes, std::uint64_t, std::vector<std::string>>(), "worker"_a,
-           "bytes"_a, "objects"_a, "keys"_a);
+      .def(
+          "__init__",
+          [](ObjectsLost* self, WorkerId worker, std::vector<ObjectInfo> objects,
+             std::string cause) {
+            new (self) ObjectsLost{
+                .worker = worker, .objects = std::move(objects), .cause = std::move(cause)};
+          },
+          "worker"_a, "objects"_a, "cause"_a = "");
+  nb::class_<NoLongerLost>(module, "NoLongerLost")
+      .def(nb::init<std::vector<std::string>>(), "keys"_a);
+  nb::class_<LossesRestored>(module, "LossesRestored")
+      .def(nb::init<std::vector<LossRecord>, std::vector<LostPage>>(), "losses"_a, "pages"_a)
+      .def_ro("losses", &LossesRestored::losses)
+      .def_ro("pages", &LossesRestored::pages);
   nb::class_<MachineIdentified>(module, "MachineIdentified")
       .def(nb::init<WorkerId, std::string>(), "worker"_a, "machine"_a)
       .def_ro("worker", &MachineIdentified::worker)
@@ -203,7 +238,6 @@ void bind_events(nb::module_& module) {
       .def_ro("id", &Probed::id)
       .def_ro("result", &Probed::result);
   module.attr("PAGE_OBJECTS") = kPageObjects;
-  module.attr("KEYS_IN_STATUS") = kKeysInStatus;
   module.attr("SCHEDULER_SOURCE") = kSchedulerSource;
   module.attr("OUTSIDE_FLEET") = kOutsideFleet;
 }
@@ -246,6 +280,9 @@ void bind_commands(nb::module_& module) {
   nb::class_<Publish>(module, "Publish").def_ro("drain", &Publish::drain);
   nb::class_<RememberDrain>(module, "RememberDrain").def_ro("record", &RememberDrain::record);
   nb::class_<ForgetDrain>(module, "ForgetDrain").def_ro("drain", &ForgetDrain::drain);
+  nb::class_<RememberLoss>(module, "RememberLoss").def_ro("record", &RememberLoss::record);
+  nb::class_<RememberLostPage>(module, "RememberLostPage").def_ro("page", &RememberLostPage::page);
+  nb::class_<ForgetLoss>(module, "ForgetLoss").def_ro("loss", &ForgetLoss::loss);
   nb::class_<Note>(module, "Note")
       .def_ro("level", &Note::level)
       .def_ro("drain", &Note::drain)
@@ -279,6 +316,7 @@ void bind_core(nb::module_& module) {
           "last_command"_a = 0, "releases_stranded"_a = false)
       .def("step", step, "event"_a, "now"_a)
       .def("status_json", [](const Core& core) { return to_json(core.status()); })
+      .def("losses_json", [](const Core& core) { return control::losses_to_json(core.losses()); })
       .def(
           "report_json",
           [](const Core& core, DrainId drain) -> std::optional<std::string> {

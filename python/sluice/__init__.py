@@ -10,7 +10,7 @@ from sluice._coordinator import Coordinator, Decision
 from sluice._error import BatchError, Error
 from sluice._fleet import FleetOptions, LostTasks, ProviderOptions
 from sluice._policy import Policy
-from sluice._status import DrainReport, Status, WorkerStatus
+from sluice._status import DrainReport, Loss, Status, WorkerStatus
 from sluice._store import ObjectInfo, ObjectStore, check_store
 from sluice._task import Task
 from sluice._worker import Worker, WorkerNotice
@@ -24,6 +24,7 @@ __all__ = [
     "Error",
     "FleetOptions",
     "ListedObject",
+    "Loss",
     "LostTasks",
     "ObjectInfo",
     "ObjectLocation",

@@ -8,7 +8,7 @@ from sluice import _native
 from sluice._buffer import Buffer
 from sluice._error import Error
 from sluice._policy import Duration, optional_seconds, to_seconds
-from sluice._status import DrainReport, Status
+from sluice._status import DrainReport, Loss, Status
 from sluice._store import ObjectInfo
 from sluice._waits import wait_in_steps
 
@@ -143,6 +143,14 @@ class Client:
 
     def status(self) -> Status:
         return cast(Status, json.loads(self._client.status_json()))
+
+    def losses(self) -> list[Loss]:
+        """What is lost now, with all keys."""
+        return cast(list[Loss], json.loads(self._client.losses_json())["losses"])
+
+    def forget_losses(self) -> None:
+        """Gives up everything that is lost: the keys count as removed, and the losses end."""
+        self._client.forget_losses()
 
     def report(self, drain: int) -> DrainReport:
         """One drain's report, with all of its lost keys."""

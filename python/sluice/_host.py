@@ -13,10 +13,11 @@ from typing import TypeAlias, cast
 from sluice import _native
 from sluice._error import Error
 from sluice._log import log_note, logger
+from sluice._loss_records import LossRecords
 from sluice._page import Page
 from sluice._policy import Policy, policy_settings
 from sluice._recovery import Recovery
-from sluice._status import DrainReport, Status
+from sluice._status import DrainReport, Loss, Status
 
 # A core that fails is rebuilt at once. If the next one fails soon too, the pause before each
 # rebuild doubles between these bounds, so that a lasting fault cannot keep the loop busy.
@@ -54,7 +55,8 @@ class Host:
 
     A core whose step fails is dropped. A new one is told of the same workers, notices and drains,
     but of no object or send. `on_rebuild` is called first: the adapter must then stop its sends,
-    and report every copy again.
+    and report every copy again. An open drain's `saved_bytes` and `sent_to` count from then on, and
+    its early copies count as ordinary ones.
     """
 
     def __init__(
@@ -103,6 +105,14 @@ class Host:
             raise Error("Sluice is starting again after an internal error", "unreachable")
         return self._core
 
+    @property
+    def loss_records(self) -> LossRecords:
+        return self._recovery.losses
+
+    @property
+    def lost_keys(self) -> set[str]:
+        return self._recovery.losses.keys
+
     def post(self, event: "_native.Event") -> None:
         """Queues an event for the loop's next turn. `execute` may call it."""
         if self._closed:
@@ -117,6 +127,10 @@ class Host:
 
     def status(self) -> Status:
         return cast(Status, json.loads(self.core.status_json()))
+
+    def losses(self) -> list[Loss]:
+        """Returns what is lost now, with all keys."""
+        return cast(list[Loss], json.loads(self.core.losses_json())["losses"])
 
     def report(self, drain: int) -> DrainReport | None:
         """Returns the drain's report with all of its lost keys, or None if there is none."""

@@ -17,7 +17,6 @@ ProbeResult: TypeAlias = tuple[float, Sample, Sample]  # round trip, bulk, small
 
 DEFAULT_GRACE: float
 PAGE_OBJECTS: int
-KEYS_IN_STATUS: int
 OUTSIDE_FLEET: int
 SCHEDULER_SOURCE: str
 
@@ -117,7 +116,19 @@ class WorkerLost:
     def __init__(self, worker: int) -> None: ...
 
 class ObjectsLost:
-    def __init__(self, worker: int, bytes: int, objects: int, keys: Sequence[str]) -> None: ...
+    def __init__(self, worker: int, objects: Sequence[ObjectInfo], cause: str = "") -> None: ...
+
+class NoLongerLost:
+    def __init__(self, keys: Sequence[str]) -> None: ...
+
+# The fields of coordinator/core/objects/loss_record.h, in order.
+LossRecord: TypeAlias = tuple[int, int, str, float, str, int, bool, tuple[int, int]]
+LostPage: TypeAlias = tuple[int, int, list[ObjectInfo]]
+
+class LossesRestored:
+    losses: list[LossRecord]
+    pages: list[LostPage]
+    def __init__(self, losses: Sequence[LossRecord], pages: Sequence[LostPage]) -> None: ...
 
 class MachineIdentified:
     worker: int
@@ -234,6 +245,8 @@ Event: TypeAlias = (
     | Resumed
     | WorkerLost
     | ObjectsLost
+    | NoLongerLost
+    | LossesRestored
     | MachineIdentified
     | SiteReported
     | Retiring
@@ -326,6 +339,15 @@ class RememberDrain:
 class ForgetDrain:
     drain: int
 
+class RememberLoss:
+    record: LossRecord
+
+class RememberLostPage:
+    page: LostPage
+
+class ForgetLoss:
+    loss: int
+
 class Note:
     level: LogLevel
     drain: int
@@ -370,6 +392,9 @@ Command: TypeAlias = (
     | Publish
     | RememberDrain
     | ForgetDrain
+    | RememberLoss
+    | RememberLostPage
+    | ForgetLoss
     | Note
     | ListMachines
     | Terminate
@@ -421,6 +446,7 @@ class Core:
     def step(self, event: Event, now: float) -> tuple[list[Command], float | None]:
         """Returns the commands, and when to send Tick."""
     def status_json(self) -> str: ...
+    def losses_json(self) -> str: ...
     def report_json(self, drain: int) -> str | None: ...
     def forecast(self, wave: Sequence[Exposure]) -> list[Forecast]: ...
     def notice_sources(self, worker: int) -> list[str]: ...
@@ -650,6 +676,8 @@ class Client:
     def demand(self, tasks: int, tasks_per_machine: int, /) -> int: ...
     def why(self, name: str, /) -> str: ...
     def status_json(self) -> str: ...
+    def losses_json(self) -> str: ...
+    def forget_losses(self) -> None: ...
     def report_json(self, drain: int, /) -> str: ...
     def list(self, prefix: str, after: str, limit: int | None) -> _Listed: ...
     def close(self) -> None: ...

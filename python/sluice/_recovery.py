@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sluice import _native
+from sluice._loss_records import LossRecords
 
 # The source of the notices that the core's ledger gives, which pass through no host.
 _FLEET = "fleet"
@@ -30,14 +31,15 @@ class _Worker:
 
 
 class Recovery:
-    """Holds what the workers have said of themselves, and the records of the drains.
+    """Holds what the workers have said of themselves, and the records of drains and losses.
 
-    It holds no objects, because a new core asks for those of its leavers again.
+    It holds no live objects, because a new core asks for those of its leavers again.
     """
 
     def __init__(self) -> None:
         self._workers: dict[int, _Worker] = {}
         self._records: dict[int, _native.DrainRecord] = {}
+        self.losses = LossRecords()
 
     def open_drain(self, worker: int) -> _native.DrainRecord | None:
         known = self._workers.get(worker)
@@ -55,6 +57,8 @@ class Recovery:
             ):
                 if worker := self._workers.get(event.worker):
                     worker.latest[type(event)] = event
+            case _native.LossesRestored():
+                self.losses.restore(event)
             case _native.WorkerJoined():
                 self._workers.setdefault(event.worker, _Worker(event))
             case _native.MachineIdentified() if event.worker in self._workers:
@@ -81,10 +85,15 @@ class Recovery:
                 self._records.pop(command.drain, None)
             case _native.Release() | _native.Refuse():
                 self._workers.pop(command.worker, None)
+            case _:
+                self.losses.note_command(command)
 
     def events(self, now: float) -> "list[_native.Event]":
         """Returns the events that bring a new core up to date."""
-        events: list[_native.Event] = [_native.DrainsRestored([*self._records.values()])]
+        events: list[_native.Event] = [
+            self.losses.event(),
+            _native.DrainsRestored([*self._records.values()]),
+        ]
         for worker in self._workers.values():
             worker.joined.returning = True
             events += [worker.joined, *worker.latest.values()]

@@ -1,6 +1,9 @@
 """The shape of `sluice status --json`, which may gain fields. Times are Unix seconds."""
 
+import time
 from typing import TypedDict
+
+from sluice._native import format_duration, format_size
 
 
 class Forecast(TypedDict):
@@ -91,3 +94,10 @@ class Status(TypedDict):
     losses: list[Loss]
     protection: Protection
     held_bytes: int
+
+
+def describe_loss(loss: Loss) -> str:
+    ago = format_duration(max(0.0, time.time() - loss["at"]))
+    objects = f"{loss['lost_objects']} object{'' if loss['lost_objects'] == 1 else 's'}"
+    size = format_size(loss["lost_bytes"])
+    return f"{loss['worker']} lost {size} in {objects} {ago} ago: {loss['cause']}"

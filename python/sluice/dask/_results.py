@@ -7,9 +7,10 @@ from typing import Any, TypedDict
 
 from sluice import DrainReport, WorkerStatus
 from sluice._native import format_duration, format_size
-from sluice._status import Protection
+from sluice._status import Protection, describe_loss
 
 _DRAINS_SHOWN = 20
+_KEYS_SHOWN = 5
 
 
 class WorkerForecast(TypedDict):
@@ -53,8 +54,9 @@ class StatusTables(dict[str, Any]):
                     size = format_size(part["bytes"])
                     yield f"{worker['name']} has {size} unprotected: {part['reason']}."
         for loss in self.get("losses", ())[-_DRAINS_SHOWN:]:
-            size = format_size(loss["lost_bytes"])
-            yield f"{loss['worker']} went without notice, and lost {size}."
+            keys = loss["lost_keys"][:_KEYS_SHOWN]
+            more = ", …" if loss["lost_objects"] > len(keys) else ""
+            yield f"{describe_loss(loss)} ({', '.join(keys)}{more})."
         yield from _advice(self.get("protection"))
 
 
@@ -124,7 +126,7 @@ def _drain_row(drain: DrainReport) -> list[object]:
     # A scheduler of release 0.1.0 does not count them.
     counts = {"tasks": drain.get("restarted_tasks"), "shuffles": drain.get("restarted_shuffles")}
     restarted = ", ".join(f"{kind}: {count}" for kind, count in counts.items() if count)
-    saved = format_size(drain["saved_bytes"])
+    saved = "" if drain["outcome"] == "cancelled" else format_size(drain["saved_bytes"])
     return [drain["id"], drain["worker"], drain["source"], drain["outcome"], saved, lost, restarted]
 
 

@@ -63,7 +63,7 @@ def drain(
 
 
 def why(node: str | None = None) -> str:
-    """Names the tasks, actors and objects that keep the node up, or each node."""
+    """Names the tasks, actors and objects that keep the node up, or each node, and what is lost."""
     return "\n".join(call("why", node))
 
 

@@ -73,8 +73,6 @@ class Member:
     closes_itself: bool = False
     # It was retired by name, so its cluster manager may have forgotten that name already.
     was_scaled_down: bool = False
-    # What Dask has lost with it, once Dask has removed it.
-    lost: _native.ObjectsLost | None = None
     is_gone: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property

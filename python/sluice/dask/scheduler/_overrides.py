@@ -16,7 +16,10 @@ class Overrides:
         setattr(owner, name, wrapped)
         self._undo.append(lambda: setattr(owner, name, original))
         # A server has bound its handlers to the methods already.
-        handlers = getattr(owner, "handlers", {})
+        for table in ("handlers", "stream_handlers"):
+            self._rebind(getattr(owner, table, {}), original, wrapped)
+
+    def _rebind(self, handlers: dict[str, Any], original: object, wrapped: object) -> None:
         bound = [op for op, handler in handlers.items() if handler == original]
         handlers.update(dict.fromkeys(bound, wrapped))
         self._undo.append(lambda: handlers.update(dict.fromkeys(bound, original)))

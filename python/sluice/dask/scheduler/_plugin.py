@@ -29,6 +29,7 @@ from sluice.dask.scheduler._exits import Exits
 from sluice.dask.scheduler._gates import Gates
 from sluice.dask.scheduler._handlers import RpcHandlers
 from sluice.dask.scheduler._listings import Listings
+from sluice.dask.scheduler._losses import Losses
 from sluice.dask.scheduler._members import Member, Members
 from sluice.dask.scheduler._namesakes import Namesakes
 from sluice.dask.scheduler._overrides import Overrides
@@ -84,6 +85,7 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
             log=logger,
         )
         self._overrides = Overrides()
+        self._losses = Losses(scheduler, host, self._overrides)
         members = self.members = Members(scheduler, host.post, self._on_joined, self._on_replaced)
         self._namesakes = Namesakes(scheduler, members, self._overrides)
         self._downscaling = Downscaling(scheduler, members, self._namesakes, self._overrides)
@@ -160,17 +162,21 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
         if member := self.members.by_address.get(worker):
             self.copies.update_before_loss(member)
             self.host.post(_native.WorkerLost(member.id))
-            if member.lost:
-                self.host.post(member.lost)
             self._forget(member)
             self.members.drop(member)
         self.copies.refresh()
         self.parking.scan_soon()
+        # A released leaver is no member any more, but Dask may have lost keys with it too.
+        self._losses.after_removal(worker)
+
+    def remove_client(self, scheduler: Scheduler, client: str) -> None:
+        self._losses.on_client_removed(client)
 
     def restart(self, scheduler: Scheduler) -> None:
         self.parking.release_all()
 
     def transition(self, key: Key, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
+        self._losses.on_transition(key, finish)
         if start == "memory" and (self.sends.in_flight or self.copies.by_key):
             self.sends.void(key)
             self.copies.released(key)
@@ -377,9 +383,10 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
         self.host.post(_native.Retiring(member.id, is_expected))
 
     def _note_loss(self, member: Member, keys: list[Key]) -> None:
-        size = sum(self._scheduler.tasks[key].get_nbytes() for key in keys)
-        names = [str(key) for key in keys[: _native.KEYS_IN_STATUS]]
-        member.lost = _native.ObjectsLost(member.id, size, len(keys), names)
+        self._losses.before_removal(member, keys)
+        # The last poll may be older than the keys, and the log says what the worker held.
+        if keys and not member.leaving:
+            self.usage.report_at_least(member, [self._scheduler.tasks[key] for key in keys])
         # The core counts a leaver's unlisted keys as lost, but Dask may have moved them itself.
         if not keys and self.listings.is_waiting(member):
             self.usage.report_no_keys(member)

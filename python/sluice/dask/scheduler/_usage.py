@@ -3,6 +3,8 @@
 import time
 from collections.abc import Callable
 
+from distributed.scheduler import TaskState
+
 from sluice import _native
 from sluice.dask.scheduler._gates import expected_output_bytes
 from sluice.dask.scheduler._members import Member, Members
@@ -44,6 +46,12 @@ class UsageReports:
         if (*usage, usable) != member.usage:
             member.usage = (*usage, usable)
             self._post(_native.Usage(member.id, *usage, usable_memory=usable))
+
+    def report_at_least(self, member: Member, keys: list[TaskState]) -> None:
+        """Dask has already taken its keys from a removed worker."""
+        held, count, *_ = member.usage or (0, 0)
+        size = sum(ts.get_nbytes() for ts in keys)
+        self._post(_native.Usage(member.id, max(held, size), max(count, len(keys))))
 
     def report_no_keys(self, member: Member) -> None:
         """Keeps the last count of tasks, which Dask has already taken from a removed worker."""

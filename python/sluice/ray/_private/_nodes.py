@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 from unittest import mock
 
 import ray
@@ -21,6 +21,7 @@ from sluice.ray._private._access import (
 
 # KubeRay does not count drivers in such a namespace when it asks whether a cluster is idle.
 _DRIVERS_NAMESPACE = "_ray_internal_sluice"
+_KV_NAMESPACE = b"sluice"
 
 
 class Offer(NamedTuple):
@@ -167,6 +168,17 @@ def declare_dead(node: str) -> None:
         ),
     )
     gcs_stub("NodeInfo").UnregisterNode(request, timeout=TIMEOUT)
+
+
+def store(key: str, value: bytes) -> None:
+    """Keeps the value in the head's key-value store, for as long as the cluster lasts."""
+    own_worker().gcs_client.internal_kv_put(key.encode(), value, True, _KV_NAMESPACE, TIMEOUT)
+
+
+def load(key: str) -> bytes | None:
+    return cast(
+        bytes | None, own_worker().gcs_client.internal_kv_get(key.encode(), _KV_NAMESPACE, TIMEOUT)
+    )
 
 
 def node_stats(node: Node, with_refs: bool) -> NodeStats:

@@ -70,12 +70,16 @@ def release(handles: Iterable[Any]) -> None:
             core.remove_actor_handle_reference(handle._actor_id)
 
 
+def inline_limit() -> int:
+    """Returns the size from which Ray keeps a value in its store, and not in a message."""
+    # Ray does not expose this setting to Python.
+    return int(os.getenv("RAY_max_direct_call_object_size", 100 << 10))  # noqa: SIM112
+
+
 def needs_the_store(arguments: object) -> bool:
     """Returns whether Ray would pass such arguments through its store, and not in the task."""
     size = own_worker().get_serialization_context().serialize(arguments).total_bytes
-    # Ray does not expose this setting to Python.
-    limit = int(os.getenv("RAY_max_direct_call_object_size", 100 << 10))  # noqa: SIM112
-    return bool(size > limit / 2)
+    return bool(size > inline_limit() / 2)
 
 
 def locate(owner: Process, ids: Sequence[str]) -> dict[str, Copies]:

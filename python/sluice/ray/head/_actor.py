@@ -22,6 +22,7 @@ from sluice.ray.head._drains import Drains
 from sluice.ray.head._idle import Idleness, ledger_options
 from sluice.ray.head._losses import Losses
 from sluice.ray.head._members import Members
+from sluice.ray.head._origins import Origins
 from sluice.ray.head._poller import Poller
 from sluice.ray.head._starter import AgentStarter
 
@@ -75,9 +76,10 @@ class CoordinatorActor:
             self._host, self._members, self._drains, self._idleness, protects(settings.policy)
         )
         self._transfers = self._poller.transfers
-        self._losses = Losses(self._host)
+        self._origins = Origins(self._host)
         self._background = BackgroundTasks()
         self._background.start(self._poller.run())
+        self._background.start(Losses(self._host, self._members).run())
 
         # Ray would wrap a constructor's error in a traceback, so `start` returns it instead.
         self._page: str | Error | None = None
@@ -160,12 +162,12 @@ class CoordinatorActor:
             await self._poller.list_now()
         self._host.flush()
         status = self._host.status()
-        await self._losses.name_origins(status["drains"])
+        await self._origins.name_origins(status["drains"])
         return status
 
     async def reports(self, drains: list[int]) -> list[DrainReport]:
         reports = [report for report in map(self._host.report, drains) if report]
-        await self._losses.name_origins(reports)
+        await self._origins.name_origins(reports)
         return reports
 
     async def drain(self, names: list[str], within: float | None) -> list[int]:
@@ -178,10 +180,15 @@ class CoordinatorActor:
         return [latest[node] for node in nodes]
 
     async def why(self, name: str | None) -> list[str]:
-        nodes = await (_nodes_named([name]) if name else asyncio.to_thread(_private.live_nodes))
+        losses = [one for one in self._host.losses() if one["worker"].startswith(name or "")]
+        lost = _why.explain_losses(losses, with_keys=bool(name))
+        live = await asyncio.to_thread(_private.live_nodes)
+        if name and lost and not any(node.startswith(name) for node in live):
+            return lost
+        nodes = await _nodes_named([name]) if name else live
         pins = {node: len(member.pins) for node, member in self._members.by_node.items()}
         agents, movable = set(self._members.sessions), self._poller.moves.remarks()
-        return await asyncio.to_thread(_why.explain, set(nodes), agents, pins, movable)
+        return await asyncio.to_thread(_why.explain, set(nodes), agents, pins, movable) + lost
 
     async def take_log(self) -> list[tuple[int, str]]:
         return [self._log_buffer.lines.popleft() for _ in range(len(self._log_buffer.lines))]
@@ -213,7 +220,7 @@ class CoordinatorActor:
                 if member := self._members.with_id(command.worker):
                     self._drains.release(member)
             case _native.Publish():
-                self._losses.on_published(command.drain)
+                self._origins.on_published(command.drain)
             case _native.ListMachines() if self._idleness:
                 self._idleness.list_machines(command)
             case _native.Terminate():

@@ -1,66 +1,86 @@
-"""Adds to a drain's report which tasks made the objects that it lost."""
+"""Keeps the core's record of losses true to the cluster, and stores it for the next coordinator."""
 
 import asyncio
+import json
 import re
-from collections import defaultdict
-from collections.abc import Sequence
+import time
 
-from sluice import DrainReport
+from sluice import _native
 from sluice._host import Host
 from sluice._log import logger
 from sluice.ray import _private
-from sluice.ray._background import BackgroundTasks
-from sluice.ray.head._snapshot import call_all
+from sluice.ray._pauses import next_time
+from sluice.ray.head._members import Member, Members
+from sluice.ray.head._missing import Missing, find_missing
+from sluice.ray.head._originals import OWNER_SUFFIX
 
-_OBJECT_ID = re.compile(r"[0-9a-f]+")
-# Each task takes one request to the head.
-_MOST_TASKS = 1000
-_NAMES_SHOWN = 10
-_KEYS_SHOWN = 3
-_DRAINS_KEPT = 1000
+_POLL_EVERY = 0.5
+# Asking costs the program's own processes time, so the pause is this many times as long as it took.
+_SEARCH_PAUSE = 30
+_STORED_AS = "losses"
+_FORMAT = 1
+_ACTOR = re.compile(r"actor .* \(([0-9a-f]+)\)")
 
 
 class Losses:
-    """The names go in `lost_because`, since programs match `lost_keys` against their references."""
+    """An object is lost until Ray has made it again, or until nothing refers to it any more."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: Host, members: Members) -> None:
         self._host = host
-        self._origins: dict[int, asyncio.Task[None]] = {}
-        self._texts: dict[int, str] = {}
-        self._background = BackgroundTasks()
+        self._members = members
+        self._search_at = 0.0
+        self._stored_revision = 0
+        if (stored := _private.load(_STORED_AS)) and (record := json.loads(stored))[
+            "format"
+        ] == _FORMAT:
+            host.post(_native.LossesRestored(record["losses"], record["pages"]))
 
-    def on_published(self, drain: int) -> None:
-        self._origins[drain] = self._background.start(self._look_up(drain))
-        if len(self._origins) > _DRAINS_KEPT:
-            oldest = min(self._origins)
-            del self._origins[oldest]
-            self._texts.pop(oldest, None)
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(_POLL_EVERY)
+            try:
+                await self._search_if_due()
+                await self._store_if_changed()
+            except Exception:
+                logger.exception("could not update the record of losses")
 
-    async def name_origins(self, reports: Sequence[DrainReport]) -> None:
-        for report in reports:
-            if report["lost_objects"] and (lookup := self._origins.get(report["id"])):
-                await asyncio.shield(lookup)
-                if text := self._texts.get(report["id"]):
-                    report["lost_because"] += f"; {text}"
+    async def _search_if_due(self) -> None:
+        began = time.monotonic()
+        # A search can answer only for what had happened when it began.
+        dead, known = list(self._members.dead_unlisted), set(self._host.lost_keys)
+        if not dead and not (known and began >= self._search_at):
+            return
+        missing = await asyncio.to_thread(find_missing, set(self._members.sessions))
+        self._search_at = next_time(began, _SEARCH_PAUSE)
+        if missing is None:
+            return
+        if ended := [key for key in known if not _is_missing(key, missing)]:
+            self._host.post(_native.NoLongerLost(ended))
+        if dead:
+            self._report(dead, missing)
+            for member in dead:
+                self._members.dead_unlisted.remove(member)
 
-    async def _look_up(self, drain: int) -> None:
-        report = self._host.report(drain)
-        if report and report["lost_keys"]:
-            text = self._texts[drain] = await asyncio.to_thread(_origins, report["lost_keys"])
-            if text:
-                logger.error("%s lost objects %s", report["worker"], text)
+    def _report(self, dead: list[Member], missing: Missing) -> None:
+        fullest = max(dead, key=lambda member: member.limit - member.room)
+        cause = ""
+        if others := [member.node for member in dead if member is not fullest]:
+            cause = f"it went without notice, as did {', '.join(others)}, which may have held some"
+        objects = [(key, 1, size, None) for key, size in sorted(missing.objects.items())]
+        self._host.post(_native.ObjectsLost(fullest.id, objects, cause))
+
+    async def _store_if_changed(self) -> None:
+        records = self._host.loss_records
+        if (revision := records.revision) == self._stored_revision:
+            return
+        event = records.event()
+        record = {"format": _FORMAT, "losses": event.losses, "pages": event.pages}
+        await asyncio.to_thread(lambda: _private.store(_STORED_AS, json.dumps(record).encode()))
+        self._stored_revision = revision
 
 
-def _origins(keys: list[str]) -> str:
-    by_task: defaultdict[str, list[str]] = defaultdict(list)
-    for key in filter(_OBJECT_ID.fullmatch, keys):
-        by_task[_private.task_of(key)].append(key)
-    by_name: defaultdict[str, list[str]] = defaultdict(list)
-    for task, record in call_all(list(by_task)[:_MOST_TASKS], _private.task_record):
-        if record:
-            by_name[record.name] += by_task[task]
-    parts = []
-    for name, made in sorted(by_name.items(), key=lambda item: -len(item[1]))[:_NAMES_SHOWN]:
-        more = f" and {len(made) - _KEYS_SHOWN} more" if len(made) > _KEYS_SHOWN else ""
-        parts.append(f"made by {name}: {', '.join(made[:_KEYS_SHOWN])}{more}")
-    return "; ".join(parts)
+def _is_missing(key: str, missing: Missing) -> bool:
+    actor = _ACTOR.fullmatch(key)
+    return (
+        actor[1] in missing.actors if actor else key.removesuffix(OWNER_SUFFIX) in missing.objects
+    )

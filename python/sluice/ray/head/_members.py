@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -15,6 +16,7 @@ from sluice.ray.head._starter import AgentStarter
 
 # Ray starts to spill at 80% of a store, and probes need a little room below that.
 _USABLE_SHARE = 0.75
+_DEATHS_KEPT = 10_000
 
 
 @dataclass
@@ -67,6 +69,8 @@ class Members:
         self.sites: dict[Process, messages.Site] = {}
         # The nodes that have been released, but may not have died yet.
         self.released: set[str] = set()
+        # The latest nodes to die with objects that nobody had listed, until those are found.
+        self.dead_unlisted: deque[Member] = deque(maxlen=_DEATHS_KEPT)
 
     @property
     def leavers(self) -> list[Member]:
@@ -131,8 +135,13 @@ class Members:
             if not member.agent and not (member.leaving and member.node in snapshot.nodes):
                 del self.by_node[member.node]
                 self._host.post(_native.WorkerLost(member.id))
-                if member.node in snapshot.nodes:  # Only its agent has ended.
-                    self._host.post(_native.ObjectsLost(member.id, 0, 0, []))
+                is_dead = member.node not in snapshot.nodes
+                is_known = member.is_listed or member.leaving
+                # A node outlives its agent, and a store's totals do not tell what is lost with it.
+                if not (is_dead and is_known):
+                    self._host.post(_native.ObjectsLost(member.id, []))
+                if is_dead and not is_known:
+                    self.dead_unlisted.append(member)
         self.released &= snapshot.nodes.keys()
         self._starter.refresh(
             snapshot.nodes.keys() - {*self.by_node, *self.released, *snapshot.draining}

@@ -12,6 +12,8 @@ from sluice.ray.head._reporter import Report
 from sluice.ray.head._snapshot import OwnedObject
 
 OWNER_HERE = "an object dies with its owner, which runs on this node"
+# It marks the report that stands for an object's owner, beside the report of its copies.
+OWNER_SUFFIX = "/owner"
 
 
 def original_of(
@@ -47,4 +49,4 @@ def protected_reports(
         if is_beside_owner or not holders:
             yield key, Report(size, (owner.id,), OWNER_HERE, seconds)
         else:
-            yield f"{key}/owner", Report(size, (owner.id,), OWNER_HERE, seconds)
+            yield key + OWNER_SUFFIX, Report(size, (owner.id,), OWNER_HERE, seconds)

@@ -1,7 +1,8 @@
-"""Names what keeps a node up."""
+"""Names what keeps a node up, and what is lost with one that has gone."""
 
 from collections.abc import Collection, Mapping
 
+from sluice._status import Loss, describe_loss
 from sluice.ray._private import Process
 from sluice.ray.head import _snapshot
 from sluice.ray.head._survey import Survey
@@ -57,4 +58,12 @@ def explain(
         )
         lines.append(f"node {node}{' is draining' if is_draining else ''}:")
         lines += [f"  {reason}" for reason in reasons or [idle]]
+    return lines
+
+
+def explain_losses(losses: Collection[Loss], with_keys: bool) -> list[str]:
+    lines = []
+    for loss in losses:
+        lines.append(describe_loss(loss))
+        lines += [f"  lost: {key}" for key in loss["lost_keys"] if with_keys]
     return lines
