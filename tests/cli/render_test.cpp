@@ -17,12 +17,13 @@ TEST(Render, ProgressShowsTheShareSavedAndTheTimeLeft) {
             "a: ████░░░░░░░░░░░░ 100 B of 400 B safe, 30.0 s left (assumed), holding for 20.0 s");
 }
 
-TEST(Render, EarlyCopiesCountAsSafeOnceEach) {
-  DrainReport drain{.worker = "a",
-                    .deadline = 130,
-                    .remaining_bytes = 100,
-                    .deadline_is_firm = true,
-                    .copied_early_bytes = 300};
+TEST(Render, EarlyCopiesCountAsSafe) {
+  const DrainReport drain{.worker = "a",
+                          .deadline = 130,
+                          .remaining_bytes = 100,
+                          .deadline_is_firm = true,
+                          .copied_early_bytes = 300,
+                          .safe_bytes = 300};
   const Status status{.workers = {{.name = "a", .state = WorkerState::draining, .bytes = 400},
                                   {.name = "b", .memory = 1}},
                       .drains = {drain}};
@@ -30,12 +31,20 @@ TEST(Render, EarlyCopiesCountAsSafeOnceEach) {
             "a: ████████████░░░░ 300 B of 400 B safe, 30.0 s left (firm), draining");
   EXPECT_THAT(render_status(status, 100).back(),
               testing::ContainsRegex("firm +running +300 B +0 B +100 B"));
+}
 
-  drain.saved_bytes = 200;  // A replacement has taken these over.
-  EXPECT_EQ(safe_bytes(drain, status), 300);
-  drain.remaining_bytes = 200;  // The receiver of the other early copies has died.
-  EXPECT_EQ(safe_bytes(drain, status), 200);
-  EXPECT_EQ(safe_bytes({.worker = "a"}, status), 0) << "its objects are not listed yet";
+TEST(Render, TheStatusTellsLossesAndLeavesACancelledDrainOutOfWhatIsSaved) {
+  const Status status{
+      .drains = {{.outcome = DrainOutcome::cancelled, .saved_bytes = 70},
+                 {.worker = "b", .saved_bytes = 5, .bytes_without_room = 14'000'000}},
+      .losses = {{"a", 98, 3000, 3, {"k"}, "it went without notice"}},
+      .held_bytes = 9};
+  EXPECT_THAT(
+      render_status(status, 100),
+      testing::IsSupersetOf({"holds 9 B, saved 5 B, lost 3.0 KB",
+                             "b has no room for 14.0 MB: add a worker, or a parking disk or bucket",
+                             "a lost 3.0 KB in 3 objects 2.0 s ago: it went without notice",
+                             "  k and 2 more"}));
 }
 
 TEST(Render, AReportNamesLostKeysAsText) {

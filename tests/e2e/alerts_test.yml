@@ -3,8 +3,10 @@ rule_files: [../../deploy/alerts.yml]
 tests:
   - interval: 1m
     input_series:
-      - { series: sluice_lost_objects_total, values: 0x5 3x40 }
-      - { series: sluice_vanished_bytes_total, values: 0x5 900x40 }
+      # A worker is given up and returns, and later a loss lasts until its keys are stored again.
+      - { series: sluice_lost_now_objects, values: 0 0 7 0 0 0 3x20 0x20 }
+      - { series: sluice_vanished_bytes_total, values: 0 0 900x43 }
+      - { series: sluice_workers, values: 1x45 }
       - { series: 'sluice_worker_cannot_see_notices{worker="blind"}', values: 1x45 }
       - { series: 'sluice_worker_cannot_see_notices{worker="blinks"}', values: 0x9 1 0x35 }
       - { series: 'sluice_worker_bucket_check_failed{worker="denied"}', values: 1x45 }
@@ -20,19 +22,16 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, worker: full }
             exp_annotations: { summary: 3MB on full still lack their spare copy. `sluice status` says why. }
+      - { eval_time: 2m, alertname: SluiceDataLost, exp_alerts: [] }
+      - { eval_time: 10m, alertname: SluiceCoordinatorDown, exp_alerts: [] }
       - { eval_time: 4m, alertname: SluiceDataLost, exp_alerts: [] }
       - { eval_time: 30m, alertname: SluiceDataLost, exp_alerts: [] }
-      - eval_time: 10m
+      - eval_time: 25m
         alertname: SluiceDataLost
         exp_alerts:
           - exp_labels: { severity: critical }
             exp_annotations:
-              summary: A drain has lost data. `sluice why WORKER` names the keys and the cause.
-      - eval_time: 10m
-        alertname: SluiceWorkerVanished
-        exp_alerts:
-          - exp_labels: { severity: warning }
-            exp_annotations: { summary: A worker that held data has gone without any notice. }
+              summary: 3 objects are lost. The live page and `sluice status` name the keys and the cause.
       - eval_time: 10m
         alertname: SluiceCannotSeeNotices
         exp_alerts:
@@ -48,3 +47,19 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, worker: full }
             exp_annotations: { summary: A notice now would lose 2GB on full. }
+  - interval: 1m
+    input_series:
+      # The coordinator stops answering, and later discovery drops its target.
+      - { series: 'up{job="sluice"}', values: 1x5 0x10 stale }
+      - { series: 'sluice_workers{job="sluice"}', values: 1x5 stale }
+    alert_rule_test:
+      - { eval_time: 5m, alertname: SluiceCoordinatorDown, exp_alerts: [] }
+      - eval_time: 10m
+        alertname: SluiceCoordinatorDown
+        exp_alerts:
+          - exp_labels: { severity: critical, job: sluice }
+            exp_annotations: &down
+              summary: The coordinator does not answer, so no other alert can fire and nobody can read or write.
+      - eval_time: 30m
+        alertname: SluiceCoordinatorDown
+        exp_alerts: [{ exp_labels: { severity: critical }, exp_annotations: *down }]

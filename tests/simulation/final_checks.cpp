@@ -33,6 +33,7 @@ class Snapshot {
     require_drains_ended();
     require_directory();
     require_machines();
+    require_no_false_loss();
     for (const DrainReport& report : status_.drains) require_nothing_false(report);
     for (const auto& [version, object] : history_.objects()) {
       if (object.is_wanted && object.holders.empty()) require_loss_explained(object);
@@ -176,11 +177,24 @@ class Snapshot {
     }
   }
 
+  void require_no_false_loss() const {
+    for (const Loss& loss : fleet_.coordinator().core()->losses()) {
+      for (const std::string& key : loss.lost_keys) {
+        const auto has_key = [&](const ListedObject& listed) { return listed.object.key == key; };
+        require(std::ranges::none_of(listing_, has_key), "{} is stored, and counts as lost", key);
+      }
+    }
+  }
+
   // An object is lost only by accident, and if that struck a leaver, its report says so.
   void require_loss_explained(const ObjectHistory& object) const {
     const std::string& key = object.info.key;
     require(!object.killed_holders.empty(), "{} is lost, and no holder of it was killed", key);
     const TimePoint made_at = object.ever_held_by.begin()->second;
+    // A coordinator that was not running when the object went can only count it.
+    require(fleet_.coordinator().core()->is_lost(key) ||
+                history_.was_forgotten(made_at, TimePoint::max()),
+            "{} is lost, and in no loss", key);
     if (object.ever_held_by.size() > 1 || history_.was_forgotten(made_at, object.acknowledged_at))
       return;
     const WorkerHistory& holder = *object.killed_holders.front();

@@ -1,6 +1,6 @@
 sluice_test(core_test bucket_test.cpp cases_test.cpp copies_test.cpp drain_test.cpp early_copy_test.cpp
-            engines_test.cpp forecast_test.cpp long_link_test.cpp path_meter_test.cpp protect_test.cpp
-            rules_test.cpp waves_test.cpp)
+            engines_test.cpp forecast_test.cpp long_link_test.cpp loss_bounds_test.cpp path_meter_test.cpp
+            protect_test.cpp rules_test.cpp waves_test.cpp)
 target_link_libraries(core_test PRIVATE sluice_sim)
 
 sluice_executable(chaos chaos.cpp)

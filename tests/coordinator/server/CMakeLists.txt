@@ -1,5 +1,5 @@
-sluice_test(server_unit_tests bucket_test.cpp codec_test.cpp directory_test.cpp own_stores_test.cpp
-            pages_test.cpp server_host.cpp server_test.cpp status_json_test.cpp)
+sluice_test(server_unit_tests bucket_test.cpp codec_test.cpp directory_test.cpp losses_test.cpp
+            own_stores_test.cpp pages_test.cpp server_host.cpp server_test.cpp status_json_test.cpp)
 target_link_libraries(server_unit_tests PRIVATE sluice_server sluice_json)
 
 sluice_test(server_tests client_test.cpp drain_test.cpp fleet.cpp objects_test.cpp protocol_test.cpp

@@ -37,7 +37,8 @@ class DirectoryTest : public testing::Test {
   }
 
   Tombstones tombstones;
-  Directory directory{tombstones};
+  std::set<std::string> lost;
+  Directory directory{tombstones, [this](const std::string& key) { return lost.contains(key); }};
 };
 
 TEST_F(DirectoryTest, TheHigherVersionWinsInEitherOrder) {
@@ -54,7 +55,7 @@ TEST_F(DirectoryTest, AnObjectOutlivesEitherOfTwoHolders) {
   for (const WorkerId gone : {kB, kA}) {
     directory.add(kInfo, kB);
     EXPECT_THAT(directory.find("k")->holders, ElementsAre(kA, kB));
-    EXPECT_EQ(directory.remove_worker(gone).objects, 0);
+    EXPECT_EQ(directory.remove_worker(gone).size(), 0);
     EXPECT_THAT(directory.find("k")->holders, ElementsAre(gone == kA ? kB : kA));
     directory.add_worker(gone);
   }
@@ -90,12 +91,14 @@ TEST_F(DirectoryTest, ALateCopyDoesNotBringBackARemovedKey) {
   EXPECT_FALSE(directory.find("k"));
 }
 
-TEST_F(DirectoryTest, RemembersALostKeyUntilItIsWrittenAgain) {
-  EXPECT_EQ(directory.remove_worker(kA).objects, 1);
-  EXPECT_TRUE(directory.was_lost("k"));
-  EXPECT_FALSE(directory.was_lost("other"));
+TEST_F(DirectoryTest, TellsOfALostKeyThatIsWrittenAgain) {
+  EXPECT_THAT(directory.remove_worker(kA), ElementsAre(testing::Field(&ObjectInfo::key, "k")));
+  EXPECT_EQ(directory.totals().bytes, 0);
+  lost = {"k"};
   directory.add({"k", 11, 1}, kB);
-  EXPECT_FALSE(directory.was_lost("k"));
+  directory.add({"other", 12, 2}, kB);
+  EXPECT_THAT(directory.take_changes().no_longer_lost, ElementsAre("k"));
+  EXPECT_EQ(directory.totals().bytes, 3);
 }
 
 TEST_F(DirectoryTest, ARecountDropsTheCopiesThatItDoesNotFind) {
@@ -103,13 +106,13 @@ TEST_F(DirectoryTest, ARecountDropsTheCopiesThatItDoesNotFind) {
   directory.begin_recount(kA);
   directory.add(kInfo, kA);
   EXPECT_THAT(directory.list("", 10), SizeIs(2));
-  directory.end_recount(kA);
+  EXPECT_THAT(directory.end_recount(kA), ElementsAre(testing::Field(&ObjectInfo::key, "other")));
   EXPECT_TRUE(directory.find("k"));
-  EXPECT_TRUE(directory.was_lost("other"));
 }
 
 TEST_F(DirectoryTest, AReturningWorkerRestoresOnlyWhatStillCounts) {
   directory.remove_worker(kA);
+  lost = {"k"};
   EXPECT_TRUE(directory.add(kInfo, kB));
 
   directory.remove_worker(kB);

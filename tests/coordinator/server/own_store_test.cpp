@@ -246,6 +246,12 @@ TEST_F(OwnStore, ALossWithoutNoticeIsCountedFromTheTotals) {
   ASSERT_TRUE(eventually([&] { return !client->status().losses.empty(); }));
   EXPECT_EQ(client->status().losses[0].lost_objects, 3);
   EXPECT_EQ(client->status().losses[0].lost_bytes, 3000);
+
+  // Its application stores the one key that is known again, and tells nobody.
+  write(add_own("b"), "k", 1);
+  EXPECT_TRUE(eventually([&] { return client->losses().at(0).lost_objects == 2; }));
+  client->forget_losses();
+  EXPECT_TRUE(client->losses().empty());
 }
 
 TEST_F(OwnStore, DrainsWithoutACoordinator) {
