@@ -78,7 +78,12 @@ def drain_seconds(count: int, size: int, by_sluice: bool, levelled: bool, tls: b
 
 
 def speed(count: int, size: int, arguments: argparse.Namespace) -> None:
-    """The two contenders take turns, each time on a new cluster."""
+    """The two contenders take turns, each time on a new cluster.
+
+    With large arrays Sluice fills two cores, mostly with the kernel's copies, so other load slows
+    it more. `retire_workers` looks for its end only every 0.32 s at that number of keys, and the
+    wait is part of its time. With `--cold`, page faults set the time, which then varies threefold.
+    """
     seconds: dict[str, list[float]] = {"retire_workers": [], "Sluice": []}
     for _ in range(arguments.runs or 3):
         for name, times in seconds.items():

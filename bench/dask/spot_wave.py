@@ -1,4 +1,14 @@
-"""Every worker of a cluster is noticed, one second apart, and killed at its deadline."""
+"""Every worker of a cluster is noticed, one second apart, and killed at its deadline.
+
+The firm notice is `drain(within=GRACE)`, and the assumed one is SIGTERM. The stock way that waits
+calls `retire_workers` when the replacement has joined, or after PATIENCE. Bytes are read from
+loopback's counters, so the wave needs a network namespace of its own.
+
+Under an assumed deadline the data moves over three times: as the notices spread, then to the first
+replacement, which is the only safe place, and then to the others. Under a firm one, joins and
+samples add about 10 MiB for each worker. On a busy machine a sample can stall, and leavers then
+start before their replacements have joined, which spreads the data less evenly.
+"""
 
 import time
 from dataclasses import dataclass

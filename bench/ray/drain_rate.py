@@ -1,4 +1,8 @@
-"""Measures drains beside a driver's own pull of as many objects, on loopback. See docs/ray.md."""
+"""Measures drains beside a driver's own pull of as many objects, on loopback. See docs/ray.md.
+
+A drain is timed from the notice to the release. It does more than the pull: it lists the objects,
+pins each copy, waits until the owner knows of it, and checks once more before the release.
+"""
 
 # isort: off
 from ray_cluster import MIB, Cluster, on, wait_for

@@ -1,4 +1,7 @@
-"""How clearml-agent names its workers, and how it marks a task when it gets SIGTERM."""
+"""How clearml-agent names its workers, and how it marks a task when it gets SIGTERM.
+
+Both follow the source of clearml-agent 3.0.3.
+"""
 
 import re
 from collections.abc import Mapping

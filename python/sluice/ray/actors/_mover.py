@@ -1,6 +1,11 @@
 """Moves the actor of this process when the coordinator asks, and resumes it in the next process.
 
 It has a thread of its own, because a request that came as a call would queue behind the program's.
+
+A move pauses the calls, pickles the instance into chunks on the receiver, and has a trial process
+load them. Until then it can be taken back. The process then exits, and the one that Ray starts in
+its place loads the state instead of running the constructor. That is about three process starts,
+which the estimate leaves out, so a move begins at the notice even under a firm deadline.
 """
 
 import contextlib
