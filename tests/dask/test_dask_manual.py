@@ -1,12 +1,15 @@
 """The examples of the README and docs/dask.md, and the live page of a scheduler."""
 
 import json
+import re
 import shlex
 
 import dask
 import pytest
-from manual import example
+from distributed import Client, LocalCluster
+from manual import example, replaced
 from processes import SLUICE, Cluster, wait_until
+from sandbox import run_script
 from web import fetch
 
 import sluice.dask
@@ -29,9 +32,51 @@ def test_the_flag_in_the_readme_saves_a_worker(cluster):
     assert future.result() == "irreplaceable"
 
 
+def test_the_first_steps(tmp_path):
+    steps = replaced(example("docs/dask.md", "dask scheduler"), {"//scheduler:": "//127.0.0.1:"})
+    install, scheduler, worker = re.sub(" *#.*", "", steps).splitlines()
+    # scripts/test-installs runs that block.
+    assert install in example("docs/install.md", "sluice demo")
+    program = replaced(example("docs/dask.md", "client.scatter"), {"//scheduler:": "//127.0.0.1:"})
+    (tmp_path / "program.py").write_text(program)
+    script = f"""
+        # Without a host, Dask would look for the route to a public address.
+        dask() {{ command dask "$@" --host 127.0.0.1 --dashboard-address 127.0.0.1:0; }}
+        {scheduler} &
+        {worker} &
+        {worker} &
+        python -c 'import distributed; distributed.Client("127.0.0.1:8786").wait_for_workers(2)'
+        python program.py >printed
+    """
+    run_script(script, tmp_path, SIGNALS_ONLY)
+    assert (tmp_path / "printed").read_text() == program.rpartition("# ")[2]
+
+
+def test_the_parking_worker_keeps_a_key_that_has_no_other_place(cluster, tmp_path):
+    command = replaced(example("docs/dask.md", "--park-size"), {"/big": tmp_path, "200GB": "1MB"})
+    cluster.add("parking", *flags_of(command))
+    cluster.add("a", *SLUICE)
+    future = cluster.client.scatter("parked")
+    [report] = sluice.dask.drain(cluster.client, "a", within="10s")
+    assert list(report["sent_to"]) == ["parking"]
+    assert future.result() == "parked"
+
+
+def test_adaptive_replaces_a_leaver(tmp_path):
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "processes": False}
+    options |= {"protocol": "tcp", "preload": ["sluice.dask"], "local_directory": str(tmp_path)}
+    line = replaced(example("docs/dask.md", "cluster.adapt"), {"=4": "=1", "=20": "=1"})
+    with LocalCluster(n_workers=1, **options) as cluster, Client(cluster) as client:
+        exec(line, {"cluster": cluster, "sluice": sluice})
+        future = client.scatter("kept")
+        [report] = sluice.dask.drain(client, list(client.nthreads()), within="1h")
+        assert report["outcome"] == "complete"
+        assert future.result() == "kept"
+
+
 def test_the_calls_in_the_manual(cluster):
     cluster.add("a b c d", env=SIGNALS_ONLY)
-    names = {"client": cluster.client}
+    names = {"client": cluster.client, "sluice": sluice}
     with dask.config.set({"sluice.notice-source": "signal"}):
         exec(example("docs/dask.md", "register_plugin"), names)
     wait_until(lambda: len(sluice.dask.status(cluster.client)["workers"]) == 4)

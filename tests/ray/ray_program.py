@@ -16,9 +16,7 @@ MANUAL = (Path(__file__).parents[2] / "docs" / "ray.md").read_text()
 # The manual's command lines, by subcommand. The coordinator's subcommand is empty.
 COMMANDS = {
     name: line.split()
-    for line, name in re.findall(
-        r"^    python (-m sluice\.ray ((?:\w[\w-]*)?).*)$", MANUAL, re.MULTILINE
-    )
+    for line, name in re.findall(r"^python (-m sluice\.ray ((?:\w[\w-]*)?)[^#\n]*)", MANUAL, re.M)
 }
 
 

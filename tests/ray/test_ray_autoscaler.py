@@ -30,7 +30,7 @@ def enable_from_a_driver_that_exits(cluster):
     assert "enable()" in example
     settings = f"idle_timeout={IDLE_TIMEOUT}, notice_source='signal'"
     example = example.replace("enable()", f"enable({settings})")
-    assert cluster.start("-c", example.replace("ADDRESS", cluster.address)).wait() == 0
+    assert cluster.start("-c", example.replace("auto", cluster.address)).wait() == 0
 
 
 def test_a_leaver_is_replaced_and_idle_nodes_are_scaled_down(tmp_path):

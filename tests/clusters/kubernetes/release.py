@@ -5,7 +5,7 @@ import random
 import shutil
 
 import yaml
-from fleet import MIB, digests
+from fleet import MIB, ROOT, digests
 from kubernetes_cluster import NODES
 from manual import example
 
@@ -32,7 +32,7 @@ class Release:
         return self.cluster.shell(f"{install} --set worker.memory=64Mi {flags}", status=status)
 
     def start_client(self):
-        pod = yaml.safe_load(example("docs/kubernetes.md", "kind: Pod"))
+        pod = yaml.safe_load((ROOT / "docs/examples/client.yaml").read_text())
         pod["metadata"]["labels"] = {"role": "client"}
         pod["spec"]["nodeName"] = CLIENT_NODE
         pod["spec"]["volumes"].append({"name": "files", "hostPath": {"path": str(self.files)}})

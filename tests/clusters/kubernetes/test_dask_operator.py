@@ -17,8 +17,9 @@ pytestmark = pytest.mark.timeout(400)
 WORKER = {"dask.org/component": "worker"}
 
 
-def start_dask(cluster, image, manifest):
-    """Returns a client, once the three workers have joined."""
+@pytest.fixture
+def client(cluster, image):
+    """It is returned once the three workers have joined."""
     kopf = ["kopf", "run", "-m", "dask_kubernetes.operator.controller"]
     cluster.images["operator:test"] = python_image(image, kopf, env={"USER": "dask"})
     cluster.images["dask-with-sluice"] = python_image(image)
@@ -29,19 +30,13 @@ def start_dask(cluster, image, manifest):
     cluster.wait_until(lambda: len(cluster.shell(listing).split()) == 4)
     values = "image.name=operator,image.tag=test"
     cluster.shell(f"helm install operator {chart} --skip-crds --set {values}")
-    cluster.apply(example("docs/kubernetes.md", "kind: ServiceAccount"))
-    cluster.apply(manifest)
+    cluster.shell(example("docs/kubernetes.md", "dask.yaml"))
     cluster.wait_for_pods({"dask.org/component": "scheduler"}, 1)
     service = cluster.api.get("/api/v1/namespaces/default/services/spot-scheduler")
     client = Client(f"tcp://{service['spec']['clusterIP']}:8786", timeout=60)
     cluster.enter_context(client)
     client.wait_for_workers(3, timeout=90)
     return client
-
-
-@pytest.fixture
-def client(cluster, image):
-    return start_dask(cluster, image, example("docs/kubernetes.md", "kind: DaskCluster"))
 
 
 def scatter(client):

@@ -5,8 +5,8 @@ import json
 
 import pytest
 import yaml
+from fleet import ROOT
 from images import python_image
-from manual import example
 from runtime import bind
 
 pytestmark = pytest.mark.timeout(400)
@@ -86,8 +86,8 @@ def evict_a_holder(cluster):
 
 def test_an_evicted_worker_saves_its_objects(cluster, image):
     add_image(cluster, image)
-    cluster.apply(example("docs/kubernetes.md", "kind: ServiceAccount"))
-    spec = yaml.safe_load(example("docs/kubernetes.md", "kind: RayCluster"))["spec"]
+    cluster.shell("kubectl apply --filename docs/examples/rbac.yaml")
+    spec = yaml.safe_load((ROOT / "docs/examples/ray.yaml").read_text())["spec"]
     cluster.apply(pod_of("head", HEAD, spec["headGroupSpec"], "--head"))
     [head] = cluster.wait_for_pods(HEAD, 1)
     [group] = spec["workerGroupSpecs"]
