@@ -11,6 +11,9 @@
 namespace sluice::core {
 
 // Decides what to launch, and in which pool, and follows each launch until it joins or fails.
+//
+// A refused or failed launch holds its pool back for a time that doubles, and the next pool is used
+// meanwhile. A pool whose machine is slow or never joins is passed over for the boot timeout.
 class Launcher {
  public:
   struct Pool {

@@ -28,7 +28,13 @@ struct LedgerOptions {
   std::string token_prefix;
 };
 
-// The journal stores these numbers.
+// The journal stores these numbers. A machine is in each state until:
+//
+//   requested    the provider answers with an id
+//   booting      a worker joins with that id as its machine id, or as its name if it has none
+//   running      all of its workers have notice, or the last one is lost
+//   leaving      its last worker is released or lost
+//   terminating  a listing no longer shows it
 enum class MachineState : std::uint16_t { requested, booting, running, leaving, terminating, gone };
 
 // What must be known of a machine after a restart.

@@ -10,7 +10,8 @@
 namespace sluice::core {
 
 // Decides which machines the fleet can do without, and drains them. It starts no drain whose data
-// has no room, and notes for every other machine what keeps it up.
+// has no room, and notes for every other machine what keeps it up. The check of room adds up bytes,
+// so a drain may still have to wait if a single object fits nowhere.
 class Retirer {
  public:
   Retirer(Context& context, const View& view, MachineTable& machines, Drains& drains,

@@ -6,6 +6,9 @@
 
 // A worker is unmatched if its entry is neither managed nor listed. It may run anywhere, and so
 // also on a machine that was launched before it joined and that has no worker by its id.
+//
+// Launch times do not outlive a restart. After one, an unmatched worker that runs elsewhere keeps a
+// machine that never boots, until an operator ends that machine.
 namespace sluice::core {
 
 [[nodiscard]] bool is_unmatched(const Machine& machine, const Options& options);

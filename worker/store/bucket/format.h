@@ -12,7 +12,33 @@
 
 #include "sluice/types.h"
 
-// The names and bytes under a prefix, as docs/bucket.md describes them. No I/O happens here.
+// Version 1 of the names and bytes under a prefix. No I/O happens here. Numbers are little-endian.
+//
+//   sluice-lease                JSON: `format`, the random ids `owner` and `challenger`, the
+//                               owner's `host`, and `tombstones`. See lease.h.
+//   sluice-objects/ID-N         A segment: an index of N bytes, then its objects' bytes in that
+//                               order. ID is 16 random hexadecimal digits.
+//   sluice-objects/ID-N.erased  The positions in that index of the erased objects, 8 bytes each.
+//   sluice-objects/ID-N.upload  Marks an unfinished upload. Its uploader rewrites it every 3 s.
+//   sluice-dask/                The same as sluice-objects/, for Dask.
+//
+// A segment holds about 8 MiB in up to 4,096 objects, or one larger object. An index and a list of
+// erased objects both begin with three numbers of 8 bytes: "\x89SLSEGMT" or "\x89SLERASE", the
+// format's version, and the XXH3-64 of the rest of that index or list, seeded with the version. An
+// index then has one entry for each object:
+//
+//   bytes  field
+//   8      the object's version
+//   8      its size
+//   8      its recompute time in nanoseconds, or -1
+//   8      XXH3-64 of its bytes
+//   4      the number of copies that its writer has asked for
+//   4      the length of its key
+//          the key
+//
+// A tombstone maps the XXH3-128 of a key, in hexadecimal, to the version below which that key is
+// dead. It is written when a key is removed or overwritten while an upload of it may be under way,
+// and is kept for at least ten minutes. The lease holds the latest 10,000.
 namespace sluice::bucket {
 
 inline constexpr std::string_view kLeaseName = "sluice-lease";

@@ -8,7 +8,28 @@
 
 #include "sluice/types.h"
 
-// The bytes of a segment file, as docs/parking.md describes them. No I/O happens here.
+// Version 1 of a parking folder, as bytes. No I/O happens here. Numbers are little-endian.
+//
+// The folder is locked with flock. Its file `sluice-parking` holds the line "sluice parking 1".
+// Each file `ID.park`, where ID is 16 random hexadecimal digits, is a segment: up to 256 MiB of
+// records, or one larger record. A segment must keep its name, since the checksums cover its ID.
+//
+// A record starts at a multiple of 8:
+//
+//   offset  bytes  field
+//   0       8      "\x89SLPARK1"
+//   8       8      XXH3-64 of the ID and the record's offset (8 bytes each), followed by the
+//                  record from its byte 16 to the end of the key
+//   16      8      the length of the key
+//   24      8      the object's version
+//   32      8      the size of the payload
+//   40      8      the recompute time in nanoseconds, or -1
+//   48      8      XXH3-64 of the payload
+//   56             the key, then the payload
+//
+// A header is written only after its payload has been synced, so it always stands for a whole
+// object. A reader skips whatever is not an intact header. Erasing a record zeroes its header, and
+// punches a hole over the pages that no other record uses. An empty segment is deleted.
 namespace sluice::parking {
 
 // Names a segment's file, and is part of each header's checksum.
