@@ -22,7 +22,7 @@ DOCTOR = ("doctor", "--notice-source", "signal", "--grace", "60s")
 
 
 def documented_policy(prefix):
-    text = re.search(r"```json\n(.*?)```", (ROOT / "docs/bucket.md").read_text(), re.S)[1]
+    text = (ROOT / "docs/examples/bucket-policy.json").read_text()
     return json.loads(text.replace("BUCKET", BUCKET).replace("PREFIX", prefix))
 
 

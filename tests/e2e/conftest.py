@@ -1,10 +1,19 @@
+import os
 import secrets
-from contextlib import ExitStack
+import signal
+import subprocess
+from contextlib import ExitStack, suppress
 
 import pytest
 from cloud import Cloud
-from fleet import Fleet
+from fleet import ENVIRONMENT, PROGRAM, Fleet
 from network import Network, NoNetworkError
+
+# Whatever machine this is, `--spot-aware` must not look for its platform.
+SHELL_ENVIRONMENT = ENVIRONMENT | {
+    "PATH": f"{PROGRAM.parent}:{ENVIRONMENT['PATH']}",
+    "SLUICE_NOTICE_SOURCE": "signal",
+}
 
 
 @pytest.fixture
@@ -35,6 +44,24 @@ def network():
         pytest.skip(str(cause))
     with made, made.hub.entered():
         yield made
+
+
+@pytest.fixture
+def shell(network, tmp_path):
+    """Starts a script, and ends all that it has started after the test."""
+    started = []
+
+    def start(script, **env):
+        words = ["bash", "-ec", script]
+        environment = SHELL_ENVIRONMENT | {"HOME": str(tmp_path)} | env
+        started.append(subprocess.Popen(words, cwd=tmp_path, env=environment, process_group=0))
+        return started[-1]
+
+    yield start
+    for process in started:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
 
 
 @pytest.fixture
