@@ -1,5 +1,10 @@
 @0xd6a3f1c48b27e905;
 # The handshake of every connection, and the headers of data streams. Fields are only ever added.
+#
+# Each side of a connection first sends "SLUICE\r\n" and a Hello. With a secret, TLS 1.3 follows.
+# Its pre-shared key is HMAC-SHA256 of both hellos under the secret, so a changed hello fails the
+# handshake. A frame is its length in 8-byte words and the low half of its XXH3, both as 32 bits in
+# little-endian order, and then one message.
 
 using Cxx = import "/capnp/c++.capnp";
 $Cxx.namespace("sluice::transfer::schema");

@@ -1,4 +1,14 @@
-"""A client's calls with values of 1 KiB, beside Valkey's, and a worker's local reads."""
+"""A client's calls with values of 1 KiB, beside Valkey's, and a worker's local reads.
+
+One program drives both servers from one thread, without TLS: a coordinator with one worker, and a
+Valkey that saves nothing, through hiredis. A Valkey batch is a pipeline, and each batch ends before
+the next begins. Each run starts new servers. It puts new keys in random order, gets them and
+compares every byte, and then overwrites them. A local read does not touch the object's bytes.
+
+Sluice's single call is four messages among three processes, where Valkey's is two between two. A
+page of puts takes three round trips, where a pipeline takes one. An overwrite stores the new
+version beside the old one, records a tombstone, and then has the worker erase the old one.
+"""
 
 import socket
 import subprocess

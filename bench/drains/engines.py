@@ -173,7 +173,10 @@ class Engine(ExitStack):
 
 
 class Mooncake(Engine):
-    """Mooncake's transfer engine over TCP. The receiver reads all the objects in one batch."""
+    """Mooncake's transfer engine over TCP. The receiver reads all the objects in one batch.
+
+    The settings come from its source, as no tuning for TCP was found in its docs.
+    """
 
     name = "mooncake"
     settings: ClassVar = {

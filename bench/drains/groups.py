@@ -171,6 +171,7 @@ def loopback_estimates(_: ExitStack, repeats: int) -> Results:
 
 
 def response(owner: ExitStack, repeats: int) -> Results:
+    """Reads go to the leaver, and writes to the receiver."""
     results = Results("During a drain of 2 GiB on loopback, and a hold on a 1 Gbit/s link")
     fleet = loaded(owner, 128, 16 * MIB)
     for _ in range(repeats):

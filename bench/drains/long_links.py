@@ -1,4 +1,8 @@
-"""Drains over links with delay, beside iperf3 with as many streams."""
+"""Drains over links with delay, beside iperf3 with as many streams.
+
+The delay is on the leaver's link, so it delays the coordinator's commands too. iperf3 runs for
+about as long as the drain. The congestion control is the machine's, which was BBR for the manual.
+"""
 
 import itertools
 import os

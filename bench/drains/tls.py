@@ -1,4 +1,8 @@
-"""A drain with TLS, beside the limit that the plain path and the cipher set for it."""
+"""A drain with TLS, beside the limit that the plain path and the cipher set for it.
+
+The limit is the plain drain's time plus the cipher's on both ends, divided among the cores. A drain
+falls short of it by OpenSSL's work for each record, and the copies into and out of its buffers.
+"""
 
 import os
 import subprocess

@@ -5,7 +5,8 @@
 
 namespace sluice {
 
-// Where a worker's objects live. Called from several threads at once.
+// Where a worker's objects live. Each object gets one `allocate`, and never moves. Called from
+// several threads at once.
 class Allocator {
  public:
   virtual ~Allocator() = default;
@@ -23,6 +24,10 @@ class Allocator {
 // The allocator of `sluice worker`. It keeps objects in jemalloc, on huge pages, and takes page
 // faults ahead of a drain. Give each worker its own. It is in the CMake target Sluice::jemalloc,
 // which makes jemalloc the program's heap. Throws Errc::io if jemalloc refuses.
+//
+// That target exists if pkg-config finds jemalloc 5, both when Sluice is built and when your
+// project is. Link it into a program, and not into a library that is loaded with dlopen, such as a
+// Python extension.
 [[nodiscard]] std::shared_ptr<Allocator> make_jemalloc_allocator();
 
 }  // namespace sluice

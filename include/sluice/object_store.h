@@ -16,13 +16,27 @@ namespace sluice {
 // reads, writes and erases them as it likes, without telling Sluice.
 //
 // A key and a version name the same bytes in the whole fleet. A key whose value never changes can
-// keep version 0. Otherwise each new value needs a higher version.
+// keep version 0. Otherwise each new value needs a higher version than the key has had on any
+// worker, such as the time. If a value changes its size but not its version, receivers get a
+// version that is one higher; a change of the same size goes unnoticed. The versions of `put` are
+// above 10^15, so do not write one key both ways on different workers. A client reads a key that
+// the coordinator knows from its known holder, so a higher version that the application has written
+// on another worker shows only after a Client::list or a drain.
 //
-// What the application writes has `is_received` false, and Sluice leaves it there. Clearing that
-// flag makes a copy that has arrived the application's own.
+// What the application writes has `is_received` false, and Sluice drops it only for Client::remove.
+// `accept` may replace it with a higher version, which is then the application's too. Sluice may
+// drop a copy that it has made ahead of a drain, when there is a better place or the original is
+// erased. Clearing `is_received` makes such a copy the application's own. A copy that a drain has
+// made final stays until it is erased or removed, as do all copies from before a restart of the
+// coordinator.
 //
 // Sluice calls from several threads at once, and from within Task::put and Task::write, so hold no
-// lock of the store during those. An exception is logged, and fails only what needed that call.
+// lock of the store during those. The bytes of a put arrive through `accept`, so they must be in
+// the format that it expects.
+//
+// An exception is logged, and fails only what needed that call, which is tried again. The worker is
+// not released while `list` fails. An object that cannot be read is reported as lost, and so is one
+// whose key or version is beyond the limits, but without its key.
 class ObjectStore {
  public:
   struct Totals {
@@ -50,16 +64,20 @@ class ObjectStore {
 
   virtual ~ObjectStore() = default;
 
-  // The sums over `list`. It is called often, so it should not walk the store.
+  // The sums over `list`. It is called ten times a second or more, so it should not walk the store.
   [[nodiscard]] virtual Totals totals() = 0;
 
   // Every object, in any order. A size may be an estimate, if it stays the same for that version.
+  // During a drain or under protection it is called about ten times a second, or less often if that
+  // would take over a tenth of the time. Otherwise it is called for a client's request and, if
+  // Sluice knows some of the objects, every 1 to 10 s and before another worker is released.
   [[nodiscard]] virtual std::vector<ObjectInfo> list() = 0;
 
   // Returns nothing if the key is not here.
   [[nodiscard]] virtual std::optional<View> read(const std::string& key) = 0;
 
   // Returns `object.size` bytes to fill, or nothing to refuse the object. It changes no object.
+  // Many objects are reserved at once, so leave the memory uninitialised.
   [[nodiscard]] virtual std::optional<Reservation> reserve(const ObjectInfo& object) = 0;
 
   // Takes a reservation that is full and has been checked, and keeps it with the object's `version`
@@ -73,6 +91,7 @@ class ObjectStore {
 
 // The conformance test. It moves the objects of `filled`, which needs at least one, through `empty`
 // and drops them from both. Throws Errc::invalid_argument, naming the first rule that is broken.
+// It uses one thread, so it does not test the store's locks.
 void check_store(ObjectStore& filled, ObjectStore& empty);
 
 }  // namespace sluice

@@ -33,7 +33,8 @@ struct WorkerNotice {
 struct WorkerOptions {
   // Unique among the live workers of a fleet.
   std::string name;
-  // The hard limit on the bytes of all its objects.
+  // The hard limit on the bytes of all its objects. With a `store`, it limits what Sluice adds,
+  // and not what the application writes.
   std::uint64_t memory = 0;
   Endpoint coordinator{.port = kDefaultCoordinatorPort};
   Endpoint listen;
@@ -42,10 +43,12 @@ struct WorkerOptions {
   Security security;
   // If empty, the platform's id, or else the worker is a machine of its own.
   std::string machine_id;
-  // If set, the worker watches for notices, and by default takes over the process's SIGTERM.
+  // If set, the worker watches for notices, and by default takes over the process's SIGTERM
+  // while it lives, though not in a forked child.
   std::optional<NoticeOptions> spot_aware;
   // If null, the C++ heap. See also make_jemalloc_allocator.
   std::shared_ptr<Allocator> allocator;
+  // If empty, nothing is logged.
   LogSink log;
   // If set, the worker parks: it keeps up to `memory` bytes in this folder, gets only what would
   // be lost otherwise, and takes no task.
@@ -63,7 +66,7 @@ struct WorkerOptions {
   // Called when the worker begins to leave. The task keeps it from being released, so that a
   // checkpoint can be stored, here or on a thread that takes the task. Both callbacks run in order
   // on a thread of their own, may block, and may run before the constructor has returned. They
-  // must not destroy the worker.
+  // must not destroy the worker. What they throw is logged.
   std::function<void(const WorkerNotice&, Task)> on_notice;
   // Called when the last notice has been withdrawn, and the worker stays.
   std::function<void()> on_withdrawn;
@@ -84,7 +87,8 @@ class Task {
   Task& operator=(Task&&) noexcept;
 
   // Stores a result on the task's worker, and returns once the fleet can read it. Throws
-  // Errc::no_room if it does not fit, and Errc::cancelled if its worker has left.
+  // Errc::no_room if it does not fit, and Errc::cancelled if its worker has left. It fails after
+  // 30 s without a coordinator.
   void put(const std::string& key, std::span<const std::byte> bytes,
            std::optional<Duration> recompute = {});
 
@@ -95,8 +99,9 @@ class Task {
              std::optional<Duration> recompute = {});
 
   // A stop is requested once the worker takes no more tasks and hands on its data, which under a
-  // deadline is the latest safe moment. The task should then store what it has, and end. Stop
-  // callbacks run on one of the worker's threads, and must not block.
+  // deadline is the latest safe moment. The task should then store what it has, and end. The plan
+  // allows for sending its `output_bytes`, but the time to produce them comes out of the margin.
+  // Stop callbacks run on one of the worker's threads, and must not block.
   [[nodiscard]] std::stop_token stop_token() const;
 
  private:
@@ -132,7 +137,10 @@ class Worker {
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
 
-  // The work gate. Returns nothing if the task should run elsewhere.
+  // The work gate. Returns nothing if the task should run elsewhere. A holding worker takes tasks
+  // that should end in time and whose output has room, or none with WhileHolding::pause. So does
+  // one that drains because its replacement has joined, until it is idle or its latest safe moment
+  // comes. A worker that drains for another reason takes none.
   [[nodiscard]] std::optional<Task> try_start(const TaskEstimate& estimate = {});
 
   // Returns this worker's newest copy of `key`, or nothing if it has none. It asks nobody, so an
@@ -149,6 +157,7 @@ class Worker {
   [[nodiscard]] std::optional<WorkerNotice> notice() const;
 
   // Gives notice for this worker. `within` is an assumed deadline; without it, there is no hold.
+  // The notice has the source "worker", and cannot be withdrawn. It is not async-signal-safe.
   void drain(std::optional<Duration> within = {});
 
   // Waits for the worker to leave the fleet. Returns nothing if it is still there at `timeout`.

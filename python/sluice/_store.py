@@ -40,7 +40,8 @@ class ObjectStore(abc.ABC):
     version name the same bytes in the whole fleet.
 
     A worker calls these methods one at a time, on a thread of its own, from before its constructor
-    returns. An exception is logged, and fails only what needed that call.
+    returns. An exception or a wrong result is logged, at most every 10 s for each method, and fails
+    only what needed that call. A wrong entry of `list` counts as an object that cannot be saved.
     """
 
     @abc.abstractmethod

@@ -43,7 +43,8 @@ class Worker:
     With `spot_aware` it watches for notices, by the `settings`, and takes SIGTERM as one unless
     `handle_sigterm` is false. `on_notice` is called when it begins to leave, with a task that keeps
     it from being released, and `on_withdrawn` when it stays after all. Both run in order on a
-    thread of their own, may block, and may run before the constructor has returned.
+    thread of their own, may block, and may run before the constructor has returned. The task
+    may be handed to another thread, and ends if `on_notice` raises.
     """
 
     def __init__(
@@ -144,13 +145,17 @@ class Worker:
     def wait(self, timeout: Duration | None = None) -> Exit | None:
         """Waits for the worker to leave the fleet. Returns None if it is still there at `timeout`.
 
-        After "released" it holds nothing that the fleet needs.
+        After "released" it holds nothing that the fleet needs. "disconnected" means that it holds
+        nothing, and has found no coordinator for ten minutes.
         """
         left = wait_in_steps(self._worker.wait_for, timeout)
         return None if left is None else cast(Exit, left.name)
 
     def close(self) -> None:
-        """Leaves at once, without draining. It waits for a callback on another thread to return."""
+        """Leaves at once, without draining. It waits for a callback on another thread to return.
+
+        Garbage collection and the interpreter's exit close it too, but wait only a second for that.
+        """
         self._stop()
         self._events.join()
 

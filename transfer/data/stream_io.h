@@ -5,7 +5,9 @@
 #include "transfer/data/messages.h"
 #include "transfer/net/connection.h"
 
-// What both ends of a data connection do, and how long they wait for each other.
+// What both ends of a data connection do, and how long they wait for each other. Chunks go from the
+// objects' memory to the socket, and from the socket into reserved memory; only TLS and LZ4 copy
+// them. They are not sent with vmsplice, which costs the sender more processor time on loopback.
 namespace sluice::transfer {
 
 // How long the side that dialled waits for an answer while no byte moves.
