@@ -1,9 +1,11 @@
 import json
 import re
+import shlex
 import xml.etree.ElementTree as ET
 
 import pytest
 from fleet import ROOT, sluice
+from manual import example
 
 SCENARIOS = ROOT / "tests" / "scenarios"
 GB = 10**9
@@ -95,6 +97,17 @@ def test_the_timeline_and_the_picture_tell_the_story(tmp_path):
     assert "a relays data through <b&é>" in text
     assert re.search(r"Nothing was lost; 30.0 GB moved, with 3[0-2].\d GB on the wire.\n$", text)
     assert "<b&é>" in ET.parse(tmp_path / "wave.svg").getroot().itertext()
+
+
+def test_the_commands_in_the_manual(tmp_path, monkeypatch):
+    (tmp_path / "docs").symlink_to(ROOT / "docs")
+    monkeypatch.chdir(tmp_path)
+    commands = map(shlex.split, example("docs/simulate.md", "sluice simulate").splitlines())
+    text, status = (sluice(*command[1:]).stdout for command in commands)
+    assert "Nothing was lost" in text
+    assert ET.parse(tmp_path / "wave.svg").getroot().tag.endswith("svg")
+    named = re.findall(r"`(\w+_(?:bytes|seconds))`", (ROOT / "docs" / "simulate.md").read_text())
+    assert json.loads(status)["totals"].keys() == set(named)
 
 
 def test_the_worked_example_in_the_manual():

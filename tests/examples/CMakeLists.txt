@@ -1,6 +1,8 @@
-# Built as a user's program is: it sees the public headers and nothing else.
-add_executable(example_scheduler ${PROJECT_SOURCE_DIR}/docs/examples/scheduler.cpp)
-target_link_libraries(example_scheduler PRIVATE sluice_server sluice_worker)
+# Built as a user's program is: each sees the public headers and nothing else.
+foreach(name first_fleet scheduler)
+  add_executable(example_${name} ${PROJECT_SOURCE_DIR}/docs/examples/${name}.cpp)
+  target_link_libraries(example_${name} PRIVATE sluice_server sluice_worker)
+endforeach()
 
 # Only the linter needs it here. scripts/test-installs builds it against the installed package.
 if(TARGET Sluice::jemalloc)

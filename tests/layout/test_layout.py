@@ -1,4 +1,4 @@
-"""The arrows of docs/architecture.md, and the paths that the manual names."""
+"""The dependencies that docs/architecture.md allows, and the paths that the manual names."""
 
 import re
 from pathlib import Path
