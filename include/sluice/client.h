@@ -55,6 +55,8 @@ struct ObjectLocation {
 
 // A connection to a fleet. Every call blocks for a bounded time, and throws Error when it fails.
 // Not thread-safe: use one for each thread.
+// Calls do their I/O on the caller's thread, and poll for up to 0.2 ms before they sleep. A client
+// also has a thread for heartbeats, and up to 8 more once it has put an object of more than 4 KiB.
 class Client {
  public:
   // `timeout` is as in `set_timeout`, and bounds connecting too.
@@ -93,10 +95,13 @@ class Client {
   // put of a key stays. It is not atomic: an item that fails does not stop the others, and the call
   // ends by throwing BatchError. After Errc::unreachable, protocol or timed_out, the items that are
   // not done yet fail with that error too.
+  // Such a put or removal may have taken effect. A batch moves in pages of at most 1,024 items and
+  // 1 MiB, and each page of puts goes to the worker that is least loaded then.
   void put_many(std::span<const PutItem> items, const PutOptions& options = {});
 
   // Calls `on_object` once for each key that is read, with its index, in no fixed order. It must
-  // not use this client. What it throws ends the batch, and passes through.
+  // not use this client. What it throws ends the batch, and passes through. A missing key
+  // counts as a failure.
   using OnObject = std::function<void(std::size_t index, std::vector<std::byte> bytes)>;
   void get_many(std::span<const std::string> keys, const OnObject& on_object);
 
@@ -104,6 +109,7 @@ class Client {
   std::vector<bool> remove_many(std::span<const std::string> keys);
 
   // Says where an object is, without reading it.
+  // An older coordinator gives Errc::protocol.
   [[nodiscard]] ObjectLocation locate(const std::string& key);
 
   // Ordered by key. By default, every object.
@@ -118,6 +124,8 @@ class Client {
   // Returns the drain's report once it has ended, or after `at_most`, when its outcome may still be
   // `running`. It outlasts a restart of the coordinator. The time-out bounds each of its requests,
   // and not the wait.
+  // It fails after 15 s without a coordinator. One without a journal starts its drain ids again at
+  // a restart, but a wait that is under way follows the worker.
   DrainReport wait_for_drain(std::uint64_t drain_id, std::optional<Duration> at_most = {});
 
   // Withdraws a `drain`. Errc::refused if the worker has another notice, or none.

@@ -93,7 +93,8 @@ struct DrainReport {
   std::uint64_t remaining_bytes = 0;
   std::uint64_t lost_bytes = 0;
   std::uint64_t lost_objects = 0;
-  // The first 100 lost keys, or all of them if the report was asked for in full.
+  // The first 100 lost keys, or all of them if the report was asked for in full. Bytes that are not
+  // UTF-8 are spelled \xNN.
   std::vector<std::string> lost_keys;
   // Why they were lost; empty if none was.
   std::string lost_because;

@@ -15,7 +15,24 @@
 #include "sluice/status.h"
 #include "transfer/data/objects.h"
 
-// The control protocol as plain values. docs/protocol.md shows how they follow each other.
+// The control protocol as plain values. Workers and clients each keep one connection to the
+// coordinator. Any request may be answered with a Failure. A frame that is malformed, or has a
+// value outside limits.h, gets a Failure that names the cause, and ends the connection.
+//
+// Join:   The worker sends Join, then Held for what it has, and then Load on each change and every
+//         second. One that connects again repeats its notices too, and is suspect until it has
+//         answered a Sync. Release ends the connection.
+// Put:    BeginPut gets a Placement, and the client sends the bytes there. The worker's Stored
+//         commits the version and answers EndPut. A small value goes in BeginPut and on in Store;
+//         if that brings no Stored within a second, the answer is a Placement after all.
+// Get:    Locate gets the holders. If no fetch succeeds, the client locates again.
+// Move:   The sender gets Send, and reports only SendFailed. The receiver reports Stored. The
+//         sender keeps its copy. Only the coordinator knows whether a copy is early or spare.
+// Cancel: The worker keeps its objects. Once it has answered a Sync, the receivers get Erase.
+//
+// Releases can be mixed. An unknown field is skipped, and a missing one has its default. An older
+// coordinator refuses pages, so the client makes single calls. An older worker ignores a Probe's
+// `most_bytes`, and an older coordinator ignores MachineIdentified.
 namespace sluice::control {
 
 // So many objects fit in a frame, even with the longest keys.
@@ -212,6 +229,8 @@ struct Abort {
   CommandId send = 0;
 };
 
+// An Erase of a version that has not been removed or replaced is followed by a Sync. Until the
+// answer, that worker's reports of the version do not count, because they may have crossed it.
 struct Erase {
   std::vector<ObjectRef> objects;
 };

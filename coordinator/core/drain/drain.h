@@ -105,6 +105,7 @@ struct Drain {
 };
 
 // Whether the leaver copies all of its objects during its hold, and not only a sample.
+// A firm deadline counts as assumed while the objects cannot be measured in time.
 [[nodiscard]] inline bool copies_everything(const Drain& drain, const Policy& policy) {
   return policy.early_copy == EarlyCopy::all ||
          (policy.early_copy == EarlyCopy::automatic &&

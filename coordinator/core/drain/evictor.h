@@ -11,6 +11,8 @@ namespace sluice::core {
 
 // Has early copies dropped where they take the room that another leaver's irreplaceable objects
 // need now. Their own leaver still holds, so it has the originals, and time to find another place.
+// Early copies of recomputable objects give way to any such leaver, and all others only to one with
+// an earlier firm deadline.
 class Evictor {
  public:
   Evictor(Context& context, const View& view) : context_(context), view_(view) {}
