@@ -1,4 +1,9 @@
-"""Parking in a bucket, against a real MinIO on the same machine."""
+"""Parking in a bucket, against a real MinIO on the same machine.
+
+A drain is timed from its notice to the last leaver's release. boto3 uploads from memory, with its
+transfer manager's default settings. Links are shaped by `tbf`, and TCP's headers take 4.4% of them.
+Memory is the leaver's peak, less the payload.
+"""
 
 import itertools
 import json

@@ -4,12 +4,11 @@ import json
 import re
 
 from fleet import MIB, digests, wait_until
-from web import fetch
+from web import fetch, metrics
 
 
 def lost_now(fleet):
-    metrics = fetch(fleet.page + "metrics").text
-    return int(re.search(r"^sluice_lost_now_objects (\d+)", metrics, re.M)[1])
+    return metrics(fleet.page)["sluice_lost_now_objects"]
 
 
 def restart(fleet, start_fleet, *flags):

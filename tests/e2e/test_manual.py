@@ -1,17 +1,21 @@
-"""The guide's commands, run as they are printed, in a network where the default ports are free."""
+"""The manual's commands, run as they are printed, in a network where the default ports are free."""
 
 import itertools
 import json
 import os
 import re
+import ssl
 import subprocess
 import sys
+from contextlib import closing
+from http.client import HTTPSConnection
 from pathlib import Path
 
 import boto3
 import pytest
-from fleet import ENVIRONMENT, MIB, PROGRAM, digests, sluice, wait_until
-from manual import example
+from fleet import ENVIRONMENT, MIB, PROGRAM, ROOT, digests, sluice, wait_until
+from manual import example, replaced
+from web import metrics, promtool
 
 
 def status(*flags):
@@ -53,6 +57,48 @@ def run_example(shell, tmp_path):
         assert process.wait(60) == 0
 
     return run
+
+
+def test_the_readme_saves_your_own_files(run_example, my_data, tmp_path):
+    (tmp_path / "build").symlink_to(PROGRAM.parent)
+    run_example(example("README.md", "put my-data"), workers, lambda: status().get("drains"))
+    assert digests(tmp_path / "restored") == digests(my_data)
+    wait_until(lambda: not status())
+
+
+def test_the_commands_for_losses(shell, my_data, tmp_path):
+    shell(example("docs/operating.md", "--event-log"))
+    worker = shell("exec sluice worker --name a --memory 8MB")
+    wait_until(workers)
+    sluice("put", my_data)
+    worker.kill()
+    wait_until(lambda: metrics("http://127.0.0.1:7480/")["sluice_lost_now_objects"] == 2)
+    wait_until(lambda: '"kind":"vanished"' in (tmp_path / "events.jsonl").read_text())
+
+    script = "exec >output 2>&1\n" + example("docs/operating.md", "ls --lost")
+    assert shell(script).wait(60) == 0
+    output = (tmp_path / "output").read_text()
+    assert output.count("sub/notes.txt") == 4
+    assert output.endswith("\n3\n")
+    assert status()["losses"] == []
+
+
+def test_the_page_for_other_machines(shell, tmp_path):
+    certificate = "-x509 -newkey rsa:2048 -noenc -subj /CN=localhost -out page.crt -keyout page.key"
+    assert shell(f"openssl req {certificate}").wait(60) == 0
+    shell(example("docs/operating.md", "--http-token-file"))
+    wait_until(status)
+    token = (tmp_path / "page.token").read_text().strip()
+    trust = ssl.create_default_context(cafile=tmp_path / "page.crt")
+    with closing(HTTPSConnection("localhost", 7480, context=trust, timeout=30)) as connection:
+        connection.request("GET", "/metrics", headers={"Authorization": f"Bearer {token}"})
+        assert b"sluice_workers" in connection.getresponse().read()
+
+    scrape = example("docs/operating.md", "scrape_configs")
+    (tmp_path / "prometheus.yml").write_text(
+        replaced(scrape, {"/usr/share/sluice": ROOT / "deploy"})
+    )
+    promtool("check", "config", tmp_path / "prometheus.yml")
 
 
 def test_the_first_commands(run_example, my_data, tmp_path):
