@@ -121,6 +121,7 @@ class Core::Impl {
   void on(const WorkerJoined& event) {
     const Member* known = members_.find(event.worker);
     if (known != nullptr && known->contact != Contact::restored) return;
+    losses_.on(event);
     if (known == nullptr && !may_join(event)) return;
 
     const Member& member = add(event, event.returning ? Contact::joining : Contact::connected);
@@ -128,7 +129,6 @@ class Core::Impl {
                   fmt::format("{} has joined, with {}{}", event.name,
                               member.is_bucket() ? member.bucket : format_size(event.memory),
                               event.parking ? " for parking" : ""));
-    losses_.rejoin(event);
     if (const auto record = drain_to_restore(event)) drains_.restore(*record);
     if (!member.is_bucket()) ledger_.join(member);
     if (!event.supervisor.empty()) drains_.inherit_notices(member.id);
@@ -214,6 +214,7 @@ class Core::Impl {
     if (member.contact == Contact::disconnected) {
       context_.note(LogLevel::info, {"resumed", member.name}, member.name + " has resumed");
     }
+    losses_.on(event);
     drains_.reconcile(event);
     members_.set_contact(member.id, Contact::connected);
     drains_.resume(member.id);

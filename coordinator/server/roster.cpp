@@ -29,7 +29,7 @@ Roster::Roster(Context& context, Sessions& sessions, const Directory& directory,
   write_fleet();
 }
 
-void Roster::join(const Session& session) {
+void Roster::resume(const Session& session) {
   const auto entry = absent_.extract(session.id);
   if (!entry) return;
   // An own store reports its objects only when they are needed again.
@@ -51,6 +51,11 @@ void Roster::count_found(Directory::Totals before) {
 
 void Roster::beat() {
   if (absent_.empty() || --beats_left_ > 0) return;
+  const auto is_reporting = [&](const auto& entry) {
+    const Session* session = sessions_.find(entry.first);
+    return session != nullptr && session->state == Session::State::resuming;
+  };
+  if (std::ranges::any_of(absent_, is_reporting)) return;
   core::Amount left = missing();
   for (auto& [id, worker] : std::exchange(absent_, {})) {
     core::Amount held = worker.in_directory;
@@ -68,11 +73,8 @@ void Roster::run() {
   if (context_.now() < wake_at()) return;
   write_at_ = context_.now() + kPauseBetweenWrites;
   for (const WorkerId id : std::exchange(changed_, {})) {
-    // A worker that is still reporting keeps the totals that it had.
     const Session* session = sessions_.find(id);
-    if (session == nullptr || session->state == Session::State::resuming || absent_.contains(id)) {
-      continue;
-    }
+    if (session == nullptr || absent_.contains(id)) continue;
     const Directory::Totals held = directory_.totals(id);
     state_.put(journal::encode(
         id, journal::Holdings{session->name,

@@ -19,7 +19,8 @@ class Roster {
   Roster(Context& context, Sessions& sessions, const Directory& directory, PersistentState& state,
          journal::StoredRoster stored, Duration lease);
 
-  void join(const Session& session);
+  // A returning worker has reported all that it holds.
+  void resume(const Session& session);
   // The worker's totals have changed.
   void change(WorkerId worker) { changed_.insert(worker); }
   // The worker's session has ended.

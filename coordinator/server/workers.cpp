@@ -68,7 +68,6 @@ void Workers::join(Caller caller, const control::Join& join) {
   writes_.witness(std::max(join.last_epoch, join.highest_version));
   Session& session = sessions_.connect(id, caller.connection, join);
   directory_.add_worker(id);
-  roster_.join(session);
   if (joined.returning) {
     directory_.begin_recount(id);
     // The worker answers this only after its notices and all that it holds.
@@ -90,6 +89,7 @@ void Workers::join(Caller caller, const control::Join& join) {
 }
 
 void Workers::resume(Session& session) {
+  roster_.resume(session);
   copies_.end_recount(session.id);
   sessions_.set_live(session);
   own_stores_.watch(session);

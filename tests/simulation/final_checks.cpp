@@ -193,7 +193,7 @@ class Snapshot {
     const TimePoint made_at = object.ever_held_by.begin()->second;
     // A coordinator that was not running when the object went can only count it.
     require(fleet_.coordinator().core()->is_lost(key) ||
-                history_.was_forgotten(made_at, TimePoint::max()),
+                history_.was_forgotten(object.acknowledged_at, TimePoint::max()),
             "{} is lost, and in no loss", key);
     if (object.ever_held_by.size() > 1 || history_.was_forgotten(made_at, object.acknowledged_at))
       return;

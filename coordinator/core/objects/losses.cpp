@@ -57,18 +57,26 @@ void Losses::depart(const Member& leaver, const DrainRecord& drain) {
   record_departure(record, drain.lost);
 }
 
-// The objects with keys leave one by one as the worker reports them, but an own store reports none.
-void Losses::rejoin(const WorkerJoined& worker) {
-  if (!worker.returning && !worker.parking) return;
+void Losses::on(const WorkerJoined& event) {
+  // What the host says of this worker from now on is no correction of its earlier going.
+  if (event.returning) {
+    std::erase_if(departures_, [&](const LossRecord& one) { return one.worker == event.worker; });
+  }
+  if (!event.parking) return;
+  // A parking worker that starts again is a new process, with the same disk.
   for (auto next = records_.begin(); next != records_.end();) {
-    LossRecord& record = next++->second;
-    const bool is_same_process = record.worker == worker.worker;
-    if (is_same_process && worker.has_own_store) {
-      withdraw(record.id);
-    } else if (is_same_process || (worker.parking && record.name == worker.name)) {
-      record.unnamed = {};
-      update(record.id);
-    }
+    const LossRecord& record = next++->second;
+    if (record.name == event.name) withdraw_unnamed(record.id);
+  }
+}
+
+void Losses::on(const Resumed& event) {
+  // An own store has all that it had, and does not report it.
+  const bool has_own_store = members_.at(event.worker).has_own_store;
+  for (auto next = records_.begin(); next != records_.end();) {
+    const LossRecord& record = next++->second;
+    if (record.worker != event.worker) continue;
+    has_own_store ? withdraw(record.id) : withdraw_unnamed(record.id);
   }
 }
 
@@ -196,6 +204,11 @@ void Losses::withdraw(LossId id) {
   if (records_.erase(id) == 0) return;
   objects_.take(id);
   context_.issue(ForgetLoss{id});
+}
+
+void Losses::withdraw_unnamed(LossId id) {
+  records_.at(id).unnamed = {};
+  update(id);
 }
 
 Loss Losses::describe(const LossRecord& record, std::size_t most_keys) const {

@@ -23,9 +23,10 @@ class Losses {
   // One of these two is called for each member that goes, before its copies are forgotten.
   void depart(const Member& member);
   void depart(const Member& leaver, const DrainRecord& drain);
-  // The worker is back, or has the disk of an earlier one, and has yet to report what it holds.
-  void rejoin(const WorkerJoined& worker);
 
+  // Call it whether the worker may join or not.
+  void on(const WorkerJoined& event);
+  void on(const Resumed& event);
   void on(const LossesRestored& event);
   void on(const ObjectsLost& event);
   void on(const NotReturned& event);
@@ -52,6 +53,8 @@ class Losses {
   // Has the host remember the loss, or ends it if nothing of it is missing.
   void update(LossId id);
   void withdraw(LossId id);
+  // The objects with keys are left, since they leave one by one as they are reported.
+  void withdraw_unnamed(LossId id);
   [[nodiscard]] Loss describe(const LossRecord& record, std::size_t most_keys) const;
 
   Context& context_;

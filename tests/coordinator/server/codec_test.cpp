@@ -70,8 +70,6 @@ std::vector<Message> every_message() {
           Expect{1, 2s},
           ReadStatus{},
           ReadReport{1},
-          ReadLosses{},
-          ForgetLosses{},
           ReadMore{},
           Document{"{", true},
           Held{{{"k", 1, 2, 3s}}},
@@ -106,7 +104,9 @@ std::vector<Message> every_message() {
           Locations{{{ObjectLocation::State::stored, 1, 2, 1}}, {peer, peer}},
           Describe{"k"},
           ObjectLocation{ObjectLocation::State::stored, {"k", 1, 2, 3s}, {"a"}},
-          RemoveMany{{"a", "b"}}};
+          RemoveMany{{"a", "b"}},
+          ReadLosses{},
+          ForgetLosses{}};
 }
 
 TEST(Codec, EveryMessageSurvivesTheWire) {

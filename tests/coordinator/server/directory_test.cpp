@@ -143,7 +143,7 @@ TEST_F(DirectoryTest, TotalsMatchTheListingAfterRandomChanges) {
       directory.remove_worker(worker);
       directory.add_worker(worker);
     } else if (const auto record = directory.find(key)) {
-      action < 70 ? directory.drop({key, record->object.version}, worker)
+      action < 70 ? directory.drop({key, record->object.version}, worker).has_value()
                   : directory.add(record->object, worker);
     }
 

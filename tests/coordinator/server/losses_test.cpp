@@ -91,6 +91,15 @@ TEST_F(LossesTest, ALossIsWithdrawnWhenItsWorkerReturnsEvenToAnotherCoordinator)
   EXPECT_THAT(keys(), SizeIs(3));
 }
 
+TEST_F(LossesTest, ALossStandsIfItsWorkerMayNotJoinAgain) {
+  reset(*a.peer);
+  run_for(11s);
+  join("a");
+  rejoin(a);
+  EXPECT_THAT(log, Contains("join_refused"));
+  EXPECT_THAT(losses(), ElementsAre(is_loss("a", 3, "without notice")));
+}
+
 TEST_F(LossesTest, ADrainsLossIsInTheRecordOnlyOnceItsWorkerIsGone) {
   kill(b);
   ask(control::Drain{{"a"}, 5s});
