@@ -28,12 +28,16 @@ bool File::try_lock() {
   return false;
 }
 
-std::string File::read_all() {
+std::string File::read_all(std::size_t limit) {
   std::string bytes;
   std::array<char, 65536> buffer{};
   while (const ssize_t count = TEMP_FAILURE_RETRY(::read(descriptor_, &buffer, buffer.size()))) {
     if (count < 0) fail("read");
     bytes.append(buffer.data(), count);
+    if (bytes.size() > limit) {
+      errno = EFBIG;
+      fail("read");
+    }
   }
   return bytes;
 }
@@ -58,6 +62,15 @@ void File::rename(std::string path) {
 void File::fail(std::string_view action) const {
   const std::string cause = std::generic_category().message(errno);
   throw Error(Errc::io, fmt::format("cannot {} {}: {}", action, path_, cause));
+}
+
+std::string read_text_file(const std::string& path) try {
+  constexpr std::size_t kLargestTextFile = 16 << 20;
+  std::string text = File(path, O_RDONLY).read_all(kLargestTextFile);
+  if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
+  return text;
+} catch (const Error& error) {
+  throw Error(Errc::invalid_argument, error.what());
 }
 
 }  // namespace sluice

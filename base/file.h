@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <string>
 #include <string_view>
 
@@ -17,7 +18,8 @@ class File {
   // Returns false if the file is locked already. The lock is released when this object is destroyed
   // or the process ends.
   [[nodiscard]] bool try_lock();
-  [[nodiscard]] std::string read_all();
+  // Throws if the file has more than `limit` bytes.
+  [[nodiscard]] std::string read_all(std::size_t limit = std::string::npos);
   void write(std::string_view bytes);
   // Returns once the disk has all that was written.
   void sync();
@@ -29,5 +31,9 @@ class File {
   std::string path_;
   int descriptor_;
 };
+
+// A config or secret file of at most 16 MiB, without its byte order mark. It may be a pipe.
+// Throws Errc::invalid_argument.
+[[nodiscard]] std::string read_text_file(const std::string& path);
 
 }  // namespace sluice

@@ -1,12 +1,16 @@
 #include <algorithm>
 #include <cstdio>
+#include <cstdlib>
+#include <exception>
 #include <map>
+#include <system_error>
 #include <utility>
 
 #include <CLI/CLI.hpp>
 #include <fmt/core.h>
 
 #include "base/format.h"
+#include "base/out_of_memory.h"
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/terminal.h"
@@ -179,18 +183,49 @@ Exit dispatch(const std::vector<Command>& commands, Words words) {
   return command.run(*arguments);
 }
 
+// Turns a failure of standard output, whichever call has met it, into one Error.
+Exit dispatch_and_flush(const std::vector<Command>& commands, Words words) try {
+  const Exit exit = dispatch(commands, std::move(words));
+  print_lines(stdout, {});
+  return exit;
+} catch (const std::system_error& error) {
+  if (std::ferror(stdout) == 0) throw;
+  throw Error(Errc::io, "cannot write to standard output: " + error.code().message());
+}
+
+// It allocates nothing, since other threads may still hold all of the memory.
+bool report_shortage(const std::exception& error, const char* command) {
+  const char* const shortage = shortage_of(error);
+  if (shortage != nullptr)
+    std::fprintf(stderr, "sluice: %s while running sluice %s\n", shortage, command);
+  return shortage != nullptr;
+}
+
+// A thread that runs out of memory has no caller to tell, and would abort the process.
+void report_shortages_of_threads(const char* command) {
+  static const char* const kCommand = command;
+  static const std::terminate_handler kAbort = std::set_terminate([] {
+    try {
+      if (const auto thrown = std::current_exception()) std::rethrow_exception(thrown);
+    } catch (const std::exception& error) {
+      if (report_shortage(error, kCommand)) std::_Exit(static_cast<int>(Exit::failed));
+    }
+    kAbort();
+  });
+}
+
 }  // namespace
 
 Exit run_command_line(const std::vector<Command>& commands, int argc, char** argv) {
+  const char* const command = argc > 1 ? argv[1] : "";
+  report_shortages_of_threads(command);
   try {
-    const Exit exit = dispatch(commands, {argv + std::min(argc, 1), argv + argc});
-    if (std::fflush(stdout) != 0) throw Error(Errc::io, "cannot write to standard output");
-    return exit;
+    return dispatch_and_flush(commands, {argv + std::min(argc, 1), argv + argc});
   } catch (const Error& error) {
     print_error(error.what());
     return error.code() == Errc::invalid_argument ? Exit::usage : Exit::failed;
   } catch (const std::exception& error) {
-    print_error(error.what());
+    if (!report_shortage(error, command)) print_error(error.what());
     return Exit::failed;
   }
 }

@@ -5,8 +5,8 @@
 #include <cerrno>
 #include <climits>
 #include <filesystem>
-#include <limits>
 #include <memory>
+#include <new>
 #include <random>
 #include <string_view>
 #include <system_error>
@@ -18,6 +18,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/format.h"
 #include "sluice/error.h"
 
 namespace sluice::cli {
@@ -25,7 +26,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::size_t kLargestTextFile = 16 << 20;
 constexpr off_t kMapFrom = 256 << 10;
 
 [[noreturn]] void fail(std::string_view verb, const std::string& path, std::string_view why) {
@@ -42,15 +42,16 @@ Descriptor open_to_read(const std::string& path) {
   return file;
 }
 
-std::string read_all(const Descriptor& file, const std::string& path, std::size_t limit) {
+std::string read_all(const Descriptor& file, const std::string& path) try {
   std::string contents;
   std::array<char, 64 << 10> block;
   while (const ssize_t count = ::read(file.get(), block.data(), block.size())) {
     if (count < 0) fail("read", path);
     contents.append(block.data(), count);
-    if (contents.size() > limit) fail("read", path, EFBIG);
   }
   return contents;
+} catch (const std::bad_alloc&) {
+  fail("read", path, "out of memory");
 }
 
 // Entries are looked up in their open folder, so that the kernel does not walk each whole path.
@@ -172,14 +173,6 @@ int write_and_close(Descriptor file, std::span<const std::byte> bytes) {
 
 }  // namespace
 
-std::string read_text_file(const std::string& path) try {
-  std::string text = read_all(open_to_read(path), path, kLargestTextFile);
-  if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
-  return text;
-} catch (const Error& error) {
-  throw Error(Errc::invalid_argument, error.what());
-}
-
 Inputs collect_inputs(const std::vector<std::string>& paths, const OnFound& on_found) {
   Collector collector(on_found);
   for (const std::string& path : paths) collector.add(path);
@@ -201,8 +194,10 @@ FileContents::FileContents(const std::string& path) {
       mapping_ = {static_cast<std::byte*>(start), size};
       return;
     }
+    // A copy would need still more memory than the mapping.
+    if (errno == ENOMEM) fail("read", path, "out of memory for its " + format_size(size));
   }
-  copy_ = read_all(file, path, std::numeric_limits<std::size_t>::max());
+  copy_ = read_all(file, path);
 }
 
 FileContents::~FileContents() {

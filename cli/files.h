@@ -12,10 +12,6 @@
 // Objects as files, and files as objects. Errors are Errc::io unless stated, and name the path.
 namespace sluice::cli {
 
-// A config or secret file of at most 16 MiB, without its byte order mark. It may be a pipe.
-// Throws Errc::invalid_argument.
-[[nodiscard]] std::string read_text_file(const std::string& path);
-
 struct InputFile {
   std::string key;
   std::string path;

@@ -1,8 +1,12 @@
 #include <algorithm>
+#include <csignal>
 
+#include <fcntl.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "cli/commands/commands.h"
+#include "cli/interrupts.h"
 
 namespace {
 
@@ -15,11 +19,23 @@ void allow_all_open_files() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+// The next socket or file would take the number of a closed standard stream, and get its output.
+// The descriptor that takes its place is read-only, so that a write still fails.
+void reserve_standard_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY);
+  }
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
   using namespace sluice::cli;
+  reserve_standard_streams();
   allow_all_open_files();
+  // At a limit on file size, a write then fails, and does not end the process. SIGPIPE still ends a
+  // command silently, as `| head` expects.
+  catch_signals({SIGXFSZ});
   const std::vector<Command> commands{
       coordinator_command(), worker_command(), put_command(),     get_command(),
       ls_command(),          rm_command(),     drain_command(),   cancel_command(),

@@ -1,6 +1,8 @@
 #include "cli/terminal.h"
 
+#include <cerrno>
 #include <cstdlib>
+#include <system_error>
 
 #include <fmt/core.h>
 #include <sys/ioctl.h>
@@ -22,6 +24,12 @@ winsize window_of(std::FILE* stream) {
   return known && size.ws_row > 2 ? size : winsize{.ws_row = 24, .ws_col = 80};
 }
 
+void write_now(std::FILE* stream, std::string_view text) {
+  const bool written =
+      std::fwrite(text.data(), 1, text.size(), stream) == text.size() && std::fflush(stream) == 0;
+  if (!written && stream == stdout) throw std::system_error(errno, std::generic_category());
+}
+
 }  // namespace
 
 bool is_terminal(std::FILE* stream) {
@@ -33,8 +41,17 @@ bool wants_colour(std::FILE* stream) { return is_terminal(stream) && variable("N
 std::size_t terminal_width(std::FILE* stream) { return window_of(stream).ws_col; }
 
 void print_lines(std::FILE* stream, const Lines& lines) {
-  for (const std::string& line : lines) fmt::print(stream, "{}\n", line);
-  std::fflush(stream);
+  std::string text;
+  for (const std::string& line : lines) text.append(line).push_back('\n');
+  write_now(stream, text);
+}
+
+void announce(const std::string& line, const LogSink& log) try {
+  print_lines(stdout, {line});
+} catch (const std::system_error& error) {
+  std::clearerr(stdout);
+  log(LogLevel::warning,
+      fmt::format("cannot write \"{}\" to standard output: {}", line, error.code().message()));
 }
 
 void print_error(std::string_view message) {
@@ -52,8 +69,7 @@ void LiveLines::draw(const Lines& lines) {
   frame += "\x1b[?7l";
   for (const std::string& line : shown) frame += "\r\x1b[K" + line + "\n";
   frame += "\x1b[?7h\x1b[J";
-  fmt::print(terminal_, "{}", frame);
-  std::fflush(terminal_);
+  write_now(terminal_, frame);
   drawn_ = shown.size();
 }
 

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "sluice/log.h"
+
 namespace sluice::cli {
 
 using Lines = std::vector<std::string>;
@@ -15,7 +17,13 @@ using Lines = std::vector<std::string>;
 [[nodiscard]] bool wants_colour(std::FILE* stream);
 [[nodiscard]] std::size_t terminal_width(std::FILE* stream);
 
+// Throws std::system_error if standard output cannot be written, as fmt::print does, and
+// `run_command_line` reports that. A failure of standard error is ignored: it only shows progress.
 void print_lines(std::FILE* stream, const Lines& lines);
+
+// Prints a line of a coordinator or a worker. A failure is only logged, because the fleet's data is
+// worth more than the line.
+void announce(const std::string& line, const LogSink& log);
 
 // Writes "sluice: MESSAGE" to standard error, with control characters escaped.
 void print_error(std::string_view message);
@@ -26,6 +34,7 @@ class LiveLines {
  public:
   explicit LiveLines(std::FILE* terminal) : terminal_(terminal) {}
 
+  // Throws as `print_lines` does.
   void draw(const Lines& lines);
 
  private:

@@ -2,9 +2,9 @@
 
 #include <fmt/core.h>
 
+#include "base/file.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "cli/files.h"
 
 namespace sluice::cli {
 namespace {

@@ -83,9 +83,9 @@ Exit run_coordinator(const Arguments& arguments) {
     own.park_dir = parking->folder;
     disk.emplace(own);
   }
-  print_lines(stdout, {"coordinator listening on " + format_endpoint(coordinator.endpoint())});
+  announce("coordinator listening on " + format_endpoint(coordinator.endpoint()), options.log);
   if (const auto page = coordinator.http_endpoint()) {
-    print_lines(stdout, {"page at " + monitor::url_of(*page)});
+    announce("page at " + monitor::url_of(*page), options.log);
   }
   while (!interrupted()) {
     std::this_thread::sleep_for(kTick);

@@ -7,6 +7,7 @@
 #include <fmt/core.h>
 
 #include "base/format.h"
+#include "base/out_of_memory.h"
 #include "base/units.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/common.h"
@@ -61,9 +62,11 @@ void store_files(Client& client, std::span<const InputFile> files, const PutOpti
   for (std::size_t first = 0; first < files.size();) {
     const FileBatch batch = reading.get();
     const std::size_t end = first + batch.items.size();
-    reading = std::async(std::launch::async, read_batch, files.subspan(end));
     try {
-      client.put_many(batch.items, options);
+      while_doing("storing " + files[first].path, [&] {
+        reading = std::async(std::launch::async, read_batch, files.subspan(end));
+        client.put_many(batch.items, options);
+      });
     } catch (const BatchError& error) {
       const auto& failures = error.failures();
       throw failure(files[first + failures.begin()->first], error, end - failures.size());

@@ -7,6 +7,7 @@
 #include <fmt/core.h>
 
 #include "base/format.h"
+#include "base/out_of_memory.h"
 #include "base/vocabulary.h"
 #include "cli/commands/commands.h"
 #include "cli/simulate/scenario_file.h"
@@ -25,7 +26,7 @@ void write_svg(const std::string& path, const std::string& svg) {
                                     std::generic_category().message(errno)));
 }
 
-Exit run_simulate(const Arguments& arguments) {
+Exit simulate_scenario(const Arguments& arguments) {
   const sim::Scenario scenario = read_scenario(Table::load(arguments.operands().front()));
   Lines lines;
   const sim::Outcome outcome = sim::simulate(scenario, [&](const sim::TimelineEntry& entry) {
@@ -42,6 +43,11 @@ Exit run_simulate(const Arguments& arguments) {
     print_lines(stdout, render_summary(outcome));
   }
   return outcome.totals.lost_bytes > 0 ? Exit::data_lost : Exit::done;
+}
+
+Exit run_simulate(const Arguments& arguments) {
+  return while_doing("simulating " + arguments.operands().front(),
+                     [&] { return simulate_scenario(arguments); });
 }
 
 }  // namespace

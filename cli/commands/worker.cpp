@@ -6,6 +6,7 @@
 
 #include "base/format.h"
 #include "base/logger.h"
+#include "base/out_of_memory.h"
 #include "base/units.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/common.h"
@@ -30,6 +31,16 @@ std::optional<NoticeOptions> read_spot_aware(const Arguments& arguments) {
   return std::nullopt;
 }
 
+// The codes of jemalloc's errors, such as "Bad address", do not say what it lacks.
+std::shared_ptr<Allocator> set_up_heap() try {
+  worker::purge_heap_promptly();
+  return make_jemalloc_allocator();
+} catch (const Error& error) {
+  throw Error(error.code(),
+              fmt::format("cannot set up the worker's heap, which needs memory and a thread: {}",
+                          error.what()));
+}
+
 WorkerOptions read_options(const Arguments& arguments) {
   const auto parse_address = [](std::string_view text) { return parse_endpoint(text, 0); };
   const auto parking = read_parking(arguments);
@@ -42,7 +53,7 @@ WorkerOptions read_options(const Arguments& arguments) {
       .security = read_listener_security(arguments),
       .machine_id = arguments.text("machine_id"),
       .spot_aware = read_spot_aware(arguments),
-      .allocator = make_jemalloc_allocator(),
+      .allocator = set_up_heap(),
       .log = Log(arguments).sink(),
       .park_dir = parking ? parking->folder : "",
       .zone = arguments.text("zone"),
@@ -51,15 +62,14 @@ WorkerOptions read_options(const Arguments& arguments) {
 }
 
 Exit run_worker(const Arguments& arguments) {
-  worker::purge_heap_promptly();
   const WorkerOptions options = read_options(arguments);
   const Logger log(options.log);
   // SIGPIPE is caught so that the worker, and its data, survive when the reader of its log exits.
   catch_signals({SIGINT, SIGPIPE});
   if (!options.spot_aware) catch_signals({SIGTERM});
 
-  Worker worker(options);
-  print_lines(stdout, {fmt::format("worker {} joined", printable(options.name))});
+  Worker worker = while_doing("starting worker " + options.name, [&] { return Worker(options); });
+  announce(fmt::format("worker {} joined", printable(options.name)), options.log);
   for (bool draining = false;;) {
     if (const auto exit = worker.wait_for(kTick)) {
       if (*exit == WorkerExit::released) return Exit::done;

@@ -7,9 +7,10 @@
 #include <fmt/format.h>
 #include <toml++/toml.h>
 
+#include "base/file.h"
 #include "base/format.h"
+#include "base/out_of_memory.h"
 #include "base/text.h"
-#include "cli/files.h"
 
 namespace sluice::cli {
 namespace {
@@ -57,7 +58,9 @@ Table::Table() : Table(std::make_shared<Node>(Node{std::make_shared<toml::table>
 
 Table::Table(std::shared_ptr<const Node> node) : node_(std::move(node)) {}
 
-Table Table::load(const std::string& path) { return parse(read_text_file(path), path); }
+Table Table::load(const std::string& path) {
+  return while_doing("reading " + path, [&] { return parse(read_text_file(path), path); });
+}
 
 Table Table::parse(std::string_view text, const std::string& path) {
   check_key_depth(text, path);

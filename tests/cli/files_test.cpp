@@ -4,6 +4,7 @@
 
 #include <sys/stat.h>
 
+#include "base/file.h"
 #include "tests/support/failure.h"
 #include "tests/support/scratch_folder.h"
 

@@ -6,6 +6,7 @@
 #include <boost/asio/redirect_error.hpp>
 #include <boost/asio/use_awaitable.hpp>
 
+#include "base/out_of_memory.h"
 #include "transfer/net/io_thread.h"
 
 namespace sluice::transfer {
@@ -34,8 +35,9 @@ void run_on(const Executor& executor, std::function<void()> work) {
 Async<> yield(Executor executor) { co_await asio::post(executor, asio::use_awaitable); }
 
 Error to_error(const std::exception& exception) {
-  const auto* ours = dynamic_cast<const Error*>(&exception);
-  return ours != nullptr ? *ours : Error(Errc::io, exception.what());
+  if (const auto* ours = dynamic_cast<const Error*>(&exception)) return *ours;
+  const char* const shortage = shortage_of(exception);
+  return {Errc::io, shortage != nullptr ? shortage : exception.what()};
 }
 
 void Wakeup::notify() {
@@ -70,7 +72,7 @@ void IoThread::run() {
       context_.run();
     } catch (const std::exception& exception) {
       // Ending the thread, or the process, would lose the data that it can still save.
-      log_(LogLevel::error, "internal error: {}", exception.what());
+      log_(LogLevel::error, "internal error: {}", to_error(exception).what());
     }
   }
 }
