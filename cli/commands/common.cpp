@@ -2,9 +2,9 @@
 
 #include <fmt/core.h>
 
-#include "base/file.h"
-#include "base/text.h"
+#include "base/secrets.h"
 #include "base/units.h"
+#include "cli/log.h"
 
 namespace sluice::cli {
 namespace {
@@ -17,10 +17,10 @@ Endpoint read_address(const Settings& settings, std::string_view key, std::uint1
 std::string read_secret(const Settings& settings) {
   const auto file = settings.find("secret_file");
   if (!file) return {};
-  // Editors add line ends, and not the same ones on every machine.
-  std::string secret(
-      trim(file->as([&](std::string_view) { return read_text_file(file->path()); })));
-  if (secret.empty()) file->fail(file->path() + " is empty");
+  std::string secret = file->as([&](std::string_view) { return read_secret_file(file->path()); });
+  if (const auto warning = warning_if_short(Credential::secret, secret)) {
+    Log(settings).sink()(LogLevel::warning, *warning);
+  }
   return secret;
 }
 

@@ -49,6 +49,27 @@ std::shared_ptr<bucket::Catalog> open_bucket(const Arguments& arguments, const L
 
 Endpoint parse_http(std::string_view text) { return parse_endpoint(text, monitor::kDefaultPort); }
 
+// An empty path, as from a shell variable that is not set, must not leave the page open.
+std::string read_http_file(const Arguments& arguments, std::string_view key) {
+  const auto file = arguments.find(key);
+  if (!file) return {};
+  if (file->text.empty()) file->fail("the path is empty");
+  if (!arguments.find("http")) file->fail("it needs --http");
+  return file->path();
+}
+
+Options http_options() {
+  return {
+      {"http", "HOST:PORT", "Serve the live page, /metrics, /healthz and /api/status here",
+       "coordinator"},
+      {"http_token_file", "FILE", "A read-only token, which opens those and nothing else",
+       "coordinator"},
+      {"http_cert_file", "FILE", "Serve them over HTTPS, with this PEM certificate chain",
+       "coordinator"},
+      {"http_key_file", "FILE", "That certificate's private key, not encrypted", "coordinator"},
+  };
+}
+
 Exit run_coordinator(const Arguments& arguments) {
   // SIGPIPE is caught so that the coordinator survives when the reader of its log exits.
   catch_signals({SIGINT, SIGTERM, SIGPIPE});
@@ -65,6 +86,9 @@ Exit run_coordinator(const Arguments& arguments) {
       .log = log.sink(),
       .on_decision = log.decisions(arguments.find("event_log").value_or(Value{}).path()),
       .http = arguments.get("http", parse_http),
+      .http_token_file = read_http_file(arguments, "http_token_file"),
+      .http_cert_file = read_http_file(arguments, "http_cert_file"),
+      .http_key_file = read_http_file(arguments, "http_key_file"),
   };
   // The bucket is read before any client can ask, or its objects would seem not to exist.
   std::shared_ptr<bucket::Catalog> catalog = open_bucket(arguments, log);
@@ -85,7 +109,7 @@ Exit run_coordinator(const Arguments& arguments) {
   }
   announce("coordinator listening on " + format_endpoint(coordinator.endpoint()), options.log);
   if (const auto page = coordinator.http_endpoint()) {
-    announce("page at " + monitor::url_of(*page), options.log);
+    announce("page at " + monitor::url_of(*page, !options.http_cert_file.empty()), options.log);
   }
   while (!interrupted()) {
     std::this_thread::sleep_for(kTick);
@@ -105,8 +129,6 @@ Command coordinator_command() {
       listener_options("coordinator", format_endpoint({.port = kDefaultCoordinatorPort}));
   const Option state_dir{"state_dir", "DIR",
                          "Keep a journal here, and go on from it after a restart", "coordinator"};
-  const Option http{"http", "HOST:PORT",
-                    "Serve the live page, /metrics, /healthz and /api/status here", "coordinator"};
   const Option event_log{"event_log", "FILE",
                          "Add each decision and its reason to this file, as a line of JSON",
                          "coordinator"};
@@ -114,7 +136,8 @@ Command coordinator_command() {
       .name = "coordinator",
       .summary = "Run the coordinator, which knows the fleet and plans every drain",
       .options = concat({listener,
-                         {state_dir, http, event_log, secret_option()},
+                         {state_dir, event_log, secret_option()},
+                         http_options(),
                          parking_options("coordinator"),
                          {park_url_option(), credentials_option()},
                          policy_options()}),
@@ -124,6 +147,8 @@ With a [provider] in its config file, it also launches and ends machines.
 
 Examples:
   sluice coordinator --http 7480
+  sluice coordinator --http 0.0.0.0:7480 --http-token-file page.token \
+    --http-cert-file page.crt --http-key-file page.key
   sluice coordinator --listen 0.0.0.0:7420 --secret-file fleet.secret --hold latest)",
       .run = run_coordinator,
   };

@@ -9,6 +9,6 @@ string(CONFIGURE "${page_html}" page @ONLY)
 configure_file(page/page.cpp.in page.cpp @ONLY)
 set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/page.cpp PROPERTIES COMPILE_OPTIONS -w)
 
-sluice_library(sluice_monitor access.cpp http_server.cpp metrics.cpp monitor.cpp
+sluice_library(sluice_monitor access.cpp certificate.cpp http_server.cpp metrics.cpp monitor.cpp
                ${CMAKE_CURRENT_BINARY_DIR}/page.cpp)
-target_link_libraries(sluice_monitor PUBLIC sluice_control PRIVATE OpenSSL::Crypto)
+target_link_libraries(sluice_monitor PUBLIC sluice_control PRIVATE OpenSSL::SSL)

@@ -11,6 +11,8 @@ struct Request {
   std::string path;
   std::string host;
   std::string authorization;
+  // The client's IP address.
+  std::string peer;
 };
 
 struct Response {

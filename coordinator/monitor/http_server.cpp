@@ -4,6 +4,7 @@
 
 #include <boost/asio/as_tuple.hpp>
 #include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/ssl/stream.hpp>
 #include <boost/asio/use_awaitable.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/core/tcp_stream.hpp>
@@ -43,11 +44,12 @@ http::response<http::string_body> to_message(Response response) {
   return message;
 }
 
-Request to_request(const http::request_header<>& header) {
+Request to_request(const http::request_header<>& header, std::string peer) {
   const std::string target(header.target());
   return {.path = target.substr(0, target.find('?')),
           .host = std::string(header[http::field::host]),
-          .authorization = std::string(header[http::field::authorization])};
+          .authorization = std::string(header[http::field::authorization]),
+          .peer = std::move(peer)};
 }
 
 Response read_only() {
@@ -58,9 +60,11 @@ Response read_only() {
 
 class HttpServer::Impl {
  public:
-  Impl(const transfer::Executor& executor, const Endpoint& address, bool beyond_loopback)
-      : acceptor_(executor) {
-    const int socket = transfer::open_listener(executor, address, beyond_loopback);
+  Impl(const transfer::Executor& executor, const Endpoint& address, bool beyond_loopback,
+       std::optional<Certificate> certificate)
+      : acceptor_(executor), certificate_(std::move(certificate)) {
+    const int socket =
+        transfer::open_listener(executor, address, beyond_loopback, "--http-token-file");
     endpoint_ = transfer::local_endpoint(socket);
     acceptor_.assign(asio::ip::make_address(endpoint_.host).is_v6() ? tcp::v6() : tcp::v4(),
                      socket);
@@ -105,37 +109,52 @@ class HttpServer::Impl {
   }
 
   Async<> serve_connection(std::shared_ptr<beast::tcp_stream> stream) {
+    if (!certificate_) co_return co_await serve_requests(*stream);
+    const std::shared_ptr<asio::ssl::context> context = certificate_->context();
+    asio::ssl::stream<beast::tcp_stream&> tls(*stream, *context);
+    stream->expires_after(kRequestTimeout);
+    co_await tls.async_handshake(asio::ssl::stream_base::server, asio::use_awaitable);
+    co_await serve_requests(tls);
+    stream->expires_after(kRequestTimeout);
+    co_await tls.async_shutdown(asio::use_awaitable);
+  }
+
+  template <typename Stream>
+  Async<> serve_requests(Stream& stream) {
+    beast::tcp_stream& connection = beast::get_lowest_layer(stream);
+    const std::string peer = transfer::remote_endpoint(connection.socket().native_handle()).host;
     beast::flat_buffer buffer(kLargestHeader);
     for (bool again = true; again;) {
       http::request_parser<http::empty_body> parser;
       parser.header_limit(kLargestHeader);
-      stream->expires_after(kRequestTimeout);
-      co_await http::async_read_header(*stream, buffer, parser, asio::use_awaitable);
+      connection.expires_after(kRequestTimeout);
+      co_await http::async_read_header(stream, buffer, parser, asio::use_awaitable);
 
       const http::verb method = parser.get().method();
       Response response = read_only();
       if (method == http::verb::get || method == http::verb::head) {
-        Request request = to_request(parser.get());
+        Request request = to_request(parser.get(), peer);
         response = co_await handler_(std::move(request));
       }
       auto message = to_message(std::move(response));
       if (method == http::verb::head) message.body().clear();
       again = parser.is_done() && parser.get().keep_alive();
       message.keep_alive(again);
-      stream->expires_after(kResponseTimeout);
-      co_await http::async_write(*stream, message, asio::use_awaitable);
+      connection.expires_after(kResponseTimeout);
+      co_await http::async_write(stream, message, asio::use_awaitable);
     }
   }
 
   tcp::acceptor acceptor_;
+  std::optional<Certificate> certificate_;
   Endpoint endpoint_;
   Handler handler_;
   std::deque<std::weak_ptr<beast::tcp_stream>> connections_;
 };
 
 HttpServer::HttpServer(const transfer::Executor& executor, const Endpoint& address,
-                       bool beyond_loopback)
-    : impl_(std::make_unique<Impl>(executor, address, beyond_loopback)) {}
+                       bool beyond_loopback, std::optional<Certificate> certificate)
+    : impl_(std::make_unique<Impl>(executor, address, beyond_loopback, std::move(certificate))) {}
 
 HttpServer::~HttpServer() = default;
 

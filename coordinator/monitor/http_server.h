@@ -2,7 +2,9 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 
+#include "coordinator/monitor/certificate.h"
 #include "coordinator/monitor/http.h"
 #include "transfer/net/async.h"
 
@@ -14,8 +16,10 @@ class HttpServer {
  public:
   using Handler = std::function<transfer::Async<Response>(Request)>;
 
-  // Throws Error if it cannot listen, or if the address lies beyond loopback and may not.
-  HttpServer(const transfer::Executor& executor, const Endpoint& address, bool beyond_loopback);
+  // With a certificate it speaks only HTTPS. Throws Error if it cannot listen, or if the address
+  // lies beyond loopback and may not.
+  HttpServer(const transfer::Executor& executor, const Endpoint& address, bool beyond_loopback,
+             std::optional<Certificate> certificate);
   ~HttpServer();
 
   void start(Handler handler);

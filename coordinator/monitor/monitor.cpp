@@ -50,19 +50,27 @@ Response status_response(const Status& status) {
           .headers = {{"Sluice-Time", fmt::format("{:.3f}", now)}}};
 }
 
+std::optional<Certificate> certificate_of(const Options& options, const Logger& log) {
+  if (options.cert_file.empty() && options.key_file.empty()) return std::nullopt;
+  return Certificate(options.cert_file, options.key_file, log);
+}
+
 }  // namespace
 
-std::string url_of(const Endpoint& address) { return "http://" + format_endpoint(address) + "/"; }
+std::string url_of(const Endpoint& address, bool is_https) {
+  return fmt::format("{}://{}/", is_https ? "https" : "http", format_endpoint(address));
+}
 
 // Everything but the constructor, the destructor and `publish` runs on `thread_`.
 class Monitor::Impl {
  public:
-  Impl(const Endpoint& address, const Security& security, Logger log,
-       std::function<void(Question)> ask)
-      : security_(security),
+  Impl(const Options& options, const Logger& log, std::function<void(Question)> ask)
+      : access_(options.security, options.token_file, log),
+        is_https_(!options.cert_file.empty()),
         ask_(std::move(ask)),
-        thread_(std::move(log)),
-        server_(thread_.executor(), address, !security.secret.empty() || security.insecure) {}
+        thread_(log),
+        server_(thread_.executor(), options.address, access_.may_listen_beyond_loopback(),
+                certificate_of(options, log)) {}
 
   ~Impl() {
     thread_.request_stop();
@@ -72,6 +80,7 @@ class Monitor::Impl {
   void start() { server_.start(std::bind_front(&Impl::serve, this)); }
 
   [[nodiscard]] Endpoint endpoint() const { return server_.endpoint(); }
+  [[nodiscard]] std::string url() const { return url_of(endpoint(), is_https_); }
 
   void publish(Status status) {
     transfer::run_on(thread_.executor(), [this, status = std::move(status)]() mutable {
@@ -91,10 +100,10 @@ class Monitor::Impl {
  private:
   Async<Response> serve(Request request) {
     const std::string& path = request.path;
-    // /healthz needs no secret: it reveals nothing about the fleet, and an orchestrator's probe has
-    // no secret to give.
+    // /healthz needs no token: it reveals nothing about the fleet, and an orchestrator's probe has
+    // none to give.
     if (path != "/healthz") {
-      if (auto refusal = check_access(request, security_)) co_return *refusal;
+      if (auto refusal = access_.check(request, Clock::now())) co_return *refusal;
     }
     if (path == "/") {
       Response response{.body = std::string(page()), .type = "text/html; charset=utf-8"};
@@ -132,7 +141,8 @@ class Monitor::Impl {
     co_return answer.count != before;
   }
 
-  Security security_;
+  Access access_;
+  bool is_https_;
   std::function<void(Question)> ask_;
   Status status_;
   DrainCounters counters_;
@@ -144,15 +154,17 @@ class Monitor::Impl {
   HttpServer server_;
 };
 
-Monitor::Monitor(const Endpoint& address, const Security& security, Logger log, Ask ask)
-    : impl_(std::make_unique<Impl>(address, security, std::move(log),
-                                   std::bind_front(std::move(ask), std::ref(*this)))) {
+Monitor::Monitor(const Options& options, const Logger& log, Ask ask)
+    : impl_(
+          std::make_unique<Impl>(options, log, std::bind_front(std::move(ask), std::ref(*this)))) {
   impl_->start();
 }
 
 Monitor::~Monitor() = default;
 
 Endpoint Monitor::endpoint() const { return impl_->endpoint(); }
+
+std::string Monitor::url() const { return impl_->url(); }
 
 void Monitor::publish(Status status) { impl_->publish(std::move(status)); }
 

@@ -15,7 +15,16 @@ namespace sluice::monitor {
 inline constexpr std::uint16_t kDefaultPort = 7480;
 
 // As in "http://127.0.0.1:7480/".
-[[nodiscard]] std::string url_of(const Endpoint& address);
+[[nodiscard]] std::string url_of(const Endpoint& address, bool is_https);
+
+struct Options {
+  Endpoint address;
+  Security security;
+  // These are the `http_*_file` settings, and each may be empty.
+  std::string token_file;
+  std::string cert_file;
+  std::string key_file;
+};
 
 // What a Monitor needs from its host: the status, or the losses with all of their keys.
 enum class Question { status, losses };
@@ -28,14 +37,15 @@ class Monitor {
   // Runs on the monitor's thread, and must not block. The host answers with `publish`.
   using Ask = std::function<void(Monitor&, Question)>;
 
-  // Throws Error if it cannot listen, or if the address needs a secret.
-  Monitor(const Endpoint& address, const Security& security, Logger log, Ask ask);
+  // Throws Error if it cannot listen, if the address needs a token, or if a file cannot be used.
+  Monitor(const Options& options, const Logger& log, Ask ask);
   ~Monitor();
 
   Monitor(const Monitor&) = delete;
   Monitor& operator=(const Monitor&) = delete;
 
   [[nodiscard]] Endpoint endpoint() const;
+  [[nodiscard]] std::string url() const;
 
   // Thread-safe.
   void publish(Status status);

@@ -44,6 +44,16 @@ server::Options server_options(const CoordinatorOptions& options) {
           .durable = !options.state_dir.empty()};
 }
 
+void check_http_options(const CoordinatorOptions& options) {
+  const auto check = [&](const std::string& name, const std::string& file) {
+    if (!options.http && !file.empty())
+      throw Error(Errc::invalid_argument, name + ": it needs http");
+  };
+  check("http_token_file", options.http_token_file);
+  check("http_cert_file", options.http_cert_file);
+  check("http_key_file", options.http_key_file);
+}
+
 }  // namespace
 
 // All of the coordinator's I/O, around a Server. Only the constructor, `start` and the destructor
@@ -72,6 +82,7 @@ class Coordinator::Impl {
   }
 
   void start() {
+    check_http_options(options_);
     // The new epoch is on the disk before any worker hears of it.
     std::promise<void> stepped;
     loop_.post([&] {
@@ -82,8 +93,9 @@ class Coordinator::Impl {
     journal_.commit();
 
     if (options_.http) {
-      monitor_.emplace(*options_.http, options_.security, log_,
-                       std::bind_front(&Impl::answer, this));
+      const monitor::Options page{*options_.http, options_.security, options_.http_token_file,
+                                  options_.http_cert_file, options_.http_key_file};
+      monitor_.emplace(page, log_, std::bind_front(&Impl::answer, this));
     }
     endpoint_ = loop_.listen(options_.listen, std::bind_front(&Impl::accept, this));
     if (runner_) runner_->set_coordinator(endpoint_);

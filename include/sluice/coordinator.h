@@ -31,8 +31,15 @@ struct CoordinatorOptions {
   std::function<void(const LostTasks&)> on_lost_tasks;
   // Called with each decision, which then does not go to `log`. The rules of `on_report` apply.
   std::function<void(const Decision&)> on_decision;
-  // Serves the live page, /metrics, /healthz and /api/status here, under the same `security`.
+  // Serves the live page, /metrics, /healthz and /api/status here. The options below need it.
   std::optional<Endpoint> http;
+  // Holds a token that opens those read-only routes and nothing else. The secret opens them too,
+  // with a warning in the log.
+  std::string http_token_file;
+  // A certificate chain and its unencrypted key, in PEM format, which turn on HTTPS. They are read
+  // again when they change.
+  std::string http_cert_file;
+  std::string http_key_file;
 };
 
 // Keeps the list of workers and the directory of keys, and runs every drain, on a thread of its

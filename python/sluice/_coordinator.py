@@ -11,6 +11,7 @@ from sluice import _native
 from sluice._finalizer import finalizer
 from sluice._fleet import FleetOptions, LostTasks, ProviderOptions, to_native
 from sluice._log import level_of, log_note
+from sluice._page import File, given_paths
 from sluice._policy import Policy, policy_settings
 from sluice._reader import Reader, call_back, check_callbacks
 from sluice._status import DrainReport
@@ -32,8 +33,9 @@ class Coordinator:
     """Runs every drain of a fleet of native workers, on threads of its own.
 
     It listens before the constructor returns, and logs to the logger "sluice". With `http`, it
-    serves the live page at the URL in `page`. Without a `provider`, it never launches or
-    terminates a machine.
+    serves the live page at the URL in `page`. `http_token_file` holds a read-only token for the
+    page, and `http_cert_file` and `http_key_file` turn on HTTPS. Without a `provider`, it never
+    launches or terminates a machine.
 
     The callbacks run in order on one of its threads: `on_report` when a drain's outcome changes,
     `on_lost_tasks` when a worker has gone with tasks running, and `on_decision` with each decision.
@@ -49,6 +51,9 @@ class Coordinator:
         machine_id: str = "",
         state_dir: str | os.PathLike[str] = "",
         http: str | None = None,
+        http_token_file: File = None,
+        http_cert_file: File = None,
+        http_key_file: File = None,
         fleet: FleetOptions | None = None,
         provider: ProviderOptions | None = None,
         on_report: Callable[[DrainReport], object] | None = None,
@@ -80,9 +85,14 @@ class Coordinator:
             http,
             to_native(fleet or FleetOptions(), _native.FleetOptions()),
             to_native(provider, _native.ProviderOptions()) if provider else None,
+            **given_paths(
+                http_token_file=http_token_file,
+                http_cert_file=http_cert_file,
+                http_key_file=http_key_file,
+            ),
         )
         self.address: str = server.address
-        self.page: str | None = server.page
+        self.page: str | None = server.page_url(is_https=http_cert_file is not None)
         self._reader = Reader("sluice", mailbox, deliver)
         self._stop = finalizer(self, partial(_stop, server, self._reader))
 

@@ -30,10 +30,10 @@ def test_the_routes_are_read_only_and_on_loopback(fleet):
     assert fetch(fleet.page + "api/status", Host="rebound.example").status == 403
 
 
-def test_beyond_loopback_it_needs_the_secret(network, start_fleet, tmp_path):
+def test_beyond_loopback_it_needs_a_token_or_the_secret(network, start_fleet, tmp_path):
     address = f"{network.hub.address}:0"
     refusal = sluice("coordinator", "--listen", "0", "--http", address, status=2)
-    assert "needs --secret-file" in refusal.stderr
+    assert "needs --http-token-file" in refusal.stderr
     (tmp_path / "secret").write_text("open:sesame\n")
     fleet = start_fleet("--http", address, "--secret-file", tmp_path / "secret")
     assert fleet.page.startswith(f"http://{network.hub.address}:")

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/format.h"
+#include "base/secrets.h"
 #include "transfer/net/io_thread.h"
 #include "transfer/net/network.h"
 
@@ -194,10 +195,12 @@ class Loop::Impl {
  public:
   using OnChannel = std::function<void(std::unique_ptr<Channel>)>;
 
-  Impl(const Security& security, Logger log)
-      : network_(Service::control, security, log),
-        thread_(std::move(log)),
-        finishing_(executor()) {}
+  Impl(const Security& security, const Logger& log)
+      : network_(Service::control, security, log), thread_(log), finishing_(executor()) {
+    if (const auto warning = warning_if_short(Credential::secret, security.secret)) {
+      log(LogLevel::warning, "{}", *warning);
+    }
+  }
 
   Executor executor() { return thread_.executor(); }
 
@@ -261,8 +264,8 @@ class Loop::Impl {
   std::mutex join_mutex_;
 };
 
-Loop::Loop(const Security& security, Logger log)
-    : impl_(std::make_unique<Impl>(security, std::move(log))) {}
+Loop::Loop(const Security& security, const Logger& log)
+    : impl_(std::make_unique<Impl>(security, log)) {}
 
 Loop::~Loop() { stop(); }
 

@@ -54,7 +54,7 @@ class Timer {
 // must be destroyed before it: on its thread, or after `stop`.
 class Loop {
  public:
-  Loop(const Security& security, Logger log);
+  Loop(const Security& security, const Logger& log);
   ~Loop();
 
   // Thread-safe. Work posted after `stop` is discarded.

@@ -237,7 +237,8 @@ Async<> check_port(Endpoint peer) {
   }
 }
 
-int open_listener(const Executor& executor, const Endpoint& address, bool beyond_loopback) {
+int open_listener(const Executor& executor, const Endpoint& address, bool beyond_loopback,
+                  std::string_view credential_flag) {
   const auto failure = [&](Errc code, std::string_view cause) {
     return Error(code, fmt::format("cannot listen on {}: {}", format_endpoint(address), cause));
   };
@@ -249,7 +250,8 @@ int open_listener(const Executor& executor, const Endpoint& address, bool beyond
   const tcp::endpoint& local = found.front();
   if (!local.address().is_loopback() && !beyond_loopback) {
     throw failure(Errc::invalid_argument,
-                  "an address beyond loopback needs --secret-file, or an explicit --insecure");
+                  fmt::format("an address beyond loopback needs {}, or an explicit --insecure",
+                              credential_flag));
   }
 
   const int socket = open_socket(local);
@@ -265,7 +267,7 @@ int open_listener(const Executor& executor, const Endpoint& address, bool beyond
 
 Network::Listening Network::listen(const Executor& executor, const Endpoint& address,
                                    OnAccept on_accept) const {
-  const int socket = open_listener(executor, address, tls_ || insecure_);
+  const int socket = open_listener(executor, address, tls_ || insecure_, "--secret-file");
   const auto listener = std::make_shared<Listener>(*this, executor, socket, std::move(on_accept));
   spawn(executor, listener->run(), [listener](const std::optional<Error>& thrown) {
     if (thrown) throw Error(*thrown);

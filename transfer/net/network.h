@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string_view>
 
 #include "base/logger.h"
 #include "transfer/net/connection.h"
@@ -48,9 +49,9 @@ class Network {
 [[nodiscard]] Async<> check_port(Endpoint peer);
 
 // Returns a socket that listens. Throws Error if it cannot, or if the address lies beyond loopback
-// and may not.
+// and may not. That error names `credential_flag` as the remedy.
 [[nodiscard]] int open_listener(const Executor& executor, const Endpoint& address,
-                                bool beyond_loopback);
+                                bool beyond_loopback, std::string_view credential_flag);
 
 // Both are empty if the socket is no longer connected.
 [[nodiscard]] Endpoint local_endpoint(int socket);
