@@ -7,6 +7,9 @@ image:
 
 # The name of a Secret whose key `secret` is the fleet's secret. Without it, the chart makes one.
 existingSecret: ""
+# The name of a Secret whose key `token` is the live page's read-only token. Without it, the chart
+# makes one, unless existingSecret is set: the page then takes only the fleet's secret.
+existingTokenSecret: ""
 
 # The table [policy] of docs/cli.md, as in {protect: short-notice}.
 policy: {}

@@ -9,6 +9,18 @@ app.kubernetes.io/component: {{ last . }}
 {{ .Values.existingSecret | default (printf "%s-secret" .Release.Name) }}
 {{- end }}
 
+{{/*
+The Secret with the page's token, or nothing. A user who brings the fleet's Secret may render the
+chart without a cluster, where a token that the chart made would be another each time.
+*/}}
+{{- define "sluice.tokenSecretName" -}}
+{{- if .Values.existingTokenSecret -}}
+{{ .Values.existingTokenSecret }}
+{{- else if not .Values.existingSecret -}}
+{{ .Release.Name }}-page-token
+{{- end -}}
+{{- end }}
+
 {{/* What the specs of both pods share. It takes (list ROOT VALUES_OF_THE_COMPONENT). */}}
 {{- define "sluice.pod" -}}
 {{- $root := first . -}}

@@ -1,4 +1,5 @@
 {{- $labels := include "sluice.labels" (list . "coordinator") }}
+{{- $tokenSecret := include "sluice.tokenSecretName" . }}
 apiVersion: v1
 kind: Service
 metadata:
@@ -6,7 +7,7 @@ metadata:
   labels: {{- $labels | nindent 4 }}
 spec:
   selector: {{- $labels | nindent 4 }}
-  # The HTTP port is left out, because its password is the fleet's secret and it is not encrypted.
+  # The HTTP port is left out, because it is not encrypted.
   ports:
     - {name: control, port: 7420, targetPort: control}
 ---
@@ -29,6 +30,13 @@ spec:
     spec:
       automountServiceAccountToken: false
       {{- include "sluice.pod" (list . .Values.coordinator) | nindent 6 }}
+        {{- with $tokenSecret }}
+        - name: page-token
+          secret:
+            secretName: {{ quote . }}
+            items: [{key: token, path: token}]
+            defaultMode: 0440
+        {{- end }}
       containers:
         - name: coordinator
           {{- include "sluice.container" . | nindent 10 }}
@@ -39,6 +47,10 @@ spec:
             - --state-dir=/var/lib/sluice/journal
           env:
             - {name: SLUICE_SECRET_FILE, value: /run/secrets/sluice/secret}
+            {{- /* An older image ignores the variable, where it would refuse the flag. */}}
+            {{- if $tokenSecret }}
+            - {name: SLUICE_HTTP_TOKEN_FILE, value: /run/secrets/sluice-page/token}
+            {{- end }}
             {{- /* YAML reads a bare off as false. */}}
             {{- range $key, $value := .Values.policy }}
             - {name: SLUICE_{{ upper $key }}, value: {{ $value | default "off" | quote }}}
@@ -62,6 +74,9 @@ spec:
           volumeMounts:
             - {name: secret, mountPath: /run/secrets/sluice, readOnly: true}
             - {name: journal, mountPath: /var/lib/sluice}
+            {{- if $tokenSecret }}
+            - {name: page-token, mountPath: /run/secrets/sluice-page, readOnly: true}
+            {{- end }}
   volumeClaimTemplates:
     - metadata:
         name: journal

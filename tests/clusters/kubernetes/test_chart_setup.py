@@ -76,6 +76,27 @@ def test_an_existing_secret_is_used():
         assert volume["secret"]["secretName"] == "mine"
 
 
+@pytest.mark.parametrize(
+    ("values", "name"),
+    [
+        ("existingSecret=", "sluice-page-token"),
+        ("existingTokenSecret=my-token", "my-token"),
+        ("existingSecret=mine,existingTokenSecret=my-token", "my-token"),
+    ],
+)
+def test_only_the_coordinator_gets_the_pages_token(values, name):
+    objects = rendered("--set", values)
+    pod = objects["StatefulSet"]["spec"]["template"]["spec"]
+    [container], [_, volume] = pod["containers"], pod["volumes"]
+    [mount] = [each for each in container["volumeMounts"] if each["name"] == volume["name"]]
+    assert volume["secret"]["secretName"] == name
+    variable = {"name": "SLUICE_HTTP_TOKEN_FILE", "value": mount["mountPath"] + "/token"}
+    assert variable in container["env"]
+    assert name not in json.dumps(objects["Deployment"])
+    is_made = "\n  token: " in template("--set", values).stdout
+    assert is_made == (name == "sluice-page-token")
+
+
 def permissions(cluster, account):
     listed = cluster.shell(
         f"kubectl auth can-i --list --as system:serviceaccount:default:{account}"
@@ -134,10 +155,13 @@ def test_the_secret_outlives_an_upgrade_and_an_uninstall(cluster):
     [worker] = release.worker_pods()
     release.fill(worker, 4)
     cluster.shell("kubectl create secret generic mine --from-literal=secret=another-long-secret")
+    read_token = "kubectl get secret sluice-page-token --output jsonpath={.data.token}"
+    token = cluster.shell(read_token)
     assert "could not hand their data on" in release.upgrade("--set existingSecret=mine", status=1)
 
     cluster.shell("helm uninstall sluice")
     release.upgrade("--set worker.replicas=1")
+    assert cluster.shell(read_token) == token
     cluster.wait_until(lambda: worker.ended, 150)
     release.assert_nothing_is_lost()
 
