@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, Self, cast
 from sluice import _native
 from sluice._buffer import Buffer
 from sluice._error import Error
+from sluice._log import logger
 from sluice._policy import Duration, optional_seconds, to_seconds
 from sluice._status import DrainReport, Loss, Status
 from sluice._store import ObjectInfo
@@ -38,6 +39,8 @@ class Client:
     def __init__(
         self, coordinator: str = "127.0.0.1", *, secret: str = "", timeout: Duration | None = None
     ) -> None:
+        if warning := _native.warning_if_short(secret):
+            logger.warning("%s", warning)
         self._client = _native.Client(coordinator, secret, optional_seconds(timeout))
 
     def set_timeout(self, timeout: Duration | None) -> None:

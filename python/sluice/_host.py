@@ -14,7 +14,7 @@ from sluice import _native
 from sluice._error import Error
 from sluice._log import log_note, logger
 from sluice._loss_records import LossRecords
-from sluice._page import Page
+from sluice._page import Page, given_paths
 from sluice._policy import Policy, policy_settings
 from sluice._recovery import Recovery
 from sluice._status import DrainReport, Loss, Status
@@ -96,6 +96,7 @@ class Host:
         self._wake_at: float | None = None
         self._page: Page | None = None
         self._unlisted_page: Page | None = None
+        self._allows_unlisted_page = True
         self._closed = False
 
     @property
@@ -150,27 +151,38 @@ class Host:
         drain = self._recovery.open_drain(worker)
         return drain is not None and drain.deadline_is_firm
 
-    def serve(self, http: str, secret_file: str | None = None) -> str:
-        """Serves the live page until `close`, and logs and returns its URL."""
+    def serve(self, http: str, secret_file: str | None = None, **files: str) -> str:
+        """Serves the live page until `close`, and logs and returns its URL. Page takes `files`."""
         if self._page:
             raise Error(f"the page is at {self._page.url} already", "refused")
-        self._page = Page(lambda: self._core, http, secret_file, self._log)
+        # This comes first, so that an error cannot leave open a page that was to be protected.
+        if secret_file or files:
+            self.close_unlisted_page()
+        self._page = Page(lambda: self._core, http, secret_file, self._log, **given_paths(**files))
         self._log.info("page at %s", self._page.url)
         return self._page.url
 
     def local_page_url(self) -> str | None:
         """Returns a URL for a proxy on this machine. Without `serve`, a page is opened for it."""
-        if self._closed:
+        if self._closed or not (self._page or self._allows_unlisted_page):
             return None
         if not (page := self._page or self._unlisted_page):
             page = self._unlisted_page = Page(lambda: self._core, "127.0.0.1:0", None, self._log)
         return page.url
 
+    def close_unlisted_page(self) -> None:
+        """Closes for good the page that `local_page_url` opens, which asks for no token."""
+        self._allows_unlisted_page = False
+        if self._unlisted_page:
+            self._unlisted_page.close()
+        self._unlisted_page = None
+
     def close(self) -> None:
         self._closed = True
-        for page in filter(None, (self._page, self._unlisted_page)):
-            page.close()
-        self._page = self._unlisted_page = None
+        self.close_unlisted_page()
+        if self._page:
+            self._page.close()
+        self._page = None
         self._events.clear()
         for handle in (self._turn, self._timer):
             if handle:

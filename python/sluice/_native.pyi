@@ -610,7 +610,15 @@ class Monitor:
     """Posts a Question whenever it wants `answer` to be called."""
 
     page: str
-    def __init__(self, mailbox: Mailbox, address: str, secret: str) -> None: ...
+    def __init__(
+        self,
+        mailbox: Mailbox,
+        address: str,
+        secret: str,
+        http_token_file: str = "",
+        http_cert_file: str = "",
+        http_key_file: str = "",
+    ) -> None: ...
     def answer(self, question: Question, core: Core) -> None: ...
     def close(self) -> None: ...
 
@@ -629,7 +637,6 @@ class Coordinator:
     """Posts Reported and LostTasks."""
 
     address: str
-    page: str | None
     def __init__(
         self,
         mailbox: Mailbox,
@@ -642,8 +649,14 @@ class Coordinator:
         http: str | None,
         fleet: FleetOptions,
         provider: ProviderOptions | None,
+        http_token_file: str = "",
+        http_cert_file: str = "",
+        http_key_file: str = "",
     ) -> None: ...
+    def page_url(self, is_https: bool) -> str | None: ...
     def close(self) -> None: ...
+
+def warning_if_short(secret: str) -> str | None: ...
 
 _Listed: TypeAlias = list[tuple[str, int, int, float | None, list[str]]]
 _Info: TypeAlias = tuple[str, int, int, float | None, int, bool]  # as sluice.ObjectInfo

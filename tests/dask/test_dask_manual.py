@@ -10,7 +10,7 @@ from distributed import Client, LocalCluster
 from manual import example, replaced
 from processes import SLUICE, Cluster, wait_until
 from sandbox import run_script
-from web import fetch
+from web import PageFiles, fetch
 
 import sluice.dask
 
@@ -87,6 +87,14 @@ def test_the_calls_in_the_manual(cluster):
     assert future.result() == "kept"
     with pytest.raises(sluice.Error, match=r"the page is at http://127.0.0.1:\d+/ already"):
         sluice.dask.serve(cluster.client)
+
+
+def test_the_schedulers_preload_takes_a_token_and_a_certificate(tmp_path):
+    files = PageFiles(tmp_path)
+    with Cluster(tmp_path, scheduler_flags=(*SLUICE, "--http", "0", *files.flags)) as cluster:
+        cluster.add("a", *SLUICE)
+        page = cluster.log("scheduler").partition("page at ")[2].split()[0]
+        assert len(json.loads(files.read(page + "api/status"))["workers"]) == 1
 
 
 def test_the_schedulers_preload_serves_the_page(tmp_path):

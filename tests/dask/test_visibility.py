@@ -1,5 +1,6 @@
 """What a user can see: the status, the doctor, the dashboard and the leaver's log."""
 
+import asyncio
 import json
 import threading
 
@@ -9,6 +10,7 @@ from loop_cluster import LOOPBACK, on_loop, until
 from processes import spot, wait_until
 from tornado.httpclient import AsyncHTTPClient
 from values import Model, floats
+from web import PageFiles, fetch
 
 import sluice.dask
 
@@ -103,6 +105,37 @@ def test_the_dashboard_links_to_the_live_page(in_process, prefix):
             assert '<a href="sluice">Sluice</a>' in await get("status")
             assert "<title>Sluice" in await get("sluice")
             assert json.loads(await get("sluice/api/status"))["workers"] == []
+
+    in_process(scenario)
+
+
+def test_the_dashboard_does_not_open_a_protected_page(in_process, tmp_path):
+    files = PageFiles(tmp_path)
+
+    async def scenario(_):
+        async with (
+            Scheduler(port=0, **LOOPBACK | {"dashboard": True}) as scheduler,
+            Client(scheduler.address, asynchronous=True) as client,
+        ):
+            await client.register_plugin(sluice.dask.Plugin())
+            url = f"http://127.0.0.1:{scheduler.http_server.port}/sluice/api/status"
+            assert (await asyncio.to_thread(fetch, url)).status == 200
+            unlisted = scheduler.plugins["sluice"].host.local_page_url()
+
+            with pytest.raises(sluice.Error, match=r"http_token_file: .*No such file"):
+                await sluice.dask.serve(client, "0", http_token_file=tmp_path / "absent")
+            assert (await asyncio.to_thread(fetch, url)).status == 404
+            with pytest.raises(ConnectionRefusedError):
+                fetch(unlisted)
+
+            page = await sluice.dask.serve(client, "0", **files.keywords)
+            assert "<title>Sluice" in files.read(page)
+            refusal = await asyncio.to_thread(fetch, url)
+            assert refusal.status == 401
+            assert refusal.headers["WWW-Authenticate"].startswith("Basic")
+            reply = await asyncio.to_thread(fetch, url, Authorization=f"Bearer {files.token}")
+            assert json.loads(reply.text)["workers"] == []
+            assert float(reply.headers["Sluice-Time"]) > 0
 
     in_process(scenario)
 

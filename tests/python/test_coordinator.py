@@ -2,6 +2,7 @@
 
 import logging
 import queue
+import subprocess
 import sys
 from contextlib import closing
 from http.client import HTTPConnection
@@ -10,6 +11,7 @@ from urllib.parse import urlsplit
 import pytest
 from embedding import PATIENCE, native_worker, run_python
 from fleet import PROGRAM, wait_until
+from web import PageFiles
 
 import sluice
 
@@ -55,6 +57,27 @@ def test_it_serves_the_page_and_keeps_a_journal(tmp_path):
             connection.request("GET", "/healthz")
             assert connection.getresponse().read() == b"ok\n"
     assert list(tmp_path.iterdir())
+
+
+def test_the_page_takes_a_token_over_https(tmp_path):
+    files = PageFiles(tmp_path)
+    with sluice.Coordinator(http="0", **files.keywords) as coordinator:
+        assert "sluice_" in files.read(coordinator.page + "metrics")
+    with pytest.raises(sluice.Error, match="http_token_file: it needs http"):
+        sluice.Coordinator(**files.keywords)
+    with pytest.raises(sluice.Error, match="http_token_file: the path is empty"):
+        sluice.Coordinator(http="0", http_token_file="")
+
+
+@pytest.mark.parametrize("connect", ["sluice.Client(", "sluice.Worker(name, 1000, "])
+def test_a_process_is_warned_once_of_a_short_secret(connect):
+    with sluice.Coordinator(secret="sesame") as coordinator:
+        call = f"{connect}{coordinator.address!r}, secret='sesame')"
+        script = f"import sluice\nfor name in 'ab': {call}.close()"
+        result = subprocess.run(
+            [sys.executable, "-c", script], capture_output=True, text=True, check=True
+        )
+    assert result.stderr.count("the secret has fewer than 16 characters") == 1
 
 
 def test_a_provider_keeps_the_fleet_at_its_target():

@@ -40,6 +40,7 @@ def test_a_waiting_drain_does_not_connect_again_after_the_program_has_left():
         ({"grace": "soon"}, "grace"),
         ({"idle_timeout": 0}, "idle_timeout must be"),
         ({"secret_file": "secret"}, "secret_file: it needs http"),
+        ({"http_token_file": "token"}, "http_token_file: it needs http"),
         ({"spot_aware": False}, "notice_source: it needs spot_aware"),
     ],
 )

@@ -4,6 +4,7 @@ import contextlib
 import json
 import signal
 import subprocess
+import sys
 import time
 
 import pytest
@@ -25,7 +26,7 @@ from ray_program import (
     unreadable,
     wait_for_file,
 )
-from web import fetch
+from web import PageFiles, fetch
 
 import sluice.ray
 from sluice import _native
@@ -261,6 +262,22 @@ def test_a_drain_goes_on_when_the_core_fails(cluster, stayer):
         cluster.await_death(node)
         assert stayer not in _private.draining_nodes()
         assert unreadable(refs, SIZE) == set()
+
+
+def test_the_page_takes_a_token_over_https(cluster, stayer, tmp_path):
+    files = PageFiles(tmp_path)
+    with pytest.raises(sluice.Error, match="http_cert_file: it needs http_key_file"):
+        sluice.ray.enable(spot_aware=False, http="127.0.0.1:0", http_cert_file=files.cert)
+
+    flags = ["--http", "127.0.0.1:0", *(flag.replace(f"{tmp_path}/", "") for flag in files.flags)]
+    with coordinator(cluster, stayer, *flags, cwd=tmp_path, stderr=subprocess.PIPE) as process:
+        url = next(line for line in process.stderr if "page at" in line).split()[-1]
+        assert stayer in files.read(url + "api/status")
+        with open("/dev/full", "w") as full:
+            words = [sys.executable, "-m", "sluice.ray", "status", "--address", cluster.address]
+            result = subprocess.run(words, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert result.returncode == 1
+    assert result.stderr.endswith("cannot write to standard output: No space left on device\n")
 
 
 def test_the_page_shows_the_nodes_to_whoever_has_the_secret(cluster, stayer, tmp_path):

@@ -8,6 +8,7 @@ import distributed
 from distributed import Client, Scheduler
 
 from sluice import DrainReport, Error, Policy, Status
+from sluice._page import File, given_paths
 from sluice._policy import Duration, to_seconds
 from sluice.dask import _rpc
 from sluice.dask._results import ForecastTables, StatusTables, WaveForecast
@@ -70,12 +71,26 @@ def doctor(client: Client, workers: Workers | None = None) -> WaveForecast:
     return cast(WaveForecast, client.sync(run))
 
 
-def serve(client: Client, http: str = "127.0.0.1:7480", *, secret_file: str | None = None) -> str:
+def serve(
+    client: Client,
+    http: str = "127.0.0.1:7480",
+    *,
+    secret_file: str | None = None,
+    http_token_file: File = None,
+    http_cert_file: File = None,
+    http_key_file: File = None,
+) -> str:
     """Has the scheduler serve the live page and /metrics, and returns the URL.
 
-    Both arguments refer to the scheduler's machine. Beyond loopback it needs the secret.
+    The address and the files are on the scheduler's machine. Beyond loopback it needs the token.
+    With a certificate chain and its key, it serves HTTPS.
     """
-    answer = client.sync(_rpc.call, client.scheduler, "serve", http=http, secret_file=secret_file)
+    files = given_paths(
+        http_token_file=http_token_file, http_cert_file=http_cert_file, http_key_file=http_key_file
+    )
+    answer = client.sync(
+        _rpc.call, client.scheduler, "serve", http=http, secret_file=secret_file, **files
+    )
     return cast(str, answer)
 
 

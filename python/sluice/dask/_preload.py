@@ -93,6 +93,9 @@ def _set_up(server: Any, failure: Error | None = None, **flags: object) -> None:
         server.add_plugin(_BucketOpener(scheduler_plugin, str(flags["park_url"] or "")))
         if "http" in (page := page_settings(flags)):
             scheduler_plugin.host.serve(**page)
+        elif idle := page.keys() - {"secret_file"}:
+            scheduler_plugin.host.close_unlisted_page()
+            raise Error(f"{min(idle)}: it needs http")
         return
     if not isinstance(server, Worker):
         raise Error("sluice.dask is a preload for a worker: use --preload")
@@ -100,8 +103,9 @@ def _set_up(server: Any, failure: Error | None = None, **flags: object) -> None:
     try:
         if failure:
             raise failure
-        if flags["http"] or flags["secret_file"]:
-            raise Error("--http and --secret-file belong to the scheduler's preload")
+        for name, _, _ in SCHEDULER_SETTINGS:
+            if flags[name]:
+                raise Error(f"--{name.replace('_', '-')} belongs to the scheduler's preload")
         plugin = Agent(Settings.read(worker_flags(flags)), configured_policy())
     except Error as error:
         plugin = _FailingPlugin(error)

@@ -10,6 +10,7 @@ import dask.config
 from distributed.utils import parse_ports
 
 from sluice import Error, Policy, _native
+from sluice._page import FILE_SETTINGS
 
 # Each row is a setting's name, the name of its value in the help (empty for a switch), and its
 # help.
@@ -24,7 +25,8 @@ WORKER_SETTINGS = [
 ]
 SCHEDULER_SETTINGS = [
     ("http", "HOST:PORT", "On a scheduler: serve the live page and /metrics here"),
-    ("secret_file", "FILE", "On a scheduler: the page's password, needed beyond loopback"),
+    *FILE_SETTINGS,
+    ("secret_file", "FILE", "A secret that also opens the page; prefer --http-token-file"),
 ]
 _SCHEDULER_NAMES = [name for name, _, _ in SCHEDULER_SETTINGS]
 _VALUE_NAMES = {name: value_name for name, value_name, _ in WORKER_SETTINGS}

@@ -10,9 +10,11 @@ import signal
 import socket
 import sys
 import time
+from typing import TextIO
 
 from sluice import Error, Policy, _native
 from sluice._log import logger
+from sluice._page import FILE_SETTINGS, given_paths
 from sluice._policy import to_seconds
 from sluice.ray import _api, _private
 from sluice.ray.node._agent import Agent
@@ -51,8 +53,12 @@ def _parser() -> argparse.ArgumentParser:
         help="Drain a node that has done nothing but hold objects for this long",
     )
     parser.add_argument("--http", metavar="HOST:PORT", help="Serve the live page and /metrics here")
+    for name, value_name, summary in FILE_SETTINGS:
+        parser.add_argument(f"--{name.replace('_', '-')}", metavar=value_name, help=summary)
     parser.add_argument(
-        "--secret-file", metavar="FILE", help="The page's password, needed beyond loopback"
+        "--secret-file",
+        metavar="FILE",
+        help="A secret that also opens the page; prefer --http-token-file",
     )
     commands = parser.add_subparsers(dest="command")
 
@@ -113,8 +119,9 @@ def _connect(arguments: argparse.Namespace) -> None:
 
 def _run_coordinator(arguments: argparse.Namespace) -> int:
     policy = Policy(**{name: getattr(arguments, name, None) for name in _POLICY})
+    files = given_paths(**{name: getattr(arguments, name) for name, _, _ in FILE_SETTINGS})
     settings = _api.read_settings(
-        policy, arguments.idle_timeout, None, arguments.http, arguments.secret_file
+        policy, arguments.idle_timeout, None, arguments.http, arguments.secret_file, files
     )
     _connect(arguments)
     # Ray's own handler of SIGTERM would print a stack trace.
@@ -147,19 +154,30 @@ def _run_pre_stop(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _print_result(text: str, results: TextIO | None) -> None:
+    """Bypasses the buffer of `results`, whose failure at exit would make the exit status 120."""
+    if results is None:
+        raise Error("cannot write to standard output: it is closed", "io")
+    try:
+        with open(results.fileno(), "w", closefd=False) as output:
+            print(text, file=output)
+    except OSError as error:
+        raise Error(f"cannot write to standard output: {error.strerror}", "io") from None
+
+
 def _run_client_command(arguments: argparse.Namespace) -> int:
     # Ray prints the cluster's errors, such as a node's death, to every driver's standard output.
     results, sys.stdout = sys.stdout, sys.stderr
     _connect(arguments)
     if arguments.command == "why":
-        print(_api.why(arguments.node), file=results, flush=True)
+        _print_result(_api.why(arguments.node), results)
     elif arguments.command == "status":
-        print(json.dumps(_api.status()), file=results, flush=True)
+        _print_result(json.dumps(_api.status()), results)
     else:
         opened = _api.drain(arguments.nodes, within=arguments.within, wait=False)
         logger.info("waiting for drain %s", ", ".join(str(report["id"]) for report in opened))
         reports = _api.await_reports(opened)
-        print(json.dumps(reports), file=results, flush=True)
+        _print_result(json.dumps(reports), results)
         if any(report["outcome"] != "complete" for report in reports):
             return _DATA_LOST
     return 0

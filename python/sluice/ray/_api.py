@@ -9,6 +9,7 @@ import ray
 
 from sluice import DrainReport, Error, Policy, Status, _native
 from sluice._notices import notice_texts
+from sluice._page import File, given_paths
 from sluice._policy import Duration, to_seconds
 from sluice.ray import _head_actors, _private
 from sluice.ray import _messages as messages
@@ -29,19 +30,28 @@ def enable(
     policy: Policy | None = None,
     idle_timeout: Duration | None = None,
     http: str | None = None,
-    secret_file: str | os.PathLike[str] | None = None,
+    http_token_file: File = None,
+    http_cert_file: File = None,
+    http_key_file: File = None,
+    secret_file: File = None,
     spot_aware: bool = True,
     **settings: object,
 ) -> str | None:
     """Protects the cluster, and every node that joins it later, until the cluster ends.
 
     With `idle_timeout`, it drains a node that has done nothing but hold objects for that long.
-    With `http`, the head node serves the live page, whose URL is returned.
+    With `http`, the head node serves the live page, whose URL is returned. `http_token_file`
+    holds its read-only token, and `http_cert_file` and `http_key_file` turn on HTTPS.
     It takes the agent's flags as keywords, and returns without waiting for the agents to start.
     """
     notices = read_notice_settings(spot_aware, settings)
     agent_flags = {} if notices is None else {"spot_aware": "true", **notices}
-    return start_coordinator(read_settings(policy, idle_timeout, agent_flags, http, secret_file))
+    files = given_paths(
+        http_token_file=http_token_file, http_cert_file=http_cert_file, http_key_file=http_key_file
+    )
+    return start_coordinator(
+        read_settings(policy, idle_timeout, agent_flags, http, secret_file, files)
+    )
 
 
 def status() -> Status:
@@ -87,16 +97,20 @@ def read_settings(
     idle_timeout: Duration | None,
     agent_flags: Mapping[str, str] | None,
     http: str | None,
-    secret_file: str | os.PathLike[str] | None,
+    secret_file: File,
+    http_files: Mapping[str, str],
 ) -> Settings:
     idle_seconds = None if idle_timeout is None else to_seconds(idle_timeout)
     # The core refuses a bad timeout here, rather than inside the actor.
     _native.Core({}, ledger=ledger_options(idle_seconds))
     if secret_file and not http:
         raise Error("secret_file: it needs http")
-    # The path is made absolute, because the actor has another working directory.
+    if http_files and not http:
+        raise Error(f"{min(http_files)}: it needs http")
+    # The paths are made absolute, because the actor has another working directory.
     secret_path = os.path.abspath(secret_file) if secret_file else None
-    return Settings(policy, idle_seconds, agent_flags, http, secret_path)
+    http_paths = {name: os.path.abspath(path) for name, path in http_files.items()}
+    return Settings(policy, idle_seconds, agent_flags, http, secret_path, http_paths or None)
 
 
 def start_coordinator(settings: Settings) -> str | None:

@@ -8,7 +8,13 @@ from distributed import Scheduler
 from tornado import httpclient, web
 
 _NAME = "sluice"
-_HEADERS_PASSED_ON = ("Content-Type", "Content-Security-Policy", "WWW-Authenticate")
+_HEADERS_PASSED_ON = (
+    "Cache-Control",
+    "Content-Security-Policy",
+    "Content-Type",
+    "Sluice-Time",
+    "WWW-Authenticate",
+)
 
 
 class _Proxy(web.RequestHandler):
@@ -19,8 +25,12 @@ class _Proxy(web.RequestHandler):
         if (url := self._page_url()) is None:
             raise web.HTTPError(404)
         password = self.request.headers.get("Authorization")
+        # The server is in this process, and its certificate names the host that others know.
         answer = await httpclient.AsyncHTTPClient().fetch(
-            url + path, headers={"Authorization": password} if password else {}, raise_error=False
+            url + path,
+            headers={"Authorization": password} if password else {},
+            raise_error=False,
+            validate_cert=False,
         )
         self.set_status(answer.code)
         for name in answer.headers.keys() & _HEADERS_PASSED_ON:

@@ -37,6 +37,11 @@ class Settings(NamedTuple):
     agent_flags: Mapping[str, str] | None
     http: str | None
     secret_file: str | None
+    http_files: Mapping[str, str] | None = None
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        """Leaves out `http_files` if it is not set, because an earlier release's actor lacks it."""
+        return Settings, tuple(self) if self.http_files else self[:-1]
 
 
 class _LogBuffer(logging.Handler):
@@ -84,7 +89,9 @@ class CoordinatorActor:
         # Ray would wrap a constructor's error in a traceback, so `start` returns it instead.
         self._page: str | Error | None = None
         try:
-            self._page = settings.http and self._host.serve(settings.http, settings.secret_file)
+            self._page = settings.http and self._host.serve(
+                settings.http, settings.secret_file, **settings.http_files or {}
+            )
         except Error as error:
             logger.error("there is no page: %s", error)
             self._page = error
