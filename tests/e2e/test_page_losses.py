@@ -53,7 +53,7 @@ def test_a_failed_drain_is_lost_once_and_stays_in_view(start_fleet, browser):
     fleet.fill("a", 3)
     browser.get(fleet.page)
     fleet.run("drain", "a", "--within", "1s", "--wait", status=3)
-    shows(browser, "#dangers .bad", "a is past its deadline with 3.1 MB not saved")
+    shows(browser, "#dangers .bad", "a is past its deadline with 3.1 MB not saved: add a worker")
     shows(browser, "#outlook .bad", "Overdue with 3.1 MB")
     assert texts(browser, "#lost b") == ["0 B"]
 

@@ -13,25 +13,27 @@ function openDrains({ workers, drains }) {
   return new Map([...newest].filter(([name, { outcome }]) => outcome === "running" || (outcome === "partial" && leaving.has(name))));
 }
 
+const ADD_ROOM = "add a worker, or a parking disk or bucket";
+
 // What an open drain may fail to save, the most urgent first.
 const SHORTFALLS = [
   {
     bytes: (drain) => (drain.outcome === "partial" ? drain.lost_bytes : 0),
     label: (amount) => `Overdue with ${amount}`,
     clause: (amount) => `is past its deadline with ${amount} not saved`,
-    help: "keep its machine up, and add a worker if there is no room",
+    help: (drain) => (drain.bytes_without_room ? ADD_ROOM : "keep its machine up until it has sent the rest"),
   },
   {
     bytes: (drain) => (drain.outcome === "running" ? drain.bytes_without_room : 0),
     label: (amount) => `No room for ${amount}`,
     clause: (amount) => `has no room for ${amount}`,
-    help: "add a worker, or a parking disk or bucket",
+    help: () => ADD_ROOM,
   },
   {
     bytes: (drain) => (drain.outcome === "running" ? drain.bytes_without_time : 0),
     label: (amount) => `No time for ${amount}`,
     clause: (amount) => `cannot send ${amount} in time`,
-    help: "give it a later deadline, or remove data that is not needed",
+    help: () => "it needs a faster link, or spare copies before the notice",
   },
 ];
 
@@ -85,7 +87,7 @@ function dangerLines({ open, now }) {
   const dangers = soonest.flatMap((drain) => shortfallsOf(drain).map((kind) => ({ drain, kind })));
   const keyOf = ({ drain, kind }) => `${drain.id} ${SHORTFALLS.indexOf(kind)}`;
   const line = ({ drain, kind }) => el("p.bad", { "data-key": keyOf({ drain, kind }) },
-    el("b", {}, drain.worker), ` ${kind.clause(size(kind.bytes(drain)))}: ${kind.help}.`,
+    el("b", {}, drain.worker), ` ${kind.clause(size(kind.bytes(drain)))}: ${kind.help(drain)}.`,
     drain.deadline > now && el("span", {}, ` ${duration(drain.deadline - now)} left.`));
   return [...dangerLimit.take(dangers, keyOf).map(line), dangerLimit.moreButton(dangers.length)];
 }

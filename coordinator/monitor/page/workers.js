@@ -37,8 +37,11 @@ function workerRow(worker, { status, open, now }) {
 
 // Those that need attention come first.
 function workerRows(workers, view) {
-  const urgency = (worker) =>
-    (isInDanger(worker, view.open) ? 0 : worker.state !== "running" ? 1 : worker.at_risk || worker.unprotected.some(isBehind) ? 2 : 3);
+  const urgency = (worker) => {
+    const leaving = worker.state !== "running";
+    if (isInDanger(worker, view.open)) return leaving || worker.suspect ? 0 : 1;
+    return leaving ? 2 : worker.at_risk || worker.unprotected.some(isBehind) ? 3 : 4;
+  };
   const rows = workerLimit.take([...workers].sort((a, b) => urgency(a) - urgency(b)), workerKey).map((worker) => workerRow(worker, view));
   return rows.length ? [...rows, workerLimit.moreButton(workers.length)] : [el("p.faint", {}, "No worker has joined, or all have gone.")];
 }
