@@ -39,7 +39,7 @@ def main():
         env = {"SLUICE_SECRET_FILE": str(folder / "secret")}
         with (
             Fleet(folder, "--http", "0", env=env, listen=f"{network.hub.address}:0") as fleet,
-            chromium(folder / "profile", 1200, 900) as browser,
+            chromium(folder / "profile", 1200, 930) as browser,
         ):
             steps = play(network, fleet)
             browser.get(fleet.page.replace("//", f"//:{secret}@"))
