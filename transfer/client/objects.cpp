@@ -123,7 +123,7 @@ std::vector<std::byte> Objects::get(const std::string& key) {
     try {
       bytes.resize(size);
     } catch (const std::bad_alloc&) {
-      throw Error(Errc::no_room, "no room here for " + format_size(size));
+      throw Error(Errc::no_room, "out of memory while reading " + format_size(size));
     }
     return std::span(bytes);
   });

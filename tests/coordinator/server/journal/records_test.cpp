@@ -57,6 +57,25 @@ TEST(JournalRecords, ReadsTheDrainsAndTombstonesOfVersion1) {
   EXPECT_FALSE(tombstones.is_dead("kept", version));
 }
 
+// A coordinator wrote the sample. a died with "lost" and "again", and b, which held "kept", then
+// got the second anew.
+TEST(JournalRecords, ReadsTheLossesAndHoldingsOfVersion1) {
+  const Decoded decoded = decode(sample("losses-1.journal"));
+  ASSERT_THAT(decoded.losses.losses, SizeIs(1));
+  const core::LossRecord& loss = decoded.losses.losses[0];
+  EXPECT_EQ(loss.name, "a");
+  EXPECT_EQ(loss.cause, "it went without notice");
+  EXPECT_TRUE(loss.had_no_notice);
+  ASSERT_THAT(decoded.losses.pages, ElementsAre(Field(&core::LostPage::loss, loss.id)));
+  EXPECT_THAT(decoded.losses.pages[0].objects, ElementsAre(Field(&ObjectInfo::key, "lost")));
+
+  ASSERT_THAT(decoded.roster.workers, SizeIs(1));
+  const Holdings& held = decoded.roster.workers.begin()->second;
+  EXPECT_EQ(held.name, "b");
+  EXPECT_EQ(held.in_directory, (core::Amount{6, 2}));
+  EXPECT_EQ(decoded.roster.fleet, held.in_directory);
+}
+
 TEST(JournalRecords, ALeaversOwnRecordKeepsItsPhaseAndTheLengthOfItsNotice) {
   const core::DrainRecord record{.report = {.id = 3, .worker = "a", .deadline = 100},
                                  .worker = 7,
