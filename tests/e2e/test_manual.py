@@ -61,13 +61,16 @@ def run_example(shell, tmp_path):
 
 def test_the_readme_saves_your_own_files(run_example, my_data, tmp_path):
     (tmp_path / "build").symlink_to(PROGRAM.parent)
-    run_example(example("README.md", "put my-data"), workers, lambda: status().get("drains"))
+    run_example(
+        example("README.md", "put my-data"), status, workers, lambda: status().get("drains")
+    )
     assert digests(tmp_path / "restored") == digests(my_data)
     wait_until(lambda: not status())
 
 
 def test_the_commands_for_losses(shell, my_data, tmp_path):
     shell(example("docs/operating.md", "--event-log"))
+    wait_until(status)
     worker = shell("exec sluice worker --name a --memory 8MB")
     wait_until(workers)
     sluice("put", my_data)
@@ -102,7 +105,7 @@ def test_the_page_for_other_machines(shell, tmp_path):
 
 
 def test_the_first_commands(run_example, my_data, tmp_path):
-    run_example(example("docs/cli.md", "put --worker a"), lambda: len(workers()) == 2)
+    run_example(example("docs/cli.md", "put --worker a"), status, lambda: len(workers()) == 2)
     assert list(workers()) == ["b"]
     assert digests(tmp_path / "restored") == digests(my_data)
 
@@ -118,6 +121,7 @@ def test_across_machines(network, shell, tmp_path):
     assert shell(secret).wait(30) == 0
     assert (tmp_path / "fleet.secret").stat().st_mode & 0o077 == 0
     shell(coordinator)
+    wait_until(lambda: status("--config", config))
     with host.entered():
         shell(worker)
     assert wait_until(lambda: workers("--config", config))["a"]["memory"] == 48 << 30
@@ -140,6 +144,7 @@ def test_a_drain_holds_until_its_replacement_joins(shell, start_fleet):
 def test_protection(run_example, my_data, tmp_path):
     run_example(
         example("docs/protection.md", "kill -9"),
+        status,
         lambda: len(workers()) == 2,
         lambda: workers()["b"]["objects"] == 2,
     )
@@ -147,8 +152,8 @@ def test_protection(run_example, my_data, tmp_path):
     wait_until(lambda: list(workers()) == ["b"])
 
 
-def test_parking(shell):
-    shell(example("docs/parking.md", "--park-dir"))
+def test_parking(run_example):
+    run_example(example("docs/parking.md", "--park-dir").rstrip() + " &", status)
     wait_until(lambda: list(workers()) == ["disk", "parking"])
     assert all(worker["parking"] for worker in workers().values())
 
