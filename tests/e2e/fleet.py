@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import socket
@@ -153,9 +154,11 @@ class Fleet(ExitStack):
         keys = [f"{name}-{index:04}" for index in range(count)]
         self.put({key: (key.encode() + block)[:size] for key in keys}, "--worker", name)
 
-    def read_back(self, *keys):
+    def read_back(self, *keys, lost=()):
+        """`lost` are the keys that it must name as missing."""
         folder = Path(tempfile.mkdtemp(dir=self.folder))
-        self.run("get", "--to", folder, *keys)
+        errors = self.run("get", "--to", folder, *keys, status=3 if lost else 0).stderr
+        assert sorted(re.findall("missing: (.*)", errors)) == sorted(lost)
         found = digests(folder)
         shutil.rmtree(folder)
         return found

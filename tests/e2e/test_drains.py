@@ -75,7 +75,7 @@ def test_with_too_little_room_it_saves_what_fits_and_names_the_rest(fleet):
     assert " left (firm), " in progress
 
     wait_until(lambda: "a" not in fleet.workers())
-    saved = fleet.read_back()
+    saved = fleet.read_back(lost=fleet.drain_of("a")["lost_keys"])
     lost = fleet.stored.keys() - saved.keys()
     assert len(saved) == 16
     assert saved.items() <= fleet.stored.items()

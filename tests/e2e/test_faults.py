@@ -194,6 +194,6 @@ def test_parking_disk_full(scene):
 
         report = fleet.wait_for_report("a")
         saved = {key: d for key, d in fleet.stored.items() if key not in report["lost_keys"]}
-        assert fleet.read_back() == saved
+        assert fleet.read_back(lost=report["lost_keys"]) == saved
         assert report["outcome"] == "partial"
         assert report["saved_bytes"] == len(saved) * SIZE == TOTAL - report["lost_bytes"]

@@ -154,7 +154,7 @@ def test_damage_is_reported_and_never_served(fleet, folder):
         file.write(b"rot on the disk")
     assert "was lost" in fleet.run("get", "a-0003", "--to", fleet.folder / "out", status=1).stderr
     del fleet.stored["a-0003"]
-    assert fleet.read_back() == fleet.stored
+    assert fleet.read_back(lost=["a-0003"]) == fleet.stored
 
 
 def test_a_full_disk_is_a_clear_error_that_damages_nothing(fleet, small_disk):
@@ -174,7 +174,7 @@ def test_a_full_disk_is_a_clear_error_that_damages_nothing(fleet, small_disk):
     kill(fleet, disk)
     add_parking(fleet, small_disk)
     saved = {key: sum for key, sum in fleet.stored.items() if key not in report["lost_keys"]}
-    assert fleet.read_back() == saved
+    assert fleet.read_back(lost=report["lost_keys"]) == saved
 
 
 @pytest.fixture

@@ -71,7 +71,7 @@ def test_a_death_without_protection_is_named_and_a_mode_is_recommended(fleet):
     [loss] = fleet.status()["losses"]
     assert (loss["worker"], loss["lost_bytes"], loss["lost_objects"]) == ("a", 2 * MIB, 2)
     assert sorted(loss["lost_keys"]) == sorted(fleet.stored)
-    assert "a went without notice" in fleet.run("status").stdout
+    assert "ago: it went without notice" in fleet.run("status").stdout
     doctor = fleet.run("doctor", "--notice-source", "signal").stdout
     assert "start the coordinator with --protect no-notice" in doctor
 
