@@ -29,9 +29,9 @@ TEST(LossBounds, TheOldestLossesAreMergedAndKeepTheirKeys) {
 TEST(LossBounds, TheOldestKeysAreForgottenAndStillCounted) {
   Core core({});
   lose(core, 1, {{"old", 1, 10}});
-  std::vector<ObjectInfo> objects;
-  for (std::size_t i = 0; i < LostObjects::kMostKeyBytes / kMaxKeyBytes; ++i) {
-    objects.push_back({fmt::format("{:>{}}", i, kMaxKeyBytes), 1, 1});
+  std::vector<ObjectInfo> objects(LostObjects::kMostKeyBytes / kMaxKeyBytes);
+  for (std::size_t i = 0; i < objects.size(); ++i) {
+    objects[i] = {fmt::format("{:>{}}", i, kMaxKeyBytes), 1, 1};
   }
   lose(core, 2, objects);
   EXPECT_FALSE(core.is_lost("old"));

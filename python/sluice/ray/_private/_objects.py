@@ -122,10 +122,37 @@ def free_local_copies(node: Node, ids: Sequence[str]) -> bool:
 
 
 def pull(owner: Process, ids: Sequence[str], timeout: float) -> dict[str, object]:
-    """Has Ray copy objects to this node. Each stays in memory while its value here is alive.
+    """Has Ray copy objects to this node. Each stays in memory while its value here is alive."""
+    try:
+        found = _get_raw(owner, ids, timeout)
+    except ray.exceptions.RayError:
+        return {}
+    # For an object that it cannot fetch, Ray returns an error code and no data.
+    return {
+        object_id: one
+        for object_id, one in found.items()
+        if one.data is not None or (one.metadata and not one.metadata.isdigit())
+    }
 
-    The owner does not learn of a borrower, so the program can still free them.
+
+def given_up(owner: Process, ids: Sequence[str]) -> list[str]:
+    """Returns those that Ray has replaced with an error, because it cannot make them again.
+
+    It stores that error on the owner's node, where it looks like a copy. Call this on that node, so
+    that no real copy is moved.
     """
+    name_of = proto("common").ErrorType.Name
+    return [
+        object_id
+        for object_id, one in _get_raw(owner, ids, TIMEOUT).items()
+        if one.metadata
+        and one.metadata.isdigit()
+        and name_of(int(one.metadata)).startswith(("OBJECT_LOST", "OBJECT_UNRECONSTRUCTABLE"))
+    ]
+
+
+def _get_raw(owner: Process, ids: Sequence[str], timeout: float) -> dict[str, Any]:
+    """The owner does not learn of a borrower, so the program can still free the objects."""
     common = proto("common")
     address = common.Address(
         node_id=bytes.fromhex(owner.node),
@@ -140,13 +167,5 @@ def pull(owner: Process, ids: Sequence[str], timeout: float) -> dict[str, object
     rebuild = module("_private.serialization")._object_ref_deserializer
     no_transport = 0 if "tensor_transport_val" in rebuild.__code__.co_varnames else None
     refs = [rebuild(bytes.fromhex(one), "", address, known, no_transport) for one in ids]
-    try:
-        found = own_worker().core_worker.get_objects(refs, int(timeout * 1000))
-    except ray.exceptions.RayError:
-        return {}
-    # For an object that it cannot fetch, Ray returns an error code and no data.
-    return {
-        object_id: one
-        for object_id, one in zip(ids, found, strict=True)
-        if one.data is not None or (one.metadata and not one.metadata.isdigit())
-    }
+    found = own_worker().core_worker.get_objects(refs, int(timeout * 1000))
+    return dict(zip(ids, found, strict=True))

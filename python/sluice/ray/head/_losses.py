@@ -11,12 +11,13 @@ from sluice._log import logger
 from sluice.ray import _private
 from sluice.ray._pauses import next_time
 from sluice.ray.head._members import Member, Members
-from sluice.ray.head._missing import Missing, find_missing
+from sluice.ray.head._missing import Missing, Search
 from sluice.ray.head._originals import OWNER_SUFFIX
 
 _POLL_EVERY = 0.5
 # Asking costs the program's own processes time, so the pause is this many times as long as it took.
 _SEARCH_PAUSE = 30
+_LONGEST_PAUSE = 15.0
 _STORED_AS = "losses"
 _FORMAT = 1
 _ACTOR = re.compile(r"actor .* \(([0-9a-f]+)\)")
@@ -28,6 +29,7 @@ class Losses:
     def __init__(self, host: Host, members: Members) -> None:
         self._host = host
         self._members = members
+        self._search = Search()
         self._search_at = 0.0
         self._stored_revision = 0
         if (stored := _private.load(_STORED_AS)) and (record := json.loads(stored))[
@@ -48,10 +50,13 @@ class Losses:
         began = time.monotonic()
         # A search can answer only for what had happened when it began.
         dead, known = list(self._members.dead_unlisted), set(self._host.lost_keys)
-        if not dead and not (known and began >= self._search_at):
+        if not (dead or known) or began < self._search_at:
             return
-        missing = await asyncio.to_thread(find_missing, set(self._members.sessions))
-        self._search_at = next_time(began, _SEARCH_PAUSE)
+        ids = {key.removesuffix(OWNER_SUFFIX) for key in known}
+        missing = await asyncio.to_thread(
+            self._search.run, set(self._members.sessions), ids, bool(dead)
+        )
+        self._search_at = min(next_time(began, _SEARCH_PAUSE), time.monotonic() + _LONGEST_PAUSE)
         if missing is None:
             return
         if ended := [key for key in known if not _is_missing(key, missing)]:
@@ -66,7 +71,10 @@ class Losses:
         cause = ""
         if others := [member.node for member in dead if member is not fullest]:
             cause = f"it went without notice, as did {', '.join(others)}, which may have held some"
-        objects = [(key, 1, size, None) for key, size in sorted(missing.objects.items())]
+        new = sorted(missing.objects.keys() - self._host.lost_keys)
+        if new:
+            logger.error("objects lost with node %s: %d", fullest.node, len(new))
+        objects = [(key, 1, missing.objects[key], None) for key in new]
         self._host.post(_native.ObjectsLost(fullest.id, objects, cause))
 
     async def _store_if_changed(self) -> None:
