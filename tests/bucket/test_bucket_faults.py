@@ -72,7 +72,7 @@ def test_a_leaver_that_is_killed_mid_upload_leaves_nothing_behind(
     wait_until(lambda: not minio.unfinished_uploads(prefix), 40)
     kept = saved(fleet, fleet.drain_of("a"))
     assert kept
-    assert fleet.read_back() == kept
+    assert fleet.read_back(lost=fleet.drain_of("a")["lost_keys"]) == kept
     fleet.run("rm", *kept)
     wait_until(lambda: not segments())
 
@@ -118,7 +118,7 @@ def test_a_store_that_stays_down_sends_the_data_elsewhere_or_is_reported(
     assert (report["sent_to"], report["lost_objects"]) == ({"parking": 4 * MIB}, 2)
     assert "503 SlowDown" in report["lost_because"]
     wait_until(lambda: "a" not in fleet.workers())
-    assert fleet.read_back() == saved(fleet, report)
+    assert fleet.read_back(lost=report["lost_keys"]) == saved(fleet, report)
 
 
 def test_reads_and_removals_say_that_the_store_is_down(start_fleet, proxy, segments):
