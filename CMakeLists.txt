@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(
   Sluice
-  VERSION 0.1.0
+  VERSION 0.2.0
   DESCRIPTION "A graceful-drain coordinator for in-memory compute workers"
   LANGUAGES CXX)
 

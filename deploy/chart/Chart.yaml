@@ -2,5 +2,5 @@ apiVersion: v2
 name: sluice
 description: A Sluice coordinator, and workers that save their data when they are evicted
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0

@@ -5,7 +5,7 @@ metadata: {name: sluice-client}
 spec:
   containers:
     - name: client
-      image: sluice:0.1.0
+      image: sluice:0.2.0
       command: [sleep, infinity]  # then: kubectl exec sluice-client -- sluice put ...
       env:
         - {name: SLUICE_COORDINATOR, value: sluice-coordinator}

@@ -20,7 +20,7 @@ def image(tmp_path_factory, worker_id):
 
 @pytest.fixture
 def cluster(image, tmp_path):
-    with Cluster(tmp_path, {"sluice:0.1.0": image}) as cluster:
+    with Cluster(tmp_path, {"sluice:0.2.0": image}) as cluster:
         cluster.boot()
         yield cluster
         # Pytest shows this if the test has failed.

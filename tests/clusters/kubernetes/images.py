@@ -43,8 +43,8 @@ def build(folder):
         buildah config --env PATH=/usr/sbin:/usr/bin "$base"
         buildah commit --quiet --rm "$base" base
         {command.removesuffix(" .")} --build-arg BASE=localhost/base --pull-never .
-        buildah push --quiet --disable-compression sluice:0.1.0 oci:../layout:sluice
-        buildah inspect --type image sluice:0.1.0 >../image.json
+        buildah push --quiet --disable-compression sluice:0.2.0 oci:../layout:sluice
+        buildah inspect --type image sluice:0.2.0 >../image.json
         umoci raw unpack --image ../layout:sluice ../unpacking
         mv ../unpacking ../root
     """

@@ -81,7 +81,7 @@ def test_an_upgrade_that_replaces_every_pod_loses_nothing(cluster):
     report = release.report_of(old[0])
     old += cluster.wait_for_pods(WORKER, 3)
 
-    cluster.images["sluice:next"] = cluster.images["sluice:0.1.0"]
+    cluster.images["sluice:next"] = cluster.images["sluice:0.2.0"]
     release.upgrade("--set image.tag=next")
 
     cluster.wait_until(lambda: all(pod.ended for pod in old), 150)

@@ -181,7 +181,7 @@ def test_the_image_runs_the_main_job_without_the_chart(cluster):
     def start(name, *arguments):
         container = {
             "name": name,
-            "image": "sluice:0.1.0",
+            "image": "sluice:0.2.0",
             "args": [*arguments, "--insecure"],
             "volumeMounts": [{"name": "files", "mountPath": "/files"}],
         }
