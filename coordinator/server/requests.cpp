@@ -139,7 +139,12 @@ void Requests::answer(Caller caller, const control::Message& request) {
           [&](const control::Demand& in) {
             reply(control::Scale{resize(core::Demanded{in.tasks, in.tasks_per_machine})});
           },
-          [&](const control::Why& in) { reply(begin_document(from, why(in.name))); },
+          [&](const control::Why& in) {
+            // The answer says how long ago things were, and an idle core's time stands still.
+            context_.post(core::Tick{});
+            context_.run_core();
+            reply(begin_document(from, why(in.name)));
+          },
           [&](const control::ReadStatus&) {
             reply(begin_document(from, to_json(context_.core().status())));
           },

@@ -20,4 +20,4 @@ spec:
       volumeMounts:
         - {name: secret, mountPath: /etc/sluice, readOnly: true}
   volumes:
-    - {name: secret, secret: {secretName: sluice}}
+    - {name: secret, secret: {secretName: sluice-secret}}

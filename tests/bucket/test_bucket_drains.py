@@ -138,7 +138,7 @@ def test_damage_costs_only_its_object_and_is_never_served(start_fleet, minio, se
     fleet.add_worker("b", 64)
     wait_until(lambda: not segments())
     del fleet.stored["a-0003"], fleet.stored["a-0004"]
-    assert fleet.read_back() == fleet.stored
+    assert fleet.read_back(lost=["a-0003", "a-0004"]) == fleet.stored
 
 
 def test_the_bucket_is_no_machine_and_takes_no_put(start_fleet, url, tmp_path):

@@ -67,6 +67,13 @@ TEST_F(LossesTest, ALossOutlivesARestartWithItsTimeKeysAndCause) {
   EXPECT_THAT(why(""), HasSubstr("a lost 300 B in 3 objects"));
 }
 
+TEST_F(LossesTest, WhyKnowsTheTimeWithNoWorkerLeft) {
+  kill(b);
+  kill(a);
+  run_for(1h);
+  EXPECT_THAT(why("a"), HasSubstr("3 objects 1h00m ago"));
+}
+
 TEST_F(LossesTest, AKeyLeavesWhenItIsStoredAgainOrRemovedAndDoesNotComeBackAtARestart) {
   kill(a);
   put(b, "k");
