@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 from distributed import Client, wait
-from loop_cluster import on_loop
+from loop_cluster import on_loop, until
 
 SIZE = 1000
 
@@ -48,6 +48,21 @@ async def test_a_key_is_lost_no_longer_once_its_client_has_gone(c):
         kept = await other.scatter({"x": value()}, workers=[a.address])
         await c.scheduler.remove_worker(a.address, stimulus_id="test")
         await await_lost(c, [*kept])
+    await await_lost(c, [])
+
+
+@on_loop
+async def test_a_published_key_is_lost_until_it_is_unpublished_and_any_until_a_restart(c):
+    a, _ = await c.add("a b")
+    held = await c.put(a, y=value())
+    async with Client(c.scheduler.address, asynchronous=True) as other:
+        await other.publish_dataset(data=await other.scatter({"x": value()}, workers=[a.address]))
+        await c.scheduler.remove_worker(a.address, stimulus_id="test")
+    await until(lambda: other.id not in c.scheduler.clients)
+    await await_lost(c, ["x", held.key])
+    await c.client.unpublish_dataset("data")
+    await await_lost(c, [held.key])
+    await c.client.restart(wait_for_workers=False)
     await await_lost(c, [])
 
 

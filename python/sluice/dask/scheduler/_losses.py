@@ -56,11 +56,14 @@ class Losses:
     def on_client_removed(self, client: str) -> None:
         self._release([*self._wanted_by], client)
 
+    def on_restart(self) -> None:
+        self._end([*self._host.lost_keys])
+
     def _clients_of(self, ts: TaskState) -> set[str]:
         """A scattered key that only tasks need may matter to any client."""
-        connected = self._scheduler.client_comms.keys()
-        wanting = {client.client_key for client in ts.who_wants or ()} & connected
-        return wanting if wanting or ts.run_spec else set(connected)
+        # A published dataset counts as a client. So does fire-and-forget, which releases nothing.
+        wanting = {client.client_key for client in ts.who_wants or ()} - {"fire-and-forget"}
+        return wanting if wanting or ts.run_spec else set(self._scheduler.client_comms)
 
     def _update_data(self, update: Callable[..., None], **arguments: Any) -> None:
         update(**arguments)

@@ -174,6 +174,7 @@ class SchedulerPlugin(distributed.SchedulerPlugin):
 
     def restart(self, scheduler: Scheduler) -> None:
         self.parking.release_all()
+        self._losses.on_restart()
 
     def transition(self, key: Key, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
         self._losses.on_transition(key, finish)
