@@ -43,11 +43,12 @@ def test_objects_are_named_until_nothing_refers_to_them_also_after_a_restart():
         owner = Helper.options(**only_on(stays)).remote()
         refs += ray.get(owner.submit.remote({**on(node), "max_retries": 0}, "e", MIB))
         fetched = make.options(**on(node), max_retries=0).remote("f", MIB)
-        ray.get(fetched)
+        actor = Helper.options(**only_on(node)).remote()
+        ray.get([fetched, actor.touch.remote()])
         await_all([*refs, recomputed, small])
         cluster.kill(node)
 
-        keys = {ref.hex() for ref in refs}
+        keys = {*(ref.hex() for ref in refs), f"actor Helper ({actor._actor_id.hex()})"}
         wait_for(lambda: lost_keys() == keys)
         [loss] = sluice.ray.status()["losses"]
         assert (loss["worker"], loss["cause"]) == (node, "it went without notice")
@@ -58,5 +59,5 @@ def test_objects_are_named_until_nothing_refers_to_them_also_after_a_restart():
         ray.kill(ray.get_actor(_messages.NAME, _messages.NAMESPACE), no_restart=False)
         assert wait_for(status_or_none)["losses"] == [loss]
 
-        refs.clear()
+        del refs, actor
         wait_for(lambda: not sluice.ray.status()["losses"])

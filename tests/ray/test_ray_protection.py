@@ -78,4 +78,5 @@ def test_an_object_that_dies_with_its_owner_is_named(cluster):
 
     cluster.kill(node)
     [loss] = wait_for(lambda: sluice.ray.status()["losses"])
-    assert (loss["worker"], loss["lost_keys"]) == (node, [ref.hex()])
+    actor = f"actor Helper ({owner._actor_id.hex()})"
+    assert (loss["worker"], set(loss["lost_keys"])) == (node, {ref.hex(), actor})

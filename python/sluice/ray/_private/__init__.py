@@ -36,7 +36,14 @@ from sluice.ray._private._objects import (
     release,
     task_of,
 )
-from sluice.ray._private._tasks import Actor, actor_is_dead, live_actors, task_record, tasks_of
+from sluice.ray._private._tasks import (
+    Actor,
+    actor_is_dead,
+    actors_lost_with,
+    live_actors,
+    task_record,
+    tasks_of,
+)
 
 __all__ = [
     "Actor",
@@ -49,6 +56,7 @@ __all__ = [
     "Unreachable",
     "actor_is_dead",
     "actor_of",
+    "actors_lost_with",
     "await_recovery",
     "check",
     "connect",

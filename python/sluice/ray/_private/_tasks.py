@@ -1,6 +1,6 @@
 """Ray's tasks and actors."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from sluice.ray._private._access import TIMEOUT, Process, gcs_stub, proto, worker_stub
@@ -39,6 +39,23 @@ def live_actors() -> list[Actor]:
     request.filters.state = proto("gcs").ActorTableData.ALIVE
     rows = gcs_stub("ActorInfo").GetAllActorInfo(request, timeout=TIMEOUT).actor_table_data
     return [_actor(row) for row in rows]
+
+
+def actors_lost_with(nodes: Collection[str]) -> list[Actor]:
+    """Returns the actors that have ended for good because one of these nodes died."""
+    request = proto("gcs_service").GetAllActorInfoRequest()
+    request.filters.state = proto("gcs").ActorTableData.DEAD
+    rows = gcs_stub("ActorInfo").GetAllActorInfo(request, timeout=TIMEOUT).actor_table_data
+    lost = []
+    for row in rows:
+        actor, cause = _actor(row), row.death_cause.actor_died_error_context
+        by_node = (
+            cause.reason in (cause.NODE_DIED, cause.WORKER_DIED) and actor.process.node in nodes
+        )
+        by_owner = cause.reason == cause.OWNER_DIED and actor.owner and actor.owner.node in nodes
+        if by_node or by_owner:
+            lost.append(actor)
+    return lost
 
 
 def actor_is_dead(actor: str) -> bool:

@@ -12,6 +12,7 @@ from sluice.ray import _private
 from sluice.ray._pauses import next_time
 from sluice.ray.head._members import Member, Members
 from sluice.ray.head._missing import Missing, Search
+from sluice.ray.head._moves import key_of
 from sluice.ray.head._originals import OWNER_SUFFIX
 
 _POLL_EVERY = 0.5
@@ -49,13 +50,12 @@ class Losses:
     async def _search_if_due(self) -> None:
         began = time.monotonic()
         # A search can answer only for what had happened when it began.
-        dead, known = list(self._members.dead_unlisted), set(self._host.lost_keys)
+        dead, known = list(self._members.dead), set(self._host.lost_keys)
         if not (dead or known) or began < self._search_at:
             return
+        nodes = {member.node for member in dead}
         ids = {key.removesuffix(OWNER_SUFFIX) for key in known}
-        missing = await asyncio.to_thread(
-            self._search.run, set(self._members.sessions), ids, bool(dead)
-        )
+        missing = await asyncio.to_thread(self._search.run, set(self._members.sessions), ids, nodes)
         self._search_at = min(next_time(began, _SEARCH_PAUSE), time.monotonic() + _LONGEST_PAUSE)
         if missing is None:
             return
@@ -64,17 +64,18 @@ class Losses:
         if dead:
             self._report(dead, missing)
             for member in dead:
-                self._members.dead_unlisted.remove(member)
+                self._members.dead.remove(member)
 
     def _report(self, dead: list[Member], missing: Missing) -> None:
         fullest = max(dead, key=lambda member: member.limit - member.room)
         cause = ""
         if others := [member.node for member in dead if member is not fullest]:
             cause = f"it went without notice, as did {', '.join(others)}, which may have held some"
-        new = sorted(missing.objects.keys() - self._host.lost_keys)
+        sizes = missing.objects | {key_of(actor): 0 for actor in missing.dead_actors}
+        new = sorted(sizes.keys() - self._host.lost_keys)
         if new:
             logger.error("objects lost with node %s: %d", fullest.node, len(new))
-        objects = [(key, 1, missing.objects[key], None) for key in new]
+        objects = [(key, 1, sizes[key], None) for key in new]
         self._host.post(_native.ObjectsLost(fullest.id, objects, cause))
 
     async def _store_if_changed(self) -> None:

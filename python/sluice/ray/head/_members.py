@@ -69,8 +69,8 @@ class Members:
         self.sites: dict[Process, messages.Site] = {}
         # The nodes that have been released, but may not have died yet.
         self.released: set[str] = set()
-        # The latest nodes to die with objects that nobody had listed, until those are found.
-        self.dead_unlisted: deque[Member] = deque(maxlen=_DEATHS_KEPT)
+        # The latest nodes to die without notice, until their losses have been found.
+        self.dead: deque[Member] = deque(maxlen=_DEATHS_KEPT)
 
     @property
     def leavers(self) -> list[Member]:
@@ -135,13 +135,12 @@ class Members:
             if not member.agent and not (member.leaving and member.node in snapshot.nodes):
                 del self.by_node[member.node]
                 self._host.post(_native.WorkerLost(member.id))
-                is_dead = member.node not in snapshot.nodes
-                is_known = member.is_listed or member.leaving
-                # A node outlives its agent, and a store's totals do not tell what is lost with it.
-                if not (is_dead and is_known):
-                    self._host.post(_native.ObjectsLost(member.id, []))
-                if is_dead and not is_known:
-                    self.dead_unlisted.append(member)
+                if member.leaving and member.node not in snapshot.nodes:
+                    continue
+                # A node outlives its agent, and only a search tells what is lost with a dead one.
+                self._host.post(_native.ObjectsLost(member.id, []))
+                if member.node not in snapshot.nodes:
+                    self.dead.append(member)
         self.released &= snapshot.nodes.keys()
         self._starter.refresh(
             snapshot.nodes.keys() - {*self.by_node, *self.released, *snapshot.draining}

@@ -11,7 +11,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from sluice.ray import _private
-from sluice.ray._private import Node, Process
+from sluice.ray._private import Actor, Node, Process
 from sluice.ray.head._snapshot import ask_nodes, call_all
 
 # A node may have to start a process for the check.
@@ -24,6 +24,8 @@ class Missing:
     objects: dict[str, int]
     # The actors that have a handle in use, and are not alive.
     actors: set[str]
+    # Those of them that have ended for good with one of the dead nodes.
+    dead_actors: list[Actor]
 
 
 class Search:
@@ -33,8 +35,8 @@ class Search:
         # Ray has given these up for good, so they need no second check.
         self._given_up: set[str] = set()
 
-    def run(self, ignored: Collection[Process], known: set[str], finds_new: bool) -> Missing | None:
-        """Checks the objects that are known to be lost, and with `finds_new` all others too.
+    def run(self, ignored: Collection[Process], known: set[str], dead: set[str]) -> Missing | None:
+        """Checks the objects that are known to be lost, and if nodes are `dead`, all others too.
 
         Returns None if a process did not answer, since it may own anything. The call blocks.
         """
@@ -50,7 +52,7 @@ class Search:
                 claims[process].update(ref.id for ref in node.refs[process] if ref.owned)
         self._given_up &= in_use
         handles = set(filter(_private.is_actor_handle, in_use))
-        wanted = in_use - handles if finds_new else in_use & known
+        wanted = in_use - handles if dead else in_use & known
         owned = {owner: [*keys & wanted] for owner, keys in claims.items() if keys & wanted}
         answers = dict(call_all(owned, lambda owner: self._ask(owner, owned[owner], known, nodes)))
         if answers.keys() != owned.keys():
@@ -60,7 +62,9 @@ class Search:
         for answer in answers.values():
             objects |= answer
         actors = set(filter(None, map(_private.actor_of, handles)))
-        return Missing(objects, actors - {actor.id for actor in _private.live_actors()})
+        actors -= {actor.id for actor in _private.live_actors()}
+        ended = _private.actors_lost_with(dead) if dead else []
+        return Missing(objects, actors, [actor for actor in ended if actor.id in actors])
 
     def _ask(
         self, owner: Process, keys: list[str], known: set[str], nodes: dict[str, Node]
