@@ -87,7 +87,7 @@ Lines loss_lines(const Status& status, double now) {
   }
   if (!lines.empty()) {
     lines.emplace_back(
-        "`sluice ls --lost` lists the lost keys, and `sluice rm --lost` gives them up");
+        "`sluice ls --lost` lists the lost keys, and `sluice rm --lost` removes them");
   }
   return lines;
 }
@@ -145,16 +145,25 @@ Lines worker_table(const Status& status, double now) {
   return render_columns(rows);
 }
 
+// The report of a leaver that is alive past its deadline says what would be lost if it died now.
+bool is_overdue(const DrainReport& drain, const Status& status) {
+  const auto leaver = std::ranges::find(status.workers, drain.worker, &WorkerStatus::name);
+  return drain.outcome == DrainOutcome::partial && leaver != status.workers.end() &&
+         leaver->deadline && leaver->deadline == drain.deadline;
+}
+
 Lines drain_table(const Status& status) {
   std::vector<Lines> rows;
   std::size_t ended = 0;
   for (const DrainReport& drain : status.drains | std::views::reverse) {
     if (drain.outcome != DrainOutcome::running && ++ended > kEndedDrainsShown) continue;
+    const std::uint64_t overdue = is_overdue(drain, status) ? drain.lost_bytes : 0;
     rows.push_back({fmt::to_string(drain.id), printable(drain.worker), printable(drain.source),
-                    kind_of_deadline(drain), name_of(drain.outcome),
+                    kind_of_deadline(drain), overdue > 0 ? "overdue" : name_of(drain.outcome),
                     drain.outcome == DrainOutcome::running ? format_size(safe_bytes(drain)) : "-",
-                    format_size(saved_by(drain)), format_size(drain.remaining_bytes),
-                    format_size(drain.lost_bytes), drain.sent_to.empty() ? "-" : receivers(drain)});
+                    format_size(saved_by(drain)), format_size(drain.remaining_bytes + overdue),
+                    format_size(drain.lost_bytes - overdue),
+                    drain.sent_to.empty() ? "-" : receivers(drain)});
   }
   rows.push_back({"DRAIN", "WORKER", "NOTICE", "DEADLINE", "OUTCOME", "SAFE", "SAVED", "TO GO",
                   "LOST", "SENT TO"});
@@ -265,6 +274,10 @@ std::optional<std::string> advise_protection(const Protection& protection) {
 Lines render_status(const Status& status, double now) {
   Lines lines = worker_table(status, now);
   lines.push_back(totals_line(status));
+  for (const std::string& name : status.awaited_workers) {
+    lines.push_back(printable(name) +
+                    " has not returned since the restart, and its data is missing");
+  }
   std::ranges::move(forecast_lines(status), std::back_inserter(lines));
   for (const WorkerStatus& worker : status.workers) {
     const std::string name = printable(worker.name);

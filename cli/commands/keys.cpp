@@ -75,7 +75,12 @@ Exit remove_keys(const Arguments& arguments) {
     throw Error(Errc::invalid_argument, "give at least one KEY, or --lost");
   }
   Client client = connect(arguments);
-  if (lost) client.forget_losses();
+  if (lost) {
+    std::uint64_t objects = 0;
+    for (const Loss& loss : client.losses()) objects += loss.lost_objects;
+    client.forget_losses();
+    fmt::print("gave up {}\n", count_of(objects, "lost object"));
+  }
   Exit exit = Exit::done;
   for (const std::string& key : arguments.operands()) {
     if (client.remove(key)) continue;
@@ -103,7 +108,8 @@ Command rm_command() {
       .name = "rm",
       .summary = "Remove objects",
       .operands = {"KEY", "The objects"},
-      .options = client_options({{"lost", "", "Give up all that is lost, which ends the losses"}}),
+      .options =
+          client_options({{"lost", "", "Remove all lost keys for good, and end the losses"}}),
       .notes = "Example:\n  sluice rm model.bin logs/run-1.txt",
       .run = remove_keys,
   };

@@ -317,8 +317,8 @@ class Core::Impl {
   void on(const ObjectsFound& event) { reports_.on(event); }
   void on(const OneOf<CostsUnknown, WorkRestarted> auto& event) { drains_.on(event); }
   void on(const OneOf<SendFailed, SendBusy> auto& event) { sends_.on(event); }
-  void on(const OneOf<ObjectsLost, NotReturned, NoLongerLost, LossesForgotten, LossesRestored> auto&
-              event) {
+  void on(const OneOf<ObjectsLost, WorkersAwaited, NotReturned, NoLongerLost, LossesForgotten,
+                      LossesRestored> auto& event) {
     losses_.on(event);
   }
   void on(const Probed& event) { prober_.on(event); }

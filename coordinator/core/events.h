@@ -89,11 +89,19 @@ struct ObjectsLost {
   std::string cause;
 };
 
-// A worker of an earlier core has not joined this one within a lease, and this much is missing.
+// Objects are missing that these workers of an earlier core may yet bring. It replaces the last
+// list.
+struct WorkersAwaited {
+  std::vector<std::string> names;
+};
+
+// A worker of an earlier core has not joined this one within a lease, and this much is missing. It
+// replaces an earlier figure for that worker.
 struct NotReturned {
   WorkerId worker = 0;
   std::string name;
   Amount missing;
+  bool parks = false;
 };
 
 // These keys are back, have been stored again, or have been removed.
@@ -279,10 +287,10 @@ struct Probed {
 
 using Event =
     std::variant<Tick, WorkerJoined, Disconnected, Resumed, Heard, WorkerLost, ObjectsLost,
-                 NotReturned, NoLongerLost, LossesForgotten, LossesRestored, MachineIdentified,
-                 SiteReported, Retiring, SentAlone, DrainsRestored, Usage, CostsUnknown,
-                 WorkRestarted, Noticed, NoticeWithdrawn, RiskHinted, SourceHealth, BucketHealth,
-                 Expected, CopiesReported, ObjectsFound, SendFailed, SendBusy, Synced, Probed,
-                 Restored, Scaled, Demanded, Adopted, Launched, Terminated, MachinesListed>;
+                 WorkersAwaited, NotReturned, NoLongerLost, LossesForgotten, LossesRestored,
+                 MachineIdentified, SiteReported, Retiring, SentAlone, DrainsRestored, Usage,
+                 CostsUnknown, WorkRestarted, Noticed, NoticeWithdrawn, RiskHinted, SourceHealth,
+                 BucketHealth, Expected, CopiesReported, ObjectsFound, SendFailed, SendBusy, Synced,
+                 Probed, Restored, Scaled, Demanded, Adopted, Launched, Terminated, MachinesListed>;
 
 }  // namespace sluice::core

@@ -42,7 +42,7 @@ bool Requests::must_wait(Caller caller, const control::Message& request, TimePoi
   }
   if (context_.now() - since >= kLongestWaitForSuspect) return false;
   if (is_one_of<control::ReadLosses, control::ForgetLosses>(request))
-    return roster_.awaits_objects();
+    return !roster_.awaited().empty();
   const auto is_suspect = [&](const std::string& name) {
     return std::ranges::any_of(sessions_.all(), [&](const auto& entry) {
       return !entry.second.live() && (name.empty() || entry.second.name == name);
@@ -150,7 +150,10 @@ void Requests::answer(Caller caller, const control::Message& request) {
           },
           [&](const control::ReadReport& in) { reply(begin_document(from, report(in.drain))); },
           [&](const control::ReadLosses&) { reply(begin_document(from, losses())); },
-          [&](const control::ForgetLosses&) { removals_.forget_losses(caller); },
+          [&](const control::ForgetLosses&) {
+            roster_.forget_losses();
+            removals_.forget_losses(caller);
+          },
           [&](const control::ReadMore&) { reply(continue_document(from)); },
           [](const auto&) {
             throw Error(Errc::protocol,
@@ -258,7 +261,7 @@ std::string Requests::why(const std::string& name) const {
 }
 
 std::string Requests::losses() const {
-  if (roster_.awaits_objects()) {
+  if (!roster_.awaited().empty()) {
     throw Error(Errc::unreachable,
                 "it is not known yet what is lost: the coordinator has restarted, and some workers "
                 "with data have not returned");

@@ -15,7 +15,7 @@ namespace sluice::server {
 class Requests {
  public:
   Requests(Context& context, Sessions& sessions, Copies& copies, Puts& puts, const Reads& reads,
-           Removals& removals, BucketRelay& bucket, OwnStores& own_stores, const Roster& roster)
+           Removals& removals, BucketRelay& bucket, OwnStores& own_stores, Roster& roster)
       : context_(context),
         sessions_(sessions),
         copies_(copies),
@@ -75,7 +75,7 @@ class Requests {
   Removals& removals_;
   BucketRelay& bucket_;
   OwnStores& own_stores_;
-  const Roster& roster_;
+  Roster& roster_;
   TimePoint postponed_until_;
   std::vector<Postponed> postponed_;
   std::unordered_map<ConnectionId, OpenDocument> documents_;

@@ -70,6 +70,7 @@ class Server::Impl {
     puts_.run();
     sessions_.run();
     roster_.run();
+    context_.run_core();
     state_.run();
     return {context_.end_step(),
             std::min({beat_at_, sessions_.wake_at(), roster_.wake_at(), state_.wake_at(),

@@ -17,7 +17,6 @@ constexpr std::size_t kMostNoticesRepeated = 1024;
 
 void Workers::restore(std::map<DrainId, journal::StoredDrain> drains) {
   core::DrainsRestored restored;
-  const Directory::Totals before = directory_.totals();
   for (auto& [id, drain] : drains) {
     const WorkerId worker = drain.record.worker;
     if (drain.record.report.outcome == DrainOutcome::running) {
@@ -30,7 +29,7 @@ void Workers::restore(std::map<DrainId, journal::StoredDrain> drains) {
     }
     restored.drains.push_back(std::move(drain.record));
   }
-  roster_.count_found(before);
+  roster_.count_found(directory_.totals());
   context_.post(std::move(restored));
   copies_.publish();
 }

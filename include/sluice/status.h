@@ -52,7 +52,8 @@ struct WorkerStatus {
   std::optional<std::string> cannot_see_notices;
   // Empty for a worker that is leaving or parks.
   std::optional<Forecast> if_noticed_now;
-  // Its connection has closed, or it has been silent for a lease, and it has not been given up.
+  // Its connection has closed, or it has been silent for half a lease, and it has not been given
+  // up.
   bool suspect = false;
   std::string zone;
   // The part of `bytes` that is spare copies of other machines' objects.
@@ -162,6 +163,9 @@ struct Status {
   Protection protection;
   // The sum of the workers' bytes, less the second copies that drains and protection have made.
   std::uint64_t held_bytes = 0;
+  // For a lease after a restart of the coordinator: the workers that have not returned, while
+  // objects that they may hold are missing.
+  std::vector<std::string> awaited_workers;
 };
 
 // One JSON object, as `sluice status --json` prints it.

@@ -94,6 +94,7 @@ class Status(TypedDict):
     losses: list[Loss]
     protection: Protection
     held_bytes: int
+    awaited_workers: list[str]
 
 
 def describe_loss(loss: Loss) -> str:

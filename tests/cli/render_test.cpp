@@ -47,6 +47,15 @@ TEST(Render, TheStatusTellsLossesAndLeavesACancelledDrainOutOfWhatIsSaved) {
                              "  k and 2 more"}));
 }
 
+TEST(Render, WhatAnOverdueLeaverStillHoldsIsNotCalledLost) {
+  const Status status{
+      .workers = {{.name = "a", .state = WorkerState::draining, .deadline = 90}},
+      .drains = {
+          {.worker = "a", .outcome = DrainOutcome::partial, .deadline = 90, .lost_bytes = 7}}};
+  EXPECT_THAT(render_status(status, 100).back(),
+              testing::ContainsRegex("overdue +- +0 B +7 B +0 B"));
+}
+
 TEST(Render, AReportNamesLostKeysAsText) {
   const DrainReport drain{.id = 4,
                           .worker = "a",

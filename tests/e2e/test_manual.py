@@ -82,7 +82,7 @@ def test_the_commands_for_losses(shell, my_data, tmp_path):
     assert shell(script).wait(60) == 0
     output = (tmp_path / "output").read_text()
     assert output.count("sub/notes.txt") == 4
-    assert output.endswith("\n3\n")
+    assert output.endswith("\n3\ngave up 2 lost objects\n")
     assert status()["losses"] == []
 
 

@@ -40,7 +40,7 @@ BOOST_DESCRIBE_STRUCT(LossList, (), (losses))
 BOOST_DESCRIBE_STRUCT(Protection, (), (mode, recommended, recommended_because))
 BOOST_DESCRIBE_STRUCT(Status, (),
                       (workers, machines, drains, drained_machines, vanished_bytes, losses,
-                       protection, held_bytes))
+                       protection, held_bytes, awaited_workers))
 
 namespace {
 

@@ -43,7 +43,8 @@ Status make_status(const View& view) {
                 .drained_machines = drained_machines(view),
                 .vanished_bytes = view.losses.vanished_bytes(),
                 .losses = view.losses.list(kKeysInStatus),
-                .held_bytes = view.copies.distinct_bytes()};
+                .held_bytes = view.copies.distinct_bytes(),
+                .awaited_workers = view.losses.awaited()};
   const std::unordered_map<WorkerId, Forecast> forecasts = forecast_each(view);
   for (const Member* member : view.members.all()) {
     WorkerStatus worker{.name = member->name,
@@ -54,7 +55,7 @@ Status make_status(const View& view) {
                         .reserved = member->reserved,
                         .parking = member->parking,
                         .at_risk = member->at_risk,
-                        .suspect = member->suspect() || view.leases.is_overdue(member->id),
+                        .suspect = member->suspect() || view.leases.is_silent(member->id),
                         .zone = member->zone};
     if (member->is_bucket()) worker.bucket = member->bucket;
     if (!member->bucket_error.empty()) worker.cannot_use_bucket = member->bucket_error;

@@ -20,8 +20,9 @@ std::string amount(std::uint64_t bytes, std::uint64_t objects) {
   return fmt::format("{} in {}", format_size(bytes), count_of(objects, "object"));
 }
 
-void add_keys(const std::vector<std::string>& keys, Why::Lines& lines) {
-  for (const std::string& key : keys) lines.push_back("    lost: " + printable(key));
+void add_keys(std::string_view label, const std::vector<std::string>& keys, Why::Lines& lines) {
+  for (const std::string& key : keys)
+    lines.push_back(fmt::format("    {}: {}", label, printable(key)));
 }
 
 }  // namespace
@@ -271,20 +272,20 @@ void Why::add_drain(DrainId drain, Lines& lines) const {
     add_to_list(places, format_size(report.copied_early_bytes) + " of early copies");
   }
   std::string loss = report.outcome == DrainOutcome::running ? " so far" : ", and lost nothing";
+  const bool is_open = view_.reports.is_open(drain);
   if (report.outcome == DrainOutcome::partial) {
-    loss = fmt::format(", and lost {}: {}", amount(report.lost_bytes, report.lost_objects),
-                       report.lost_because);
+    loss = fmt::format(", and {} {}: {}", is_open ? "is past its deadline with" : "lost",
+                       amount(report.lost_bytes, report.lost_objects), report.lost_because);
   }
   lines.push_back(fmt::format("  {} had notice from {} (drain {}), has sent {}{}", report.worker,
                               report.source, report.id, places.empty() ? "nothing" : places, loss));
-  // The keys of a leaver that is alive past its deadline are in no loss yet.
-  if (view_.reports.is_open(drain)) add_keys(report.lost_keys, lines);
+  if (is_open) add_keys("not saved", report.lost_keys, lines);
 }
 
 void Why::add_losses(const std::string& worker, Lines& lines) const {
   for (const Loss& loss : view_.losses.of_worker(worker)) {
     lines.push_back(describe_loss(loss, unix_now()));
-    add_keys(loss.lost_keys, lines);
+    add_keys("lost", loss.lost_keys, lines);
   }
 }
 

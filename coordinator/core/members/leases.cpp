@@ -49,9 +49,9 @@ std::optional<WorkerId> Leases::expired() const {
   return leases_.front().worker;
 }
 
-bool Leases::is_overdue(WorkerId worker) const {
+Duration Leases::silence_of(WorkerId worker) const {
   const auto it = by_worker_.find(worker);
-  return it != by_worker_.end() && now_ - it->second->renewed_at >= length_;
+  return it == by_worker_.end() ? Duration{} : now_ - it->second->renewed_at;
 }
 
 std::optional<TimePoint> Leases::wake_at() const {

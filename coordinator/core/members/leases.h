@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <list>
 #include <optional>
 #include <unordered_map>
@@ -28,7 +29,12 @@ class Leases {
   [[nodiscard]] std::optional<WorkerId> expired() const;
 
   // Whether a whole lease has passed since its last word, in time that counts or not.
-  [[nodiscard]] bool is_overdue(WorkerId worker) const;
+  [[nodiscard]] bool is_overdue(WorkerId worker) const { return silence_of(worker) >= length_; }
+  // The same for half a lease, which is worth telling an operator if it is two heartbeats or more.
+  [[nodiscard]] bool is_silent(WorkerId worker) const {
+    return silence_of(worker) >=
+           std::min(length_, std::max<Duration>(length_ / 2, std::chrono::seconds{2}));
+  }
   [[nodiscard]] std::optional<TimePoint> wake_at() const;
 
  private:
@@ -39,6 +45,7 @@ class Leases {
     Duration counted{};
   };
 
+  [[nodiscard]] Duration silence_of(WorkerId worker) const;
   [[nodiscard]] Duration check_every() const { return length_ / 10; }
 
   Duration length_;

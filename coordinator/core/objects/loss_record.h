@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -19,6 +20,13 @@ struct Amount {
     bytes += other.bytes;
     objects += other.objects;
     return *this;
+  }
+  // Subtracts as much of `wanted` as there is, and returns that.
+  Amount take(Amount wanted) {
+    const Amount taken{std::min(bytes, wanted.bytes), std::min(objects, wanted.objects)};
+    bytes -= taken.bytes;
+    objects -= taken.objects;
+    return taken;
   }
   bool operator==(const Amount&) const = default;
 };

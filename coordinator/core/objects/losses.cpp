@@ -11,11 +11,7 @@ namespace {
 
 constexpr std::size_t kLossesKept = 1000;
 constexpr std::size_t kDeparturesKept = 16'384;
-
-void subtract(Amount& from, const Amount& part) {
-  from.bytes -= std::min(from.bytes, part.bytes);
-  from.objects -= std::min(from.objects, part.objects);
-}
+constexpr const char* kNotReturned = "it did not return with them after the coordinator restarted";
 
 }  // namespace
 
@@ -25,7 +21,7 @@ void Losses::depart(const Member& member) {
         new_record(member.id, member.name, "the engine closed it before they were moved"), {});
   }
   LossRecord record = new_record(member.id, member.name, "it went without notice");
-  record.had_no_notice = true;
+  record.had_no_notice = !member.parking;
   if (!copies_.is_listed(member.id)) record.unnamed = {member.bytes, member.objects};
   std::vector<ObjectInfo> lost;
   std::uint64_t copied_bytes = 0;
@@ -33,7 +29,7 @@ void Losses::depart(const Member& member) {
     if (set->is_early_on(member) || set->spare(context_.options()) != nullptr) {
       copied_bytes += set->bytes;
     }
-    subtract(record.unnamed, {set->bytes, set->objects});
+    record.unnamed.take({set->bytes, set->objects});
     if (set->holders.size() > 1 && !set->immovable()) continue;
     std::ranges::move(copies_.objects_of(*set), std::back_inserter(lost));
   }
@@ -53,7 +49,7 @@ void Losses::depart(const Member& leaver, const DrainRecord& drain) {
       report.lost_because.empty() ? "its drain had not heard of them" : report.lost_because);
   record.drain = report.id;
   record.unnamed = {report.lost_bytes, report.lost_objects};
-  for (const ObjectInfo& object : drain.lost) subtract(record.unnamed, {object.size, 1});
+  for (const ObjectInfo& object : drain.lost) record.unnamed.take({object.size, 1});
   record_departure(record, drain.lost);
 }
 
@@ -62,21 +58,17 @@ void Losses::on(const WorkerJoined& event) {
   if (event.returning) {
     std::erase_if(departures_, [&](const LossRecord& one) { return one.worker == event.worker; });
   }
-  if (!event.parking) return;
-  // A parking worker that starts again is a new process, with the same disk.
-  for (auto next = records_.begin(); next != records_.end();) {
-    const LossRecord& record = next++->second;
-    if (record.name == event.name) withdraw_unnamed(record.id);
-  }
 }
 
 void Losses::on(const Resumed& event) {
   // An own store has all that it had, and does not report it.
   const bool has_own_store = members_.at(event.worker).has_own_store;
   for (auto next = records_.begin(); next != records_.end();) {
-    const LossRecord& record = next++->second;
+    LossRecord& record = next++->second;
     if (record.worker != event.worker) continue;
-    has_own_store ? withdraw(record.id) : withdraw_unnamed(record.id);
+    // Other objects with keys leave one by one as they are reported.
+    record.unnamed = {};
+    has_own_store ? withdraw(record.id) : update(record.id);
   }
 }
 
@@ -93,12 +85,9 @@ void Losses::on(const LossesRestored& event) {
 void Losses::on(const ObjectsLost& event) {
   if (const Member* member = members_.find(event.worker)) {
     // A failing disk loses its objects one at a time, and they make one loss.
-    const auto same = std::ranges::find_if(records_, [&](const auto& entry) {
-      return entry.second.worker == event.worker && entry.second.cause == event.cause;
-    });
-    return add(
-        same != records_.end() ? same->second : new_record(member->id, member->name, event.cause),
-        event.objects);
+    const LossRecord* same = find(event.worker, event.cause);
+    return add(same != nullptr ? *same : new_record(member->id, member->name, event.cause),
+               event.objects);
   }
   const auto departure = std::ranges::find(departures_.rbegin(), departures_.rend(), event.worker,
                                            &LossRecord::worker);
@@ -111,9 +100,13 @@ void Losses::on(const ObjectsLost& event) {
 }
 
 void Losses::on(const NotReturned& event) {
-  LossRecord record =
-      new_record(event.worker, event.name, "it has not returned since the coordinator restarted");
-  record.had_no_notice = true;
+  if (LossRecord* earlier = find(event.worker, kNotReturned)) {
+    earlier->unnamed = event.missing;
+    return update(earlier->id);
+  }
+  if (event.missing.objects == 0) return;
+  LossRecord record = new_record(event.worker, event.name, kNotReturned);
+  record.had_no_notice = !event.parks;
   record.unnamed = event.missing;
   context_.note(LogLevel::error, {"objects_lost", event.name},
                 fmt::format("{} in {} went with worker {}", format_size(event.missing.bytes),
@@ -171,6 +164,13 @@ const LossRecord* Losses::latest_without_notice() const {
   return latest == records_.rend() ? nullptr : &latest->second;
 }
 
+LossRecord* Losses::find(WorkerId worker, const std::string& cause) {
+  const auto found = std::ranges::find_if(records_, [&](const auto& entry) {
+    return entry.second.worker == worker && entry.second.cause == cause;
+  });
+  return found == records_.end() ? nullptr : &found->second;
+}
+
 LossRecord Losses::new_record(WorkerId worker, std::string name, std::string cause) {
   return {++last_id_, worker, std::move(name), context_.unix_time(context_.now()),
           std::move(cause)};
@@ -204,11 +204,6 @@ void Losses::withdraw(LossId id) {
   if (records_.erase(id) == 0) return;
   objects_.take(id);
   context_.issue(ForgetLoss{id});
-}
-
-void Losses::withdraw_unnamed(LossId id) {
-  records_.at(id).unnamed = {};
-  update(id);
 }
 
 Loss Losses::describe(const LossRecord& record, std::size_t most_keys) const {

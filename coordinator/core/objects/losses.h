@@ -29,6 +29,7 @@ class Losses {
   void on(const Resumed& event);
   void on(const LossesRestored& event);
   void on(const ObjectsLost& event);
+  void on(const WorkersAwaited& event) { awaited_ = event.names; }
   void on(const NotReturned& event);
   void on(const NoLongerLost& event);
   void on(const LossesForgotten& event);
@@ -44,17 +45,17 @@ class Losses {
   [[nodiscard]] const LostObjects& objects() const { return objects_; }
   // The latest loss that only a spare copy could have prevented, or null.
   [[nodiscard]] const LossRecord* latest_without_notice() const;
+  [[nodiscard]] const std::vector<std::string>& awaited() const { return awaited_; }
   [[nodiscard]] std::uint64_t vanished_bytes() const { return vanished_bytes_; }
 
  private:
+  [[nodiscard]] LossRecord* find(WorkerId worker, const std::string& cause);
   [[nodiscard]] LossRecord new_record(WorkerId worker, std::string name, std::string cause);
   void record_departure(const LossRecord& record, const std::vector<ObjectInfo>& objects);
   void add(const LossRecord& record, const std::vector<ObjectInfo>& objects);
   // Has the host remember the loss, or ends it if nothing of it is missing.
   void update(LossId id);
   void withdraw(LossId id);
-  // The objects with keys are left, since they leave one by one as they are reported.
-  void withdraw_unnamed(LossId id);
   [[nodiscard]] Loss describe(const LossRecord& record, std::size_t most_keys) const;
 
   Context& context_;
@@ -64,6 +65,7 @@ class Losses {
   LostObjects objects_{context_};
   // The latest workers to go, also those with no loss so far.
   std::deque<LossRecord> departures_;
+  std::vector<std::string> awaited_;
   LossId last_id_ = 0;
   std::uint64_t vanished_bytes_ = 0;
 };

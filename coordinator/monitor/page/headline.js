@@ -41,7 +41,7 @@ const shortfallsOf = (drain) => (drain ? SHORTFALLS.filter((kind) => kind.bytes(
 const shortfallLabels = (drain) => shortfallsOf(drain).map((kind) => el("div.bad", {}, kind.label(size(kind.bytes(drain)))));
 
 // `summary` has no figure that changes as data moves, because a screen reader reads it out.
-function outlook({ status: { workers, losses }, open }) {
+function outlook({ status: { workers, losses, awaited_workers }, open }) {
   const verdict = (tone, figure, note, summary = `${figure}: ${note}`) => ({ tone, figure, note, summary });
   for (const kind of SHORTFALLS) {
     const short = [...open.values()].filter((drain) => kind.bytes(drain) > 0);
@@ -50,6 +50,7 @@ function outlook({ status: { workers, losses }, open }) {
   }
   const suspect = workers.filter((worker) => worker.suspect).length;
   const exposed = workers.filter(isExposed).length;
+  if (awaited_workers.length) return verdict("bad", `${number(awaited_workers.length)} awaited`, "not back since the restart, and may be gone");
   if (suspect) return verdict(exposed ? "bad" : "warn", `${number(suspect)} suspect`, "not heard from, and may be gone");
   if (exposed) return verdict("bad", `${number(exposed)} exposed`, "a notice now could lose data");
   if (!workers.length) return verdict("warn", "No workers", "nothing can hold data");
@@ -59,7 +60,8 @@ function outlook({ status: { workers, losses }, open }) {
 }
 
 function tiles(view) {
-  const { workers, machines, drains, losses, held_bytes } = view.status;
+  const { workers, machines, drains, losses, held_bytes, awaited_workers } = view.status;
+  const [noLossTone, noLossNote] = awaited_workers.length ? ["warn", "so far; some data is not back yet"] : ["good", "nothing is missing"];
   const tile = (id, title, figure, tone, note) =>
     el("div.card", { id }, el("span.faint", {}, title), el(`b.${tone}`, {}, figure), el("span.faint.note", {}, note));
   const { tone, figure, note } = outlook(view);
@@ -68,8 +70,8 @@ function tiles(view) {
   const saving = drains.filter((drain) => drain.outcome !== "cancelled");
   return [
     contact.failure ? tile("outlook", "Outlook", "Unknown", "warn", `at last contact: ${figure}`) : tile("outlook", "Outlook", figure, tone, note),
-    tile("lost", "Lost", size(sum(losses, (loss) => loss.lost_bytes)), losses.length ? "bad" : "good",
-      losses.length ? `in ${count(sum(losses, (loss) => loss.lost_objects), "object")}` : "nothing is missing"),
+    tile("lost", "Lost", size(sum(losses, (loss) => loss.lost_bytes)), losses.length ? "bad" : noLossTone,
+      losses.length ? `in ${count(sum(losses, (loss) => loss.lost_objects), "object")}` : noLossNote),
     tile("saved", "Saved", size(sum(saving, (drain) => drain.saved_bytes)), "plain", `in ${count(saving.length, "drain")}`),
     tile("held", "Data held", size(held_bytes), "plain", `of ${capacity}${workers.some((worker) => worker.bucket) ? " and a bucket" : ""}`),
     tile("fleet", "Workers", number(workers.length), "plain", `${number(leaving)} leaving${machines.pending ? `, ${number(machines.pending)} expected` : ""}`),

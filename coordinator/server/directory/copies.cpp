@@ -25,6 +25,7 @@ void Copies::on_stored(WorkerId worker, const control::Stored& stored) {
   }
   if (const auto sender = control::solo_sender(stored.origin)) {
     context_.post(core::SentAlone{sessions_.solo_sender(*sender)});
+    roster_.count_sent(*sender, stored.objects);
   }
   if (on_held(worker, stored.objects, stored.origin.id)) return;
   context_.post(
@@ -38,7 +39,7 @@ bool Copies::on_held(WorkerId worker, const std::vector<ObjectInfo>& objects, Co
   core::ObjectsFound found{worker};
   std::uint64_t were_lost = 0;
   Committed committed;
-  const Directory::Totals before = directory_.totals();
+  core::Amount unknown;
   // One copy of two must not take the older version's place.
   const auto is_failed = [&](const ObjectInfo& object) {
     Write* const write = object.copies > 1 ? writes_.find(object) : nullptr;
@@ -48,6 +49,7 @@ bool Copies::on_held(WorkerId worker, const std::vector<ObjectInfo>& objects, Co
   for (const ObjectInfo& object : objects) {
     writes_.witness(object.version);
     const bool was_lost = !directory_.is_current(object) && directory_.is_lost(object.key);
+    const std::uint64_t known_objects = directory_.totals().objects;
     if (!erasing.empty() && erasing.contains(ref_of(object))) {
       crossed.push_back(ref_of(object));
     } else if (!session.has_own_store && is_failed(object)) {
@@ -56,10 +58,16 @@ bool Copies::on_held(WorkerId worker, const std::vector<ObjectInfo>& objects, Co
       // The receipt of a write may have been lost with a connection, so this may be its only word.
       found.objects.push_back(object);
       if (was_lost) ++were_lost;
+      const bool is_new = !was_lost && directory_.totals().objects > known_objects;
+      if (is_new && object.version < writes_.first_version()) unknown += {object.size, 1};
     }
     if (session.bucket) directory_.note_in_bucket(object, send != 0);
   }
-  roster_.count_found(before);
+  if (send == 0 && session.parking && session.live()) {
+    roster_.count_parked(session, unknown);
+  } else if (send != 0 || !session.has_own_store) {
+    roster_.count_found(unknown);
+  }
   announce(committed);
   if (were_lost > 0) {
     const std::string& name = session.name;

@@ -174,7 +174,7 @@ std::vector<Directory::Record> Directory::list(const std::string& after, std::si
   return page;
 }
 
-Directory::Totals Directory::totals(WorkerId worker) const {
+core::Amount Directory::totals(WorkerId worker) const {
   const WorkerObjects& holder = workers_.at(worker);
   return {holder.bytes, holder.entries.size()};
 }

@@ -40,11 +40,6 @@ class Directory {
     std::vector<std::string> no_longer_lost;
   };
 
-  struct Totals {
-    std::uint64_t bytes = 0;
-    std::uint64_t objects = 0;
-  };
-
   // What a version has had to do with the bucket.
   struct BucketHistory {
     // Uploads that have been ordered, and that the bucket has not reported.
@@ -104,9 +99,9 @@ class Directory {
   // In the order of their keys.
   [[nodiscard]] std::vector<Record> list(const std::string& after, std::size_t limit,
                                          const std::string& prefix = {}) const;
-  [[nodiscard]] Totals totals(WorkerId worker) const;
+  [[nodiscard]] core::Amount totals(WorkerId worker) const;
   // With each object once.
-  [[nodiscard]] Totals totals() const { return {bytes_, entries_.size()}; }
+  [[nodiscard]] core::Amount totals() const { return {bytes_, entries_.size()}; }
 
  private:
   struct WorkerObjects;

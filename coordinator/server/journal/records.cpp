@@ -97,8 +97,8 @@ core::LossRecord decode_loss(core::LossId id, const Value& value) {
 
 Holdings decode_holdings(const Value& value) {
   return transfer::read_frame<schema::Holdings>(value, [](schema::Holdings::Reader in) {
-    return Holdings{in.getName().cStr(), decode_amount(in.getInDirectory()),
-                    decode_amount(in.getUnreported())};
+    return Holdings{in.getName().cStr(), decode_amount(in.getCounted()),
+                    decode_amount(in.getUnreported()), in.getParks(), in.getIsLost()};
   });
 }
 
@@ -241,11 +241,13 @@ Record encode(const core::RememberLostPage& change) {
 
 Record encode(WorkerId worker, const Holdings& holdings) {
   Key key{Kind::holdings, std::to_string(worker)};
-  if (holdings.in_directory.objects + holdings.unreported.objects == 0) return {std::move(key)};
+  if (holdings.counted.objects + holdings.unreported.objects == 0) return {std::move(key)};
   return {std::move(key), build<schema::Holdings>([&](auto out) {
             out.setName(holdings.name);
-            encode_amount(out.initInDirectory(), holdings.in_directory);
+            encode_amount(out.initCounted(), holdings.counted);
             encode_amount(out.initUnreported(), holdings.unreported);
+            out.setParks(holdings.parks);
+            out.setIsLost(holdings.is_lost);
           })};
 }
 

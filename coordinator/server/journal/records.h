@@ -24,14 +24,18 @@ struct StoredDrain {
 // The totals of one worker.
 struct Holdings {
   std::string name;
-  core::Amount in_directory;
+  // Its objects that the fleet's total counts.
+  core::Amount counted;
   // What else its own store has.
   core::Amount unreported;
+  bool parks = false;
+  // It has not returned after a restart, and `counted` is its loss.
+  bool is_lost = false;
 };
 
 struct StoredRoster {
   std::map<WorkerId, Holdings> workers;
-  // The whole directory, with each object once.
+  // The whole directory with each object once, and what went missing with absent workers.
   std::optional<core::Amount> fleet;
 };
 

@@ -41,9 +41,11 @@ struct Loss {
 }
 
 # Kind `holdings`, named by a worker's id. Kind `fleet_holdings`, with no name, is the Amount of the
-# whole directory. A journal without that record is from a release that kept no losses.
+# whole fleet. A journal without that record is from a release that kept no losses.
 struct Holdings {
   name @0 :Text;
-  inDirectory @1 :Amount;
+  counted @1 :Amount;
   unreported @2 :Amount;
+  parks @3 :Bool;
+  isLost @4 :Bool;
 }

@@ -147,7 +147,7 @@ TEST_F(DirectoryTest, TotalsMatchTheListingAfterRandomChanges) {
                   : directory.add(record->object, worker);
     }
 
-    Directory::Totals expected;
+    core::Amount expected;
     for (const auto& record : directory.list("", 100)) {
       ASSERT_THAT(record.holders, testing::Not(IsEmpty()));
       const auto copies = static_cast<std::uint64_t>(std::ranges::count(record.holders, worker));

@@ -115,6 +115,7 @@ TEST_F(LossesTest, ADrainsLossIsInTheRecordOnlyOnceItsWorkerIsGone) {
   run_for(5s);
   EXPECT_EQ(status().drains.at(0).outcome, DrainOutcome::partial);
   EXPECT_THAT(losses(), IsEmpty());
+  EXPECT_THAT(why("a"), AllOf(HasSubstr("not saved: k"), Not(HasSubstr("lost"))));
   kill(a);
   ASSERT_THAT(losses(), ElementsAre(is_loss("a", 3, "no worker had room")));
   EXPECT_EQ(losses()[0].drain, 1);
@@ -151,10 +152,12 @@ TEST_F(LossesTest, AWorkerThatDiesWhileNoCoordinatorRunsIsALossAfterALease) {
   const Call read = ask(control::ReadLosses{});
   run_for(7s);
   EXPECT_THAT(losses(), IsEmpty());
+  EXPECT_THAT(status().awaited_workers, ElementsAre("a"));
   EXPECT_FALSE(read.is_answered());
   run_for(3s);
   EXPECT_THAT(control::parse_losses(read.answer<control::Document>().part),
-              ElementsAre(is_loss("a", 3, "has not returned")));
+              ElementsAre(is_loss("a", 3, "did not return")));
+  EXPECT_THAT(status().awaited_workers, IsEmpty());
 
   rejoin(a);
   EXPECT_THAT(losses(), IsEmpty());
@@ -165,7 +168,7 @@ TEST_F(LossesTest, ASecondRestartStillMissesTheWorker) {
   put(b, "n");
   restart_with({&b});
   run_for(10s);
-  EXPECT_THAT(losses(), ElementsAre(is_loss("a", 3, "has not returned")));
+  EXPECT_THAT(losses(), ElementsAre(is_loss("a", 3, "did not return")));
   restart_with({&b});
   run_for(10s);
   EXPECT_THAT(losses(), SizeIs(1));
@@ -183,6 +186,55 @@ TEST_F(LossesTest, AWorkerThatDrainedAloneMeanwhileIsNoLossAndDelaysNobody) {
   restart_with({&b});
   EXPECT_TRUE(ask(control::ReadLosses{}).is_answered());
   run_for(1min);
+  EXPECT_THAT(losses(), IsEmpty());
+}
+
+TEST_F(LossesTest, ALossAfterARestartIsWithdrawnWhenItsObjectsTurnUpLateOnAnotherWorker) {
+  for (int restarts = 0; restarts < 2; ++restarts) {
+    restart_with({});
+    run_for(10s);
+    EXPECT_THAT(losses(), ElementsAre(is_loss("a", 3, "did not return")));
+  }
+  b.objects = a.objects;
+  rejoin(b);
+  EXPECT_THAT(losses(), IsEmpty());
+}
+
+TEST_F(LossesTest, AWorkerThatDrainedAloneGetsNoShareOfAnothersLoss) {
+  Worker& c = join("c");
+  put(c, "n");
+  restart_with({&b});
+  const transfer::Origin origin{transfer::Origin::Kind::drain, control::kSoloSend + a.join.worker};
+  say(*b.peer, control::Stored{origin, a.objects});
+  run_for(10s);
+  EXPECT_THAT(losses(), ElementsAre(is_loss("c", 1, "did not return")));
+}
+
+TEST_F(LossesTest, AParkingDiskMakesUpForItselfUnderAnyNameAndForNoOtherWorker) {
+  const std::vector<ObjectInfo> parked{{"p", 1, 100}, {"q", 2, 100}};
+  say(*join("disk", true).peer, control::Stored{{transfer::Origin::Kind::drain, 7}, parked});
+  restart_with({&b});
+  run_for(10s);
+  EXPECT_THAT(losses(), UnorderedElementsAre(is_loss("a", 3, ""), is_loss("disk", 2, "")));
+  ask(*join("renamed", true).peer, control::Held{parked});
+  ask(*join("unknown", true).peer, control::Held{{{"r", 3, 100}}});
+  EXPECT_THAT(losses(), ElementsAre(is_loss("a", 3, "")));
+}
+
+TEST_F(LossesTest, AForgottenAbsenceStaysForgotten) {
+  restart_with({&b});
+  run_for(10s);
+  ask(control::ForgetLosses{});
+  restart_with({&b});
+  EXPECT_THAT(status().awaited_workers, IsEmpty());
+  run_for(10s);
+  EXPECT_THAT(losses(), IsEmpty());
+}
+
+TEST_F(LossesTest, ASilentWorkerShowsAsSuspectBeforeItIsLost) {
+  a.peer->is_open = false;
+  run_for(6s);
+  EXPECT_TRUE(status().workers.at(0).suspect);
   EXPECT_THAT(losses(), IsEmpty());
 }
 

@@ -72,8 +72,8 @@ TEST(JournalRecords, ReadsTheLossesAndHoldingsOfVersion1) {
   ASSERT_THAT(decoded.roster.workers, SizeIs(1));
   const Holdings& held = decoded.roster.workers.begin()->second;
   EXPECT_EQ(held.name, "b");
-  EXPECT_EQ(held.in_directory, (core::Amount{6, 2}));
-  EXPECT_EQ(decoded.roster.fleet, held.in_directory);
+  EXPECT_EQ(held.counted, (core::Amount{6, 2}));
+  EXPECT_EQ(decoded.roster.fleet, held.counted);
 }
 
 TEST(JournalRecords, ALeaversOwnRecordKeepsItsPhaseAndTheLengthOfItsNotice) {
