@@ -138,3 +138,22 @@ def test_a_million_keys_and_objects_without_a_key(start_fleet, browser):
     assert len(browser.find_elements("css selector", "*")) < 400
     search(browser, "987654")
     assert texts(browser, ".loss li") == ["key-987654"]
+
+
+def test_a_worker_that_is_not_back_after_a_restart_is_not_called_safe(
+    start_fleet, browser, tmp_path
+):
+    (tmp_path / "sluice.toml").write_text('[fleet]\nlease = "10m"\n')
+    flags = ("--http", "0", "--state-dir", tmp_path / "state", "--config", tmp_path / "sluice.toml")
+    fleet = start_fleet(*flags)
+    worker = fleet.add_worker("doomed", 8)
+    fleet.fill("doomed", 1)
+    wait_until(lambda: b"doomed" in (tmp_path / "state" / "journal").read_bytes())
+    for process in (fleet.coordinator, worker):
+        process.kill()
+        process.wait()
+    fleet = start_fleet(*flags)
+    browser.get(fleet.page)
+    shows(browser, "#outlook .bad", "1 awaited")
+    shows(browser, "#lost .warn", "0 B")
+    assert "doomed has not returned" in fleet.run("status").stdout
