@@ -190,10 +190,12 @@ class Snapshot {
   void require_loss_explained(const ObjectHistory& object) const {
     const std::string& key = object.info.key;
     require(!object.killed_holders.empty(), "{} is lost, and no holder of it was killed", key);
-    const TimePoint made_at = object.ever_held_by.begin()->second;
-    // A coordinator that was not running when the object went can only count it.
-    require(fleet_.coordinator().core()->is_lost(key) ||
-                history_.was_forgotten(object.acknowledged_at, TimePoint::max()),
+    const TimePoint made_at = std::ranges::min(std::views::values(object.ever_held_by));
+    // A put that has failed may take effect late. A coordinator that was not running when the
+    // object went can only count it.
+    const auto has_key = [&](const ListedObject& listed) { return listed.object.key == key; };
+    require(fleet_.coordinator().core()->is_lost(key) || std::ranges::any_of(listing_, has_key) ||
+                history_.was_forgotten(made_at, TimePoint::max()),
             "{} is lost, and in no loss", key);
     if (object.ever_held_by.size() > 1 || history_.was_forgotten(made_at, object.acknowledged_at))
       return;
