@@ -254,7 +254,10 @@ void bind_commands(nb::module_& module) {
       .def_ro("admission", &Admit::admission);
   nb::class_<ListObjects>(module, "ListObjects").def_ro("worker", &ListObjects::worker);
   nb::class_<StopListing>(module, "StopListing").def_ro("worker", &StopListing::worker);
-  nb::class_<Sync>(module, "Sync").def_ro("id", &Sync::id).def_ro("worker", &Sync::worker);
+  nb::class_<Sync>(module, "Sync")
+      .def_ro("id", &Sync::id)
+      .def_ro("worker", &Sync::worker)
+      .def_ro("is_last", &Sync::is_last);
   nb::class_<Reserve>(module, "Reserve")
       .def_ro("worker", &Reserve::worker)
       .def_ro("bytes", &Reserve::bytes);

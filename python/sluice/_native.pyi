@@ -292,6 +292,7 @@ class StopListing:
     worker: int
 
 class Sync:
+    is_last: bool
     id: int
     worker: int
 

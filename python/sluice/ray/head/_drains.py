@@ -19,6 +19,9 @@ from sluice.ray.head._snapshot import Snapshot
 _SAME_DEADLINE = 0.5
 # A node dates its own drain by its own clock.
 _CLOCKS_AGREE_WITHIN = 2.0
+# A raylet that is drained while it takes itself for idle exits at once, with all of its objects. It
+# looks at its store only every 0.1 s, so it gets time to see the newest ones before it is told.
+_IDLE_FLAG_LAG = 0.3
 
 # Deadlines by node, in Unix seconds.
 _Deadlines = dict[str, float | None]
@@ -49,7 +52,7 @@ class Drains:
     def drain_in_ray(self, node: str) -> None:
         deadlines = self._deadlines()
         if node in deadlines:
-            self._call(_private.drain_node, node, deadlines[node])
+            self._call(_private.drain_node, node, deadlines[node], after=_IDLE_FLAG_LAG)
 
     def hear_sigterm_times(self, member: Member, times: messages.SigtermTimes) -> None:
         is_news = all(times != other.sigterm for other in self._members.by_node.values())
@@ -70,7 +73,7 @@ class Drains:
                 # Ray's drain timeout says nothing of when the machine will be taken.
                 self.notice(node, "ray", deadline and max(0.0, deadline - time.time()), firm=False)
             elif _is_new_or_earlier(node, ours, snapshot.draining):
-                self._call(_private.drain_node, node, ours[node])
+                self._call(_private.drain_node, node, ours[node], after=_IDLE_FLAG_LAG)
 
     def release(self, member: Member) -> None:
         self._members.release(member)
@@ -97,8 +100,9 @@ class Drains:
         workers = self._host.status()["workers"]
         return {one["name"]: one["deadline"] for one in workers if one["state"] != "running"}
 
-    def _call(self, function: Callable[..., None], *arguments: object) -> None:
+    def _call(self, function: Callable[..., None], *arguments: object, after: float = 0) -> None:
         async def call() -> None:
+            await asyncio.sleep(after)
             # The node may have gone already.
             with contextlib.suppress(_private.Unreachable):
                 await asyncio.to_thread(function, *arguments)

@@ -50,8 +50,8 @@ class Poller:
         self.moves = Moves(host, members, self._reporter, self.poll_soon)
         self._processes = Processes(members, self.moves)
         self.transfers = Transfers(host, members, self._reporter, self.moves, self._post_after_poll)
-        # The id of the latest unanswered Sync, by worker.
-        self._syncs: dict[int, int] = {}
+        # The latest unanswered Sync, by worker.
+        self._syncs: dict[int, _native.Sync] = {}
         self._deferred: deque[_native.Event] = deque(maxlen=_MOST_QUEUED)
         self._wake = asyncio.Event()
         self._ask_nodes_at = 0.0
@@ -83,7 +83,7 @@ class Poller:
             # also take longer than the core waits for this answer.
             self._host.post(_native.Synced(command.id, member.id))
         else:
-            self._syncs[command.worker] = command.id
+            self._syncs[command.worker] = command
             self.poll_soon()
 
     def on_rebuild(self) -> None:
@@ -144,9 +144,12 @@ class Poller:
         incomplete |= self.transfers.leavers_awaiting_drops() | self.moves.unmeasured_nodes()
         for member in leavers:
             is_member = members.by_node.get(member.node) is member
-            if (sync := syncs.get(member.id)) and is_member and member.node not in incomplete:
-                self._host.post(_native.Synced(sync, member.id))
-                if self._syncs[member.id] == sync:
+            if not (sync := syncs.get(member.id)) or not is_member or member.node in incomplete:
+                continue
+            # Until Ray drains the node, a task can start there, and the release would kill it.
+            if not sync.is_last or member.node in snapshot.draining:
+                self._host.post(_native.Synced(sync.id, member.id))
+                if self._syncs[member.id] is sync:
                     del self._syncs[member.id]
         for event in deferred:
             self._host.post(event)
