@@ -1,4 +1,4 @@
-"""The benchmarks and fault simulations of the manual run too long, so only names are checked."""
+"""The benchmarks and fault simulations of the manual, each with the fewest runs that it takes."""
 
 import os
 import re
@@ -8,42 +8,48 @@ import sys
 
 import pytest
 from fleet import ROOT
-from manual import examples
 
-PAGES = ("docs/architecture.md", "docs/benchmarks.md", "docs/simulate.md")
-COMMANDS = [
-    shlex.split(line, comments=True)
-    for page in PAGES
-    for block in examples(page)
-    for line in block.splitlines()
-    if line.startswith("scripts/")
-]
+# Each command of the manual, and the arguments that make it short.
+SHORTENED = {
+    "scripts/chaos fleet": "10",
+    "scripts/chaos core": "10",
+    "scripts/bench large small links --repeats 3 --plot docs/benchmarks.svg": "--repeats 1",
+    "scripts/bench bucket bucket-links": "--repeats 1",
+    "scripts/bench-waves scale no-notice": "",
+    "scripts/bench-waves real": "",
+    "scripts/bench-waves random": "5",
+    "scripts/bench-waves random --assumed": "5",
+    "scripts/bench-waves random --protect": "5",
+    "scripts/bench-waves trace p3-trace.csv": "",
+    "scripts/bench-ray": "--shape large --repeats 1",
+    "python bench/dask/dask_bench.py protect": "--jobs chained_shuffles --modes no-notice --runs 1",
+}
 
 
-@pytest.fixture(scope="module")
-def bench_words():
-    """The groups and flags of scripts/bench, which passes its arguments to this module."""
+def test_every_such_command_in_the_manual_is_listed():
+    text = "\n".join(page.read_text() for page in ROOT.glob("docs/*.md"))
+    found = re.findall(r"(?:scripts/(?:bench|chaos)|python bench/)[^`#\n]*", text)
+    assert {command.strip() for command in found} == SHORTENED.keys()
+
+
+@pytest.mark.long
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("command", SHORTENED)
+def test_a_command_prints_its_figures(command, tmp_path):
+    trace = tmp_path / "trace.csv"
+    trace.write_text("0,add,a\n0,add,b\n0,add,c\n600000,remove,a\n")
+    files = {"docs/benchmarks.svg": tmp_path / "plot.svg", "p3-trace.csv": trace}
+    words = shlex.split(f"{command} {SHORTENED[command]}")
+    words = [(files | {"python": sys.executable}).get(word, word) for word in words]
+    output = subprocess.check_output(words, cwd=ROOT, text=True)
+    assert re.search(r"\d ?(s|%|MB/s|seeds)(\W|$)", output), output
+
+
+def test_each_figure_names_a_group():
     words = [sys.executable, "-m", "drains", "--help"]
     env = os.environ | {"PYTHONPATH": "bench", "COLUMNS": "1000"}
     usage = subprocess.check_output(words, cwd=ROOT, env=env, text=True)
-    return {*re.search(r"any of (.*)", usage)[1].split(", "), *re.findall(r"--\w+", usage)}
-
-
-@pytest.mark.parametrize("command", COMMANDS, ids=" ".join)
-def test_a_command_names_a_script_and_its_modes(command, bench_words):
-    script, *arguments = command
-    assert os.access(ROOT / script, os.X_OK)
-    names = {word for word in arguments if re.fullmatch(r"[a-z-]+", word)}
-    if script == "scripts/bench":
-        assert names <= bench_words
-    else:
-        usage = (ROOT / script).read_text().splitlines()[1].partition(":")[0]
-        modes = {arguments[0], *(name for name in names if name.startswith("--"))}
-        assert modes <= set(re.findall(r"[\w-]+", usage))
-
-
-def test_each_figure_names_a_group(bench_words):
     text = (ROOT / "docs/benchmarks.md").read_text().partition("## The planner")[0]
     groups = set(re.findall(r"`([a-z][a-z\d-]*)`", text)) - {"tar"}
     assert "large" in groups
-    assert groups <= bench_words
+    assert groups <= set(re.search(r"any of (.*)", usage)[1].split(", "))
