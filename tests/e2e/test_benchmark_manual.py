@@ -42,7 +42,7 @@ def test_a_command_prints_its_figures(command, tmp_path):
     words = shlex.split(f"{command} {SHORTENED[command]}")
     words = [(files | {"python": sys.executable}).get(word, word) for word in words]
     output = subprocess.check_output(words, cwd=ROOT, text=True)
-    assert re.search(r"\d ?(s|%|MB/s|seeds)(\W|$)", output), output
+    assert re.search(r"\d ?(s|%|[GM]B/s|seeds)(\W|$)", output), output
 
 
 def test_each_figure_names_a_group():
