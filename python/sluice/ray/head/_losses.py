@@ -33,9 +33,8 @@ class Losses:
         self._search = Search()
         self._search_at = 0.0
         self._stored_revision = 0
-        if (stored := _private.load(_STORED_AS)) and (record := json.loads(stored))[
-            "format"
-        ] == _FORMAT:
+        record = json.loads(_private.load(_STORED_AS) or "{}")
+        if record.get("format") == _FORMAT:
             host.post(_native.LossesRestored(record["losses"], record["pages"]))
 
     async def run(self) -> None:
@@ -49,10 +48,10 @@ class Losses:
 
     async def _search_if_due(self) -> None:
         began = time.monotonic()
+        if began < self._search_at or not (self._members.dead or self._host.lost_keys):
+            return
         # A search can answer only for what had happened when it began.
         dead, known = list(self._members.dead), set(self._host.lost_keys)
-        if not (dead or known) or began < self._search_at:
-            return
         nodes = {member.node for member in dead}
         ids = {key.removesuffix(OWNER_SUFFIX) for key in known}
         missing = await asyncio.to_thread(self._search.run, set(self._members.sessions), ids, nodes)
